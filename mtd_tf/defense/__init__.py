@@ -1,0 +1,4 @@
+"""The defense itself: the keyed layer, the voting model and the exact odds of a vote."""
+
+# First, so that the layers are registered before any module of this package is half imported.
+import keras  # noqa: F401

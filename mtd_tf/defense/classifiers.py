@@ -1,0 +1,99 @@
+"""Reading any Keras classifier: the inputs it takes, and the class it answers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+_KEEPS_VALUES = {"Identity", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Cast"}
+
+
+def input_spec(model: keras.Model) -> Any:
+    """The `TensorSpec` of a model's input, or a dict of them. `None` if the model declares none."""
+    if hasattr(model, "members"):
+        return next((spec for spec in map(input_spec, model.members) if spec is not None), None)
+    if not getattr(model, "inputs", None):
+        return None
+    declared = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    if isinstance(declared, list | tuple) and len(declared) == 1:
+        declared = declared[0]
+    return tf.nest.map_structure(lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype), declared)
+
+
+def declared_classes(model: keras.Model) -> int | None:
+    """How many classes a model's declared output has. `None` if it declares none."""
+    if hasattr(model, "members"):
+        return next(filter(None, map(declared_classes, model.members)), None)
+    return max((2, *model.outputs[0].shape[1:])) if getattr(model, "outputs", None) else None
+
+
+def spec_of(x: Any) -> Any:
+    """The spec of a batch of arrays or tensors, for any number of rows."""
+
+    def spec(column: Any) -> tf.TensorSpec:
+        is_text = getattr(column.dtype, "kind", "") in ("O", "U", "S")
+        return tf.TensorSpec((None, *column.shape[1:]), tf.string if is_text else column.dtype)
+
+    return tf.nest.map_structure(spec, x)
+
+
+def scores_of(model: keras.Model, x: Any) -> tf.Tensor:
+    """A classifier's output as a matrix with a row per input."""
+    output = tf.nest.flatten(model(x, training=False))
+    if len(output) != 1 or output[0].shape.rank not in (1, 2):
+        shapes = [tuple(part.shape) for part in output]
+        raise ValueError(
+            f"A classifier must give one output of shape (rows, classes). Received from {model.name!r}: {shapes}"
+        )
+    return output[0][:, None] if output[0].shape.rank == 1 else output[0]
+
+
+def final_op(scores: tf.Tensor) -> tf.Operation:
+    """The graph operation that gave a traced output its values, such as its softmax."""
+    op = scores.op
+    while op.type in _KEEPS_VALUES and op.inputs[0].dtype.is_floating:
+        op = op.inputs[0].op
+    return op
+
+
+def class_count(scores: tf.Tensor) -> int:
+    return max(2, scores.shape[-1])
+
+
+def labels_of(scores: tf.Tensor) -> tf.Tensor:
+    """The class that traced scores stand for. One column is a sigmoid's probability, or else a logit."""
+    if scores.shape[-1] > 1:
+        return tf.argmax(scores, axis=-1, output_type=tf.int32)
+    threshold = 0.5 if final_op(scores).type == "Sigmoid" else 0.0
+    return tf.cast(tf.cast(scores[:, 0], tf.float32) > threshold, tf.int32)
+
+
+def logits_of(scores: tf.Tensor) -> tf.Tensor:
+    """The logits behind traced scores, with a column per class: a final softmax or sigmoid is undone."""
+    op = final_op(scores)
+    if op.type in ("Softmax", "Sigmoid"):
+        scores = tf.reshape(op.inputs[0], (-1, scores.shape[-1]))
+    scores = tf.cast(scores, tf.float32)
+    return scores if scores.shape[-1] > 1 else tf.concat([tf.zeros_like(scores), scores], axis=1)
+
+
+def as_tensors(x: Any) -> Any:
+    return tf.nest.map_structure(lambda column, spec: tf.convert_to_tensor(column, spec.dtype), x, spec_of(x))
+
+
+def conform(x: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+    """Casts `x` to the dtype of `spec`. Where Keras would wrap or truncate values, this refuses them."""
+    if x.dtype == spec.dtype or tf.string in (x.dtype, spec.dtype):
+        return x
+    if spec.dtype.is_integer:
+        values = tf.cast(x, tf.float64)
+        fits = (values >= spec.dtype.min) & (values <= spec.dtype.max) & (values == tf.round(values))
+        message = (
+            f"The model takes {spec.dtype.name}: whole numbers from {spec.dtype.min} to {spec.dtype.max}. "
+            "Received other values."
+        )
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(fits), [message])]):
+            return tf.cast(x, spec.dtype)
+    return tf.cast(x, spec.dtype)

@@ -1,0 +1,87 @@
+"""The exact odds of a random vote, given every member's label."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import comb
+
+import numpy as np
+
+
+def chance_right(labels: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
+    """For each row, the chance that the vote of `k` random members gives `y`.
+
+    Args:
+        labels: Every member's label, of shape (rows, members).
+        y: The class asked about, for each row.
+        k: How many members vote.
+
+    Example:
+
+    >>> chance_right([[0, 0, 0, 1, 1]], [0], k=3)
+    array([0.7])
+    """
+    labels, y = np.asarray(labels), np.asarray(y)
+    if labels.ndim != 2 or y.shape != labels.shape[:1]:
+        raise ValueError(
+            f"Expected `labels` of shape (rows, members) and `y` of shape (rows,). "
+            f"Received: {labels.shape} and {y.shape}"
+        )
+    if not 1 <= k <= labels.shape[1]:
+        raise ValueError(f"`k` must be from 1 to the number of members, {labels.shape[1]}. Received: k={k}")
+    right = labels == y[:, None]
+    chance = right.all(axis=1).astype(float)
+    for row in np.flatnonzero(right.any(axis=1) & (chance == 0)):
+        rivals = np.bincount(labels[row][~right[row]])
+        chance[row] = _chance_to_win(int(right[row].sum()), tuple(sorted(rivals[rivals > 0].tolist())), k)
+    return chance
+
+
+def answer_odds(labels: np.ndarray, classes: int, k: int) -> np.ndarray:
+    """The chance of every answer, of shape (rows, classes)."""
+    odds = np.zeros((len(labels), classes))
+    for answer in np.unique(labels):
+        odds[:, answer] = chance_right(labels, np.full(len(labels), answer), k)
+    return odds
+
+
+@lru_cache(maxsize=100_000)
+def _chance_to_win(own: int, rivals: tuple[int, ...], k: int) -> float:
+    """The chance that a class with `own` members wins against classes with `rivals` members each."""
+    others = sum(rivals)
+    ways = 0.0
+    for votes in range(max(1, k - others), min(own, k) + 1):
+        rest = k - votes
+        unbeatable = votes > min(rest, max(rivals))
+        ways += comb(own, votes) * (comb(others, rest) if unbeatable else _ways_to_win(rivals, votes, rest))
+    return min(1.0, ways / comb(own + others, k))
+
+
+def _ways_to_win(rivals: tuple[int, ...], votes: int, rest: int) -> float:
+    """Ways to draw `rest` rivals so that no class passes `votes`; a tie with t classes counts 1/(t+1)."""
+    ways = np.zeros((rest + 1, min(len(rivals), rest // votes) + 2))  # by rivals drawn and classes tied
+    ways[0, 0] = 1
+    for size in rivals:
+        before, ways = ways, np.zeros_like(ways)
+        for drawn in range(min(size, votes, rest) + 1):
+            reached = float(comb(size, drawn)) * before[: rest + 1 - drawn]
+            if drawn == votes:
+                ways[drawn:, 1:] += reached[:, :-1]
+            else:
+                ways[drawn:] += reached
+    return float(ways[rest] @ (1 / np.arange(1, ways.shape[1] + 1)))
+
+
+def play_votes(ballots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For ballots in the order drawn, of shape (rows, k): each row's winner, and how many settled it."""
+    rows, k = ballots.shape
+    every = np.arange(rows)
+    standing = np.zeros((rows, ballots.max(initial=0) + 2), int)
+    needed = np.full(rows, k)
+    for place in range(k):
+        is_first = standing[every, ballots[:, place]] == 0
+        standing[every, ballots[:, place]] += k + 1 + is_first * (k - place)
+        second, best = np.sort(standing, axis=1)[:, -2:].T
+        settled = best > second + (k - place - 1) * (k + 1)
+        needed[settled] = np.minimum(needed[settled], place + 1)
+    return standing.argmax(axis=1), needed

@@ -1,0 +1,228 @@
+"""The vote of a random subset, after "HybridMTD" by Tahayori, Saad, Mamun and Samet."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import (
+    class_count,
+    conform,
+    declared_classes,
+    input_spec,
+    labels_of,
+    scores_of,
+    spec_of,
+)
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class RandomSubsetVotingModel(keras.Model):
+    """Answers each row by the majority vote of `k` members, drawn afresh for that row.
+
+    A tie goes to the tied class whose voter was drawn first, which by symmetry is a uniform tie-break.
+    Only the drawn members run, and only until the rest cannot change the result. No seed affects the draws,
+    in Python or in an export; the price is that the model cannot be compiled with XLA.
+
+    The output is the winner, one-hot. Members are trained beforehand, each on its own.
+
+    Args:
+        members: Keras classifiers of the same input and classes. Each gives logits, probabilities, or one
+            column (a sigmoid or a logit) for two classes.
+        k: How many members vote, from 1 to `len(members)`.
+        class_names: Optional names of the classes, for reports and exports.
+
+    Example:
+
+    >>> model = RandomSubsetVotingModel([cnn, mlp, lenet, gru, lstm], k=3)
+    >>> model.predict(images).argmax(axis=1)
+    """
+
+    def __init__(
+        self,
+        members: Sequence[keras.Model],
+        k: int = 4,
+        *,
+        class_names: Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"autocast": False, **kwargs})
+        members = list(members)
+        if not members or not all(isinstance(member, keras.Model) for member in members):
+            kinds = [type(member).__name__ for member in members]
+            raise ValueError(f"`members` must be a non-empty list of Keras models. Received: {kinds}")
+        if isinstance(k, bool) or not isinstance(k, numbers.Integral) or not 1 <= k <= len(members):
+            raise ValueError(
+                f"`k` must be an integer from 1 to the number of members, {len(members)}. Received: k={k!r}"
+            )
+        self.members = members
+        self.k = int(k)
+        self.class_names = None if class_names is None else [str(name) for name in class_names]
+        self.supports_jit = False
+        self.jit_compile = False
+        self._traced = _Traces()
+        spec = input_spec(self)
+        if spec is not None:
+            self._check_inputs_agree(spec)
+            self._build_at_init()
+            # Keras reads the signature for `model.export` from these.
+            self.inputs = tf.nest.flatten(_placeholders(spec))
+        if declared := list(filter(None, map(declared_classes, members))):
+            _agreed_classes(declared)
+
+    def _check_inputs_agree(self, spec: Any) -> None:
+        def shapes(spec: Any) -> Any:
+            return tf.nest.map_structure(lambda part: str(part.shape), spec)
+
+        for index, other in enumerate(map(input_spec, self.members)):
+            if other is not None and shapes(other) != shapes(spec):
+                raise ValueError(
+                    f"`members` must take the same input. Received: {shapes(spec)}, "
+                    f"and {shapes(other)} for member {index}"
+                )
+
+    def build(self, input_shape: Any) -> None:
+        """Members own all the weights."""
+
+    def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
+        output = tf.nest.flatten(self.members[0].compute_output_spec(inputs))[0]
+        return keras.KerasTensor((output.shape[0], max((2, *output.shape[1:]))), dtype="float32")
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        # Traced even when called eagerly: reading a member's last operation takes a graph.
+        spec = spec_of(inputs)
+        if repr(spec) not in self._traced.functions:
+            self._traced.functions[repr(spec)] = tf.function(
+                self._vote, input_signature=[spec], autograph=False
+            )
+        return self._traced.functions[repr(spec)](inputs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+        """As `keras.Model.predict`. It also takes NumPy strings, and a DataFrame for a table."""
+        return super().predict(self._accepted(x), *args, **kwargs)
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As `keras.Model.evaluate`, with the inputs that `predict` takes."""
+        return super().evaluate(self._accepted(x), *args, **kwargs)
+
+    def _accepted(self, x: Any) -> Any:
+        spec = input_spec(self)
+        if isinstance(spec, dict) and hasattr(x, "keys"):
+            if missing := [name for name in spec if name not in x]:
+                raise ValueError(f"`x` lacks columns that the members take: {missing}")
+            return {name: _as_column(x[name], part) for name, part in spec.items()}
+        is_text = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
+        return _as_column(x, spec) if is_text and not isinstance(x, tf.data.Dataset) else x
+
+    def _vote(self, inputs: Any) -> tf.Tensor:
+        n, k = len(self.members), self.k
+        rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
+        # Every seeded generator would replay its draws in each process that loads an export.
+        seed = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)
+        drawn = tf.math.top_k(tf.random.stateless_uniform((rows, n), seed, dtype=tf.float64), k).indices
+        # Each member's place in its row's draw; k for one that was not drawn.
+        place = k - tf.reduce_sum(tf.one_hot(drawn, n, dtype=tf.int32) * tf.range(k, 0, -1)[:, None], axis=1)
+
+        voters = [_Voter(member, inputs) for member in self.members]
+        classes = _agreed_classes([voter.classes for voter in voters])
+
+        def poll(polled: tf.Tensor, upto: tf.Tensor, unsettled: tf.Tensor, ballots: tf.Tensor) -> tuple:
+            due = tf.unstack((place >= polled) & (place < upto) & unsettled[:, None], n, axis=1)
+            ballots += tf.stack(
+                [voter.ballots(mask) for voter, mask in zip(voters, due, strict=True)], axis=1
+            )
+            best = tf.math.top_k(_standing(ballots, place, classes, k), 2).values
+            return upto, upto + 1, best[:, 0] <= best[:, 1] + (k - upto) * (k + 1), ballots
+
+        *_, ballots = tf.while_loop(
+            lambda polled, upto, unsettled, ballots: tf.reduce_any(unsettled),
+            poll,
+            (0, (k + 1) // 2, tf.ones([rows], tf.bool), tf.zeros([rows, n], tf.int32)),
+            shape_invariants=tuple(map(tf.TensorShape, ([], [], [None], [None, n]))),
+        )
+        return tf.one_hot(tf.argmax(_standing(ballots, place, classes, k), axis=1), classes)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "members": [keras.saving.serialize_keras_object(member) for member in self.members],
+            "k": self.k,
+            "class_names": None if self.class_names is None else list(self.class_names),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> RandomSubsetVotingModel:
+        members = [keras.saving.deserialize_keras_object(member) for member in config["members"]]
+        return cls(**{**config, "members": members})
+
+
+class _Traces:
+    """Holds traced functions out of sight of Keras and of SavedModel, which would save them."""
+
+    def __init__(self) -> None:
+        self.functions: dict[str, Any] = {}
+
+
+class _Voter:
+    """One member inside the traced vote."""
+
+    def __init__(self, member: keras.Model, inputs: Any) -> None:
+        spec = input_spec(member)
+        if isinstance(spec, dict):
+            inputs = {name: inputs[name] for name in spec}
+        self.inputs = inputs if spec is None else tf.nest.map_structure(conform, inputs, spec)
+
+        def label(x: Any) -> tf.Tensor:
+            scores = scores_of(member, x)
+            self.classes = class_count(scores)
+            return labels_of(scores)
+
+        self.label = tf.function(label, autograph=False).get_concrete_function(spec_of(self.inputs))
+
+    def ballots(self, due: tf.Tensor) -> tf.Tensor:
+        """One more than the member's label in the rows that are due, and 0 in the others."""
+        rows = tf.where(due)
+
+        def run() -> tf.Tensor:
+            labels = self.label(tf.nest.map_structure(lambda x: tf.gather(x, rows[:, 0]), self.inputs))
+            return tf.scatter_nd(rows, labels + 1, tf.shape(due, tf.int64))
+
+        return tf.cond(tf.size(rows) > 0, run, lambda: tf.zeros_like(due, tf.int32))
+
+
+def _standing(ballots: tf.Tensor, place: tf.Tensor, classes: int, k: int) -> tf.Tensor:
+    """Per row and class, a number that ranks by votes, then by whose voter was drawn first."""
+    votes = tf.one_hot(ballots - 1, classes, dtype=tf.int32)
+    return tf.reduce_sum(votes, axis=1) * (k + 1) + tf.reduce_max(votes * (k - place)[:, :, None], axis=1)
+
+
+def _agreed_classes(counts: list[int]) -> int:
+    if len(set(counts)) > 1:
+        raise ValueError(f"`members` must have the same number of classes. Received: {counts}")
+    return counts[0]
+
+
+def _placeholders(spec: Any) -> Any:
+    return tf.nest.map_structure(lambda part: keras.Input(part.shape[1:], dtype=part.dtype.name), spec)
+
+
+def _as_column(values: Any, spec: tf.TensorSpec) -> Any:
+    if tf.is_tensor(values):
+        return values
+    if spec.dtype != tf.string:
+        return np.asarray(values, dtype=np.float32 if spec.dtype.is_floating else None)
+    cells = np.asarray(values, dtype=object)
+    text = [cell if isinstance(cell, str | bytes) else _as_text(cell) for cell in cells.ravel()]
+    return tf.constant(text, tf.string, shape=cells.shape)
+
+
+def _as_text(cell: Any) -> str:
+    """A missing value is the empty string, and a whole number that pandas holds as 80.0 is "80"."""
+    if isinstance(cell, numbers.Real) and not isinstance(cell, bool):
+        return "" if cell != cell else str(int(float(cell)) if float(cell).is_integer() else cell)
+    return "" if cell is None or type(cell).__name__ == "NAType" else str(cell)

@@ -1,0 +1,62 @@
+"""Row-wise operations on raw inputs: one array, or a table's dict of columns.
+
+Strings are held in object arrays, so that writing a longer one into a row never cuts it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+# An array with a row per input, or a dict of such arrays. Code that knows the modality knows which.
+Inputs: TypeAlias = Any
+
+
+def each(function: Callable[..., Any], x: Inputs, *others: Inputs) -> Any:
+    """Applies `function` to the array, or to every column."""
+    if isinstance(x, dict):
+        return {name: function(x[name], *(other[name] for other in others)) for name in x}
+    return function(x, *others)
+
+
+def columns(x: Inputs) -> list[np.ndarray]:
+    return list(x.values()) if isinstance(x, dict) else [x]
+
+
+def count(x: Inputs) -> int:
+    return len(columns(x)[0])
+
+
+def take(x: Inputs, rows: np.ndarray | slice) -> Inputs:
+    return each(lambda column: column[rows], x)
+
+
+def put(x: Inputs, rows: np.ndarray | slice, values: Inputs) -> None:
+    each(lambda column, new: column.__setitem__(rows, new), x, values)
+
+
+def copy(x: Inputs) -> Inputs:
+    return each(np.array, x)
+
+
+def join(parts: Sequence[Inputs]) -> Inputs:
+    return each(lambda *pieces: np.concatenate(pieces), *parts)
+
+
+def batches(rows: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def batch_size(x: Inputs, most: int = 512) -> int:
+    """Rows to run at once: fewer for large inputs, so that memory stays bounded."""
+    values = sum(int(np.prod(column.shape[1:])) for column in columns(x))
+    return int(np.clip(400_000 // values, 4, most))
+
+
+def per_row(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Reshapes one value per row so that it broadcasts against `like`."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def row_norms(array: np.ndarray, order: float = 2) -> np.ndarray:
+    return np.linalg.norm(array.reshape(len(array), int(np.prod(array.shape[1:]))), ord=order, axis=1)
