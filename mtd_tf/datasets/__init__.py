@@ -1,0 +1,1 @@
+"""The named data sets, users' own data, and how either is split."""

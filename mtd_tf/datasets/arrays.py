@@ -1,0 +1,116 @@
+"""Data that is already arrays: `.npz` files, NumPy arrays, DataFrames and `tf.data`."""
+
+from __future__ import annotations
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from mtd_tf import inputs
+from mtd_tf.errors import InputError, suggest
+
+_SUFFIXES = {"_train": "train", "_val": "validation", "_valid": "validation", "_test": "test"}
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Inputs before any modality has checked them."""
+
+    x: Any
+    y: Any = None
+    part: np.ndarray | None = None
+
+
+def packed(x: Any) -> np.ndarray:
+    """Inputs as one array that loads without pickle. A table becomes a structured array."""
+    plain = inputs.each(lambda column: column.astype(str) if column.dtype == object else column, x)
+    return np.rec.fromarrays(list(plain.values()), names=list(plain)) if isinstance(plain, dict) else plain
+
+
+def unpacked(x: Any) -> Any:
+    return pd.DataFrame(x) if getattr(getattr(x, "dtype", None), "names", None) else x
+
+
+def read_npz(path: Path, *, labelled: bool) -> Arrays:
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        found = (
+            {"x": loaded} if isinstance(loaded, np.ndarray) else {k.lower(): loaded[k] for k in loaded.files}
+        )
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise InputError(
+            f"{path} is damaged, or holds Python objects, which are not loaded because they can run code. "
+            "Save plain arrays with numpy.savez."
+        ) from None
+    suffixes = [""] if "x" in found else [suffix for suffix in _SUFFIXES if f"x{suffix}" in found]
+    if not labelled and len(found) == 1:
+        return Arrays(unpacked(*found.values()))
+    if not suffixes or (labelled and any(f"y{suffix}" not in found for suffix in suffixes)):
+        raise InputError(
+            f"{path} must hold `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`. "
+            f"It holds: {', '.join(found) or 'nothing'}."
+        )
+    x = [found[f"x{suffix}"] for suffix in suffixes]
+    if min(piece.ndim for piece in x) == 0 or len({piece.shape[1:] for piece in x}) > 1:
+        raise InputError(
+            f"{path} must hold rows of one shape. Its inputs have shapes {[p.shape for p in x]}."
+        )
+    part = (
+        None if suffixes == [""] else np.repeat([_SUFFIXES[s] for s in suffixes], [len(piece) for piece in x])
+    )
+    y = None
+    if labelled:
+        for suffix, piece in zip(suffixes, x, strict=True):
+            check_lengths(piece, found[f"y{suffix}"], f"{path}: `x{suffix}`")
+        y = np.concatenate([found[f"y{suffix}"] for suffix in suffixes])
+    return Arrays(unpacked(np.concatenate(x)), y, part)
+
+
+def check_lengths(x: Any, y: Any, name: str = "`x`") -> None:
+    rows, labels = inputs.count(x), len(np.atleast_1d(y))
+    if rows != labels or not rows:
+        raise InputError(f"{name} has {rows} rows, with {labels} labels. Each input needs one label.")
+
+
+def from_memory(data: Any, label: str | None, *, labelled: bool) -> Arrays:
+    """Takes `(x, y)`, a DataFrame with a label column, or a `tf.data.Dataset`."""
+    if isinstance(data, tf.data.Dataset):
+        data = _gathered(data)
+    if not labelled:
+        return Arrays(unpacked(data[0] if isinstance(data, tuple) else data))
+    if isinstance(data, pd.DataFrame):
+        label = "label" if label is None else label
+        if label not in data:
+            hint = suggest(label, map(str, data.columns))
+            raise InputError(f"The DataFrame has no column {label!r}. Name the label column. {hint}")
+        data = (data.drop(columns=label), data[label])
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise InputError(
+            f"Expected a path, (x, y), a DataFrame or a tf.data.Dataset. Received: {type(data).__name__}"
+        )
+    check_lengths(*data)
+    return Arrays(unpacked(data[0]), data[1])
+
+
+def _gathered(data: tf.data.Dataset) -> Any:
+    if data.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise InputError("The tf.data.Dataset never ends. Remove its `repeat()`.")
+    specs = tf.nest.flatten(data.element_spec)
+    is_pair = isinstance(data.element_spec, tuple)
+    # A batch shows as a first axis that is unknown, or that inputs and labels have in common.
+    firsts = {spec.shape[0] if spec.shape.rank else "none" for spec in specs}
+    is_batched = firsts == {None} or (is_pair and len(firsts) == 1 and "none" not in firsts)
+    pieces = list((data if is_batched else data.batch(1024)).as_numpy_iterator())
+    if not pieces:
+        raise InputError("The tf.data.Dataset is empty.")
+
+    def joined(*parts: np.ndarray) -> np.ndarray:
+        whole = np.concatenate(parts)
+        return np.vectorize(bytes.decode, otypes=[object])(whole) if whole.dtype == object else whole
+
+    return tf.nest.map_structure(joined, *pieces)

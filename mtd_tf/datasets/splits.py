@@ -1,0 +1,105 @@
+"""Train, validation and test splits that stay apart. They never depend on a run's seed."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf import inputs
+from mtd_tf.datasets.settings import DataSettings
+from mtd_tf.errors import InputError
+from mtd_tf.inputs import Inputs
+from mtd_tf.modalities.base import Modality, Rows
+
+
+@dataclass(frozen=True)
+class Split:
+    x: Inputs
+    y: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray | slice) -> Split:
+        return Split(inputs.take(self.x, rows), self.y[rows])
+
+    def sample(self, size: int | None) -> Split:
+        """A fixed random subset, in the data's own order. A smaller sample lies inside a larger one."""
+        if size is None or size >= len(self):
+            return self
+        return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:size]))
+
+    def sample_evenly(self, size: int | None) -> Split:
+        """A fixed random subset with as many rows of each class as it can have."""
+        order = np.random.default_rng(0).permutation(len(self))
+        turn = pd.Series(self.y[order]).groupby(self.y[order]).cumcount().to_numpy()
+        return self.take(np.sort(order[np.argsort(turn, kind="stable")[:size]]))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    modality: Modality
+    classes: list[str]
+    train: Split
+    validation: Split
+    test: Split
+    label_column: str | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr(self.classes).encode())
+        for split in (self.train, self.validation, self.test):
+            digest.update(row_hashes(split.x).tobytes() + split.y.astype("<i4").tobytes())
+        return digest.hexdigest()
+
+
+def row_hashes(x: Inputs) -> np.ndarray:
+    """A stable 64-bit hash of each input."""
+    if isinstance(x, dict) or x.ndim == 1:
+        frame = pd.DataFrame(dict(enumerate(inputs.columns(x))))
+        return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+    return np.frombuffer(b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in x), "<u8")
+
+
+def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split, Split, Split]:
+    """Keeps the source's own splits, and draws the others class by class."""
+    part = np.full(len(y), "train", object) if rows.part is None else rows.part.astype(object)
+    groups = _groups(rows, y, settings)
+    for name, share in (("test", settings.test_share), ("validation", settings.validation_share)):
+        if not (part == name).any():
+            rest = np.flatnonzero(part == "train")
+            part[rest[_held_out(y[rest], groups[rest], share)]] = name
+    everything = Split(rows.x, y)
+    train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
+    if min(len(validation), len(test)) == 0 or len(np.unique(train.y)) < 2:
+        raise InputError(
+            f"There is too little data to split: {len(train)} rows for training, {len(validation)} for "
+            f"validation and {len(test)} for testing. Each class needs at least 3 different inputs."
+        )
+    return train.sample(settings.limit), validation, test
+
+
+def _groups(rows: Rows, y: np.ndarray, settings: DataSettings) -> np.ndarray:
+    if settings.protocol == "paper":
+        return np.arange(len(y))
+    if rows.groups is not None:
+        return pd.factorize(rows.groups)[0]
+    # A copy of a training row in the test split would flatter the model. Where only a handful of inputs
+    # exist, though, holding some out would hide whole cases from training.
+    copies = pd.factorize(row_hashes(rows.x))[0]
+    return copies if copies.max() >= min(len(y) // 2, 50 * len(np.unique(y))) else np.arange(len(y))
+
+
+def _held_out(y: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray:
+    """Whole groups that make up about `share` of each class, and never all of one."""
+    table = pd.DataFrame({"y": y, "group": groups}).groupby("group")["y"].agg(["median", "size"])
+    table = table.iloc[np.random.default_rng(0).permutation(len(table))]
+    held = []
+    for _, alike in table.groupby(table["median"].round()):
+        wanted = int(np.abs(alike["size"].cumsum().to_numpy() - share * alike["size"].sum()).argmin()) + 1
+        held.extend(alike.index[: min(wanted, len(alike) - 1)])
+    return np.isin(groups, held)

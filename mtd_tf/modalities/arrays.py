@@ -1,0 +1,57 @@
+"""What images and signals share: checking an array, shaping it for a model, and serving floats."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.base import Signature, demand, demand_shape
+
+
+def numeric_array(x: Any) -> np.ndarray:
+    x = np.asarray(x)
+    if x.dtype.kind not in "biuf" or x.ndim < 2 or not x.size:
+        raise InputError(
+            f"Expected numbers with a row per input. Received: dtype={x.dtype.name}, shape={x.shape}"
+        )
+    if x.dtype.kind == "f" and not np.isfinite(x).all():
+        row = np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(axis=1))[0]
+        raise InputError(f"Input {row} (counted from 0) holds NaN or infinity.")
+    return x.astype(np.float32) if x.dtype.kind == "b" else x
+
+
+def in_shape(x: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
+    """`x` with rows of `shape`, where that takes only flattening, unflattening or an axis of length 1."""
+    row = x.shape[1:]
+    if len(row) == len(shape) and all(
+        wanted in (None, found) for wanted, found in zip(shape, row, strict=True)
+    ):
+        return x
+    known = [size for size in shape if size is not None]
+    found, wanted = ([size for size in sizes if size != 1] for sizes in (row, known))
+    is_flat = min(len(found), len(wanted)) == 1 and math.prod(found) == math.prod(wanted)
+    if len(known) < len(shape) or not (found == wanted or is_flat):
+        raise InputError(f"The model takes inputs of shape {shape}, and these have shape {row}.")
+    return x.reshape(len(x), *known)
+
+
+def shaped_for(model: keras.Model, x: np.ndarray) -> np.ndarray:
+    spec = input_spec(model)
+    return x if spec is None else in_shape(x, tuple(spec.shape[1:]))
+
+
+def float_signature(spec: tf.TensorSpec) -> Signature:
+    shape = tuple(spec.shape[1:])
+
+    def prepare(request: dict[str, tf.Tensor]) -> tf.Tensor:
+        x = demand_shape(request["inputs"], shape, "inputs")
+        return demand(tf.math.is_finite(x), "`inputs` must be finite: it holds NaN or infinity.", x)
+
+    specs = {"inputs": tf.TensorSpec(spec.shape, tf.float32)}
+    return Signature(specs, prepare, lambda x: {"inputs": x.astype(np.float32)})

@@ -1,0 +1,1 @@
+"""Images: uint8 pixels, optionally behind a secret XOR key."""

@@ -1,0 +1,162 @@
+"""Images, from file to served label."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.defense.keyed_xor import KeyedXOR
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
+from mtd_tf.modalities.base import Modality, Range, Rows, Signature
+from mtd_tf.modalities.image.architectures import ARCHITECTURES
+from mtd_tf.modalities.image.layers import ScalePixels
+from mtd_tf.modalities.image.pixels import expected_range, range_of, to_bytes, to_floats
+from mtd_tf.modalities.image.reader import read_images
+from mtd_tf.modalities.image.settings import MAX_SIDE, ImageSettings
+from mtd_tf.modalities.image.signatures import image_signatures
+from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.modalities.members import join_member
+from mtd_tf.threats.array_lens import on_floats
+from mtd_tf.threats.base import Threat
+from mtd_tf.threats.settings import ThreatSettings
+
+
+class ImageModality(Modality[ImageSettings]):
+    name = "image"
+    architectures = ARCHITECTURES
+
+    def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
+        return read_images(path, self.settings, labelled=labelled)
+
+    def adopt(self, x: Any) -> Rows:
+        x, settings = numeric_array(x), self.settings
+        if settings.size:
+            x = in_shape(x, (*settings.size, settings.channels or (x.shape[3] if x.ndim == 4 else 1)))
+        x = x[..., None] if x.ndim == 3 else x
+        if x.ndim != 4 or x.shape[3] > 64 or (x.shape[1] in (1, 3) and x.shape[3] > 4):
+            raise InputError(
+                f"Images must have the shape (rows, height, width, channels). Received: {x.shape}. "
+                "Move the channels last, or set image.size for flat rows."
+            )
+        if max(x.shape[1:3]) > MAX_SIDE:
+            raise InputError(f"Images may be at most {MAX_SIDE} pixels a side. Received: {x.shape[1:3]}")
+        found: dict[str, Any] = {"size": x.shape[1:3], "channels": x.shape[3]}
+        if x.dtype != np.uint8:
+            found["range"] = self._range_of(x)
+            x = to_bytes(x, found["range"])
+        return Rows(x, settings.model_copy(update=found))
+
+    def _range_of(self, x: np.ndarray) -> Range:
+        known = self.settings.range
+        if known is None:
+            # Once the channels are known these are new inputs to a pool of bytes, and must not be stretched.
+            return range_of(x, (0, 255) if self.settings.channels and x.max() > 1 else None)
+        # New data may pass the training data's extremes a little; far past them it is in another unit.
+        slack = (known[1] - known[0]) / 2
+        if x.min() < known[0] - slack or x.max() > known[1] + slack:
+            range_of(x, known)
+        return known
+
+    def settings_for(self, model: keras.Model) -> ImageSettings:
+        spec = input_spec(model)
+        if (
+            not isinstance(spec, tf.TensorSpec)
+            or len(spec.shape) < 3
+            or not spec.shape[1:].is_fully_defined()
+        ):
+            return self.settings
+        height, width, *channels = spec.shape[1:]
+        return self.settings.model_copy(update={"size": (height, width), "channels": (*channels, 1)[0]})
+
+    def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> np.ndarray:
+        x, spec = shaped_for(model, numeric_array(x)), input_spec(model)
+        if spec is not None and spec.dtype.is_integer:
+            if x.min() < 0 or x.max() > 255 or (x % 1).any():
+                raise InputError(
+                    f"The model takes whole pixels from 0 to 255, and these are {x.dtype.name} values from "
+                    f"{x.min():g} to {x.max():g}. Scale and round them first."
+                )
+            return x.astype(np.uint8)
+        if x.dtype.kind == "f" or range_of(x) != (0, 255):
+            return x.astype(np.float32)
+        wanted = value_range or expected_range(model, x, y)
+        return x.astype(np.uint8) if wanted == (0, 255) else to_floats(x, wanted)
+
+    def adapt(
+        self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
+    ) -> keras.Model:
+        spec, row = input_spec(model), shaped_for(model, x[:1]).shape[1:]
+        if spec is not None and spec.dtype.is_integer:
+            network, value_range = on_floats(model, tf.TensorSpec((None, *row), spec.dtype)), (0, 255)
+            if network is model:  # Its first layers need the integers themselves.
+                return model
+        else:
+            own = [self.settings.range] if self.settings.range else []
+            network, value_range = model, value_range or expected_range(model, shaped_for(model, x), y, *own)
+        pixels, features = keras.Input(x.shape[1:], dtype="uint8"), keras.Input(row)
+        scaled = keras.layers.Reshape(row)(ScalePixels(*value_range)(pixels))
+        body = keras.Model(features, network(features), name="body")
+        return join_member(keras.Model(pixels, scaled, name="encoder"), body, model.name)
+
+    def summary(self) -> str:
+        assert self.settings.size is not None
+        colour = {1: "grey", 3: "colour"}.get(
+            self.settings.channels or 0, f"{self.settings.channels}-channel"
+        )
+        scaled = (
+            ""
+            if self.settings.range is None
+            else ", {:g} to {:g} read as 0 to 255".format(*self.settings.range)
+        )
+        return "{}x{} {} images{}".format(*self.settings.size, colour, scaled)
+
+    def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+        # The customary budgets, but never more than that share of the contrast that the images really have.
+        customary = 0.1 if x.shape[-1] == 1 else 8 / 255
+        levels = max(1, int(customary * (int(x.max()) - int(x.min())) + 1e-6))
+        return {
+            "threat": {"epsilon": customary if levels == int(customary * 255 + 1e-6) else levels / 255},
+            "pool": {"architectures": ["strided", "strided_deep", "patches", "pooled", "strided_wide"]},
+        }
+
+    def encoder(self, x: np.ndarray, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
+        pixels = keras.Input(x.shape[1:], dtype="uint8")
+        if not keyed:
+            scaled = ScalePixels(dead_zone=self.settings.dead_zone)(pixels)
+            return keras.Model(pixels, scaled, name="encoder")
+        # Without centring, the key itself is most of what the network sees.
+        xor = KeyedXOR()
+        hidden = ScalePixels()(xor(pixels))
+        mean = (x[:: max(1, len(x) // 10_000)] ^ xor.key.numpy()).mean(axis=0) / 255
+        centre = keras.layers.Normalization(axis=(1, 2, 3), mean=mean.tolist(), variance=0.25)
+        return keras.Model(pixels, centre(hidden), name="encoder")
+
+    def threat(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
+        assert settings.epsilon is not None
+        if x.dtype == np.uint8:
+            return PixelThreat(settings.epsilon, settings.norm)
+        return PixelThreat(settings.epsilon, settings.norm, range_of(x, settings.range), whole=False)
+
+    def augment(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        shift = self.settings.shift
+        if not shift:
+            return x
+        padded = np.pad(x, ((0, 0), (shift, shift), (shift, shift), (0, 0)), mode="edge")
+        views = np.lib.stride_tricks.sliding_window_view(padded, x.shape[1:3], axis=(1, 2))
+        down, across = rng.integers(2 * shift + 1, size=(2, len(x)))
+        return np.moveaxis(views[np.arange(len(x)), down, across], 1, -1)
+
+    def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
+        return (
+            image_signatures(spec) if spec.dtype == tf.uint8 else {"serving_default": float_signature(spec)}
+        )
+
+    def specimen(self, spec: tf.TensorSpec) -> np.ndarray:
+        pixels = np.random.default_rng(0).integers(256, size=(16, *spec.shape[1:]), dtype=np.uint8)
+        return pixels if spec.dtype == tf.uint8 else to_floats(pixels, (0, 1))

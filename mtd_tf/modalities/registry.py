@@ -1,0 +1,87 @@
+"""Finds a modality by name, from a model's input, or from data."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mtd_tf.errors import InputError
+from mtd_tf.section import Section
+
+if TYPE_CHECKING:
+    import keras
+
+    from mtd_tf.modalities.base import Modality
+
+NAMES = ("image", "signal", "table", "text")
+SHEET_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".gz")
+
+
+def architecture_names(name: str) -> tuple[str, ...]:
+    return import_module(f"mtd_tf.modalities.{name}.settings").ARCHITECTURES
+
+
+def modality(name: str, settings: Section | None = None) -> Modality:
+    if settings is None:
+        settings = getattr(import_module(f"mtd_tf.modalities.{name}.settings"), f"{name.title()}Settings")()
+    return getattr(import_module(f"mtd_tf.modalities.{name}.modality"), f"{name.title()}Modality")(settings)
+
+
+def for_model(model: keras.Model, x: Any = None, name: str | None = None) -> Modality:
+    """The modality of a ready model, set to give inputs that it takes. `x` settles what its input leaves open."""
+    from mtd_tf.defense.classifiers import input_spec
+
+    spec = input_spec(model)
+    if name is None and isinstance(spec, dict):
+        name = "table"
+    elif name is None and spec is not None and spec.dtype.name == "string":
+        name = "text"
+    elif name is None:
+        is_image = spec is not None and (spec.dtype.name == "uint8" or len(spec.shape) == 4)
+        name = "image" if is_image or (x is not None and _holds_pixels(np.asarray(x))) else "signal"
+    return modality(name, modality(name).settings_for(model))
+
+
+def _holds_pixels(x: np.ndarray) -> bool:
+    if x.dtype.kind not in "iuf" or not x.size:
+        return False
+    if x.dtype == np.uint8 or x.ndim == 4:
+        return True
+    is_square = x.ndim == 3 and x.shape[1] == x.shape[2]
+    whole_levels = is_square and x.max() <= 255 and bool((x[:100] % 1 == 0).all())
+    return bool(x.min() >= 0 and (x.max() <= 1 or whole_levels))
+
+
+def name_for_data(x: Any) -> str:
+    """The modality that inputs in memory most likely have."""
+    if hasattr(x, "keys"):
+        import pandas as pd
+
+        from mtd_tf.modalities.sheets import looks_like_text
+
+        return "text" if looks_like_text(pd.DataFrame(x)) else "table"
+    x = np.asarray(x)
+    if x.dtype.kind in "OUS" and (x.ndim == 1 or x.shape[1:] == (1,)):
+        return "text"
+    if x.ndim <= 2:
+        return "table"
+    return "image" if x.ndim == 4 or (x.shape[2] > 4 and _holds_pixels(x)) else "signal"
+
+
+def name_for_path(path: Path, label: str | None) -> str:
+    """The modality that a user's file or folder most likely has. Not for `.npz`, which holds arrays."""
+    if path.is_dir():
+        return "signal" if any(file.suffix.lower() == ".hea" for file in path.iterdir()) else "image"
+    if path.suffix.lower() == ".hea":
+        return "signal"
+    if path.suffix.lower() in SHEET_SUFFIXES:
+        from mtd_tf.modalities.sheets import sheet_modality
+
+        return sheet_modality(path, label)
+    raise InputError(
+        f"Cannot tell what kind of data {path} holds. Give a folder of images per class, a folder of WFDB "
+        "records, or a .npz, .csv, .tsv or .parquet file."
+    )

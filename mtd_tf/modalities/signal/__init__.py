@@ -1,0 +1,1 @@
+"""Signals: float windows in their own unit, such as ECG beats in mV."""

@@ -1,0 +1,1 @@
+"""Text: one string per input."""

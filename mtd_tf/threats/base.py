@@ -1,0 +1,183 @@
+"""The two kinds of threat: continuous ones project, discrete ones list edits."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.inputs import Inputs, per_row, row_norms
+
+
+class Threat(ABC):
+    """What an attacker may do to a raw input. `allows` is the one judge of that."""
+
+    epsilon: float
+    norm: str
+    """What `distortion` measures, such as "linf" or "edits"."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Completes "The attacker may ...", in plain words."""
+
+    @abstractmethod
+    def allows(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
+        """For each row, whether `x_adv` is a valid input within the budget around `x`."""
+
+    @abstractmethod
+    def distortion(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
+        """For each row, the size of the change in the unit of `epsilon`."""
+
+    @abstractmethod
+    def scaled(self, factor: float) -> Self | None:
+        """The same threat with `factor` times the budget, or `None` if that allows nothing."""
+
+    @abstractmethod
+    def unbounded(self, x: Inputs) -> Self:
+        """A threat so wide that it can turn any of `x` into an input of another class."""
+
+    @abstractmethod
+    def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:
+        """A random allowed change to each row."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """The allowed points around each row, as float32 arrays in a threat's search space."""
+
+    centre: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    radius: np.ndarray
+    """The natural step for each value, in `centre`'s shape. Under L2, the ball's radius, repeated."""
+    norm: str = "linf"
+
+    def take(self, rows: np.ndarray | slice) -> Region:
+        return Region(self.centre[rows], self.low[rows], self.high[rows], self.radius[rows], self.norm)
+
+    def project(self, z: np.ndarray) -> np.ndarray:
+        if self.norm == "l2":
+            change = z - self.centre
+            length = per_row(np.maximum(row_norms(change), 1e-12), z)
+            z = self.centre + change * np.minimum(1, self.radius / length)
+        return np.clip(z, self.low, self.high)
+
+    def stride(self, direction: np.ndarray) -> np.ndarray:
+        """The step of one radius that goes furthest along `direction`."""
+        if self.norm == "l2":
+            return self.radius * direction / per_row(np.maximum(row_norms(direction), 1e-30), direction)
+        return self.radius * np.sign(direction)
+
+    def corner(self, signs: np.ndarray) -> np.ndarray:
+        """The allowed point that goes furthest along `signs`."""
+        if self.norm == "l2":
+            return self.project(self.centre + self.stride(signs))
+        return np.where(signs > 0, self.high, self.low)
+
+    def random_point(self, rng: np.random.Generator) -> np.ndarray:
+        noise = rng.random(self.centre.shape, np.float32)
+        return self.project(self.centre + self.radius * (2 * noise - 1))
+
+    def shrunk(self, share: float) -> Region:
+        """The same region, `share` of the way out from its centre."""
+        if self.norm == "l2":
+            return replace(self, radius=share * self.radius)
+        low, high = (self.centre + share * (edge - self.centre) for edge in (self.low, self.high))
+        return Region(self.centre, low, high, share * self.radius)
+
+
+class Lens(ABC):
+    """A differentiable view of one member from a threat's search space."""
+
+    tables: np.ndarray | None = None
+    """Where the member starts with per-value tables, such as XOR or rounding: their outputs, of shape
+    (tables, 256, *input shape) or broadcastable to it, at the 256 points of `grid`."""
+    grid: np.ndarray | None = None
+    slopes: np.ndarray | None = None
+    """What to multiply each tap's gradient by to get one for the search space. `None` stands for 1."""
+
+    @abstractmethod
+    def trace(self, z: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Inside a graph: the member's scores at the real input that `z` stands for, and the taps, which are
+        the tensors to take gradients at. Each tap has as many values as `z`."""
+
+
+@dataclass(frozen=True)
+class TrainingSpace:
+    """Where a member is trained: the part of it that learns, and that part's allowed inputs."""
+
+    network: keras.Model
+    region: Callable[[Inputs, float], Region]
+    """From raw inputs and a share of the budget, from 0 to 1."""
+
+
+class ContinuousThreat(Threat):
+    """A threat that is searched as a region of floats, from which real inputs are made."""
+
+    @abstractmethod
+    def embed(self, x: Inputs) -> np.ndarray:
+        """Raw inputs as float32 points of the search space."""
+
+    @abstractmethod
+    def region(self, x: Inputs) -> Region: ...
+
+    @abstractmethod
+    def realise(self, x: Inputs, z: np.ndarray) -> Inputs:
+        """The raw inputs that `z` stands for. For `z` inside `region(x)`, the threat allows them."""
+
+    @abstractmethod
+    def lens(self, member: keras.Model, spec: Any) -> Lens:
+        """A view of `member`, whose raw input has the given `TensorSpec`. It holds for any budget."""
+
+    def snap(self, region: Region, z: np.ndarray) -> np.ndarray:
+        """Moves `z` where `realise` would, if the lens's own rounding could leave the region."""
+        return z
+
+    def training_space(self, member: keras.Model) -> TrainingSpace:
+        """By default the whole member is trained, on the search space itself."""
+        return TrainingSpace(member, lambda x, share: self.region(x).shrunk(share))
+
+    def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:
+        region = self.region(x)
+        return self.realise(x, region.corner(rng.standard_normal(region.centre.shape, np.float32)))
+
+
+@dataclass(frozen=True)
+class Guide:
+    """What a threat needs to rank edits by gradient. It should raise, for each row, the members' weighted
+    sum of (the largest logit in `up`) minus (the largest logit in `down`)."""
+
+    members: Sequence[keras.Model]
+    weights: np.ndarray
+    """(members, rows)"""
+    up: np.ndarray
+    """(rows, classes), boolean"""
+    down: np.ndarray
+
+
+class DiscreteThreat(Threat):
+    """A threat that is searched one edit at a time."""
+
+    @property
+    @abstractmethod
+    def depth(self) -> int:
+        """How many edits in a row it takes to spend the budget."""
+
+    @abstractmethod
+    def edits(
+        self, x: Inputs, current: Inputs, *, most: int, rng: np.random.Generator, guide: Guide | None = None
+    ) -> tuple[Inputs, np.ndarray]:
+        """Up to `most` inputs per row that are one step from `current` and allowed around `x`, and the row
+        that each belongs to. Where the budget is spent, a step replaces an earlier edit. The steps are
+        random without a `guide`, and the most promising ones with it."""
+
+    @abstractmethod
+    def adversary(
+        self, member: keras.Model
+    ) -> Callable[[Inputs, np.ndarray, float, np.random.Generator], Inputs]:
+        """A fast attack for training `member`: from inputs, labels and a share of the budget."""

@@ -1,0 +1,108 @@
+"""A norm ball around an array: the threat for signals and other floats, and the base of that for images."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from mtd_tf.errors import InputError
+from mtd_tf.inputs import per_row, row_norms
+from mtd_tf.threats.array_lens import ArrayLens
+from mtd_tf.threats.base import ContinuousThreat, Lens, Region
+
+_ORDERS = {"linf": np.inf, "l2": 2}
+
+
+@dataclass(frozen=True)
+class BoxThreat(ContinuousThreat):
+    """Lets an attacker move an array by `epsilon`, in the array's own unit. Integer arrays stay whole.
+
+    Args:
+        epsilon: The budget.
+        norm: `"linf"` bounds the change to each value, `"l2"` the length of the whole change.
+        value_range: The lowest and highest valid value, if there are such.
+        unit: The unit's name, for reports.
+    """
+
+    epsilon: float
+    norm: str = "linf"
+    value_range: tuple[float, float] | None = None
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        if self.norm not in _ORDERS:
+            raise InputError(f"`norm` must be 'linf' or 'l2'. Received: {self.norm!r}")
+        if not 0 < self.epsilon < np.inf:
+            raise InputError(f"`epsilon` must be a number above 0. Received: {self.epsilon!r}")
+
+    @property
+    def reach(self) -> float:
+        """The budget in the array's own unit."""
+        return self.epsilon
+
+    def describe(self) -> str:
+        amount = f"{self.epsilon:g} {self.unit}".strip()
+        change = f"each value by up to {amount}"
+        if self.norm == "l2":
+            change = f"the input by an L2 length of up to {amount}"
+        limits = "" if self.value_range is None else ", within {:g} to {:g}".format(*self.value_range)
+        return f"change {change}{limits}"
+
+    def allows(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
+        allowed = self._length(x, x_adv) <= self.reach
+        if self.value_range is not None:
+            low, high = np.float32(self.value_range[0]), np.float32(self.value_range[1])
+            allowed &= ((x_adv >= low) & (x_adv <= high)).reshape(len(x), -1).all(axis=1)
+        return allowed
+
+    def _length(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
+        return row_norms(x_adv.astype(np.float64) - x, _ORDERS[self.norm])
+
+    def distortion(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
+        return self._length(x, x_adv)
+
+    def scaled(self, factor: float) -> Self | None:
+        return replace(self, epsilon=self.epsilon * factor)
+
+    def unbounded(self, x: np.ndarray) -> Self:
+        low, high = self.value_range or (float(x.min()), float(x.max()))
+        return replace(self, epsilon=max(high - low, self.epsilon), norm="linf")
+
+    def embed(self, x: np.ndarray) -> np.ndarray:
+        return x.astype(np.float32)
+
+    def region(self, x: np.ndarray) -> Region:
+        centre = self.embed(x)
+        reach = np.floor(self.reach) if x.dtype.kind in "iu" and self.norm == "linf" else self.reach
+        low, high = (_edge(centre, sign * reach) for sign in (-1, 1))
+        if self.value_range is not None:
+            low, high = (np.clip(edge, *np.array(self.value_range, np.float32)) for edge in (low, high))
+        return Region(centre, low, high, np.broadcast_to(np.float32(reach), centre.shape), self.norm)
+
+    def realise(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        whole = x.dtype.kind in "iu"
+        real = np.rint(z) if whole else z.astype(np.float32)
+        if self.norm == "l2":
+            # Rounding can push a point of the ball just outside it: pull those rows in until they fit.
+            inside = row_norms(z - x) <= self.reach * 1.001
+            for share in (0.9999, 0.998, 0.995, 0.99, 0.98, 0.95, 0.9, 0.7, 0.5):
+                over = inside & (self._length(x, real) > self.reach)
+                if not over.any():
+                    break
+                pulled = x + np.float32(share) * (z - x)
+                real = np.where(per_row(over, z), np.rint(pulled) if whole else pulled, real)
+        if whole:
+            real = np.clip(real, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return real.astype(x.dtype)
+
+    def lens(self, member: keras.Model, spec: Any) -> Lens:
+        return ArrayLens(member, spec, self.value_range)
+
+
+def _edge(centre: np.ndarray, shift: float) -> np.ndarray:
+    """`centre + shift` in float32, never rounded past the shift."""
+    edge = centre + np.float32(shift)
+    return np.where(np.abs(edge.astype(np.float64) - centre) > abs(shift), np.nextafter(edge, centre), edge)

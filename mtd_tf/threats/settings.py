@@ -1,0 +1,73 @@
+"""The `threat` section of a config, which is also the format of a `--threat` file."""
+
+from fractions import Fraction
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from mtd_tf.errors import InputError
+from mtd_tf.section import Section
+
+
+def _from_fraction(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    try:
+        top, _, bottom = value.partition("/")
+        return float(Fraction(float(top)) / Fraction(float(bottom or 1)))
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise ValueError("must be a number or a fraction, such as 0.3 or 8/255") from None
+
+
+class ColumnRule(Section):
+    """How an attacker may change one column of a table."""
+
+    direction: Literal["any", "up", "down"] = "any"
+    """Which way a number may move."""
+    min: float | None = None
+    """The lowest value that a number may be moved to."""
+    max: float | None = None
+    """The highest value that a number may be moved to."""
+    values: list[str] | None = None
+    """The categories that may be chosen. Unset: any seen in training."""
+
+
+class ThreatSettings(Section):
+    """What an attacker may change."""
+
+    epsilon: Annotated[float, BeforeValidator(_from_fraction), Field(gt=0)] | None = None
+    """The budget: a share of the pixel range, a signal's own unit, a shift in quantiles, or a count of edits."""
+    norm: Literal["linf", "l2"] = "linf"
+    """How a change to an image or signal is measured."""
+    range: tuple[float, float] | None = None
+    """The lowest and highest valid value of a float input. Unset: read from the data."""
+    columns: dict[str, ColumnRule] | None = None
+    """The table columns that an attacker controls. Unset: all of them."""
+    edits: list[Literal["swap", "character"]] = Field(default=["swap", "character"], min_length=1)
+    """The kinds of edit allowed in a text."""
+
+    @field_validator("range")
+    @classmethod
+    def _ascends(cls, value: tuple[float, float] | None) -> tuple[float, float] | None:
+        if value is not None and value[0] >= value[1]:
+            raise ValueError("must be [lowest, highest], with the lowest below the highest")
+        return value
+
+    @field_validator("columns")
+    @classmethod
+    def _allows_something(cls, value: dict[str, ColumnRule] | None) -> dict[str, ColumnRule] | None:
+        if value is not None and not value:
+            raise ValueError(
+                "is empty, so the attacker could change nothing. Remove it to allow every column"
+            )
+        return value
+
+
+def check_threat(threat: ThreatSettings, modality: str) -> None:
+    """Refuses a setting that would be ignored, since the user would believe that it holds."""
+    if threat.columns is not None and modality != "table":
+        raise InputError(f"threat.columns is for tables, and this is {modality} data.")
+    if modality in ("table", "text") and (threat.norm != "linf" or threat.range is not None):
+        raise InputError(
+            f"threat.norm and threat.range are for images and signals, and this is {modality} data."
+        )
