@@ -1,0 +1,1 @@
+"""The `mtd-tf` command. It parses and prints; the work is in `mtd_tf.runs`."""

@@ -1,0 +1,1 @@
+"""Which attacks to run, exact scoring, self-checks and the result."""

@@ -1,0 +1,27 @@
+"""The `audit` section of a config."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from mtd_tf.section import Section
+
+EFFORTS = ("quick", "standard", "thorough")
+METRICS = ("accuracy", "macro-recall", "macro-f1", "detection-rate")
+ATTEMPTS = (1, 10, 100)
+AIMS = ("one", "four", "redrawn", "pool")
+
+
+class AuditSettings(Section):
+    """How the pool is attacked and scored."""
+
+    effort: Literal["quick", "standard", "thorough"] = "standard"
+    """quick, standard or thorough."""
+    samples: int = Field(default=500, ge=1)
+    """The size of the fixed random subset of the test data that is attacked."""
+    balanced: bool = False
+    """Draw that subset evenly from the classes, so that rare ones are measured well."""
+    benign: str | None = None
+    """For a detector: the class that raises no alarm."""
+    all_k: bool = False
+    """Also attack the pool at every k from 1 to n."""

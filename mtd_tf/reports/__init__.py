@@ -1,0 +1,1 @@
+"""JSON, HTML and terminal views of an audit."""

@@ -1,0 +1,1 @@
+"""The config, the run folder, and the workflows that join the rest."""

@@ -1,0 +1,132 @@
+"""One validated config describes a whole experiment. This module imports no TensorFlow."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from mtd_tf.auditing.settings import AuditSettings
+from mtd_tf.datasets.settings import DataSettings, named_modality
+from mtd_tf.errors import suggest
+from mtd_tf.modalities import registry
+from mtd_tf.modalities.image.settings import ImageSettings
+from mtd_tf.modalities.signal.settings import SignalSettings
+from mtd_tf.modalities.table.settings import TableSettings
+from mtd_tf.modalities.text.settings import TextSettings
+from mtd_tf.section import Section
+from mtd_tf.threats.settings import ThreatSettings, check_threat
+from mtd_tf.training.settings import TrainingSettings
+
+MAX_MEMBERS = 100
+
+
+def is_model_file(architecture: str) -> bool:
+    return architecture.endswith(".keras")
+
+
+class PoolSettings(Section):
+    """The members, and how many of them vote."""
+
+    n: int = Field(default=5, ge=1, le=MAX_MEMBERS)
+    """Members in all, ready ones included."""
+    k: int = Field(default=3, ge=1)
+    """Members drawn for each input. It can change without retraining."""
+    architectures: list[str] | None = Field(default=None, min_length=1)
+    """Built-in names, or .keras files to train afresh. They are used in turn until there are n members."""
+    members: list[str] = []
+    """.keras files that join the pool as they are."""
+    baseline: str | None = None
+    """A .keras file to show as the undefended model. Unset: one is trained."""
+    keyed: bool = False
+    """Put each member behind its own secret XOR key. For images."""
+    shared_encoder: bool = False
+    """Give all members one frozen encoder, so that the paper's attacks on features can be scored."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fit_ready_members(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("members"), list) and given["members"]:
+            given = given if given.get("architectures") else {"n": len(given["members"]), **given}
+        if isinstance(given, dict) and isinstance(given.get("n"), int) and 0 < given["n"] < 3:
+            given = {"k": given["n"], **given}
+        return given
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        if self.k > self.n:
+            raise ValueError(f"k is {self.k}, but there are only n = {self.n} members to draw from")
+        if len(self.members) > self.n:
+            raise ValueError(f"there are {len(self.members)} ready members, but n is {self.n}")
+        if self.keyed and any(map(is_model_file, self.architectures or [])):
+            raise ValueError("keyed works with the built-in architectures only")
+        return self
+
+
+class ExportSettings(Section):
+    """Where SavedModels go."""
+
+    to: str | None = None
+    """The folder that TF Serving watches. Unset: serving/ in the run folder."""
+
+
+class RotationSettings(Section):
+    """How `mtd-tf rotate` replaces members."""
+
+    replace: int = Field(default=2, ge=1)
+    """How many of the oldest members each rotation replaces."""
+    tolerance: float = Field(default=0.02, ge=0, le=1)
+    """How far a candidate's clean or worst-case validation figure may fall below the first pool's."""
+    keep: int = Field(default=3, ge=2)
+    """How many published versions stay on disk."""
+
+
+class Config(Section):
+    """An experiment. Unset values are worked out from the data when it is read."""
+
+    name: str = Field(default="run", pattern=r"^\w[\w.\- ]*$", max_length=100)
+    """The run folder is saved_models/<name>, unless --out is given."""
+    seed: int | None = Field(default=None, ge=0, repr=False)
+    """Unset: random. Whoever knows the seed can train the same pool, so keep it secret."""
+    data: DataSettings = DataSettings()
+    image: ImageSettings = ImageSettings()
+    signal: SignalSettings = SignalSettings()
+    table: TableSettings = TableSettings()
+    text: TextSettings = TextSettings()
+    threat: ThreatSettings = ThreatSettings()
+    pool: PoolSettings = PoolSettings()
+    training: TrainingSettings = TrainingSettings()
+    audit: AuditSettings = AuditSettings()
+    export: ExportSettings = ExportSettings()
+    rotation: RotationSettings = RotationSettings()
+
+    @property
+    def modality(self) -> str | None:
+        return self.data.modality or named_modality(self.data.source)
+
+    @model_validator(mode="after")
+    def _suits_modality(self) -> Self:
+        names = registry.NAMES if self.modality is None else [self.modality]
+        known = [architecture for name in names for architecture in registry.architecture_names(name)]
+        for architecture in self.pool.architectures or []:
+            if architecture not in known and not is_model_file(architecture):
+                raise ValueError(
+                    f"pool.architectures: unknown name {architecture!r}. {suggest(architecture, known)}"
+                )
+        if self.modality is None:
+            return self
+        if self.pool.keyed and (self.modality != "image" or self.pool.shared_encoder or self.image.dead_zone):
+            raise ValueError(
+                "pool.keyed works on images only, without pool.shared_encoder or image.dead_zone"
+            )
+        check_threat(self.threat, self.modality)
+        return self
+
+    def trained_with(self) -> dict[str, Any]:
+        """The settings that shaped the members. All others may change in an existing run."""
+        free: dict[str, Any] = dict.fromkeys(("name", "seed", "audit", "export", "rotation"), True)
+        free |= {name: True for name in registry.NAMES if name != self.modality}
+        free |= {"data": {"source"}, "pool": {"k"}}
+        if self.training.method == "plain":
+            free["threat"] = {"epsilon", "norm", "columns", "edits"}
+        return self.model_dump(mode="json", exclude=free)

@@ -1,0 +1,36 @@
+"""A config as commented YAML."""
+
+from __future__ import annotations
+
+import textwrap
+
+import yaml
+from pydantic import BaseModel
+
+from mtd_tf.modalities import registry
+from mtd_tf.runs.config import Config
+
+
+def commented(config: Config) -> str:
+    """Every setting with its meaning. The seed is left out, since this text gets shown and shared."""
+    unused = {name for name in registry.NAMES if config.modality not in (None, name)}
+    return "\n".join(_lines(config.model_copy(update={"seed": None}), unused)) + "\n"
+
+
+def _lines(section: BaseModel, unused: set[str]) -> list[str]:
+    lines = []
+    values = section.model_dump(mode="json")
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        if name in unused:
+            continue
+        if isinstance(value, BaseModel):
+            lines += ["", f"# {value.__doc__}", f"{name}:", *(f"  {line}" for line in _lines(value, set()))]
+            continue
+        lines += [f"# {line}" for line in textwrap.wrap(field.description or "", 100)]
+        style = None if isinstance(value, list | tuple) else False
+        text = yaml.safe_dump(
+            {name: values[name]}, sort_keys=False, default_flow_style=style, allow_unicode=True
+        )
+        lines += text.splitlines()
+    return lines

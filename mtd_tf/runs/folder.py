@@ -1,0 +1,134 @@
+"""The run folder: private, locked while it changes, and whole at every moment."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from mtd_tf.errors import InputError
+from mtd_tf.files import PARTIAL, write_atomically
+from mtd_tf.runs.config import Config
+from mtd_tf.runs.loading import Overrides, merged, nested, read_yaml, validated
+from mtd_tf.runs.manifest import FORMAT, Manifest, MemberRecord
+
+DEFAULT_PARENT = Path("saved_models")
+_BEFORE_MANIFEST = {".lock", ".gitignore", "config.yaml", "data.npz"}
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    @classmethod
+    def open(cls, path: str | Path) -> RunFolder:
+        folder = cls(path)
+        if not folder.exists():
+            named = DEFAULT_PARENT / Path(path).name
+            hint = f"Did you mean {named}?" if cls(named).exists() else "Make one with `mtd-tf train`."
+            raise InputError(f"{path} is not a run folder: it has no manifest.json. {hint}")
+        return folder
+
+    def exists(self) -> bool:
+        return (self.path / "manifest.json").is_file()
+
+    def claim(self) -> None:
+        """Makes the folder, unless it holds something else."""
+        if self.path.exists() and not self.exists():
+            names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {self.path.name}
+            # Our lock file is made first, so without it even a config.yaml is someone else's.
+            ours = _BEFORE_MANIFEST if ".lock" in names else set()
+            if any(name not in ours and not name.startswith(PARTIAL) for name in names):
+                raise InputError(f"{self.path} exists and is not a run folder. Choose another with --out.")
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.chmod(0o700)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so a killed command leaves none behind."""
+        lock = FileLock(self.path / ".lock", mode=0o600, is_singleton=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"Another command is working on {self.path}. Try again when it has ended."
+            ) from None
+        try:
+            for leftover in [*self.path.glob(f"{PARTIAL}*"), *self.path.glob(f"members/{PARTIAL}*")]:
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def manifest(self) -> Manifest:
+        path = self.path / "manifest.json"
+        try:
+            values = json.loads(path.read_bytes())
+            is_newer = values["format"] > FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{path} is damaged. Restore it from a backup, or train into a new folder."
+            ) from None
+        if is_newer:
+            raise InputError(
+                f"{self.path} has format {values['format']}, from a newer mtd-tf. Upgrade to open it."
+            )
+        return validated(Manifest, values, str(path))
+
+    def commit(self, manifest: Manifest, **changes: Any) -> Manifest:
+        manifest = manifest.model_copy(update=changes)
+        write_atomically(self.path / "manifest.json", manifest.model_dump_json(indent=1))
+        return manifest
+
+    def config(self, overrides: Overrides = ()) -> Config:
+        """The stored config. Overrides may change what the members do not depend on, and the threat."""
+        path = self.path / "config.yaml"
+        values = read_yaml(path)
+        stored = validated(Config, values, str(path))
+        self.check_same(stored.trained_with(), self.manifest().trained_with, f"Undo the edit to {path}.")
+        config = validated(Config, merged(values, nested(overrides)))
+        as_trained = config.model_copy(update={"threat": stored.threat}).trained_with()
+        self.check_same(
+            as_trained, stored.trained_with(), "To change that, train into a new folder with --out."
+        )
+        return config
+
+    def check_same(self, wanted: dict[str, Any], trained: dict[str, Any], advice: str) -> None:
+        # A setting that is missing from the record is newer than the run, and had its default then.
+        changed = [
+            f"{section}.{key} ({_short(value)}, not {_short(wanted.get(section, {}).get(key))})"
+            for section, values in trained.items()
+            for key, value in values.items()
+            if wanted.get(section, {}).get(key) != value
+        ]
+        if changed:
+            raise InputError(
+                f"{self.path} was trained with other settings: {', '.join(changed[:5])}. {advice}"
+            )
+
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.path / ".gitignore", "# This folder holds keys and a seed.\n*\n")
+        text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        write_atomically(self.path / "config.yaml", text)
+
+    def store(self, name: str, content: bytes, **facts: Any) -> MemberRecord:
+        """Writes a model. It belongs to the run only once a manifest with its record is committed."""
+        (self.path / "members").mkdir(mode=0o700, exist_ok=True)
+        file = f"members/{name}.keras"
+        write_atomically(self.path / file, content)
+        return MemberRecord(file=file, sha256=hashlib.sha256(content).hexdigest(), **facts)
+
+    def is_intact(self, record: MemberRecord) -> bool:
+        path = self.path / record.file
+        return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == record.sha256
+
+
+def _short(value: Any) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= 40 else f"{text[:37]}..."

@@ -1,0 +1,60 @@
+"""Loading a run's models and data."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+import keras
+
+from mtd_tf.datasets.settings import named_modality
+from mtd_tf.datasets.splits import Dataset
+from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.errors import InputError
+from mtd_tf.runs.config import Config
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.manifest import MemberRecord, Pool
+from mtd_tf.runs.resolving import reread
+from mtd_tf.training.model_files import load_model
+
+
+def load(run: str | Path, *, k: int | None = None) -> RandomSubsetVotingModel:
+    """The voting model of a run folder, optionally with another `k`."""
+    folder = RunFolder.open(run)
+    return load_pool(folder, folder.config({} if k is None else {"pool.k": k}))
+
+
+def load_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> RandomSubsetVotingModel:
+    manifest = folder.manifest()
+    records = (pool or manifest.pool).members
+    if len(records) < config.pool.n:
+        raise InputError(
+            f"{folder.path} has {len(records)} of its {config.pool.n} members. To finish it, run: {resume(folder)}"
+        )
+    members = [load_member(folder, record) for record in records]
+    return RandomSubsetVotingModel(members, config.pool.k, class_names=manifest.classes)
+
+
+def load_member(folder: RunFolder, record: MemberRecord) -> keras.Model:
+    path = folder.path / record.file
+    if not folder.is_intact(record):
+        raise InputError(f"{path} is missing or damaged. To train it again, run: {resume(folder)}")
+    return load_model(path)
+
+
+def resume(folder: RunFolder) -> str:
+    return shlex.join(["mtd-tf", "train", str(folder.path / "config.yaml"), "--out", str(folder.path)])
+
+
+def load_data(folder: RunFolder, config: Config, pool: Pool | None = None) -> Dataset:
+    """The data that a pool was trained on, unless it has changed since."""
+    manifest = folder.manifest()
+    pool = pool or manifest.pool
+    source = pool.source if named_modality(pool.source) else folder.path / pool.source
+    dataset = reread(config, source, manifest.classes)
+    if dataset.fingerprint != pool.fingerprint:
+        raise InputError(
+            f"{source} has changed since {folder.path} was trained, so its test rows may have been trained on. "
+            "Restore it, or give other data with --data."
+        )
+    return dataset

@@ -1,0 +1,183 @@
+"""`mtd-tf train`: fills a run folder with members, and resumes where it stopped."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mtd_tf.datasets.arrays import packed
+from mtd_tf.datasets.splits import Dataset
+from mtd_tf.errors import InputError
+from mtd_tf.files import write_atomically
+from mtd_tf.progress import duration, log
+from mtd_tf.runs import orders
+from mtd_tf.runs.config import Config
+from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
+from mtd_tf.runs.loading import Overrides, load_config
+from mtd_tf.runs.manifest import Manifest, MemberRecord, Pool
+from mtd_tf.runs.resolving import announce, network_files, resolve
+from mtd_tf.training.model_files import import_modules
+from mtd_tf.training.parallel import Workers, train_all
+
+_NEW_FOLDER = "Nothing was changed. Choose a new folder with --out, or delete this one."
+
+
+def train(
+    config: Any = None,
+    *,
+    data: Any = None,
+    label: str | None = None,
+    model: str | Path | None = None,
+    out: str | Path | None = None,
+    overrides: Overrides = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    imports: Sequence[str] = (),
+) -> Path:
+    """Trains a pool, or what is missing of it, and gives its run folder.
+
+    Args:
+        config: A preset's name, a YAML file, a mapping or a `Config`.
+        data: In place of the config's data: a path, `(x, y)`, a DataFrame or a `tf.data.Dataset`. Data from
+            memory is copied into the run folder, where later commands find it.
+        label: The column that holds the class.
+        model: A `.keras` file to build the pool from.
+        out: The run folder. `None`: `saved_models/<name>`.
+        overrides: Single config values, such as `{"pool.k": 3}`.
+        jobs: How many members train at once. `None`: one per core.
+        scheduler: The address of a Dask scheduler to train on.
+        imports: Trusted modules that define custom layers.
+    """
+    is_path = isinstance(data, str | Path)
+    in_memory = None if is_path else data
+    source = {} if config is None and in_memory is not None else config
+    loaded = load_config(
+        source, data=data if is_path else None, label=label, model=model, overrides=overrides
+    )
+    if in_memory is not None:
+        loaded = load_config(loaded, overrides={"data.source": "data.npz"})
+    import_modules(imports)
+    resolved, dataset = resolve(loaded, in_memory)
+    announce(resolved, dataset)
+    folder = RunFolder(out or DEFAULT_PARENT / resolved.name)
+    folder.claim()
+    with folder.locked():
+        resolved, manifest = _start_or_resume(folder, resolved, dataset, from_memory=in_memory is not None)
+        present = [*manifest.pool.members, *filter(None, [manifest.baseline])]
+        slots = [*range(resolved.pool.n), *[orders.BASELINE] * orders.needs_baseline(resolved)]
+        serials = {slot: slot for slot in slots} | {record.slot: record.serial for record in present}
+        for record in filter(folder.is_intact, present):
+            del serials[record.slot]
+        if len(serials) < len(slots):
+            log.info("Resuming: %d of %d models are already trained", len(slots) - len(serials), len(slots))
+        assert resolved.seed is not None
+        # The run's seed made only its first pool, and may have leaked since.
+        seed = (
+            resolved.seed
+            if all(serial == slot for slot, serial in serials.items())
+            else secrets.randbits(128)
+        )
+        for record in make_members(
+            folder, resolved, dataset, serials, seed, Workers(jobs, scheduler), imports
+        ):
+            is_baseline = record.slot == orders.BASELINE
+            change = {"baseline": record} if is_baseline else {"pool": manifest.pool.with_member(record)}
+            manifest = folder.commit(manifest, **change)
+    return folder.path
+
+
+def make_members(
+    folder: RunFolder,
+    config: Config,
+    dataset: Dataset,
+    serials: Mapping[int, int],
+    seed: int,
+    workers: Workers,
+    imports: Sequence[str],
+) -> Iterator[MemberRecord]:
+    """Makes and stores a member for each slot in `serials`, yielding each record as it is ready."""
+
+    def store(slot: int, content: bytes, **facts: Any) -> MemberRecord:
+        architecture = orders.architecture_at(config, slot)
+        name = orders.member_name(serials[slot], architecture)
+        return folder.store(
+            name,
+            content,
+            serial=serials[slot],
+            slot=slot,
+            architecture=orders.short_name(architecture),
+            **facts,
+        )
+
+    slots = []
+    for slot in serials:
+        if orders.is_ready(config, slot):
+            yield store(slot, orders.adapted(orders.architecture_at(config, slot), config, dataset))
+        else:
+            slots.append(slot)
+    wanted = [
+        orders.order_for(config, dataset, slot=slot, serial=serials[slot], seed=seed, imports=imports)
+        for slot in slots
+    ]
+    for done in train_all(wanted, workers) if wanted else ():
+        yield store(slots[done.index], done.content, history=done.history, seconds=round(done.seconds, 1))
+        last = done.history[-1]
+        robust = last.get("validation_robust_accuracy")
+        attacked = "" if robust is None else f", {robust:.1%} under a short attack"
+        name, clean = wanted[done.index].name, last["validation_accuracy"]
+        log.info(
+            "Trained %s in %s: validation accuracy %.1f%%%s",
+            name,
+            duration(done.seconds),
+            100 * clean,
+            attacked,
+        )
+
+
+def _start_or_resume(
+    folder: RunFolder, config: Config, dataset: Dataset, *, from_memory: bool
+) -> tuple[Config, Manifest]:
+    networks = {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in network_files(config)}
+    source = config.data.source
+    if from_memory or Path(source) == folder.path.absolute() / "data.npz":
+        source = "data.npz"
+        config = config.model_copy(update={"data": config.data.model_copy(update={"source": source})})
+    manifest = folder.manifest() if folder.exists() else None
+    # A run that never finished a model holds nothing to protect: its settings may be what stopped it.
+    if manifest is not None and (manifest.pool.members or manifest.baseline):
+        folder.check_same(config.trained_with(), manifest.trained_with, _NEW_FOLDER)
+        seed = folder.config().seed
+        for what, is_same in (
+            ("on other data", dataset.fingerprint == manifest.pool.fingerprint),
+            ("with another seed", config.seed in (None, seed)),
+            ("from another version of your .keras file", networks == manifest.networks),
+        ):
+            if not is_same:
+                raise InputError(f"{folder.path} was trained {what}. {_NEW_FOLDER}")
+        manifest = manifest.model_copy(update={"pool": manifest.pool.model_copy(update={"source": source})})
+    else:
+        seed = secrets.randbits(128) if config.seed is None else config.seed
+        pool = Pool(source=source, fingerprint=dataset.fingerprint)
+        manifest = Manifest(
+            classes=dataset.classes, trained_with=config.trained_with(), networks=networks, pool=pool
+        )
+    config = config.model_copy(update={"seed": seed})
+    folder.write_config(config)
+    if from_memory:
+        keep_copy(dataset, folder.path / source)
+    return config, folder.commit(manifest)
+
+
+def keep_copy(dataset: Dataset, path: Path) -> None:
+    arrays: dict[str, Any] = {}
+    for name, split in (("train", dataset.train), ("val", dataset.validation), ("test", dataset.test)):
+        arrays |= {f"x_{name}": packed(split.x), f"y_{name}": np.array(dataset.classes)[split.y]}
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    write_atomically(path, content.getvalue())

@@ -1,0 +1,1 @@
+"""Signatures, and publishing versions for TF Serving."""

@@ -1,0 +1,1 @@
+"""Training one member, plainly or against a threat, and many at once."""

@@ -1,0 +1,130 @@
+"""The training loop for one member: schedule, checkpoints, and the checks for a failed member."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+from scipy.special import log_softmax
+
+from mtd_tf import inputs
+from mtd_tf.datasets.splits import Split
+from mtd_tf.inputs import Inputs
+from mtd_tf.threats.base import Threat
+from mtd_tf.training.settings import TrainingSettings
+from mtd_tf.training.steps import Stepper, stepper_for
+
+History = list[dict[str, float]]
+
+_CHECKPOINTS = 10
+_VALIDATION_ROWS = 2000
+_ATTACKED_VALIDATION_ROWS = 1000
+
+
+class TrainingFailed(Exception):
+    """The member collapsed or diverged. The message completes "It ..."."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a member learns from."""
+
+    train: Split
+    validation: Split
+    threat: Threat
+    augment: Callable[[Inputs, np.random.Generator], Inputs]
+
+
+def fit(
+    member: keras.Model,
+    lesson: Lesson,
+    settings: TrainingSettings,
+    rng: np.random.Generator,
+    on_progress: Callable[[float], None],
+) -> History:
+    """Trains `member` in place, and leaves it at its best checkpoint on the validation data."""
+    assert settings.epochs is not None
+    size, train = settings.batch_size, lesson.train
+    updates = max(1, math.ceil(settings.epochs * settings.effort * len(train) / size))
+    stepper = stepper_for(member, lesson.threat, train, settings, _optimizer(settings, updates))
+    at_once = max(1, min(stepper.batches_at_once, updates // 50, 8 * inputs.batch_size(train.x) // size))
+    order = _row_order(train.y, settings.balance, at_once * size, rng)
+    sample = lesson.validation.sample_evenly if settings.balance else lesson.validation.sample
+    validation = sample(_VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS)
+
+    history: History = []
+    losses, best = [], (-1.0, member.get_weights())
+    for done in range(at_once, updates + at_once, at_once):
+        progress = min(1.0, done / updates)
+        rows = train.take(next(order))
+        share = min(1.0, progress / settings.ramp) if settings.ramp else 1.0
+        losses.append(stepper.train(Split(lesson.augment(rows.x, rng), rows.y), share, rng))
+        if not math.isfinite(losses[-1]):
+            raise TrainingFailed("diverged: its loss stopped being a number")
+        if progress == 1 or progress * _CHECKPOINTS >= len(history) + 1:
+            figures, merit = _validate(stepper, validation, rng)
+            history.append({"epoch": done * size / len(train), "loss": float(np.mean(losses)), **figures})
+            losses = []
+            # An early checkpoint wins only by luck, or because the budget had not yet grown.
+            if progress > 0.5 and merit >= best[0]:
+                best = (merit, member.get_weights())
+        on_progress(progress)
+    member.set_weights(best[1])
+    _refuse_constant(stepper, train.sample_evenly(1000), rng)
+    return history
+
+
+def _optimizer(settings: TrainingSettings, updates: int) -> keras.Optimizer:
+    if settings.optimizer == "sgd":
+        return keras.optimizers.SGD(settings.learning_rate)
+    warm_up = max(1, updates // 20)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        settings.learning_rate / 30,
+        max(1, updates - warm_up),
+        warmup_target=settings.learning_rate,
+        warmup_steps=warm_up,
+    )
+    return keras.optimizers.AdamW(schedule, weight_decay=settings.weight_decay)
+
+
+def _row_order(y: np.ndarray, balance: float, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Endless runs of `size` rows: shuffled epochs, or draws that favour rare classes."""
+    weights = np.bincount(y)[y] ** -balance
+    waiting = np.zeros(0, int)
+    while True:
+        while len(waiting) < size:
+            epoch = (
+                rng.choice(len(y), len(y), p=weights / weights.sum()) if balance else rng.permutation(len(y))
+            )
+            waiting = np.concatenate([waiting, epoch])
+        yield waiting[:size]
+        waiting = waiting[size:]
+
+
+def _logits(stepper: Stepper, rows: Split, rng: np.random.Generator, *, attacked: bool = False) -> np.ndarray:
+    batches = inputs.batches(len(rows), inputs.batch_size(rows.x))
+    return np.concatenate([stepper.logits(rows.take(batch), rng, attacked=attacked) for batch in batches])
+
+
+def _validate(stepper: Stepper, rows: Split, rng: np.random.Generator) -> tuple[dict[str, float], float]:
+    """The figures for the training curves, and the one that checkpoints are chosen by."""
+    logits = _logits(stepper, rows, rng)
+    merit = float((logits.argmax(axis=1) == rows.y).mean())
+    loss = -log_softmax(logits, axis=1)[np.arange(len(rows)), rows.y].mean()
+    figures = {"validation_loss": float(loss), "validation_accuracy": merit}
+    if stepper.hardens:
+        merit = float((_logits(stepper, rows, rng, attacked=True).argmax(axis=1) == rows.y).mean())
+        figures["validation_robust_accuracy"] = merit
+    if not all(map(math.isfinite, figures.values())):
+        raise TrainingFailed("diverged: its outputs stopped being numbers")
+    return figures, merit
+
+
+def _refuse_constant(stepper: Stepper, rows: Split, rng: np.random.Generator) -> None:
+    answers = _logits(stepper, rows, rng).argmax(axis=1)
+    recalls = sorted((answers[rows.y == label] == label).mean() for label in np.unique(rows.y))
+    if np.bincount(answers).max() >= 0.98 * len(rows) and recalls[-2] < 0.05:
+        raise TrainingFailed("collapsed: it gives nearly every input the same class")

@@ -1,0 +1,87 @@
+"""Making one member from an order that can travel to another process or machine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import keras
+import numpy as np
+
+from mtd_tf.datasets.splits import Split
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.base import Modality
+from mtd_tf.modalities.members import build_member
+from mtd_tf.progress import log
+from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.training import model_files
+from mtd_tf.training.fitting import History, Lesson, TrainingFailed, fit
+from mtd_tf.training.settings import TrainingSettings
+
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Order:
+    """Everything that one member's training needs."""
+
+    name: str
+    architecture: str
+    modality: Modality
+    classes: int
+    train: Split = field(repr=False)
+    validation: Split = field(repr=False)
+    threat: ThreatSettings
+    settings: TrainingSettings
+    seed: tuple[int, ...] = field(repr=False)
+    slot: int = 0
+    keyed: bool = False
+    shared_encoder: bool = False
+    network: bytes | None = field(default=None, repr=False)
+    """A user's network as a `.keras` file, in place of a named architecture."""
+    imports: tuple[str, ...] = ()
+
+
+def train_member(
+    order: Order, on_progress: Callable[[float], None] = lambda done: None
+) -> tuple[keras.Model, History]:
+    """Trains a member. One that collapses or diverges is tried again more gently, and in the end refused."""
+    model_files.import_modules(order.imports)
+    threat = order.modality.threat(order.threat, order.train.x)
+    lesson = Lesson(order.train, order.validation, threat, order.modality.augment)
+    settings = order.settings
+    for attempt in range(_TRIES):
+        rng = np.random.default_rng([*order.seed, attempt])
+        keras.utils.set_random_seed(int(rng.integers(2**32)))
+        member = _untrained(order)
+        try:
+            return member, fit(member, lesson, settings, rng, on_progress)
+        except TrainingFailed as failure:
+            cause = f"{order.name} {failure}"
+        log.warning("%s (try %d of %d)", cause, attempt + 1, _TRIES)
+        gentler = {"learning_rate": settings.learning_rate / 3, "ramp": 0.5}
+        settings = settings.model_copy(update=gentler)
+    advice = (
+        "train for longer" if settings.method == "plain" else "lower threat.epsilon, or raise training.effort"
+    )
+    raise InputError(
+        f"{cause}, in each of {_TRIES} tries, so it was not kept. Check the labels, or {advice}."
+    )
+
+
+def _untrained(order: Order) -> keras.Model:
+    if order.network is None:
+        x, y = order.train.x, order.train.y
+        encoder = order.modality.encoder(
+            x, y, slot=order.slot, keyed=order.keyed, shared=order.shared_encoder
+        )
+        return build_member(
+            encoder, order.modality.architectures[order.architecture], order.classes, order.name
+        )
+    # Only what trains is reset, so a vocabulary, a fitted scaler or a frozen backbone stays.
+    member = model_files.from_bytes(order.network)
+    fresh = keras.models.clone_model(member)
+    for weight, new in zip(member.trainable_weights, fresh.trainable_weights, strict=True):
+        weight.assign(new)
+    member.name = order.name
+    return member

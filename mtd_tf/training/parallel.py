@@ -1,0 +1,128 @@
+"""Training many members through joblib: here, in local processes, or on a Dask cluster."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import joblib
+import tensorflow as tf
+
+from mtd_tf.errors import InputError
+from mtd_tf.progress import bar, duration, log
+from mtd_tf.training import model_files
+from mtd_tf.training.fitting import History
+from mtd_tf.training.member import Order, train_member
+from mtd_tf.training.workers import start_local_worker
+
+_MOST_JOBS_BY_DEFAULT = 8
+_SECONDS_TO_MEASURE = 8
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where members train.
+
+    Args:
+        jobs: Local processes. `None`: one per core, or a single one where there is a GPU.
+        scheduler: The address of a running Dask scheduler, in place of local processes.
+    """
+
+    jobs: int | None = None
+    scheduler: str | None = None
+
+
+@dataclass(frozen=True)
+class Trained:
+    index: int
+    content: bytes = field(repr=False)
+    history: History
+    seconds: float
+
+
+def train_all(orders: Sequence[Order], workers: Workers) -> Iterator[Trained]:
+    """Yields each member as soon as it is done. A member that is refused stops none of the others."""
+    refusals = []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _backend(workers, len(orders)),
+        _watching(Path(folder), len(orders)),
+    ):
+        calls = (joblib.delayed(_train)(index, order, Path(folder)) for index, order in enumerate(orders))
+        for result in joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls):
+            if isinstance(result, InputError):
+                refusals.append(result)
+            else:
+                (Path(folder) / str(result.index)).write_text("1")
+                yield result
+    if refusals:
+        raise refusals[0]
+
+
+def _train(index: int, order: Order, folder: Path) -> Trained | InputError:
+    def leave_progress(done: float) -> None:
+        # A worker on another machine has no such folder; its member shows once it is done.
+        with suppress(OSError):
+            (folder / str(index)).write_text(str(done))
+
+    started = time.monotonic()
+    try:
+        member, history = train_member(order, leave_progress)
+    except InputError as refusal:
+        return refusal
+    return Trained(index, model_files.to_bytes(member), history, time.monotonic() - started)
+
+
+@contextmanager
+def _backend(workers: Workers, members: int) -> Iterator[None]:
+    if workers.scheduler is not None:
+        from mtd_tf.training.cluster import dask_backend
+
+        with dask_backend(workers.scheduler):
+            yield
+        return
+    cores = joblib.cpu_count()
+    automatic = 1 if tf.config.list_physical_devices("GPU") else min(cores, _MOST_JOBS_BY_DEFAULT)
+    jobs = min(workers.jobs or automatic, members)
+    setup = (os.getpid(), max(1, cores // jobs))
+    with joblib.parallel_config(
+        "loky", n_jobs=jobs, initializer=start_local_worker, initargs=setup, idle_worker_timeout=5
+    ):
+        yield
+
+
+@contextmanager
+def _watching(folder: Path, members: int) -> Iterator[None]:
+    """Shows the progress that workers leave in `folder`, and says early how long it will all take."""
+    stop = threading.Event()
+    done: dict[str, float] = {}
+
+    def watch() -> None:
+        first, estimated = None, False
+        with bar("Training") as show:
+            while not stop.wait(0.5):
+                for file in folder.iterdir():
+                    done[file.name] = float(file.read_text() or done.get(file.name, 0))
+                share, now = sum(done.values()) / members, time.monotonic()
+                show(share)
+                first = first or ((now, share) if share else None)
+                if first and not estimated and now - first[0] > _SECONDS_TO_MEASURE and share > first[1]:
+                    estimated = True
+                    left = (now - first[0]) * (1 - share) / (share - first[1])
+                    log.info(
+                        "Training will take roughly %s more. Stop it at any time: it resumes.", duration(left)
+                    )
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

@@ -1,0 +1,36 @@
+"""The `training` section of a config."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from mtd_tf.section import Section
+
+
+class TrainingSettings(Section):
+    """How each member is trained."""
+
+    method: Literal["plain", "pgd", "trades"] = "pgd"
+    """`pgd` and `trades` train against the threat; `plain` trains on clean data, as both papers do."""
+    effort: float = Field(default=1.0, gt=0, le=1000)
+    """The one dial: 2 trains twice as long, 0.5 half as long."""
+    epochs: int | None = Field(default=None, ge=1, le=100_000)
+    """Passes over the training data at effort 1. Unset: chosen from the data's size."""
+    batch_size: int = Field(default=64, ge=1, le=65_536)
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """`adamw` warms up and then decays along a cosine; `sgd` keeps its rate."""
+    learning_rate: float = Field(default=0.003, gt=0)
+    weight_decay: float = Field(default=0.02, ge=0)
+    """For `adamw`."""
+    attack_steps: int = Field(default=3, ge=1, le=1000)
+    """Steps of the attack that makes each training batch."""
+    ramp: float = Field(default=0.2, ge=0, le=0.5)
+    """The share of training over which the budget grows from zero."""
+    overshoot: float = Field(default=1.0, gt=0, le=10)
+    """Train against this multiple of the threat's budget."""
+    clean_weight: float = Field(default=0.0, ge=0, lt=1)
+    """For `pgd`: the share of the loss that is taken on clean inputs."""
+    beta: float = Field(default=3.0, gt=0)
+    """For `trades`: the weight of robustness against clean accuracy."""
+    balance: float = Field(default=0.0, ge=0, le=1)
+    """At 0 rows are drawn as they come; at 1 every class is drawn equally often."""
