@@ -1,0 +1,195 @@
+"""Delimited text, as people and spreadsheets save it: finds the separator and the header, and reads the cells."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import re
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from pathlib import Path
+
+import pyarrow as pa
+
+from mtd_tf.errors import InputError
+
+MAX_CELL_CHARACTERS = 1_000_000
+
+_SEPARATORS = ("\t", ";", ",", "|")
+_NO_SEPARATOR = "\x1f"
+_SAMPLE_ROWS = 200
+_CELLS_AT_ONCE = 200_000
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    header_row: int
+    """Counted from 1, as a spreadsheet shows it."""
+    header: list[str]
+    quoted: bool = True
+
+
+@dataclass(frozen=True)
+class Cells:
+    layout: Layout
+    columns: list[pa.ChunkedArray]
+    row_numbers: list[int]
+    notes: list[str]
+    """What was skipped or filled in, as sentences."""
+
+
+class _BadQuote(InputError):
+    pass
+
+
+def name_key(name: object) -> str:
+    """What two spellings of one column's name have in common."""
+    return re.sub(r"[\s_]+", "", str(name)).casefold()
+
+
+def read_cells(path: Path, expected: Collection[str], most_rows: int | None) -> Cells:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    layout = _find_layout(path, expected)
+    try:
+        return _read_body(path, layout, most_rows)
+    except _BadQuote:
+        if layout.separator != "\t":
+            raise
+        # TSV proper has no quoting: a quotation mark is a character like any other.
+        return _read_body(path, replace(layout, quoted=False), most_rows)
+
+
+def _records(
+    path: Path, separator: str, *, quoted: bool = True, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    number = 0
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(
+                file, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict
+            )
+            for number, cells in enumerate(reader, 1):
+                yield number, cells
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    except csv.Error:
+        if strict:
+            raise _BadQuote(
+                f"{path}, row {number + 1}: a quoted cell does not end where it should, or a cell has more "
+                f"than {MAX_CELL_CHARACTERS:,} characters. Put the whole cell in quotation marks, and "
+                "double those inside it."
+            ) from None
+
+
+def _used(cells: list[str]) -> int:
+    """The length of a row without its empty cells at the end."""
+    return next((place for place in range(len(cells), 0, -1) if cells[place - 1].strip()), 0)
+
+
+def _commonest(values: Iterable[int]) -> int:
+    counts = Counter(values)
+    return max(counts, key=lambda value: (counts[value], value))
+
+
+def _find_layout(path: Path, expected: Collection[str]) -> Layout:
+    samples = {
+        separator: [
+            (number, cells)
+            for number, cells in islice(_records(path, separator, strict=False), _SAMPLE_ROWS)
+            if _used(cells)
+        ]
+        for separator in (*_SEPARATORS, _NO_SEPARATOR)
+    }
+    if not all(samples.values()):
+        raise InputError(f"{path} is empty, or its first {_SAMPLE_ROWS} rows are.")
+    wanted = set(map(name_key, expected))
+    named = [
+        Layout(separator if len(cells) > 1 else _NO_SEPARATOR, number, cells)
+        for separator, sample in samples.items()
+        for number, cells in sample[:20]
+        if wanted and wanted <= set(map(name_key, cells))
+    ]
+    if named:
+        return min(named, key=lambda layout: layout.header_row)
+
+    def regularity(separator: str) -> tuple[float, int]:
+        widths = [len(cells) for _, cells in samples[separator]]
+        usual = _commonest(widths)
+        if separator == _NO_SEPARATOR:
+            return 0.0, 1
+        # A separator that the first row agrees with is better than one that makes a title of that row.
+        return ((widths.count(usual) / len(widths) + (widths[0] >= usual)) * (usual > 1), -(usual == 1))
+
+    separator = max(samples, key=regularity)
+    sample = samples[separator]
+    usual = _commonest(_used(cells) for _, cells in sample)
+    number, header = next(row for row in sample if not _is_title(row[1], usual))
+    if _is_data(header):
+        raise InputError(f"{path}, row {number} holds values, not column names. Add a header row above it.")
+    return Layout(separator, number, header)
+
+
+def _is_title(cells: list[str], usual: int) -> bool:
+    return _used(cells) < usual and _used(cells) <= max(2, usual // 2)
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Numbers may name columns, as years or positions do, but then they ascend."""
+    numbers = [float(cell.replace(",", ".")) for cell in cells if _NUMBER.fullmatch(cell.strip())]
+    return len(numbers) > len(cells) / 2 and any(a >= b for a, b in pairwise(numbers))
+
+
+def _read_body(path: Path, layout: Layout, most_rows: int | None) -> Cells:
+    width = len(layout.header)
+    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+    waiting: list[list[str]] = []
+    numbers, short, repeats = [], [], []
+
+    def flush() -> None:
+        for chunk, cells in zip(chunks, zip(*waiting, strict=True), strict=False):
+            chunk.append(pa.array(cells, pa.large_string()))
+        waiting.clear()
+
+    records = _records(path, layout.separator, quoted=layout.quoted)
+    titles = sum(bool(_used(cells)) for _, cells in islice(records, layout.header_row)) - 1
+    for number, cells in islice(records, most_rows):
+        if len(cells) != width:
+            if _used(cells) > width:
+                raise InputError(
+                    f"{path}, row {number} has {_used(cells)} cells, but the header in row "
+                    f"{layout.header_row} has {width}. Put a cell that holds {layout.separator!r} in "
+                    "quotation marks."
+                )
+            # A blank line is no row, except in a file of one column, where it is an empty cell.
+            if width > 1 and len(cells) <= 1 and not _used(cells):
+                continue
+            if 0 < len(cells) < _used(layout.header):
+                short.append(number)
+            cells = (cells + [""] * width)[:width]
+        elif width > 1 and cells == layout.header:
+            repeats.append(number)
+            continue
+        numbers.append(number)
+        waiting.append(cells)
+        if len(waiting) * width >= _CELLS_AT_ONCE:
+            flush()
+    flush()
+
+    notes = [f"took row {layout.header_row} as the header, and skipped the title above it"] * (titles > 0)
+    if repeats:
+        notes.append(f"skipped {len(repeats):,} repeats of the header, the first in row {repeats[0]}")
+    if short:
+        notes.append(
+            f"{len(short):,} rows have fewer cells than the header, the first in row {short[0]}. "
+            "Their last columns are read as empty"
+        )
+    return Cells(layout, [pa.chunked_array(chunk, pa.large_string()) for chunk in chunks], numbers, notes)
