@@ -1,5 +1,6 @@
 """The `signal` section of a config."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -24,6 +25,8 @@ MAX_ROW_VALUES = 1_000_000
 MAX_CUT_VALUES = 1_000_000_000
 """The most values, 4 GB, that are cut from records at once."""
 MAX_ECG_SECONDS = 60
+RATES = (50, 20_000)
+"""The lowest and highest sampling rate of an ECG, in Hz."""
 WINDOW_SECONDS = 3.2
 """Shows the beat before and the beat after, down to 40 beats a minute."""
 
@@ -35,7 +38,7 @@ class SignalSettings(Section):
     """One input: [samples] or [samples, channels]. Unset: that of the arrays, or 3.2 s of a record."""
     ecg: bool = False
     """Inputs are ECG windows in mV, centred on a beat. Always so for WFDB records. It needs `rate`."""
-    rate: float | None = Field(default=None, ge=50, le=20_000)
+    rate: float | None = Field(default=None, ge=RATES[0], le=RATES[1])
     """For ECG: samples a second. Records at other rates are resampled. Unset: the records' usual rate."""
     leads: list[str] | None = Field(default=None, min_length=1, max_length=64)
     """For records: the leads to read, by name. Unset: the one that most records have, lead II if it can be."""
@@ -43,6 +46,8 @@ class SignalSettings(Section):
     """For records: the extension of the annotation files. Unset: atr, or else the only one there is."""
     classes: Literal["aami", "symbols"] | None = None
     """For records: the five AAMI classes, or one for each beat symbol. Unset: aami."""
+    patient: str | None = Field(default=None, max_length=200)
+    """For records: a regular expression that finds the patient in a record's name or header comments."""
     highpass: float = Field(default=0.6, ge=0, le=5)
     """For ECG: members remove baseline wander below this frequency, in Hz. 0 keeps it."""
     gain: float = Field(default=0.3, ge=0, le=1)
@@ -56,4 +61,8 @@ class SignalSettings(Section):
             raise ValueError("shape is empty. Give [samples] or [samples, channels]")
         if self.leads and len({lead.strip().casefold() for lead in self.leads}) < len(self.leads):
             raise ValueError("leads names a lead twice")
+        try:
+            re.compile(self.patient or "")
+        except re.error as error:
+            raise ValueError(f"patient is not a regular expression: {error}") from None
         return self

@@ -1,0 +1,16 @@
+# The recommended defense for MIT-BIH: five AAMI classes, tested on patients that no member has seen.
+data:
+  source: mitdb
+threat:
+  epsilon: 0.1
+pool:
+  n: 5
+  k: 3
+  architectures: [cnn, cnn_wide, mlp, cnn_deep, resnet]
+training:
+  epochs: 3
+  batch_size: 128
+  balance: 0.5
+audit:
+  balanced: true
+  benign: N

@@ -1,0 +1,201 @@
+"""Cuts WFDB records into windows, each centred on a beat."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import maximum_filter1d
+
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.base import Rows
+from mtd_tf.modalities.signal.beats import annotated_beats, choose_annotator, class_name, detected_beats
+from mtd_tf.modalities.signal.records import LEAD_II, Record, find_records, read_leads, resampled
+from mtd_tf.modalities.signal.settings import MAX_CUT_VALUES, RATES, WINDOW_SECONDS, SignalSettings
+from mtd_tf.progress import log
+
+_BEAT_SECONDS = 0.2
+_STRETCHES = 10
+# A comment such as "patient 12", or the line that MIT-BIH's two records of one man, 201 and 202, share.
+_PATIENT = r"(?i)^(?:patient|subject)\W*(?:id\W*)?(\S*\d\S*)|^68 M 1960 2851 x1$"
+
+
+@dataclass(frozen=True)
+class _Beats:
+    """A record's signal at the model's rate, and its beats."""
+
+    signal: np.ndarray
+    centres: np.ndarray
+    table: pd.DataFrame
+    """For each beat: record, patient, sample at the record's own rate, and label."""
+
+
+def read_records(path: Path, settings: SignalSettings, *, labelled: bool) -> Rows:
+    records = find_records(path)
+    annotator = settings.annotator or choose_annotator(records)
+    if labelled:
+        records = _annotated(records, annotator, path)
+    settings = filled_in(settings, records)
+    assert settings.leads is not None
+    if lacking := [record for record in records if not record.has(settings.leads)]:
+        leads = " and ".join(settings.leads)
+        if not labelled or len(lacking) == len(records):
+            raise InputError(
+                f"{lacking[0].header} does not have {leads}. It has: {', '.join(lacking[0].leads) or 'no signal'}. "
+                "Leave it out, or train on a lead that it has, with signal.leads."
+            )
+        log.warning("Left out %d records that do not have %s: %s", len(lacking), leads, _names(lacking))
+    chosen = [(record, settings.leads) for record in records if record.has(settings.leads)]
+    rows = cut_records(chosen, settings, annotator, labelled=labelled)
+    return _splittable(rows) if labelled else rows
+
+
+def _names(records: Sequence[Record]) -> str:
+    return ", ".join(record.name for record in records[:8]) + (", ..." if len(records) > 8 else "")
+
+
+def _annotated(records: list[Record], annotator: str | None, path: Path) -> list[Record]:
+    bare = [record for record in records if annotator is None or not record.file(annotator).is_file()]
+    if len(bare) == len(records):
+        raise InputError(
+            f"{path} has no annotation files, such as {records[0].file(annotator or 'atr').name}, so its beats "
+            "have no labels. Add them, or name their extension with signal.annotator."
+        )
+    if bare:
+        log.warning("Left out %d records that have no .%s file: %s", len(bare), annotator, _names(bare))
+    return [record for record in records if record not in bare]
+
+
+def filled_in(settings: SignalSettings, records: Sequence[Record]) -> SignalSettings:
+    """The settings with the rate, leads and shape that suit the records, wherever those were unset."""
+    if settings.shape and not settings.ecg and not settings.rate:
+        log.warning("The model does not say its sampling rate and lead. Check that it was made for these.")
+    rate = settings.rate or Counter(record.rate for record in records).most_common(1)[0][0]
+    if not RATES[0] <= rate <= RATES[1]:
+        raise InputError(
+            f"The records have {rate:g} samples a second. An ECG needs {RATES[0]} to {RATES[1]:,}."
+        )
+    leads = settings.leads or _usual_leads(records, math.prod((settings.shape or ())[1:]))
+    shape = settings.shape or (round(WINDOW_SECONDS * rate), len(leads))
+    if math.prod(shape[1:]) != len(leads):
+        raise InputError(
+            f"Inputs of shape {shape} need {math.prod(shape[1:])} leads, last in the shape. "
+            f"The leads are: {', '.join(leads)}. Set signal.leads or signal.shape to match."
+        )
+    return settings.model_copy(update={"ecg": True, "rate": rate, "leads": leads, "shape": shape})
+
+
+def _usual_leads(records: Sequence[Record], wanted: int) -> list[str]:
+    names = dict.fromkeys(lead for record in records for lead in record.leads)
+    if not names:
+        raise InputError(f"{records[0].header} lists no signal.")
+    holders = {name: sum(record.has([name]) for record in records) for name in names}
+
+    def merit(name: str) -> tuple[bool, int]:
+        return name.casefold() in LEAD_II and 2 * holders[name] >= len(records), holders[name]
+
+    # A model that takes several leads was most likely trained on them in the records' own order.
+    return [max(names, key=merit)] if wanted == 1 else records[0].leads[:wanted]
+
+
+def cut_records(
+    records: Sequence[tuple[Record, Sequence[str]]],
+    settings: SignalSettings,
+    annotator: str | None,
+    *,
+    labelled: bool,
+) -> Rows:
+    """A row for each beat of each record, from the given leads. `settings` are filled in."""
+    assert settings.shape is not None
+    found, values = [], 0
+    for record, leads in records:
+        found.append(_beats_of(record, leads, settings, annotator, labelled))
+        values += len(found[-1].centres) * math.prod(settings.shape)
+        if values > MAX_CUT_VALUES:
+            raise InputError(
+                f"The windows up to {record.header} take more than {4 * MAX_CUT_VALUES / 1e9:g} GB. "
+                "Give fewer records at once, or train with a lower signal.rate."
+            )
+    table = pd.concat([beats.table for beats in found], ignore_index=True)
+    if table.empty:
+        raise InputError(f"Found no beats in {_names([record for record, _ in records])}.")
+    x = np.empty((len(table), *settings.shape), np.float32)
+    pieces = np.split(x, np.cumsum([len(beats.centres) for beats in found])[:-1])
+    for piece, beats in zip(pieces, found, strict=True):
+        piece[:] = windows(beats.signal, beats.centres, settings.shape[0]).reshape(piece.shape)
+    labels = table["label"].to_numpy(object) if labelled else None
+    return Rows(x, settings, labels, groups=table["patient"].to_numpy(), ids=table[["record", "sample"]])
+
+
+def windows(signal: np.ndarray, centres: np.ndarray, length: int) -> np.ndarray:
+    """(beats, length, leads), with each centre at `length // 2`. The signal's end values go on past its ends."""
+    padded = np.pad(signal, ((length // 2, length), (0, 0)), mode="edge")
+    return np.lib.stride_tricks.sliding_window_view(padded, length, axis=0)[centres].transpose(0, 2, 1)
+
+
+def _beats_of(
+    record: Record, leads: Sequence[str], settings: SignalSettings, annotator: str | None, labelled: bool
+) -> _Beats:
+    assert settings.rate is not None
+    signal, invalid = read_leads(record, leads)
+    if annotator is not None and record.file(annotator).is_file():
+        samples, symbols = annotated_beats(record, annotator)
+    else:
+        samples, symbols = detected_beats(signal[:, 0], record.rate), None
+        log.info("Record %s has no annotations. Found %d beats in %s.", record.name, len(samples), leads[0])
+    if not len(samples):
+        log.warning("Record %s has no beats", record.name)
+    labels = None if symbols is None else [class_name(symbol, settings.classes) for symbol in symbols]
+    patient = patient_of(record, settings.patient)
+    table = pd.DataFrame({"sample": samples, "label": labels, "record": record.name, "patient": patient})
+
+    inside = (samples >= 0) & (samples < len(signal))
+    if not inside.all():
+        log.warning("Left out %d beats marked past the end of record %s", (~inside).sum(), record.name)
+        table = table[inside]
+    spoilt = maximum_filter1d(invalid, 2 * round(_BEAT_SECONDS * record.rate) + 1)[table["sample"]]
+    if spoilt.any() and labelled:
+        log.warning("Left out %d beats of record %s that have invalid samples", spoilt.sum(), record.name)
+        table = table[~spoilt]
+    elif spoilt.any():
+        log.warning(
+            "%d beats of record %s have invalid samples, so their labels are guesses. The first is at sample %d.",
+            spoilt.sum(),
+            record.name,
+            table["sample"][spoilt].iloc[0],
+        )
+    signal, ratio = resampled(signal, record.rate, settings.rate)
+    centres = np.rint(table["sample"].to_numpy() * ratio).astype(np.int64)
+    return _Beats(signal.astype(np.float32), centres, table)
+
+
+def patient_of(record: Record, pattern: str | None) -> str:
+    """What the pattern, or its first group, matches. A record that it does not match is its own patient."""
+    texts = [record.name, *record.comments] if pattern else record.comments
+    for text in texts:
+        if match := re.search(pattern or _PATIENT, text):
+            return f"patient {next(filter(None, match.groups()), match[0])}"
+    return f"record {record.name}"
+
+
+def _splittable(rows: Rows) -> Rows:
+    """With too few patients for three splits, stretches of time are kept apart instead."""
+    assert rows.ids is not None and rows.labels is not None and rows.groups is not None
+    # Groups are held out among those of the same middle class, and one of each stays for training.
+    middles = pd.Series(pd.factorize(rows.labels, sort=True)[0]).groupby(rows.groups).median().round()
+    if len(middles) - middles.nunique() >= 2:
+        return rows
+    log.warning(
+        "Too few patients (%d) to keep some out of training. If a pool is trained on these records, its "
+        "figures hold for these patients only, and will be lower for new ones.",
+        len(middles),
+    )
+    by_record = rows.ids.groupby("record")["sample"]
+    stretch = by_record.cumcount() * _STRETCHES // by_record.transform("size")
+    return replace(rows, groups=(rows.ids["record"] + " " + stretch.astype(str)).to_numpy())
