@@ -33,6 +33,7 @@ _LAYER_MODULES = (
     "defense.keyed_xor",
     "defense.voting",
     "modalities.image.layers",
+    "modalities.table.layers",
     "modalities.signal.layers",
 )
 

@@ -1,4 +1,4 @@
-"""Delimited text, as people and spreadsheets save it: finds the separator and the header, and reads the cells."""
+"""Delimited text, as people and spreadsheets save it: the separator, the header and the cells."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""CSV, TSV and Parquet files as cells of text, for tables and texts alike. This module imports no TensorFlow."""
+"""CSV, TSV and Parquet files as cells of text, for tables and texts. This module imports no TensorFlow."""
 
 from __future__ import annotations
 

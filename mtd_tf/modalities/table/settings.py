@@ -1,9 +1,35 @@
 """The `table` section of a config."""
 
+from typing import Literal
+
+from pydantic import Field
+
 from mtd_tf.section import Section
 
-ARCHITECTURES: tuple[str, ...] = ()
+ARCHITECTURES = ("mlp", "mlp_deep", "mlp_wide", "residual", "gated", "cross", "binned", "cnn", "lstm", "gru")
+
+MAX_COLUMNS = 2000
+"""The most input columns that a table may have."""
+MAX_CATEGORIES = 1000
+"""The most categories of one column that a threat chooses among: the commonest."""
+ENCODED_CATEGORIES = 256
+"""The most categories of one column that members tell apart: the commonest."""
+MAX_MAGNITUDE = 1e30
+"""The largest number that a cell may hold. Differences between such numbers still fit in float32."""
+
+ColumnType = Literal["number", "category", "ignore"]
 
 
 class TableSettings(Section):
     """How tables are read and encoded."""
+
+    columns: dict[str, ColumnType] = Field(default={})
+    """Each column's type: number, category or ignore. At most 2,000 may be inputs."""
+    other_columns: Literal["infer", "ignore"] = "infer"
+    """For columns that are not listed above: infer their types from the data, or ignore them."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for a file whose numbers all read both ways, as 1,234 does."""
+
+    @property
+    def inputs(self) -> dict[str, ColumnType]:
+        return {name: kind for name, kind in self.columns.items() if kind != "ignore"}

@@ -1,0 +1,148 @@
+"""Users' own networks take a table in their own forms: one matrix, or columns of any dtype and shape."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import numpy as np
+
+from mtd_tf.defense.classifiers import input_spec, spec_of
+from mtd_tf.errors import InputError
+from mtd_tf.inputs import Inputs
+from mtd_tf.modalities.table.layers import FillNumbers
+from mtd_tf.modalities.table.reader import Columns
+from mtd_tf.modalities.table.schema import Scale
+from mtd_tf.progress import log
+
+_PLAIN_NAME = re.compile(r"(?!body|cast|column_|encode|fill_numbers|get_item|reshape)[A-Za-z]\w*", re.ASCII)
+
+# An input cannot be named "mg/dl", or like another layer. Keras warns of the stand-in, but goes by the keys.
+warnings.filterwarnings("ignore", r"(?s)When providing `inputs` as a dict.*has name 'column_\d+'")
+
+
+def placeholders(x: Inputs, taken: str = "") -> Any:
+    """Keras inputs in the form of `x`, none of them named `taken`."""
+
+    def placeholder(array: np.ndarray, name: str) -> keras.KerasTensor:
+        return keras.Input(array.shape[1:], dtype=spec_of(array).dtype.name, name=name)
+
+    if not isinstance(x, dict):
+        return placeholder(x, "inputs")
+    return {
+        name: placeholder(
+            column, name if _PLAIN_NAME.fullmatch(name) and name != taken else f"column_{place}"
+        )
+        for place, (name, column) in enumerate(x.items())
+    }
+
+
+def symbolic_columns(raw: Any, names: Iterable[str]) -> dict[str, keras.KerasTensor]:
+    """As `to_columns`, for what `placeholders` gave."""
+    if not isinstance(raw, dict):
+        raw = {name: raw[:, place] for place, name in enumerate(names)}
+    flat = {name: column[:, 0] if column.ndim > 1 else column for name, column in raw.items()}
+    return {
+        name: column if column.dtype in ("string", "float32") else keras.ops.cast(column, "float32")
+        for name, column in flat.items()
+    }
+
+
+def to_columns(x: Inputs, names: Iterable[str]) -> Columns:
+    """Inputs of any form as raw columns. `names` are those of a matrix's columns."""
+    if not isinstance(x, dict):
+        x = dict(zip(names, x.T, strict=True))
+    return {
+        name: column.ravel().astype(object if column.dtype.kind in "OU" else np.float32, copy=False)
+        for name, column in x.items()
+    }
+
+
+def in_form_of(like: Inputs, x: Columns) -> Inputs:
+    if not isinstance(like, dict):
+        return np.stack(list(x.values()), axis=1).astype(like.dtype)
+    return {
+        name: x[name].reshape(-1, *old.shape[1:]).astype(object if old.dtype.kind == "U" else old.dtype)
+        for name, old in like.items()
+    }
+
+
+def checked_spec(model: keras.Model) -> Any:
+    spec = input_spec(model)
+    if isinstance(spec, dict):
+        fits = all(tuple(part.shape[1:]) in ((), (1,)) for part in spec.values())
+    else:
+        fits = spec is None or (not isinstance(spec, list | tuple) and len(spec.shape) == 2)
+    if not fits:
+        raise InputError(
+            "A model of a table must take one matrix of shape (rows, columns), or a dict with an input of "
+            f"shape (rows,) or (rows, 1) for each column. {model.name!r} takes: {spec}"
+        )
+    return spec
+
+
+def _check_matrix(x: Columns, spec: Any) -> None:
+    if texts := [name for name, column in x.items() if column.dtype == object]:
+        raise InputError(
+            f"The model takes a matrix of numbers, but these columns hold categories: {texts}. "
+            "Encode them as the model expects, or set them to `ignore` in table.columns."
+        )
+    if spec is not None and spec.shape[1] not in (None, len(x)):
+        raise InputError(
+            f"The model takes {spec.shape[1]} columns, and the data has {len(x)}: {', '.join(list(x)[:30])}. "
+            "Set each column to `number` or `ignore` in table.columns."
+        )
+
+
+def _check_filled(name: str, column: np.ndarray, *, whole: bool) -> None:
+    if (faulty := np.isnan(column) | ((column % 1 != 0) & whole)).any():
+        raise InputError(
+            f"The model needs a {'whole ' * whole}number in column {name!r}, and input {faulty.argmax()} "
+            f"(counted from 0) has {column[faulty.argmax()]:g}."
+        )
+
+
+def fed(model: keras.Model, x: Columns) -> Inputs:
+    """Raw columns in the form that `model` takes."""
+    spec = checked_spec(model)
+    if spec is None and any(column.dtype == object for column in x.values()):
+        return x
+    if not isinstance(spec, dict):
+        _check_matrix(x, spec)
+        for name, column in x.items():
+            _check_filled(name, column, whole=spec is not None and spec.dtype.is_integer)
+        return np.stack(list(x.values()), axis=1)
+    for name, part in spec.items():
+        if part.dtype.is_integer:
+            _check_filled(name, x[name], whole=True)
+    return {
+        name: x[name].reshape(-1, *part.shape[1:]).astype(part.dtype.as_numpy_dtype, copy=False)
+        for name, part in spec.items()
+    }
+
+
+def behind_columns(model: keras.Model, x: Columns) -> keras.Model:
+    """A user's network behind raw columns. It gets the training median in place of a missing number."""
+    spec, raw = checked_spec(model), placeholders(x, taken=model.name)
+    scales = {name: Scale.fit(column) for name, column in x.items() if column.dtype != object}
+    if gaps := [name for name, scale in scales.items() if scale.has_blanks]:
+        log.warning(
+            "Your network gets the training median where these columns are empty: %s", ", ".join(gaps)
+        )
+
+    def filled(names: list[str]) -> keras.KerasTensor:
+        return FillNumbers([scales[name].median for name in names])([raw[name] for name in names])
+
+    if not isinstance(spec, dict):
+        _check_matrix(x, spec)
+        return keras.Model(raw, model(filled(list(x))), name=model.name)
+    if absent := [name for name in spec if name not in x]:
+        raise InputError(f"{model.name!r} takes columns that the table does not give it: {absent}.")
+    shaped = {
+        name: keras.ops.reshape(filled([name]) if name in scales else raw[name], (-1, *part.shape[1:]))
+        for name, part in spec.items()
+    }
+    return keras.Model(raw, model(shaped), name=model.name)

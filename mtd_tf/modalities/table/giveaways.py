@@ -1,0 +1,30 @@
+"""Columns that give the label away: a model that leans on one looks perfect and is useless."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from sklearn.tree import DecisionTreeClassifier
+
+from mtd_tf.datasets.splits import Split
+
+_ROWS = 2000
+_FEWEST_ROWS = 30
+_TOO_GOOD = 0.99
+
+
+def giveaways(x: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
+    """The columns from which alone nearly every held-out row of every class gets its label."""
+    sample = Split(x, y).sample_evenly(_ROWS)
+    if len(sample) < _FEWEST_ROWS:
+        return []
+    order = np.argsort(sample.y, kind="stable")
+    seen, held_out = order[::2], order[1::2]
+    found = []
+    for name, column in sample.x.items():
+        values = (pd.factorize(column)[0] if column.dtype == object else column)[:, None]
+        tree = DecisionTreeClassifier(random_state=0).fit(values[seen], sample.y[seen])
+        right = pd.Series(tree.predict(values[held_out]) == sample.y[held_out])
+        if right.groupby(sample.y[held_out]).mean().mean() >= _TOO_GOOD:
+            found.append(name)
+    return found

@@ -1,0 +1,138 @@
+"""Tables, from file to served label."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf import inputs
+from mtd_tf.errors import InputError
+from mtd_tf.inputs import Inputs
+from mtd_tf.modalities.arrays import float_signature
+from mtd_tf.modalities.base import Modality, Range, Rows, Signature
+from mtd_tf.modalities.delimited import name_key
+from mtd_tf.modalities.sheets import find_label, is_named_like_an_id, read_sheet
+from mtd_tf.modalities.table import forms
+from mtd_tf.modalities.table.architectures import ARCHITECTURES
+from mtd_tf.modalities.table.giveaways import giveaways
+from mtd_tf.modalities.table.layers import EncodeColumns
+from mtd_tf.modalities.table.lens import encoding_layer
+from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, typed_columns
+from mtd_tf.modalities.table.schema import Schema
+from mtd_tf.modalities.table.settings import TableSettings
+from mtd_tf.modalities.table.signatures import column_signature
+from mtd_tf.modalities.table.threat import TableThreat
+from mtd_tf.progress import log
+from mtd_tf.threats.settings import ThreatSettings
+
+_SPECIMEN_ROWS = 16
+
+
+class TableModality(Modality[TableSettings]):
+    name = "table"
+    architectures = ARCHITECTURES
+
+    def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
+        settings = self.settings
+        expected = [*settings.inputs, *([label] if labelled and label else [])]
+        frame = read_sheet(path, expected)
+        if not labelled:
+            used = set(map(name_key, settings.inputs))
+            ids = [name for name in frame if is_named_like_an_id(name) and name_key(name) not in used]
+            x, settings = typed_columns(frame, settings, str(path))
+            return Rows(x, settings, ids=frame[ids].reset_index(drop=True) if ids else None)
+        label = find_label(frame, label, path)
+        if label in settings.inputs:
+            raise InputError(
+                f"{label!r} is the label, so it cannot be an input. Take it out of table.columns."
+            )
+        labels = frame.pop(label).to_numpy(object)
+        others = {name: kind for name, kind in settings.columns.items() if name != label}
+        x, settings = typed_columns(frame, settings.model_copy(update={"columns": others}), str(path))
+        return Rows(x, settings, labels, label)
+
+    def adopt(self, x: Any) -> Rows:
+        return Rows(*typed_columns(as_frame(x), self.settings, "The table"))
+
+    def settings_for(self, model: keras.Model) -> TableSettings:
+        spec = forms.checked_spec(model)
+        if not isinstance(spec, dict):
+            return self.settings
+        columns = {name: "category" if part.dtype == tf.string else "number" for name, part in spec.items()}
+        return self.settings.model_copy(update={"columns": columns, "other_columns": "ignore"})
+
+    def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> Inputs:
+        settings = self.settings_for(model)
+        if not hasattr(x, "keys") and np.ndim(x) == 2 and not isinstance(forms.checked_spec(model), dict):
+            # The model was made for exactly this matrix: none of its columns is an id to leave out.
+            settings = TableSettings(columns=dict.fromkeys(positional_names(np.shape(x)[1]), "number"))
+        return forms.fed(model, TableModality(settings).adopt(x).x)
+
+    def adapt(self, model: keras.Model, x: Columns, y: np.ndarray, value_range: Range | None) -> keras.Model:
+        return model if encoding_layer(model) else forms.behind_columns(model, x)
+
+    def summary(self) -> str:
+        def listed(kind: str) -> str:
+            names = [name for name, found in self.settings.columns.items() if found == kind]
+            return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+
+        counts = Counter(self.settings.columns.values())
+        words = {"number": "numeric", "category": "categorical", "ignore": "ignored"}
+        parts = [f"{counts[kind]} {word} ({listed(kind)})" for kind, word in words.items() if counts[kind]]
+        return f"a table with these columns: {'; '.join(parts)}"
+
+    def _columns(self, x: Inputs) -> Columns:
+        """Raw columns, from those or from what `feed` gave."""
+        names = list(self.settings.inputs)
+        if not isinstance(x, dict) and len(names) != x.shape[1]:
+            names = positional_names(x.shape[1])
+        return forms.to_columns(x, names)
+
+    def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
+        for name in giveaways(self._columns(x), y):
+            log.warning(
+                "Column %r alone gives the label away. If it is not known before the label is, set it to "
+                "`ignore` in table.columns",
+                name,
+            )
+        return {
+            "threat": {"epsilon": 0.05},
+            "pool": {"architectures": ["mlp", "residual", "gated", "cross", "binned"]},
+            # An attacker who picks every category may leave nothing robust to learn from. The clean share
+            # keeps the pool useful then, and the audit shows how little it holds.
+            "training": {"clean_weight": 0.5},
+        }
+
+    def encoder(self, x: Inputs, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
+        schema, raw = Schema.fit(self._columns(x)).summarised(), forms.placeholders(x)
+        columns = forms.symbolic_columns(raw, schema.names)
+        features = EncodeColumns(schema.to_json())([columns[name] for name in schema.names])
+        return keras.Model(raw, features, name="encoder")
+
+    def threat(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
+        members = [] if model is None else getattr(model, "members", [model])
+        if encoder := next(filter(None, map(encoding_layer, members)), None):
+            return TableThreat.declared(settings, encoder.schema, from_training=False)
+        return TableThreat.declared(settings, Schema.fit(self._columns(x)), from_training=model is None)
+
+    def signatures(self, spec: Any) -> dict[str, Signature]:
+        return {
+            "serving_default": column_signature(spec) if isinstance(spec, dict) else float_signature(spec)
+        }
+
+    def specimen(self, spec: Any) -> Inputs:
+        rng = np.random.default_rng(0)
+
+        def made_up(part: tf.TensorSpec) -> np.ndarray:
+            shape = (_SPECIMEN_ROWS, *part.shape[1:])
+            if part.dtype == tf.string:
+                return rng.choice(np.array(["", "a", "b"], object), shape)
+            values = rng.choice([0, 1] if part.dtype.is_integer else [-1, 0, 0.5, 1, 5, 50, 1000], shape)
+            return values.astype(part.dtype.as_numpy_dtype)
+
+        return inputs.each(made_up, spec)

@@ -1,0 +1,109 @@
+"""What an attacker may do to one column, and the checks on what a user declared."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.sheets import find_column
+from mtd_tf.modalities.table.schema import Scale, Schema
+from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
+from mtd_tf.threats.settings import ColumnRule
+
+Rules = dict[str, ColumnRule]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where each number of a column may go, apart from staying as it is."""
+
+    start: np.ndarray
+    """The number itself, or the median for a missing one."""
+    low: np.ndarray
+    high: np.ndarray
+    """Below `low` where the number can go nowhere."""
+    may_blank: np.ndarray
+    whole: bool
+
+    @classmethod
+    def around(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, epsilon: float) -> Span:
+        start = scale.filled(column)
+        low, high = scale.reach(start, epsilon)
+        # Quantiles put no limit on a tail. Unless the user sets one, it ends where the training data does.
+        low = np.maximum(low, np.minimum(start, scale.values[0]) if rule.min is None else _limit(rule.min))
+        high = np.minimum(high, np.maximum(start, scale.values[-1]) if rule.max is None else _limit(rule.max))
+        if rule.direction == "up":
+            low = np.maximum(low, start)
+        if rule.direction == "down":
+            high = np.minimum(high, start)
+        if scale.whole:
+            low, high = np.ceil(low), np.floor(high)
+        is_near_median = (low <= scale.median) & (scale.median <= high)
+        return cls(
+            start, low, high, is_near_median & (scale.has_blanks and rule == ColumnRule()), scale.whole
+        )
+
+    @property
+    def is_open(self) -> np.ndarray:
+        return self.low <= self.high
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        inside = (
+            (self.low <= values) & (values <= self.high) & ((values == np.rint(values)) | (not self.whole))
+        )
+        return inside | (np.isnan(values) & self.may_blank)
+
+    def hull(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest that each number can be, its own value included."""
+        return (
+            np.where(self.is_open, np.minimum(self.low, self.start), self.start),
+            np.where(self.is_open, np.maximum(self.high, self.start), self.start),
+        )
+
+    def nearest(self, wanted: np.ndarray) -> np.ndarray:
+        """The number in the span that is nearest to `wanted`. It means nothing where the span is not open."""
+        return np.clip(np.rint(wanted) if self.whole else wanted, self.low, self.high).astype(np.float32)
+
+
+def _limit(bound: float) -> np.float32:
+    return np.float32(np.clip(bound, -MAX_MAGNITUDE, MAX_MAGNITUDE))
+
+
+def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> Rules:
+    """A rule for each column that the attacker controls, under the schema's own names."""
+    if declared is None:
+        return dict.fromkeys(schema.names, ColumnRule())
+    rules: Rules = {}
+    known = pd.DataFrame(columns=schema.names)
+    for given, rule in declared.items():
+        name = find_column(known, given, "threat.columns: the model's input")
+        if name in rules:
+            raise InputError(f"threat.columns names the column {name!r} twice.")
+        if name in schema.numbers and rule.values is not None:
+            raise InputError(
+                f"threat.columns: {name!r} holds numbers, so it takes direction, min and max, not values."
+            )
+        if name in schema.categories and rule != ColumnRule(values=rule.values):
+            raise InputError(
+                f"threat.columns: {name!r} holds categories, so it takes values, not direction, min or max."
+            )
+        if rule.min is not None and rule.max is not None and rule.min > rule.max:
+            raise InputError(f"threat.columns: {name!r} has a min of {rule.min:g}, above its max.")
+        rules[name] = rule
+    return rules
+
+
+def in_words(name: str, rule: ColumnRule) -> str:
+    limits = [rule.direction] * (rule.direction != "any")
+    limits += [
+        f"{word} {bound:,.10g}" for word, bound in (("min", rule.min), ("max", rule.max)) if bound is not None
+    ]
+    if rule.values is not None:
+        limits.append(
+            "to " + " or ".join(rule.values) if len(rule.values) <= 4 else f"{len(rule.values)} values"
+        )
+    return f"{name} ({', '.join(limits)})" if limits else name

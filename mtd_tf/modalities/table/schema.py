@@ -1,0 +1,147 @@
+"""What the training data says about each column. This module imports no TensorFlow."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.modalities.table.settings import ENCODED_CATEGORIES, MAX_CATEGORIES
+
+_QUANTILE_KNOTS = 512
+_TAIL_KNOTS = 128
+
+Slot = tuple[str, str, str]
+"""What one float of an encoded row stands for: a column, a role, and for the role "is" a category."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """The training distribution of a column of numbers."""
+
+    values: np.ndarray
+    """Distinct and ascending, as float32."""
+    counts: np.ndarray
+    whole: bool
+    has_blanks: bool
+
+    @classmethod
+    def fit(cls, column: np.ndarray) -> Scale:
+        known = column[~np.isnan(column)]
+        values, counts = np.unique(known if len(known) else np.zeros(1, np.float32), return_counts=True)
+        return cls(values, counts, not (values % 1).any(), len(known) < len(column))
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        """How many rows lie below each value, and last the number of rows."""
+        return np.concatenate([[0], np.cumsum(self.counts)])
+
+    @cached_property
+    def median(self) -> np.float32:
+        return self.values[np.searchsorted(self._ranks[1:], self._ranks[-1] / 2)]
+
+    def filled(self, column: np.ndarray) -> np.ndarray:
+        """A missing number counts as the median, for members and for the budget."""
+        return np.where(np.isnan(column), self.median, column)
+
+    def _below(self, column: np.ndarray) -> np.ndarray:
+        return self._ranks[np.searchsorted(self.values, column, "left")]
+
+    def _up_to(self, column: np.ndarray) -> np.ndarray:
+        return self._ranks[np.searchsorted(self.values, column, "right")]
+
+    def shift(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """The share of the training rows that lie strictly between two numbers.
+
+        Rows tied with either end are not counted. Otherwise a column that is 99% zeros could never leave 0.
+        """
+        passed = self._below(np.maximum(start, end)) - self._up_to(np.minimum(start, end))
+        return np.maximum(passed, 0) / self._ranks[-1]
+
+    def reach(self, column: np.ndarray, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest numbers within a `shift` of `epsilon`: infinite if the whole tail is."""
+        rows = int(min(epsilon, 1) * self._ranks[-1] + 1e-9)
+        stops = np.concatenate([[-np.inf], self.values, [np.inf]]).astype(np.float32)
+        low = np.searchsorted(self._ranks, self._below(column) - rows, "left")
+        high = np.searchsorted(self._ranks, self._up_to(column) + rows, "right")
+        return stops[low], stops[high]
+
+    def thinned(self) -> Scale:
+        """A summary of bounded size, which is exact at its own values and keeps every heavy tie."""
+        if len(self.values) <= _QUANTILE_KNOTS + _TAIL_KNOTS + 1:
+            return self
+        by_rank = np.searchsorted(self._ranks[1:], np.linspace(0, self._ranks[-1], _QUANTILE_KNOTS + 1))
+        kept = np.union1d(by_rank, np.linspace(0, len(self.values) - 1, _TAIL_KNOTS).astype(int))
+        return replace(self, values=self.values[kept], counts=np.diff(self._ranks[kept + 1], prepend=0))
+
+    def positions(self) -> np.ndarray:
+        """Where each value lies from 0 to 1: the mean of its quantile and its rank among distinct values.
+
+        The quantile alone would squeeze all the rare values of a mostly constant column into one point.
+        """
+        if len(self.values) == 1:
+            return np.zeros(1, np.float32)
+        middle = self._ranks[:-1] + self.counts / 2
+        quantile = (middle - middle[0]) / (middle[-1] - middle[0])
+        return ((quantile + np.linspace(0, 1, len(middle))) / 2).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    numbers: dict[str, Scale]
+    categories: dict[str, list[str]]
+    """The commonest first."""
+
+    @classmethod
+    def fit(cls, x: dict[str, np.ndarray]) -> Schema:
+        def by_frequency(column: np.ndarray) -> list[str]:
+            counts = pd.Series(column, dtype=object).value_counts().to_dict()
+            return sorted(counts, key=lambda value: (-counts[value], value))[:MAX_CATEGORIES]
+
+        return cls(
+            {name: Scale.fit(column) for name, column in x.items() if column.dtype != object},
+            {name: by_frequency(column) for name, column in x.items() if column.dtype == object},
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.numbers, *self.categories]
+
+    @property
+    def flagged(self) -> list[str]:
+        """The columns of numbers that have a flag for "missing"."""
+        return [name for name, scale in self.numbers.items() if scale.has_blanks]
+
+    def slots(self, *, with_unseen: bool = False) -> list[Slot]:
+        """An encoded row: the numbers' positions, their flags, and a one-hot group per category column."""
+        slots = [(name, "position", "") for name in self.numbers]
+        slots += [(name, "missing", "") for name in self.flagged]
+        for name, values in self.categories.items():
+            slots += [(name, "is", value) for value in values] + [(name, "unseen", "")] * with_unseen
+        return slots
+
+    def summarised(self) -> Schema:
+        """What a member keeps."""
+        return Schema(
+            {name: scale.thinned() for name, scale in self.numbers.items()},
+            {name: values[:ENCODED_CATEGORIES] for name, values in self.categories.items()},
+        )
+
+    def to_json(self) -> str:
+        numbers = {
+            name: [scale.values.tolist(), scale.counts.tolist(), scale.whole, scale.has_blanks]
+            for name, scale in self.numbers.items()
+        }
+        return json.dumps({"numbers": numbers, "categories": self.categories})
+
+    @classmethod
+    def from_json(cls, text: str) -> Schema:
+        saved = json.loads(text)
+        numbers = {
+            name: Scale(np.array(values, np.float32), np.array(counts), whole, has_blanks)
+            for name, (values, counts, whole, has_blanks) in saved["numbers"].items()
+        }
+        return cls(numbers, saved["categories"])

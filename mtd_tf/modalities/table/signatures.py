@@ -1,0 +1,43 @@
+"""A table's export: one named input per column."""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.modalities.base import Signature, demand, demand_shape
+
+
+def column_signature(spec: dict[str, tf.TensorSpec]) -> Signature:
+    specs = {
+        name: tf.TensorSpec([None], tf.string if part.dtype == tf.string else tf.float32)
+        for name, part in spec.items()
+    }
+
+    def prepare(request: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        columns = {name: demand_shape(request[name], (), name) for name in spec}
+        first = next(iter(columns))
+        return {
+            name: _checked(name, column, spec[name], first, tf.size(columns[first]))
+            for name, column in columns.items()
+        }
+
+    def as_request(x: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: x[name].ravel().astype(part.dtype.as_numpy_dtype) for name, part in specs.items()}
+
+    return Signature(specs, prepare, as_request)
+
+
+def _checked(name: str, column: tf.Tensor, spec: tf.TensorSpec, first: str, rows: tf.Tensor) -> tf.Tensor:
+    column = demand(tf.size(column) == rows, f"`{name}` must have as many rows as `{first}`.", column)
+    if spec.dtype.is_integer:
+        fits = (
+            (column == tf.round(column))
+            & (column >= float(spec.dtype.min))
+            & (column <= float(spec.dtype.max))
+        )
+        column = demand(fits, f"`{name}` must hold whole numbers that fit in {spec.dtype.name}.", column)
+    elif spec.dtype != tf.string:
+        message = f"`{name}` must not hold infinity. Send NaN for a missing number."
+        column = demand(~tf.math.is_inf(column), message, column)
+    return tf.reshape(tf.cast(column, spec.dtype), (-1, *spec.shape[1:]))

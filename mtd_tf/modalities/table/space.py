@@ -1,0 +1,67 @@
+"""The search space of a table: a point of floats that determines a whole row."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.modalities.table.schema import Scale, Schema
+
+_TAILS = np.array([1, 32, 1024])
+_TAIL_POSITIONS = np.array([0.02, 0.04, 0.06])
+
+
+class Space:
+    """A position per number, a flag per number that may be missing, and a score per category.
+
+    A row is missing a number whose flag is above one half, and has the category with the highest score.
+    Each column's scores end with one for "a category that training did not have".
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.slots = schema.slots(with_unseen=True)
+        places = {slot: place for place, slot in enumerate(self.slots)}
+        self.position = {name: places[name, "position", ""] for name in schema.numbers}
+        self.flag = {name: places[name, "missing", ""] for name in schema.flagged}
+        self.group = {
+            name: slice(places[name, "unseen", ""] - len(values), places[name, "unseen", ""] + 1)
+            for name, values in schema.categories.items()
+        }
+        self.curves = {name: _curve(scale) for name, scale in schema.numbers.items()}
+        self._indexes = {name: pd.Index(values, dtype=object) for name, values in schema.categories.items()}
+
+    def positions(self, name: str, numbers: np.ndarray) -> np.ndarray:
+        values, positions = self.curves[name]
+        return np.interp(numbers, values, positions).astype(np.float32)
+
+    def numbers(self, name: str, positions: np.ndarray) -> np.ndarray:
+        return np.interp(positions, *self.curves[name][::-1])
+
+    def codes(self, name: str, column: np.ndarray) -> np.ndarray:
+        """Each category's place in its group."""
+        index = self._indexes[name]
+        return index.get_indexer(pd.Index(column, dtype=object)) % (len(index) + 1)
+
+    def points(self, x: dict[str, np.ndarray]) -> np.ndarray:
+        rows = len(next(iter(x.values())))
+        z = np.zeros((rows, len(self.slots)), np.float32)
+        for name, place in self.position.items():
+            z[:, place] = self.positions(name, self.schema.numbers[name].filled(x[name]))
+        for name, place in self.flag.items():
+            z[:, place] = np.isnan(x[name])
+        for name, group in self.group.items():
+            z[np.arange(rows), group.start + self.codes(name, x[name])] = 1
+        return z
+
+
+def _curve(scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+    """Values and their positions. They go on past the training range, where a user's network may differ."""
+    summary = scale.thinned()
+    values, positions = summary.values, summary.positions()
+    width = max(float(values[-1]) - float(values[0]), 1e-3 * float(np.abs(values).max())) or 1.0
+
+    def extended(inner: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return np.concatenate([inner[0] - steps[::-1], inner, inner[-1] + steps]).astype(np.float32)
+
+    return extended(values, width * _TAILS), extended(positions, _TAIL_POSITIONS)
