@@ -35,6 +35,7 @@ _LAYER_MODULES = (
     "modalities.image.layers",
     "modalities.table.layers",
     "modalities.signal.layers",
+    "modalities.text.layers",
 )
 
 

@@ -80,4 +80,5 @@ def make_dataset(
     assert rows.labels is not None
     classes = list(classes or find_classes(rows.labels))
     rows, y = with_class_ids(rows, classes)
-    return Dataset(modality, classes, *split_rows(rows, y, settings), rows.label_column)
+    train, validation, test = split_rows(rows, y, settings)
+    return Dataset(modality.knowing(train.x, train.y), classes, train, validation, test, rows.label_column)

@@ -74,6 +74,10 @@ class Modality(ABC, Generic[Settings]):
     def adopt(self, x: Any) -> Rows:
         """Checks inputs that are already in memory, and brings them to raw form. Every row is kept."""
 
+    def knowing(self, x: Inputs, y: np.ndarray) -> Modality:
+        """This modality, told the labelled training data. A threat for text is defined from it."""
+        return self
+
     def settings_for(self, model: keras.Model) -> Settings:
         """The settings that make `read` and `adopt` give inputs of a ready model's size and columns."""
         return self.settings

@@ -1,0 +1,15 @@
+# The recommended defense for the tweets: hardened against one word swap or typo in each.
+data:
+  source: twitter
+threat:
+  epsilon: 1
+pool:
+  n: 5
+  k: 3
+  architectures: [bag, bag_wide, bag_deep, bag_gated, bag_linear]
+training:
+  epochs: 5
+  learning_rate: 0.01
+  clean_weight: 0.8
+audit:
+  samples: 1000

@@ -1,0 +1,136 @@
+"""Text, from file to served label."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.base import Modality, Range, Rows, Signature, demand, demand_shape
+from mtd_tf.modalities.text.architectures import ARCHITECTURES
+from mtd_tf.modalities.text.encoder import fit_encoder
+from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, unpacked
+from mtd_tf.modalities.text.ranking import word_vectors
+from mtd_tf.modalities.text.reader import Texts, from_memory, read_labelled, read_unlabelled
+from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
+from mtd_tf.modalities.text.sites import Rules
+from mtd_tf.modalities.text.threat import TextThreat
+from mtd_tf.progress import log
+from mtd_tf.threats.settings import ThreatSettings
+
+_ROWS_TO_SEE = 40_000
+_ENOUGH_FOR_SWAPS = 1000
+_SPECIMENS = (
+    "Thank you, that was great!",
+    "the worst service I have ever had",
+    "What time does it leave?",
+    "Not bad at all \N{THUMBS UP SIGN}",
+    "a mistpyed word, and twowords joined",
+    "two\nlines\tand a tab",
+    "Grüße, спасибо, 谢谢, धन्यवाद",
+    "",
+    "many words " * 200,
+)
+
+
+class TextModality(Modality[TextSettings]):
+    name = "text"
+    architectures = ARCHITECTURES
+
+    def __init__(self, settings: TextSettings, corpus: Corpus | None = None) -> None:
+        super().__init__(settings)
+        self.corpus = corpus
+
+    def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
+        column = self.settings.column
+        return self._rows(read_labelled(path, column, label) if labelled else read_unlabelled(path, column))
+
+    def adopt(self, x: Any) -> Rows:
+        return self._rows(from_memory(x, self.settings.column))
+
+    def _rows(self, found: Texts) -> Rows:
+        settings = self.settings.model_copy(update={"column": found.column})
+        return Rows(found.texts, settings, found.labels, found.label_column)
+
+    def knowing(self, x: np.ndarray, y: np.ndarray) -> TextModality:
+        return TextModality(self.settings, Corpus.of(x, y))
+
+    def settings_for(self, model: keras.Model) -> TextSettings:
+        spec = input_spec(model)
+        takes_strings = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
+        if spec is not None and not (takes_strings and tuple(spec.shape[1:]) in ((), (1,))):
+            raise InputError(
+                f"A model for text must take one string per input, and {model.name!r} does not. Put its "
+                "tokenising inside it, such as a TextVectorization layer."
+            )
+        return self.settings
+
+    def adapt(
+        self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
+    ) -> keras.Model:
+        spec = input_spec(model)
+        if spec is not None and spec.shape.rank == 1:
+            return model
+        texts = keras.Input((), dtype="string", name="inputs")
+        return keras.Model(
+            texts, model(texts if spec is None else keras.ops.expand_dims(texts, 1)), name=model.name
+        )
+
+    def summary(self) -> str:
+        return "texts" + ("" if self.settings.column is None else f" in column {self.settings.column!r}")
+
+    def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+        return {
+            "threat": {"epsilon": 1},
+            "pool": {"architectures": ["bag", "bag_wide", "bag_deep", "bag_gated", "bag_linear"]},
+            "training": {
+                "epochs": int(np.clip(math.ceil(_ROWS_TO_SEE / len(x)), 2, 30)),
+                "learning_rate": 0.01,
+                "clean_weight": 0.8,
+            },
+        }
+
+    def encoder(self, x: np.ndarray, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
+        corpus = Corpus.of(x, y)
+        return fit_encoder(corpus, self.settings, lexicon_of(self.corpus or corpus), shared=shared)
+
+    def threat(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> TextThreat:
+        assert settings.epsilon is not None
+        swaps, characters = "swap" in settings.edits, "character" in settings.edits
+        return TextThreat(settings.epsilon, Rules(self._lexicon(model, swaps), swaps, characters))
+
+    def _lexicon(self, model: keras.Model | None, swaps: bool) -> Lexicon:
+        members = [] if model is None else getattr(model, "members", [model])
+        for words in map(word_vectors, members):
+            if words is not None and words.lexicon:
+                return unpacked(words.lexicon)
+        if self.corpus is None:
+            raise ValueError("A threat for text needs labelled texts: call `knowing(x, y)` first.")
+        if swaps and model is not None and len(self.corpus.texts) < _ENOUGH_FOR_SWAPS:
+            log.warning(
+                "Word swaps are worked out from only %d texts, so they are few and the model may look more robust "
+                "than it is. Give more data.",
+                len(self.corpus.texts),
+            )
+        return lexicon_of(self.corpus)
+
+    def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
+        def prepare(request: dict[str, tf.Tensor]) -> tf.Tensor:
+            texts = demand_shape(request["inputs"], (), "inputs")
+            fits = tf.strings.length(texts, "UTF8_CHAR") <= MAX_CHARACTERS
+            texts = demand(fits, f"A text in `inputs` may have at most {MAX_CHARACTERS:,} characters.", texts)
+            is_valid = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8") == texts
+            texts = demand(is_valid, "`inputs` must be UTF-8 text.", texts)
+            return texts if spec.shape.rank == 1 else texts[:, None]
+
+        specs = {"inputs": tf.TensorSpec([None], tf.string)}
+        return {"serving_default": Signature(specs, prepare, lambda x: {"inputs": x.reshape(len(x))})}
+
+    def specimen(self, spec: tf.TensorSpec) -> np.ndarray:
+        return np.array(_SPECIMENS, object).reshape(-1, *spec.shape[1:])

@@ -1,0 +1,183 @@
+"""Ranks all of a text's edits by gradient, for members that start with `WordVectors`.
+
+Such a member reads each token by itself, and most of a word's hundreds of typos read alike. So each site is
+worked out once, keeping one edit for each different reading. An edit's gain is then the gradient at its
+position times the change in the word vectors, as in Ebrahimi et al.'s HotFlip.
+"""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy import sparse
+
+from mtd_tf import inputs
+from mtd_tf.attacks.descent import contest
+from mtd_tf.modalities.members import split_member
+from mtd_tf.modalities.text.alignment import Edit
+from mtd_tf.modalities.text.encoder import feature_counts
+from mtd_tf.modalities.text.layers import ROLES, WordIndex, WordVectors
+from mtd_tf.modalities.text.sites import Rules, Site, sites_of
+
+_SITES_KEPT = 250_000
+_SITES_AT_ONCE = 500
+_CHARACTERS_AT_ONCE = 20_000
+_LETTERS_SKIPPED_IN_HASTE = str.maketrans("", "", string.digits + ".-")
+
+
+class _Readings(NamedTuple):
+    """A site's edits that read differently, with each one's change to the feature counts as a sparse row."""
+
+    tokens: int
+    edits: list[Edit]
+    sizes: np.ndarray
+    features: np.ndarray
+    changes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Options:
+    """The edits of some texts that read differently, in order of text and site."""
+
+    readings: list[_Readings]
+    start: np.ndarray
+    """For each site, its first character. `row`, `position` and `first` are for each site too."""
+    row: np.ndarray
+    position: np.ndarray
+    first: np.ndarray
+    """The number of the site's first option, and at the end the count of all."""
+    site: np.ndarray
+    """For each option."""
+    change: sparse.csr_array
+    """(options, features)"""
+
+    def edit(self, option: int) -> Edit:
+        site = self.site[option]
+        return self.readings[site].edits[option - self.first[site]].moved(int(self.start[site]))
+
+    def of_row(self, row: int) -> slice:
+        return slice(*self.first[np.searchsorted(self.row, [row, row + 1])])
+
+
+class Menu:
+    """Lists texts' options for members with the given vocabularies.
+
+    Args:
+        hasty: For training. Leaves out digits and marks, and tries only a few edits of rare words and of gaps.
+    """
+
+    def __init__(self, rules: Rules, vocabularies: tuple[str, ...], hasty: bool) -> None:
+        self.rules, self.hasty = rules, hasty
+        self.indexes = [WordIndex(vocabulary) for vocabulary in vocabularies]
+        self.offsets = np.cumsum([0, *(len(ROLES) * index.size for index in self.indexes)])
+        self._salt = np.random.default_rng(0).integers(2**52, size=self.offsets[-1])
+        self._known: dict[Site, _Readings] = {}
+
+    def options(self, texts: Sequence[str]) -> Options:
+        placed = [(row, start, site) for row, text in enumerate(texts) for start, site in sites_of(text)]
+        row, start, sites = zip(*placed, strict=True)
+        if len(self._known) > _SITES_KEPT:
+            self._known.clear()
+        new = [site for site in dict.fromkeys(sites) if site not in self._known]
+        for batch in inputs.batches(len(new), _SITES_AT_ONCE):
+            self._work_out(new[batch])
+        readings = [self._known[site] for site in sites]
+        tokens, edits, sizes, features, changes = zip(*readings, strict=True)
+        before = np.cumsum(tokens) - tokens
+        counts = np.fromiter(map(len, edits), int)
+        change = sparse.csr_array(
+            (np.concatenate(changes), np.concatenate(features), np.append(0, np.concatenate(sizes).cumsum())),
+            (counts.sum(), self.offsets[-1]),
+        )
+        position = before - before[np.searchsorted(row, row)]
+        first, site = np.append(0, counts.cumsum()), np.repeat(np.arange(len(sites)), counts)
+        return Options(readings, np.array(start), np.array(row), position, first, site, change)
+
+    def _edits_at(self, site: Site) -> list[Edit]:
+        rules, alphabet = self.rules, None
+        if self.hasty and not site.is_word:
+            return list(rules.typos_at(site, ""))[:1]
+        if self.hasty:
+            is_common = site.own.lower() in rules.lexicon.swaps
+            alphabet = rules.lexicon.alphabet.translate(_LETTERS_SKIPPED_IN_HASTE) if is_common else " "
+        return [*rules.swaps_at(site), *rules.typos_at(site, alphabet)]
+
+    def _work_out(self, sites: list[Site]) -> None:
+        edits = [self._edits_at(site) for site in sites]
+        texts = [site.text for site in sites]
+        edited = [edit.on(text) for text, own in zip(texts, edits, strict=True) for edit in own]
+        strings = np.array([*texts, *(site.own for site in sites), *edited], object)
+        blocks, lengths = zip(*(feature_counts(index, strings) for index in self.indexes), strict=True)
+        counts = sparse.hstack(blocks, "csr")
+        owner = np.repeat(np.arange(len(sites)), [len(own) for own in edits])
+        change = counts[2 * len(sites) :] - counts[owner]
+        reading = change.astype(np.int64) @ self._salt
+        order = np.lexsort((reading, owner))
+        is_new = np.ones(len(order), bool)
+        is_new[1:] = (np.diff(reading[order]) != 0) | (np.diff(owner[order]) != 0)
+        kept = order[is_new & (reading[order] != 0)]
+        change, flat = change[kept], [edit for own in edits for edit in own]
+        bounds, sizes = np.searchsorted(owner[kept], np.arange(len(sites) + 1)), np.diff(change.indptr)
+        for place, site in enumerate(sites):
+            own = slice(bounds[place], bounds[place + 1])
+            cells = slice(change.indptr[own.start], change.indptr[own.stop])
+            self._known[site] = _Readings(
+                lengths[0][len(sites) + place],
+                [flat[edit] for edit in kept[own]],
+                sizes[own],
+                change.indices[cells],
+                change.data[cells],
+            )
+
+
+menu_for = lru_cache(maxsize=3)(Menu)
+
+
+def word_vectors(member: keras.Model) -> WordVectors | None:
+    """The whole encoder of a member that we built. A user's own model has none."""
+    parts = split_member(member)
+    layers = [] if parts is None else parts[0].layers
+    return layers[1] if len(layers) == 2 and isinstance(layers[1], WordVectors) else None
+
+
+class Probe:
+    """One of our members, seen from its word vectors."""
+
+    def __init__(self, member: keras.Model) -> None:
+        words, parts = word_vectors(member), split_member(member)
+        assert words is not None and parts is not None
+        self.words, self.body, self.classes = words, parts[1], member.output.shape[-1]
+        sides = tf.TensorSpec([None, self.classes], tf.bool)
+        signature = [tf.TensorSpec([None], tf.string), sides, sides]
+        self._slopes = tf.function(self._trace_slopes, input_signature=signature, autograph=False)
+
+    def _trace_slopes(self, texts: tf.Tensor, up: tf.Tensor, down: tf.Tensor) -> tf.Tensor:
+        vectors = self.words(texts)
+        logits = self.body(vectors, training=False)
+        return tf.gradients(logits, vectors, contest(logits, up, down, 1.0))[0]
+
+    def shifts(self, change: sparse.csr_array) -> np.ndarray:
+        """What each option adds to the word vectors."""
+        return change @ self.words.vectors(tf.range(change.shape[1])).numpy()
+
+    def gains(
+        self, texts: np.ndarray, options: Options, shifts: np.ndarray, up: np.ndarray, down: np.ndarray
+    ) -> np.ndarray:
+        """To first order, how much each option raises the classes `up` over those `down`."""
+        slopes = self._slopes(tf.constant(texts, tf.string), up, down).numpy()
+        at_sites = slopes[options.row, options.position % self.words.length]
+        return np.einsum("ij,ij->i", at_sites.repeat(np.diff(options.first), axis=0), shifts)
+
+
+def in_runs(texts: np.ndarray) -> Iterator[slice]:
+    """Runs of rows whose options fit in memory together."""
+    run = np.cumsum([len(text) + 1 for text in texts]) // _CHARACTERS_AT_ONCE
+    starts = np.flatnonzero(np.diff(run, prepend=-1))
+    return (slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(texts)], strict=False))

@@ -1,0 +1,167 @@
+"""Reads texts: a column of a CSV, TSV or Parquet file, the lines of a .txt file, or strings in memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.delimited import name_key
+from mtd_tf.modalities.sheets import find_column, find_label, is_named_like_an_id, read_sheet
+from mtd_tf.modalities.text.settings import MAX_CHARACTERS
+from mtd_tf.progress import log
+
+_USUAL_NAME = re.compile(r"text|tweet|review|message|sentence|comment|body|content", re.IGNORECASE)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SAMPLE_ROWS = 5000
+_FEWEST_ROWS = 10
+_TOO_GOOD = 0.99
+
+
+@dataclass(frozen=True)
+class Texts:
+    texts: np.ndarray
+    column: str | None
+    labels: np.ndarray | None = None
+    label_column: str | None = None
+
+
+def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
+    frame = read_sheet(path, [name for name in (column, label) if name])
+    label = find_label(frame, label, path)
+    named = None if column is None else find_column(frame, column, path)
+    if named == label:
+        raise InputError(f"Column {label!r} of {path} cannot be both the text and the label.")
+    text = named or _text_column(frame.drop(columns=label), path)
+    is_empty = frame[text] == ""
+    if is_empty.all():
+        raise InputError(
+            f"Column {text!r} of {path} is empty. Name the text's column with --set text.column=NAME."
+        )
+    if is_empty.any():
+        log.warning(
+            "Left out %d rows that have no text, the first in row %d", is_empty.sum(), is_empty.idxmax()
+        )
+    frame = frame[~is_empty]
+    if column is None:
+        _point_out_unused(frame.drop(columns=[text, label]), frame[label])
+    return Texts(_checked(frame[text], path), text, frame[label].to_numpy(object), label)
+
+
+def read_unlabelled(path: Path, column: str | None) -> Texts:
+    """Every row is kept. A .txt file has a text on each line, unless its first line names `column`."""
+    if path.suffix.lower() == ".txt":
+        lines = _lines(path)
+        header = map(name_key, re.split(r'[\t;,|"]', lines[0]))
+        if column is None or name_key(column) not in header:
+            rows = pd.Series(lines, pd.RangeIndex(1, len(lines) + 1), object)
+            return Texts(_checked(rows, path), column)
+    frame = read_sheet(path, [column] if column else [])
+    found = _text_column(frame, path) if column is None else find_column(frame, column, path)
+    return Texts(_checked(frame[found], path), column or found)
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        content = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if not content:
+        raise InputError(f"{path} is empty.")
+    return [line.strip() for line in content.removesuffix("\n").split("\n")]
+
+
+def from_memory(x: Any, column: str | None) -> Texts:
+    """Takes strings, bytes, a column of them, or a DataFrame. A missing text is the empty string."""
+    if hasattr(x, "keys") and not isinstance(x, pd.Series):
+        frame = pd.DataFrame(x).rename(columns=str)
+        column = _text_column(frame, "The data") if column is None else find_column(frame, column, "The data")
+        x = frame[column]
+    cells = np.asarray(x.numpy() if hasattr(x, "numpy") else x, object)
+    if cells.ndim == 0 or cells.shape[1:] not in ((), (1,)) or not cells.size:
+        raise InputError(f"Expected one string per input. Received: shape={cells.shape}")
+    return Texts(np.array([_as_text(cell, row) for row, cell in enumerate(cells.ravel())], object), column)
+
+
+def _as_text(cell: Any, row: int) -> str:
+    where = f"Input {row} (counted from 0)"
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="surrogateescape")
+    if not isinstance(cell, str):
+        if pd.isna(cell) is not True:
+            raise InputError(f"{where} must be a string. Received: {type(cell).__name__}")
+        return ""
+    if len(cell) > MAX_CHARACTERS:
+        raise _too_long(where, len(cell))
+    if _SURROGATE.search(cell):
+        raise InputError(f"{where} is not valid UTF-8 text.")
+    return str(cell)
+
+
+def _too_long(where: str, length: int) -> InputError:
+    return InputError(
+        f"{where} has {length:,} characters, and a text may have {MAX_CHARACTERS:,}. Shorten or split it."
+    )
+
+
+def _checked(cells: pd.Series, path: Path) -> np.ndarray:
+    lengths = cells.str.len()
+    if (too_long := lengths[lengths > MAX_CHARACTERS]).size:
+        column = "" if cells.name is None else f", column {cells.name!r}"
+        raise _too_long(f"{path}, row {too_long.index[0]}{column}", too_long.iloc[0])
+    return cells.to_numpy(object, copy=True)
+
+
+def _text_column(frame: pd.DataFrame, source: Path | str) -> str:
+    """The column with by far the most to read in it, or among near equals the one with a usual name."""
+    sample = frame.iloc[:: max(1, len(frame) // _SAMPLE_ROWS)]
+    names = [name for name in frame.columns if not is_named_like_an_id(name)] or list(frame.columns)
+    letters = {name: _distinct_letters(sample[name].tolist()) for name in names}
+    long = [name for name in names if letters[name] and 2 * letters[name] >= max(letters.values())]
+    chosen = long if len(long) == 1 else [name for name in long if _USUAL_NAME.search(name)]
+    if len(chosen) != 1 and len(names) != 1:
+        raise InputError(
+            f"{source} has no single column that is clearly the text. Choose among {', '.join(long or names) or 'none'} "
+            "with --set text.column=NAME."
+        )
+    return (chosen or names)[0]
+
+
+def _distinct_letters(cells: Sequence[Any]) -> int:
+    """Repeated cells count once, so that a column of categories counts for little."""
+    return sum(sum(map(str.isalpha, cell)) for cell in {cell for cell in cells if isinstance(cell, str)})
+
+
+def _point_out_unused(others: pd.DataFrame, labels: pd.Series) -> None:
+    if len(others.columns):
+        log.info("Members read the text alone. Not used: %s", ", ".join(others.columns[:20]))
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(labels != ""))[:_SAMPLE_ROWS]
+    for name in others.columns:
+        if (label := _class_given_away(others[name].iloc[rows], labels.iloc[rows])) is not None:
+            log.warning(
+                "Column %r gives the label away: it tells %r from the rest. It is not used.", name, label
+            )
+
+
+def _class_given_away(cells: pd.Series, labels: pd.Series) -> str | None:
+    """A class that half of the rows' cells teach well enough to pick it out of the other half."""
+    for label in labels.value_counts().index[:20]:
+        is_it = labels == label
+        share = is_it.iloc[::2].groupby(cells.iloc[::2]).mean()
+        # A value that was not seen counts as most filled cells do.
+        unseen = share.drop("", errors="ignore").mean()
+        guess, truth = cells.iloc[1::2].map(share).fillna(unseen) > 0.5, is_it.iloc[1::2]
+        if (
+            min(truth.sum(), (~truth).sum()) >= _FEWEST_ROWS
+            and (guess == truth).groupby(truth).mean().min() >= _TOO_GOOD
+        ):
+            return label
+    return None
