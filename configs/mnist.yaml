@@ -12,7 +12,7 @@ pool:
   k: 3
   architectures: [strided_wide, strided_deep, strided, patches, pooled]
 training:
-  epochs: 8
+  epochs: 6
   batch_size: 100
 audit:
   samples: 1000

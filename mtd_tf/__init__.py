@@ -23,6 +23,8 @@ _HOMES = {
     "publish": "runs.publish",
     "predict": "runs.predict",
     "run": "runs.job",
+    "rotate": "runs.rotate",
+    "rollback": "runs.rollback",
     "load": "runs.models",
 }
 __all__ = list(_HOMES)

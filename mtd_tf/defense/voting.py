@@ -110,6 +110,12 @@ class RandomSubsetVotingModel(keras.Model):
         """As `keras.Model.evaluate`, with the inputs that `predict` takes."""
         return super().evaluate(self._accepted(x), *args, **kwargs)
 
+    def member_labels(self, x: Any) -> np.ndarray:
+        """Every member's label for one batch, of shape (rows, members): what `chance_right` takes."""
+        x = tf.nest.map_structure(tf.convert_to_tensor, self._accepted(x))
+        voters = [_Voter(member, x) for member in self.members]
+        return np.stack([voter.label(voter.inputs) for voter in voters], axis=1)
+
     def _accepted(self, x: Any) -> Any:
         spec = input_spec(self)
         if isinstance(spec, dict) and hasattr(x, "keys"):

@@ -75,8 +75,8 @@ class RotationSettings(Section):
 
     replace: int = Field(default=2, ge=1)
     """How many of the oldest members each rotation replaces."""
-    tolerance: float = Field(default=0.02, ge=0, le=1)
-    """How far a candidate's clean or worst-case validation figure may fall below the first pool's."""
+    tolerance: float | None = Field(default=None, ge=0, le=1)
+    """How far a candidate may fall below the first pool. Unset: 0.02, or 6 inputs if that is more."""
     keep: int = Field(default=3, ge=2)
     """How many published versions stay on disk."""
 

@@ -124,9 +124,22 @@ class RunFolder:
         write_atomically(self.path / file, content)
         return MemberRecord(file=file, sha256=hashlib.sha256(content).hexdigest(), **facts)
 
+    def retire_report(self) -> None:
+        """Moves a report aside once it no longer describes the pool, so that nobody quotes it."""
+        for report in self.path.glob("report.*"):
+            earlier = self.path / "earlier_reports"
+            earlier.mkdir(exist_ok=True)
+            report.rename(earlier / f"{len(list(earlier.glob(f'*{report.suffix}'))) + 1}{report.suffix}")
+
     def is_intact(self, record: MemberRecord) -> bool:
         path = self.path / record.file
         return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == record.sha256
+
+
+def report_folder(subject: str | Path, out: str | Path | None) -> Path:
+    """A run keeps its own report. A model's goes to `<its name>-audit` in the working folder."""
+    path = Path(subject)
+    return Path(out or (path if RunFolder(path).exists() else f"{path.absolute().stem}-audit"))
 
 
 def _short(value: Any) -> str:

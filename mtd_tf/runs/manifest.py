@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 from mtd_tf.section import Section
 
 FORMAT = 1
+UNDEFENDED = -1
+"""The slot of the undefended model."""
 
 
 class MemberRecord(Section):
@@ -27,19 +29,44 @@ class Pool(Section):
     """A named set, an absolute path, or a file in the run folder."""
     fingerprint: str
     members: list[MemberRecord] = []
+    undefended: MemberRecord | None = None
+    """The model that the pool is compared with, where no member can stand for it."""
 
-    def with_member(self, record: MemberRecord) -> Pool:
-        others = [member for member in self.members if member.slot != record.slot]
-        return self.model_copy(update={"members": sorted([*others, record], key=lambda member: member.slot)})
+    @property
+    def records(self) -> list[MemberRecord]:
+        return [*self.members, *filter(None, [self.undefended])]
+
+    def with_record(self, record: MemberRecord) -> Pool:
+        if record.slot == UNDEFENDED:
+            return self.model_copy(update={"undefended": record})
+        members = [record, *(member for member in self.members if member.slot != record.slot)]
+        return self.model_copy(update={"members": sorted(members, key=lambda member: member.slot)})
 
 
 class Version(Section):
-    """A published export."""
+    """An export."""
 
     base: str
     """An absolute path, or a folder in the run folder."""
     number: int
     k: int
+    pool: Pool
+    state: Literal["published", "withdrawn", "barred"] = "published"
+
+
+class Standard(Section):
+    """The validation figures that every rotation must keep up."""
+
+    conditions: dict[str, Any]
+    """The k, threat and audit settings that they were measured under."""
+    figures: dict[str, float]
+
+
+class Candidate(Section):
+    """A rotation in progress."""
+
+    serials: dict[int, int]
+    """The slots that it replaces, with their new serials."""
     pool: Pool
 
 
@@ -50,6 +77,10 @@ class Manifest(Section):
     networks: dict[str, str] = {}
     """The SHA-256 of each of the user's own `.keras` files."""
     pool: Pool
-    baseline: MemberRecord | None = None
-    """The undefended model, where no member is one."""
     versions: list[Version] = []
+    publishing: Version | None = None
+    """Set just before an export is renamed into place, so that a crash there can be finished or undone."""
+    standard: Standard | None = None
+    candidate: Candidate | None = None
+    leaked: bool = False
+    """The pool is known to an attacker, and has not yet been replaced."""

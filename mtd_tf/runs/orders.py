@@ -10,26 +10,27 @@ from mtd_tf.datasets.splits import Dataset
 from mtd_tf.defense.classifiers import declared_classes
 from mtd_tf.errors import InputError
 from mtd_tf.runs.config import Config, is_model_file
+from mtd_tf.runs.manifest import UNDEFENDED
 from mtd_tf.training import model_files
 from mtd_tf.training.member import Order
-
-BASELINE = -1
-"""The slot and serial of the undefended model."""
 
 
 def architecture_at(config: Config, slot: int) -> str:
     """A ready member's file, or what to train. The undefended model has the first architecture."""
     ready, architectures = config.pool.members, config.pool.architectures or []
-    if slot == BASELINE:
+    if slot == UNDEFENDED:
         return config.pool.baseline or architectures[0]
     return ready[slot] if slot < len(ready) else architectures[(slot - len(ready)) % len(architectures)]
 
 
-def is_ready(config: Config, slot: int) -> bool:
-    return config.pool.baseline is not None if slot == BASELINE else slot < len(config.pool.members)
+def is_ready(config: Config, slot: int, serial: int) -> bool:
+    """Whether a model is taken as it is. A ready member's successors are trained afresh from its network."""
+    if slot == UNDEFENDED:
+        return config.pool.baseline is not None
+    return slot < len(config.pool.members) and serial == slot
 
 
-def needs_baseline(config: Config) -> bool:
+def needs_undefended(config: Config) -> bool:
     """Whether the first member cannot stand for the undefended model."""
     trains = len(config.pool.members) < config.pool.n
     return config.pool.baseline is not None or (
@@ -41,8 +42,9 @@ def short_name(architecture: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "_", Path(architecture).stem)[:40]
 
 
-def member_name(serial: int, architecture: str) -> str:
-    return "undefended" if serial == BASELINE else f"{serial:03d}_{short_name(architecture)}"
+def member_name(slot: int, serial: int, architecture: str) -> str:
+    kind = "undefended" if slot == UNDEFENDED else short_name(architecture)
+    return kind if serial == UNDEFENDED else f"{serial:03d}_{kind}"
 
 
 def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
@@ -59,9 +61,9 @@ def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
 def order_for(
     config: Config, dataset: Dataset, *, slot: int, serial: int, seed: int, imports: Sequence[str]
 ) -> Order:
-    architecture, is_member = architecture_at(config, slot), slot != BASELINE
+    architecture, is_member = architecture_at(config, slot), slot != UNDEFENDED
     return Order(
-        name=member_name(serial, architecture),
+        name=member_name(slot, serial, architecture),
         architecture=architecture,
         modality=dataset.modality,
         classes=len(dataset.classes),
@@ -69,7 +71,7 @@ def order_for(
         validation=dataset.validation,
         threat=config.threat,
         settings=config.training if is_member else config.training.model_copy(update={"method": "plain"}),
-        seed=(seed, serial - BASELINE),
+        seed=(seed, serial - UNDEFENDED),
         slot=max(slot, 0),
         keyed=config.pool.keyed and is_member,
         shared_encoder=config.pool.shared_encoder,

@@ -20,7 +20,7 @@ from mtd_tf.runs import orders
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.runs.loading import Overrides, load_config
-from mtd_tf.runs.manifest import Manifest, MemberRecord, Pool
+from mtd_tf.runs.manifest import UNDEFENDED, Manifest, MemberRecord, Pool
 from mtd_tf.runs.resolving import announce, network_files, resolve
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers, train_all
@@ -69,8 +69,8 @@ def train(
     folder.claim()
     with folder.locked():
         resolved, manifest = _start_or_resume(folder, resolved, dataset, from_memory=in_memory is not None)
-        present = [*manifest.pool.members, *filter(None, [manifest.baseline])]
-        slots = [*range(resolved.pool.n), *[orders.BASELINE] * orders.needs_baseline(resolved)]
+        present = manifest.pool.records
+        slots = [*range(resolved.pool.n), *[UNDEFENDED] * orders.needs_undefended(resolved)]
         serials = {slot: slot for slot in slots} | {record.slot: record.serial for record in present}
         for record in filter(folder.is_intact, present):
             del serials[record.slot]
@@ -86,9 +86,7 @@ def train(
         for record in make_members(
             folder, resolved, dataset, serials, seed, Workers(jobs, scheduler), imports
         ):
-            is_baseline = record.slot == orders.BASELINE
-            change = {"baseline": record} if is_baseline else {"pool": manifest.pool.with_member(record)}
-            manifest = folder.commit(manifest, **change)
+            manifest = folder.commit(manifest, pool=manifest.pool.with_record(record))
     return folder.path
 
 
@@ -105,7 +103,7 @@ def make_members(
 
     def store(slot: int, content: bytes, **facts: Any) -> MemberRecord:
         architecture = orders.architecture_at(config, slot)
-        name = orders.member_name(serials[slot], architecture)
+        name = orders.member_name(slot, serials[slot], architecture)
         return folder.store(
             name,
             content,
@@ -117,7 +115,7 @@ def make_members(
 
     slots = []
     for slot in serials:
-        if orders.is_ready(config, slot):
+        if orders.is_ready(config, slot, serials[slot]):
             yield store(slot, orders.adapted(orders.architecture_at(config, slot), config, dataset))
         else:
             slots.append(slot)
@@ -150,9 +148,10 @@ def _start_or_resume(
         config = config.model_copy(update={"data": config.data.model_copy(update={"source": source})})
     manifest = folder.manifest() if folder.exists() else None
     # A run that never finished a model holds nothing to protect: its settings may be what stopped it.
-    if manifest is not None and (manifest.pool.members or manifest.baseline):
+    if manifest is not None and manifest.pool.records:
         folder.check_same(config.trained_with(), manifest.trained_with, _NEW_FOLDER)
-        seed = folder.config().seed
+        stored = folder.config()
+        seed = stored.seed
         for what, is_same in (
             ("on other data", dataset.fingerprint == manifest.pool.fingerprint),
             ("with another seed", config.seed in (None, seed)),
@@ -160,6 +159,8 @@ def _start_or_resume(
         ):
             if not is_same:
                 raise InputError(f"{folder.path} was trained {what}. {_NEW_FOLDER}")
+        if (config.pool.k, config.threat) != (stored.pool.k, stored.threat):
+            folder.retire_report()
         manifest = manifest.model_copy(update={"pool": manifest.pool.model_copy(update={"source": source})})
     else:
         seed = secrets.randbits(128) if config.seed is None else config.seed

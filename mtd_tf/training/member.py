@@ -13,9 +13,11 @@ from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Modality
 from mtd_tf.modalities.members import build_member
 from mtd_tf.progress import log
+from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
 from mtd_tf.training.fitting import History, Lesson, TrainingFailed, fit
+from mtd_tf.training.seeding import seeded_layers
 from mtd_tf.training.settings import TrainingSettings
 
 _TRIES = 3
@@ -31,7 +33,7 @@ class Order:
     classes: int
     train: Split = field(repr=False)
     validation: Split = field(repr=False)
-    threat: ThreatSettings
+    threat: ThreatSettings | Threat
     settings: TrainingSettings
     seed: tuple[int, ...] = field(repr=False)
     slot: int = 0
@@ -47,13 +49,15 @@ def train_member(
 ) -> tuple[keras.Model, History]:
     """Trains a member. One that collapses or diverges is tried again more gently, and in the end refused."""
     model_files.import_modules(order.imports)
-    threat = order.modality.threat(order.threat, order.train.x)
+    threat = order.threat
+    if isinstance(threat, ThreatSettings):
+        threat = order.modality.threat(threat, order.train.x)
     lesson = Lesson(order.train, order.validation, threat, order.modality.augment)
     settings = order.settings
     for attempt in range(_TRIES):
         rng = np.random.default_rng([*order.seed, attempt])
-        keras.utils.set_random_seed(int(rng.integers(2**32)))
-        member = _untrained(order)
+        with seeded_layers(rng):
+            member = _untrained(order)
         try:
             return member, fit(member, lesson, settings, rng, on_progress)
         except TrainingFailed as failure:

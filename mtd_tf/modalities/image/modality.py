@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,8 @@ class ImageModality(Modality[ImageSettings]):
 
     def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> np.ndarray:
         x, spec = shaped_for(model, numeric_array(x)), input_spec(model)
+        if spec is None and x.dtype == np.uint8 and value_range is None:
+            return x
         if spec is not None and spec.dtype.is_integer:
             if x.min() < 0 or x.max() > 255 or (x % 1).any():
                 raise InputError(
@@ -126,16 +129,25 @@ class ImageModality(Modality[ImageSettings]):
         }
 
     def encoder(self, x: np.ndarray, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
-        pixels = keras.Input(x.shape[1:], dtype="uint8")
-        if not keyed:
+        # Floats and flat rows occur when this is a surrogate for a user's own model.
+        pixels = keras.Input(x.shape[1:], dtype=x.dtype.name)
+        if x.dtype != np.uint8:
+            low, high = range_of(x)
+            scaled = keras.layers.Rescaling(1 / (high - low), -low / (high - low))(pixels)
+        elif keyed:
+            # Without centring, the key itself is most of what the network sees.
+            xor = KeyedXOR()
+            hidden = ScalePixels()(xor(pixels))
+            mean = (x[:: max(1, len(x) // 10_000)] ^ xor.key.numpy()).mean(axis=0) / 255
+            centre = keras.layers.Normalization(tuple(range(1, x.ndim)), mean=mean.tolist(), variance=0.25)
+            scaled = centre(hidden)
+        else:
             scaled = ScalePixels(dead_zone=self.settings.dead_zone)(pixels)
-            return keras.Model(pixels, scaled, name="encoder")
-        # Without centring, the key itself is most of what the network sees.
-        xor = KeyedXOR()
-        hidden = ScalePixels()(xor(pixels))
-        mean = (x[:: max(1, len(x) // 10_000)] ^ xor.key.numpy()).mean(axis=0) / 255
-        centre = keras.layers.Normalization(axis=(1, 2, 3), mean=mean.tolist(), variance=0.25)
-        return keras.Model(pixels, centre(hidden), name="encoder")
+        if x.ndim != 4:
+            side = math.isqrt(x[0].size)
+            height = side if side**2 == x[0].size else x.shape[1]
+            scaled = keras.layers.Reshape((height, x[0].size // height, 1))(scaled)
+        return keras.Model(pixels, scaled, name="encoder")
 
     def threat(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
         assert settings.epsilon is not None

@@ -76,7 +76,7 @@ class PixelThreat(BoxThreat):
         """Trains the body on all that its encoder can give for the allowed pixels. Behind a key, that is far
         wider than a box of `epsilon` around the keyed image."""
         parts = split_member(member)
-        if parts is None:
+        if parts is None or not self.whole:
             return super().training_space(member)
         encoder, body = parts
         row = encoder.input.shape[1:]

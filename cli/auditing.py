@@ -1,0 +1,112 @@
+"""The evaluate command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import mtd_tf
+from mtd_tf.auditing.settings import AIMS, ATTEMPTS, EFFORTS, METRICS
+from mtd_tf.cli import options
+from mtd_tf.cli.startup import start_tensorflow
+from mtd_tf.errors import InputError
+from mtd_tf.reports import terminal
+from mtd_tf.reports.verdict import percent
+from mtd_tf.runs.folder import RunFolder, report_folder
+from mtd_tf.runs.loading import load_config, read_threat
+
+if TYPE_CHECKING:
+    from mtd_tf.auditing.result import Report
+
+
+def show_report(report: Report, folder: Path) -> None:
+    click.echo(f"\n{terminal.summary(report)}\n\nReport: {folder / 'report.html'}")
+
+
+@click.command()
+@click.argument("subject", metavar="RUN_OR_MODEL", type=options.PATH)
+@click.option("--data", metavar="PATH", help="Labelled data to attack. Default: a run's own test split.")
+@options.label
+@click.option(
+    "--split",
+    type=click.Choice(["test", "validation"]),
+    default="test",
+    help="Use validation to choose settings.",
+)
+@options.epsilon
+@click.option("--norm", type=click.Choice(["linf", "l2"]), help="How a change is measured.")
+@click.option(
+    "--range", "value_range", type=(float, float), metavar="LOW HIGH", help="The range of a float input."
+)
+@click.option("--threat", type=options.PATH, metavar="FILE", help="YAML with the keys of the threat section.")
+@click.option("--effort", type=click.Choice(EFFORTS), help="How hard to attack. Default: standard.")
+@click.option(
+    "--attack",
+    "attacks",
+    multiple=True,
+    metavar="NAME",
+    help="Run only this attack, such as pgd, jsma or cw.",
+)
+@click.option("--aim", type=click.Choice(AIMS), help="Which members a chosen attack aims at. Default: pool.")
+@click.option("--targeted", is_flag=True, help="A chosen attack aims for a random wrong class.")
+@click.option("--target-class", metavar="CLASS", help="A chosen attack aims for this class.")
+@click.option(
+    "--samples", type=click.IntRange(min=1), metavar="N", help="Attack a fixed random subset of this size."
+)
+@click.option("--benign", metavar="CLASS", help="Also report detection and false-alarm rates.")
+@click.option("--all-k", is_flag=True, help="Also show what each k from 1 to n would give.")
+@click.option(
+    "--out", type=options.PATH, metavar="DIR", help="Where the report goes. Default: the run folder."
+)
+@click.option(
+    "--save-examples", type=options.PATH, metavar="FILE.npz", help="Save the worst input found for each."
+)
+@click.option(
+    "--fail-under",
+    type=click.FloatRange(0, 1),
+    metavar="A",
+    help="Exit 1 if below A (0 to 1), or inconclusive.",
+)
+@click.option("--metric", type=click.Choice(METRICS), default="accuracy", help="What --fail-under gates on.")
+@click.option(
+    "--attempts", type=click.Choice(ATTEMPTS), default=1, help="How often --fail-under's attacker may resend."
+)
+@options.settings
+@options.imports
+def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int, **given: Any) -> None:
+    """Attack a pool or a model, and report the worst case.
+
+    RUN_OR_MODEL is a run folder, a .keras file or a SavedModel.
+    """
+    file = given.pop("threat")
+    flags = {f"threat.{key}": value for key, value in (read_threat(file) if file else {}).items()}
+    for key, name in _CONFIG_KEYS.items():
+        if (value := given.pop(name)) not in (None, False):
+            flags[key] = value
+    overrides = options.overrides(given.pop("settings")) | flags
+    if not subject.exists():
+        RunFolder.open(subject)
+    is_run = RunFolder(subject).exists()
+    config = RunFolder(subject).config(overrides) if is_run else load_config({}, overrides=overrides)
+    if metric == "detection-rate" and config.audit.benign is None:
+        raise InputError("--metric detection-rate needs --benign CLASS.")
+    start_tensorflow(given["imports"])
+    report = mtd_tf.evaluate(subject, overrides=overrides, **given)
+    show_report(report, report_folder(subject, given["out"]))
+    if fail_under is not None and not report.passes(fail_under, metric, attempts):
+        figure = f"the {metric} is {percent(report.figure(metric, attempts))}, under {percent(fail_under)}"
+        click.echo(f"Failed: {figure if report.status == 'ok' else 'the audit is inconclusive'}.", err=True)
+        raise SystemExit(1)
+
+
+_CONFIG_KEYS = {
+    "threat.epsilon": "epsilon",
+    "threat.norm": "norm",
+    "threat.range": "value_range",
+    "audit.effort": "effort",
+    "audit.samples": "samples",
+    "audit.benign": "benign",
+    "audit.all_k": "all_k",
+}

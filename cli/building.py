@@ -1,0 +1,68 @@
+"""The commands that make a pool: init, train and run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import mtd_tf
+from mtd_tf.cli import options
+from mtd_tf.cli.auditing import show_report
+from mtd_tf.cli.serving import show_export
+from mtd_tf.cli.startup import start_tensorflow
+from mtd_tf.runs.config_text import commented
+from mtd_tf.runs.loading import load_config, preset_names
+
+_CONFIG = "\n  ".join(["\b\nCONFIG is a YAML file, or one of these presets:", *preset_names()])
+
+
+@click.command(epilog=_CONFIG)
+@options.source
+@options.settings
+def init(config: str | None, data: str | None, label: str | None, settings: tuple[str, ...]) -> None:
+    """Print a commented config to start from.
+
+    With --data it holds what was inferred from that data.
+    """
+    loaded = load_config(config, data=data, label=label, overrides=settings)
+    if data is None:
+        click.echo(commented(loaded), nl=False)
+    else:
+        start_tensorflow()
+        click.echo(mtd_tf.init(loaded, data=data), nl=False)
+
+
+def _trained(
+    config: str | None,
+    data: str | None,
+    label: str | None,
+    model: str | None,
+    epsilon: str | None,
+    train_effort: float | None,
+    settings: tuple[str, ...],
+    **rest: Any,
+) -> Any:
+    overrides = options.overrides(settings, {"threat.epsilon": epsilon, "training.effort": train_effort})
+    loaded = load_config(config, data=data, label=label, model=model, overrides=overrides)
+    start_tensorflow(rest["imports"])
+    return mtd_tf.train(loaded, **rest)
+
+
+@click.command(epilog=_CONFIG)
+@options.training
+def train(**given: Any) -> None:
+    """Train the pool. Run again, it resumes."""
+    click.echo(_trained(**given))
+
+
+@click.command(epilog=_CONFIG)
+@options.training
+def run(**given: Any) -> None:
+    """Train, audit and export: the main job.
+
+    With no argument it uses the bundled digits, and needs no network.
+    """
+    folder = _trained(**given)
+    show_report(mtd_tf.evaluate(folder), folder)
+    show_export(mtd_tf.publish(folder), folder)

@@ -1,0 +1,68 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mtd_tf.runs.loading import nested
+
+Decorator = Callable[[Any], Any]
+PATH = click.Path(path_type=Path)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+settings = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Set a config value, such as pool.k=3."
+)
+imports = click.option(
+    "--import", "imports", multiple=True, metavar="MODULE", help="Import a trusted module of custom layers."
+)
+label = click.option("--label", metavar="COLUMN", help="The column that holds the class.")
+epsilon = click.option("--epsilon", metavar="E", help="The attacker's budget, such as 0.3 or 8/255.")
+source = together(
+    click.argument("config", required=False),
+    click.option("--data", metavar="PATH", help="Your own data: a folder, .npz, .csv, .tsv or .parquet."),
+    label,
+)
+workers = together(
+    click.option(
+        "--jobs",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Members to train at once. Default: one per core.",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Train on a running Dask cluster."),
+)
+training = together(
+    source,
+    click.option(
+        "--model",
+        type=click.Path(exists=True, dir_okay=False),
+        metavar="FILE.keras",
+        help="Build the pool from your own network.",
+    ),
+    click.option("--out", type=PATH, metavar="RUN", help="The run folder. Default: saved_models/<name>."),
+    epsilon,
+    click.option("--train-effort", type=float, metavar="X", help="Train X times as long. Default: 1."),
+    settings,
+    workers,
+    imports,
+)
+
+
+def overrides(settings: tuple[str, ...], flags: dict[str, Any] | None = None) -> dict[str, Any]:
+    """`--set` values, then the flags that stand for config keys and were given."""
+    given = {key: value for key, value in (flags or {}).items() if value is not None and value is not False}
+    return nested(settings) | given

@@ -1,0 +1,98 @@
+"""The commands that put a pool to use: predict, export, rotate and rollback."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import mtd_tf
+from mtd_tf.cli import options
+from mtd_tf.cli.startup import start_tensorflow
+from mtd_tf.reports.verdict import percent
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.serving.instructions import instructions
+
+run_argument = click.argument("run", type=options.PATH)
+
+
+def show_export(version: Path, run: Path) -> None:
+    click.echo(instructions(version, RunFolder(run).config().name))
+
+
+def _start(run: Path, settings: tuple[str, ...], imports: tuple[str, ...]) -> None:
+    RunFolder.open(run).config(settings)
+    start_tensorflow(imports)
+
+
+@click.command()
+@run_argument
+@click.argument("data", metavar="INPUT", type=click.Path(exists=True, path_type=Path))
+@options.settings
+@options.imports
+def predict(run: Path, data: Path, settings: tuple[str, ...], imports: tuple[str, ...]) -> None:
+    """Label new data: CSV on standard output, a row per input."""
+    _start(run, settings, imports)
+    from mtd_tf.reports.spreadsheet import safe_csv
+
+    click.echo(safe_csv(mtd_tf.predict(run, data, overrides=settings, imports=imports)).encode(), nl=False)
+
+
+@click.command()
+@run_argument
+@click.option(
+    "--to",
+    type=options.PATH,
+    metavar="BASE",
+    help="The folder that TF Serving watches. Default: RUN/serving.",
+)
+@options.settings
+@options.imports
+def export(run: Path, to: Path | None, settings: tuple[str, ...], imports: tuple[str, ...]) -> None:
+    """Publish the pool as the next SavedModel version."""
+    _start(run, settings, imports)
+    show_export(mtd_tf.publish(run, to=to, overrides=settings, imports=imports), run)
+
+
+@click.command()
+@run_argument
+@click.option("--leaked", is_flag=True, help="Replace every member, and bar every earlier version.")
+@click.option(
+    "--data", type=click.Path(exists=True), metavar="PATH", help="Retrain every member on new data."
+)
+@click.option("--reset-baseline", is_flag=True, help="Measure the baseline again, on the present pool.")
+@options.settings
+@options.workers
+@options.imports
+def rotate(run: Path, settings: tuple[str, ...], **given: Any) -> None:
+    """Replace the oldest members and keys, audit, and publish.
+
+    A candidate that falls too far below the first pool is dropped, with exit status 1.
+    """
+    _start(run, settings, given["imports"])
+    done = mtd_tf.rotate(run, overrides=settings, **given)
+    for name, figure in done.candidate.items():
+        click.echo(f"Validation {name}: {percent(figure)} (baseline {percent(done.baseline[name])})")
+    old, new, lost = (
+        done.old_attacks[key] for key in ("old_pool_accuracy", "new_pool_accuracy", "effect_lost")
+    )
+    effect = "" if lost is None else f": they lose {lost:.0%} of their effect"
+    click.echo(
+        f"Inputs crafted against the old pool left it {percent(old)}, and leave the new {percent(new)}{effect}."
+    )
+    if done.version is None:
+        click.echo(
+            " ".join(["The candidate was dropped, and the live version stays.", *done.faults]), err=True
+        )
+        raise SystemExit(1)
+    click.echo(f"Replaced {done.replaced} members, and published {done.version}")
+
+
+@click.command()
+@run_argument
+@options.imports
+def rollback(run: Path, imports: tuple[str, ...]) -> None:
+    """Republish the version before, under a higher number."""
+    _start(run, (), imports)
+    click.echo(f"Published the earlier pool as {mtd_tf.rollback(run, imports=imports)}")

@@ -1,0 +1,37 @@
+"""Getting the process ready: our messages on standard error, and none of TensorFlow's."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import warnings
+from importlib import import_module
+from pathlib import Path
+
+from mtd_tf.progress import console, log
+from mtd_tf.training.workers import quiet_tensorflow
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Note: " if record.levelno >= logging.WARNING else ""
+        console.print(prefix + record.getMessage(), soft_wrap=True)
+
+
+def show_progress() -> None:
+    log.handlers, log.propagate = [_AboveTheBar()], False
+    log.setLevel(logging.INFO)
+
+
+def start_tensorflow(imports: tuple[str, ...] = ()) -> None:
+    """Call once the arguments are known to be good, since this takes seconds."""
+    quiet_tensorflow()
+    warnings.filterwarnings("ignore", module="keras|tensorflow")
+    if imports:
+        # As `python -m` would, and for the worker processes too.
+        sys.path.append(str(Path.cwd()))
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [os.environ.get("PYTHONPATH"), str(Path.cwd())])
+        )
+    import_module("tensorflow")

@@ -1,0 +1,142 @@
+"""What every attack is given, and what it gives back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from mtd_tf import inputs
+from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.target import Target, Verdict
+from mtd_tf.auditing.settings import AIMS
+from mtd_tf.errors import InputError, suggest
+from mtd_tf.inputs import Inputs
+
+Knowledge = Literal["data", "queries", "everything"]
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Inputs
+    goal: Goal
+    best: Inputs
+    """The most harmful inputs found so far, which an attack may start from."""
+
+    def take(self, rows: np.ndarray | slice) -> Batch:
+        return Batch(inputs.take(self.x, rows), self.goal.take(rows), inputs.take(self.best, rows))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack(ABC):
+    """Proposes one raw input per row. It never scores itself.
+
+    Args:
+        targeted: Aim for a chosen wrong class, not for any.
+        target_class: That class's number. `None`: a random wrong class for each input.
+    """
+
+    name: ClassVar[str]
+    bounded: ClassVar[bool] = True
+    """Whether its proposals stay within the threat's budget."""
+    needs_gradients: ClassVar[bool] = True
+
+    targeted: bool = False
+    target_class: int | None = None
+
+    def knowledge(self, target: Target) -> Knowledge:
+        return "everything"
+
+    def obstacle(self, target: Target) -> str | None:
+        """Why the attack cannot run on `target`, if it cannot."""
+        if self.needs_gradients and not target.has_gradients:
+            return "it needs gradients with respect to the input"
+        return None
+
+    def title(self, target: Target) -> str:
+        return self.name + ("-targeted" if self.targeted else "")
+
+    def queries(self) -> int | None:
+        """For a query attack: how many it sends per input, at most."""
+        return None
+
+    def goal_for(self, goal: Goal, rng: np.random.Generator) -> Goal:
+        if not self.targeted or goal.wanted is not None:
+            return goal
+        wanted = (goal.y + rng.integers(1, goal.classes, len(goal))) % goal.classes
+        if self.target_class is not None:
+            if not 0 <= self.target_class < goal.classes:
+                raise InputError(
+                    f"`target_class` must be from 0 to {goal.classes - 1}. Received: {self.target_class}"
+                )
+            wanted = np.full(len(goal), self.target_class)
+        return replace(goal, wanted=wanted)
+
+    def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> Attack:
+        """The attack with whatever it settles once for all batches."""
+        return self
+
+    @abstractmethod
+    def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class AimedAttack(Attack):
+    """An attack of the papers, which may aim at part of the pool.
+
+    Args:
+        aim: `"one"` member, `"four"` at once as in HybridMTD, a member `"redrawn"` at every step as in the XOR
+            paper, or the whole `"pool"`.
+        members: The members' places, for `"one"` and `"four"`. `None`: the first, or four at random.
+    """
+
+    aim: str = "pool"
+    members: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.aim not in AIMS:
+            raise InputError(f"Unknown aim {self.aim!r}. {suggest(self.aim, AIMS)}")
+
+    def title(self, target: Target) -> str:
+        return super().title(target) + ("" if self.aim == "pool" or target.n == 1 else f"-at-{self.aim}")
+
+    def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> AimedAttack:
+        if self.members is not None:
+            if not self.members or not set(self.members) <= set(range(target.n)):
+                raise InputError(
+                    f"`members` must be places from 0 to {target.n - 1}. Received: {self.members}"
+                )
+            return self
+        chosen = {"one": [0], "four": sorted(rng.permutation(target.n)[:4].tolist())}.get(
+            self.aim, range(target.n)
+        )
+        return replace(self, members=tuple(chosen))
+
+    def aimed(self, rng: np.random.Generator) -> list[int]:
+        """The places of the members that the next step aims at."""
+        assert self.members is not None
+        return [int(rng.choice(self.members))] if self.aim == "redrawn" else list(self.members)
+
+
+class Best:
+    """The most harmful candidate so far for each row."""
+
+    def __init__(self, x: Inputs, verdict: Verdict | None = None) -> None:
+        self.x = inputs.copy(x)
+        unjudged = np.full(inputs.count(x), np.inf)
+        self.chance = np.array(unjudged if verdict is None else verdict.chance)
+        self.gap = np.array(unjudged if verdict is None else verdict.gap)
+
+    def offer(self, rows: np.ndarray, candidates: Inputs, verdict: Verdict) -> np.ndarray:
+        """Keeps the candidates that do more harm, and says which did."""
+        better = verdict.beats(self.chance[rows], self.gap[rows])
+        inputs.put(self.x, rows[better], inputs.take(candidates, better))
+        self.chance[rows[better]], self.gap[rows[better]] = verdict.chance[better], verdict.gap[better]
+        return better
+
+    @property
+    def standing(self) -> np.ndarray:
+        """The rows on which the vote can still be right."""
+        return np.flatnonzero(self.chance > 0)

@@ -1,0 +1,57 @@
+"""Every attack, by class and by name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mtd_tf.attacks.apgd import APGD
+from mtd_tf.attacks.base import AimedAttack, Attack
+from mtd_tf.attacks.carlini_wagner import CarliniWagner
+from mtd_tf.attacks.edits import EditSearch
+from mtd_tf.attacks.generator import Generator
+from mtd_tf.attacks.gradient import BIM, FGSM, PGD
+from mtd_tf.attacks.jsma import JSMA
+from mtd_tf.attacks.label_only import LabelOnly
+from mtd_tf.attacks.noise import Noise
+from mtd_tf.attacks.per_byte import PerByte
+from mtd_tf.attacks.square import Square
+from mtd_tf.attacks.transfer import OwnKeys, Transfer
+from mtd_tf.attacks.vote import VoteAttack
+from mtd_tf.errors import InputError, suggest
+
+ATTACKS: dict[str, type[Attack]] = {
+    kind.name: kind
+    for kind in (
+        Noise,
+        Transfer,
+        OwnKeys,
+        LabelOnly,
+        Square,
+        FGSM,
+        BIM,
+        PGD,
+        APGD,
+        PerByte,
+        VoteAttack,
+        EditSearch,
+        JSMA,
+        CarliniWagner,
+        Generator,
+    )
+}
+_OTHER_NAMES = {"igsm": "bim", "c&w": "cw", "carlini-wagner": "cw", "arc": "vote"}
+
+
+def attack_named(
+    name: str, *, aim: str | None = None, targeted: bool = False, target_class: int | None = None
+) -> Attack:
+    name = name.lower().replace("_", "-")
+    kind = ATTACKS.get(_OTHER_NAMES.get(name, name))
+    if kind is None:
+        raise InputError(f"Unknown attack {name!r}. {suggest(name, ATTACKS)}")
+    options: dict[str, Any] = {"targeted": targeted or target_class is not None, "target_class": target_class}
+    if aim is not None and issubclass(kind, AimedAttack):
+        options["aim"] = aim
+    elif aim not in (None, "pool"):
+        raise InputError(f"The attack {name!r} always aims at the whole pool, so it takes no aim.")
+    return kind(**options)

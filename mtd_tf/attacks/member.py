@@ -1,0 +1,104 @@
+"""One classifier as an attacker sees it: real answers, logits on a common scale, and gradients."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf import inputs
+from mtd_tf.attacks.descent import contest
+from mtd_tf.defense.classifiers import (
+    as_tensors,
+    final_op,
+    input_spec,
+    labels_of,
+    logits_of,
+    scores_of,
+    spec_of,
+)
+from mtd_tf.errors import InputError
+from mtd_tf.inputs import Inputs
+from mtd_tf.threats.array_lens import STEPS
+from mtd_tf.threats.base import ContinuousThreat, Lens, Threat
+
+_TYPICAL_MARGIN = 4.0
+
+
+class Member:
+    """Wraps a Keras classifier.
+
+    Its logits are scaled so that the median lead of the top class on the clean inputs `x` is the same for
+    every classifier. Large logits therefore hide nothing, and no member drowns out the others.
+    """
+
+    def __init__(self, model: keras.Model, threat: Threat, x: Inputs) -> None:
+        self.model, self.name, self._threat = model, model.name, threat
+        self._sample = inputs.take(x, slice(inputs.batch_size(x, 256)))
+        self._spec = spec_of(self._sample)
+        self._run = tf.function(self._answer, input_signature=[self._spec], autograph=False)
+        self._takes_log, self._scale = False, 1.0
+        outputs = self.run(self._sample)[1]
+        self.classes = outputs.shape[1]
+        self.is_random = not np.allclose(outputs, self.run(self._sample)[1], rtol=1e-3, atol=1e-4)
+        if self._is_bare_column and len(outputs) >= 16 and ((outputs >= 0) & (outputs <= 1)).all():
+            raise InputError(
+                f"{self.name} gives one number from 0 to 1 that does not come from a sigmoid, so it is unclear "
+                "where its classes divide. End it with a sigmoid, or with one logit per class."
+            )
+        self._takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
+        second, best = np.sort(self.run(self._sample)[1], axis=1)[:, -2:].T
+        self._scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)
+
+    def _answer(self, x: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        spec = input_spec(self.model)
+        scores = scores_of(self.model, {name: x[name] for name in spec} if isinstance(spec, dict) else x)
+        self._is_bare_column = scores.shape[-1] == 1 and final_op(scores).type != "Sigmoid"
+        return labels_of(scores), logits_of(scores)
+
+    def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """The real model's labels and scaled logits for one batch of raw inputs."""
+        labels, logits = (part.numpy() for part in self._run(as_tensors(x)))
+        logits = np.log(np.maximum(logits, 1e-30)) if self._takes_log else logits
+        return labels, self._scale * np.nan_to_num(logits, posinf=1e30, neginf=-1e30)
+
+    @cached_property
+    def lens(self) -> Lens:
+        assert isinstance(self._threat, ContinuousThreat)
+        return self._threat.lens(self.model, self._spec)
+
+    @cached_property
+    def probe(self) -> Any:
+        """A traced function of `(z, up, down, sharpness)`; see `contest`. It gives the scaled logits, and the
+        gradient at each of the lens's taps, of shape (taps, *z's shape)."""
+        assert isinstance(self._threat, ContinuousThreat)
+        lens, row = self.lens, self._threat.embed(self._sample).shape[1:]
+
+        def probe(
+            z: tf.Tensor, up: tf.Tensor, down: tf.Tensor, sharpness: tf.Tensor
+        ) -> tuple[tf.Tensor, tf.Tensor]:
+            # Rounding deeper in the network passes gradients straight through (Athalye et al.'s BPDA).
+            with z.graph.gradient_override_map(dict.fromkeys(STEPS, "Identity")):
+                scores, taps = lens.trace(z)
+            logits = logits_of(scores)
+            logits = self._scale * (tf.math.log(logits + 1e-30) if self._takes_log else logits)
+            slopes = tf.gradients(logits, taps, contest(logits, up, down, sharpness), stop_gradients=taps)
+            shaped = [
+                tf.zeros_like(z) if g is None else tf.reshape(tf.cast(g, tf.float32), tf.shape(z))
+                for g in slopes
+            ]
+            stacked = tf.stack(shaped)
+            return logits, tf.where(tf.math.is_finite(stacked), stacked, 0.0)
+
+        mask = tf.TensorSpec((None, self.classes), tf.bool)
+        traced = tf.function(probe, autograph=False)
+        return traced.get_concrete_function(tf.TensorSpec((None, *row)), mask, mask, tf.TensorSpec(()))
+
+    def to_search_space(self, tap_gradients: Any) -> Any:
+        """The gradient for `z`, from NumPy arrays or inside a graph."""
+        slopes = self.lens.slopes
+        scaled = tap_gradients if slopes is None else tap_gradients * slopes[:, None].astype(np.float32)
+        return tf.reduce_sum(scaled, axis=0) if tf.is_tensor(scaled) else scaled.sum(axis=0)

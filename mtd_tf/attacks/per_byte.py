@@ -1,0 +1,89 @@
+"""The attack that XOR keys, rounding and other per-value tables do not stop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.attacks.apgd import APGD
+from mtd_tf.attacks.climb import Mover
+from mtd_tf.attacks.target import Target
+from mtd_tf.inputs import per_row
+from mtd_tf.threats.base import Region
+
+_MEMORY = 0.7
+_FIRST_SHARE, _LAST_SHARE = 0.6, 0.03
+_SCORES_AT_ONCE = 4_000_000
+
+
+class ByteStep(Mover):
+    """For a random part of the values, picks the allowed byte that the gradients behind the tables like most."""
+
+    def __init__(self, target: Target, steps: int, rng: np.random.Generator) -> None:
+        super().__init__(target, steps, rng)
+        self.grid = next(member.lens.grid for member in target.members if member.lens.grid is not None)
+
+    def move(
+        self,
+        z: np.ndarray,
+        region: Region,
+        taps: list[np.ndarray],
+        weights: np.ndarray,
+        value: np.ndarray,
+        step: int,
+    ) -> np.ndarray:
+        pulls = []
+        for member, tap, weight in zip(self.target.members, taps, weights.astype(np.float32), strict=True):
+            slopes = tap if member.lens.tables is not None else member.to_search_space(tap)[None]
+            pulls.extend(per_row(weight, z) * slope for slope in slopes)
+        pull = np.stack(pulls, axis=-1).reshape(len(z), z[0].size, len(pulls))
+        pull /= np.abs(pull).mean(axis=(1, 2), keepdims=True) + 1e-30
+        pull = self.state["pull"] = _MEMORY * self.state.get("pull", 0) + pull
+
+        share = 1.0 if step == 0 else _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** (step / self.steps)
+        chosen = self.rng.permutation(z[0].size)[: max(1, round(share * z[0].size))]
+        moved, low, high = (array.reshape(len(z), -1) for array in (z.copy(), region.low, region.high))
+        for places in np.array_split(chosen, 1 + len(chosen) * len(z) * len(self.grid) // _SCORES_AT_ONCE):
+            arrays = (
+                pull[:, places],
+                self._tables(places, z.shape[1:]),
+                self.grid,
+                low[:, places],
+                high[:, places],
+            )
+            moved[:, places] = _best_bytes(*arrays).numpy()
+        return region.project(moved.reshape(z.shape))
+
+    def _tables(self, places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """(tables, 256, places). A member with no table of its own has the straight one."""
+        straight = self.grid.reshape(1, -1, *(1,) * len(shape))
+        tables = [straight if m.lens.tables is None else m.lens.tables for m in self.target.members]
+        index = (slice(None), slice(None), *np.unravel_index(places, shape))
+        return np.concatenate([np.broadcast_to(table, (*table.shape[:2], *shape))[index] for table in tables])
+
+
+@tf.function(input_signature=[tf.TensorSpec([None] * rank) for rank in (3, 3, 1, 2, 2)], autograph=False)
+def _best_bytes(
+    pull: tf.Tensor, tables: tf.Tensor, grid: tf.Tensor, low: tf.Tensor, high: tf.Tensor
+) -> tf.Tensor:
+    scores = tf.matmul(tf.transpose(pull, (1, 0, 2)), tf.transpose(tables, (2, 0, 1)))
+    allowed = (grid >= tf.transpose(low)[..., None]) & (grid <= tf.transpose(high)[..., None])
+    return tf.transpose(tf.gather(grid, tf.math.top_k(tf.where(allowed, scores, -np.inf), 1).indices[..., 0]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerByte(APGD):
+    """XOR with a fixed key is a table of 256 entries per pixel. Given each member's gradient behind its table,
+    this picks for each pixel the allowed byte that raises their sum most. It smooths the gradients over steps
+    and changes ever fewer pixels at a time.
+    """
+
+    name = "per-byte"
+    mover = ByteStep
+
+    def obstacle(self, target: Target) -> str | None:
+        if not target.has_tables:
+            return "no member starts with XOR, rounding or another per-value table"
+        return None if target.threat.norm == "linf" else "it is for an L-infinity budget"

@@ -1,0 +1,69 @@
+"""The attack on the odds of the vote themselves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mtd_tf.attacks.base import Attack, Batch
+from mtd_tf.attacks.climb import AutoStep, Climber, FineStep, MoverKind, Objective
+from mtd_tf.attacks.per_byte import ByteStep
+from mtd_tf.attacks.target import Target
+from mtd_tf.inputs import Inputs, per_row
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoteAttack(Attack):
+    """In the manner of ARC: Dbouk and Shanbhag, "Adversarial Vulnerability of Randomized Ensembles".
+
+    An attack on all members spends its budget on some that it cannot fool. This one goes for the fewest that
+    would lower the exact chance of a right answer, and after each success for one more. Where ARC takes one
+    linearised step per member, it climbs on the chosen members together.
+
+    Args:
+        steps: Steps in each climb.
+        rivals: Besides building on the best input so far, start afresh toward this many wrong classes.
+    """
+
+    name = "vote"
+    steps: int = 30
+    rivals: int = 2
+
+    def title(self, target: Target) -> str:
+        return f"{super().title(target)}-{self.steps}"
+
+    def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
+        threat, goal = target.continuous, batch.goal
+        region = threat.region(batch.x)
+        climber = Climber(target, region, goal, rng)
+        by_bytes = target.is_keyed and region.norm == "linf"
+        coarse, fine = (ByteStep, ByteStep) if by_bytes else (AutoStep, FineStep)
+        self._recruit(climber, batch, threat.embed(batch.best), Objective(goal), fine)
+        is_open = goal.wanted is None and goal.classes > 2
+        for rival in (
+            goal.rivals(target.run(batch.best)[1])[: self.rivals] if is_open else [None] * min(2, self.rivals)
+        ):
+            # A short climb on everyone shows which members give way toward this class.
+            start = climber.climb(
+                region.random_point(rng), Objective(goal, rival), coarse, self.steps // 3 + 1
+            )
+            self._recruit(climber, batch, start, Objective(goal, rival), coarse)
+        return threat.realise(batch.x, climber.best.x)
+
+    def _recruit(
+        self, climber: Climber, batch: Batch, start: np.ndarray, objective: Objective, mover: MoverKind
+    ) -> None:
+        """Climbs for one more member for as long as that works."""
+        target, goal = climber.target, climber.goal
+
+        def next_quorum() -> np.ndarray:
+            known = np.isfinite(climber.best.chance)
+            z = np.where(per_row(known, start), climber.best.x, start)
+            return target.quorum(target.run(target.continuous.realise(batch.x, z))[0], goal)
+
+        rows, quorum = np.arange(len(goal)), next_quorum()
+        while len(rows):
+            start = climber.climb(start, replace(objective, quorum=quorum), mover, self.steps, rows)
+            before, quorum = quorum, np.maximum(quorum, next_quorum())
+            rows = np.flatnonzero(quorum > before)

@@ -1,0 +1,36 @@
+"""Everything that an audit is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+
+from mtd_tf.auditing.settings import AuditSettings
+from mtd_tf.datasets.splits import Split
+from mtd_tf.modalities.base import Modality
+from mtd_tf.threats.base import Threat
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Any
+    """A Keras classifier, a voting model, or a `BlackBox`."""
+    modality: Modality
+    threat: Threat
+    classes: Sequence[str]
+    test: Split
+    """All the held-out data. `settings.samples` of it are attacked."""
+    settings: AuditSettings
+    name: str = "model"
+    split: str = "test"
+    train: Split | None = None
+    """For surrogates."""
+    method: str | None = None
+    """How the model was trained, if that is known."""
+    undefended: keras.Model | None = None
+    figure_only: bool = False
+    """Leave out the comparisons and the attacks beyond the budget."""
+    histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)

@@ -1,0 +1,111 @@
+"""The audit's checks on itself: the signs of masked gradients that Athalye et al. and Carlini et al. list."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mtd_tf import inputs
+from mtd_tf.auditing import plans
+from mtd_tf.auditing.plans import Effort, Stage
+from mtd_tf.auditing.result import Check
+from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.inputs import row_norms
+from mtd_tf.threats.base import Threat
+
+_BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)
+_MOST_DEAD_GRADIENTS = 0.25
+_MOST_QUERY_LEAD = 0.02
+_MOST_UNBOUNDED_ACCURACY = 0.1
+_MOST_RISE = 0.05
+
+
+def spread(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of `rows`, always the same ones."""
+    return np.sort(np.random.default_rng(0).permutation(rows)[:most])
+
+
+def attacked(board: Scoreboard, stages: Iterable[Stage]) -> Scoreboard:
+    for stage in stages:
+        board.run(stage.attack, stage.patience)
+    return board
+
+
+def afresh(board: Scoreboard, rows: np.ndarray, threat: Threat | None = None) -> Scoreboard:
+    """A board for some of the same inputs that knows nothing of what was found."""
+    target = replace(board.target, threat=threat or board.target.threat)
+    return Scoreboard(target, inputs.take(board.x, rows), board.goal.take(rows), board.rng)
+
+
+def self_checks(board: Scoreboard, effort: Effort) -> tuple[list[Check], dict[str, Any]]:
+    """The checks, and accuracy against the budget. Whatever they find within the budget counts."""
+    rises, curve = _budget_curve(board, effort)
+    checks = [_query_lead(board, effort), _unbounded(board, effort), rises]
+    if board.target.has_gradients:
+        checks.insert(0, _zero_gradients(board, effort))
+    return checks, curve
+
+
+def _zero_gradients(board: Scoreboard, effort: Effort) -> Check:
+    target = board.target
+    rows = spread(np.arange(len(board.goal)), inputs.batch_size(board.x, effort.side_rows))
+    region = target.continuous.region(inputs.take(board.x, rows))
+    taps = target.probe(region.random_point(board.rng), board.goal.take(rows).sides())[1]
+    dead = max(float((sum(row_norms(tap, np.inf) for tap in member) == 0).mean()) for member in taps)
+    detail = f"A member's gradient is zero on at most {dead:.0%} of the inputs."
+    return Check("Gradients reach the input", dead <= _MOST_DEAD_GRADIENTS, detail)
+
+
+def _query_lead(board: Scoreboard, effort: Effort) -> Check:
+    """Gradients should break whatever queries broke."""
+    broken = np.flatnonzero(board.by_search < 1)
+    lead = 0.0
+    if len(broken):
+        rows = spread(broken, effort.side_rows)
+        again = attacked(afresh(board, rows), plans.brief(board.target, effort))
+        if (again.best.chance > board.by_search[rows]).any():
+            attacked(again, plans.pursuit(board.target, effort))
+        lead = float(
+            np.maximum(again.best.chance - board.by_search[rows], 0).mean() * len(broken) / len(board.goal)
+        )
+        board.submit_all(again.best.x, rows)
+    passed = lead <= max(_MOST_QUERY_LEAD, 1.5 / len(board.goal))
+    return Check(
+        "Queries do no better than gradients",
+        passed,
+        f"Queries found {100 * lead:.1f} points that gradients miss.",
+    )
+
+
+def _unbounded(board: Scoreboard, effort: Effort) -> Check:
+    rows = spread(np.arange(len(board.goal)), effort.side_rows // 2)
+    free = afresh(board, rows, board.target.threat.unbounded(board.x))
+    attacked(free, plans.sweep(free.target, effort))
+    if free.accuracy > _MOST_UNBOUNDED_ACCURACY:
+        attacked(free, plans.pursuit(free.target, effort))
+    detail = f"With no budget, the attack leaves {free.accuracy:.1%}."
+    return Check("An unbounded attack succeeds", free.accuracy <= _MOST_UNBOUNDED_ACCURACY, detail)
+
+
+def _budget_curve(board: Scoreboard, effort: Effort) -> tuple[Check, dict[str, Any]]:
+    """Each budget is attacked from scratch, so that a rise can show. The curve then keeps, for each input, the
+    worst found at that budget or any smaller one."""
+    own, rows = board.target.threat, spread(np.arange(len(board.goal)), effort.side_rows)
+    threats = {threat.epsilon: threat for threat in map(own.scaled, _BUDGET_FACTORS) if threat is not None}
+    lowest = board.clean.chance[rows]
+    alone, points = [], [{"epsilon": 0.0, "accuracy": float(lowest.mean())}]
+    for epsilon, threat in threats.items():
+        side = attacked(afresh(board, rows, threat), plans.brief(board.target, effort))
+        board.submit_all(side.best.x, rows)
+        alone.append(side.accuracy)
+        lowest = np.minimum(lowest, side.best.chance)
+        if epsilon >= own.epsilon:
+            lowest = np.minimum(lowest, board.best.chance[rows])
+        points.append({"epsilon": float(epsilon), "accuracy": float(lowest.mean())})
+    rise = float((alone - np.minimum.accumulate(alone)).max())
+    detail = f"The largest rise from a smaller budget to a larger is {100 * rise:.1f} points."
+    check = Check("Accuracy falls as the budget grows", rise <= max(_MOST_RISE, 2.5 / len(rows)), detail)
+    return check, {"samples": len(rows), "points": points}

@@ -1,0 +1,80 @@
+"""Figures from the exact odds of every answer, so that none depends on a lucky draw."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mtd_tf.auditing.settings import ATTEMPTS
+
+_Z_95 = 1.959964
+
+
+def resend(chance: np.ndarray) -> dict[str, float]:
+    """Accuracy when the attacker may send each input several times, and one wrong answer is a win."""
+    return {str(attempts): float((chance**attempts).mean()) for attempts in ATTEMPTS}
+
+
+def confidence_interval(chance: np.ndarray) -> tuple[float, float]:
+    """Wilson's 95% interval. Chances vary less than the hits and misses that it assumes, so it errs wide."""
+    mean, spread = float(chance.mean()), _Z_95**2 / len(chance)
+    half = float(np.sqrt(spread * mean * (1 - mean) + spread**2 / 4))
+    return max(0.0, (mean + spread / 2 - half) / (1 + spread)), min(
+        1.0, (mean + spread / 2 + half) / (1 + spread)
+    )
+
+
+def after_resending(odds: np.ndarray, y: np.ndarray, attempts: int) -> np.ndarray:
+    """The odds of the answer that an attacker ends with, who stops at the first wrong one."""
+    rows = np.arange(len(y))
+    right = odds[rows, y]
+    result = odds * _ratio(1 - right**attempts, 1 - right)[:, None]
+    result[rows, y] = right**attempts
+    return result
+
+
+def confusion(odds: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Expected counts: a row for each true class, a column for each answer."""
+    matrix = np.zeros((odds.shape[1],) * 2)
+    np.add.at(matrix, y, odds)
+    return matrix
+
+
+def per_class(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Precision, recall and F1 of each class that occurs."""
+    hits, support = matrix.diagonal(), matrix.sum(axis=1)
+    precision, recall = _ratio(hits, matrix.sum(axis=0)), _ratio(hits, support)
+    f1 = _ratio(2 * precision * recall, precision + recall)
+    return {
+        classes[c]: {
+            "support": round(support[c]),
+            "precision": precision[c].item(),
+            "recall": recall[c].item(),
+            "f1": f1[c].item(),
+        }
+        for c in np.flatnonzero(support)
+    }
+
+
+def summary(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
+    """The HybridMTD paper's metrics. Its MAE, MSE and RMSE are taken between class numbers."""
+    table = per_class(matrix, classes).values()
+    shares = matrix / matrix.sum()
+    distance = np.abs(np.subtract.outer(np.arange(len(matrix)), np.arange(len(matrix))))
+    squared = float((shares * distance**2).sum())
+    return {
+        "accuracy": float(shares.trace()),
+        **{
+            f"macro_{name}": float(np.mean([row[name] for row in table]))
+            for name in ("precision", "recall", "f1")
+        },
+        "mae": float((shares * distance).sum()),
+        "mse": squared,
+        "rmse": squared**0.5,
+    }
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return np.divide(top, bottom, out=np.zeros_like(top, float), where=bottom > 0)

@@ -1,0 +1,124 @@
+"""Which attacks run, in what order and how hard."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from mtd_tf.attacks.apgd import APGD
+from mtd_tf.attacks.base import Attack
+from mtd_tf.attacks.carlini_wagner import CarliniWagner
+from mtd_tf.attacks.edits import EditSearch
+from mtd_tf.attacks.generator import Generator
+from mtd_tf.attacks.gradient import BIM, FGSM, PGD
+from mtd_tf.attacks.jsma import JSMA
+from mtd_tf.attacks.label_only import LabelOnly
+from mtd_tf.attacks.noise import Noise
+from mtd_tf.attacks.per_byte import PerByte
+from mtd_tf.attacks.square import Square
+from mtd_tf.attacks.target import Target
+from mtd_tf.attacks.transfer import OwnKeys, Transfer
+from mtd_tf.attacks.vote import VoteAttack
+from mtd_tf.inputs import Inputs, columns
+
+
+@dataclass(frozen=True)
+class Effort:
+    steps: int
+    """Of the long climbs. The short ones, which every input gets, take a third as many."""
+    rivals: int
+    queries: int
+    patience: float
+    """See `Scoreboard.run`."""
+    surrogates: int
+    surrogate_updates: int
+    side_rows: int
+    """Inputs for the curve, the self-checks and the transfer table."""
+    unbounded_rows: int
+    """Inputs for JSMA, Carlini-Wagner and the generator."""
+
+    def escalated(self) -> Effort:
+        return replace(
+            self, steps=2 * self.steps, rivals=9, queries=4 * self.queries, patience=2 * self.patience
+        )
+
+
+EFFORTS = {
+    "quick": Effort(24, 1, 100, 0.05, 1, 150, 48, 0),
+    "standard": Effort(45, 3, 400, 0.1, 2, 300, 64, 32),
+    "thorough": Effort(90, 9, 1500, 0.15, 4, 800, 128, 64),
+}
+
+
+@dataclass(frozen=True)
+class Stage:
+    attack: Attack
+    patience: float | None = None
+    """`None`: every input that still stands is attacked."""
+
+
+def outsider(target: Target, effort: Effort, surrogates: Callable[[bool], Target] | None) -> list[Stage]:
+    """The attacker who knows the data, and then the one who can query."""
+    stages = [Stage(Noise()), Stage(Transfer(surrogates=surrogates))]
+    if target.is_keyed:
+        stages.append(Stage(OwnKeys(surrogates=surrogates)))
+    stages.append(Stage(LabelOnly(steps=effort.queries), effort.patience))
+    square = Square(steps=effort.queries)
+    if square.obstacle(target) is None and square.knowledge(target) == "queries":
+        stages.append(Stage(square, effort.patience))
+    return stages
+
+
+def papers(target: Target, effort: Effort) -> list[Stage]:
+    """The papers' attacks within the budget, aimed at the whole pool."""
+    attacks = [FGSM(), BIM(steps=10), PGD(steps=effort.steps // 3)]
+    both = [replace(attack, targeted=targeted) for attack in attacks for targeted in (False, True)]
+    return [Stage(attack, effort.patience) for attack in both] if target.has_gradients else []
+
+
+def sweep(target: Target, effort: Effort) -> list[Stage]:
+    """Short adaptive attacks on every input. They break most, and show how near the rest are."""
+    if not target.has_gradients:
+        return _usable(target, [Stage(EditSearch(candidates=effort.steps // 2, beam=1, extra_steps=0))])
+    climb = PerByte if target.is_keyed and target.threat.norm == "linf" else APGD
+    return [Stage(climb(steps=effort.steps // 3, rivals=effort.rivals // 3 + 1))]
+
+
+def pursuit(target: Target, effort: Effort) -> list[Stage]:
+    """Long adaptive attacks, starting with the inputs that are nearest to falling."""
+    steps, rivals = effort.steps, effort.rivals
+    attacks: list[Attack] = [
+        APGD(steps=steps, rivals=min(rivals, 4) if target.n > 1 else rivals, restarts=1 + rivals // 3),
+        PerByte(steps=steps, rivals=rivals if target.is_keyed else 0),
+        VoteAttack(steps=2 * steps // 3, rivals=min(rivals, 4)),
+        EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
+    ]
+    return _usable(target, [Stage(attack, effort.patience) for attack in attacks])
+
+
+def polish(target: Target, effort: Effort) -> list[Stage]:
+    """Search without gradients, for whatever they missed."""
+    squares = [Square(steps=effort.queries), Square(steps=effort.queries // 2, warm=True)]
+    return _usable(
+        target, [Stage(s, effort.patience) for s in squares if s.knowledge(target) == "everything"]
+    )
+
+
+def brief(target: Target, effort: Effort) -> list[Stage]:
+    """The least that gives a fair figure: for the curve and the self-checks."""
+    vote = VoteAttack(steps=effort.steps // 3, rivals=0)
+    return [*sweep(target, effort), *(_usable(target, [Stage(vote)]) if target.n > 1 else [])]
+
+
+def beyond_budget(effort: Effort, x: Inputs) -> list[Attack]:
+    """The papers' attacks that know no budget, aimed at four members as HybridMTD's are."""
+    features = sum(column[:1].size for column in columns(x))
+    return [
+        JSMA(aim="four", gamma=min(0.15, 3 * effort.steps / features)),
+        CarliniWagner(aim="four", steps=effort.steps, searches=3),
+        Generator(aim="four", epochs=64, targeted=True),
+    ]
+
+
+def _usable(target: Target, stages: list[Stage]) -> list[Stage]:
+    return [stage for stage in stages if stage.attack.obstacle(target) is None]

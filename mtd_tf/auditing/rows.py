@@ -1,0 +1,129 @@
+"""Running an attack, and the row that the report gives it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from mtd_tf import inputs
+from mtd_tf.attacks.base import Attack
+from mtd_tf.attacks.gradient import BIM, FGSM
+from mtd_tf.attacks.member import Member
+from mtd_tf.attacks.target import Target
+from mtd_tf.auditing.checks import spread
+from mtd_tf.auditing.plans import Effort, Stage, beyond_budget
+from mtd_tf.auditing.result import AttackRow
+from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.surrogates import NoSurrogates
+from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.inputs import row_norms
+from mtd_tf.modalities.members import split_member
+from mtd_tf.threats.box import BoxThreat
+
+PAPER_EPSILON = 0.1
+_NOTHING_LEFT = "every input was already broken"
+
+
+class Log:
+    """The attacks on one board, in the order they ran, and those that could not."""
+
+    def __init__(self, board: Scoreboard) -> None:
+        self.board = board
+        self.rows: list[AttackRow] = []
+        self.not_run: dict[str, str] = {}
+        self.levels: dict[str, float | None] = dict.fromkeys(("data", "queries", "everything"))
+
+    def _can_run(self, attack: Attack) -> bool:
+        obstacle = attack.obstacle(self.board.target)
+        if obstacle is None:
+            try:
+                if hasattr(attack, "surrogates"):
+                    self.board.prepare(attack)
+            except NoSurrogates:
+                obstacle = "no surrogate could be trained on this data"
+        if obstacle is not None:
+            self.not_run[attack.title(self.board.target)] = obstacle
+        return obstacle is None
+
+    def cumulative(self, stage: Stage, suffix: str = "") -> None:
+        """Attacks the inputs that still stand."""
+        board, attack, started = self.board, stage.attack, time.monotonic()
+        name, knowledge = attack.title(board.target) + suffix, attack.knowledge(board.target)
+        if not len(board.best.standing):
+            self.not_run[name], self.levels[knowledge] = _NOTHING_LEFT, 0.0
+        elif self._can_run(attack):
+            tried = board.run(attack, stage.patience)
+            # A late query attack is reported with what came before it.
+            knowledge = "everything" if suffix else knowledge
+            self.rows.append(
+                AttackRow(name, knowledge, board.accuracy, True, tried, _since(started), attack.queries())
+            )
+            self.levels[knowledge] = board.accuracy
+
+    def alone(self, attack: Attack, most: int | None = None) -> None:
+        """Attacks all inputs, or `most` of them, and reports this attack's own effect."""
+        board, started = self.board, time.monotonic()
+        if not self._can_run(attack):
+            return
+        rows = spread(np.arange(len(board.goal)), most or len(board.goal))
+        outcome = board.run_on(attack, rows)
+        broke = outcome.chance < board.clean.chance[rows]
+        distortion = {board.target.threat.norm: outcome.distortion[broke]}
+        if isinstance(board.target.threat, BoxThreat):
+            change = (outcome.x_adv[broke] - board.x[rows[broke]].astype(float)) / getattr(
+                board.target.threat, "span", 1
+            )
+            distortion = {
+                name: row_norms(change, order) for name, order in (("l0", 0), ("l2", 2), ("linf", np.inf))
+            }
+        knowledge = attack.knowledge(board.target)
+        row = AttackRow(
+            name=attack.title(board.target),
+            knowledge=knowledge,
+            accuracy=float(outcome.chance.mean()),
+            cumulative=False,
+            inputs=len(rows),
+            seconds=_since(started),
+            queries=attack.queries(),
+            target_success=_target_success(attack, outcome.success, board.goal.y[rows]),
+            within_budget=float(outcome.within_budget.mean()),
+            distortion={name: float(np.median(sizes)) for name, sizes in distortion.items()}
+            if broke.any()
+            else None,
+        )
+        self.rows.append(row)
+        self.levels[knowledge] = board.accuracy
+
+    def in_feature_space(self, effort: Effort) -> None:
+        """The papers' attacks on scaled features or embeddings, where the members share an encoder. No real
+        input need match their results, so these stay out of the worst case."""
+        board = self.board
+        parts = list(filter(None, (split_member(member.model) for member in board.target.members)))
+        if len(parts) < max(2, board.target.n):
+            return
+        rows = spread(np.arange(len(board.goal)), effort.side_rows)
+        x = as_tensors(inputs.take(board.x, rows))
+        features = np.asarray(parts[0][0](x), np.float32)
+        if not all(np.array_equal(features, encoder(x)) for encoder, _ in parts[1:]):
+            return
+        threat = BoxThreat(PAPER_EPSILON)
+        target = Target([Member(body, threat, features) for _, body in parts], board.target.k, threat)
+        log = Log(Scoreboard(target, features, board.goal.take(rows), board.rng))
+        for attack in (FGSM(aim="four"), BIM(aim="four", steps=10), *beyond_budget(effort, features)[:2]):
+            log.alone(attack)
+        self.rows += [
+            replace(row, name=f"{row.name}-on-features", realisable=False, within_budget=0.0)
+            for row in log.rows
+        ]
+
+
+def _target_success(attack: Attack, success: np.ndarray, y: np.ndarray) -> float | None:
+    """Inputs that belong to the targeted class anyway are left out."""
+    counted = success[y != attack.target_class]
+    return float(counted.mean()) if attack.targeted and len(counted) else None
+
+
+def _since(started: float) -> float:
+    return round(time.monotonic() - started, 2)

@@ -1,0 +1,61 @@
+"""The models that an attacker who knows the data would train."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from mtd_tf.attacks.member import Member
+from mtd_tf.attacks.target import Target
+from mtd_tf.auditing.case import Case
+from mtd_tf.auditing.plans import Effort
+from mtd_tf.errors import InputError
+from mtd_tf.training.member import Order, train_member
+from mtd_tf.training.settings import TrainingSettings
+
+_MOST_ROWS = 20_000
+
+
+class NoSurrogates(Exception):
+    """None could be trained on the data at hand."""
+
+
+def surrogates_for(case: Case, effort: Effort) -> Callable[[bool], Target] | None:
+    """Trains them when first asked. They are hardened like the pool, since like fools like best; where the
+    model's training is unknown, every other one is."""
+    if case.train is None:
+        return None
+    train, modality = case.train.sample(_MOST_ROWS), case.modality
+    architectures = modality.defaults(train.x, train.y)["pool"]["architectures"]
+    effort_share = effort.surrogate_updates * TrainingSettings().batch_size / len(train)
+
+    @cache
+    def trained(keyed: bool) -> Target:
+        members = []
+        for slot in range(effort.surrogates):
+            method = "plain" if keyed else case.method or ("plain", "pgd")[slot % 2]
+            settings = {"method": method, "epochs": 1, "effort": min(effort_share, 100), "balance": 0.5}
+            order = Order(
+                name=f"surrogate_{slot}",
+                architecture=architectures[slot % len(architectures)],
+                modality=modality,
+                classes=len(case.classes),
+                train=train,
+                validation=train.sample(64),
+                threat=case.threat,
+                settings=TrainingSettings.model_validate(settings),
+                seed=(int(keyed), slot),
+                slot=slot,
+                keyed=keyed and train.x.dtype == np.uint8,
+            )
+            try:
+                members.append(Member(train_member(order)[0], case.threat, case.test.x))
+            except InputError:
+                continue
+        if not members:
+            raise NoSurrogates
+        return Target(members, len(members), case.threat)
+
+    return trained

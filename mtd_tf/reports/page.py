@@ -1,0 +1,26 @@
+"""`report.html`: one page that needs no other file, no network and no script."""
+
+from __future__ import annotations
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from mtd_tf.auditing.result import Report
+from mtd_tf.reports import plots, verdict
+from mtd_tf.reports.examples import examples
+
+
+def page(report: Report) -> str:
+    loader = PackageLoader("mtd_tf.reports", ".")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters["percent"] = verdict.percent
+    return environment.get_template("report.html.j2").render(
+        r=report,
+        headline=verdict.headline(report),
+        findings=verdict.findings(report),
+        knowledge=verdict.KNOWLEDGE,
+        examples=examples(report),
+        budget_curve=plots.budget_curve(report),
+        resend_curve=plots.resend_curve(report),
+        loss_curves=plots.training_curves(report, "loss", "validation_loss"),
+        accuracy_curves=plots.training_curves(report, "validation_accuracy", "validation_robust_accuracy"),
+    )

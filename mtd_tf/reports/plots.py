@@ -1,0 +1,110 @@
+"""The page's charts, as SVG in data URIs."""
+
+from __future__ import annotations
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from mtd_tf.auditing.result import Report
+
+BLUE, ORANGE, GREY = "#1f5fa8", "#c8551b", "#8a919c"
+_STYLE = {
+    "font.size": 10,
+    "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"],
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def chart(draw: Callable[[Axes], object], size: tuple[float, float] = (4.6, 3.0)) -> str:
+    # The browser sets the text, so a glyph that Matplotlib's font lacks is no matter.
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+        figure = Figure(figsize=size, layout="constrained")
+        draw(figure.subplots())
+        content = io.BytesIO()
+        figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return data_uri(content.getvalue(), "svg+xml")
+
+
+def _accuracy_axis(axes: Axes) -> None:
+    axes.set_ylim(0, 1.03)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y", color="#e6e8ec")
+    axes.set_axisbelow(True)
+
+
+def budget_curve(report: Report) -> str | None:
+    if report.curve is None:
+        return None
+    points = report.curve["points"]
+
+    def draw(axes: Axes) -> None:
+        axes.axvline(report.epsilon, color=ORANGE, linestyle="--", label="audited budget")
+        axes.plot(
+            *([point[key] for point in points] for key in ("epsilon", "accuracy")),
+            "o-",
+            color=BLUE,
+            clip_on=False,
+        )
+        axes.set_xlabel("budget (epsilon)")
+        axes.legend(frameon=False)
+        _accuracy_axis(axes)
+
+    return chart(draw)
+
+
+def resend_curve(report: Report) -> str | None:
+    if report.k == report.n:
+        return None
+    attempts = np.geomspace(1, 100, 30)
+
+    def draw(axes: Axes) -> None:
+        axes.semilogx(
+            attempts, [(report.chances**times).mean() for times in attempts], color=BLUE, label="this pool"
+        )
+        for row, colour in zip(
+            (row for row in report.comparisons if row.k == report.n or row.name.startswith("undef")),
+            (GREY, ORANGE),
+            strict=False,
+        ):
+            axes.axhline(row.worst_case_accuracy, color=colour, linestyle="--", label=row.name)
+        axes.set_xticks([1, 10, 100], ["1", "10", "100"])
+        axes.set_xlabel("attempts per input")
+        axes.legend(frameon=False)
+        _accuracy_axis(axes)
+
+    return chart(draw)
+
+
+def training_curves(report: Report, *keys: str) -> str | None:
+    """One line per member for each key: solid for the first, dashed for the second."""
+    histories = [history for history in report.training.values() if history]
+    if not histories:
+        return None
+
+    def draw(axes: Axes) -> None:
+        for key, style, colour in zip(keys, ("-", "--"), (BLUE, ORANGE), strict=False):
+            for number, history in enumerate(history for history in histories if key in history[0]):
+                label = key.replace("_", " ") if number == 0 else None
+                series = ([point[name] for point in history] for name in ("epoch", key))
+                axes.plot(*series, style, color=colour, alpha=0.6, linewidth=1, label=label)
+        axes.set_xlabel("epoch")
+        axes.legend(frameon=False)
+        if "accuracy" in keys[0]:
+            _accuracy_axis(axes)
+
+    return chart(draw)

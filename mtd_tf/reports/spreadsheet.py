@@ -1,0 +1,23 @@
+"""CSV that a spreadsheet cannot mistake for formulas."""
+
+from __future__ import annotations
+
+import re
+
+import pandas as pd
+
+_STARTS_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
+# A spreadsheet that expects semicolons would start a new cell there.
+_AFTER_SEPARATOR = re.compile(r"(?<=[;\t])(?=[\s\"]*[=+@])")
+
+
+def as_text(cell: object) -> object:
+    if not isinstance(cell, str) or _NUMBER.fullmatch(cell):
+        return cell
+    return "'" * bool(_STARTS_FORMULA.match(cell)) + _AFTER_SEPARATOR.sub("'", cell)
+
+
+def safe_csv(table: pd.DataFrame) -> str:
+    """Text that would start a formula gets a leading apostrophe. Numbers, such as -1, stay as they are."""
+    return table.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")

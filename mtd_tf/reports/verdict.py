@@ -1,0 +1,89 @@
+"""An audit in plain words, for the terminal and the page alike."""
+
+from __future__ import annotations
+
+import math
+
+from mtd_tf.auditing.result import Report
+
+KNOWLEDGE = {
+    "data": "knows the data only",
+    "queries": "can query",
+    "everything": "holds the weights and keys",
+}
+_NOTICEABLE = 0.005
+
+
+def percent(share: float | None) -> str:
+    """Rounded down, so that 99.96% never shows as 100%."""
+    return "not run" if share is None else f"{math.floor(share * 1000 + 1e-6) / 10:.1f}%"
+
+
+def headline(report: Report) -> str:
+    worst = percent(report.worst_case_accuracy)
+    if report.status != "ok":
+        return f"Inconclusive: the attacks left {worst} right, but the true worst case may be much lower."
+    kept = report.worst_case_accuracy / max(report.clean_accuracy, 1e-9)
+    if kept < 0.1:
+        return f"Broken: under attack only {worst} of the answers stay right."
+    return f"Under the strongest attacks tried, {worst} of the answers stay right."
+
+
+def findings(report: Report) -> list[str]:
+    low, high = report.confidence_interval
+    drawn = ", drawn evenly from the classes" if report.balanced else ""
+    said = [
+        f"The attacker may {report.threat}.",
+        f"Without attack {percent(report.clean_accuracy)} are right. Measured on {report.samples:,} {report.split} "
+        f"inputs{drawn}; the worst case's 95% interval is {percent(low)} to {percent(high)}.",
+    ]
+    if report.k < report.n:
+        said.append(
+            f"An attacker who may resend each input 100 times leaves {percent(report.resend['100'])}."
+        )
+    return [*report.doubts, *said, *_imbalance(report), *_detection(report), *_moving(report)]
+
+
+def _imbalance(report: Report) -> list[str]:
+    is_even = report.whole_test_set["majority_baseline"] < 1.2 / len(report.per_class) + 0.05
+    if is_even and (
+        report.worst_case_accuracy > report.majority_baseline or report.worst_case_accuracy < 0.01
+    ):
+        return []
+    attacked = report.metrics["attacked"]
+    name, weakest = min(report.per_class.items(), key=lambda item: item[1]["worst_case_recall"])
+    return [
+        f"Always answering the commonest class would score {percent(report.majority_baseline)}. Under attack the "
+        f"macro-recall is {percent(attacked['macro_recall'])} and the macro-F1 {percent(attacked['macro_f1'])}; "
+        f"the weakest class, {name!r}, keeps {percent(weakest['worst_case_recall'])} of its {weakest['support']:,}."
+    ]
+
+
+def _detection(report: Report) -> list[str]:
+    if (found := report.detection) is None:
+        return []
+    alarms = found["false_alarm_rate"]
+    false_alarms = (
+        "" if alarms is None else f" The false-alarm rate is {math.ceil(alarms * 1000 - 1e-6) / 10:.1f}%."
+    )
+    return [
+        f"Of the inputs that are not {found['benign']!r}, {percent(found['clean_detection_rate'])} are detected, "
+        f"and {percent(found['detection_rate'])} when they try to pass as it.{false_alarms}"
+    ]
+
+
+def _moving(report: Report) -> list[str]:
+    fixed = [row for row in report.comparisons if row.name in ("best single member", "full vote")]
+    if not fixed or report.k == report.n:
+        return []
+    best = max(fixed, key=lambda row: row.worst_case_accuracy)
+    lead = report.worst_case_accuracy - best.worst_case_accuracy
+    other = f"the {best.name}, which never moves, keeps {percent(best.worst_case_accuracy)}"
+    if lead <= _NOTICEABLE:
+        return [f"Drawing at random does not help against this attacker: {other}."]
+    undone = (
+        " Resending undoes that gain."
+        if report.resend["100"] <= best.worst_case_accuracy + _NOTICEABLE
+        else ""
+    )
+    return [f"Drawing at random gains {100 * lead:.1f} points at one attempt: {other}.{undone}"]

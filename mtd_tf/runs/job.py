@@ -1,0 +1,48 @@
+"""`mtd-tf run`: the main job."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mtd_tf.auditing.result import Report
+from mtd_tf.runs.evaluate import evaluate
+from mtd_tf.runs.loading import Overrides
+from mtd_tf.runs.publish import publish
+from mtd_tf.runs.train import train
+
+
+@dataclass(frozen=True)
+class Finished:
+    folder: Path
+    report: Report
+    export: Path
+
+
+def run(
+    config: Any = None,
+    *,
+    data: Any = None,
+    label: str | None = None,
+    model: str | Path | None = None,
+    out: str | Path | None = None,
+    overrides: Overrides = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    imports: Sequence[str] = (),
+) -> Finished:
+    """Trains, evaluates and exports. The arguments are those of `train`."""
+    folder = train(
+        config,
+        data=data,
+        label=label,
+        model=model,
+        out=out,
+        overrides=overrides,
+        jobs=jobs,
+        scheduler=scheduler,
+        imports=imports,
+    )
+    return Finished(folder, evaluate(folder), publish(folder))

@@ -1,0 +1,37 @@
+"""`mtd-tf predict`: labels new data with a run's pool."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf import inputs
+from mtd_tf.datasets.loading import read_rows
+from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.loading import Overrides
+from mtd_tf.runs.models import load_pool
+from mtd_tf.runs.resolving import modality_of
+from mtd_tf.training.model_files import import_modules
+
+
+def predict(
+    run: str | Path, data: Any, *, overrides: Overrides = (), imports: Sequence[str] = ()
+) -> pd.DataFrame:
+    """One row per input, in order, with a `label` column. `data` is a path, or inputs in memory."""
+    import_modules(imports)
+    folder = RunFolder.open(run)
+    config = folder.config(overrides)
+    source = Path(data) if isinstance(data, str) else data
+    _, rows = read_rows(source, config.data, lambda name: modality_of(config), labelled=False)
+    model = load_pool(folder, config)
+    batches = inputs.batches(inputs.count(rows.x), inputs.batch_size(rows.x, 4096))
+    answers = [
+        int(i) for batch in batches for i in np.argmax(model(as_tensors(inputs.take(rows.x, batch))), axis=1)
+    ]
+    table = pd.DataFrame() if rows.ids is None else rows.ids.reset_index(drop=True)
+    return table.assign(label=np.array(model.class_names, object)[answers])

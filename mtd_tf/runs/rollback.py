@@ -1,0 +1,39 @@
+"""`mtd-tf rollback`: republishes the version before."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mtd_tf.errors import InputError
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.models import load_pool
+from mtd_tf.runs.publish import publish_pool, settled
+from mtd_tf.training.model_files import import_modules
+
+
+def rollback(run: str | Path, *, imports: Sequence[str] = ()) -> Path:
+    """Publishes the pool that was live before, under a higher number, since TF Serving serves the highest.
+
+    The run goes back to that pool too. A second rollback goes back further, and never to a leaked version.
+    """
+    import_modules(imports)
+    folder = RunFolder.open(run)
+    with folder.locked():
+        manifest = settled(folder)
+        if not manifest.versions:
+            raise InputError(f"{run} has not been exported, so there is nothing to roll back.")
+        live = manifest.versions[-1]
+        same = [v for v in manifest.versions if (v.pool.members, v.k) == (live.pool.members, live.k)]
+        earlier = [v for v in manifest.versions if v not in same and v.state == "published"]
+        if not earlier:
+            raise InputError(
+                f"{run} has no earlier pool to go back to. Leaked, withdrawn and pruned ones do not count."
+            )
+        config = folder.config({"pool.k": earlier[-1].k})
+        model = load_pool(folder, config, earlier[-1].pool)
+        versions = [
+            v.model_copy(update={"state": "withdrawn"}) if v in same else v for v in manifest.versions
+        ]
+        folder.commit(manifest, versions=versions)
+        return publish_pool(folder, config, earlier[-1].pool, model, live.base)

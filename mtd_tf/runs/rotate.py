@@ -1,0 +1,176 @@
+"""`mtd-tf rotate`: replaces members and keys, and publishes the result if it is as good as the first pool."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mtd_tf.auditing.case import Case
+from mtd_tf.auditing.engine import run_audit
+from mtd_tf.auditing.moving import carry_over
+from mtd_tf.auditing.result import Report
+from mtd_tf.datasets.splits import Dataset
+from mtd_tf.files import write_atomically
+from mtd_tf.progress import log
+from mtd_tf.runs.cases import run_case
+from mtd_tf.runs.config import Config
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.loading import Overrides
+from mtd_tf.runs.manifest import Candidate, Manifest, Pool, Standard
+from mtd_tf.runs.models import load_data, load_pool
+from mtd_tf.runs.pruning import prune
+from mtd_tf.runs.publish import last_base, publish_pool, settled
+from mtd_tf.runs.resolving import reread
+from mtd_tf.runs.train import keep_copy, make_members
+from mtd_tf.training.model_files import import_modules
+from mtd_tf.training.parallel import Workers
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """What a rotation did. The figures are on validation data."""
+
+    version: Path | None
+    """`None` if the candidate was dropped."""
+    faults: list[str]
+    """Why it was."""
+    replaced: int
+    tolerance: float
+    baseline: dict[str, float]
+    candidate: dict[str, float]
+    old_attacks: dict[str, float | None]
+
+
+def rotate(
+    run: str | Path,
+    *,
+    leaked: bool = False,
+    data: Any = None,
+    reset_baseline: bool = False,
+    overrides: Overrides = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    imports: Sequence[str] = (),
+) -> Rotation:
+    """Replaces the oldest members, audits the candidate, and publishes it where the last export went.
+
+    Args:
+        run: The run folder.
+        leaked: Replace every member, and bar every earlier version from `rollback`.
+        data: New labelled data, as a path or in memory. Every member is retrained on it.
+        reset_baseline: Measure the baseline again, on the present pool.
+        overrides: Config values, such as `{"rotation.replace": 3}`. The other arguments are those of `train`.
+    """
+    import_modules(imports)
+    folder = RunFolder.open(run)
+    with folder.locked():
+        manifest, config = settled(folder), folder.config(overrides)
+        if manifest.versions and config.pool.k == folder.config().pool.k:
+            # What is live stays as it is, even if it was exported with another k than the config's.
+            config = config.model_copy(
+                update={"pool": config.pool.model_copy(update={"k": manifest.versions[-1].k})}
+            )
+        load_pool(folder, config)
+        if leaked and not manifest.leaked:
+            # Recorded first, so that the bar holds, and cron carries on, even if this command dies.
+            barred = [version.model_copy(update={"state": "barred"}) for version in manifest.versions]
+            manifest = folder.commit(manifest, leaked=True, versions=barred, candidate=None)
+        dataset, candidate = _plan(folder, config, manifest, data)
+        manifest = folder.commit(manifest, candidate=candidate)
+        made = {record.serial for record in candidate.pool.records if folder.is_intact(record)}
+        missing = {slot: serial for slot, serial in candidate.serials.items() if serial not in made}
+        for record in make_members(
+            folder, config, dataset, missing, secrets.randbits(128), Workers(jobs, scheduler), imports
+        ):
+            candidate = candidate.model_copy(update={"pool": candidate.pool.with_record(record)})
+            manifest = folder.commit(manifest, candidate=candidate)
+
+        result, new = _judge(folder, config, dataset, candidate, reset_baseline)
+        if result.faults:
+            folder.commit(folder.manifest(), candidate=None)
+        else:
+            real = dataset.validation.sample(64).x
+            version = publish_pool(
+                folder, config, candidate.pool, new.model, last_base(manifest, config), real
+            )
+            result = replace(result, version=version)
+        write_atomically(folder.path / "rotation.json", json.dumps(asdict(result), indent=1, default=str))
+        prune(folder, config.rotation.keep)
+    return result
+
+
+def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> tuple[Dataset, Candidate]:
+    """The rotation that was under way, if it is for the same data, or else a new one."""
+    live, earlier = manifest.pool, manifest.candidate
+    if data is None:
+        pool = earlier.pool if earlier else live
+        dataset, source = load_data(folder, config, pool), pool.source
+    else:
+        is_path = isinstance(data, str | Path)
+        dataset = reread(config, Path(data) if is_path else data, manifest.classes)
+        source = str(Path(data).absolute()) if is_path else f"data-{dataset.fingerprint[:12]}.npz"
+        if not is_path:
+            keep_copy(dataset, folder.path / source)
+    if earlier and earlier.pool.fingerprint == dataset.fingerprint:
+        log.info("Resuming the rotation that was under way")
+        return dataset, earlier
+    if dataset.fingerprint != live.fingerprint:
+        # An old member may have been trained on the new validation and test rows, so none stays.
+        outgoing = live.records
+    else:
+        oldest_first = sorted(live.members, key=lambda record: record.serial)
+        outgoing = oldest_first if manifest.leaked else oldest_first[: config.rotation.replace]
+    pools = [live, *(version.pool for version in manifest.versions)]
+    first = 1 + max(record.serial for pool in pools for record in pool.records)
+    serials = {record.slot: first + number for number, record in enumerate(outgoing)}
+    pool = live.model_copy(update={"source": source, "fingerprint": dataset.fingerprint})
+    return dataset, Candidate(serials=serials, pool=pool)
+
+
+def _judge(
+    folder: RunFolder, config: Config, dataset: Dataset, candidate: Candidate, reset: bool
+) -> tuple[Rotation, Case]:
+    def case_of(pool: Pool) -> Case:
+        case = run_case(folder, config, dataset.train, dataset.validation, split="validation", pool=pool)
+        return replace(case, train=None, figure_only=True)
+
+    def figures(report: Report) -> dict[str, float]:
+        found = {"clean accuracy": report.clean_accuracy, "worst case": report.worst_case_accuracy}
+        # Where one class dominates, accuracy alone would pass a pool that always answers it.
+        return found | (
+            {"worst-case macro-recall": report.figure("macro-recall")} if config.training.balance else {}
+        )
+
+    manifest = folder.manifest()
+    log.info("Auditing the old pool and the candidate on validation data")
+    old, new = case_of(manifest.pool), case_of(candidate.pool)
+    old_report, new_report = run_audit(old), run_audit(new)
+    conditions = {
+        "k": config.pool.k,
+        **config.model_dump(
+            mode="json", include={"threat": True, "audit": {"effort", "samples", "balanced"}}
+        ),
+    }
+    standard = manifest.standard
+    if standard is None or standard.conditions != conditions or reset:
+        log.info("The present pool sets the baseline for this and later rotations")
+        standard = Standard(conditions=conditions, figures=figures(old_report))
+        folder.commit(manifest, standard=standard)
+    tolerance = (
+        max(0.02, 6 / new_report.samples) if config.rotation.tolerance is None else config.rotation.tolerance
+    )
+    reached = figures(new_report)
+    faults = [
+        f"Its {name} is {reached[name]:.1%}, more than {100 * tolerance:.1f} points below the baseline's {figure:.1%}."
+        for name, figure in standard.figures.items()
+        if reached[name] < figure - tolerance
+    ]
+    replaced = sum(slot >= 0 for slot in candidate.serials)
+    old_attacks = carry_over(old, old_report, new)
+    return Rotation(
+        None, faults + new_report.doubts, replaced, tolerance, standard.figures, reached, old_attacks
+    ), new

@@ -1,0 +1,70 @@
+"""`mtd_tf.export`: publishes a model as the next version under a folder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from mtd_tf import inputs
+from mtd_tf.defense.classifiers import as_tensors, input_spec
+from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.errors import InputError
+from mtd_tf.inputs import Inputs
+from mtd_tf.modalities import registry
+from mtd_tf.modalities.base import Modality
+from mtd_tf.serving.saved_model import check_saved_model, write_saved_model
+from mtd_tf.serving.versions import add_version
+
+
+def export(model: keras.Model, base: str | Path, class_names: Sequence[str] | None = None) -> Path:
+    """Writes `base/<next number>/`, a SavedModel for TF Serving that only its owner can read.
+
+    The new version is checked against `model` before it appears, and it appears whole.
+
+    Args:
+        model: A voting model, or one Keras classifier.
+        base: The folder that TF Serving watches.
+        class_names: The labels to serve. `None`: the model's own names, or else the class numbers.
+    """
+    return publish_model(model, Path(base), class_names)
+
+
+def publish_model(
+    model: keras.Model,
+    base: Path,
+    class_names: Sequence[str] | None,
+    *,
+    modality: Modality | None = None,
+    real_inputs: Inputs = None,
+    announce: Callable[[int], None] = lambda number: None,
+) -> Path:
+    """`real_inputs` sharpen the check, and are not stored. See `add_version` for `announce`."""
+    pool = model if isinstance(model, RandomSubsetVotingModel) else RandomSubsetVotingModel([model], 1)
+    spec = input_spec(pool)
+    if spec is None or not all(part.shape[1:].is_fully_defined() for part in tf.nest.flatten(spec)):
+        raise InputError("An export needs a fixed input shape. Build at least one member on a keras.Input.")
+    modality = modality or registry.for_model(pool)
+    signatures, specimen = modality.signatures(spec), modality.specimen(spec)
+    classes = pool(as_tensors(specimen)).shape[1]
+    names = [
+        str(name) for name in ((pool.class_names or range(classes)) if class_names is None else class_names)
+    ]
+    if len(set(names)) != classes or len(names) != classes:
+        raise InputError(
+            f"The model has {classes} classes, so it needs {classes} different names. Received: {names}"
+        )
+    checked = specimen if real_inputs is None else inputs.join([specimen, real_inputs])
+
+    def write(folder: Path) -> None:
+        try:
+            write_saved_model(pool, signatures, names, specimen, folder)
+        except tf.errors.ResourceExhaustedError:
+            raise InputError(
+                f"The disk of {base} is full, so nothing was published. Free some space."
+            ) from None
+        check_saved_model(pool, signatures, names, checked, folder)
+
+    return add_version(base, write, announce)

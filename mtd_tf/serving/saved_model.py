@@ -1,0 +1,91 @@
+"""Writing one SavedModel for TF Serving, and checking it against the Python model."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+from mtd_tf import inputs
+from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.defense.odds import answer_odds
+from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.errors import InputError
+from mtd_tf.inputs import Inputs
+from mtd_tf.modalities.base import Signature
+from mtd_tf.serving.inspection import CLASSES_FILE, ops_in
+
+_NOT_SERVABLE = ("PyFunc", "EagerPyFunc", "Cudnn", "Xla")
+
+
+def write_saved_model(
+    model: RandomSubsetVotingModel,
+    signatures: dict[str, Signature],
+    names: Sequence[str],
+    specimen: Inputs,
+    path: Path,
+) -> None:
+    """Every signature gives the label and its number, and nothing else: scores or votes would guide an attack."""
+
+    def endpoint(signature: Signature) -> Any:
+        def answer(request: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            class_id = tf.argmax(model(signature.prepare(request)), axis=1)
+            return {"label": tf.gather(tf.constant(list(names)), class_id), "class_id": class_id}
+
+        named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in signature.specs.items()}
+        return tf.function(answer, input_signature=[named], autograph=False)
+
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    for name, signature in signatures.items():
+        archive.add_endpoint(name, endpoint(signature))
+    with redirect_stdout(io.StringIO()):
+        archive.write_out(str(path), verbose=False)
+    (path / "assets.extra").mkdir()
+    (path / CLASSES_FILE).write_text(json.dumps(list(names)))
+    (path / ".gitignore").write_text("# An export holds the weights and keys.\n*\n")
+    with tf.io.TFRecordWriter(str(path / "assets.extra" / "tf_serving_warmup_requests")) as writer:
+        for name, signature in signatures.items():
+            writer.write(_warm_up(name, signature.request(specimen)))
+
+
+def _warm_up(signature: str, request: dict[str, np.ndarray]) -> bytes:
+    record = prediction_log_pb2.PredictionLog()
+    record.predict_log.request.model_spec.signature_name = signature
+    for name, values in request.items():
+        record.predict_log.request.inputs[name].CopyFrom(tf.make_tensor_proto(values))
+    return record.SerializeToString()
+
+
+def check_saved_model(
+    model: RandomSubsetVotingModel,
+    signatures: dict[str, Signature],
+    names: Sequence[str],
+    x: Inputs,
+    path: Path,
+) -> None:
+    """Every answer of the export must be one that the Python model can give."""
+    if foreign := sorted(op for op in ops_in(path) if op.startswith(_NOT_SERVABLE)):
+        raise InputError(
+            f"Stock TF Serving cannot run {', '.join(foreign)}, so nothing was published. Remove Python "
+            "callbacks and jit_compile from the members, and give recurrent layers use_cudnn=False."
+        )
+    possible = answer_odds(model.member_labels(as_tensors(x)), len(names), model.k) > 0
+    loaded = tf.saved_model.load(str(path))
+    for name, signature in signatures.items():
+        answer = loaded.signatures[name](**as_tensors(signature.request(x)))
+        ids, labels = answer["class_id"].numpy(), answer["label"].numpy()
+        # One row may sit so near a boundary that rounding decides it.
+        is_same = (~possible[np.arange(inputs.count(x)), ids]).sum() <= 1
+        if not is_same or [names[i].encode() for i in ids] != labels.tolist():
+            raise InputError(
+                f"The export's `{name}` answers unlike the Python model, so nothing was published."
+            )
