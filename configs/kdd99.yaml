@@ -3,7 +3,8 @@ data:
   source: kdd99
 threat:
   # Each number below may pass over this share of its column's training values.
-  epsilon: 0.3
+  # Ties are free, so a column that is nearly always 0, such as `hot`, is held only by its `max`.
+  epsilon: 0.1
   # An intruder can add to a connection and spread connections out, but cannot take away what the attack
   # needs. So the protocol, service, flag, error rates, and the victim's records of logins and root access
   # are not listed, and stay fixed.

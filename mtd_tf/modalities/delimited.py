@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import gzip
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -49,7 +50,7 @@ class _BadQuote(InputError):
 
 def name_key(name: object) -> str:
     """What two spellings of one column's name have in common."""
-    return re.sub(r"[\s_]+", "", str(name)).casefold()
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
 
 
 def read_cells(path: Path, expected: Collection[str], most_rows: int | None) -> Cells:

@@ -72,6 +72,8 @@ def typed_columns(frame: pd.DataFrame, settings: TableSettings, origin: str) -> 
     if not settings.inputs:
         raise InputError(f"{origin} has no column to learn from. Set the types in table.columns.")
     _check_width(len(settings.inputs), origin)
+    if {"class_name", "config"} <= set(settings.inputs):
+        raise InputError(f"{origin}: Keras cannot reload inputs named 'class_name' and 'config'. Rename one.")
 
     written = [c.numerals for name, c in columns.items() if types[name] == "number" and not c.is_numeric]
     mark = shown_mark(written) or settings.decimal
