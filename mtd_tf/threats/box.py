@@ -104,5 +104,5 @@ class BoxThreat(ContinuousThreat):
 
 def _edge(centre: np.ndarray, shift: float) -> np.ndarray:
     """`centre + shift` in float32, never rounded past the shift."""
-    edge = centre + np.float32(shift)
+    edge = (centre.astype(np.float64) + shift).astype(np.float32)
     return np.where(np.abs(edge.astype(np.float64) - centre) > abs(shift), np.nextafter(edge, centre), edge)
