@@ -8,9 +8,10 @@ pool:
   k: 3
   architectures: [cnn, cnn_wide, mlp, cnn_deep, resnet]
 training:
-  epochs: 3
+  epochs: 4
   batch_size: 128
-  balance: 0.5
+  attack_steps: 2
+  balance: 0.8
 audit:
   balanced: true
   benign: N

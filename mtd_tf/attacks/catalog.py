@@ -14,6 +14,7 @@ from mtd_tf.attacks.jsma import JSMA
 from mtd_tf.attacks.label_only import LabelOnly
 from mtd_tf.attacks.noise import Noise
 from mtd_tf.attacks.per_byte import PerByte
+from mtd_tf.attacks.smooth import Smooth
 from mtd_tf.attacks.square import Square
 from mtd_tf.attacks.transfer import OwnKeys, Transfer
 from mtd_tf.attacks.vote import VoteAttack
@@ -32,6 +33,7 @@ ATTACKS: dict[str, type[Attack]] = {
         PGD,
         APGD,
         PerByte,
+        Smooth,
         VoteAttack,
         EditSearch,
         JSMA,

@@ -15,6 +15,7 @@ from mtd_tf.attacks.jsma import JSMA
 from mtd_tf.attacks.label_only import LabelOnly
 from mtd_tf.attacks.noise import Noise
 from mtd_tf.attacks.per_byte import PerByte
+from mtd_tf.attacks.smooth import Smooth
 from mtd_tf.attacks.square import Square
 from mtd_tf.attacks.target import Target
 from mtd_tf.attacks.transfer import OwnKeys, Transfer
@@ -90,6 +91,7 @@ def pursuit(target: Target, effort: Effort) -> list[Stage]:
     attacks: list[Attack] = [
         APGD(steps=steps, rivals=min(rivals, 4) if target.n > 1 else rivals, restarts=1 + rivals // 3),
         PerByte(steps=steps, rivals=rivals if target.is_keyed else 0),
+        Smooth(steps=2 * steps // 3, rivals=min(rivals, 2)),
         VoteAttack(steps=2 * steps // 3, rivals=min(rivals, 4)),
         EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
     ]

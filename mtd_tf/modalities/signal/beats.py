@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import wfdb
-from wfdb.processing import xqrs_detect
+from scipy.signal import butter, sosfiltfilt
+from wfdb.processing import gqrs_detect
 
 from mtd_tf.errors import InputError
 from mtd_tf.modalities.signal.records import Record, reading, resampled
@@ -35,6 +36,8 @@ BEATS = {
     "?": ("Q", "not classified"),
 }
 _DETECTOR_RATE = 360
+_QRS_BAND = (1, 30)
+_PEAK_SEARCH = np.arange(-8, 37)  # From 20 ms before an onset to 100 ms after.
 
 
 def class_name(symbol: str, classes: str | None) -> str:
@@ -84,11 +87,19 @@ def annotated_beats(record: Record, annotator: str) -> tuple[np.ndarray, np.ndar
 
 
 def detected_beats(lead: np.ndarray, rate: float) -> np.ndarray:
-    """The samples at which wfdb's XQRS finds beats in one lead, given in mV."""
-    if len(lead) < rate:
+    """The samples at which beats peak in one lead, given in mV.
+
+    It uses wfdb's GQRS, since its XQRS misses about a quarter of MIT-BIH's ventricular beats.
+    """
+    if len(lead) < rate or not np.ptp(lead):
         return np.zeros(0, np.int64)
-    # Its wavelet has a fixed width in samples, and misses beats at high rates.
     signal, ratio = resampled(lead, rate, _DETECTOR_RATE)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        found = xqrs_detect(signal, _DETECTOR_RATE, verbose=False)
-    return np.minimum(np.rint(found / ratio).astype(np.int64), len(lead) - 1)
+    # It decides late, and would miss the last beat of a record that ends soon after.
+    prolonged = np.pad(signal, (0, 2 * _DETECTOR_RATE), mode="edge")
+    onsets = np.asarray(gqrs_detect(prolonged, _DETECTOR_RATE), np.int64)
+    onsets = onsets[onsets < len(signal)]
+    # GQRS marks where a beat begins, and the annotations that members learn from mark its peak.
+    heights = np.abs(sosfiltfilt(butter(2, _QRS_BAND, "band", fs=_DETECTOR_RATE, output="sos"), signal))
+    near = (onsets[:, None] + _PEAK_SEARCH).clip(0, len(signal) - 1)
+    peaks = near[np.arange(len(near)), heights[near].argmax(axis=1)]
+    return np.unique(np.minimum(np.rint(peaks / ratio).astype(np.int64), len(lead) - 1))

@@ -7,8 +7,8 @@ import numpy as np
 
 from mtd_tf.modalities.signal.layers import AverageSamples, RemoveWander
 
-# The beat itself needs detail. Of its neighbours, the timing and the rough shape are enough.
-_BEAT_SECONDS, _BEAT_RATE, _NEIGHBOUR_RATE = 0.6, 90, 30
+# The beat itself needs detail. Its neighbours need only enough for their R peaks to stand above an attack.
+_BEAT_SECONDS, _BEAT_RATE, _NEIGHBOUR_RATE = 0.6, 90, 60
 _ROWS_TO_FIT = 10_000
 _MOST_FEATURES = 64
 

@@ -32,7 +32,8 @@ class AverageSamples(keras.layers.Layer):
             raise ValueError(f"`runs` cover {self.sizes.sum()} samples. Received a signal of {shape[1]}.")
 
     def call(self, signal: Any) -> Any:
-        pieces = ops.split(signal, np.cumsum([blocks * size for blocks, size in self.runs])[:-1].tolist(), 1)
+        cuts = np.cumsum([blocks * size for blocks, size in self.runs])[:-1].tolist()
+        pieces = ops.split(signal, cuts, axis=1) if cuts else [signal]
         means = [
             ops.mean(ops.reshape(piece, (-1, blocks, size, signal.shape[2])), axis=2)
             for piece, (blocks, size) in zip(pieces, self.runs, strict=True)

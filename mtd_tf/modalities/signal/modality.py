@@ -23,6 +23,7 @@ from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
 _ECG_EPSILON = 0.1
+_FEWEST_SAMPLES = 32
 # A real beat spans about 0.3 to 5 mV. These limits catch volts, microvolts and converter counts.
 _PLAUSIBLE_MILLIVOLTS = (0.02, 50)
 
@@ -132,7 +133,8 @@ class SignalModality(Modality[SignalSettings]):
                 f"The model takes whole numbers, so an epsilon of {settings.epsilon:g} allows no change. "
                 "Use 1 or more."
             )
-        return AmplitudeThreat(settings.epsilon, settings.norm, settings.range, "mV" * self.settings.ecg)
+        unit, over_time = "mV" if self.settings.ecg else "", x.shape[1] >= _FEWEST_SAMPLES
+        return AmplitudeThreat(settings.epsilon, settings.norm, settings.range, unit, over_time)
 
     def augment(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Other patients have taller or smaller beats, and faster or slower ones."""

@@ -75,7 +75,9 @@ def _annotated(records: list[Record], annotator: str | None, path: Path) -> list
 def filled_in(settings: SignalSettings, records: Sequence[Record]) -> SignalSettings:
     """The settings with the rate, leads and shape that suit the records, wherever those were unset."""
     if settings.shape and not settings.ecg and not settings.rate:
-        log.warning("The model does not say its sampling rate and lead. Check that it was made for these.")
+        log.warning(
+            "signal.rate is unset, so the window is cut at the records' own rate. Check that it fits."
+        )
     rate = settings.rate or Counter(record.rate for record in records).most_common(1)[0][0]
     if not RATES[0] <= rate <= RATES[1]:
         raise InputError(

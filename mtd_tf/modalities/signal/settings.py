@@ -50,9 +50,9 @@ class SignalSettings(Section):
     """For records: a regular expression that finds the patient in a record's name or header comments."""
     highpass: float = Field(default=0.6, ge=0, le=5)
     """For ECG: members remove baseline wander below this frequency, in Hz. 0 keeps it."""
-    gain: float = Field(default=0.3, ge=0, le=1)
+    gain: float = Field(default=0.6, ge=0, le=1)
     """For ECG: training multiplies or divides each window's amplitude by up to 1 plus this."""
-    stretch: float = Field(default=0.15, ge=0, le=1)
+    stretch: float = Field(default=0.25, ge=0, le=1)
     """For ECG: training speeds each window up or slows it down by a factor of up to 1 plus this."""
 
     @model_validator(mode="after")

@@ -15,7 +15,13 @@ from mtd_tf.threats.box import BoxThreat
 
 @dataclass(frozen=True)
 class AmplitudeThreat(BoxThreat):
-    """A `BoxThreat` that trains ECG members several times faster."""
+    """A `BoxThreat` that trains ECG members several times faster.
+
+    Args:
+        over_time: Whether each input's first axis is time, so that a change along it can be smooth.
+    """
+
+    over_time: bool = False
 
     def training_space(self, member: keras.Model) -> TrainingSpace:
         """Trains from the averaged samples on. The attacker loses nothing: moving each sample by up to
