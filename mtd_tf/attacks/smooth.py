@@ -67,7 +67,7 @@ class Smooth(Attack):
 
     PGD leaves square waves that no heart makes. This attack searches for a change that passes through the
     mean of 25 Gaussian kernels, 5 to 19 samples wide, before it is added. Where the paper refines a PGD
-    result with fixed steps on one network, it climbs as `APGD` does on the whole pool, from random slow waves.
+    result with fixed steps on one network, it climbs as `APGD` does on the whole pool, from slow waves.
 
     Args:
         steps: Steps in each climb.

@@ -19,8 +19,12 @@ from mtd_tf.modalities.signal.records import Record, open_record
 from mtd_tf.progress import log
 
 # De Chazal, O'Dwyer and Reilly's division of the records that have no paced beats.
-DS1 = (101, 106, 108, 109, 112, 114, 115, 116, 118, 119, 122, 124, 201, 203, 205, 207, 208, 209, 215, 220, 223, 230)  # fmt: skip
-DS2 = (100, 103, 105, 111, 113, 117, 121, 123, 200, 202, 210, 212, 213, 214, 219, 221, 222, 228, 231, 232, 233, 234)  # fmt: skip
+# fmt: off
+DS1 = (101, 106, 108, 109, 112, 114, 115, 116, 118, 119, 122, 124,
+       201, 203, 205, 207, 208, 209, 215, 220, 223, 230)
+DS2 = (100, 103, 105, 111, 113, 117, 121, 123,
+       200, 202, 210, 212, 213, 214, 219, 221, 222, 228, 231, 232, 233, 234)
+# fmt: on
 PACED = (102, 104, 107, 217)
 RECORDS = tuple(sorted(DS1 + DS2 + PACED))
 

@@ -94,8 +94,8 @@ def detected_beats(lead: np.ndarray, rate: float) -> np.ndarray:
     if len(lead) < rate or not np.ptp(lead):
         return np.zeros(0, np.int64)
     signal, ratio = resampled(lead, rate, _DETECTOR_RATE)
-    # It decides late, and would miss the last beat of a record that ends soon after.
-    prolonged = np.pad(signal, (0, 2 * _DETECTOR_RATE), mode="edge")
+    # It reports a beat only once it has seen the next, so the record goes on in mirror image.
+    prolonged = np.pad(signal, (0, 4 * _DETECTOR_RATE), mode="reflect")
     onsets = np.asarray(gqrs_detect(prolonged, _DETECTOR_RATE), np.int64)
     onsets = onsets[onsets < len(signal)]
     # GQRS marks where a beat begins, and the annotations that members learn from mark its peak.

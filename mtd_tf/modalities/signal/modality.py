@@ -125,8 +125,8 @@ class SignalModality(Modality[SignalSettings]):
             low, high = np.array(settings.range, np.float32)
             if x.min() < low or x.max() > high:
                 raise InputError(
-                    f"threat.range is {low:g} to {high:g}, but the data runs from {x.min():g} to {x.max():g}. "
-                    "Widen the range, or leave it unset."
+                    f"threat.range is {low:g} to {high:g}, but the data runs from {x.min():g} to "
+                    f"{x.max():g}. Widen the range, or leave it unset."
                 )
         if x.dtype.kind in "iu" and settings.epsilon < 1:
             raise InputError(

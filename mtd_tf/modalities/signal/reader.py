@@ -46,8 +46,9 @@ def read_records(path: Path, settings: SignalSettings, *, labelled: bool) -> Row
     if lacking := [record for record in records if not record.has(settings.leads)]:
         leads = " and ".join(settings.leads)
         if not labelled or len(lacking) == len(records):
+            others = ", ".join(lacking[0].leads) or "no signal"
             raise InputError(
-                f"{lacking[0].header} does not have {leads}. It has: {', '.join(lacking[0].leads) or 'no signal'}. "
+                f"{lacking[0].header} does not have {leads}. It has: {others}. "
                 "Leave it out, or train on a lead that it has, with signal.leads."
             )
         log.warning("Left out %d records that do not have %s: %s", len(lacking), leads, _names(lacking))
@@ -64,8 +65,8 @@ def _annotated(records: list[Record], annotator: str | None, path: Path) -> list
     bare = [record for record in records if annotator is None or not record.file(annotator).is_file()]
     if len(bare) == len(records):
         raise InputError(
-            f"{path} has no annotation files, such as {records[0].file(annotator or 'atr').name}, so its beats "
-            "have no labels. Add them, or name their extension with signal.annotator."
+            f"{path} has no annotation files, such as {records[0].file(annotator or 'atr').name}, so its "
+            "beats have no labels. Add them, or name their extension with signal.annotator."
         )
     if bare:
         log.warning("Left out %d records that have no .%s file: %s", len(bare), annotator, _names(bare))
@@ -136,7 +137,7 @@ def cut_records(
 
 
 def windows(signal: np.ndarray, centres: np.ndarray, length: int) -> np.ndarray:
-    """(beats, length, leads), with each centre at `length // 2`. The signal's end values go on past its ends."""
+    """(beats, length, leads), with each centre at `length // 2`. End values go on past the ends."""
     padded = np.pad(signal, ((length // 2, length), (0, 0)), mode="edge")
     return np.lib.stride_tricks.sliding_window_view(padded, length, axis=0)[centres].transpose(0, 2, 1)
 
@@ -167,7 +168,8 @@ def _beats_of(
         table = table[~spoilt]
     elif spoilt.any():
         log.warning(
-            "%d beats of record %s have invalid samples, so their labels are guesses. The first is at sample %d.",
+            "%d beats of record %s have invalid samples, so their labels are guesses. "
+            "The first is at sample %d.",
             spoilt.sum(),
             record.name,
             table["sample"][spoilt].iloc[0],

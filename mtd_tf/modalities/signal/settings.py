@@ -41,7 +41,7 @@ class SignalSettings(Section):
     rate: float | None = Field(default=None, ge=RATES[0], le=RATES[1])
     """For ECG: samples a second. Records at other rates are resampled. Unset: the records' usual rate."""
     leads: list[str] | None = Field(default=None, min_length=1, max_length=64)
-    """For records: the leads to read, by name. Unset: the one that most records have, lead II if it can be."""
+    """For records: the leads to read, by name. Unset: lead II, or else the one that most records have."""
     annotator: str | None = Field(default=None, pattern=r"^\w+$")
     """For records: the extension of the annotation files. Unset: atr, or else the only one there is."""
     classes: Literal["aami", "symbols"] | None = None

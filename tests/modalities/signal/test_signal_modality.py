@@ -99,7 +99,7 @@ def test_other_threats_are_honoured_and_trained_on_the_raw_window(given):
 
 
 def test_a_range_that_the_data_leaves_is_refused():
-    with pytest.raises(InputError, match="threat.range is 0 to 1, but the data runs from -"):
+    with pytest.raises(InputError, match=r"threat\.range is 0 to 1, but the data runs from -"):
         ARRAYS.threat(ThreatSettings(epsilon=0.1, range=(0, 1)), noise(5, 9))
 
 
