@@ -17,4 +17,5 @@ training:
   method: plain
   epochs: 4
   batch_size: 128
+  learning_rate: 0.008
   balance: 0
