@@ -80,16 +80,13 @@ def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int
 
     RUN_OR_MODEL is a run folder, a .keras file or a SavedModel.
     """
-    file = given.pop("threat")
-    flags = {f"threat.{key}": value for key, value in (read_threat(file) if file else {}).items()}
-    for key, name in _CONFIG_KEYS.items():
-        if (value := given.pop(name)) not in (None, False):
-            flags[key] = value
-    overrides = options.overrides(given.pop("settings")) | flags
+    flags = {key: given.pop(name) for key, name in _CONFIG_KEYS.items()}
+    overrides = options.overrides(given.pop("settings"), flags)
+    threat = read_threat(given["threat"]) if given["threat"] else None
     if not subject.exists():
         RunFolder.open(subject)
     is_run = RunFolder(subject).exists()
-    config = RunFolder(subject).config(overrides) if is_run else load_config({}, overrides=overrides)
+    config = RunFolder(subject).config(overrides, threat) if is_run else load_config({}, overrides=overrides)
     if metric == "detection-rate" and config.audit.benign is None:
         raise InputError("--metric detection-rate needs --benign CLASS.")
     start_tensorflow(given["imports"])

@@ -6,11 +6,10 @@ import logging
 import os
 import sys
 import warnings
-from importlib import import_module
 from pathlib import Path
 
 from mtd_tf.progress import console, log
-from mtd_tf.training.workers import quiet_tensorflow
+from mtd_tf.training.workers import import_tensorflow
 
 
 class _AboveTheBar(logging.Handler):
@@ -26,7 +25,6 @@ def show_progress() -> None:
 
 def start_tensorflow(imports: tuple[str, ...] = ()) -> None:
     """Call once the arguments are known to be good, since this takes seconds."""
-    quiet_tensorflow()
     warnings.filterwarnings("ignore", module="keras|tensorflow")
     if imports:
         # As `python -m` would, and for the worker processes too.
@@ -34,4 +32,4 @@ def start_tensorflow(imports: tuple[str, ...] = ()) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(
             filter(None, [os.environ.get("PYTHONPATH"), str(Path.cwd())])
         )
-    import_module("tensorflow")
+    import_tensorflow()

@@ -1,4 +1,6 @@
+import logging
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,14 @@ import pytest
 from mtd_tf.training.workers import quiet_tensorflow
 
 quiet_tensorflow()
+# The suite runs a process per core, and small networks gain nothing from more threads.
+for variable in (
+    "TF_NUM_INTRAOP_THREADS",
+    "TF_NUM_INTEROP_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+):
+    os.environ.setdefault(variable, "1")
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +25,54 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("MTD_TF_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    """(train, test): pairs of 8x8x1 uint8 images and labels."""
+    from sklearn.datasets import load_digits
+
+    data = load_digits()
+    x, y = (data.images[..., None] * (255 / 16)).round().astype("uint8"), data.target.astype("int32")
+    return (x[:1400], y[:1400]), (x[1400:], y[1400:])
+
+
+@pytest.fixture(scope="session")
+def plain_members(digits):
+    from tests.networks import trained
+
+    return [trained(*digits[0], seed=seed) for seed in range(5)]
+
+
+@pytest.fixture(scope="session")
+def keyed_members(digits):
+    from tests.networks import trained
+
+    return [trained(*digits[0], seed=seed, keyed=True) for seed in range(3)]
+
+
+@pytest.fixture(scope="session")
+def _small_run(tmp_path_factory):
+    import mtd_tf
+    from tests.networks import SMALL_RUN
+
+    return mtd_tf.train("digits", out=tmp_path_factory.mktemp("small") / "run", overrides=SMALL_RUN, jobs=1)
+
+
+@pytest.fixture
+def small_run(_small_run, tmp_path):
+    """A private copy of a trained run folder."""
+    return Path(shutil.copytree(_small_run, tmp_path / "run"))
+
+
+@pytest.fixture
+def cli():
+    """Runs the command in this process, which saves importing TensorFlow again."""
+    from click.testing import CliRunner
+
+    from mtd_tf.cli.main import main
+    from mtd_tf.progress import log
+
+    yield lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)

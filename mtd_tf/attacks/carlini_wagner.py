@@ -8,9 +8,12 @@ import numpy as np
 
 from mtd_tf.attacks.base import AimedAttack, Batch
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs, row_norms
+from mtd_tf.inputs import Inputs, per_row, row_norms
+from mtd_tf.threats.base import Region
 
 _BETA_1, _BETA_2 = 0.9, 0.999
+_COOLING = 0.7
+_BISECTIONS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +25,7 @@ class CarliniWagner(AimedAttack):
     Args:
         steps: Adam steps for each constant, at most. A row stops early once its loss no longer falls.
         searches: Steps of the binary search.
-        learning_rate: In units of each feature's range.
-        constant: The first weight of the margin against the distance.
+        learning_rate: In units of each feature's range. It falls by 30% with each search.
         confidence: The margin to reach, in scaled logits.
     """
 
@@ -32,7 +34,6 @@ class CarliniWagner(AimedAttack):
     steps: int = 100
     searches: int = 5
     learning_rate: float = 0.02
-    constant: float = 1.0
     confidence: float = 0.0
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
@@ -40,9 +41,13 @@ class CarliniWagner(AimedAttack):
         region, count = threat.region(batch.x), len(batch.goal)
         span = np.maximum(region.high - region.low, 1e-12)
         best, shortest = region.centre.copy(), np.full(count, np.inf)
-        constant, too_low, enough = np.full(count, self.constant), np.zeros(count), np.full(count, np.inf)
+        constant, too_low, enough = (
+            self._first_constant(target, batch, region),
+            np.zeros(count),
+            np.full(count, np.inf),
+        )
         patience = max(5, self.steps // 10)
-        for _ in range(self.searches):
+        for search in range(self.searches):
             rows, succeeded, checked = np.arange(count), np.zeros(count, bool), np.full(count, np.inf)
             near, goal, scale = region, batch.goal, span
             z, mean, variance = region.centre, np.zeros_like(span), np.zeros_like(span)
@@ -58,7 +63,9 @@ class CarliniWagner(AimedAttack):
                 gradient = 2 * change - scale * aimed.gradient(taps, constant[rows] * (shortfall >= 0))
                 mean = _BETA_1 * mean + (1 - _BETA_1) * gradient
                 variance = _BETA_2 * variance + (1 - _BETA_2) * gradient**2
-                rate = self.learning_rate * (1 - _BETA_2**step) ** 0.5 / (1 - _BETA_1**step)
+                rate = (
+                    self.learning_rate * _COOLING**search * (1 - _BETA_2**step) ** 0.5 / (1 - _BETA_1**step)
+                )
                 z = near.project(z - rate * scale * mean / (np.sqrt(variance) + 1e-8))
                 if step % patience == 0 and self.aim != "redrawn":
                     loss = length**2 + constant[rows] * np.maximum(shortfall, 0).sum(axis=0)
@@ -69,5 +76,26 @@ class CarliniWagner(AimedAttack):
                     if not len(rows):
                         break
             enough, too_low = np.where(succeeded, constant, enough), np.where(succeeded, too_low, constant)
-            constant = np.where(np.isfinite(enough), (too_low + enough) / 2, 10 * constant)
-        return threat.realise(batch.x, best)
+            constant = np.where(np.isfinite(enough), (too_low + enough) / 2, 4 * constant)
+        return threat.realise(batch.x, self._pulled_back(target, batch, best))
+
+    def _first_constant(self, target: Target, batch: Batch, region: Region) -> np.ndarray:
+        """Twice what would be just enough if the members were linear, which saves most of the search."""
+        assert self.members is not None
+        aimed = target.only(self.members)
+        logits, taps = aimed.probe(region.centre, batch.goal.sides())
+        shortfall = np.maximum(self.confidence - batch.goal.margins(logits), 1e-3)
+        slope = row_norms((region.high - region.low) * aimed.gradient(taps, np.ones_like(shortfall)))
+        return 4 * shortfall.sum(axis=0) / np.maximum(slope**2, 1e-6)
+
+    def _pulled_back(self, target: Target, batch: Batch, z: np.ndarray) -> np.ndarray:
+        """Adam overshoots the boundary by up to a step. Bisection toward the clean input takes that back."""
+        assert self.members is not None
+        aimed, threat = target.only(self.members), target.continuous.unbounded(batch.x)
+        holding = threat.embed(batch.x)
+        for _ in range(_BISECTIONS):
+            middle = (holding + z) / 2
+            margins = batch.goal.margins(aimed.run(threat.realise(batch.x, middle))[1])
+            fools = per_row((margins > self.confidence + 1e-4).all(axis=0), z)
+            holding, z = np.where(fools, holding, middle), np.where(fools, middle, z)
+        return z

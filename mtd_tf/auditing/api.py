@@ -182,7 +182,14 @@ def _class_numbers(y: Any, labels: np.ndarray, classes: Sequence[str]) -> np.nda
     """Labels are class names wherever they can be; otherwise whole numbers are places among the outputs."""
     places = [str(place) for place in range(len(classes))]
     is_one_hot = np.ndim(y) == 2 and np.shape(y)[1] > 1
-    are_places = is_one_hot or (set(labels) <= set(places) and not set(labels) <= set(classes))
+    used = set(labels)
+    are_places = is_one_hot or (used <= set(places) and not used <= set(classes))
+    could_be_both = np.asarray(y).dtype.kind in "iuf" and not are_places and used <= set(places)
+    if could_be_both and any(classes[int(label)] != label for label in used):
+        raise InputError(
+            f"The labels {sorted(used)} could be class names or places among {list(classes)}. "
+            "Give the names as strings."
+        )
     numbers = class_ids(labels, places if are_places else classes)
     if (numbers == MISSING).any():
         raise InputError(f"Input {np.flatnonzero(numbers == MISSING)[0]} (counted from 0) has no label.")

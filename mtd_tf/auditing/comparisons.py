@@ -34,7 +34,7 @@ def beside(board: Scoreboard, target: Target, effort: Effort) -> Scoreboard:
     side.submit_all(board.best.x)
     # The sweep does not depend on k, so the same members need no second one.
     sweep = [] if target.members is board.target.members else plans.sweep(target, effort)
-    return attacked(side, [*sweep, *plans.pursuit(target, effort)])
+    return attacked(side, [*sweep, *plans.pursuit(target, effort), *plans.polish(target, effort)[-1:]])
 
 
 def undefended(board: Scoreboard, model: keras.Model, effort: Effort) -> Scoreboard:

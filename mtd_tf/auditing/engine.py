@@ -95,6 +95,8 @@ def _full_audit(case: Case, log: Log, show: Callable[[float], None]) -> dict[str
     for number, stage in enumerate(stages, 1):
         log.cumulative(stage)
         show(0.55 * number / len(stages))
+    if log.levels["data"] and "transfer" in log.not_run:
+        log.levels["data"] = None  # Noise alone is no figure for that attacker.
     if not target.members:
         log.not_run["attacks with gradients, and the self-checks"] = "a SavedModel can only be queried"
         return {"detection": detection_figures(case, board, None)}

@@ -69,9 +69,7 @@ class RandomSubsetVotingModel(keras.Model):
         spec = input_spec(self)
         if spec is not None:
             self._check_inputs_agree(spec)
-            self._build_at_init()
-            # Keras reads the signature for `model.export` from these.
-            self.inputs = tf.nest.flatten(_placeholders(spec))
+            self.built = True
         if declared := list(filter(None, map(declared_classes, members))):
             _agreed_classes(declared)
 
@@ -109,6 +107,12 @@ class RandomSubsetVotingModel(keras.Model):
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.evaluate`, with the inputs that `predict` takes."""
         return super().evaluate(self._accepted(x), *args, **kwargs)
+
+    def export(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        """As `keras.Model.export`, for the members' own input. For TF Serving, use `mtd_tf.export`."""
+        if len(args) < 3 and (spec := input_spec(self)) is not None:
+            kwargs.setdefault("input_signature", [spec])
+        super().export(filepath, *args, **kwargs)
 
     def member_labels(self, x: Any) -> np.ndarray:
         """Every member's label for one batch, of shape (rows, members): what `chance_right` takes."""
@@ -211,10 +215,6 @@ def _agreed_classes(counts: list[int]) -> int:
     if len(set(counts)) > 1:
         raise ValueError(f"`members` must have the same number of classes. Received: {counts}")
     return counts[0]
-
-
-def _placeholders(spec: Any) -> Any:
-    return tf.nest.map_structure(lambda part: keras.Input(part.shape[1:], dtype=part.dtype.name), spec)
 
 
 def _as_column(values: Any, spec: tf.TensorSpec) -> Any:

@@ -29,7 +29,7 @@ from mtd_tf.reports.files import write_examples
 from mtd_tf.runs.cases import run_case
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder, report_folder
-from mtd_tf.runs.loading import Overrides, load_config
+from mtd_tf.runs.loading import Overrides, load_config, read_threat
 from mtd_tf.runs.models import load_data
 from mtd_tf.runs.resolving import modality_of
 from mtd_tf.serving.inspection import saved_model_in
@@ -42,6 +42,7 @@ def evaluate(
     data: Any = None,
     label: str | None = None,
     split: str = "test",
+    threat: str | Path | None = None,
     overrides: Overrides = (),
     attacks: Sequence[Attack | str] = (),
     aim: str | None = None,
@@ -58,6 +59,7 @@ def evaluate(
         data: Labelled data to attack, as a path or in memory. A run has its own by default.
         label: The column of `data` that holds the class.
         split: `"validation"` audits a run on that split, for choosing settings without touching the test data.
+        threat: A YAML file with the keys of the `threat` section, in place of the run's own.
         overrides: Config values, such as `{"threat.epsilon": 0.2, "audit.effort": "thorough", "pool.k": 5}`.
         attacks: Run only these. `aim`, `targeted` and `target_class` (a name) apply to those given by name.
         out: Where the report goes.
@@ -69,6 +71,7 @@ def evaluate(
     for name in attacks:
         if isinstance(name, str):
             attack_named(name, aim=aim)
+    stated = None if threat is None else read_threat(Path(threat))
     import_modules(imports)
     path, destination = Path(subject), report_folder(subject, out)
     is_run = RunFolder(path).exists() or not (path.suffix or saved_model_in(path))
@@ -76,9 +79,11 @@ def evaluate(
     # A report in the run folder must describe the pool that is there when it is written.
     with folder.locked() if folder is not None and out is None else nullcontext():
         if folder is not None:
-            case = _case_of_run(folder, data, label, split, overrides)
+            case = _case_of_run(folder, folder.config(overrides, stated), data, label, split)
         else:
-            case = _case_of_model(path, data, load_config({}, label=label, overrides=overrides))
+            case = _case_of_model(
+                path, data, load_config({"threat": stated or {}}, label=label, overrides=overrides)
+            )
         wanted = None if target_class is None else int(class_ids(as_text([target_class]), case.classes)[0])
         options: dict[str, Any] = {"aim": aim, "targeted": targeted, "target_class": wanted}
         chosen = [attack_named(name, **options) if isinstance(name, str) else name for name in attacks]
@@ -102,8 +107,7 @@ def _test_part(part: np.ndarray | None, rows: int) -> np.ndarray:
     return part == "test" if part is not None and (part == "test").any() else np.ones(rows, bool)
 
 
-def _case_of_run(folder: RunFolder, data: Any, label: str | None, split: str, overrides: Overrides) -> Case:
-    config = folder.config(overrides)
+def _case_of_run(folder: RunFolder, config: Config, data: Any, label: str | None, split: str) -> Case:
     if data is None:
         dataset = load_data(folder, config)
         return run_case(folder, config, dataset.train, getattr(dataset, split), split=split)

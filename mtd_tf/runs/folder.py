@@ -86,12 +86,17 @@ class RunFolder:
         write_atomically(self.path / "manifest.json", manifest.model_dump_json(indent=1))
         return manifest
 
-    def config(self, overrides: Overrides = ()) -> Config:
-        """The stored config. Overrides may change what the members do not depend on, and the threat."""
+    def config(self, overrides: Overrides = (), threat: dict[str, Any] | None = None) -> Config:
+        """The stored config. Overrides may change what the members do not depend on, and the threat.
+
+        A given `threat` replaces the stored one whole, apart from a budget that it leaves unset.
+        """
         path = self.path / "config.yaml"
         values = read_yaml(path)
         stored = validated(Config, values, str(path))
         self.check_same(stored.trained_with(), self.manifest().trained_with, f"Undo the edit to {path}.")
+        if threat is not None:
+            values["threat"] = {"epsilon": stored.threat.epsilon, **threat}
         config = validated(Config, merged(values, nested(overrides)))
         as_trained = config.model_copy(update={"threat": stored.threat}).trained_with()
         self.check_same(

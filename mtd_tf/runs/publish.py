@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -36,12 +37,9 @@ def publish(
             raise InputError(
                 f"This pool has leaked, so it is not exported. Replace it: mtd-tf rotate {run} --leaked"
             )
-        if config.pool.k != folder.config().pool.k:
-            log.warning(
-                "Exporting with k = %d. The run's report is for k = %d.",
-                config.pool.k,
-                folder.config().pool.k,
-            )
+        report = folder.path / "report.json"
+        if report.is_file() and (audited := json.loads(report.read_bytes())["k"]) != config.pool.k:
+            log.warning("Exporting with k = %d. The run's report is for k = %d.", config.pool.k, audited)
         chosen = to or config.export.to
         base = _DEFAULT_BASE if chosen is None else str(Path(chosen).absolute())
         return publish_pool(folder, config, manifest.pool, load_pool(folder, config), base)

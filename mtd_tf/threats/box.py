@@ -68,8 +68,10 @@ class BoxThreat(ContinuousThreat):
         return replace(self, epsilon=self.epsilon * factor)
 
     def unbounded(self, x: np.ndarray) -> Self:
-        low, high = self.value_range or (float(x.min()), float(x.max()))
-        return replace(self, epsilon=max(high - low, self.epsilon), norm="linf")
+        low, high = float(x.min()), float(x.max())
+        margin = (high - low) / 4 + self.epsilon
+        low, high = self.value_range or (low - margin, high + margin)
+        return replace(self, epsilon=high - low, norm="linf", value_range=(low, high))
 
     def embed(self, x: np.ndarray) -> np.ndarray:
         return x.astype(np.float32)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import joblib
 import tensorflow as tf
+from joblib.externals.loky import BrokenProcessPool
 
 from mtd_tf.errors import InputError
 from mtd_tf.progress import bar, duration, log
@@ -91,10 +92,14 @@ def _backend(workers: Workers, members: int) -> Iterator[None]:
     automatic = 1 if tf.config.list_physical_devices("GPU") else min(cores, _MOST_JOBS_BY_DEFAULT)
     jobs = min(workers.jobs or automatic, members)
     setup = (os.getpid(), max(1, cores // jobs))
-    with joblib.parallel_config(
-        "loky", n_jobs=jobs, initializer=start_local_worker, initargs=setup, idle_worker_timeout=5
-    ):
-        yield
+    options = {"initializer": start_local_worker, "initargs": setup, "idle_worker_timeout": 5}
+    try:
+        with joblib.parallel_config("loky", n_jobs=jobs, **options):
+            yield
+    except BrokenProcessPool:
+        raise InputError(
+            "A training process died, most often for lack of memory. Run again with --jobs 1: it resumes."
+        ) from None
 
 
 @contextmanager

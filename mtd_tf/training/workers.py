@@ -1,4 +1,4 @@
-"""What a worker process does before it imports TensorFlow."""
+"""Starting TensorFlow without its log noise, here or in a worker process."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import logging
 import os
 import threading
 import time
+from importlib import import_module
+from pathlib import Path
 
 
 def quiet_tensorflow() -> None:
@@ -18,8 +20,20 @@ def quiet_tensorflow() -> None:
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.CRITICAL)
 
 
-def start_local_worker(parent: int, threads: int) -> None:
+def import_tensorflow() -> None:
+    """Its C++ side writes banners about the CPU and CUDA straight to standard error, whatever the log level."""
     quiet_tensorflow()
+    kept = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            import_module("tensorflow").config.list_logical_devices()
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
+def start_local_worker(parent: int, threads: int) -> None:
     os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
 
     def die_with_parent() -> None:
@@ -28,3 +42,4 @@ def start_local_worker(parent: int, threads: int) -> None:
         os._exit(1)
 
     threading.Thread(target=die_with_parent, daemon=True).start()
+    import_tensorflow()

@@ -33,7 +33,8 @@ class ImageModality(Modality[ImageSettings]):
     architectures = ARCHITECTURES
 
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
-        return read_images(path, self.settings, labelled=labelled)
+        settings = self.settings.model_copy(update={"range": self.settings.range or (0, 255)})
+        return read_images(path, settings, labelled=labelled)
 
     def adopt(self, x: Any) -> Rows:
         x, settings = numeric_array(x), self.settings
@@ -47,17 +48,18 @@ class ImageModality(Modality[ImageSettings]):
             )
         if max(x.shape[1:3]) > MAX_SIDE:
             raise InputError(f"Images may be at most {MAX_SIDE} pixels a side. Received: {x.shape[1:3]}")
-        found: dict[str, Any] = {"size": x.shape[1:3], "channels": x.shape[3]}
+        value_range = settings.range or (0, 255)
         if x.dtype != np.uint8:
-            found["range"] = self._range_of(x)
-            x = to_bytes(x, found["range"])
+            value_range = self._range_of(x)
+            x = to_bytes(x, value_range)
+        found = {"size": x.shape[1:3], "channels": x.shape[3], "range": value_range}
         return Rows(x, settings.model_copy(update=found))
 
     def _range_of(self, x: np.ndarray) -> Range:
         known = self.settings.range
-        if known is None:
-            # Once the channels are known these are new inputs to a pool of bytes, and must not be stretched.
-            return range_of(x, (0, 255) if self.settings.channels and x.max() > 1 else None)
+        # Floats from 0 to 1 are never nearly black pictures in bytes.
+        if known is None or (known == (0, 255) and x.dtype.kind == "f" and np.abs(x).max() <= 1):
+            return range_of(x)
         # New data may pass the training data's extremes a little; far past them it is in another unit.
         slack = (known[1] - known[0]) / 2
         if x.min() < known[0] - slack or x.max() > known[1] + slack:
@@ -114,7 +116,7 @@ class ImageModality(Modality[ImageSettings]):
         )
         scaled = (
             ""
-            if self.settings.range is None
+            if self.settings.range in (None, (0, 255))
             else ", {:g} to {:g} read as 0 to 255".format(*self.settings.range)
         )
         return "{}x{} {} images{}".format(*self.settings.size, colour, scaled)
@@ -139,8 +141,8 @@ class ImageModality(Modality[ImageSettings]):
             xor = KeyedXOR()
             hidden = ScalePixels()(xor(pixels))
             mean = (x[:: max(1, len(x) // 10_000)] ^ xor.key.numpy()).mean(axis=0) / 255
-            centre = keras.layers.Normalization(tuple(range(1, x.ndim)), mean=mean.tolist(), variance=0.25)
-            scaled = centre(hidden)
+            moments = {"mean": mean.tolist(), "variance": np.full_like(mean, 0.25).tolist()}
+            scaled = keras.layers.Normalization(tuple(range(1, x.ndim)), **moments)(hidden)
         else:
             scaled = ScalePixels(dead_zone=self.settings.dead_zone)(pixels)
         if x.ndim != 4:

@@ -12,6 +12,7 @@ from mtd_tf.modalities.base import Range
 from mtd_tf.progress import log
 
 _USUAL_RANGES: tuple[Range, ...] = ((0, 1), (-1, 1), (0, 255))
+_TOO_DARK_FOR_BYTES = 32
 
 
 def range_of(x: np.ndarray, stated: Range | None = None) -> Range:
@@ -25,6 +26,8 @@ def range_of(x: np.ndarray, stated: Range | None = None) -> Range:
         return stated
     if x.dtype.kind in "iu" and low >= 0 and high <= 255:
         return (0, 255)
+    if low >= 0 and 1 < high <= _TOO_DARK_FOR_BYTES:
+        return (0, high)
     fits = (usual for usual in _USUAL_RANGES if usual[0] <= low and high <= usual[1])
     return next(fits, (low, high))
 

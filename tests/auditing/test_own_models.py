@@ -1,0 +1,113 @@
+"""One network, dressed in the ways that hide gradients or change its input, keeps one worst case."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers, ops
+
+import mtd_tf
+from tests.networks import trained
+
+OPTIONS = {"epsilon": 25 / 255, "effort": "quick", "samples": 120}
+
+
+@pytest.fixture(scope="module")
+def core(digits):
+    return trained((digits[0][0] / 255).astype(np.float32), digits[0][1])
+
+
+@pytest.fixture(scope="module")
+def reference(core, digits):
+    report = mtd_tf.audit(core, digits[1][0] / 255, digits[1][1], **OPTIONS)
+    assert 0.2 < report.worst_case_accuracy < 0.7
+    return report.worst_case_accuracy
+
+
+class Subclassed(keras.Model):
+    def __init__(self, core):
+        super().__init__()
+        self.core = core
+
+    def call(self, x):
+        return self.core(x)
+
+
+class NoGradient(layers.Layer):
+    def call(self, x):
+        return tf.custom_gradient(lambda x: (tf.identity(x), lambda dy: 0 * dy))(x)
+
+
+KEY = np.random.default_rng(0).integers(256, size=(8, 8, 1), dtype=np.uint8)
+DRESSES = {
+    "large logits": ("float32", lambda core, x: 300 * core(x)),
+    "saturated softmax": ("float32", lambda core, x: layers.Softmax()(300 * core(x))),
+    "averaged softmax": ("float32", lambda core, x: layers.Average()([ops.softmax(core(x))] * 2)),
+    "rounding": ("float32", lambda core, x: core(ops.round(255 * x) / 255)),
+    "a cast to bytes": (
+        "float32",
+        lambda core, x: core(ops.cast(ops.cast(255 * x + 0.5, "uint8"), "float32") / 255),
+    ),
+    "rounding deep inside": ("float32", lambda core, x: ops.round(1000 * core(x))),
+    "uint8": ("uint8", lambda core, x: core(layers.Rescaling(1 / 255)(x))),
+    "uint8 and a resize": (
+        "uint8",
+        lambda core, x: core(layers.Rescaling(1 / 255)(layers.Resizing(8, 8)(x))),
+    ),
+    "a key, undone": (
+        "uint8",
+        lambda core, x: core(layers.Rescaling(1 / 255)(mtd_tf.KeyedXOR(KEY)(mtd_tf.KeyedXOR(KEY)(x)))),
+    ),
+}
+
+
+def dressed(core, dtype, dress):
+    raw = keras.Input((8, 8, 1), dtype=dtype)
+    return keras.Model(raw, dress(core, raw))
+
+
+@pytest.mark.parametrize("name", DRESSES)
+def test_the_worst_case_does_not_depend_on_the_dress(name, core, reference, digits):
+    (x, y), (dtype, dress) = digits[1], DRESSES[name]
+    report = mtd_tf.audit(dressed(core, dtype, dress), x if dtype == "uint8" else x / 255, y, **OPTIONS)
+    assert report.status == "ok"
+    assert report.worst_case_accuracy == pytest.approx(reference, abs=0.01)
+
+
+def test_a_subclassed_model_and_one_hot_labels(core, reference, digits):
+    x, y = digits[1]
+    report = mtd_tf.audit(Subclassed(core), (x / 255).astype(np.float32), np.eye(10)[y], **OPTIONS)
+    assert report.worst_case_accuracy == pytest.approx(reference, abs=0.01)
+
+
+def test_bytes_are_scaled_to_the_range_that_a_float_model_wants(core, reference, digits):
+    report = mtd_tf.audit(core, *digits[1], **OPTIONS)
+    assert "0 to 1" in report.threat
+    assert report.worst_case_accuracy == pytest.approx(reference, abs=0.01)
+
+
+def test_gradients_that_cannot_be_recovered_bring_queries_and_doubt(core, reference, digits):
+    model, (x, y) = dressed(core, "float32", lambda core, x: NoGradient()(core(x))), digits[1]
+    report = mtd_tf.audit(model, x / 255, y, **OPTIONS)
+    assert report.escalated and report.status == "inconclusive"
+    assert report.worst_case_accuracy < reference + 0.1
+
+
+def test_a_single_sigmoid(digits):
+    (x, y), (test_x, test_y) = digits
+    logit = trained(x, y % 2)
+    sigmoid = dressed(logit, "uint8", lambda core, x: layers.Activation("sigmoid")(50 * core(x)))
+    first, second = (mtd_tf.audit(model, test_x, test_y % 2, **OPTIONS) for model in (logit, sigmoid))
+    assert first.clean_accuracy == second.clean_accuracy > 0.85
+    assert first.worst_case_accuracy == pytest.approx(second.worst_case_accuracy, abs=0.01)
+    assert first.worst_case_accuracy < 0.7
+
+
+def test_a_model_with_noise_of_its_own_is_inconclusive(core, digits):
+    class Noisy(layers.Layer):
+        def call(self, x):
+            return x + tf.random.normal(tf.shape(x), stddev=0.02)
+
+    model = dressed(core, "float32", lambda core, x: core(Noisy()(x)))
+    report = mtd_tf.audit(model, digits[1][0] / 255, digits[1][1], **{**OPTIONS, "samples": 30})
+    assert "random itself" in " ".join(report.doubts)

@@ -1,0 +1,85 @@
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from mtd_tf import InputError
+from mtd_tf.runs.config_text import commented
+from mtd_tf.runs.loading import load_config, preset_names
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_a_preset_comes_back_whole_from_its_commented_form(preset):
+    config = load_config(preset)
+    assert load_config(yaml.safe_load(commented(config))).model_dump() == config.model_dump()
+    assert (config.training.method == "plain") == preset.startswith("paper-")
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("training.epocs=3", "unknown key 'training.epocs'. Did you mean 'epochs'"),
+        ("pool.k=9", "only n = 5 members"),
+        ("pool.architectures=[lenet]", "Did you mean 'lenet5'"),
+        ("threat.epsilon=8/0", "such as 0.3 or 8/255"),
+        ("threat.epsilon=.nan", "threat.epsilon"),
+        ("threat.columns={}", "could change nothing"),
+        ("pool.k", "dotted.key=value"),
+        ("pool.k=[", "not valid YAML"),
+    ],
+)
+def test_a_bad_setting_is_named(setting, message):
+    with pytest.raises(InputError, match=message):
+        load_config("digits", overrides=[setting])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: -424242", "seed"),
+        ("seed: [424242", "line 1"),
+        ("sed: 424242", "Did you mean 'seed'"),
+        ("seed: 424242\nseed: 1", "given twice"),
+        ("a: &a [424242]\nb: *a", "aliases"),
+        ("", "key: value"),
+        ("#" * 2_000_001, "larger than"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_file_is_named_and_its_seed_is_not_shown(text, message, tmp_path):
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(InputError, match=message) as error:
+        load_config(tmp_path / "config.yaml")
+    assert "424242" not in str(error.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows_with_paths_beside_it(encoding, tmp_path):
+    (tmp_path / "my run.yml").write_text(
+        "data:\r\n  source: é.csv\r\nthreat:\r\n  epsilon: 8/255\r\n", encoding
+    )
+    config = load_config(tmp_path / "my run.yml")
+    assert (config.name, config.data.source, config.threat.epsilon) == (
+        "my-run",
+        str(tmp_path / "é.csv"),
+        8 / 255,
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["--help"], 0),
+        (["evaluate", "--help"], 0),
+        (["init", "kdd99"], 0),
+        (["run", "--set", "pool.kk=1"], 2),
+        (["export", "nowhere"], 2),
+    ],
+)
+def test_help_and_config_errors_need_no_tensorflow(arguments, status):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "mtd_tf", *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == status
+    assert " tensorflow" not in done.stderr and " keras" not in done.stderr and "Traceback" not in done.stderr

@@ -1,0 +1,104 @@
+import errno
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mtd_tf
+from mtd_tf import InputError
+from mtd_tf.runs import rotate as rotating
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.serving.inspection import version_numbers
+
+OPTIONS = {
+    "jobs": 1,
+    "overrides": {"rotation.tolerance": 1, "rotation.replace": 1, "rotation.keep": 2, "audit.samples": 20},
+}
+
+
+def serials(run):
+    return [record.serial for record in RunFolder(run).manifest().pool.members]
+
+
+@pytest.fixture
+def quickly(monkeypatch):
+    """For tests of the bookkeeping, the audit gives way to a single attack."""
+    from dataclasses import replace
+
+    from mtd_tf.attacks.catalog import Noise
+
+    audit = rotating.run_audit
+    monkeypatch.setattr(rotating, "run_audit", lambda case: replace(audit(case, [Noise()]), doubts=[]))
+    monkeypatch.setattr(rotating, "carry_over", lambda *_: {})
+    monkeypatch.setattr("mtd_tf.runs.pruning._SECONDS_TO_SWITCH", 0)
+
+
+def test_a_rotation_reports_what_the_move_bought(small_run, cli):
+    rotated = cli("rotate", small_run, "--leaked", "--jobs", 1, "--set", "rotation.tolerance=1")
+    assert rotated.exit_code == 0 and "of their effect" in rotated.stdout
+    assert serials(small_run) == [3, 4, 5] and version_numbers(small_run / "serving") == [1]
+
+
+def test_the_oldest_go_first_old_versions_are_pruned_and_rollback_goes_back(small_run, tmp_path, quickly):
+    base = mtd_tf.publish(small_run, to=tmp_path / "live").parent
+    for _ in range(2):
+        mtd_tf.rotate(small_run, **OPTIONS)
+    assert serials(small_run) == [3, 4, 2] and version_numbers(base) == [2, 3]
+    assert sorted(path.name[:3] for path in (small_run / "members").iterdir()) == ["001", "002", "003", "004"]
+    assert mtd_tf.rollback(small_run) == base / "4"
+    assert serials(small_run) == [3, 1, 2]
+    with pytest.raises(InputError, match="no earlier pool"):
+        mtd_tf.rollback(small_run)
+
+
+def test_a_leak_bars_every_earlier_version_even_if_the_rotation_dies(small_run, quickly, monkeypatch):
+    mtd_tf.publish(small_run)
+    mtd_tf.rotate(small_run, **OPTIONS)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(rotating, "_judge", lambda *_: 1 / 0)
+        mtd_tf.rotate(small_run, leaked=True, **OPTIONS)
+    made = RunFolder(small_run).manifest().candidate.pool.members
+    for command, message in ((mtd_tf.rollback, "no earlier pool"), (mtd_tf.publish, "has leaked")):
+        with pytest.raises(InputError, match=message):
+            command(small_run)
+    mtd_tf.rotate(small_run, **OPTIONS)
+    assert RunFolder(small_run).manifest().pool.members == made and min(serials(small_run)) == 4
+    assert version_numbers(small_run / "serving") == [3]
+    assert len(list((small_run / "members").iterdir())) == 3
+
+
+def test_a_worse_candidate_is_dropped_and_new_data_replaces_every_member(small_run, digits, quickly):
+    mtd_tf.publish(small_run)
+    (x, y), rng = digits[0], np.random.default_rng(0)
+    noisy = np.where(rng.random(len(y)) < 0.5, rng.permutation(y), y)
+    options = {"jobs": 1, "overrides": {"rotation.tolerance": 0.15}}
+    dropped = mtd_tf.rotate(small_run, data=(x, noisy), **options)
+    assert dropped.version is None and "below the baseline" in dropped.faults[0]
+    assert serials(small_run) == [0, 1, 2] and version_numbers(small_run / "serving") == [1]
+    kept = mtd_tf.rotate(small_run, data=(x, y), **options)
+    assert kept.baseline == dropped.baseline and serials(small_run) == [3, 4, 5]
+    assert mtd_tf.evaluate(small_run, attacks=["noise"]).whole_test_set["samples"] == pytest.approx(
+        280, abs=5
+    )
+
+
+@pytest.mark.parametrize("failing", [2, 6, 7])
+def test_a_disk_that_fills_at_any_write_loses_nothing(small_run, quickly, monkeypatch, failing):
+    mtd_tf.publish(small_run)
+    writes, replace = [], Path.replace
+
+    def until_full(self, target):
+        writes.append(target)
+        if len(writes) >= failing:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return replace(self, target)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(Path, "replace", until_full)
+        mtd_tf.rotate(small_run, **OPTIONS)
+    assert len(mtd_tf.load(small_run).members) == 3
+    published = version_numbers(small_run / "serving")
+    mtd_tf.publish(small_run)
+    assert serials(small_run) == {1: [0, 1, 2], 2: [3, 1, 2]}[published[-1]]
+    assert not list(small_run.rglob(".partial-*"))

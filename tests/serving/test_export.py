@@ -1,0 +1,148 @@
+import io
+import json
+import struct
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+import mtd_tf
+from mtd_tf.defense.odds import answer_odds
+from mtd_tf.modalities import registry
+from mtd_tf.modalities.image.settings import ImageSettings
+from mtd_tf.serving import saved_model
+from mtd_tf.serving.inspection import version_numbers
+from tests.networks import voters
+from tests.serving.c_loader import answers_from_cpp
+
+LABELS = np.array([[0, 0, 1, 1, 2], [2, 2, 2, 1, 1], [1] * 5, [0, 1, 2, 0, 1]])
+
+
+@pytest.fixture(scope="module")
+def split_vote(tmp_path_factory):
+    keras.utils.set_random_seed(7)
+    members, x = voters(LABELS, 3)
+    return mtd_tf.export(
+        mtd_tf.RandomSubsetVotingModel(members, 3), tmp_path_factory.mktemp("votes"), "abé"
+    ), x
+
+
+@pytest.fixture(scope="module")
+def keyed_export(keyed_members, tmp_path_factory):
+    return mtd_tf.export(mtd_tf.RandomSubsetVotingModel(keyed_members, 3), tmp_path_factory.mktemp("keyed"))
+
+
+def encoded(image, kind="PNG"):
+    content = io.BytesIO()
+    image.save(content, kind)
+    return content.getvalue()
+
+
+def test_fresh_processes_with_only_tensorflow_draw_differently(split_vote):
+    code = """
+import sys, tensorflow as tf
+tf.random.set_seed(1)
+loaded = tf.saved_model.load(sys.argv[1])
+print(loaded.signatures["serving_default"](inputs=tf.one_hot([0] * 100, 4))["class_id"].numpy().tolist())
+assert "mtd_tf" not in sys.modules
+"""
+    first, second = (
+        json.loads(subprocess.check_output([sys.executable, "-c", code, split_vote[0]])) for _ in range(2)
+    )
+    assert first != second
+    assert len(set(first)) > 1
+
+
+def test_100_000_rows_from_8_threads_follow_the_exact_odds_in_flat_memory(split_vote):
+    path, x = split_vote
+    served = answers_from_cpp(path, {"inputs": np.tile(x, (5, 1))}, calls=5000, threads=8)
+    ids, odds = np.reshape(served["class_id"], (-1, len(x))), answer_odds(LABELS, 3, 3)
+    assert ids.size == 100_000 and set(served["label"]) == set("abé")
+    assert (
+        np.abs(np.eye(3)[ids].mean(axis=0) - odds) <= 5.5 * np.sqrt(odds * (1 - odds) / len(ids)) + 1e-9
+    ).all()
+    assert served["memory"][-1] < served["memory"][1000] + 20e6
+
+
+def test_every_signature_gives_labels_and_nothing_else(keyed_export, keyed_members, digits):
+    loaded, x = tf.saved_model.load(str(keyed_export)), digits[1][0][:20]
+    labels = np.stack([np.argmax(member(x), axis=1) for member in keyed_members], axis=1)
+    requests = {
+        "serving_default": x.astype(np.int32),
+        "uint8": x,
+        "encoded": [encoded(Image.fromarray(i[..., 0])) for i in x],
+    }
+    assert set(loaded.signatures) == set(requests)
+    for name, values in requests.items():
+        answer = loaded.signatures[name](inputs=tf.constant(values))
+        assert set(answer) == {"label", "class_id"}
+        assert (answer_odds(labels, 10, 3)[np.arange(20), answer["class_id"].numpy()] > 0).all()
+
+
+HUGE_PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 60_000, 60_000) + bytes(20)
+
+
+@pytest.mark.parametrize(
+    ("signature", "values", "message"),
+    [
+        ("serving_default", np.full((1, 8, 8, 1), 300, np.int32), "from 0 to 255"),
+        ("serving_default", np.zeros((1, 1, 1, 1), np.int32), "must have the shape [rows, 8, 8, 1]"),
+        ("uint8", np.zeros((8, 8, 1), np.uint8), "must have the shape"),
+        ("encoded", np.array([b"GIF89a"], object), "PNG or JPEG"),
+        ("encoded", np.array([HUGE_PNG], object), "at most 50,000,000 pixels"),
+    ],
+)
+def test_the_graph_refuses_a_bad_request(keyed_export, signature, values, message):
+    assert message in answers_from_cpp(keyed_export, {"inputs": values}, signature)["error"]
+
+
+def test_infinity_is_refused(split_vote):
+    assert "finite" in answers_from_cpp(split_vote[0], {"inputs": np.float32([[np.inf, 0, 0, 0]])})["error"]
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("RGB", "JPEG"), ("RGBA", "PNG"), ("L", "PNG"), ("P", "PNG")])
+def test_an_encoded_image_gets_the_pixels_that_the_file_reader_gives(mode, kind, tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(5, 6, 4), dtype=np.uint8)
+    content = encoded(Image.fromarray(noise).resize((60, 45)).convert(mode), kind)
+    (tmp_path / "image").write_bytes(content)
+    images = registry.modality("image", ImageSettings(size=(16, 16), channels=3))
+    served = images.signatures(tf.TensorSpec((None, 16, 16, 3), tf.uint8))["encoded"].prepare(
+        {"inputs": tf.constant([content])}
+    )
+    assert np.abs(served.numpy().astype(int) - images.read(tmp_path / "image", labelled=False).x).max() <= 2
+
+
+def test_it_is_private_and_warms_up_every_signature(keyed_export):
+    records = tf.data.TFRecordDataset(str(keyed_export / "assets.extra" / "tf_serving_warmup_requests"))
+    requests = [PredictionLog.FromString(record.numpy()).predict_log.request for record in records]
+    loaded = tf.saved_model.load(str(keyed_export))
+    assert {request.model_spec.signature_name for request in requests} == set(loaded.signatures)
+    for request in requests:
+        values = tf.constant(tf.make_ndarray(request.inputs["inputs"]))
+        assert len(loaded.signatures[request.model_spec.signature_name](inputs=values)["label"]) == len(
+            values
+        )
+    assert keyed_export.stat().st_mode & 0o077 == 0
+
+
+def test_an_export_that_disagrees_with_the_model_is_not_published(tmp_path, monkeypatch):
+    members, _ = voters([[0], [0]], 2)
+    monkeypatch.setattr(saved_model, "answer_odds", lambda labels, *_: np.eye(2)[1 - labels[:, 0]])
+    with pytest.raises(mtd_tf.InputError, match="answers unlike the Python model"):
+        mtd_tf.export(members[0], tmp_path)
+    assert [entry.name for entry in tmp_path.iterdir() if entry.is_dir()] == []
+
+
+def test_a_member_that_calls_python_is_not_published(tmp_path):
+    class CallsPython(keras.layers.Layer):
+        def call(self, x):
+            return tf.ensure_shape(tf.numpy_function(np.abs, [x], tf.float32), x.shape)
+
+    with pytest.raises(mtd_tf.InputError, match="cannot run PyFunc"):
+        mtd_tf.export(keras.Sequential([keras.Input((2,)), CallsPython()]), tmp_path)
+    assert version_numbers(tmp_path) == []

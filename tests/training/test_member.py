@@ -1,0 +1,64 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import mtd_tf
+from mtd_tf import InputError
+from mtd_tf.attacks.catalog import APGD, PerByte
+from mtd_tf.datasets.splits import Split
+from mtd_tf.modalities import registry
+from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.training.member import Order, train_member
+from mtd_tf.training.settings import TrainingSettings
+
+
+def order(digits, *, keyed=False, epsilon=0.1, **settings):
+    train = Split(*digits[0])
+    settings = TrainingSettings(**{"epochs": 20, **settings})
+    parts = train.take(slice(1250)), train.take(slice(1250, None))
+    return Order(
+        "member",
+        "mlp",
+        registry.modality("image"),
+        10,
+        *parts,
+        ThreatSettings(epsilon=epsilon),
+        settings,
+        (1,),
+        keyed=keyed,
+    )
+
+
+def under_attack(member, digits, attack):
+    return mtd_tf.attack(member, *digits[1], attack, epsilon=0.1).chance.mean()
+
+
+def test_both_ways_of_hardening_beat_plain_training(digits):
+    trained = {method: train_member(order(digits, method=method)) for method in ("plain", "pgd", "trades")}
+    left = {method: under_attack(member, digits, APGD(steps=20)) for method, (member, _) in trained.items()}
+    assert min(left["pgd"], left["trades"]) > left["plain"] + 0.15
+    assert "validation_robust_accuracy" in trained["pgd"][1][-1]
+
+
+def test_hardening_works_through_a_key(digits):
+    plain, hardened = (
+        train_member(order(digits, keyed=True, method=method))[0] for method in ("plain", "pgd")
+    )
+    assert (
+        under_attack(hardened, digits, PerByte(steps=20))
+        > under_attack(plain, digits, PerByte(steps=20)) + 0.15
+    )
+
+
+def test_a_member_that_collapses_is_retried_and_then_refused(digits, caplog):
+    blank = order(digits, epochs=1, method="plain")
+    blank = replace(blank, train=Split(np.zeros_like(blank.train.x), blank.train.y))
+    with pytest.raises(InputError, match=r"member collapsed.*in each of 3 tries"):
+        train_member(blank)
+    assert "try 2 of 3" in caplog.text
+
+
+def test_a_member_that_diverges_is_refused(digits):
+    with pytest.raises(InputError, match="diverged"):
+        train_member(order(digits, epochs=1, method="plain", optimizer="sgd", learning_rate=1e30))
