@@ -6,10 +6,11 @@ threat:
 pool:
   n: 5
   k: 3
-  architectures: [bag, bag_wide, bag_deep, bag_gated, bag_linear]
+  architectures: [bag, bag_wide, bag_deep, bag_gated, bag_skip]
 training:
-  epochs: 5
+  epochs: 7
+  batch_size: 128
   learning_rate: 0.01
-  clean_weight: 0.8
+  clean_weight: 0.83
 audit:
   samples: 1000

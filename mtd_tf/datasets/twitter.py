@@ -1,4 +1,4 @@
-"""The Twitter sentiment set that the HybridMTD paper uses: tweets on India's 2019 election, in three classes."""
+"""The Twitter sentiment set of the HybridMTD paper: tweets on India's 2019 election, in three classes."""
 
 from __future__ import annotations
 

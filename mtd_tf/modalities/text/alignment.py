@@ -1,4 +1,4 @@
-"""The fewest edits that turn one text into another. It reads only the two strings, so it can judge any attack."""
+"""The fewest edits that turn one text into another. It reads only the strings, so it can judge any attack."""
 
 from __future__ import annotations
 

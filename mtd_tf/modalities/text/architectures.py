@@ -41,6 +41,11 @@ def bag_gated(x: KerasTensor) -> KerasTensor:
     return layers.Multiply()([layers.Dense(48)(x), layers.Dense(48, activation="sigmoid")(x)])
 
 
+def bag_skip(x: KerasTensor) -> KerasTensor:
+    x = _total(x)
+    return layers.Concatenate()([x, layers.Dense(64, activation="silu")(x)])
+
+
 def word_mlp(x: KerasTensor) -> KerasTensor:
     return _total_and_peak(_conv(x, 48, 1))
 
@@ -63,7 +68,7 @@ def cnn_deep(x: KerasTensor) -> KerasTensor:
 
 
 def cnn_wide(x: KerasTensor) -> KerasTensor:
-    """Filters of several sizes side by side, after Kim, "Convolutional Neural Networks for Sentence Classification"."""
+    """Several filter sizes, after Kim, "Convolutional Neural Networks for Sentence Classification"."""
     return _total_and_peak(layers.Concatenate()([_conv(x, 20, size) for size in (1, 2, 4)]))
 
 
@@ -80,7 +85,7 @@ ARCHITECTURES: dict[str, Architecture] = {
     "bag_wide": partial(bag, widths=(128,), activation="gelu"),
     "bag_deep": partial(bag, widths=(48, 32), activation="elu"),
     "bag_gated": bag_gated,
-    "bag_linear": partial(bag, widths=()),
+    "bag_skip": bag_skip,
     "word_mlp": word_mlp,
     "attention": attention,
     "cnn": cnn,

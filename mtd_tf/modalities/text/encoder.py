@@ -24,13 +24,15 @@ from mtd_tf.modalities.text.settings import TextSettings
 _LONGEST_DEFAULT = 256
 _TEXTS_AT_ONCE = 2048
 _FEWEST_WORDS = 200
+_FEWEST_TEXTS_PENALISED = 8000
 _PENALTIES = ({"l1_ratio": 1, "C": 1.0}, {"l1_ratio": 1, "C": 3.0}, {"l1_ratio": 0, "C": 0.4})
 _TOPIC_SCALE = 0.1
 
 
 def fit_encoder(corpus: Corpus, settings: TextSettings, lexicon: Lexicon, *, shared: bool) -> keras.Model:
     vocabulary, length = _vocabulary(corpus, settings)
-    sparsity = 0.0 if shared else settings.sparsity / len(corpus.texts)
+    # More data needs less of a prior. The floor keeps the penalty from silencing every word of a small set.
+    sparsity = 0.0 if shared else settings.sparsity / max(len(corpus.texts), _FEWEST_TEXTS_PENALISED)
     words = WordVectors(vocabulary, length, settings.width, sparsity, lexicon.packed, name="words")
     texts = keras.Input((), dtype="string")
     encoder = keras.Model(texts, words(texts), name="encoder")
@@ -73,7 +75,7 @@ def _vocabulary(corpus: Corpus, settings: TextSettings) -> tuple[str, int]:
 
 @lru_cache(maxsize=1)
 def _frozen_vectors(corpus: Corpus, vocabulary: str, width: int) -> np.ndarray:
-    """Each word's weights in a linear classifier, then its place among the main topics. No seed affects it."""
+    """Each word's weights in a linear classifier, then its place among the main topics. No seed enters."""
     index = WordIndex(vocabulary)
     folding = sparse.vstack([trust * sparse.eye_array(index.size) for trust in FIRST_TRUST])
     counts = sparse.csr_matrix(feature_counts(index, corpus.texts)[0] @ folding)

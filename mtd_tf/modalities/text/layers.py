@@ -20,10 +20,11 @@ _SYMBOLS = r"!?\p{So}\p{Sc}"
 _SHORTEST_REPAIRED = 4
 _SHORTEST_PART = 3
 _LONGEST_WORD = 32
+_SHORT_VECTOR = 0.15
 
 
 def tokenise(texts: tf.Tensor) -> tf.RaggedTensor:
-    """Case-folded words, and each emoji, currency sign, `!` and `?`. Invisible characters are dropped."""
+    """Lower-cased words, and each emoji, currency sign, `!` and `?`. Invisible characters are dropped."""
     texts = tf.strings.regex_replace(tf.strings.lower(texts, "utf-8"), r"[\p{Cf}\x{FE00}-\x{FE0F}]", "")
     texts = tf.strings.regex_replace(texts, rf"[^\pL\pM\pN{_SYMBOLS}]+", " ")
     return tf.strings.split(tf.strings.regex_replace(texts, f"[{UNSPACED}{_SYMBOLS}]", r" \0 "))
@@ -95,8 +96,9 @@ class WordIndex:
         cuts = tf.ragged.range(tf.minimum(_length(tokens), _LONGEST_WORD) + 1)
         owners = cuts.value_rowids()
         whole, cut = tf.gather(tokens, owners), cuts.values
-        rest = tf.minimum(cut + 1, tf.gather(_length(tokens), owners))
-        shortened = _characters(whole, 0 * cut, cut) + _characters(whole, rest, 0 * cut - 1)
+        length = tf.gather(_length(tokens), owners)
+        rest = tf.minimum(cut + 1, length)
+        shortened = _characters(whole, 0 * cut, cut) + _characters(whole, rest, length - rest)
         return tf.math.unsorted_segment_min(self._shortened(shortened), owners, tf.size(tokens))
 
     def _longest_part(self, tokens: tf.Tensor, *, leading: bool) -> tf.Tensor:
@@ -118,6 +120,12 @@ def _characters(strings: tf.Tensor, start: tf.Tensor, count: tf.Tensor) -> tf.Te
     return tf.strings.substr(strings, start, count, "UTF8_CHAR")
 
 
+def _rows(weight: keras.Variable, places: tf.Tensor) -> tf.Tensor:
+    """The product makes the gradient dense. In a sparse one, Keras's Adam squares each use of a row by
+    itself, and so takes far too long a step for common words."""
+    return tf.gather(1.0 * weight, places)
+
+
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class WordVectors(keras.layers.Layer):
     """Maps a batch of strings to floats of shape (rows, length, width), with zeros after a text's end.
@@ -129,7 +137,7 @@ class WordVectors(keras.layers.Layer):
         vocabulary: The known words, the commonest first, with a space between them.
         length: Word positions.
         width: Numbers per word.
-        sparsity: The weight in the loss of the sum of the word vectors' lengths.
+        sparsity: The weight in the loss of a penalty on the word vectors' lengths.
         lexicon: The threat's word swaps for the training data, packed. The layer only keeps it, so that the
             model can be audited where that data is not at hand.
     """
@@ -159,8 +167,8 @@ class WordVectors(keras.layers.Layer):
 
     def vectors(self, features: tf.Tensor) -> tf.Tensor:
         role, word = features // self.index.size, features % self.index.size
-        trust = tf.gather(FIRST_TRUST, role) + tf.where(role == EXACT, 0.0, tf.gather(self.trust, features))
-        return trust[:, None] * tf.gather(self.embeddings, word) + tf.gather(self.role_vectors, role)
+        share = tf.gather(FIRST_TRUST, role) + tf.where(role == EXACT, 0.0, _rows(self.trust, features))
+        return share[:, None] * _rows(self.embeddings, word) + _rows(self.role_vectors, role)
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
         tokens = tokenise(texts).with_row_splits_dtype(tf.int32)
@@ -183,10 +191,11 @@ class WordVectors(keras.layers.Layer):
 
 
 class _Lengths(keras.regularizers.Regularizer):
-    """The group lasso, which takes whole vectors to zero."""
+    """Takes whole vectors to zero, as the group lasso does, but eases off for long ones."""
 
     def __init__(self, weight: float) -> None:
         self.weight = weight
 
     def __call__(self, vectors: tf.Tensor) -> tf.Tensor:
-        return self.weight * tf.reduce_sum(tf.sqrt(tf.reduce_sum(tf.square(vectors), axis=1) + 1e-6))
+        lengths = tf.sqrt(tf.reduce_sum(tf.square(vectors), axis=1) + 1e-6)
+        return self.weight * _SHORT_VECTOR * tf.reduce_sum(tf.math.log1p(lengths / _SHORT_VECTOR))

@@ -24,7 +24,7 @@ from mtd_tf.modalities.text.threat import TextThreat
 from mtd_tf.progress import log
 from mtd_tf.threats.settings import ThreatSettings
 
-_ROWS_TO_SEE = 40_000
+_ROWS_TO_SEE = 60_000
 _ENOUGH_FOR_SWAPS = 1000
 _SPECIMENS = (
     "Thank you, that was great!",
@@ -88,11 +88,12 @@ class TextModality(Modality[TextSettings]):
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {
             "threat": {"epsilon": 1},
-            "pool": {"architectures": ["bag", "bag_wide", "bag_deep", "bag_gated", "bag_linear"]},
+            "pool": {"architectures": ["bag", "bag_wide", "bag_deep", "bag_gated", "bag_skip"]},
             "training": {
                 "epochs": int(np.clip(math.ceil(_ROWS_TO_SEE / len(x)), 2, 30)),
+                "batch_size": 128 if len(x) >= 2000 else 32,
                 "learning_rate": 0.01,
-                "clean_weight": 0.8,
+                "clean_weight": 0.83,
             },
         }
 
@@ -114,8 +115,8 @@ class TextModality(Modality[TextSettings]):
             raise ValueError("A threat for text needs labelled texts: call `knowing(x, y)` first.")
         if swaps and model is not None and len(self.corpus.texts) < _ENOUGH_FOR_SWAPS:
             log.warning(
-                "Word swaps are worked out from only %d texts, so they are few and the model may look more robust "
-                "than it is. Give more data.",
+                "Word swaps are worked out from only %d texts, so they are few and the model may look "
+                "more robust than it is. Give more data.",
                 len(self.corpus.texts),
             )
         return lexicon_of(self.corpus)

@@ -11,6 +11,7 @@ import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import keras
@@ -27,6 +28,7 @@ from mtd_tf.modalities.text.layers import ROLES, WordIndex, WordVectors
 from mtd_tf.modalities.text.sites import Rules, Site, sites_of
 
 _SITES_KEPT = 250_000
+_CHARACTERS_KEPT = 1_500_000
 _SITES_AT_ONCE = 500
 _CHARACTERS_AT_ONCE = 20_000
 _LETTERS_SKIPPED_IN_HASTE = str.maketrans("", "", string.digits + ".-")
@@ -42,13 +44,25 @@ class _Readings(NamedTuple):
     changes: np.ndarray
 
 
+class _Page(NamedTuple):
+    """The readings of all of a text's sites, kept together because every epoch asks for them again."""
+
+    edits: tuple[list[Edit], ...]
+    start: np.ndarray
+    position: np.ndarray
+    counts: np.ndarray
+    sizes: np.ndarray
+    features: np.ndarray
+    changes: np.ndarray
+
+
 @dataclass(frozen=True)
 class Options:
     """The edits of some texts that read differently, in order of text and site."""
 
-    readings: list[_Readings]
+    edits: list[list[Edit]]
+    """For each site, as are the next four."""
     start: np.ndarray
-    """For each site, its first character. `row`, `position` and `first` are for each site too."""
     row: np.ndarray
     position: np.ndarray
     first: np.ndarray
@@ -60,7 +74,7 @@ class Options:
 
     def edit(self, option: int) -> Edit:
         site = self.site[option]
-        return self.readings[site].edits[option - self.first[site]].moved(int(self.start[site]))
+        return self.edits[site][option - self.first[site]].moved(int(self.start[site]))
 
     def of_row(self, row: int) -> slice:
         return slice(*self.first[np.searchsorted(self.row, [row, row + 1])])
@@ -70,7 +84,7 @@ class Menu:
     """Lists texts' options for members with the given vocabularies.
 
     Args:
-        hasty: For training. Leaves out digits and marks, and tries only a few edits of rare words and of gaps.
+        hasty: For training. Leaves out digits and marks, and tries few edits of rare words and of gaps.
     """
 
     def __init__(self, rules: Rules, vocabularies: tuple[str, ...], hasty: bool) -> None:
@@ -79,26 +93,44 @@ class Menu:
         self.offsets = np.cumsum([0, *(len(ROLES) * index.size for index in self.indexes)])
         self._salt = np.random.default_rng(0).integers(2**52, size=self.offsets[-1])
         self._known: dict[Site, _Readings] = {}
+        self._pages: dict[str, _Page] = {}
+        self._room = _CHARACTERS_KEPT
 
     def options(self, texts: Sequence[str]) -> Options:
-        placed = [(row, start, site) for row, text in enumerate(texts) for start, site in sites_of(text)]
-        row, start, sites = zip(*placed, strict=True)
+        pages = self._pages_of(texts)
+        edits, start, position, counts, sizes, features, changes = zip(*pages, strict=True)
+        ends = np.append(0, np.concatenate(sizes).cumsum()).astype(np.int32)
+        change = sparse.csr_array(
+            (np.concatenate(changes, dtype=np.float32), np.concatenate(features), ends),
+            (len(ends) - 1, self.offsets[-1]),
+        )
+        each = np.concatenate(counts)
+        return Options(
+            edits=list(chain.from_iterable(edits)),
+            start=np.concatenate(start),
+            row=np.repeat(np.arange(len(texts)), [*map(len, edits)]),
+            position=np.concatenate(position),
+            first=np.append(0, each.cumsum()),
+            site=np.repeat(np.arange(len(each)), each),
+            change=change,
+        )
+
+    def _pages_of(self, texts: Sequence[str]) -> list[_Page]:
         if len(self._known) > _SITES_KEPT:
             self._known.clear()
-        new = [site for site in dict.fromkeys(sites) if site not in self._known]
+        placed = {text: sites_of(text) for text in texts if text not in self._pages}
+        new = list({site: None for own in placed.values() for _, site in own if site not in self._known})
         for batch in inputs.batches(len(new), _SITES_AT_ONCE):
             self._work_out(new[batch])
-        readings = [self._known[site] for site in sites]
-        tokens, edits, sizes, features, changes = zip(*readings, strict=True)
-        before = np.cumsum(tokens) - tokens
-        counts = np.fromiter(map(len, edits), int)
-        change = sparse.csr_array(
-            (np.concatenate(changes), np.concatenate(features), np.append(0, np.concatenate(sizes).cumsum())),
-            (counts.sum(), self.offsets[-1]),
-        )
-        position = before - before[np.searchsorted(row, row)]
-        first, site = np.append(0, counts.cumsum()), np.repeat(np.arange(len(sites)), counts)
-        return Options(readings, np.array(start), np.array(row), position, first, site, change)
+        pages = {}
+        for text, own in placed.items():
+            tokens, edits, *cells = zip(*(self._known[site] for _, site in own), strict=True)
+            start, counts = np.array([start for start, _ in own]), np.array([*map(len, edits)])
+            pages[text] = _Page(edits, start, np.cumsum(tokens) - tokens, counts, *map(np.concatenate, cells))
+        if self._room > 0:
+            self._pages |= pages
+            self._room -= sum(map(len, pages))
+        return [pages.get(text) or self._pages[text] for text in texts]
 
     def _edits_at(self, site: Site) -> list[Edit]:
         rules, alphabet = self.rules, None
@@ -125,6 +157,11 @@ class Menu:
         kept = order[is_new & (reading[order] != 0)]
         change, flat = change[kept], [edit for own in edits for edit in own]
         bounds, sizes = np.searchsorted(owner[kept], np.arange(len(sites) + 1)), np.diff(change.indptr)
+        sizes, features, changes = (
+            sizes.astype(np.int16),
+            change.indices.astype(np.int32),
+            change.data.astype(np.int8),
+        )
         for place, site in enumerate(sites):
             own = slice(bounds[place], bounds[place + 1])
             cells = slice(change.indptr[own.start], change.indptr[own.stop])
@@ -132,8 +169,8 @@ class Menu:
                 lengths[0][len(sites) + place],
                 [flat[edit] for edit in kept[own]],
                 sizes[own],
-                change.indices[cells],
-                change.data[cells],
+                features[cells],
+                changes[cells],
             )
 
 
@@ -156,7 +193,7 @@ class Probe:
         self.words, self.body, self.classes = words, parts[1], member.output.shape[-1]
         sides = tf.TensorSpec([None, self.classes], tf.bool)
         signature = [tf.TensorSpec([None], tf.string), sides, sides]
-        self._slopes = tf.function(self._trace_slopes, input_signature=signature, autograph=False)
+        self._slopes = tf.function(self._trace_slopes, autograph=False).get_concrete_function(*signature)
 
     def _trace_slopes(self, texts: tf.Tensor, up: tf.Tensor, down: tf.Tensor) -> tf.Tensor:
         vectors = self.words(texts)
@@ -171,7 +208,7 @@ class Probe:
         self, texts: np.ndarray, options: Options, shifts: np.ndarray, up: np.ndarray, down: np.ndarray
     ) -> np.ndarray:
         """To first order, how much each option raises the classes `up` over those `down`."""
-        slopes = self._slopes(tf.constant(texts, tf.string), up, down).numpy()
+        slopes = self._slopes(tf.constant(texts, tf.string), tf.constant(up), tf.constant(down)).numpy()
         at_sites = slopes[options.row, options.position % self.words.length]
         return np.einsum("ij,ij->i", at_sites.repeat(np.diff(options.first), axis=0), shifts)
 

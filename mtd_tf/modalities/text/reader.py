@@ -58,13 +58,21 @@ def read_unlabelled(path: Path, column: str | None) -> Texts:
     """Every row is kept. A .txt file has a text on each line, unless its first line names `column`."""
     if path.suffix.lower() == ".txt":
         lines = _lines(path)
-        header = map(name_key, re.split(r'[\t;,|"]', lines[0]))
-        if column is None or name_key(column) not in header:
-            rows = pd.Series(lines, pd.RangeIndex(1, len(lines) + 1), object)
+        if column is None or not _has_header(lines, column):
+            rows = pd.Series([*map(str.strip, lines)], pd.RangeIndex(1, len(lines) + 1), object)
             return Texts(_checked(rows, path), column)
     frame = read_sheet(path, [column] if column else [])
     found = _text_column(frame, path) if column is None else find_column(frame, column, path)
     return Texts(_checked(frame[found], path), column or found)
+
+
+def _has_header(lines: list[str], column: str) -> bool:
+    """Whether the first line names `column`, alone or among columns that the next line has too."""
+    for separator in "\t;,|":
+        names = [name_key(name.strip('" ')) for name in lines[0].split(separator)]
+        if name_key(column) in names and all(line.count(separator) >= len(names) - 1 for line in lines[1:2]):
+            return True
+    return False
 
 
 def _lines(path: Path) -> list[str]:
@@ -76,7 +84,7 @@ def _lines(path: Path) -> list[str]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if not content:
         raise InputError(f"{path} is empty.")
-    return [line.strip() for line in content.removesuffix("\n").split("\n")]
+    return content.removesuffix("\n").split("\n")
 
 
 def from_memory(x: Any, column: str | None) -> Texts:
@@ -129,8 +137,8 @@ def _text_column(frame: pd.DataFrame, source: Path | str) -> str:
     chosen = long if len(long) == 1 else [name for name in long if _USUAL_NAME.search(name)]
     if len(chosen) != 1 and len(names) != 1:
         raise InputError(
-            f"{source} has no single column that is clearly the text. Choose among {', '.join(long or names) or 'none'} "
-            "with --set text.column=NAME."
+            f"{source} has no single column that is clearly the text. Choose among "
+            f"{', '.join(long or names) or 'its columns'} with --set text.column=NAME."
         )
     return (chosen or names)[0]
 

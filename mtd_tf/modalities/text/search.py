@@ -27,11 +27,8 @@ class View:
     def __init__(self, member: keras.Model) -> None:
         self.member = member
         self.probe = None if word_vectors(member) is None else Probe(member)
-        self._logits = tf.function(
-            lambda texts: logits_of(scores_of(member, texts)),
-            input_signature=[tf.TensorSpec([None], tf.string)],
-            autograph=False,
-        )
+        logits = tf.function(lambda texts: logits_of(scores_of(member, texts)), autograph=False)
+        self._logits = logits.get_concrete_function(tf.TensorSpec([None], tf.string))
 
     def logits(self, texts: np.ndarray) -> np.ndarray:
         batches = inputs.batches(len(texts), inputs.batch_size(texts))
@@ -57,7 +54,7 @@ def margins(logits: np.ndarray, up: np.ndarray, down: np.ndarray) -> np.ndarray:
 
 
 def rivals(logits: np.ndarray, up: np.ndarray, most: int) -> list[np.ndarray]:
-    """Masks of one class of `up` each, the nearest first. The best edit toward one is seldom best for another."""
+    """Masks of one class of `up` each, the nearest first. Each class has its own best edits."""
     nearest = np.argsort(-np.where(up, logits, -np.inf), axis=1)[:, : min(most, up.sum(axis=1).min())]
     return [np.arange(up.shape[1]) == rival[:, None] for rival in nearest.T]
 

@@ -9,7 +9,7 @@ ARCHITECTURES = (
     "bag_wide",
     "bag_deep",
     "bag_gated",
-    "bag_linear",
+    "bag_skip",
     "word_mlp",
     "attention",
     "cnn",
@@ -35,9 +35,9 @@ class TextSettings(Section):
     """Members know at most this many words, the commonest in the training data."""
     min_count: int = Field(default=3, ge=1)
     """A word must be in this many training texts to be known."""
-    width: int = Field(default=24, ge=4, le=1024)
+    width: int = Field(default=16, ge=4, le=1024)
     """Numbers per word."""
     length: int | None = Field(default=None, ge=4, le=4096)
-    """Word positions. Longer texts wrap round, so no word is lost. Unset: enough for 99% of texts, up to 256."""
-    sparsity: float = Field(default=1.0, ge=0)
-    """How strongly training pushes words to mean nothing. A word that means nothing is of no use to an attacker."""
+    """Word positions. Longer texts wrap round and lose nothing. Unset: enough for 99% of texts, up to 256."""
+    sparsity: float = Field(default=12.0, ge=0)
+    """How strongly training pushes words to mean nothing. Such words are of no use to an attacker."""

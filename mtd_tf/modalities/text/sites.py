@@ -107,8 +107,8 @@ class Rules:
         return edits
 
     def likely_edits(self, text: str, known: Container[str], rng: np.random.Generator) -> list[Edit]:
-        """For a model that we cannot look into, the likeliest first: edits that break a word or join two, then
-        those that write a `known` word, then all that need no letter."""
+        """For a model that we cannot look into, the likeliest first: edits that break a word or join two,
+        then those that write a `known` word, then all that need no letter."""
         groups: tuple[list[Edit], ...] = ([], [], [], [])
         for start, site in sites_of(text):
             bare = [edit.moved(start) for edit in self.typos_at(site, " ")]

@@ -62,14 +62,14 @@ class TextThreat(DiscreteThreat):
         kinds = []
         if self.rules.swaps:
             kinds.append(
-                f"swap one of {self._swappable:,} common words for one of up to {SWAPS_PER_WORD} that are used "
-                "like it and lean toward the same classes"
+                f"swap one of {self._swappable:,} common words for one of up to {SWAPS_PER_WORD} that are "
+                "used like it and lean toward the same classes"
             )
         if self.rules.characters:
             others = self.rules.lexicon.alphabet.removeprefix(KEYS)
             kinds.append(
-                "insert, delete or replace a character, or exchange two neighbours, even if that makes another "
-                f"word (typing a-z, 0-9, space, '.' or '-'{others and ', or one of ' + others})"
+                "insert, delete or replace a character, or exchange two neighbours, even if that makes "
+                f"another word (typing a-z, 0-9, space, '.' or '-'{others and ', or one of ' + others})"
             )
         edits = (
             "1 edit to a text, which may" if self.depth == 1 else f"{self.depth} edits to a text. Each may"
