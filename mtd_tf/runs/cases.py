@@ -21,6 +21,7 @@ def run_case(
     pool: Pool | None = None,
 ) -> Case:
     manifest, modality = folder.manifest(), modality_of(config)
+    modality = modality.knowing((train or test).x, (train or test).y)
     pool = pool or manifest.pool
     model = load_pool(folder, config, pool)
     threat = (
