@@ -95,7 +95,7 @@ def read_leads(record: Record, leads: Sequence[str]) -> tuple[np.ndarray, np.nda
         found = wfdb.rdrecord(record.base, channels=[record.channel(lead) for lead in leads])
     signal = found.p_signal
     invalid = ~np.isfinite(signal)
-    for column, (lead, unit) in enumerate(zip(leads, _units(record, leads, found.units), strict=True)):
+    for column, (lead, unit) in enumerate(zip(leads, _units(record, found.units), strict=True)):
         if unit.casefold() not in _MILLIVOLTS:
             raise InputError(
                 f"{record.header}: {lead} is in {unit!r}, which is not a voltage. Choose an ECG lead with "
@@ -107,9 +107,10 @@ def read_leads(record: Record, leads: Sequence[str]) -> tuple[np.ndarray, np.nda
     return signal, invalid.any(axis=1)
 
 
-def _units(record: Record, leads: Sequence[str], units: Sequence[str] | None) -> Sequence[str]:
+def _units(record: Record, units: Sequence[str] | None) -> Sequence[str]:
     """wfdb drops a header's non-ASCII characters, and would turn microvolts with a Greek mu into volts."""
-    units = units or ["mV"] * len(leads)
+    if not units:
+        raise InputError(f"The segments of {record.header} differ in their units. Give them all the same.")
     if "V" in units:
         lines = record.header.read_bytes().splitlines()
         if not all(b"".join(line.split(b"#")[0].split()[2:3]).isascii() for line in lines):
