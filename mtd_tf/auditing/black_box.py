@@ -15,6 +15,7 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.defense.classifiers import as_tensors, conform
 from mtd_tf.errors import InputError
 from mtd_tf.inputs import Inputs
+from mtd_tf.serving.input_names import served_specs
 from mtd_tf.serving.inspection import ops_in, stored_class_names
 
 DRAWS = 32
@@ -43,7 +44,7 @@ class BlackBox:
         if "serving_default" not in self._loaded.signatures:
             raise InputError(f"{path} has no `serving_default` signature. Export it with model.export().")
         self._call = self._loaded.signatures["serving_default"]
-        self._specs = self._call.structured_input_signature[1]
+        self._specs = served_specs(path)
         outputs = self._call.structured_outputs
         self.gives_scores = "class_id" not in outputs
         if self.gives_scores and len(outputs) != 1:

@@ -69,12 +69,12 @@ def _records(
     path: Path, separator: str, *, quoted: bool = True, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quotechar = '"' if quoted else None
     number = 0
     try:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             reader = csv.reader(
-                file, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict
+                file, delimiter=separator, quotechar=quotechar, skipinitialspace=True, strict=strict
             )
             for number, cells in enumerate(reader, 1):
                 yield number, cells

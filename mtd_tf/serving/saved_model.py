@@ -21,6 +21,7 @@ from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.errors import InputError
 from mtd_tf.inputs import Inputs
 from mtd_tf.modalities.base import Signature
+from mtd_tf.serving.input_names import restore_names, saved_names
 from mtd_tf.serving.inspection import CLASSES_FILE, ops_in
 
 _NOT_SERVABLE = ("PyFunc", "EagerPyFunc", "Cudnn", "Xla")
@@ -35,12 +36,17 @@ def write_saved_model(
 ) -> None:
     """Every signature gives the label and its number, and nothing else: scores or votes would guide an attack."""
 
+    saved = saved_names(name for signature in signatures.values() for name in signature.specs)
+
     def endpoint(signature: Signature) -> Any:
         def answer(request: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+            request = {name: request[saved[name]] for name in signature.specs}
             class_id = tf.argmax(model(signature.prepare(request)), axis=1)
             return {"label": tf.gather(tf.constant(list(names)), class_id), "class_id": class_id}
 
-        named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in signature.specs.items()}
+        named = {
+            saved[n]: tf.TensorSpec(spec.shape, spec.dtype, saved[n]) for n, spec in signature.specs.items()
+        }
         return tf.function(answer, input_signature=[named], autograph=False)
 
     archive = keras.export.ExportArchive()
@@ -49,6 +55,7 @@ def write_saved_model(
         archive.add_endpoint(name, endpoint(signature))
     with redirect_stdout(io.StringIO()):
         archive.write_out(str(path), verbose=False)
+    restore_names(path, saved)
     (path / "assets.extra").mkdir()
     (path / CLASSES_FILE).write_text(json.dumps(list(names)))
     (path / ".gitignore").write_text("# An export holds the weights and keys.\n*\n")

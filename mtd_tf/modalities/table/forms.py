@@ -134,7 +134,7 @@ def behind_columns(model: keras.Model, x: Columns) -> keras.Model:
         )
 
     def filled(names: list[str]) -> keras.KerasTensor:
-        return FillNumbers([scales[name].median for name in names])([raw[name] for name in names])
+        return FillNumbers([float(scales[name].median) for name in names])([raw[name] for name in names])
 
     if not isinstance(spec, dict):
         _check_matrix(x, spec)

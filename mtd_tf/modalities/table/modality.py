@@ -81,7 +81,7 @@ class TableModality(Modality[TableSettings]):
             names = [name for name, found in self.settings.columns.items() if found == kind]
             return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
 
-        counts = Counter(self.settings.columns.values())
+        counts: Counter[str] = Counter(self.settings.columns.values())
         words = {"number": "numeric", "category": "categorical", "ignore": "ignored"}
         parts = [f"{counts[kind]} {word} ({listed(kind)})" for kind, word in words.items() if counts[kind]]
         return f"a table with these columns: {'; '.join(parts)}"

@@ -98,7 +98,7 @@ def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> 
 
 
 def in_words(name: str, rule: ColumnRule) -> str:
-    limits = [rule.direction] * (rule.direction != "any")
+    limits: list[str] = [] if rule.direction == "any" else [rule.direction]
     limits += [
         f"{word} {bound:,.10g}" for word, bound in (("min", rule.min), ("max", rule.max)) if bound is not None
     ]

@@ -1,0 +1,32 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import mtd_tf
+from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.errors import InputError
+from mtd_tf.modalities import registry
+from mtd_tf.modalities.members import build_member
+from mtd_tf.serving.input_names import saved_names, served_specs
+
+
+@pytest.mark.filterwarnings("ignore:When providing `inputs` as a dict")
+def test_an_export_takes_each_column_under_its_own_name(tmp_path):
+    rng = np.random.default_rng(0)
+    x = {name: rng.normal(size=50).astype("float32") for name in ("weight (g/m)", "größe", "Age", "in", "1")}
+    keras.utils.set_random_seed(0)
+    encoder = registry.modality("table").encoder(x, np.zeros(50), slot=0, keyed=False, shared=False)
+    member = build_member(encoder, lambda features: features, 9, "member")
+    mtd_tf.export(mtd_tf.RandomSubsetVotingModel([member], k=1), tmp_path)
+
+    assert set(served_specs(tmp_path / "1")) == set(x)
+    served = tf.saved_model.load(str(tmp_path / "1")).signatures["serving_default"](**as_tensors(x))
+    expected = np.argmax(member(as_tensors(x)), axis=1)
+    assert len(set(expected)) > 1
+    assert served["class_id"].numpy().tolist() == expected.tolist()
+
+
+def test_names_that_tensorflow_would_confuse_are_refused():
+    with pytest.raises(InputError, match="Rename one"):
+        saved_names(["a b", "A_b"])
