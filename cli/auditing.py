@@ -81,6 +81,7 @@ def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int
     RUN_OR_MODEL is a run folder, a .keras file or a SavedModel.
     """
     flags = {key: given.pop(name) for key, name in _CONFIG_KEYS.items()}
+    flags["audit.balanced"] = metric == "macro-recall"
     overrides = options.overrides(given.pop("settings"), flags)
     threat = read_threat(given["threat"]) if given["threat"] else None
     if not subject.exists():
@@ -93,8 +94,11 @@ def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int
     report = mtd_tf.evaluate(subject, overrides=overrides, **given)
     show_report(report, report_folder(subject, given["out"]))
     if fail_under is not None and not report.passes(fail_under, metric, attempts):
-        figure = f"the {metric} is {percent(report.figure(metric, attempts))}, under {percent(fail_under)}"
-        click.echo(f"Failed: {figure if report.status == 'ok' else 'the audit is inconclusive'}.", err=True)
+        figure = report.figure(metric, attempts)
+        cause = "the audit is inconclusive" if report.doubts else "the sample misses a class; raise --samples"
+        if figure < fail_under:
+            cause = f"the {metric} is {percent(figure)}, under {percent(fail_under)}"
+        click.echo(f"Failed: {cause}.", err=True)
         raise SystemExit(1)
 
 

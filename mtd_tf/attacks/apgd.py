@@ -37,7 +37,7 @@ class APGD(Attack):
         return f"{super().title(target)}-{self.steps}"
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
-        threat, goal, mover = target.continuous, batch.goal, type(self).mover
+        threat, goal, mover = target.continuous, batch.goal, self.mover
         region = threat.region(batch.x)
         climber = Climber(target, region, goal, rng)
         for restart in range(self.restarts):

@@ -96,6 +96,6 @@ class CarliniWagner(AimedAttack):
         for _ in range(_BISECTIONS):
             middle = (holding + z) / 2
             margins = batch.goal.margins(aimed.run(threat.realise(batch.x, middle))[1])
-            fools = per_row((margins > self.confidence + 1e-4).all(axis=0), z)
+            fools = per_row(margins.min(axis=0) > self.confidence + 1e-4, z)
             holding, z = np.where(fools, holding, middle), np.where(fools, middle, z)
         return z

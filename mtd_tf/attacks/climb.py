@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -118,7 +117,7 @@ class Objective:
         return softmax(shortfall, axis=0), -logsumexp(shortfall, axis=0)
 
 
-MoverKind = Callable[[Target, int, np.random.Generator], Mover]
+MoverKind = type[Mover]
 
 
 class Climber:

@@ -37,12 +37,13 @@ class PGD(AimedAttack):
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         assert self.members is not None
         region = target.continuous.region(batch.x)
+        sign = 1 if batch.goal.wanted is None else -1
         arguments = (
             region.random_point(rng) if self.random_start else region.centre,
             bounds_of(region),
             batch.goal.sides(),
             np.array([np.isin(self.members, self.aimed(rng)) for _ in range(self.steps)]),
-            np.float32([self.step_size or min(1, 2.5 / self.steps), 1 if batch.goal.wanted is None else -1]),
+            np.array([self.step_size or min(1, 2.5 / self.steps), sign], np.float32),
         )
         members = tuple(target.members[place] for place in self.members)
         key = (PGD, members, region.norm, self.aim == "redrawn")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,6 @@ from mtd_tf import inputs
 from mtd_tf.attacks.descent import contest
 from mtd_tf.defense.classifiers import (
     as_tensors,
-    final_op,
     input_spec,
     labels_of,
     logits_of,
@@ -22,7 +22,7 @@ from mtd_tf.defense.classifiers import (
 )
 from mtd_tf.errors import InputError
 from mtd_tf.inputs import Inputs
-from mtd_tf.threats.array_lens import STEPS
+from mtd_tf.threats.array_lens import straight_through
 from mtd_tf.threats.base import ContinuousThreat, Lens, Threat
 
 _TYPICAL_MARGIN = 4.0
@@ -41,14 +41,13 @@ class Member:
         self._spec = spec_of(self._sample)
         self._run = tf.function(self._answer, input_signature=[self._spec], autograph=False)
         self._takes_log, self._scale = False, 1.0
-        outputs = self.run(self._sample)[1]
+        try:
+            outputs = self.run(self._sample)[1]
+        except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
+            lines = re.sub(r"\x1b\[\d+m", "", str(error)).split("\n\nArguments")[0].split()
+            raise InputError(f"{self.name} cannot classify these inputs. {' '.join(lines)[:400]}") from error
         self.classes = outputs.shape[1]
         self.is_random = not np.allclose(outputs, self.run(self._sample)[1], rtol=1e-3, atol=1e-4)
-        if self._is_bare_column and len(outputs) >= 16 and ((outputs >= 0) & (outputs <= 1)).all():
-            raise InputError(
-                f"{self.name} gives one number from 0 to 1 that does not come from a sigmoid, so it is unclear "
-                "where its classes divide. End it with a sigmoid, or with one logit per class."
-            )
         self._takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
         second, best = np.sort(self.run(self._sample)[1], axis=1)[:, -2:].T
         self._scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)
@@ -56,7 +55,6 @@ class Member:
     def _answer(self, x: Any) -> tuple[tf.Tensor, tf.Tensor]:
         spec = input_spec(self.model)
         scores = scores_of(self.model, {name: x[name] for name in spec} if isinstance(spec, dict) else x)
-        self._is_bare_column = scores.shape[-1] == 1 and final_op(scores).type != "Sigmoid"
         return labels_of(scores), logits_of(scores)
 
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
@@ -80,8 +78,7 @@ class Member:
         def probe(
             z: tf.Tensor, up: tf.Tensor, down: tf.Tensor, sharpness: tf.Tensor
         ) -> tuple[tf.Tensor, tf.Tensor]:
-            # Rounding deeper in the network passes gradients straight through (Athalye et al.'s BPDA).
-            with z.graph.gradient_override_map(dict.fromkeys(STEPS, "Identity")):
+            with straight_through(z.graph):
                 scores, taps = lens.trace(z)
             logits = logits_of(scores)
             logits = self._scale * (tf.math.log(logits + 1e-30) if self._takes_log else logits)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -34,7 +35,7 @@ class ByteStep(Mover):
         value: np.ndarray,
         step: int,
     ) -> np.ndarray:
-        pulls = []
+        pulls: list[np.ndarray] = []
         for member, tap, weight in zip(self.target.members, taps, weights.astype(np.float32), strict=True):
             slopes = tap if member.lens.tables is not None else member.to_search_space(tap)[None]
             pulls.extend(per_row(weight, z) * slope for slope in slopes)
@@ -44,40 +45,68 @@ class ByteStep(Mover):
 
         share = 1.0 if step == 0 else _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** (step / self.steps)
         chosen = self.rng.permutation(z[0].size)[: max(1, round(share * z[0].size))]
-        moved, low, high = (array.reshape(len(z), -1) for array in (z.copy(), region.low, region.high))
+        arrays = (z.copy(), region.centre, region.low, region.high)
+        moved, centre, low, high = (array.reshape(len(z), -1) for array in arrays)
         for places in np.array_split(chosen, 1 + len(chosen) * len(z) * len(self.grid) // _SCORES_AT_ONCE):
-            arrays = (
-                pull[:, places],
-                self._tables(places, z.shape[1:]),
-                self.grid,
-                low[:, places],
-                high[:, places],
-            )
-            moved[:, places] = _best_bytes(*arrays).numpy()
+            tables = self._tables(places, z.shape[1:])
+            scores = _scores(pull[:, places], tables, self.grid, low[:, places], high[:, places])
+            if region.norm == "l2":
+                spent = (moved - centre) ** 2
+                unspent = region.radius.reshape(len(z), -1)[:, 0] ** 2 - spent.sum(axis=1)
+                scores = _priced(scores, self.grid, centre[:, places], unspent + spent[:, places].sum(axis=1))
+            moved[:, places] = self.grid[_best(scores).numpy().T]
         return region.project(moved.reshape(z.shape))
 
     def _tables(self, places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """(tables, 256, places). A member with no table of its own has the straight one."""
         straight = self.grid.reshape(1, -1, *(1,) * len(shape))
         tables = [straight if m.lens.tables is None else m.lens.tables for m in self.target.members]
-        index = (slice(None), slice(None), *np.unravel_index(places, shape))
+        index: Any = (slice(None), slice(None), *np.unravel_index(places, shape))
         return np.concatenate([np.broadcast_to(table, (*table.shape[:2], *shape))[index] for table in tables])
 
 
-@tf.function(input_signature=[tf.TensorSpec([None] * rank) for rank in (3, 3, 1, 2, 2)], autograph=False)
-def _best_bytes(
+def _traced(*ranks: int) -> Any:
+    return tf.function(input_signature=[tf.TensorSpec([None] * rank) for rank in ranks], autograph=False)
+
+
+@_traced(3, 3, 1, 2, 2)
+def _scores(
     pull: tf.Tensor, tables: tf.Tensor, grid: tf.Tensor, low: tf.Tensor, high: tf.Tensor
 ) -> tf.Tensor:
+    """How much each allowed byte would help, of shape (places, rows, 256)."""
     scores = tf.matmul(tf.transpose(pull, (1, 0, 2)), tf.transpose(tables, (2, 0, 1)))
     allowed = (grid >= tf.transpose(low)[..., None]) & (grid <= tf.transpose(high)[..., None])
-    return tf.transpose(tf.gather(grid, tf.math.top_k(tf.where(allowed, scores, -np.inf), 1).indices[..., 0]))
+    return tf.where(allowed, scores, -np.inf)
+
+
+@_traced(3)
+def _best(scores: tf.Tensor) -> tf.Tensor:
+    return tf.math.top_k(scores, 1).indices[..., 0]
+
+
+@_traced(3, 1, 2, 1)
+def _priced(scores: tf.Tensor, grid: tf.Tensor, centre: tf.Tensor, allowance: tf.Tensor) -> tf.Tensor:
+    """The scores less a price on each squared change: for each row, the lowest that keeps to its allowance."""
+    cost = (grid - tf.transpose(centre)[..., None]) ** 2
+    unit = tf.reduce_max(tf.abs(tf.reduce_max(scores, axis=2)), axis=0) / (grid[1] - grid[0]) ** 2
+
+    def at(power: tf.Tensor) -> tf.Tensor:
+        return scores - (unit * tf.exp(power))[:, None] * cost
+
+    def halve(cheap: tf.Tensor, dear: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        middle = (cheap + dear) / 2
+        fits = tf.reduce_sum(tf.gather(cost, _best(at(middle)), batch_dims=2), axis=0) <= allowance
+        return tf.where(fits, cheap, middle), tf.where(fits, middle, dear)
+
+    start = (tf.fill(tf.shape(unit), -20.0), tf.fill(tf.shape(unit), 2.0))
+    return at(tf.while_loop(lambda *_: True, halve, start, maximum_iterations=9)[1])
 
 
 @dataclass(frozen=True, kw_only=True)
 class PerByte(APGD):
     """XOR with a fixed key is a table of 256 entries per pixel. Given each member's gradient behind its table,
     this picks for each pixel the allowed byte that raises their sum most. It smooths the gradients over steps
-    and changes ever fewer pixels at a time.
+    and changes ever fewer pixels at a time. Under L2 it puts a price on each change, found by bisection.
     """
 
     name = "per-byte"
@@ -86,4 +115,4 @@ class PerByte(APGD):
     def obstacle(self, target: Target) -> str | None:
         if not target.has_tables:
             return "no member starts with XOR, rounding or another per-value table"
-        return None if target.threat.norm == "linf" else "it is for an L-infinity budget"
+        return None

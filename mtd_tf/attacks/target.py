@@ -13,6 +13,7 @@ import tensorflow as tf
 from mtd_tf import inputs
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.member import Member
+from mtd_tf.defense.classifiers import is_pool, members_of
 from mtd_tf.defense.odds import answer_odds, play_votes
 from mtd_tf.inputs import Inputs, per_row
 from mtd_tf.threats.base import ContinuousThreat, Threat
@@ -51,8 +52,8 @@ class Target:
 
     @classmethod
     def of(cls, model: keras.Model, threat: Threat, x: Inputs) -> Target:
-        members = getattr(model, "members", [model])
-        return cls([Member(member, threat, x) for member in members], getattr(model, "k", 1), threat)
+        members = [Member(member, threat, x) for member in members_of(model)]
+        return cls(members, model.k if is_pool(model) else 1, threat)
 
     @property
     def n(self) -> int:

@@ -37,8 +37,7 @@ class VoteAttack(Attack):
         threat, goal = target.continuous, batch.goal
         region = threat.region(batch.x)
         climber = Climber(target, region, goal, rng)
-        by_bytes = target.is_keyed and region.norm == "linf"
-        coarse, fine = (ByteStep, ByteStep) if by_bytes else (AutoStep, FineStep)
+        coarse, fine = (ByteStep, ByteStep) if target.is_keyed else (AutoStep, FineStep)
         self._recruit(climber, batch, threat.embed(batch.best), Objective(goal), fine)
         is_open = goal.wanted is None and goal.classes > 2
         for rival in (

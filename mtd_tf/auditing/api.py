@@ -24,7 +24,7 @@ from mtd_tf.datasets.arrays import from_memory
 from mtd_tf.datasets.labels import MISSING, as_text, class_ids, classes_for_outputs
 from mtd_tf.datasets.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, declared_classes, scores_of
-from mtd_tf.errors import InputError
+from mtd_tf.errors import InputError, suggest
 from mtd_tf.modalities import registry
 from mtd_tf.runs.loading import read_threat, validated
 from mtd_tf.threats.base import Threat
@@ -48,6 +48,7 @@ def audit(
     class_names: Sequence[str] | None = None,
     benign: str | int | None = None,
     all_k: bool = False,
+    modality: str | None = None,
 ) -> Report:
     """Attacks a voting model or any Keras classifier, and reports the worst case.
 
@@ -65,6 +66,7 @@ def audit(
         class_names: In the order of the model's outputs.
         benign: For a detector, the class that raises no alarm.
         all_k: Also attack the pool at every k.
+        modality: `"image"` or `"signal"`, where an array could be either. It decides the unit of `epsilon`.
 
     Example:
 
@@ -79,7 +81,13 @@ def audit(
     }
     settings = validated(AuditSettings, asked, "these options")
     case = case_for(
-        model, x if y is None else (x, y), threat_from(threat, epsilon), settings, train, class_names
+        model,
+        x if y is None else (x, y),
+        threat_from(threat, epsilon),
+        settings,
+        train,
+        class_names,
+        modality,
     )
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]
     return run_audit(replace(case, undefended=undefended), chosen)
@@ -94,6 +102,7 @@ def attack(
     epsilon: float | str | None = None,
     threat: ThreatLike = None,
     train: Any = None,
+    modality: str | None = None,
 ) -> Outcome:
     """Runs one attack on every input, and gives its proposals with their exact scores. Arguments as for `audit`.
 
@@ -103,7 +112,9 @@ def attack(
     >>> outcome = mtd_tf.attack(model, x, y, PGD(aim="four", targeted=True), epsilon=0.1)
     >>> outcome.x_adv, outcome.success
     """
-    case = case_for(model, (x, y), threat_from(threat, epsilon), AuditSettings(samples=2**62), train)
+    case = case_for(
+        model, (x, y), threat_from(threat, epsilon), AuditSettings(samples=2**62), train, None, modality
+    )
     chosen = with_surrogates(attack_named(method) if isinstance(method, str) else method, case)
     board = open_board(case)
     if obstacle := chosen.obstacle(board.target):
@@ -142,6 +153,8 @@ def case_for(
         )
     network = model.stand_in() if isinstance(model, BlackBox) else model
     given = [from_memory(part, None, labelled=True) for part in ([data] if train is None else [data, train])]
+    if modality_name not in (None, *registry.NAMES):
+        raise InputError(f"Unknown modality {modality_name!r}. {suggest(str(modality_name), registry.NAMES)}")
     modality = registry.for_model(network, given[0].x, modality_name)
     labels = [as_text(part.y) for part in given]
     classes = _class_names(model, given[0].x, np.concatenate(labels), class_names)
@@ -154,6 +167,8 @@ def case_for(
     modality = modality.knowing((training or test).x, (training or test).y)
     if isinstance(threat, ThreatSettings):
         check_threat(threat, modality.name)
+        if modality_name is None and modality.name == "signal" and not getattr(model, "class_names", None):
+            _refuse_unclear_unit(threat, test.x)
         if modality.name == "image" and training is not None:
             known = inputs.join([test.x, training.sample(2000).x])
         else:
@@ -164,6 +179,17 @@ def case_for(
             f"Some clean inputs lie outside the threat's own range. The attacker may {threat.describe()}."
         )
     return Case(model, modality, threat, classes, test, settings, name=network.name, train=training)
+
+
+def _refuse_unclear_unit(threat: ThreatSettings, x: np.ndarray) -> None:
+    """A share of the range, read as an absolute budget, would make any model look robust."""
+    span = float(np.ptp(x))
+    if threat.epsilon is not None and threat.epsilon < min(1, span / 100):
+        raise InputError(
+            f"These values span {span:g}, so an epsilon of {threat.epsilon:g} could be a share of that range or "
+            "an amount in their own unit. Give the modality: image for a share, signal for an amount "
+            "(modality= in Python, --set data.modality= on the command line)."
+        )
 
 
 def _class_names(model: Any, x: Any, labels: np.ndarray, given: Sequence[str] | None) -> list[str]:

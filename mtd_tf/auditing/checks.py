@@ -54,7 +54,7 @@ def _zero_gradients(board: Scoreboard, effort: Effort) -> Check:
     rows = spread(np.arange(len(board.goal)), inputs.batch_size(board.x, effort.side_rows))
     region = target.continuous.region(inputs.take(board.x, rows))
     taps = target.probe(region.random_point(board.rng), board.goal.take(rows).sides())[1]
-    dead = max(float((sum(row_norms(tap, np.inf) for tap in member) == 0).mean()) for member in taps)
+    dead = max(float(np.mean(row_norms(member.swapaxes(0, 1), np.inf) == 0)) for member in taps)
     detail = f"A member's gradient is zero on at most {dead:.0%} of the inputs."
     return Check("Gradients reach the input", dead <= _MOST_DEAD_GRADIENTS, detail)
 

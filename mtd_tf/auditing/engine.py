@@ -74,12 +74,17 @@ def run_audit(case: Case, attacks: Sequence[Attack] = ()) -> Report:
     doubts += [f"The threat refused {count} proposals of {name}." for name, count in board.refused.items()]
     if isinstance(case.model, BlackBox):
         doubts.append(
-            "A SavedModel can only be queried, and its weights would give more away. Audit its run folder or .keras file."
+            "A SavedModel can only be queried. For the worst case, audit its run folder or .keras file."
         )
     if any(member.is_random for member in board.target.members):
         doubts.append("A member is random itself, so its answers cannot be scored exactly.")
-    report = summed_up(case, log, doubts if board.accuracy > _NOTHING_TO_OVERSTATE else [])
-    return replace(report, **found, seconds=round(time.monotonic() - started, 1))
+    report = replace(summed_up(case, log, doubts), **found, seconds=round(time.monotonic() - started, 1))
+    figures = [
+        report.figure(),
+        report.figure("macro-recall"),
+        (report.detection or {}).get("detection_rate", 0),
+    ]
+    return report if max(figures) > _NOTHING_TO_OVERSTATE else replace(report, status="ok", doubts=[])
 
 
 def _full_audit(case: Case, log: Log, show: Callable[[float], None]) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def per_class(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, dict[str,
             "recall": recall[c].item(),
             "f1": f1[c].item(),
         }
-        for c in np.flatnonzero(support)
+        for c in np.flatnonzero(support).tolist()
     }
 
 

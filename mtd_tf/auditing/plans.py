@@ -81,7 +81,7 @@ def sweep(target: Target, effort: Effort) -> list[Stage]:
     """Short adaptive attacks on every input. They break most, and show how near the rest are."""
     if not target.has_gradients:
         return _usable(target, [Stage(EditSearch(candidates=effort.steps // 2, beam=1, extra_steps=0))])
-    climb = PerByte if target.is_keyed and target.threat.norm == "linf" else APGD
+    climb = PerByte if target.is_keyed else APGD
     return [Stage(climb(steps=effort.steps // 3, rivals=effort.rivals // 3 + 1))]
 
 

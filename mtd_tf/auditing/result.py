@@ -118,7 +118,9 @@ class Report:
         return self.detection["resend"][str(attempts)]
 
     def passes(self, threshold: float, metric: str = "accuracy", attempts: int = 1) -> bool:
-        """An inconclusive audit never passes."""
+        """An inconclusive audit never passes, nor does a mean over classes that the sample misses some of."""
+        if metric.startswith("macro") and len(self.per_class) < len(self.whole_test_set["per_class"]):
+            return False
         return self.figure(metric, attempts) >= threshold and self.status == "ok"
 
     def to_dict(self) -> dict[str, Any]:

@@ -29,7 +29,9 @@ class Arrays:
 def packed(x: Any) -> np.ndarray:
     """Inputs as one array that loads without pickle. A table becomes a structured array."""
     plain = inputs.each(lambda column: column.astype(str) if column.dtype == object else column, x)
-    return np.rec.fromarrays(list(plain.values()), names=list(plain)) if isinstance(plain, dict) else plain
+    if not isinstance(plain, dict):
+        return plain
+    return np.rec.fromarrays(list(plain.values()), dtype=[(name, plain[name].dtype) for name in plain])
 
 
 def unpacked(x: Any) -> Any:

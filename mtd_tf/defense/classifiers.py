@@ -7,12 +7,24 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from mtd_tf.errors import InputError
+
+_SQUASHES = {"Sigmoid", "Softmax", "Relu", "Relu6", "ClipByValue", "Maximum"}
 _KEEPS_VALUES = {"Identity", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Cast"}
+
+
+def is_pool(model: Any) -> bool:
+    """Whether this is our voting model. A user's own ensemble may have `members` too."""
+    return getattr(model, "votes_at_random", False)
+
+
+def members_of(model: keras.Model) -> list[keras.Model]:
+    return list(model.members) if is_pool(model) else [model]
 
 
 def input_spec(model: keras.Model) -> Any:
     """The `TensorSpec` of a model's input, or a dict of them. `None` if the model declares none."""
-    if hasattr(model, "members"):
+    if is_pool(model):
         return next((spec for spec in map(input_spec, model.members) if spec is not None), None)
     if not getattr(model, "inputs", None):
         return None
@@ -24,7 +36,7 @@ def input_spec(model: keras.Model) -> Any:
 
 def declared_classes(model: keras.Model) -> int | None:
     """How many classes a model's declared output has. `None` if it declares none."""
-    if hasattr(model, "members"):
+    if is_pool(model):
         return next(filter(None, map(declared_classes, model.members)), None)
     return max((2, *model.outputs[0].shape[1:])) if getattr(model, "outputs", None) else None
 
@@ -44,7 +56,7 @@ def scores_of(model: keras.Model, x: Any) -> tf.Tensor:
     output = tf.nest.flatten(model(x, training=False))
     if len(output) != 1 or output[0].shape.rank not in (1, 2):
         shapes = [tuple(part.shape) for part in output]
-        raise ValueError(
+        raise InputError(
             f"A classifier must give one output of shape (rows, classes). Received from {model.name!r}: {shapes}"
         )
     return output[0][:, None] if output[0].shape.rank == 1 else output[0]
@@ -66,8 +78,21 @@ def labels_of(scores: tf.Tensor) -> tf.Tensor:
     """The class that traced scores stand for. One column is a sigmoid's probability, or else a logit."""
     if scores.shape[-1] > 1:
         return tf.argmax(scores, axis=-1, output_type=tf.int32)
-    threshold = 0.5 if final_op(scores).type == "Sigmoid" else 0.0
+    op = final_op(scores)
+    if op.type != "Sigmoid" and _may_be_probability(op):
+        raise InputError(
+            "The classifier gives one number that is neither a plain sigmoid nor a logit, so it is unclear "
+            "where its classes divide. End it with a sigmoid, or with one column per class."
+        )
+    threshold = 0.5 if op.type == "Sigmoid" else 0.0
     return tf.cast(tf.cast(scores[:, 0], tf.float32) > threshold, tf.int32)
+
+
+def _may_be_probability(op: tf.Operation) -> bool:
+    """Whether a squashing function comes after the last layer of weights."""
+    if op.type in ("MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "Log", "Shape"):
+        return False
+    return op.type in _SQUASHES or any(_may_be_probability(source.op) for source in op.inputs)
 
 
 def logits_of(scores: tf.Tensor) -> tf.Tensor:

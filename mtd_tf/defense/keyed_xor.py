@@ -42,7 +42,7 @@ class KeyedXOR(keras.layers.Layer):
             )
         key = self._given_key
         if key is None:
-            key = np.frombuffer(secrets.token_bytes(math.prod(shape)), np.uint8).reshape(shape)
+            key = fresh_key(shape)
         _check_shape(key.shape, input_shape)
         self.key = self.add_weight(
             name="key", shape=shape, dtype="uint8", trainable=False, initializer=lambda shape, dtype: key
@@ -83,6 +83,10 @@ class KeyedXOR(keras.layers.Layer):
         if key is not None:
             key = np.frombuffer(base64.b64decode(key["base64"]), np.uint8).reshape(key["shape"])
         return cls(**{**config, "key": key})
+
+
+def fresh_key(shape: tuple[int, ...]) -> np.ndarray:
+    return np.frombuffer(secrets.token_bytes(math.prod(shape)), np.uint8).reshape(shape)
 
 
 def _as_key(key: Any) -> np.ndarray:

@@ -43,6 +43,8 @@ class RandomSubsetVotingModel(keras.Model):
     >>> model.predict(images).argmax(axis=1)
     """
 
+    votes_at_random = True
+
     def __init__(
         self,
         members: Sequence[keras.Model],
@@ -60,12 +62,14 @@ class RandomSubsetVotingModel(keras.Model):
             raise ValueError(
                 f"`k` must be an integer from 1 to the number of members, {len(members)}. Received: k={k!r}"
             )
-        self.members = members
-        self.k = int(k)
-        self.class_names = None if class_names is None else [str(name) for name in class_names]
+        self.members: list[keras.Model] = members
+        self.k: int = int(k)
+        self.class_names: list[str] | None = (
+            None if class_names is None else [str(name) for name in class_names]
+        )
         self.supports_jit = False
         self.jit_compile = False
-        self._traced = _Traces()
+        self._traced: _Traces = _Traces()
         spec = input_spec(self)
         if spec is not None:
             self._check_inputs_agree(spec)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.errors import InputError
-from mtd_tf.modalities.base import Signature, demand, demand_shape
+from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
 
 
 def numeric_array(x: Any) -> np.ndarray:
@@ -46,11 +46,14 @@ def shaped_for(model: keras.Model, x: np.ndarray) -> np.ndarray:
     return x if spec is None else in_shape(x, tuple(spec.shape[1:]))
 
 
-def float_signature(spec: tf.TensorSpec) -> Signature:
+def float_signature(spec: tf.TensorSpec, value_range: Range | None = None) -> Signature:
     shape = tuple(spec.shape[1:])
 
     def prepare(request: dict[str, tf.Tensor]) -> tf.Tensor:
         x = demand_shape(request["inputs"], shape, "inputs")
+        if value_range is not None:
+            message = "`inputs` must be from {:g} to {:g}.".format(*value_range)
+            x = demand((x >= float(value_range[0])) & (x <= float(value_range[1])), message, x)
         return demand(tf.math.is_finite(x), "`inputs` must be finite: it holds NaN or infinity.", x)
 
     specs = {"inputs": tf.TensorSpec(spec.shape, tf.float32)}

@@ -50,9 +50,9 @@ def _holds_pixels(x: np.ndarray) -> bool:
         return False
     if x.dtype == np.uint8 or x.ndim == 4:
         return True
-    is_square = x.ndim == 3 and x.shape[1] == x.shape[2]
-    whole_levels = is_square and x.max() <= 255 and bool((x[:100] % 1 == 0).all())
-    return bool(x.min() >= 0 and (x.max() <= 1 or whole_levels))
+    is_square = x.ndim == 3 and x.shape[1] == x.shape[2] > 4
+    whole_levels = x[0].size >= 64 and x.max() <= 255 and bool((x[:100] % 1 == 0).all())
+    return bool(is_square or (x.min() >= 0 and (x.max() <= 1 or whole_levels)))
 
 
 def name_for_data(x: Any) -> str:
@@ -67,7 +67,8 @@ def name_for_data(x: Any) -> str:
     if x.dtype.kind in "OUS" and (x.ndim == 1 or x.shape[1:] == (1,)):
         return "text"
     if x.ndim <= 2:
-        return "table"
+        is_flat_square = x.dtype == np.uint8 and x[:1].size >= 64 and np.sqrt(x[:1].size) % 1 == 0
+        return "image" if is_flat_square else "table"
     return "image" if x.ndim == 4 or (x.shape[2] > 4 and _holds_pixels(x)) else "signal"
 
 

@@ -43,7 +43,9 @@ def load_member(folder: RunFolder, record: MemberRecord) -> keras.Model:
 
 
 def resume(folder: RunFolder) -> str:
-    return shlex.join(["mtd-tf", "train", str(folder.path / "config.yaml"), "--out", str(folder.path)])
+    source = folder.manifest().pool.source
+    data = [] if source == folder.config().data.source else ["--data", str(folder.path / source)]
+    return shlex.join(["mtd-tf", "train", str(folder.path / "config.yaml"), *data, "--out", str(folder.path)])
 
 
 def load_data(folder: RunFolder, config: Config, pool: Pool | None = None) -> Dataset:

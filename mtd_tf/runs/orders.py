@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mtd_tf.datasets.splits import Dataset
-from mtd_tf.defense.classifiers import declared_classes
+from mtd_tf.defense.classifiers import declared_classes, is_pool
 from mtd_tf.errors import InputError
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.manifest import UNDEFENDED
@@ -50,6 +50,8 @@ def member_name(slot: int, serial: int, architecture: str) -> str:
 def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
     """A user's network behind the run's raw input, as a `.keras` file."""
     model = model_files.load_model(Path(file))
+    if is_pool(model):
+        raise InputError(f"{file} is a whole pool. Save each of its `members` to a file, and name those.")
     classes = declared_classes(model)
     if classes not in (None, len(dataset.classes)):
         raise InputError(f"{file} gives {classes} classes, and the data has {len(dataset.classes)}.")

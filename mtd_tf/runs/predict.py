@@ -28,10 +28,10 @@ def predict(
     config = folder.config(overrides)
     source = Path(data) if isinstance(data, str) else data
     _, rows = read_rows(source, config.data, lambda name: modality_of(config), labelled=False)
-    model = load_pool(folder, config)
+    model, classes = load_pool(folder, config), folder.manifest().classes
     batches = inputs.batches(inputs.count(rows.x), inputs.batch_size(rows.x, 4096))
     answers = [
         int(i) for batch in batches for i in np.argmax(model(as_tensors(inputs.take(rows.x, batch))), axis=1)
     ]
     table = pd.DataFrame() if rows.ids is None else rows.ids.reset_index(drop=True)
-    return table.assign(label=np.array(model.class_names, object)[answers])
+    return table.assign(label=[classes[answer] for answer in answers])

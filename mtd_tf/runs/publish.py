@@ -37,11 +37,10 @@ def publish(
             raise InputError(
                 f"This pool has leaked, so it is not exported. Replace it: mtd-tf rotate {run} --leaked"
             )
-        report = folder.path / "report.json"
-        if report.is_file() and (audited := json.loads(report.read_bytes())["k"]) != config.pool.k:
-            log.warning("Exporting with k = %d. The run's report is for k = %d.", config.pool.k, audited)
         chosen = to or config.export.to
-        base = _DEFAULT_BASE if chosen is None else str(Path(chosen).absolute())
+        base = _DEFAULT_BASE if chosen is None else str(Path(chosen).resolve())
+        if chosen is not None and Path(base).resolve() == (folder.path / _DEFAULT_BASE).resolve():
+            base = _DEFAULT_BASE
         return publish_pool(folder, config, manifest.pool, load_pool(folder, config), base)
 
 
@@ -60,6 +59,8 @@ def publish_pool(
     """Publishes `model` and makes `pool` the run's own. The rename of the export decides both."""
     modality, spec = modality_of(config), input_spec(model)
 
+    used = max((version.number for version in folder.manifest().versions if version.base == base), default=0)
+
     def announce(number: int) -> None:
         write_request(
             folder.path / base, modality.signatures(spec)["serving_default"].request(modality.specimen(spec))
@@ -67,7 +68,13 @@ def publish_pool(
         folder.commit(folder.manifest(), publishing=Version(base=base, number=number, k=model.k, pool=pool))
 
     version = publish_model(
-        model, folder.path / base, None, modality=modality, real_inputs=real_inputs, announce=announce
+        model,
+        folder.path / base,
+        None,
+        modality=modality,
+        real_inputs=real_inputs,
+        announce=announce,
+        after=used,
     )
     settled(folder)
     return version
@@ -82,6 +89,13 @@ def settled(folder: RunFolder) -> Manifest:
     if not (folder.path / version.base / str(version.number)).is_dir():
         return folder.commit(manifest, publishing=None)
     changes: dict[str, Any] = {"publishing": None, "versions": [*manifest.versions, version]}
+    # What `load`, `predict` and `evaluate` use must be what is served.
+    if version.k != folder.config().pool.k:
+        folder.write_config(folder.config({"pool.k": version.k}))
+    report = folder.path / "report.json"
+    if report.is_file() and (audited := json.loads(report.read_bytes())["k"]) != version.k:
+        log.warning("The run's report was for k = %d. Audit it again at k = %d.", audited, version.k)
+        folder.retire_report()
     if version.pool.members != manifest.pool.members:
         folder.retire_report()
         changes |= {"pool": version.pool, "candidate": None, "leaked": False}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,10 @@ def network_files(config: Config) -> list[str]:
     pool = config.pool
     files = [*pool.members, *filter(is_model_file, pool.architectures or []), *filter(None, [pool.baseline])]
     return list(dict.fromkeys(files))
+
+
+def network_hashes(config: Config) -> dict[str, str]:
+    return {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in network_files(config)}
 
 
 def modality_of(config: Config) -> Modality:

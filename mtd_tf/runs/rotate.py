@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.moving import carry_over
 from mtd_tf.auditing.result import Report
 from mtd_tf.datasets.splits import Dataset
+from mtd_tf.errors import InputError
 from mtd_tf.files import write_atomically
 from mtd_tf.progress import log
 from mtd_tf.runs.cases import run_case
@@ -24,7 +26,7 @@ from mtd_tf.runs.manifest import Candidate, Manifest, Pool, Standard
 from mtd_tf.runs.models import load_data, load_pool
 from mtd_tf.runs.pruning import prune
 from mtd_tf.runs.publish import last_base, publish_pool, settled
-from mtd_tf.runs.resolving import reread
+from mtd_tf.runs.resolving import network_hashes, reread
 from mtd_tf.runs.train import keep_copy, make_members
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers
@@ -69,38 +71,57 @@ def rotate(
     folder = RunFolder.open(run)
     with folder.locked():
         manifest, config = settled(folder), folder.config(overrides)
-        if manifest.versions and config.pool.k == folder.config().pool.k:
-            # What is live stays as it is, even if it was exported with another k than the config's.
-            config = config.model_copy(
-                update={"pool": config.pool.model_copy(update={"k": manifest.versions[-1].k})}
-            )
-        load_pool(folder, config)
         if leaked and not manifest.leaked:
             # Recorded first, so that the bar holds, and cron carries on, even if this command dies.
             barred = [version.model_copy(update={"state": "barred"}) for version in manifest.versions]
             manifest = folder.commit(manifest, leaked=True, versions=barred, candidate=None)
-        dataset, candidate = _plan(folder, config, manifest, data)
-        manifest = folder.commit(manifest, candidate=candidate)
-        made = {record.serial for record in candidate.pool.records if folder.is_intact(record)}
-        missing = {slot: serial for slot, serial in candidate.serials.items() if serial not in made}
-        for record in make_members(
-            folder, config, dataset, missing, secrets.randbits(128), Workers(jobs, scheduler), imports
-        ):
-            candidate = candidate.model_copy(update={"pool": candidate.pool.with_record(record)})
-            manifest = folder.commit(manifest, candidate=candidate)
-
+        folder.check_same(config.trained_with(), manifest.trained_with, "Train into a new folder for that.")
+        if network_hashes(config) != manifest.networks:
+            raise InputError(f"A .keras file that {run} was trained from has changed. Restore it.")
+        load_pool(folder, config)
+        try:
+            dataset, candidate = _plan(folder, config, manifest, data)
+            candidate = _train(folder, config, dataset, candidate, Workers(jobs, scheduler), imports)
+        except InputError:
+            # Resuming would meet the same bad data again, on every later rotation.
+            begun = folder.manifest().candidate
+            if begun and begun.pool.fingerprint != manifest.pool.fingerprint:
+                folder.commit(folder.manifest(), candidate=None)
+            raise
         result, new = _judge(folder, config, dataset, candidate, reset_baseline)
         if result.faults:
             folder.commit(folder.manifest(), candidate=None)
         else:
             real = dataset.validation.sample(64).x
-            version = publish_pool(
-                folder, config, candidate.pool, new.model, last_base(manifest, config), real
-            )
+            for base in _bases(manifest, config):
+                version = publish_pool(folder, config, candidate.pool, new.model, base, real)
             result = replace(result, version=version)
         write_atomically(folder.path / "rotation.json", json.dumps(asdict(result), indent=1, default=str))
         prune(folder, config.rotation.keep)
     return result
+
+
+def _bases(manifest: Manifest, config: Config) -> list[str]:
+    """Every folder that still serves a leaked version, and then the one where the last export went."""
+    last, newest = last_base(manifest, config), {version.base: version for version in manifest.versions}
+    return [*(base for base, version in newest.items() if version.state == "barred" and base != last), last]
+
+
+def _train(
+    folder: RunFolder,
+    config: Config,
+    dataset: Dataset,
+    candidate: Candidate,
+    workers: Workers,
+    imports: Sequence[str],
+) -> Candidate:
+    manifest = folder.commit(folder.manifest(), candidate=candidate)
+    made = {record.serial for record in candidate.pool.records if folder.is_intact(record)}
+    missing = {slot: serial for slot, serial in candidate.serials.items() if serial not in made}
+    for record in make_members(folder, config, dataset, missing, secrets.randbits(128), workers, imports):
+        candidate = candidate.model_copy(update={"pool": candidate.pool.with_record(record)})
+        folder.commit(manifest, candidate=candidate)
+    return candidate
 
 
 def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> tuple[Dataset, Candidate]:
@@ -134,7 +155,7 @@ def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> t
 def _judge(
     folder: RunFolder, config: Config, dataset: Dataset, candidate: Candidate, reset: bool
 ) -> tuple[Rotation, Case]:
-    def case_of(pool: Pool) -> Case:
+    def case_of(pool: Pool, dataset: Dataset = dataset) -> Case:
         case = run_case(folder, config, dataset.train, dataset.validation, split="validation", pool=pool)
         return replace(case, train=None, figure_only=True)
 
@@ -158,8 +179,15 @@ def _judge(
     standard = manifest.standard
     if standard is None or standard.conditions != conditions or reset:
         log.info("The present pool sets the baseline for this and later rotations")
-        standard = Standard(conditions=conditions, figures=figures(old_report))
-        folder.commit(manifest, standard=standard)
+        measured, is_own_data = old_report, manifest.pool.fingerprint == dataset.fingerprint
+        if not is_own_data:
+            # Spoiled new data must not set its own standard, so the old is used while it still exists.
+            with suppress(InputError):
+                measured = run_audit(case_of(manifest.pool, load_data(folder, config)))
+                is_own_data = True
+        standard = Standard(conditions=conditions, figures=figures(measured))
+        if is_own_data:  # Otherwise the old pool may have been trained on these rows.
+            folder.commit(manifest, standard=standard)
     tolerance = (
         max(0.02, 6 / new_report.samples) if config.rotation.tolerance is None else config.rotation.tolerance
     )

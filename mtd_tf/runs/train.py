@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +20,7 @@ from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.runs.loading import Overrides, load_config
 from mtd_tf.runs.manifest import UNDEFENDED, Manifest, MemberRecord, Pool
-from mtd_tf.runs.resolving import announce, network_files, resolve
+from mtd_tf.runs.resolving import announce, network_hashes, resolve
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers, train_all
 
@@ -76,6 +75,8 @@ def train(
             del serials[record.slot]
         if len(serials) < len(slots):
             log.info("Resuming: %d of %d models are already trained", len(slots) - len(serials), len(slots))
+        if serials:
+            folder.retire_report()
         assert resolved.seed is not None
         # The run's seed made only its first pool, and may have leaked since.
         seed = (
@@ -141,7 +142,7 @@ def make_members(
 def _start_or_resume(
     folder: RunFolder, config: Config, dataset: Dataset, *, from_memory: bool
 ) -> tuple[Config, Manifest]:
-    networks = {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in network_files(config)}
+    networks = network_hashes(config)
     source = config.data.source
     if from_memory or Path(source) == folder.path.absolute() / "data.npz":
         source = "data.npz"

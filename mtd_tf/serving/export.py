@@ -15,11 +15,18 @@ from mtd_tf.errors import InputError
 from mtd_tf.inputs import Inputs
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.base import Modality
+from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.serving.saved_model import check_saved_model, write_saved_model
 from mtd_tf.serving.versions import add_version
 
 
-def export(model: keras.Model, base: str | Path, class_names: Sequence[str] | None = None) -> Path:
+def export(
+    model: keras.Model,
+    base: str | Path,
+    class_names: Sequence[str] | None = None,
+    *,
+    pixel_range: tuple[float, float] | None = None,
+) -> Path:
     """Writes `base/<next number>/`, a SavedModel for TF Serving that only its owner can read.
 
     The new version is checked against `model` before it appears, and it appears whole.
@@ -28,8 +35,10 @@ def export(model: keras.Model, base: str | Path, class_names: Sequence[str] | No
         model: A voting model, or one Keras classifier.
         base: The folder that TF Serving watches.
         class_names: The labels to serve. `None`: the model's own names, or else the class numbers.
+        pixel_range: For members that take images as floats: the export refuses values outside it.
     """
-    return publish_model(model, Path(base), class_names)
+    images = None if pixel_range is None else registry.modality("image", ImageSettings(range=pixel_range))
+    return publish_model(model, Path(base), class_names, modality=images)
 
 
 def publish_model(
@@ -40,8 +49,9 @@ def publish_model(
     modality: Modality | None = None,
     real_inputs: Inputs = None,
     announce: Callable[[int], None] = lambda number: None,
+    after: int = 0,
 ) -> Path:
-    """`real_inputs` sharpen the check, and are not stored. See `add_version` for `announce`."""
+    """`real_inputs` sharpen the check, and are not stored. See `add_version` for the last two."""
     pool = model if isinstance(model, RandomSubsetVotingModel) else RandomSubsetVotingModel([model], 1)
     spec = input_spec(pool)
     if spec is None or not all(part.shape[1:].is_fully_defined() for part in tf.nest.flatten(spec)):
@@ -67,4 +77,4 @@ def publish_model(
             ) from None
         check_saved_model(pool, signatures, names, checked, folder)
 
-    return add_version(base, write, announce)
+    return add_version(base, write, announce, after)

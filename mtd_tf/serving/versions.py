@@ -28,13 +28,18 @@ def _scratch(base: Path) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def add_version(base: Path, write: Callable[[Path], None], announce: Callable[[int], None]) -> Path:
-    """Has `write` fill a folder, calls `announce` with the number it will get, and publishes it by rename."""
+def add_version(
+    base: Path, write: Callable[[Path], None], announce: Callable[[int], None], after: int
+) -> Path:
+    """Has `write` fill a folder, calls `announce` with the number it will get, and publishes it by rename.
+
+    The number is above `after` too, so that one which was deleted by hand is not used again.
+    """
     with _scratch(base) as folder:
         write(folder)
         for path in [*folder.rglob("*"), folder]:
             sync(path)
-        number = max(version_numbers(base), default=0) + 1
+        number = max([after, *version_numbers(base)]) + 1
         announce(number)
         folder.rename(base / str(number))
         sync(base)

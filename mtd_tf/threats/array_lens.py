@@ -8,19 +8,21 @@ tables off the real model. This needs nothing from the model's author.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.defense.classifiers import input_spec, scores_of
+from mtd_tf.defense.classifiers import scores_of
 from mtd_tf.threats.base import Lens
 
-STEPS = {"Round", "Rint", "Floor", "Ceil", "Sign", "StopGradient"}
-_FLATTENS = STEPS | {"FloorDiv", "FloorMod", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"}
+_STEPS = {"Round", "Rint", "Floor", "Ceil", "Sign", "StopGradient"}
+_CLIPS = {"Relu", "Relu6", "Minimum", "Maximum", "ClipByValue"}
+_FLATTENS = _STEPS | _CLIPS | {"FloorDiv", "FloorMod", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"}
 _PER_VALUE = _FLATTENS | set(
     """Identity IdentityN Cast EnsureShape Reshape ExpandDims Squeeze Add AddV2 Sub Mul RealDiv DivNoNan Neg
-    Abs Square Sqrt Pow Exp Log Log1p Tanh Sigmoid Relu Relu6 Maximum Minimum ClipByValue Select SelectV2
+    Abs Square Sqrt Pow Exp Log Log1p Tanh Sigmoid Select SelectV2
     Greater GreaterEqual Less LessEqual BitwiseXor BitwiseAnd BitwiseOr Invert LeftShift RightShift""".split()  # noqa: SIM905
 )
 _LOOKUPS = {"GatherV2", "ResourceGather"}
@@ -70,6 +72,11 @@ class ArrayLens(Lens):
             self.tables, self.grid = tables, grid
 
 
+def straight_through(graph: tf.Graph) -> Any:
+    """A context in which rounding passes gradients on unchanged: Athalye et al.'s BPDA."""
+    return graph.gradient_override_map(dict.fromkeys(_STEPS, "Identity"))
+
+
 def _collapsed(array: np.ndarray) -> np.ndarray:
     """`array` with each later axis cut to one entry where all its entries are equal."""
     for axis in range(1, array.ndim):
@@ -85,7 +92,7 @@ def _traced(member: keras.Model, spec: tf.TensorSpec) -> tf.Graph:
 
 def on_floats(member: keras.Model, spec: tf.TensorSpec) -> keras.Model:
     """The member's own layers behind a float input, if they accept one."""
-    if input_spec(member) is None:
+    if not getattr(member, "inputs", None):
         return member
     floats = keras.Input(member.inputs[0].shape[1:])
     try:

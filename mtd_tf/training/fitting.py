@@ -49,7 +49,7 @@ def fit(
     assert settings.epochs is not None
     size, train = settings.batch_size, lesson.train
     updates = max(1, math.ceil(settings.epochs * settings.effort * len(train) / size))
-    stepper = stepper_for(member, lesson.threat, train, settings, _optimizer(settings, updates))
+    stepper = stepper_for(member, lesson.threat, train, settings, optimizer_for(settings, updates))
     at_once = max(1, min(stepper.batches_at_once, updates // 50, 8 * inputs.batch_size(train.x) // size))
     order = _row_order(train.y, settings.balance, at_once * size, rng)
     sample = lesson.validation.sample_evenly if settings.balance else lesson.validation.sample
@@ -77,7 +77,7 @@ def fit(
     return history
 
 
-def _optimizer(settings: TrainingSettings, updates: int) -> keras.Optimizer:
+def optimizer_for(settings: TrainingSettings, updates: int) -> keras.Optimizer:
     if settings.optimizer == "sgd":
         return keras.optimizers.SGD(settings.learning_rate)
     warm_up = max(1, updates // 20)

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from mtd_tf.datasets.splits import Split
+from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
 from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Modality
 from mtd_tf.modalities.members import build_member
@@ -82,10 +83,15 @@ def _untrained(order: Order) -> keras.Model:
         return build_member(
             encoder, order.modality.architectures[order.architecture], order.classes, order.name
         )
-    # Only what trains is reset, so a vocabulary, a fitted scaler or a frozen backbone stays.
+    # Only keys and what trains are reset, so a vocabulary, a fitted scaler or a frozen backbone stays.
     member = model_files.from_bytes(order.network)
     fresh = keras.models.clone_model(member)
     for weight, new in zip(member.trainable_weights, fresh.trainable_weights, strict=True):
         weight.assign(new)
+    if not member.trainable_weights:
+        raise InputError(f"{order.architecture} has no trainable weights, so it cannot be trained afresh.")
+    for layer in member._flatten_layers():
+        if isinstance(layer, KeyedXOR):
+            layer.key.assign(fresh_key(tuple(layer.key.shape)))
     member.name = order.name
     return member

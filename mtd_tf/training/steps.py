@@ -13,6 +13,8 @@ from mtd_tf import inputs
 from mtd_tf.attacks.descent import bounds_of, contest, descend
 from mtd_tf.datasets.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, logits_of, scores_of, spec_of
+from mtd_tf.errors import InputError
+from mtd_tf.threats.array_lens import straight_through
 from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
 from mtd_tf.training.settings import TrainingSettings
 
@@ -67,29 +69,37 @@ class RegionStepper(Stepper):
         self.space = threat.training_space(member)
         self.norm = "l2" if threat.norm == "l2" else "linf"
         super().__init__(self.space.network, *rest)
-        self._functions: dict[str, Any] = {}
+        self._functions: dict[Any, Any] = {}
 
-    def _compiled(self, name: str, *example: Any) -> Any:
-        """Traced once for any number of rows."""
-        if name not in self._functions:
-            specs = [spec_of(part) for part in example]
-            self._functions[name] = tf.function(getattr(self, name), input_signature=specs, autograph=False)
-        return self._functions[name](*example)
+    def compiled(self, method: Any, *arguments: Any) -> Any:
+        """Calls one of the methods below as a graph, traced once for any number of rows."""
+        if method not in self._functions:
+            specs = [spec_of(part) for part in arguments]
+            self._functions[method] = tf.function(method, input_signature=specs, autograph=False)
+        return self._functions[method](*arguments)
+
+    def attack(self, start: tf.Tensor, bounds: Any, y: tf.Tensor) -> tf.Tensor:
+        return self._attack(start, bounds, y, self.settings.attack_steps)
 
     def _attack(self, start: tf.Tensor, bounds: Any, y: tf.Tensor, steps: int) -> tf.Tensor:
         def gradient(z: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-            logits = logits_of(scores_of(self.network, z))
+            with straight_through(z.graph):
+                logits = logits_of(scores_of(self.network, z))
             truth = tf.one_hot(y, logits.shape[-1], True, False)
-            return tf.gradients(logits, z, contest(logits, ~truth, truth, 1.0), unconnected_gradients="zero")[
-                0
-            ]
+            slope = tf.gradients(logits, z, contest(logits, ~truth, truth, 1.0))[0]
+            if slope is None:
+                raise InputError(
+                    "No gradient reaches this network's input, so it cannot be hardened. Remove its casts to "
+                    "integers, or set training.method to plain."
+                )
+            return slope
 
         return descend(gradient, start, bounds, steps=steps, step_size=min(2, 3.2 / steps), norm=self.norm)
 
     def _step(self, start: tf.Tensor, bounds: Any, y: tf.Tensor) -> tf.Tensor:
-        return self._update(bounds[0], self._attack(start, bounds, y, self.settings.attack_steps), y)
+        return self._update(bounds[0], self.attack(start, bounds, y), y)
 
-    def _plain_step(self, z: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    def plain_step(self, z: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return self._update(z, z, y)
 
     def _logits(self, z: tf.Tensor) -> tf.Tensor:
@@ -102,9 +112,9 @@ class RegionStepper(Stepper):
         region = self.space.region(rows.x, share * self.settings.overshoot if self.hardens else 0.0)
         start = region.random_point(rng) if self.hardens else region.centre
         losses = [
-            self._compiled("_step", start[batch], bounds_of(region.take(batch)), rows.y[batch])
+            self.compiled(self._step, start[batch], bounds_of(region.take(batch)), rows.y[batch])
             if self.hardens
-            else self._compiled("_plain_step", start[batch], rows.y[batch])
+            else self.compiled(self.plain_step, start[batch], rows.y[batch])
             for batch in inputs.batches(len(rows), self.settings.batch_size)
         ]
         return float(np.mean(losses))
@@ -113,8 +123,8 @@ class RegionStepper(Stepper):
         region = self.space.region(rows.x, float(attacked))
         z = region.centre
         if attacked:
-            z = self._compiled("_validation_attack", region.random_point(rng), bounds_of(region), rows.y)
-        return self._compiled("_logits", z).numpy()
+            z = self.compiled(self._validation_attack, region.random_point(rng), bounds_of(region), rows.y)
+        return self.compiled(self._logits, z).numpy()
 
 
 class RawStepper(Stepper):

@@ -102,3 +102,12 @@ def test_the_label_only_attack_keeps_to_its_queries_and_reads_nothing_else(
     model, (x, y) = mtd_tf.RandomSubsetVotingModel(plain_members, 3), digits[1]
     mtd_tf.attack(model, x[:1], y[:1], LabelOnly(steps=37), epsilon=0.01)
     assert sum(asked) == 37
+
+
+def test_under_l2_a_keyed_model_falls_at_least_as_far_as_in_the_box_inside_that_ball(keyed_members, digits):
+    model, (x, y) = keyed_members[0], digits[1]
+    in_box = mtd_tf.attack(model, x[:100], y[:100], PerByte(steps=15), epsilon="12/255").chance.mean()
+    ball = {"epsilon": 12 / 255 * 8, "norm": "l2"}
+    assert (
+        mtd_tf.audit(model, x[:100], y[:100], threat=ball, effort="quick").worst_case_accuracy <= in_box < 0.9
+    )

@@ -111,3 +111,38 @@ def test_a_model_with_noise_of_its_own_is_inconclusive(core, digits):
     model = dressed(core, "float32", lambda core, x: core(Noisy()(x)))
     report = mtd_tf.audit(model, digits[1][0] / 255, digits[1][1], **{**OPTIONS, "samples": 30})
     assert "random itself" in " ".join(report.doubts)
+
+
+def test_flat_pixels_as_floats_are_still_pixels(core, reference, digits):
+    flat = keras.Sequential([keras.Input((64,)), layers.Reshape((8, 8, 1)), layers.Rescaling(1 / 255), core])
+    x, y = digits[1][0].reshape(-1, 64).astype(np.float32), digits[1][1]
+    assert mtd_tf.audit(flat, x, y, **OPTIONS).worst_case_accuracy == pytest.approx(reference, abs=0.01)
+    with pytest.raises(mtd_tf.InputError, match="share of that range or an amount"):
+        mtd_tf.audit(flat, x - 0.5, y, **OPTIONS)
+
+
+def test_a_users_ensemble_is_audited_as_it_answers(core, digits):
+    class Contrary(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.members = [core]
+
+        def call(self, x):
+            return -self.members[0](x)
+
+    assert mtd_tf.audit(Contrary(), *digits[1], epsilon=0.1, attacks=["noise"]).clean_accuracy < 0.2
+
+
+@pytest.mark.parametrize(
+    ("dress", "message"),
+    [
+        (
+            lambda core, x: (ops.sigmoid(core(x)[:, :1]) + ops.sigmoid(core(x)[:, 1:2])) / 2,
+            "where its classes divide",
+        ),
+        (lambda core, x: [core(x), -core(x)], "one output"),
+    ],
+)
+def test_an_output_that_cannot_be_read_is_refused(core, digits, dress, message):
+    with pytest.raises(mtd_tf.InputError, match=message):
+        mtd_tf.audit(dressed(core, "float32", dress), digits[1][0] / 255, digits[1][1] % 2, **OPTIONS)

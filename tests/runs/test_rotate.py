@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +103,18 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(small_run, quickly, monkey
     mtd_tf.publish(small_run)
     assert serials(small_run) == {1: [0, 1, 2], 2: [3, 1, 2]}[published[-1]]
     assert not list(small_run.rglob(".partial-*"))
+
+
+def test_a_leak_reaches_every_folder_even_one_that_was_emptied_by_hand(small_run, tmp_path, quickly):
+    first = mtd_tf.publish(small_run, to=tmp_path / "live", overrides={"pool.k": 3}).parent
+    shutil.rmtree(mtd_tf.publish(small_run))
+    mtd_tf.rotate(small_run, leaked=True, **OPTIONS)
+    assert version_numbers(first) == version_numbers(small_run / "serving") == [2]
+    assert mtd_tf.load(small_run).k == 3
+
+
+def test_data_that_cannot_be_learned_does_not_block_later_rotations(small_run, digits, quickly):
+    blank = np.zeros_like(digits[0][0][:300])
+    with pytest.raises(InputError, match="collapsed"):
+        mtd_tf.rotate(small_run, data=(blank, digits[0][1][:300]), **OPTIONS)
+    assert RunFolder(small_run).manifest().candidate is None and serials(small_run) == [0, 1, 2]

@@ -187,3 +187,23 @@ def test_ready_members_join_as_they_are(plain_members, digits, tmp_path):
     Path(files[0]).write_bytes(Path(files[1]).read_bytes())
     with pytest.raises(InputError, match="another version of your"):
         mtd_tf.train({"pool": {"members": files, "k": 2}}, out=tmp_path / "run")
+
+
+def test_a_users_keyed_network_gets_fresh_keys_and_real_hardening(keyed_members, tmp_path):
+    keyed_members[0].save(tmp_path / "keyed.keras")
+    settings = {
+        "seed": 1,
+        "pool.n": 2,
+        "pool.k": 1,
+        "training.epochs": 25,
+        "training.learning_rate": 0.02,
+        "threat.epsilon": 0.05,
+    }
+    run = mtd_tf.train(model=tmp_path / "keyed.keras", out=tmp_path / "run", overrides=settings, jobs=1)
+    keys = [
+        next(w for w in m.get_weights() if w.dtype == np.uint8)
+        for m in (*mtd_tf.load(run).members, keyed_members[0])
+    ]
+    assert len({key.tobytes() for key in keys}) == 3
+    last = RunFolder(run).manifest().pool.members[0].history[-1]
+    assert last["validation_robust_accuracy"] < last["validation_accuracy"] - 0.1

@@ -15,15 +15,14 @@ from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.errors import InputError
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
 from mtd_tf.modalities.base import Modality, Range, Rows, Signature
+from mtd_tf.modalities.image.adapter import behind_bytes
 from mtd_tf.modalities.image.architectures import ARCHITECTURES
 from mtd_tf.modalities.image.layers import ScalePixels
-from mtd_tf.modalities.image.pixels import expected_range, range_of, to_bytes, to_floats
+from mtd_tf.modalities.image.pixels import expected_range, range_of, takes_floats, to_bytes, to_floats
 from mtd_tf.modalities.image.reader import read_images
 from mtd_tf.modalities.image.settings import MAX_SIDE, ImageSettings
 from mtd_tf.modalities.image.signatures import image_signatures
 from mtd_tf.modalities.image.threat import PixelThreat
-from mtd_tf.modalities.members import join_member
-from mtd_tf.threats.array_lens import on_floats
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -40,6 +39,8 @@ class ImageModality(Modality[ImageSettings]):
         x, settings = numeric_array(x), self.settings
         if settings.size:
             x = in_shape(x, (*settings.size, settings.channels or (x.shape[3] if x.ndim == 4 else 1)))
+        if x.ndim == 2 and (side := math.isqrt(x.shape[1])) ** 2 == x.shape[1]:
+            x = x.reshape(len(x), side, side)
         x = x[..., None] if x.ndim == 3 else x
         if x.ndim != 4 or x.shape[3] > 64 or (x.shape[1] in (1, 3) and x.shape[3] > 4):
             raise InputError(
@@ -79,7 +80,7 @@ class ImageModality(Modality[ImageSettings]):
 
     def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> np.ndarray:
         x, spec = shaped_for(model, numeric_array(x)), input_spec(model)
-        if spec is None and x.dtype == np.uint8 and value_range is None:
+        if spec is None and x.dtype == np.uint8 and not takes_floats(model, x):
             return x
         if spec is not None and spec.dtype.is_integer:
             if x.min() < 0 or x.max() > 255 or (x % 1).any():
@@ -96,18 +97,7 @@ class ImageModality(Modality[ImageSettings]):
     def adapt(
         self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
     ) -> keras.Model:
-        spec, row = input_spec(model), shaped_for(model, x[:1]).shape[1:]
-        if spec is not None and spec.dtype.is_integer:
-            network, value_range = on_floats(model, tf.TensorSpec((None, *row), spec.dtype)), (0, 255)
-            if network is model:  # Its first layers need the integers themselves.
-                return model
-        else:
-            own = [self.settings.range] if self.settings.range else []
-            network, value_range = model, value_range or expected_range(model, shaped_for(model, x), y, *own)
-        pixels, features = keras.Input(x.shape[1:], dtype="uint8"), keras.Input(row)
-        scaled = keras.layers.Reshape(row)(ScalePixels(*value_range)(pixels))
-        body = keras.Model(features, network(features), name="body")
-        return join_member(keras.Model(pixels, scaled, name="encoder"), body, model.name)
+        return behind_bytes(model, x, y, value_range, self.settings.range)
 
     def summary(self) -> str:
         assert self.settings.size is not None
@@ -167,10 +157,10 @@ class ImageModality(Modality[ImageSettings]):
         return np.moveaxis(views[np.arange(len(x)), down, across], 1, -1)
 
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
-        return (
-            image_signatures(spec) if spec.dtype == tf.uint8 else {"serving_default": float_signature(spec)}
-        )
+        if spec.dtype.is_integer:
+            return image_signatures(tf.TensorSpec(spec.shape, tf.uint8))
+        return {"serving_default": float_signature(spec, self.settings.range)}
 
     def specimen(self, spec: tf.TensorSpec) -> np.ndarray:
         pixels = np.random.default_rng(0).integers(256, size=(16, *spec.shape[1:]), dtype=np.uint8)
-        return pixels if spec.dtype == tf.uint8 else to_floats(pixels, (0, 1))
+        return pixels if spec.dtype.is_integer else to_floats(pixels, self.settings.range or (0, 1))

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.defense.classifiers import logits_of, scores_of
+from mtd_tf.defense.classifiers import logits_of, members_of, scores_of
 from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Range
 from mtd_tf.progress import log
@@ -42,10 +42,23 @@ def to_floats(pixels: np.ndarray, value_range: Range) -> np.ndarray:
     return (low + pixels * ((high - low) / 255)).clip(low, high).astype(np.float32)
 
 
+def takes_floats(model: keras.Model, pixels: np.ndarray) -> bool:
+    """For a model that declares no input: only one that insists on bytes does not."""
+    try:
+        model(pixels[:1])
+    except (TypeError, ValueError, tf.errors.InvalidArgumentError):
+        return True
+    try:
+        model(pixels[:1].astype(np.float32))
+    except (TypeError, ValueError, tf.errors.InvalidArgumentError):
+        return False
+    return True
+
+
 def expected_range(model: keras.Model, pixels: np.ndarray, y: np.ndarray, *also: Range) -> Range:
     """The range that a float model wants its pixels in: the one on which its loss is lowest."""
     rows = np.linspace(0, len(y) - 1, min(len(y), 256)).astype(int)
-    members = getattr(model, "members", [model])
+    members = members_of(model)
 
     @tf.function(autograph=False)
     def loss(x: tf.Tensor) -> tf.Tensor:

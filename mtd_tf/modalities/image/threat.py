@@ -72,6 +72,11 @@ class PixelThreat(BoxThreat):
     def unbounded(self, x: np.ndarray) -> Self:
         return replace(self, epsilon=1.0, norm="linf")
 
+    def snap(self, region: Region, z: np.ndarray) -> np.ndarray:
+        if region.norm == "l2" and self.whole:
+            return self.embed(self.realise(region.centre.astype(np.uint8), z))
+        return z
+
     def training_space(self, member: keras.Model) -> TrainingSpace:
         """Trains the body on all that its encoder can give for the allowed pixels. Behind a key, that is far
         wider than a box of `epsilon` around the keyed image."""

@@ -1,0 +1,83 @@
+"""The choices behind the default pool, on the digits' validation data: n, k, keys, varied architectures, and
+training on each other's adversarial examples. 30% of the training data is held out, for a steadier figure."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import replace
+
+import click
+import keras
+import numpy as np
+
+import mtd_tf
+from mtd_tf import inputs
+from mtd_tf.attacks.descent import bounds_of
+from mtd_tf.auditing.case import Case
+from mtd_tf.auditing.engine import run_audit
+from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.runs.resolving import resolve
+from mtd_tf.training.fitting import optimizer_for
+from mtd_tf.training.steps import RegionStepper
+
+SETTINGS = {"data.validation_share": 0.3, "seed": 0}
+
+
+@click.command(help=__doc__)
+def main() -> None:
+    config, data = resolve(mtd_tf.load_config("digits", overrides=SETTINGS))
+    threat, rng = PixelThreat(0.1), np.random.default_rng(0)
+
+    def trained(changes: dict[str, object]) -> list[keras.Model]:
+        with tempfile.TemporaryDirectory() as out:
+            return list(
+                mtd_tf.load(mtd_tf.train("digits", out=out, overrides=SETTINGS | changes, jobs=1)).members
+            )
+
+    def show(name: str, members: list[keras.Model], k: int) -> None:
+        model = mtd_tf.RandomSubsetVotingModel(members, k)
+        case = Case(model, data.modality, threat, data.classes, data.validation, config.audit)
+        report = run_audit(replace(case, figure_only=True))
+        figures = (report.clean_accuracy, report.worst_case_accuracy, report.resend["100"])
+        click.echo(
+            "{}, {} of {}: clean {:.1%}, worst case {:.1%}, 100 attempts {:.1%}".format(
+                name, k, len(members), *figures
+            )
+        )
+
+    def cross_trained(members: list[keras.Model]) -> list[keras.Model]:
+        """As the default, but half of each batch is attacked through another member."""
+        settings, fresh = config.training, [keras.models.clone_model(member) for member in members]
+        assert settings.epochs is not None
+        updates = settings.epochs * -(-len(data.train) // settings.batch_size)
+        steppers = [
+            RegionStepper(member, threat, settings, optimizer_for(settings, updates)) for member in fresh
+        ]
+        for epoch in range(settings.epochs):
+            rows = data.train.take(rng.permutation(len(data.train)))
+            region = steppers[0].space.region(rows.x, min(1, (epoch + 1) / settings.epochs / settings.ramp))
+            for batch in inputs.batches(len(rows), settings.batch_size):
+                near, y = region.take(batch), rows.y[batch]
+                found = [
+                    s.compiled(s.attack, near.random_point(rng), bounds_of(near), y).numpy() for s in steppers
+                ]
+                offset, is_own = (
+                    rng.integers(1, len(fresh)),
+                    inputs.per_row(np.arange(len(y)) % 2, near.centre),
+                )
+                for place, stepper in enumerate(steppers):
+                    stepper.compiled(
+                        stepper.plain_step, np.where(is_own, found[place], found[place - offset]), y
+                    )
+        return fresh
+
+    varied = trained({"pool.n": 7})
+    for n, k in ((5, 3), (5, 4), (7, 3), (7, 5)):
+        show("varied architectures", varied[:n], k)
+    show("one architecture", trained({"pool.architectures": ["strided"]}), 3)
+    show("keyed", trained({"pool.keyed": True}), 3)
+    show("cross-trained", cross_trained(varied[:5]), 3)
+
+
+if __name__ == "__main__":
+    main()

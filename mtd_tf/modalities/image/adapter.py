@@ -1,0 +1,40 @@
+"""A user's own image network as a member, split into an encoder and a body so that it can be hardened."""
+
+from __future__ import annotations
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.defense.keyed_xor import KeyedXOR
+from mtd_tf.modalities.arrays import shaped_for
+from mtd_tf.modalities.base import Range
+from mtd_tf.modalities.image.layers import ScalePixels
+from mtd_tf.modalities.image.pixels import expected_range
+from mtd_tf.modalities.members import join_member, split_member
+from mtd_tf.threats.array_lens import on_floats
+
+
+def behind_bytes(
+    model: keras.Model, x: np.ndarray, y: np.ndarray, stated: Range | None, of_data: Range | None
+) -> keras.Model:
+    """The same weights behind uint8 inputs shaped like `x`. A float network gets the range that it expects."""
+    spec, row = input_spec(model), shaped_for(model, x[:1]).shape[1:]
+    pixels, features = keras.Input(x.shape[1:], dtype="uint8"), keras.Input(row)
+    seen = keras.layers.Reshape(row)(pixels)
+    if spec is None or not spec.dtype.is_integer:
+        network = model
+        value_range = stated or expected_range(model, shaped_for(model, x), y, *filter(None, [of_data]))
+    elif split_member(model):
+        return model
+    else:
+        rest, value_range = model, (0, 255)
+        first = next(layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer))
+        if isinstance(first, KeyedXOR):
+            seen, rest = KeyedXOR(first.key.numpy())(seen), keras.Model(first.output, model.outputs[0])
+        network = on_floats(rest, tf.TensorSpec((None, *row), spec.dtype))
+        if network is rest:  # Its layers need the integers themselves.
+            return model
+    encoder = keras.Model(pixels, ScalePixels(*value_range)(seen), name="encoder")
+    return join_member(encoder, keras.Model(features, network(features), name="body"), model.name)
