@@ -8,7 +8,7 @@ position times the change in the word vectors, as in Ebrahimi et al.'s HotFlip.
 from __future__ import annotations
 
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -96,7 +96,7 @@ class Menu:
         self._pages: dict[str, _Page] = {}
         self._room = _CHARACTERS_KEPT
 
-    def options(self, texts: Sequence[str]) -> Options:
+    def options(self, texts: np.ndarray) -> Options:
         pages = self._pages_of(texts)
         edits, start, position, counts, sizes, features, changes = zip(*pages, strict=True)
         ends = np.append(0, np.concatenate(sizes).cumsum()).astype(np.int32)
@@ -115,7 +115,7 @@ class Menu:
             change=change,
         )
 
-    def _pages_of(self, texts: Sequence[str]) -> list[_Page]:
+    def _pages_of(self, texts: np.ndarray) -> list[_Page]:
         if len(self._known) > _SITES_KEPT:
             self._known.clear()
         placed = {text: sites_of(text) for text in texts if text not in self._pages}

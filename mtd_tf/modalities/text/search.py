@@ -66,7 +66,7 @@ def by_gradient(rules: Rules, texts: np.ndarray, views: list[View], guide: Guide
     menu = menu_for(rules, vocabularies, False)
     for run in in_runs(texts):
         options, down = menu.options(texts[run]), guide.down[run]
-        ups = rivals(sum(view.logits(texts[run]) for view in views), guide.up[run], _MOST_RIVALS)
+        ups = rivals(np.sum([view.logits(texts[run]) for view in views], axis=0), guide.up[run], _MOST_RIVALS)
         gains = np.zeros((len(ups) + 1, len(options.site)))
         for probe, weights in zip(probes, guide.weights[:, run], strict=True):
             place = vocabularies.index(probe.words.vocabulary)

@@ -130,7 +130,8 @@ class TextThreat(DiscreteThreat):
             ranked = by_gradient(self.rules, texts, views, guide)
         else:
             ranked = by_trial(self.rules, texts, views, guide, most, rng)
-        found, rows = [], []
+        found: list[str] = []
+        rows: list[int] = []
         for row, (text, script, edits) in enumerate(zip(texts, scripts, ranked, strict=True)):
             earlier, steps = _as_written(script), {}
             for edit in edits:
