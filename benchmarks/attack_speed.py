@@ -1,4 +1,4 @@
-"""PGD, JSMA and Carlini-Wagner against ART's and CleverHans's, on a run's first member, in one batch."""
+"""PGD, JSMA and Carlini-Wagner against ART's and CleverHans's, on one member of a run, in one batch."""
 
 from __future__ import annotations
 
@@ -20,16 +20,18 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.inputs import row_norms
 from mtd_tf.modalities.image.threat import PixelThreat
 
-EPSILON, STEPS = 0.1, 40
+STEPS = 40
 
 
 @click.command(help=__doc__)
 @click.argument("run")
 @click.option("--only", type=click.Choice(["pgd", "jsma", "cw"]))
-def main(run: str, only: str | None) -> None:
-    model, rows = mtd_tf.load(run).members[0].get_layer("body"), test_rows(run, 128)
+@click.option("--epsilon", default=0.1)
+@click.option("--member", default=0)
+def main(run: str, only: str | None, epsilon: float, member: int) -> None:
+    model, rows = mtd_tf.load(run).members[member].get_layer("body"), test_rows(run, 128)
     x, classes, rng = (rows.x / 255).astype(np.float32), model.output.shape[1], np.random.default_rng(0)
-    target = Target.of(model, PixelThreat(EPSILON, value_range=(0, 1), whole=False), x)
+    target = Target.of(model, PixelThreat(epsilon, value_range=(0, 1), whole=False), x)
     art, wanted = art_classifier(model, x.shape[1:], classes), (rows.y + 1) % classes
 
     def ours(attack: Attack, size: int, goal: Goal) -> np.ndarray:
@@ -40,9 +42,11 @@ def main(run: str, only: str | None) -> None:
         if only not in (None, name):
             return
         found: dict[str, np.ndarray] = {}
-        seconds = take_turns(
-            {who: lambda who=who: found.update({who: contenders[who]()}) for who in contenders}, rounds
-        )  # type: ignore[misc]
+        # Only the compiled contenders need a warm-up, and ART's turns are long.
+        for who in contenders.keys() - {"ART"}:
+            contenders[who]()
+        calls = {who: partial(lambda who: found.update({who: contenders[who]()}), who) for who in contenders}
+        seconds = take_turns(calls, rounds, warm_ups=0)
         for who, x_adv in found.items():
             won = goal.take(slice(len(x_adv))).is_met(np.argmax(model(x_adv), axis=1))
             l0, l2 = (np.mean(row_norms((x_adv - x[: len(x_adv)])[won], order)) for order in (0, 2))
@@ -51,15 +55,15 @@ def main(run: str, only: str | None) -> None:
                 f"{name} {who}: {ratio:.2f} times our time, success {won.mean():.1%}, L0 {l0:.0f}, L2 {l2:.2f}"
             )
 
-    anything, chosen, step = Goal(rows.y, classes), Goal(rows.y, classes, wanted), 2.5 * EPSILON / STEPS
+    anything, chosen, step = Goal(rows.y, classes), Goal(rows.y, classes, wanted), epsilon / 4
     art_pgd = evasion.ProjectedGradientDescent(
-        art, np.inf, EPSILON, step, max_iter=STEPS, num_random_init=1, batch_size=128, verbose=False
+        art, np.inf, epsilon, step, max_iter=STEPS, num_random_init=1, batch_size=128, verbose=False
     )
     cleverhans = partial(
         projected_gradient_descent,
         model,
         tf.constant(x),
-        EPSILON,
+        epsilon,
         step,
         STEPS,
         np.inf,
@@ -67,14 +71,14 @@ def main(run: str, only: str | None) -> None:
         clip_max=1.0,
         y=rows.y,
         rand_init=True,
-        rand_minmax=EPSILON,
+        rand_minmax=epsilon,
     )
     pgd = {
         "ours": partial(ours, PGD(steps=STEPS), 128, anything),
         "ART": partial(art_pgd.generate, x, rows.y),
         "CleverHans": lambda: cleverhans().numpy(),
     }
-    race("pgd", anything, pgd, rounds=5)
+    race("pgd", anything, pgd, rounds=3)
 
     art_jsma = evasion.SaliencyMapMethod(art, theta=1.0, gamma=0.15, batch_size=32, verbose=False)
     jsma = {

@@ -21,6 +21,7 @@ from mtd_tf.training.fitting import optimizer_for
 from mtd_tf.training.steps import RegionStepper
 
 SETTINGS = {"data.validation_share": 0.3, "seed": 0}
+MIXED = ["strided", "strided_deep", "cnn", "pooled", "mlp_wide"]
 
 
 @click.command(help=__doc__)
@@ -71,12 +72,13 @@ def main() -> None:
                     )
         return fresh
 
-    varied = trained({"pool.n": 7})
+    show("the preset", trained({}), 3)
+    mixed = trained({"pool.n": 7, "pool.architectures": MIXED})
     for n, k in ((5, 3), (5, 4), (7, 3), (7, 5)):
-        show("varied architectures", varied[:n], k)
+        show("mixed families", mixed[:n], k)
     show("one architecture", trained({"pool.architectures": ["strided"]}), 3)
-    show("keyed", trained({"pool.keyed": True}), 3)
-    show("cross-trained", cross_trained(varied[:5]), 3)
+    show("mixed families, keyed", trained({"pool.architectures": MIXED, "pool.keyed": True}), 3)
+    show("mixed families, cross-trained", cross_trained(mixed[:5]), 3)
 
 
 if __name__ == "__main__":

@@ -22,15 +22,17 @@ def test_rows(run: str, size: int) -> Split:
     return load_data(folder, folder.config()).test.sample(size)
 
 
-def take_turns(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, np.ndarray]:
-    """Seconds per call. Contenders alternate, so that a slow spell hits all alike; the first round is a warm-up."""
+def take_turns(
+    contenders: Mapping[str, Callable[[], Any]], rounds: int, warm_ups: int = 1
+) -> dict[str, np.ndarray]:
+    """Seconds per call. Contenders alternate, so that a slow spell hits all alike."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    for _ in range(warm_ups + rounds):
         for name, call in contenders.items():
             started = time.perf_counter()
             call()
             seconds[name].append(time.perf_counter() - started)
-    return {name: np.array(times[1:]) for name, times in seconds.items()}
+    return {name: np.array(times[warm_ups:]) for name, times in seconds.items()}
 
 
 def on_unit_floats(member: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:

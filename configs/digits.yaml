@@ -6,6 +6,6 @@ threat:
 pool:
   n: 5
   k: 3
-  architectures: [strided, strided_deep, cnn, pooled, mlp_wide]
+  architectures: [strided, strided_deep, pooled, strided_wide, patches]
 training:
   epochs: 40

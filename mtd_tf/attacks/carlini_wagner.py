@@ -31,7 +31,7 @@ class CarliniWagner(AimedAttack):
 
     name = "cw"
     bounded = False
-    steps: int = 100
+    steps: int = 60
     searches: int = 5
     learning_rate: float = 0.02
     confidence: float = 0.0

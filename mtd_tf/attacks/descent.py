@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,30 +19,34 @@ def bounds_of(region: Region) -> Bounds:
 
 
 def descend(
-    gradient: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+    gradient: Callable[[tf.Tensor, tf.Tensor, Any], tuple[tf.Tensor, Any]],
     start: tf.Tensor,
     bounds: Bounds,
     *,
     steps: tf.Tensor | int,
     step_size: tf.Tensor | float,
     norm: str,
+    state: Any = (),
 ) -> tf.Tensor:
-    """In a graph: follows `gradient(z, step)` uphill by `step_size` radii a step, inside the bounds."""
-    centre, low, high, radius = bounds
-    order = np.inf if norm == "linf" else 2
+    """In a graph: goes uphill by `step_size` radii a step, inside the bounds.
 
-    def advance(step: tf.Tensor, z: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        slope = gradient(z, step)
+    `gradient(z, step, state)` gives the slope, and the state for its next call.
+    """
+    centre, low, high, radius = bounds
+    order, stride = np.inf if norm == "linf" else 2, step_size * radius
+
+    def advance(step: tf.Tensor, z: tf.Tensor, state: Any) -> tuple[tf.Tensor, tf.Tensor, Any]:
+        slope, state = gradient(z, step, state)
         if norm == "l2":
             # CleverHans guards its division with 1e-12, which would swallow a small gradient.
             axes = list(range(1, slope.shape.rank))
             slope = tf.math.divide_no_nan(slope, tf.reduce_max(tf.abs(slope), axes, keepdims=True))
-        moved = z + optimize_linear(slope, step_size * radius, order)
+        moved = z + optimize_linear(slope, stride, order)
         if norm == "l2":
             moved = centre + clip_eta(moved - centre, order, radius)
-        return step + 1, tf.ensure_shape(tf.minimum(tf.maximum(moved, low), high), z.shape)
+        return step + 1, tf.ensure_shape(tf.minimum(tf.maximum(moved, low), high), z.shape), state
 
-    return tf.while_loop(lambda step, z: step < steps, advance, (0, start), parallel_iterations=1)[1]
+    return tf.while_loop(lambda step, *_: step < steps, advance, (0, start, state), parallel_iterations=1)[1]
 
 
 def contest(logits: tf.Tensor, up: tf.Tensor, down: tf.Tensor, sharpness: tf.Tensor | float) -> tf.Tensor:

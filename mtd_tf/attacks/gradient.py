@@ -20,19 +20,21 @@ from mtd_tf.inputs import Inputs
 class PGD(AimedAttack):
     """Madry et al., "Towards Deep Learning Models Resistant to Adversarial Attacks", in the threat's norm.
 
-    It follows the members' summed cross-entropy. That is taken on scaled logits, in a form that cannot
-    underflow, so a confident model does not pass for a robust one.
+    It follows the members' summed cross-entropy. That is taken in a form that cannot underflow,
+    so a confident model does not pass for a robust one.
 
     Args:
         steps: How many steps to take.
-        step_size: Each step, as a share of the budget. `None`: 2.5 / `steps`.
+        step_size: Each step, as a share of the budget. `None`: 2.5 / `steps`, and at least a quarter.
         random_start: Start from a random allowed input.
+        stop_early: Leave an input alone once it fools every member there is. To transfer it, go on.
     """
 
     name = "pgd"
     steps: int = 40
     step_size: float | None = None
     random_start: bool = True
+    stop_early: bool = True
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         assert self.members is not None
@@ -43,10 +45,12 @@ class PGD(AimedAttack):
             bounds_of(region),
             batch.goal.sides(),
             np.array([np.isin(self.members, self.aimed(rng)) for _ in range(self.steps)]),
-            np.array([self.step_size or min(1, 2.5 / self.steps), sign], np.float32),
+            np.array([self.step_size or np.clip(2.5 / self.steps, 0.25, 1), sign], np.float32),
         )
         members = tuple(target.members[place] for place in self.members)
-        key = (PGD, members, region.norm, self.aim == "redrawn")
+        # Under L2, making a real input of a point may move it back across the boundary.
+        stops = self.stop_early and len(members) == target.n and region.norm == "linf"
+        key = (PGD, members, region.norm, self.aim == "redrawn" and len(members) > 1, stops)
         if key not in target.compiled:
             specs = [spec_of(argument) for argument in arguments]
             target.compiled[key] = tf.function(_loop(*key[1:]), input_signature=specs, autograph=False)
@@ -69,7 +73,7 @@ class FGSM(BIM):
     steps: int = 1
 
 
-def _loop(members: tuple[Member, ...], norm: str, redraws: bool) -> Any:
+def _loop(members: tuple[Member, ...], norm: str, redraws: bool, stops: bool) -> Any:
     probes = [member.probe for member in members]
 
     def run(
@@ -77,23 +81,44 @@ def _loop(members: tuple[Member, ...], norm: str, redraws: bool) -> Any:
     ) -> tf.Tensor:
         step_size, sign = options[0], options[1]
 
-        def pull(place: int, z: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            """A member's gradient, and the logarithm of the factor that makes it the cross-entropy's."""
-            logits, taps = probes[place](z, *sides, tf.constant(1.0))
-            up, down = (tf.reduce_logsumexp(tf.where(side, logits, -1e30), axis=1) for side in sides)
-            return members[place].to_search_space(taps), tf.math.log_sigmoid(sign * (up - down))
+        def pull(place: int, z: tf.Tensor, sides: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            """A member's gradient, the logarithm of the factor that makes it the cross-entropy's, its margin."""
+            sharpness = members[place].own_sharpness
+            logits, taps = probes[place](z, *sides, tf.constant(sharpness))
+            up, down = (tf.where(side, sharpness * logits, -1e30) for side in sides)
+            factor = tf.math.log_sigmoid(sign * (tf.reduce_logsumexp(up, 1) - tf.reduce_logsumexp(down, 1)))
+            return members[place].to_search_space(taps), factor, tf.reduce_max(up, 1) - tf.reduce_max(down, 1)
 
-        def gradient(z: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-            if redraws or len(members) == 1:
-                branches = [lambda place=place: pull(place, z)[0] for place in range(len(members))]
-                drawn = tf.argmax(tf.cast(schedule[step], tf.int32), output_type=tf.int32)
-                return tf.switch_case(drawn, branches) if len(members) > 1 else branches[0]()
-            slopes, factors = zip(*(pull(place, z) for place in range(len(members))), strict=True)
-            weights = tf.reshape(
-                tf.nn.softmax(factors, axis=0), (len(members), -1, *(1,) * (z.shape.rank - 1))
-            )
-            return tf.add_n([weights[place] * slope for place, slope in enumerate(slopes)])
+        def on_one(z: tf.Tensor, step: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            branches = [lambda place=place: pull(place, z, sides)[0] for place in range(len(members))]
+            drawn = tf.argmax(tf.cast(schedule[step], tf.int32), output_type=tf.int32)
+            return tf.switch_case(drawn, branches), rows
 
-        return descend(gradient, start, bounds, steps=tf.shape(schedule)[0], step_size=step_size, norm=norm)
+        def on_all(z: tf.Tensor, step: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            def slope_and_rows() -> tuple[tf.Tensor, tf.Tensor]:
+                open_z, *open_sides = (tf.gather(part, rows) for part in (z, *sides))
+                slopes, factors, margins = zip(
+                    *(pull(p, open_z, open_sides) for p in range(len(members))), strict=True
+                )
+                goes_on = tf.reduce_min(margins, axis=0) <= (1e-3 if stops else np.inf)
+                weights = tf.nn.softmax(factors, axis=0) * tf.cast(goes_on, tf.float32)
+                weights = tf.reshape(weights, (len(members), -1, *(1,) * (z.shape.rank - 1)))
+                total = tf.add_n([weights[place] * slope for place, slope in enumerate(slopes)])
+                return tf.math.unsorted_segment_sum(total, rows, tf.shape(z)[0]), tf.boolean_mask(
+                    rows, goes_on
+                )
+
+            return tf.cond(tf.size(rows) > 0, slope_and_rows, lambda: (tf.zeros_like(z), rows))
+
+        steps, every = tf.shape(schedule)[0], tf.range(tf.shape(start)[0])
+        return descend(
+            on_one if redraws else on_all,
+            start,
+            bounds,
+            steps=steps,
+            step_size=step_size,
+            norm=norm,
+            state=every,
+        )
 
     return run

@@ -23,12 +23,15 @@ class JSMA(AimedAttack):
     Args:
         theta: The change to a chosen feature, as a share of its range. Negative lowers features.
         gamma: The share of features that may change.
+        focus: The paper sums the other classes' gradients evenly, which is 0. Above that, the likelier
+            classes weigh more, which succeeds more often.
     """
 
     name = "jsma"
     bounded = False
     theta: float = 1.0
     gamma: float = 0.15
+    focus: float = 1.0
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         assert self.members is not None
@@ -55,7 +58,9 @@ class JSMA(AimedAttack):
                 break
             alpha = aimed.gradient(taps, resists)[goes_on]
             rows, resists = rows[goes_on], resists[:, goes_on]
-            beta = aimed.gradient(aimed.probe(point[goes_on], (~up[rows], none[goes_on]), 0.0)[1], resists)
+            beta = aimed.gradient(
+                aimed.probe(point[goes_on], (~up[rows], none[goes_on]), self.focus)[1], resists
+            )
             helps, spares = sign * alpha.reshape(len(rows), -1), -sign * beta.reshape(len(rows), -1)
             pairs = rows[:, None], best_pairs(helps, spares, z[rows] != limit[rows])
             z[pairs] = np.clip(z[pairs] + self.theta * (high[pairs] - low[pairs]), low[pairs], high[pairs])

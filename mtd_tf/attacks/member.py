@@ -63,6 +63,11 @@ class Member:
         logits = np.log(np.maximum(logits, 1e-30)) if self._takes_log else logits
         return labels, self._scale * np.nan_to_num(logits, posinf=1e30, neginf=-1e30)
 
+    @property
+    def own_sharpness(self) -> float:
+        """The sharpness that undoes the scaling, as far as the model's own logits are of a usable size."""
+        return float(np.clip(1 / self._scale, 0.25, 20))
+
     @cached_property
     def lens(self) -> Lens:
         assert isinstance(self._threat, ContinuousThreat)

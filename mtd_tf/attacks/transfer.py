@@ -46,7 +46,9 @@ class Transfer(AimedAttack):
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         own, batch = self._own(target), replace(batch, best=batch.x)
         if own.has_gradients:
-            return PGD(steps=self.steps, aim=self.aim, members=self.members).propose(own, batch, rng)
+            return PGD(steps=self.steps, aim=self.aim, members=self.members, stop_early=False).propose(
+                own, batch, rng
+            )
         # With one voter, the search goes on until every surrogate is fooled.
         own = replace(own.only(self.aimed(rng)), k=1)
         return EditSearch(candidates=self.steps, beam=1).propose(own, batch, rng)

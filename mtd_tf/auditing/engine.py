@@ -163,10 +163,14 @@ def _compare(case: Case, log: Log, show: Callable[[float], None]) -> dict[str, A
     best = target.only([comparisons.best_member(board, transfer)])
     sides["best single member"] = comparisons.beside(board, best, effort)
     at_k = {}
+    # They start from all that the pool's audit found, and each costs as much again.
+    for_other_k = (
+        effort if case.settings.all_k or case.settings.effort == "quick" else plans.EFFORTS["standard"]
+    )
     ks = sorted(set(range(1, target.n + 1) if case.settings.all_k else (1, target.n)) - {target.k})
     for number, k in enumerate(ks):
         show(0.3 + 0.7 * number / len(ks))
-        at_k[k] = comparisons.beside(board, replace(target, k=k), effort)
+        at_k[k] = comparisons.beside(board, replace(target, k=k), for_other_k)
     # An input that was found against one way of answering may be the worst for another.
     everyone = [board, *sides.values(), *at_k.values()]
     for finder in everyone:

@@ -22,7 +22,7 @@ def carry_over(old: Case, old_report: Report, new: Case) -> dict[str, float | No
     """
     before, after = open_board(old), open_board(new)
     every_member = Scoreboard(replace(before.target, k=1), before.x, before.goal, before.rng)
-    attack = PGD(steps=30) if before.target.has_gradients else EditSearch()
+    attack = PGD(steps=30, stop_early=False) if before.target.has_gradients else EditSearch()
     after.submit_all(every_member.run_on(attack, np.arange(len(before.goal))).x_adv)
     after.submit_all(old_report.examples)
     was = old_report.clean_accuracy - old_report.worst_case_accuracy

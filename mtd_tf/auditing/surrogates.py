@@ -28,15 +28,23 @@ def surrogates_for(case: Case, effort: Effort) -> Callable[[bool], Target] | Non
     if case.train is None:
         return None
     train, modality = case.train.sample(_MOST_ROWS), case.modality
-    architectures = modality.defaults(train.x, train.y)["pool"]["architectures"]
-    effort_share = effort.surrogate_updates * TrainingSettings().batch_size / len(train)
+    defaults = modality.defaults(train.x, train.y)
+    architectures, recipe = defaults["pool"]["architectures"], defaults.get("training", {})
+    effort_share = (
+        effort.surrogate_updates * recipe.get("batch_size", TrainingSettings().batch_size) / len(train)
+    )
 
     @cache
     def trained(keyed: bool) -> Target:
         members = []
         for slot in range(effort.surrogates):
             method = "plain" if keyed else case.method or ("plain", "pgd")[slot % 2]
-            settings = {"method": method, "epochs": 1, "effort": min(effort_share, 100), "balance": 0.5}
+            settings = recipe | {
+                "method": method,
+                "epochs": 1,
+                "effort": min(effort_share, 100),
+                "balance": 0.5,
+            }
             order = Order(
                 name=f"surrogate_{slot}",
                 architecture=architectures[slot % len(architectures)],

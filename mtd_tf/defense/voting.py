@@ -138,9 +138,8 @@ class RandomSubsetVotingModel(keras.Model):
         rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
         # Every seeded generator would replay its draws in each process that loads an export.
         seed = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)
-        drawn = tf.math.top_k(tf.random.stateless_uniform((rows, n), seed, dtype=tf.float64), k).indices
-        # Each member's place in its row's draw; k for one that was not drawn.
-        place = k - tf.reduce_sum(tf.one_hot(drawn, n, dtype=tf.int32) * tf.range(k, 0, -1)[:, None], axis=1)
+        # A random permutation gives each member's place in its row's draw. The first k places vote.
+        place = tf.math.top_k(tf.random.stateless_uniform((rows, n), seed, dtype=tf.float64), n).indices
 
         voters = [_Voter(member, inputs) for member in self.members]
         classes = _agreed_classes([voter.classes for voter in voters])
@@ -206,7 +205,10 @@ class _Voter:
             labels = self.label(tf.nest.map_structure(lambda x: tf.gather(x, rows[:, 0]), self.inputs))
             return tf.scatter_nd(rows, labels + 1, tf.shape(due, tf.int64))
 
-        return tf.cond(tf.size(rows) > 0, run, lambda: tf.zeros_like(due, tf.int32))
+        ballots = tf.cond(tf.size(rows) > 0, run, lambda: tf.zeros_like(due, tf.int32))
+        # Inlined, a branch that is not taken still costs a visit to each of its ops: most of a small request.
+        ballots.op.inputs[0].op._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=False))
+        return ballots
 
 
 def _standing(ballots: tf.Tensor, place: tf.Tensor, classes: int, k: int) -> tf.Tensor:

@@ -58,7 +58,9 @@ class Stepper(ABC):
                 losses = entropy(y, logits(attacked))
             loss = tf.reduce_mean(losses) + sum(self.network.losses)
         weights = self.network.trainable_variables
-        self.optimizer.apply(tape.gradient(loss, weights), weights)
+        # Keras's Adam mishandles an embedding's sparse gradient when a row repeats.
+        slopes = [g if g is None else tf.convert_to_tensor(g) for g in tape.gradient(loss, weights)]
+        self.optimizer.apply(slopes, weights)
         return loss
 
 
@@ -82,7 +84,7 @@ class RegionStepper(Stepper):
         return self._attack(start, bounds, y, self.settings.attack_steps)
 
     def _attack(self, start: tf.Tensor, bounds: Any, y: tf.Tensor, steps: int) -> tf.Tensor:
-        def gradient(z: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        def gradient(z: tf.Tensor, step: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any]:
             with straight_through(z.graph):
                 logits = logits_of(scores_of(self.network, z))
             truth = tf.one_hot(y, logits.shape[-1], True, False)
@@ -92,7 +94,7 @@ class RegionStepper(Stepper):
                     "No gradient reaches this network's input, so it cannot be hardened. Remove its casts to "
                     "integers, or set training.method to plain."
                 )
-            return slope
+            return slope, state
 
         return descend(gradient, start, bounds, steps=steps, step_size=min(2, 3.2 / steps), norm=self.norm)
 
