@@ -37,6 +37,11 @@ def findings(report: Report) -> list[str]:
         f"Without attack {percent(report.clean_accuracy)} are right. Measured on {report.samples:,} {report.split} "
         f"inputs{drawn}; the worst case's 95% interval is {percent(low)} to {percent(high)}.",
     ]
+    if report.balanced:
+        whole = report.whole_test_set
+        said.append(
+            f"Of all {whole['samples']:,} clean inputs, as they come, {percent(whole['accuracy'])} are right."
+        )
     if report.k < report.n:
         said.append(
             f"An attacker who may resend each input 100 times leaves {percent(report.resend['100'])}."

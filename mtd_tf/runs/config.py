@@ -104,6 +104,10 @@ class Config(Section):
     def modality(self) -> str | None:
         return self.data.modality or named_modality(self.data.source)
 
+    @property
+    def unused_sections(self) -> set[str]:
+        return {name for name in registry.NAMES if self.modality not in (None, name)}
+
     @model_validator(mode="after")
     def _suits_modality(self) -> Self:
         names = registry.NAMES if self.modality is None else [self.modality]
@@ -125,7 +129,7 @@ class Config(Section):
     def trained_with(self) -> dict[str, Any]:
         """The settings that shaped the members. All others may change in an existing run."""
         free: dict[str, Any] = dict.fromkeys(("name", "seed", "audit", "export", "rotation"), True)
-        free |= {name: True for name in registry.NAMES if name != self.modality}
+        free |= dict.fromkeys(self.unused_sections, True)
         free |= {"data": {"source"}, "pool": {"k"}}
         if self.training.method == "plain":
             free["threat"] = {"epsilon", "norm", "columns", "edits"}

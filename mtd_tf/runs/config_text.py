@@ -7,14 +7,12 @@ import textwrap
 import yaml
 from pydantic import BaseModel
 
-from mtd_tf.modalities import registry
 from mtd_tf.runs.config import Config
 
 
 def commented(config: Config) -> str:
     """Every setting with its meaning. The seed is left out, since this text gets shown and shared."""
-    unused = {name for name in registry.NAMES if config.modality not in (None, name)}
-    return "\n".join(_lines(config.model_copy(update={"seed": None}), unused)) + "\n"
+    return "\n".join(_lines(config.model_copy(update={"seed": None}), config.unused_sections)) + "\n"
 
 
 def _lines(section: BaseModel, unused: set[str]) -> list[str]:

@@ -119,7 +119,8 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.path / ".gitignore", "# This folder holds keys and a seed.\n*\n")
-        text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        values = config.model_dump(mode="json", exclude=config.unused_sections)
+        text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
         write_atomically(self.path / "config.yaml", text)
 
     def store(self, name: str, content: bytes, **facts: Any) -> MemberRecord:
