@@ -27,8 +27,9 @@ def descend(
     step_size: tf.Tensor | float,
     norm: str,
     state: Any = (),
+    decays: bool = False,
 ) -> tf.Tensor:
-    """In a graph: goes uphill by `step_size` radii a step, inside the bounds.
+    """In a graph: climbs by `step_size` radii a step, or ever less if it `decays`, inside the bounds.
 
     `gradient(z, step, state)` gives the slope, and the state for its next call.
     """
@@ -41,7 +42,8 @@ def descend(
             # CleverHans guards its division with 1e-12, which would swallow a small gradient.
             axes = list(range(1, slope.shape.rank))
             slope = tf.math.divide_no_nan(slope, tf.reduce_max(tf.abs(slope), axes, keepdims=True))
-        moved = z + optimize_linear(slope, stride, order)
+        left = 1 - tf.cast(step / steps, tf.float32)
+        moved = z + optimize_linear(slope, stride * left**2 if decays else stride, order)
         if norm == "l2":
             moved = centre + clip_eta(moved - centre, order, radius)
         return step + 1, tf.ensure_shape(tf.minimum(tf.maximum(moved, low), high), z.shape), state

@@ -28,6 +28,7 @@ class PGD(AimedAttack):
         step_size: Each step, as a share of the budget. `None`: 2.5 / `steps`, and at least a quarter.
         random_start: Start from a random allowed input.
         stop_early: Leave an input alone once it fools every member there is. To transfer it, go on.
+        decays: Shrink the step toward zero. From a `step_size` of 1, half as many steps then do as well.
     """
 
     name = "pgd"
@@ -35,6 +36,7 @@ class PGD(AimedAttack):
     step_size: float | None = None
     random_start: bool = True
     stop_early: bool = True
+    decays: bool = False
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         assert self.members is not None
@@ -50,7 +52,7 @@ class PGD(AimedAttack):
         members = tuple(target.members[place] for place in self.members)
         # Under L2, making a real input of a point may move it back across the boundary.
         stops = self.stop_early and len(members) == target.n and region.norm == "linf"
-        key = (PGD, members, region.norm, self.aim == "redrawn" and len(members) > 1, stops)
+        key = (PGD, members, region.norm, self.aim == "redrawn" and len(members) > 1, stops, self.decays)
         if key not in target.compiled:
             specs = [spec_of(argument) for argument in arguments]
             target.compiled[key] = tf.function(_loop(*key[1:]), input_signature=specs, autograph=False)
@@ -73,7 +75,7 @@ class FGSM(BIM):
     steps: int = 1
 
 
-def _loop(members: tuple[Member, ...], norm: str, redraws: bool, stops: bool) -> Any:
+def _loop(members: tuple[Member, ...], norm: str, redraws: bool, stops: bool, decays: bool) -> Any:
     probes = [member.probe for member in members]
 
     def run(
@@ -119,6 +121,7 @@ def _loop(members: tuple[Member, ...], norm: str, redraws: bool, stops: bool) ->
             step_size=step_size,
             norm=norm,
             state=every,
+            decays=decays,
         )
 
     return run

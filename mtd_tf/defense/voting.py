@@ -195,7 +195,9 @@ class _Voter:
             self.classes = class_count(scores)
             return labels_of(scores)
 
-        self.label = tf.function(label, autograph=False).get_concrete_function(spec_of(self.inputs))
+        # Inlined, a member that is not drawn would still cost a visit to each of its ops.
+        traced = tf.function(label, autograph=False, experimental_attributes={"_noinline": True})
+        self.label = traced.get_concrete_function(spec_of(self.inputs))
 
     def ballots(self, due: tf.Tensor) -> tf.Tensor:
         """One more than the member's label in the rows that are due, and 0 in the others."""
@@ -205,10 +207,7 @@ class _Voter:
             labels = self.label(tf.nest.map_structure(lambda x: tf.gather(x, rows[:, 0]), self.inputs))
             return tf.scatter_nd(rows, labels + 1, tf.shape(due, tf.int64))
 
-        ballots = tf.cond(tf.size(rows) > 0, run, lambda: tf.zeros_like(due, tf.int32))
-        # Inlined, a branch that is not taken still costs a visit to each of its ops: most of a small request.
-        ballots.op.inputs[0].op._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=False))
-        return ballots
+        return tf.cond(tf.size(rows) > 0, run, lambda: tf.zeros_like(due, tf.int32))
 
 
 def _standing(ballots: tf.Tensor, place: tf.Tensor, classes: int, k: int) -> tf.Tensor:
