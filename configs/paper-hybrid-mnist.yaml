@@ -12,5 +12,5 @@ pool:
   architectures: [cnn, cnn_deep, cnn_wide, lenet5, mobilenet, mlp, mlp_deep, rnn, lstm, gru]
 training:
   method: plain
-  epochs: 3
+  epochs: 5
   batch_size: 128

@@ -14,6 +14,7 @@ from mtd_tf.threats.base import Region
 _BETA_1, _BETA_2 = 0.9, 0.999
 _COOLING = 0.7
 _BISECTIONS = 8
+_EXTRA_SEARCHES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +48,14 @@ class CarliniWagner(AimedAttack):
             np.full(count, np.inf),
         )
         patience = max(5, self.steps // 10)
-        for search in range(self.searches):
-            rows, succeeded, checked = np.arange(count), np.zeros(count, bool), np.full(count, np.inf)
-            near, goal, scale = region, batch.goal, span
-            z, mean, variance = region.centre, np.zeros_like(span), np.zeros_like(span)
+        for search in range(self.searches + _EXTRA_SEARCHES):
+            # Rows that no constant has broken yet, as behind a flat stretch of the input, get further tries.
+            rows = np.flatnonzero(np.isinf(shortest) | (search < self.searches))
+            if not len(rows):
+                break
+            succeeded, checked = np.zeros(count, bool), np.full(count, np.inf)
+            near, goal, scale = region.take(rows), batch.goal.take(rows), span[rows]
+            z, mean, variance = near.centre, np.zeros_like(scale), np.zeros_like(scale)
             for step in range(1, self.steps + 1):
                 aimed, change = target.only(self.aimed(rng)), (z - near.centre) / scale
                 logits, taps = aimed.probe(z, goal.sides())
@@ -64,12 +69,15 @@ class CarliniWagner(AimedAttack):
                 mean = _BETA_1 * mean + (1 - _BETA_1) * gradient
                 variance = _BETA_2 * variance + (1 - _BETA_2) * gradient**2
                 rate = (
-                    self.learning_rate * _COOLING**search * (1 - _BETA_2**step) ** 0.5 / (1 - _BETA_1**step)
+                    self.learning_rate
+                    * _COOLING ** (search % self.searches)
+                    * (1 - _BETA_2**step) ** 0.5
+                    / (1 - _BETA_1**step)
                 )
                 z = near.project(z - rate * scale * mean / (np.sqrt(variance) + 1e-8))
                 if step % patience == 0 and self.aim != "redrawn":
                     loss = length**2 + constant[rows] * np.maximum(shortfall, 0).sum(axis=0)
-                    falls = loss < 0.995 * checked[rows]
+                    falls = (loss < 0.995 * checked[rows]) | (search >= self.searches)
                     checked[rows] = loss
                     rows, near, goal = rows[falls], near.take(falls), goal.take(falls)
                     z, mean, variance, scale = z[falls], mean[falls], variance[falls], scale[falls]
