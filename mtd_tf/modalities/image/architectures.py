@@ -14,9 +14,9 @@ from mtd_tf.modalities.base import Architecture
 
 
 def _conv(x: KerasTensor, filters: int, size: int = 3, stride: int = 1) -> KerasTensor:
-    """Small images keep their resolution: there is too little to throw away."""
+    """Small images keep more of their resolution: there is too little to throw away."""
     if min(x.shape[1:3]) <= 8 and x.shape[-1] <= 4:
-        size, stride = 3, 1
+        size, stride = 3, max(1, stride // 2)
     return layers.Conv2D(filters, size, stride, padding="same", activation="relu")(x)
 
 
