@@ -26,7 +26,7 @@ def init(config: str | None, data: str | None, label: str | None, settings: tupl
     With --data it holds what was inferred from that data.
     """
     loaded = load_config(config, data=data, label=label, overrides=settings)
-    if data is None:
+    if data is None and not loaded.data.partition:
         click.echo(commented(loaded), nl=False)
     else:
         start_tensorflow()

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mtd_tf.cli import auditing, building, serving
+from mtd_tf.cli import auditing, building, experiments, serving
 from mtd_tf.cli.startup import show_progress
 from mtd_tf.errors import InputError
 
@@ -54,6 +54,8 @@ for command in (
     serving.predict,
     serving.rotate,
     serving.rollback,
+    experiments.poison,
+    experiments.reproduce,
     building.init,
 ):
     main.add_command(command)

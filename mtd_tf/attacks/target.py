@@ -97,6 +97,11 @@ class Target:
         labels, logits = zip(*(member.run(x) for member in self.members), strict=True)
         return np.stack(labels, axis=1), np.stack(logits)
 
+    def labels(self, x: Inputs) -> np.ndarray:
+        """Every real member's label, (rows, members), for any number of inputs."""
+        batches = inputs.batches(inputs.count(x), inputs.batch_size(x, 4096))
+        return np.concatenate([self.run(inputs.take(x, rows))[0] for rows in batches])
+
     def judge(self, x: Inputs, goal: Goal) -> Verdict:
         """The exact verdict on any number of real inputs."""
         parts = []

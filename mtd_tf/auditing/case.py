@@ -31,6 +31,8 @@ class Case:
     method: str | None = None
     """How the model was trained, if that is known."""
     undefended: keras.Model | None = None
+    partition: str | None = None
+    """"sample" or "source", only if each of those is known to have shaped one member alone."""
     figure_only: bool = False
     """Leave out the comparisons and the attacks beyond the budget."""
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)

@@ -102,6 +102,8 @@ class Report:
     curve: dict[str, Any] | None = None
     transfer: dict[str, Any] | None = None
     detection: dict[str, Any] | None = None
+    certificate: dict[str, Any] | None = None
+    """Against poisoned training data. Only a partitioned pool has one."""
     training: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     seconds: float = 0.0
 

@@ -10,19 +10,15 @@ import numpy as np
 from mtd_tf import inputs
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.gradient import BIM, FGSM
-from mtd_tf.attacks.member import Member
-from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.checks import spread
+from mtd_tf.auditing.features import behind_encoder
 from mtd_tf.auditing.plans import Effort, Stage, beyond_budget
 from mtd_tf.auditing.result import AttackRow
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import NoSurrogates
-from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.inputs import row_norms
-from mtd_tf.modalities.members import split_member
 from mtd_tf.threats.box import BoxThreat
 
-PAPER_EPSILON = 0.1
 _NOTHING_LEFT = "every input was already broken"
 
 
@@ -100,16 +96,11 @@ class Log:
         """The papers' attacks on scaled features or embeddings, where the members share an encoder. No real
         input need match their results, so these stay out of the worst case."""
         board = self.board
-        parts = list(filter(None, (split_member(member.model) for member in board.target.members)))
-        if len(parts) < max(2, board.target.n):
-            return
         rows = spread(np.arange(len(board.goal)), effort.side_rows)
-        x = as_tensors(inputs.take(board.x, rows))
-        features = np.asarray(parts[0][0](x), np.float32)
-        if not all(np.array_equal(features, encoder(x)) for encoder, _ in parts[1:]):
+        members = [member.model for member in board.target.members]
+        if (shared := behind_encoder(members, board.target.k, inputs.take(board.x, rows))) is None:
             return
-        threat = BoxThreat(PAPER_EPSILON)
-        target = Target([Member(body, threat, features) for _, body in parts], board.target.k, threat)
+        target, features = shared
         log = Log(Scoreboard(target, features, board.goal.take(rows), board.rng))
         for attack in (FGSM(aim="four"), BIM(aim="four", steps=10), *beyond_budget(effort, features)[:2]):
             log.alone(attack)

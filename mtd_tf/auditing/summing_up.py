@@ -10,11 +10,13 @@ from mtd_tf import inputs
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.auditing import metrics
 from mtd_tf.auditing.case import Case
+from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.rows import Log
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.datasets.labels import as_text, class_ids
+from mtd_tf.datasets.splits import Split
 
 
 def benign_class(case: Case) -> int | None:
@@ -30,6 +32,13 @@ def summed_up(case: Case, log: Log, doubts: list[str]) -> Report:
         str(times): metrics.confusion(metrics.after_resending(worst_odds, y, times), y) for times in ATTEMPTS
     }
     attacked = metrics.per_class(worst, classes)
+    # Clean figures cost little, so they are also given for every test input.
+    whole = case.test if board.target.members else Split(board.x, y)
+    labels = board.target.labels(whole.x) if len(whole) > len(y) else board.clean.labels
+    matrix = sum(
+        metrics.confusion(board.target.odds(labels[rows]), whole.y[rows])
+        for rows in inputs.batches(len(whole), 4096)
+    )
     return Report(
         name=case.name,
         status="inconclusive" if doubts else "ok",
@@ -63,7 +72,8 @@ def summed_up(case: Case, log: Log, doubts: list[str]) -> Report:
             | {"confusion": worst.round(3).tolist()}
             | {"resend": {times: metrics.summary(matrix, classes) for times, matrix in resent.items()}},
         },
-        whole_test_set=_whole_test_set(case, board, clean),
+        whole_test_set=_whole_test_set(matrix, classes),
+        certificate=certificate(labels, whole.y, board.target.k, case.partition) if case.partition else None,
         attacks=log.rows,
         not_run=log.not_run,
         x=board.x,
@@ -75,19 +85,12 @@ def summed_up(case: Case, log: Log, doubts: list[str]) -> Report:
     )
 
 
-def _whole_test_set(case: Case, board: Scoreboard, of_sample: np.ndarray) -> dict[str, Any]:
-    """Clean figures cost little, so they are also given for every test input."""
-    matrix, target = of_sample, board.target
-    if len(case.test) > len(board.goal) and target.members:
-        matrix = np.zeros_like(of_sample)
-        for rows in inputs.batches(len(case.test), inputs.batch_size(case.test.x, 4096)):
-            part = case.test.take(rows)
-            matrix += metrics.confusion(target.odds(target.run(part.x)[0]), part.y)
+def _whole_test_set(matrix: Any, classes: list[str]) -> dict[str, Any]:
     return {
         "samples": round(matrix.sum()),
         "majority_baseline": float(matrix.sum(axis=1).max() / matrix.sum()),
-        **metrics.summary(matrix, case.classes),
-        "per_class": metrics.per_class(matrix, case.classes),
+        **metrics.summary(matrix, classes),
+        "per_class": metrics.per_class(matrix, classes),
     }
 
 

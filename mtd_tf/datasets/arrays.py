@@ -24,6 +24,7 @@ class Arrays:
     x: Any
     y: Any = None
     part: np.ndarray | None = None
+    details: pd.DataFrame | None = None
 
 
 def packed(x: Any) -> np.ndarray:
@@ -70,7 +71,19 @@ def read_npz(path: Path, *, labelled: bool) -> Arrays:
         for suffix, piece in zip(suffixes, x, strict=True):
             check_lengths(piece, found[f"y{suffix}"], f"{path}: `x{suffix}`")
         y = np.concatenate([found[f"y{suffix}"] for suffix in suffixes])
-    return Arrays(unpacked(np.concatenate(x)), y, part)
+    return Arrays(unpacked(np.concatenate(x)), y, part, _details(found, suffixes))
+
+
+def _details(found: dict[str, np.ndarray], suffixes: list[str]) -> pd.DataFrame:
+    """The other arrays that have one value for each row."""
+    names = {name.removesuffix(suffixes[0]) for name in found} - {"x", "y"}
+    return pd.DataFrame(
+        {
+            name: np.concatenate([found[name + suffix] for suffix in suffixes])
+            for name in sorted(names)
+            if all(np.shape(found.get(name + s, 0)) == found[f"x{s}"].shape[:1] for s in suffixes)
+        }
+    )
 
 
 def check_lengths(x: Any, y: Any, name: str = "`x`") -> None:
@@ -96,7 +109,8 @@ def from_memory(data: Any, label: str | None, *, labelled: bool) -> Arrays:
             f"Expected a path, (x, y), a DataFrame or a tf.data.Dataset. Received: {type(data).__name__}"
         )
     check_lengths(*data)
-    return Arrays(unpacked(data[0]), data[1])
+    x = unpacked(data[0])
+    return Arrays(x, data[1], details=x.rename(columns=str) if isinstance(x, pd.DataFrame) else None)
 
 
 def _gathered(data: tf.data.Dataset) -> Any:

@@ -57,7 +57,7 @@ def load(settings: DataSettings, modality: Modality) -> Rows:
         table["label"] = table["label"].map(_CATEGORY)
         part = np.array(["train", "test"], object).repeat([len(train), len(test)])
     labels = table.pop("label").to_numpy(object)
-    return replace(modality.adopt(table), labels=labels, part=part)
+    return replace(modality.adopt(table), labels=labels, part=part, details=table)
 
 
 def read_connections(name: str) -> pd.DataFrame:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mtd_tf.datasets.settings import MAX_CLASSES
 from mtd_tf.errors import InputError, suggest
 from mtd_tf.progress import log
 
-MAX_CLASSES = 2000
 MISSING = -1
 
 

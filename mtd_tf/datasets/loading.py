@@ -13,6 +13,7 @@ import numpy as np
 from mtd_tf import inputs
 from mtd_tf.datasets.arrays import Arrays, from_memory, read_npz
 from mtd_tf.datasets.labels import MISSING, as_text, class_ids, find_classes
+from mtd_tf.datasets.partitions import split_by_hash
 from mtd_tf.datasets.settings import NAMED, DataSettings, named_modality
 from mtd_tf.datasets.splits import Dataset, split_rows
 from mtd_tf.errors import InputError
@@ -41,7 +42,11 @@ def read_rows(
     if arrays is not None:
         modality = modality_for(settings.modality or registry.name_for_data(arrays.x))
         rows = replace(
-            modality.adopt(arrays.x), labels=arrays.y, part=arrays.part, label_column=settings.label
+            modality.adopt(arrays.x),
+            labels=arrays.y,
+            part=arrays.part,
+            label_column=settings.label,
+            details=arrays.details,
         )
     elif isinstance(source, str) and (name := named_modality(source)):
         if settings.modality not in (None, name):
@@ -68,17 +73,19 @@ def with_class_ids(rows: Rows, classes: Sequence[str]) -> tuple[Rows, np.ndarray
     if not kept.any():
         raise InputError("No row has a label.")
     log.warning("Left out %d rows that have no label", (~kept).sum())
-    part, groups = (None if values is None else values[kept] for values in (rows.part, rows.groups))
-    return replace(rows, x=inputs.take(rows.x, kept), labels=rows.labels[kept], part=part, groups=groups), y[
-        kept
-    ]
+    part, groups, details = (
+        None if values is None or not len(values) else values[kept]
+        for values in (rows.part, rows.groups, rows.details)
+    )
+    x, labels = inputs.take(rows.x, kept), rows.labels[kept]
+    return replace(rows, x=x, labels=labels, part=part, groups=groups, details=details), y[kept]
 
 
 def make_dataset(
     modality: Modality, rows: Rows, settings: DataSettings, classes: Sequence[str] | None = None
 ) -> Dataset:
     assert rows.labels is not None
-    classes = list(classes or find_classes(rows.labels))
+    classes = list(classes or settings.classes or find_classes(rows.labels))
     rows, y = with_class_ids(rows, classes)
-    train, validation, test = split_rows(rows, y, settings)
+    train, validation, test = (split_by_hash if settings.partition else split_rows)(rows, y, settings)
     return Dataset(modality.knowing(train.x, train.y), classes, train, validation, test, rows.label_column)

@@ -1,13 +1,14 @@
 """The `data` section of a config."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mtd_tf.section import Section
 
 NAMED = {"digits": "image", "mnist": "image", "kdd99": "table", "mitdb": "signal", "twitter": "text"}
 TFDS_PREFIX = "tfds:"
+MAX_CLASSES = 2000
 
 
 def named_modality(source: str) -> str | None:
@@ -32,3 +33,21 @@ class DataSettings(Section):
     """Of the rest, held out for choosing checkpoints."""
     limit: int | None = Field(default=None, ge=10)
     """Train on at most this many rows."""
+    classes: list[str] | None = Field(default=None, min_length=2, max_length=MAX_CLASSES)
+    """The classes, in order. Any other label is an error. Unset: those that the data has."""
+    partition: Literal["sample", "source"] | None = None
+    """Give each member its own part of the data, by sample or by source, for a poisoning certificate."""
+    partition_column: str | None = None
+    """For `source`: the column, or .npz array, that names each row's source. For WFDB: patient or record."""
+    partition_sources: list[str] | None = None
+    """For `source`: these are dealt to the members in turn. Any other goes by a hash of its name."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.classes and len({name.casefold() for name in self.classes} - {""}) < len(self.classes):
+            raise ValueError("classes holds a name twice, or an empty one")
+        if (self.partition == "source") != (self.partition_column is not None):
+            raise ValueError("partition: source and partition_column go together")
+        if self.partition and self.limit:
+            raise ValueError("limit cannot go with partition: one added row would change which are kept")
+        return self

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,12 +21,25 @@ from mtd_tf.modalities.base import Modality, Rows
 class Split:
     x: Inputs
     y: np.ndarray
+    sources: np.ndarray | None = None
+    """Who supplied each row, where members are partitioned by that."""
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return row_hashes(self.x)
+
+    @property
+    def fingerprint(self) -> bytes:
+        sources = b"" if self.sources is None else row_hashes(self.sources).tobytes()
+        return self.hashes.tobytes() + self.y.astype("<i4").tobytes() + sources
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: np.ndarray | slice) -> Split:
-        return Split(inputs.take(self.x, rows), self.y[rows])
+        return Split(
+            inputs.take(self.x, rows), self.y[rows], None if self.sources is None else self.sources[rows]
+        )
 
     def sample(self, size: int | None) -> Split:
         """A fixed random subset, in the data's own order. A smaller sample lies inside a larger one."""
@@ -53,8 +67,14 @@ class Dataset:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr(self.classes).encode())
         for split in (self.train, self.validation, self.test):
-            digest.update(row_hashes(split.x).tobytes() + split.y.astype("<i4").tobytes())
+            digest.update(split.fingerprint)
         return digest.hexdigest()
+
+
+def joined(parts: Sequence[Split]) -> Split:
+    sources = [part.sources for part in parts if part.sources is not None]
+    x, y = inputs.join([part.x for part in parts]), np.concatenate([part.y for part in parts])
+    return Split(x, y, np.concatenate(sources) if sources else None)
 
 
 def row_hashes(x: Inputs) -> np.ndarray:

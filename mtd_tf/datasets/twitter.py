@@ -34,7 +34,8 @@ def load(settings: DataSettings, modality: Modality) -> Rows:
             f"{path}, column 'category' must hold -1, 0 or 1, and holds {unknown[0]!r}. See {_PAGE}."
         )
     texts, labels = found.texts, codes.map(_CLASSES).to_numpy(object)
-    if settings.protocol == "realistic":
+    # Under partitions, an added copy must not push out a row that belongs to another member.
+    if settings.protocol == "realistic" and not settings.partition:
         # Copies that differ only in case, spacing or punctuation read alike to a member.
         words = pd.Series([" ".join(WORD.findall(text.casefold())) or text for text in texts])
         is_copy = words.where(labels != "").duplicated().to_numpy() & (labels != "")

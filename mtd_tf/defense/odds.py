@@ -31,10 +31,26 @@ def chance_right(labels: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
         raise ValueError(f"`k` must be from 1 to the number of members, {labels.shape[1]}. Received: k={k}")
     right = labels == y[:, None]
     chance = right.all(axis=1).astype(float)
-    for row in np.flatnonzero(right.any(axis=1) & (chance == 0)):
-        rivals = np.bincount(labels[row][~right[row]])
-        chance[row] = _chance_to_win(int(right[row].sum()), tuple(sorted(rivals[rivals > 0].tolist())), k)
+    disputed = np.flatnonzero(right.any(axis=1) & (chance == 0))
+    if len(disputed):
+        tallies = _tallies(np.where(right[disputed], -1, labels[disputed].astype(np.int64)))
+        as_bytes = tallies.view(f"V{tallies.strides[0]}").ravel()
+        _, first, same_as = np.unique(as_bytes, return_index=True, return_inverse=True)
+        odds = [
+            _chance_to_win(own, tuple(filter(None, rivals)), k) for own, *rivals in tallies[first].tolist()
+        ]
+        chance[disputed] = np.array(odds)[same_as]
     return chance
+
+
+def _tallies(labels: np.ndarray) -> np.ndarray:
+    """For each row, how many members say -1, and then how many say each other class, in rising order."""
+    rows, width = len(labels), labels.shape[1] + 1
+    group = np.cumsum(np.diff(np.sort(labels, axis=1), axis=1, prepend=-1) != 0, axis=1)
+    tallies = np.bincount((group + width * np.arange(rows)[:, None]).ravel(), minlength=rows * width)
+    tallies = tallies.reshape(rows, width).astype(np.int32)
+    tallies[:, 1:].sort(axis=1)
+    return tallies
 
 
 def answer_odds(labels: np.ndarray, classes: int, k: int) -> np.ndarray:

@@ -43,6 +43,8 @@ class Rows:
     """Rows of one group, such as a patient, stay in one split."""
     ids: pd.DataFrame | None = None
     """Columns that `predict` writes before each label, such as the file's name."""
+    details: pd.DataFrame | None = None
+    """Whatever else is known of each labelled row, such as its source."""
 
 
 @dataclass(frozen=True)

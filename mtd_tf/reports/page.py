@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from mtd_tf.auditing.result import Report
 from mtd_tf.reports import plots, verdict
 from mtd_tf.reports.examples import examples
 
 
-def page(report: Report) -> str:
+def template(name: str) -> Template:
     loader = PackageLoader("mtd_tf.reports", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["percent"] = verdict.percent
-    return environment.get_template("report.html.j2").render(
+    return environment.get_template(name)
+
+
+def page(report: Report) -> str:
+    return template("report.html.j2").render(
         r=report,
         headline=verdict.headline(report),
         findings=verdict.findings(report),
@@ -21,6 +25,7 @@ def page(report: Report) -> str:
         examples=examples(report),
         budget_curve=plots.budget_curve(report),
         resend_curve=plots.resend_curve(report),
+        certificate_curve=plots.certificate_curve(report),
         loss_curves=plots.training_curves(report, "loss", "validation_loss"),
         accuracy_curves=plots.training_curves(report, "validation_accuracy", "validation_robust_accuracy"),
     )

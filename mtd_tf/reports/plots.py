@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mtd_tf.auditing.result import Report
 
@@ -40,7 +40,7 @@ def chart(draw: Callable[[Axes], object], size: tuple[float, float] = (4.6, 3.0)
     return data_uri(content.getvalue(), "svg+xml")
 
 
-def _accuracy_axis(axes: Axes) -> None:
+def accuracy_axis(axes: Axes) -> None:
     axes.set_ylim(0, 1.03)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y", color="#e6e8ec")
@@ -62,7 +62,7 @@ def budget_curve(report: Report) -> str | None:
         )
         axes.set_xlabel("budget (epsilon)")
         axes.legend(frameon=False)
-        _accuracy_axis(axes)
+        accuracy_axis(axes)
 
     return chart(draw)
 
@@ -85,7 +85,26 @@ def resend_curve(report: Report) -> str | None:
         axes.set_xticks([1, 10, 100], ["1", "10", "100"])
         axes.set_xlabel("attempts per input")
         axes.legend(frameon=False)
-        _accuracy_axis(axes)
+        accuracy_axis(axes)
+
+    return chart(draw)
+
+
+def certificate_curve(report: Report) -> str | None:
+    if report.certificate is None:
+        return None
+    unit, curve = report.certificate["unit"], report.certificate["curve"]
+    lines = {"full vote": "full_vote"} | (
+        {f"{report.k} random members": "random_vote"} if report.k < report.n else {}
+    )
+
+    def draw(axes: Axes) -> None:
+        for (label, key), colour in zip(lines.items(), (BLUE, ORANGE), strict=False):
+            axes.plot([point[key] for point in curve], ".-", color=colour, label=label, clip_on=False)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set_xlabel(f"poisoned {unit}s")
+        axes.legend(frameon=False)
+        accuracy_axis(axes)
 
     return chart(draw)
 
@@ -105,6 +124,6 @@ def training_curves(report: Report, *keys: str) -> str | None:
         axes.set_xlabel("epoch")
         axes.legend(frameon=False)
         if "accuracy" in keys[0]:
-            _accuracy_axis(axes)
+            accuracy_axis(axes)
 
     return chart(draw)

@@ -10,21 +10,20 @@ from mtd_tf.auditing.result import Comparison, Report
 from mtd_tf.reports.verdict import KNOWLEDGE, findings, headline, percent
 
 
-def summary(report: Report) -> str:
+def lead(first: str, points: Sequence[str]) -> str:
     width = min(100, shutil.get_terminal_size().columns)
-    blocks = [
-        textwrap.fill(headline(report), width),
-        "\n".join(
-            textwrap.fill(line, width, initial_indent="- ", subsequent_indent="  ")
-            for line in findings(report)
-        ),
-    ]
+    bullets = (textwrap.fill(point, width, initial_indent="- ", subsequent_indent="  ") for point in points)
+    return "\n".join([textwrap.fill(first, width), "", *bullets])
+
+
+def summary(report: Report) -> str:
+    blocks = [lead(headline(report), findings(report))]
     if report.checks or (report.attacks[-1:] and report.attacks[-1].cumulative):
         levels = [(KNOWLEDGE[level], percent(figure)) for level, figure in report.by_knowledge.items()]
-        blocks.append(_table(("The attacker", "accuracy"), levels))
+        blocks.append(table(("The attacker", "accuracy"), levels))
     else:
         alone = [(row.name, percent(row.accuracy), percent(row.within_budget)) for row in report.attacks]
-        blocks.append(_table(("Attack", "accuracy", "in budget"), alone))
+        blocks.append(table(("Attack", "accuracy", "in budget"), alone))
     blocks += [_comparisons(rows) for rows in (report.comparisons, report.by_k) if rows]
     return "\n\n".join(blocks)
 
@@ -38,14 +37,14 @@ def _comparisons(rows: Sequence[Comparison]) -> str:
         )
         for row in rows
     ]
-    return _table(("Model", "clean", "worst case", "100 attempts", "members run"), cells)
+    return table(("Model", "clean", "worst case", "100 attempts", "members run"), cells)
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> str:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
 
     def line(cells: Sequence[str]) -> str:
-        figures = (cell.rjust(width) for cell, width in zip(cells[1:], widths[1:], strict=True))
-        return "  ".join([cells[0].ljust(widths[0]), *figures])
+        sides = [str.ljust] * labels + [str.rjust] * (len(widths) - labels)
+        return "  ".join(side(cell, width) for side, cell, width in zip(sides, cells, widths, strict=True))
 
     return "\n".join([line(header), line(["-" * width for width in widths]), *map(line, rows)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from mtd_tf.auditing.result import Report
 
@@ -17,6 +18,11 @@ _NOTICEABLE = 0.005
 def percent(share: float | None) -> str:
     """Rounded down, so that 99.96% never shows as 100%."""
     return "not run" if share is None else f"{math.floor(share * 1000 + 1e-6) / 10:.1f}%"
+
+
+def percent_up(share: float) -> str:
+    """For the attacker's successes and false alarms: rounded up, so that 0.04% never shows as 0%."""
+    return f"{math.ceil(share * 1000 - 1e-6) / 10:.1f}%"
 
 
 def headline(report: Report) -> str:
@@ -46,7 +52,15 @@ def findings(report: Report) -> list[str]:
         said.append(
             f"An attacker who may resend each input 100 times leaves {percent(report.resend['100'])}."
         )
-    return [*report.doubts, *said, *_imbalance(report), *_detection(report), *_moving(report)]
+    if report.certificate is not None:
+        said.append(certified(report.certificate, report.k, report.n))
+    return [
+        *report.doubts,
+        *said,
+        *_imbalance(report),
+        *_detection(report),
+        *_moving(report),
+    ]
 
 
 def _imbalance(report: Report) -> list[str]:
@@ -68,13 +82,24 @@ def _detection(report: Report) -> list[str]:
     if (found := report.detection) is None:
         return []
     alarms = found["false_alarm_rate"]
-    false_alarms = (
-        "" if alarms is None else f" The false-alarm rate is {math.ceil(alarms * 1000 - 1e-6) / 10:.1f}%."
-    )
+    false_alarms = "" if alarms is None else f" The false-alarm rate is {percent_up(alarms)}."
     return [
         f"Of the inputs that are not {found['benign']!r}, {percent(found['clean_detection_rate'])} are detected, "
         f"and {percent(found['detection_rate'])} when they try to pass as it.{false_alarms}"
     ]
+
+
+def certified(certificate: dict[str, Any], k: int, n: int) -> str:
+    """Names the most poison that costs no more than a tenth of the right answers, and at least one."""
+    clean, *poisoned = certificate["curve"]
+    holding = [point for point in poisoned if point["full_vote"] >= 0.9 * clean["full_vote"] > 0]
+    point = (holding or poisoned[:1])[-1]
+    count = point["poisoned"]
+    drawn = f" A draw of {k} is right on at least {percent(point['random_vote'])}." if k < n else ""
+    return (
+        f"With any {count} training {certificate['unit']}{'s' * (count > 1)} added or removed, the full vote is "
+        f"certain to be right on {percent(point['full_vote'])} of {certificate['samples']:,} clean inputs.{drawn}"
+    )
 
 
 def _moving(report: Report) -> list[str]:

@@ -43,6 +43,7 @@ def run_case(
         train=train,
         method=config.training.method if is_trained else None,
         undefended=undefended if pool.undefended is None else load_member(folder, pool.undefended),
+        partition=config.data.partition,
         histories={
             member.name: record.history for member, record in zip(model.members, pool.members, strict=True)
         },

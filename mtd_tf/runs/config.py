@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from mtd_tf.attacks.poisoning.settings import PoisoningSettings
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.datasets.settings import DataSettings, named_modality
 from mtd_tf.errors import suggest
@@ -97,6 +98,7 @@ class Config(Section):
     pool: PoolSettings = PoolSettings()
     training: TrainingSettings = TrainingSettings()
     audit: AuditSettings = AuditSettings()
+    poisoning: PoisoningSettings = PoisoningSettings()
     export: ExportSettings = ExportSettings()
     rotation: RotationSettings = RotationSettings()
 
@@ -117,6 +119,12 @@ class Config(Section):
                 raise ValueError(
                     f"pool.architectures: unknown name {architecture!r}. {suggest(architecture, known)}"
                 )
+        files = [*self.pool.members, *filter(is_model_file, self.pool.architectures or [])]
+        if self.data.partition and (files or self.pool.shared_encoder):
+            raise ValueError(
+                "data.partition needs members that share nothing fitted. So it takes the built-in "
+                "architectures only, with no .keras file and no pool.shared_encoder"
+            )
         if self.modality is None:
             return self
         if self.pool.keyed and (self.modality != "image" or self.pool.shared_encoder or self.image.dead_zone):
@@ -128,9 +136,11 @@ class Config(Section):
 
     def trained_with(self) -> dict[str, Any]:
         """The settings that shaped the members. All others may change in an existing run."""
-        free: dict[str, Any] = dict.fromkeys(("name", "seed", "audit", "export", "rotation"), True)
+        free: dict[str, Any] = dict.fromkeys(
+            ("name", "seed", "audit", "poisoning", "export", "rotation"), True
+        )
         free |= dict.fromkeys(self.unused_sections, True)
-        free |= {"data": {"source"}, "pool": {"k"}}
+        free |= {"data": {"source"}, "pool": set() if self.data.partition else {"k"}}
         if self.training.method == "plain":
             free["threat"] = {"epsilon", "norm", "columns", "edits"}
         return self.model_dump(mode="json", exclude=free)

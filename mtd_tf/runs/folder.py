@@ -60,7 +60,11 @@ class RunFolder:
                 f"Another command is working on {self.path}. Try again when it has ended."
             ) from None
         try:
-            for leftover in [*self.path.glob(f"{PARTIAL}*"), *self.path.glob(f"members/{PARTIAL}*")]:
+            for leftover in [
+                file
+                for inside in ("", "members/", "poisoned/")
+                for file in self.path.glob(f"{inside}{PARTIAL}*")
+            ]:
                 leftover.unlink()
             yield
         finally:
@@ -132,10 +136,13 @@ class RunFolder:
 
     def retire_report(self) -> None:
         """Moves a report aside once it no longer describes the pool, so that nobody quotes it."""
-        for report in self.path.glob("report.*"):
-            earlier = self.path / "earlier_reports"
-            earlier.mkdir(exist_ok=True)
-            report.rename(earlier / f"{len(list(earlier.glob(f'*{report.suffix}'))) + 1}{report.suffix}")
+        for stem, prefix in (("report", ""), ("poisoning", "poisoning-")):
+            for report in (self.path / f"{stem}.{kind}" for kind in ("json", "html")):
+                if report.exists():
+                    earlier = self.path / "earlier_reports"
+                    earlier.mkdir(exist_ok=True)
+                    number = len(list(earlier.glob(f"{prefix}[0-9]*{report.suffix}"))) + 1
+                    report.rename(earlier / f"{prefix}{number}{report.suffix}")
 
     def is_intact(self, record: MemberRecord) -> bool:
         path = self.path / record.file

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from mtd_tf.datasets.partitions import partition
 from mtd_tf.datasets.splits import Dataset
 from mtd_tf.defense.classifiers import declared_classes, is_pool
 from mtd_tf.errors import InputError
@@ -34,7 +35,7 @@ def needs_undefended(config: Config) -> bool:
     """Whether the first member cannot stand for the undefended model."""
     trains = len(config.pool.members) < config.pool.n
     return config.pool.baseline is not None or (
-        trains and (config.pool.keyed or config.training.method != "plain")
+        trains and (config.pool.keyed or config.training.method != "plain" or bool(config.data.partition))
     )
 
 
@@ -64,15 +65,24 @@ def order_for(
     config: Config, dataset: Dataset, *, slot: int, serial: int, seed: int, imports: Sequence[str]
 ) -> Order:
     architecture, is_member = architecture_at(config, slot), slot != UNDEFENDED
+    modality, train, validation = dataset.modality, dataset.train, dataset.validation
+    settings = config.training if is_member else config.training.model_copy(update={"method": "plain"})
+    if config.data.partition and is_member:
+        # Its checkpoint, vocabulary and word swaps come from its own rows too.
+        train = validation = partition(train, config.data, config.pool.n, slot)
+        modality = modality.knowing(train.x, train.y)
+    elif config.data.partition:
+        # The epochs were chosen for a partition, and would take n times as long on all the data.
+        settings = settings.model_copy(update={"effort": settings.effort * min(1, 4 / config.pool.n)})
     return Order(
         name=member_name(slot, serial, architecture),
         architecture=architecture,
-        modality=dataset.modality,
+        modality=modality,
         classes=len(dataset.classes),
-        train=dataset.train,
-        validation=dataset.validation,
+        train=train,
+        validation=validation,
         threat=config.threat,
-        settings=config.training if is_member else config.training.model_copy(update={"method": "plain"}),
+        settings=settings,
         seed=(seed, serial - UNDEFENDED),
         slot=max(slot, 0),
         keyed=config.pool.keyed and is_member,

@@ -12,11 +12,14 @@ import numpy as np
 
 from mtd_tf.datasets.labels import classes_for_outputs
 from mtd_tf.datasets.loading import make_dataset, read_rows
+from mtd_tf.datasets.partitions import few_sources
 from mtd_tf.datasets.settings import named_modality
 from mtd_tf.datasets.splits import Dataset
 from mtd_tf.defense.classifiers import declared_classes
+from mtd_tf.errors import InputError
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.base import Modality
+from mtd_tf.modalities.delimited import name_key
 from mtd_tf.progress import log
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.config_text import commented
@@ -24,6 +27,7 @@ from mtd_tf.runs.loading import Overrides, load_config, merged, validated
 from mtd_tf.training.model_files import load_model
 
 _ROWS_TO_SEE = 150_000
+_FEWEST_TYPICAL_ROWS = 200
 
 
 def network_files(config: Config) -> list[str]:
@@ -49,6 +53,16 @@ def reread(config: Config, source: Any, classes: Sequence[str]) -> Dataset:
     )
 
 
+def config_for(
+    config: Any, data: Any, *, label: str | None, model: str | Path | None = None, overrides: Overrides
+) -> tuple[Config, Any]:
+    """The config for a command's arguments, and `data` again if that is in memory."""
+    if data is None or isinstance(data, str | Path):
+        return load_config(config, data=data, label=label, model=model, overrides=overrides), None
+    loaded = load_config({} if config is None else config, label=label, model=model, overrides=overrides)
+    return load_config(loaded, overrides={"data.source": "data.npz"}), data
+
+
 def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     """The config with nothing left to infer, and its data."""
     network = next((load_model(Path(file)) for file in network_files(config)), None)
@@ -60,22 +74,53 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     source = config.data.source if in_memory is None else in_memory
     modality, rows = read_rows(source, config.data, modality_for)
     assert rows.labels is not None
+    if (column := config.data.partition_column) and isinstance(rows.x, dict):
+        # Who sent a row is no input, unless the config says so.
+        ignored = {name: "ignore" for name in rows.x if name_key(name) == name_key(column)}
+        if ignored.keys() - config.table.columns.keys():
+            return resolve(load_config(config, overrides={"table": {"columns": ignored}}), in_memory)
     outputs = None if network is None else declared_classes(network)
-    dataset = make_dataset(
-        modality, rows, config.data, classes_for_outputs(rows.labels, outputs) if outputs else None
-    )
+    classes = classes_for_outputs(rows.labels, outputs) if outputs and not config.data.classes else None
+    dataset = make_dataset(modality, rows, config.data, classes)
 
+    typical = dataset.train
+    found: dict[str, Any] = {"modality": modality.name, "label": dataset.label_column}
+    if config.data.partition:
+        typical = typical.sample(max(_FEWEST_TYPICAL_ROWS, len(typical) // config.pool.n))
+        sources = config.data.partition_sources
+        found["classes"] = dataset.classes
+        found["partition_sources"] = few_sources(dataset.train, config.pool.n) if sources is None else sources
     counts = np.bincount(dataset.train.y)
     general = {
-        "epochs": int(np.clip(math.ceil(_ROWS_TO_SEE / len(dataset.train)), 3, 100)),
+        "epochs": int(np.clip(math.ceil(_ROWS_TO_SEE / len(typical)), 3, 100)),
         "balance": 0.5 if counts.max() > 4 * counts[counts > 0].min() else 0.0,
     }
-    defaults = merged({"training": general}, modality.defaults(dataset.train.x, dataset.train.y))
+    defaults = merged({"training": general}, modality.defaults(typical.x, typical.y))
     given = config.model_dump(exclude_unset=True, exclude_none=True)
-    found = {"data": {"modality": modality.name, "label": dataset.label_column}}
-    values = merged(merged(defaults, given), found) | {modality.name: modality.settings.model_dump()}
+    values = merged(merged(defaults, given), {"data": found}) | {
+        modality.name: modality.settings.model_dump()
+    }
     values = merged(values, {"pool": {"n": config.pool.n, "k": config.pool.k}})
     return validated(Config, values), dataset
+
+
+def refuse_inferred(given: Config, resolved: Config) -> None:
+    """A setting that is worked out from all the data would let one poisoned row change every member."""
+    stated = given.model_dump(mode="json")
+    stated["data"]["modality"] = given.modality
+    inferred = [
+        f"{section}.{key}"
+        for section, values in resolved.model_dump(mode="json", exclude=resolved.unused_sections).items()
+        if isinstance(values, dict)
+        for key, value in values.items()
+        if value != stated[section][key]
+    ]
+    if inferred:
+        raise InputError(
+            "A partitioned pool may take no setting from data that could be poisoned, and these would be: "
+            f"{', '.join(inferred)}. Run `mtd-tf init` with the same arguments to write them all down, check "
+            "them, and train from that file."
+        )
 
 
 def announce(config: Config, dataset: Dataset) -> None:
@@ -92,20 +137,19 @@ def announce(config: Config, dataset: Dataset) -> None:
     log.info("Split    %s train, %s validation, %s test", *sizes)
     log.info("Threat   the attacker may %s", threat.describe())
     log.info(
-        "Pool     %d of %d%s members vote, %s",
+        "Pool     %d of %d%s members vote, %s%s",
         pool.k,
         pool.n,
         " keyed" * pool.keyed,
         method[config.training.method],
+        f", each on its own {config.data.partition}s" if config.data.partition else "",
     )
 
 
-def init(
-    config: Any = None, *, data: str | Path | None = None, label: str | None = None, overrides: Overrides = ()
-) -> str:
-    """A commented config to start from. With `data`, it holds what was inferred from that data."""
-    loaded = load_config(config, data=data, label=label, overrides=overrides)
-    if data is not None:
-        loaded, dataset = resolve(loaded)
+def init(config: Any = None, *, data: Any = None, label: str | None = None, overrides: Overrides = ()) -> str:
+    """A commented config to start from. With `data` or partitions, it holds what was inferred from the data."""
+    loaded, in_memory = config_for(config, data, label=label, overrides=overrides)
+    if data is not None or loaded.data.partition:
+        loaded, dataset = resolve(loaded, in_memory)
         announce(loaded, dataset)
     return commented(loaded)

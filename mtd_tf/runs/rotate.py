@@ -71,6 +71,11 @@ def rotate(
     folder = RunFolder.open(run)
     with folder.locked():
         manifest, config = settled(folder), folder.config(overrides)
+        if config.data.partition:
+            raise InputError(
+                "A rotation chooses a pool on shared validation data, which would void this pool's poisoning "
+                "certificate. Train into a new folder, and export that with --to where this one went."
+            )
         if leaked and not manifest.leaked:
             # Recorded first, so that the bar holds, and cron carries on, even if this command dies.
             barred = [version.model_copy(update={"state": "barred"}) for version in manifest.versions]

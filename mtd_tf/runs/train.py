@@ -18,9 +18,9 @@ from mtd_tf.progress import duration, log
 from mtd_tf.runs import orders
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
-from mtd_tf.runs.loading import Overrides, load_config
+from mtd_tf.runs.loading import Overrides
 from mtd_tf.runs.manifest import UNDEFENDED, Manifest, MemberRecord, Pool
-from mtd_tf.runs.resolving import announce, network_hashes, resolve
+from mtd_tf.runs.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers, train_all
 
@@ -53,16 +53,11 @@ def train(
         scheduler: The address of a Dask scheduler to train on.
         imports: Trusted modules that define custom layers.
     """
-    is_path = isinstance(data, str | Path)
-    in_memory = None if is_path else data
-    source = {} if config is None and in_memory is not None else config
-    loaded = load_config(
-        source, data=data if is_path else None, label=label, model=model, overrides=overrides
-    )
-    if in_memory is not None:
-        loaded = load_config(loaded, overrides={"data.source": "data.npz"})
+    loaded, in_memory = config_for(config, data, label=label, model=model, overrides=overrides)
     import_modules(imports)
     resolved, dataset = resolve(loaded, in_memory)
+    if resolved.data.partition:
+        refuse_inferred(loaded, resolved)
     announce(resolved, dataset)
     folder = RunFolder(out or DEFAULT_PARENT / resolved.name)
     folder.claim()
@@ -131,9 +126,10 @@ def make_members(
         attacked = "" if robust is None else f", {robust:.1%} under a short attack"
         name, clean = wanted[done.index].name, last["validation_accuracy"]
         log.info(
-            "Trained %s in %s: validation accuracy %.1f%%%s",
+            "Trained %s in %s: %s accuracy %.1f%%%s",
             name,
             duration(done.seconds),
+            "training" if config.data.partition and slots[done.index] != UNDEFENDED else "validation",
             100 * clean,
             attacked,
         )
@@ -172,14 +168,16 @@ def _start_or_resume(
     config = config.model_copy(update={"seed": seed})
     folder.write_config(config)
     if from_memory:
-        keep_copy(dataset, folder.path / source)
+        keep_copy(dataset, folder.path / source, config.data.partition_column)
     return config, folder.commit(manifest)
 
 
-def keep_copy(dataset: Dataset, path: Path) -> None:
+def keep_copy(dataset: Dataset, path: Path, source_column: str | None = None) -> None:
     arrays: dict[str, Any] = {}
     for name, split in (("train", dataset.train), ("val", dataset.validation), ("test", dataset.test)):
         arrays |= {f"x_{name}": packed(split.x), f"y_{name}": np.array(dataset.classes)[split.y]}
+        if split.sources is not None:
+            arrays[f"{source_column}_{name}"] = packed(split.sources)
     content = io.BytesIO()
     np.savez_compressed(content, **arrays)
     write_atomically(path, content.getvalue())

@@ -36,6 +36,7 @@ class Lesson:
     validation: Split
     threat: Threat
     augment: Callable[[Inputs, np.random.Generator], Inputs]
+    may_collapse: bool = False
 
 
 def fit(
@@ -73,7 +74,9 @@ def fit(
                 best = (merit, member.get_weights())
         on_progress(progress)
     member.set_weights(best[1])
-    _refuse_constant(stepper, train.sample_evenly(1000), rng)
+    # A partition may hold one class only.
+    if not lesson.may_collapse and len(np.unique(train.y)) > 1:
+        _refuse_constant(stepper, train.sample_evenly(1000), rng)
     return history
 
 

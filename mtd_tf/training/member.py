@@ -12,7 +12,7 @@ from mtd_tf.datasets.splits import Split
 from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
 from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Modality
-from mtd_tf.modalities.members import build_member
+from mtd_tf.modalities.members import build_member, split_member
 from mtd_tf.progress import log
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
@@ -43,6 +43,10 @@ class Order:
     network: bytes | None = field(default=None, repr=False)
     """A user's network as a `.keras` file, in place of a named architecture."""
     imports: tuple[str, ...] = ()
+    warm: bool = False
+    """Go on from `network`'s weights and keys, and in a member that we built, train only the last layer."""
+    may_collapse: bool = False
+    """Keep a member that gives a constant answer: to measure poisoning, never to ship."""
 
 
 def train_member(
@@ -53,7 +57,7 @@ def train_member(
     threat = order.threat
     if isinstance(threat, ThreatSettings):
         threat = order.modality.threat(threat, order.train.x)
-    lesson = Lesson(order.train, order.validation, threat, order.modality.augment)
+    lesson = Lesson(order.train, order.validation, threat, order.modality.augment, order.may_collapse)
     settings = order.settings
     for attempt in range(_TRIES):
         rng = np.random.default_rng([*order.seed, attempt])
@@ -83,8 +87,13 @@ def _untrained(order: Order) -> keras.Model:
         return build_member(
             encoder, order.modality.architectures[order.architecture], order.classes, order.name
         )
-    # Only keys and what trains are reset, so a vocabulary, a fitted scaler or a frozen backbone stays.
     member = model_files.from_bytes(order.network)
+    if order.warm:
+        if parts := split_member(member):
+            for layer in (parts[0], *parts[1].layers[:-1]):
+                layer.trainable = False
+        return member
+    # Only keys and what trains are reset, so a vocabulary, a fitted scaler or a frozen backbone stays.
     fresh = keras.models.clone_model(member)
     for weight, new in zip(member.trainable_weights, fresh.trainable_weights, strict=True):
         weight.assign(new)

@@ -133,7 +133,8 @@ def cut_records(
     for piece, beats in zip(pieces, found, strict=True):
         piece[:] = windows(beats.signal, beats.centres, settings.shape[0]).reshape(piece.shape)
     labels = table["label"].to_numpy(object) if labelled else None
-    return Rows(x, settings, labels, groups=table["patient"].to_numpy(), ids=table[["record", "sample"]])
+    ids, details = table[["record", "sample"]], table[["record", "patient"]]
+    return Rows(x, settings, labels, groups=table["patient"].to_numpy(), ids=ids, details=details)
 
 
 def windows(signal: np.ndarray, centres: np.ndarray, length: int) -> np.ndarray:

@@ -54,7 +54,7 @@ class TableModality(Modality[TableSettings]):
         labels = frame.pop(label).to_numpy(object)
         others = {name: kind for name, kind in settings.columns.items() if name != label}
         x, settings = typed_columns(frame, settings.model_copy(update={"columns": others}), str(path))
-        return Rows(x, settings, labels, label)
+        return Rows(x, settings, labels, label, details=frame)
 
     def adopt(self, x: Any) -> Rows:
         return Rows(*typed_columns(as_frame(x), self.settings, "The table"))

@@ -56,7 +56,7 @@ class TextModality(Modality[TextSettings]):
 
     def _rows(self, found: Texts) -> Rows:
         settings = self.settings.model_copy(update={"column": found.column})
-        return Rows(found.texts, settings, found.labels, found.label_column)
+        return Rows(found.texts, settings, found.labels, found.label_column, details=found.details)
 
     def knowing(self, x: np.ndarray, y: np.ndarray) -> TextModality:
         return TextModality(self.settings, Corpus.of(x, y))

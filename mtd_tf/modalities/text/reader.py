@@ -30,6 +30,7 @@ class Texts:
     column: str | None
     labels: np.ndarray | None = None
     label_column: str | None = None
+    details: pd.DataFrame | None = None
 
 
 def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
@@ -51,7 +52,9 @@ def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
     frame = frame[~is_empty]
     if column is None:
         _point_out_unused(frame.drop(columns=[text, label]), frame[label])
-    return Texts(_checked(frame[text], path), text, frame[label].to_numpy(object), label)
+    return Texts(
+        _checked(frame[text], path), text, frame[label].to_numpy(object), label, frame.drop(columns=label)
+    )
 
 
 def read_unlabelled(path: Path, column: str | None) -> Texts:

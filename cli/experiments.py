@@ -1,0 +1,85 @@
+"""The commands that run an experiment: poison and reproduce."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import mtd_tf
+from mtd_tf.attacks.poisoning.settings import ATTACKS
+from mtd_tf.cli import options
+from mtd_tf.cli.startup import start_tensorflow
+from mtd_tf.papers.scope import PAPERS, checked_scope
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.loading import load_config
+
+if TYPE_CHECKING:
+    from mtd_tf.reports.findings import Findings
+
+
+def _show(findings: Findings) -> None:
+    click.echo(f"\n{findings.text()}\n\nReport: {findings.page}")
+
+
+@click.command()
+@click.option(
+    "--attack",
+    "attacks",
+    type=click.Choice(ATTACKS),
+    multiple=True,
+    help="Run only this attack. Default: all.",
+)
+@click.option("--share", type=float, metavar="S", help="The share of labels to flip. Default: 0.5.")
+@click.option("--targets", type=int, metavar="N", help="Test inputs for a collision to aim at. Default: 10.")
+@options.training
+def poison(config: str | None, settings: tuple[str, ...], **given: Any) -> None:
+    """Measure what poisoned training data does to a pool.
+
+    CONFIG is a preset, a YAML file or a run folder. Each attack trains the pool once more. Run again, it resumes.
+    """
+    given["attacks"] = list(given["attacks"]) or None
+    overrides = options.overrides(settings, {key: given.pop(name) for key, name in _CONFIG_KEYS.items()})
+    if config is not None and RunFolder(config).exists():
+        RunFolder(config).config(overrides)
+    else:
+        load_config(
+            config, data=given["data"], label=given["label"], model=given["model"], overrides=overrides
+        )
+    start_tensorflow(given["imports"])
+    _show(mtd_tf.poison(config, overrides=overrides, **given))
+
+
+_CONFIG_KEYS = {
+    "poisoning.attacks": "attacks",
+    "poisoning.share": "share",
+    "poisoning.targets": "targets",
+    "threat.epsilon": "epsilon",
+    "training.effort": "train_effort",
+}
+
+
+@click.command(
+    epilog="\n\n".join(
+        f"{name}: --dataset {', '.join(paper.presets)}; --attack {', '.join(paper.attacks)}."
+        for name, paper in PAPERS.items()
+    )
+)
+@click.argument("paper", type=click.Choice(PAPERS, case_sensitive=False))
+@click.option("--quick", is_flag=True, help="Little data and short training: a trial run, not a result.")
+@click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Run only this data set.")
+@click.option("--attack", "attacks", multiple=True, metavar="NAME", help="Run only this attack.")
+@click.option("--samples", type=click.IntRange(min=10), metavar="N", help="Attack this many test inputs.")
+@click.option("--out", type=options.PATH, metavar="DIR", help="Default: saved_models/reproduce-<paper>.")
+@options.settings
+@options.workers
+def reproduce(paper: str, out: Path | None, settings: tuple[str, ...], **given: Any) -> None:
+    """Rerun a paper's experiments, beside an adaptive attacker.
+
+    Run again, it resumes, and the page shows everything measured so far.
+    """
+    for preset in checked_scope(paper, given["datasets"], given["attacks"]).presets.values():
+        load_config(preset, overrides=settings)
+    start_tensorflow()
+    _show(mtd_tf.reproduce(paper, out=out, overrides=settings, **given))

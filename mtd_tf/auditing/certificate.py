@@ -1,0 +1,27 @@
+"""The poisoning certificate of a partitioned pool, as the report holds it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mtd_tf.defense.certificates import certified_radius, guaranteed_chance
+
+
+def certificate(labels: np.ndarray, y: np.ndarray, k: int, unit: str) -> dict[str, Any]:
+    """From every member's label on clean inputs. `unit` is what a partition is made of: sample or source."""
+    radius = certified_radius(labels, y)
+    return {
+        "unit": unit,
+        "samples": len(y),
+        "curve": [
+            {
+                "poisoned": poisoned,
+                "full_vote": float((radius >= poisoned).mean()),
+                "random_vote": float(guaranteed_chance(labels, y, k, poisoned).mean()),
+            }
+            for poisoned in range((labels.shape[1] + 1) // 2 + 1)
+        ],
+        "radius": radius.tolist(),
+    }

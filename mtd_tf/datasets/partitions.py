@@ -1,0 +1,79 @@
+"""Splits and partitions in which a row's place depends on that row alone, as a poisoning certificate needs."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.datasets.labels import as_text
+from mtd_tf.datasets.settings import DataSettings
+from mtd_tf.datasets.splits import Split, row_hashes
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.base import Rows
+from mtd_tf.modalities.sheets import find_column
+
+_FEW_SOURCES_A_MEMBER = 20
+
+
+def split_by_hash(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split, Split, Split]:
+    """Keeps the source's own splits. An ordinary draw would move many rows when one is added."""
+    part = np.full(len(y), "train", object) if rows.part is None else rows.part.astype(object)
+    hashes = row_hashes(rows.x)
+    test_hashes = hashes
+    if rows.groups is not None and rows.details is not None and settings.protocol != "paper":
+        test_hashes = row_hashes(rows.details["patient"].to_numpy(object))
+    for name, share, draws in (
+        ("test", settings.test_share, _uniform(test_hashes, 48)),
+        ("validation", settings.validation_share, _uniform(hashes, 32)),
+    ):
+        if not (part == name).any():
+            part[(part == "train") & (draws < share)] = name
+    everything = Split(rows.x, y, _sources(rows, settings))
+    train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
+    if not (len(train) and len(validation) and len(test)):
+        raise InputError(
+            f"Split by hash, the data gives {len(train)} rows for training, {len(validation)} for validation "
+            f"and {len(test)} for testing. Change data.test_share or data.validation_share, or add data."
+        )
+    return train, validation, test
+
+
+def _uniform(hashes: np.ndarray, lowest_bit: int) -> np.ndarray:
+    """16 bits of each hash, as a number from 0 to 1."""
+    return (hashes >> np.uint64(lowest_bit)).astype(np.uint16) / 2**16
+
+
+def _sources(rows: Rows, settings: DataSettings) -> np.ndarray | None:
+    if settings.partition_column is None:
+        return None
+    if rows.details is None or rows.details.columns.empty:
+        raise InputError(
+            f"This data has no column {settings.partition_column!r} to partition by. Give a table, texts in a "
+            "table, WFDB records, or a .npz file with an array of that name; or set data.partition to sample."
+        )
+    column = rows.details[find_column(rows.details, settings.partition_column, "The data")]
+    return pd.Series(as_text(column)).str.casefold().to_numpy(object)
+
+
+def few_sources(train: Split, n: int) -> list[str] | None:
+    """The sources, the largest first, if they are so few that a hash would fill the partitions unevenly."""
+    if train.sources is None:
+        return None
+    counts = pd.Series(train.sources).value_counts()
+    is_few = len(counts) <= _FEW_SOURCES_A_MEMBER * n
+    return sorted(counts.index, key=lambda name: (-counts[name], name)) if is_few else None
+
+
+def partition(train: Split, settings: DataSettings, n: int, slot: int) -> Split:
+    """One member's rows, in an order that does not depend on the file's."""
+    places = (train.hashes if train.sources is None else row_hashes(train.sources)) % np.uint64(n)
+    if train.sources is not None:
+        dealt = {name.casefold(): turn % n for turn, name in enumerate(settings.partition_sources or [])}
+        listed = pd.Series(train.sources).map(dealt)
+        places = np.where(listed.isna(), places, listed)
+    rows = np.flatnonzero(places == slot)
+    if not len(rows):
+        raise InputError(
+            f"Partition {slot} of {n} has no training rows. Lower pool.n, or give more {settings.partition}s."
+        )
+    return train.take(rows[np.lexsort((train.y[rows], train.hashes[rows]))])

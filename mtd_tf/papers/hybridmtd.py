@@ -1,0 +1,189 @@
+"""The experiments of "HybridMTD: Enhancing Robustness Against Adversarial Attacks with Ensemble Neural Networks
+and Moving Target Defense", on one data set."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+
+from mtd_tf.attacks.target import Target
+from mtd_tf.auditing import metrics
+from mtd_tf.auditing.features import behind_encoder
+from mtd_tf.auditing.sweep import choices, mixed
+from mtd_tf.datasets.splits import Split
+from mtd_tf.defense.odds import answer_odds, chance_right
+from mtd_tf.errors import InputError
+from mtd_tf.papers.hybridmtd_evasion import Answers, Evasion, Size
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.models import load_data
+from mtd_tf.runs.orders import order_for
+from mtd_tf.runs.poisoned_data import collide, flip_labels
+from mtd_tf.runs.twins import Twins
+from mtd_tf.training import model_files
+from mtd_tf.training.parallel import Workers, train_all
+
+SINGLE_MODELS = {"mnist": "cnn", "twitter": "lstm", "kdd99": "mlp", "mitdb": "cnn"}
+# In the paper's Table 2 the recall of these two equals their accuracy, as it does when classes are weighted.
+WEIGHTED = ("kdd99", "mitdb")
+_TRAINING_ROWS = {"kdd99": 100_000, "mitdb": 30_000}
+_MOST_TEST_ROWS, _SURROGATE_ROWS = 20_000, 60_000
+
+
+def size_of(quick: bool, samples: int | None) -> Size:
+    size = Size(20, 10, 1, 5, 1) if quick else Size(300, 90, 3, 20, 3)
+    return replace(size, samples=samples, unbounded_samples=samples) if samples else size
+
+
+def pool_settings(dataset: str, quick: bool) -> dict[str, Any]:
+    if not quick:
+        return {"data.limit": _TRAINING_ROWS.get(dataset)}
+    return {
+        "data.limit": 2000,
+        "training": {"epochs": 3, "batch_size": 64},
+        "poisoning": {"targets": 2, "poisons": 10, "steps": 10},
+    }
+
+
+class Study:
+    """Each cell is an attack. It holds every defense's figures under the paper's attacker and under ours."""
+
+    def __init__(self, name: str, folder: RunFolder, size: Size, workers: Workers) -> None:
+        self.name, self.folder, self.config, self.size, self.workers = (
+            name,
+            folder,
+            folder.config(),
+            size,
+            workers,
+        )
+        architectures = [record.architecture for record in folder.manifest().pool.members]
+        if len(architectures) < 4:
+            raise InputError("This paper needs a pool of at least 4 members.")
+        self.single = architectures.index(SINGLE_MODELS[name]) if SINGLE_MODELS[name] in architectures else 0
+        self._evasions: dict[int, Evasion] = {}
+
+    def cells(self, attacks: Sequence[str]) -> Sequence[str]:
+        return attacks
+
+    def measure(self, cell: str) -> dict[str, Any]:
+        if cell in ("clean", "flip", "collision"):
+            return {"clean": self._clean, "flip": self._flip, "collision": self._collision}[cell]()
+        samples = self.size.unbounded_samples if cell in ("jsma", "cw") else self.size.samples
+        test = self._twins.dataset.test.sample(samples)
+        if samples not in self._evasions:
+            pool, x = self._in_papers_space(self._twins.pool.members, test)
+            defenses = {"single": pool.only([self.single]), "mtd": replace(pool, k=1), "hybrid": pool}
+            self._evasions[samples] = Evasion(defenses, x, test.y, self.size)
+        evasion = self._evasions[samples]
+        if cell == "transfer":
+            paper, adaptive = evasion.transfer(self._in_papers_space(self._surrogates(), test)[0])
+        else:
+            paper, adaptive = evasion.white_box(cell)
+        return self._cell([paper], [adaptive], test.y)
+
+    @cached_property
+    def _twins(self) -> Twins:
+        dataset = load_data(self.folder, self.config)
+        return Twins(self.folder, self.config, dataset, dataset.test.sample(_MOST_TEST_ROWS), self.workers)
+
+    def _in_papers_space(self, members: Sequence[keras.Model], test: Split) -> tuple[Target, np.ndarray]:
+        target = self._twins.target
+        if self.config.modality in ("image", "signal"):
+            alone = [Target.of(member, target.threat, test.x).members[0] for member in members]
+            return Target(alone, target.k, target.threat), test.x
+        if (shared := behind_encoder(members, target.k, test.x)) is None:
+            raise InputError(
+                "This paper attacks tables and text behind one encoder. Set pool.shared_encoder."
+            )
+        return shared
+
+    def _surrogates(self) -> list[keras.Model]:
+        """Four, of architectures that the pool lacks where there are such."""
+        dataset, used = self._twins.dataset, self.config.pool.architectures or []
+        names = sorted(dataset.modality.architectures, key=lambda name: (name in used, name == "xor_cnn"))[:4]
+        order = order_for(self.config, dataset, slot=0, serial=0, seed=0, imports=())
+        assert order.settings.epochs is not None
+        effort = min(order.settings.effort, _SURROGATE_ROWS / len(dataset.train) / order.settings.epochs)
+        settings = order.settings.model_copy(update={"effort": effort})
+        orders = [
+            replace(
+                order,
+                name=f"surrogate_{name}",
+                architecture=name,
+                settings=settings,
+                seed=(turn,),
+                network=None,
+            )
+            for turn, name in enumerate(names)
+        ]
+        return [model_files.from_bytes(done.content) for done in train_all(orders, self.workers)]
+
+    def _clean(self) -> dict[str, Any]:
+        twins, training = self._twins, self.config.training
+        assert training.epochs is not None
+        answers = self._by_defense(twins.clean)
+        return self._cell([answers], [answers], twins.test.y) | {
+            "training_rows": len(twins.dataset.train),
+            "epochs": training.epochs * training.effort,
+            "single_model": self.folder.manifest().pool.members[self.single].architecture,
+        }
+
+    def _flip(self) -> dict[str, Any]:
+        twins, share = self._twins, self.config.poisoning.share
+        others = np.random.default_rng(0).permutation(np.delete(np.arange(twins.target.n), self.single))
+        four = flip_labels(twins, share, randomly=True, slots=[self.single, *others[:3].tolist()])
+        shared = flip_labels(twins, share, randomly=False)
+        return self._cell([self._by_defense(four.labels)], [self._by_defense(shared.labels)], twins.test.y)
+
+    def _collision(self) -> dict[str, Any]:
+        twins = self._twins
+        trial = collide(twins, self.config.poisoning)
+        assert trial.targets is not None and trial.wanted is not None
+        shared = self._by_defense(trial.labels)
+        fours = [
+            self._by_defense(mixed(twins.clean, trial.labels, four)) | {"single": shared["single"]}
+            for four in choices(twins.target.n, 4)
+        ]
+        success = {
+            attacker: {
+                name: float(
+                    np.mean([chance_right(pool[name][trial.targets], trial.wanted, k) for pool in pools])
+                )
+                for name, k in self._voters.items()
+            }
+            for attacker, pools in (("paper_attacker", fours), ("adaptive", [shared]))
+        }
+        return self._cell(fours, [shared], twins.test.y) | trial.facts | {"success": success}
+
+    @property
+    def _voters(self) -> dict[str, int]:
+        return {"single": 1, "mtd": 1, "hybrid": self.config.pool.k}
+
+    def _by_defense(self, labels: np.ndarray) -> Answers:
+        return {"single": labels[:, [self.single]], "mtd": labels, "hybrid": labels}
+
+    def _cell(self, paper: list[Answers], adaptive: list[Answers], y: np.ndarray) -> dict[str, Any]:
+        classes = self._twins.dataset.classes
+
+        def figures(pools: list[Answers], name: str) -> dict[str, float]:
+            odds = np.mean(
+                [answer_odds(pool[name], len(classes), self._voters[name]) for pool in pools], axis=0
+            )
+            matrix = metrics.confusion(odds, y)
+            rows = metrics.per_class(matrix, classes).values()
+            weights = [row["support"] for row in rows] if self.name in WEIGHTED else None
+            means = {
+                key: float(np.average([row[key] for row in rows], weights=weights))
+                for key in ("f1", "recall")
+            }
+            return {"accuracy": float(matrix.trace() / len(y)), **means}
+
+        return {
+            "samples": len(y),
+            "paper_attacker": {name: figures(paper, name) for name in self._voters},
+            "adaptive": {name: figures(adaptive, name) for name in self._voters},
+        }

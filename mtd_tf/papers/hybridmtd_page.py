@@ -1,0 +1,168 @@
+"""HybridMTD's Tables 1 and 2 and Figure 2, beside ours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from mtd_tf.papers import published
+from mtd_tf.reports import plots
+from mtd_tf.reports.findings import Findings, Part, Table
+from mtd_tf.reports.verdict import percent, percent_up
+
+_DATASETS = {"mnist": "MNIST", "twitter": "Twitter", "kdd99": "KDD99", "mitdb": "MIT-BIH"}
+_ATTACKS = {
+    "clean": "None",
+    "fgsm": "FGSM",
+    "bim": "BIM",
+    "jsma": "JSMA",
+    "cw": "C&W",
+    "transfer": "Transfer",
+    "flip": "Flipping",
+    "collision": "Collision",
+}
+_DEFENSES = {"single": "Single model", "mtd": "MTD", "hybrid": "HybridMTD"}
+_SIDES = {"published": "Published", "paper_attacker": "Paper's attacker", "adaptive": "Adaptive attacker"}
+_CHOICES = (
+    "The paper gives no layer sizes or training settings; ours are in the paper-hybrid presets. Its only budget is "
+    "0.1 on MNIST. We also take 0.1 mV for MIT-BIH, and 0.1 on KDD99's scaled features and the tweets' embeddings, "
+    "where the results need not be real rows or texts.",
+    "Figures come from the exact odds of every answer. F1 and recall are means over the classes, weighted by size "
+    "for KDD99 and MIT-BIH, as the published values imply.",
+    "FGSM, BIM, JSMA and C&W are untargeted. The paper's attacker aims them at four random members, or at the single "
+    "model itself. Against FGSM and BIM stands the quick audit, within the same budget. JSMA and C&W have no budget, "
+    "and the adaptive attacker aims them at all ten members. For each input its worst find counts.",
+    "Transfer is BIM on four surrogates, of other architectures where we have such. The adaptive attacker has no "
+    "weights either, but adds PGD on the surrogates and queries for labels.",
+    "Flipping gives half of the labels a random other class, in four members; the single model is one of them. The "
+    "adaptive attacker moves half of the labels to the next class, in the training set that all ten share.",
+    "Collision crafts clean-label poisons against all members, which then retrain their last layer: four "
+    "random ones for the paper's attacker, and all for the adaptive one. Accuracy hides its effect.",
+)
+
+
+def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
+    table = {
+        dataset: {
+            attack: {"published": row} | by_dataset.get(dataset, {}).get(attack, {})
+            for attack, row in rows.items()
+        }
+        for dataset, rows in published.hybridmtd_table_2().items()
+    }
+    bim = [cells["bim"] for dataset, cells in table.items() if "adaptive" in cells["bim"]]
+    headline = "BIM, which the verdict rests on, has not been measured yet."
+    if bim:
+        means = [
+            percent(float(np.mean([cell[side]["hybrid"]["accuracy"] for cell in bim]))) for side in _SIDES
+        ]
+        headline = "Under BIM the paper's HybridMTD keeps {}. Ours keeps {}, and {} once the attacker adapts.".format(
+            *means
+        )
+    missing = [title for dataset, title in _DATASETS.items() if dataset not in by_dataset]
+    points = [f"After {published.HYBRIDMTD}.", "Every cell is one run."]
+    points += [f"The first line is a mean over {len(bim)} data sets."] * (len(bim) > 1)
+    points += [f"Not run: {', '.join(missing)}."] * bool(missing)
+    parts = [
+        *(_part(_DATASETS[dataset], table[dataset]) for dataset in by_dataset),
+        Part("What we chose", _CHOICES),
+    ]
+    return Findings(
+        "HybridMTD, reproduced", headline, points, parts, {"paper": "hybridmtd", "datasets": table}
+    )
+
+
+def _part(name: str, cells: dict[str, Any]) -> Part:
+    clean = cells["clean"]
+    tables = [_table_2(name, cells), _table_1(name, cells)]
+    if "success" in (collision := cells["collision"]):
+        rows = [
+            [title, *(percent_up(by_defense[defense]) for by_defense in collision["success"].values())]
+            for defense, title in _DEFENSES.items()
+        ]
+        note = (
+            f"{collision['poisoned_rows']:,} poisons for {collision['targets']} targets, at "
+            f"{collision['distance_left']:.0%} of their first distance. The paper gives no such figure."
+        )
+        tables.append(
+            Table(
+                f"{name}: collision's success on its targets",
+                ["Defense", *[*_SIDES.values()][1:]],
+                rows,
+                note,
+            )
+        )
+    text = (
+        f"Members had {clean['epochs']:g} epochs on {clean['training_rows']:,} rows. "
+        f"The single model is the {clean['single_model']} member."
+    )
+    caption = "Figure 2: accuracy. Pale bars: the paper's attacker. Solid: the adaptive one. Black marks: published."
+    return Part(name, [text], tables, [(_figure_2(cells), caption)])
+
+
+def _table_2(name: str, cells: dict[str, Any]) -> Table:
+    def shown(cell: dict[str, Any], side: str, defense: str) -> str:
+        if side not in cell:
+            return "not run"
+        values = [cell[side][defense][metric] for metric in published.METRICS]
+        return " / ".join(
+            f"{100 * value:.2f}" if side == "published" else percent(value)[:-1] for value in values
+        )
+
+    rows = [
+        [
+            title,
+            label,
+            *(shown(cells[attack], side, defense) for side in _SIDES),
+            f"{cells[attack].get('samples', 0):,}",
+        ]
+        for attack, title in _ATTACKS.items()
+        for defense, label in _DEFENSES.items()
+    ]
+    header = ["Attack", "Defense", *_SIDES.values(), "Inputs"]
+    return Table(f"{name}, Table 2: accuracy / F1 / recall, in percent", header, rows, labels=2)
+
+
+def _table_1(name: str, cells: dict[str, Any]) -> Table:
+    def leads(figures: dict[str, Any] | None) -> str:
+        if figures is None:
+            return "not run"
+        hybrid = figures["hybrid"]["accuracy"]
+        return " / ".join(
+            f"{100 * (hybrid - figures[other]['accuracy']):+.2f}" for other in ("mtd", "single")
+        )
+
+    rows = [
+        [title, *(leads(cells[attack].get(side)) for side in _SIDES)]
+        for attack, title in [*_ATTACKS.items()][1:]
+    ]
+    return Table(
+        f"{name}, Table 1: HybridMTD's lead over MTD / over the single model, in points",
+        ["Attack", *_SIDES.values()],
+        rows,
+    )
+
+
+def _figure_2(cells: dict[str, Any]) -> str:
+    def accuracies(side: str, defense: str) -> list[float]:
+        return [cell[side][defense]["accuracy"] if side in cell else np.nan for cell in cells.values()]
+
+    def draw(axes: Axes) -> None:
+        width = 0.27
+        for turn, (defense, colour) in enumerate(
+            zip(_DEFENSES, (plots.ORANGE, plots.GREY, plots.BLUE), strict=True)
+        ):
+            places = np.arange(len(cells)) + (turn - 1) * width
+            axes.bar(places, accuracies("paper_attacker", defense), 0.9 * width, color=colour, alpha=0.35)
+            axes.bar(
+                places, accuracies("adaptive", defense), 0.5 * width, color=colour, label=_DEFENSES[defense]
+            )
+            axes.hlines(
+                accuracies("published", defense), places - 0.45 * width, places + 0.45 * width, color="black"
+            )
+        axes.set_xticks(range(len(cells)), [_ATTACKS[attack] for attack in cells])
+        axes.figure.legend(frameon=False, loc="outside upper center", ncols=3)
+        plots.accuracy_axis(axes)
+
+    return plots.chart(draw, (9, 3))

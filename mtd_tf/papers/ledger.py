@@ -1,0 +1,34 @@
+"""The cells that have been measured on one pool, kept in its run folder so that work resumes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from mtd_tf.files import write_atomically
+from mtd_tf.progress import log
+from mtd_tf.runs.folder import RunFolder
+
+_FILE = "reproduction.json"
+
+
+def _stored(folder: RunFolder) -> dict[str, Any]:
+    """Nothing, if the members have changed since."""
+    members = [record.sha256 for record in folder.manifest().pool.records]
+    path = folder.path / _FILE
+    stored = json.loads(path.read_bytes()) if path.exists() else {}
+    return stored if stored.get("members") == members else {"members": members, "cells": {}, "conditions": {}}
+
+
+def measured(folder: RunFolder) -> dict[str, Any]:
+    return _stored(folder)["cells"] if folder.exists() else {}
+
+
+def measure_once(folder: RunFolder, name: str, conditions: Any, measure: Callable[[], Any]) -> None:
+    """Measures a cell, unless it was measured under the same conditions. The caller holds the folder's lock."""
+    stored, conditions = _stored(folder), json.loads(json.dumps(conditions))
+    if stored["conditions"].get(name) != conditions:
+        log.info("Measuring %s on %s", name, folder.path.name)
+        stored["cells"][name], stored["conditions"][name] = measure(), conditions
+        write_atomically(folder.path / _FILE, json.dumps(stored, indent=1, allow_nan=False))

@@ -1,0 +1,154 @@
+"""The XOR paper's tables and figures, beside ours."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from mtd_tf.papers import published
+from mtd_tf.papers.xor import GENERATORS
+from mtd_tf.reports import plots
+from mtd_tf.reports.findings import Findings, Part, Table
+from mtd_tf.reports.verdict import percent, percent_up
+
+_OPTIMISING = {"fgsm": "FGSM", "igsm": "IGSM", "pgd": "PGD", "cw": "C&W"}
+_GENERATING = {name: f"{epochs} epochs" for name, epochs in GENERATORS.items()}
+_COLUMNS = ("Published", "Paper's attacker", "Adaptive attacker")
+_CHOICES = (
+    "Keyed inputs are centred on their training mean, and each model keeps its best checkpoint on validation data.",
+    "The paper's attacker gets the gradient of a member redrawn at every step, and takes XOR for the identity. The "
+    "paper does not say how its gradients pass XOR.",
+    "Each image has one random wrong class as its target, where the paper tries every label and repeats five times. "
+    "Success is the exact chance that a random member gives that class.",
+    "Our copy of Table V lacks IGSM's budget, PGD's step and all of C&W's settings. IGSM and PGD take steps of 0.01 "
+    "within the budget. C&W has no budget.",
+    "The adaptive attacker holds the keys and runs the per-byte attack on all members, within the budget. Without "
+    "keys it runs APGD. It also has the results of the paper's attack, and the higher success counts.",
+    "The paper does not say how long a generator's epoch is: here it is one batch of 32. One generator makes all "
+    "classes and ends in a sigmoid, and it learns at 0.001, since it saturates at the paper's 0.01. The adaptive "
+    "one knows the keys, and trains on all members at once.",
+    "A pool of r keys is the first r members, for even r.",
+)
+
+
+def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
+    cells = by_dataset["mnist"]
+    clean, counts = cells["clean"], range(0, len(cells["clean"]["keyed"]) + 1, 2)
+    rows = [_row(cells, name, keys) for name in published.XOR_SUCCESS for keys in counts]
+    headline = "Only clean accuracy has been measured so far."
+    if at_two := [
+        row for row in rows if row["attack"] in _OPTIMISING and row["keys"] == 2 and row["samples"]
+    ]:
+        paper, adaptive = (
+            percent_up(max(row[key] for row in at_two)) for key in ("paper_attacker", "adaptive")
+        )
+        headline = (
+            f"With two keys, the paper's attacker reaches its target {paper} of the time at best, "
+            f"and one who holds the keys {adaptive}."
+        )
+    points = [
+        f"After {published.XOR}.",
+        f"Each model had {clean['epochs']:g} epochs of {clean['optimizer']} on {clean['training_rows']:,} images. "
+        f"The budget is {clean['epsilon']:g}. Every cell is one run.",
+    ]
+    sweeps = {
+        "Figure 5": _OPTIMISING,
+        **{f"Figure {6 + i}": {n: t} for i, (n, t) in enumerate(_GENERATING.items())},
+    }
+    parts = [
+        Part("Clean accuracy", tables=[_table_iv(clean)]),
+        Part(
+            "Targeted attacks",
+            tables=[
+                _table("Table VI: attack success", rows, _OPTIMISING, (0, 2)),
+                _table("Table IX: the generator's success", rows, _GENERATING, (0, 2)),
+            ],
+        ),
+        Part(
+            "More keys",
+            ["Our copy of the paper lacks these figures. Its text gives a few of their values."],
+            [
+                _table(f"{title}: success by the number of keys", rows, names, counts[2:])
+                for title, names in sweeps.items()
+                if len(counts) > 2
+            ],
+            [
+                (_chart(rows, names), f"{title}: success of {', '.join(names.values())}.")
+                for title, names in sweeps.items()
+            ],
+        ),
+        Part("What we chose", _CHOICES),
+    ]
+    figures = {"paper": "xor", "clean": clean | {"published": published.XOR_TABLE_IV}, "success": rows}
+    return Findings("The XOR paper, reproduced", headline, points, parts, figures)
+
+
+def _row(cells: dict[str, Any], name: str, keys: int) -> dict[str, Any]:
+    found = cells.get(f"{name}/{keys}", {})
+    adaptive = found.get("adaptive", cells.get(f"adaptive/{keys}", {}).get("success"))
+    return {
+        "attack": name,
+        "keys": keys,
+        "samples": found.get("samples"),
+        "published": published.XOR_SUCCESS[name].get(keys),
+        "paper_attacker": found.get("success"),
+        "adaptive": max(adaptive, found["success"]) if found and adaptive is not None else None,
+    }
+
+
+def _table_iv(clean: dict[str, Any]) -> Table:
+    keyed = np.array(clean["keyed"])
+    ours = {"undefended": clean["undefended"], "min": keyed.min(), "max": keyed.max(), "mean": keyed.mean()}
+    names = {"undefended": "No defense", "min": "Lowest key", "max": "Highest key", "mean": "Mean over keys"}
+    rows = [
+        [title, f"{100 * published.XOR_TABLE_IV[key]:g}%", percent(ours[key])] for key, title in names.items()
+    ]
+    rows.append(
+        ["Standard deviation", f"{100 * published.XOR_TABLE_IV['std']:g}%", f"{keyed.std(ddof=1):.2%}"]
+    )
+    note = f"{len(keyed)} keys, on {clean['samples']:,} validation images."
+    return Table("Table IV: validation accuracy", ("Model", "Published", "Ours"), rows, note)
+
+
+def _table(title: str, rows: list[dict[str, Any]], names: dict[str, str], counts: Any) -> Table:
+    chosen = [row for row in rows if row["attack"] in names and row["keys"] in counts]
+    cells = [
+        [
+            names[row["attack"]],
+            str(row["keys"] or "none"),
+            "not available" if row["published"] is None else f"{100 * row['published']:g}%",
+            *(
+                "not run" if row[key] is None else percent_up(row[key])
+                for key in ("paper_attacker", "adaptive")
+            ),
+            f"{row['samples']:,}" if row["samples"] else "",
+        ]
+        for row in chosen
+    ]
+    return Table(title, ("Attack", "Keys", *_COLUMNS, "Images"), cells, labels=2)
+
+
+def _chart(rows: list[dict[str, Any]], names: dict[str, str]) -> str:
+    def series(name: str, key: str) -> list[list[float]]:
+        found = [row for row in rows if row["attack"] == name and row["keys"] and row[key] is not None]
+        return [[row["keys"] for row in found], [row[key] for row in found]]
+
+    def draw(axes: Axes) -> None:
+        for number, ((name, title), marker) in enumerate(zip(names.items(), "os^D", strict=False)):
+            first = "" if number == 0 else "_"
+            label = title if len(names) > 1 else "paper's attacker"
+            axes.plot(
+                *series(name, "paper_attacker"), marker=marker, ms=4, lw=1, color=plots.BLUE, label=label
+            )
+            axes.plot(
+                *series(name, "adaptive"), ".-", color=plots.ORANGE, label=f"{first}adaptive", clip_on=False
+            )
+            axes.plot(*series(name, "published"), "x", color="black", label=f"{first}published")
+        axes.set_xticks(sorted({row["keys"] for row in rows} - {0}))
+        axes.set_xlabel("keys (r)")
+        axes.figure.legend(frameon=False, loc="outside upper center", ncols=3)
+        plots.accuracy_axis(axes)
+
+    return plots.chart(draw)

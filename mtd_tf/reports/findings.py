@@ -1,0 +1,58 @@
+"""An experiment's result as JSON, one page and terminal text: for `poison` and `reproduce`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from mtd_tf.files import write_atomically
+from mtd_tf.reports import terminal
+from mtd_tf.reports.page import template
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    labels: int = 1
+    """How many of the first columns name the row."""
+
+
+@dataclass(frozen=True)
+class Part:
+    title: str
+    text: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    charts: Sequence[tuple[str, str]] = ()
+    """Each one's data URI and caption."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    headline: str
+    points: Sequence[str] = field(repr=False)
+    parts: Sequence[Part] = field(repr=False)
+    figures: dict[str, Any] = field(repr=False)
+    """What the JSON file holds."""
+    page: Path | None = None
+
+    def saved(self, stem: Path) -> Findings:
+        """Writes `<stem>.json` and `<stem>.html`."""
+        write_atomically(
+            stem.with_suffix(".json"), json.dumps({"format": 1, **self.figures}, indent=1, allow_nan=False)
+        )
+        write_atomically(stem.with_suffix(".html"), template("findings.html.j2").render(f=self))
+        return replace(self, page=stem.with_suffix(".html"))
+
+    def text(self) -> str:
+        tables = (table for part in self.parts for table in part.tables)
+        blocks = [
+            f"{table.title}\n{terminal.table(table.header, table.rows, table.labels)}" for table in tables
+        ]
+        return "\n\n".join([terminal.lead(self.headline, self.points), *blocks])

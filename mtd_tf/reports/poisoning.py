@@ -1,0 +1,92 @@
+"""What poisoning did, in words, tables and charts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from mtd_tf.reports import plots
+from mtd_tf.reports.findings import Findings, Part, Table
+from mtd_tf.reports.verdict import certified, percent, percent_up
+
+_TITLES = {
+    "flip": "Labels flipped to the next class",
+    "flip-random": "Labels flipped at random",
+    "collision": "Feature collision",
+}
+_MOST_ROWS = 12
+
+
+def poisoning_findings(result: dict[str, Any]) -> Findings:
+    attacks, n, k = result["attacks"], result["n"], result["k"]
+    clean = next(iter(attacks.values()))["accuracy"][0]["pool"]
+    drawn = ", drawn evenly from the classes" if result["balanced"] else ""
+    points = [f"Without poison {percent(clean)} of {result['samples']:,} test inputs are right{drawn}."]
+    points += [_in_words(name, found, result) for name, found in attacks.items()]
+    if result["certificate"] is None:
+        points.append(
+            "These members share their training data, so the pool has no certificate. See data.partition."
+        )
+    else:
+        points.append(certified(result["certificate"], k, n))
+    worst = min(found["accuracy"][-1]["pool"] for found in attacks.values())
+    headline = f"With its training set poisoned, {percent(worst)} of the pool's answers stay right"
+    if "collision" in attacks:
+        headline += f", and the attacker wins {percent_up(attacks['collision']['success'][-1]['pool'])} of the targets"
+    parts = [_part(name, found, result) for name, found in attacks.items()]
+    return Findings(
+        f"Poisoning of {result['name']}: {k} of {n} members vote", f"{headline}.", points, parts, result
+    )
+
+
+def _in_words(name: str, found: dict[str, Any], result: dict[str, Any]) -> str:
+    rows, left = f"{found['poisoned_rows']:,}", percent(found["accuracy"][-1]["pool"])
+    if name != "collision":
+        return f"{_TITLES[name]}, in {rows} of {result['training_rows']:,} training rows: {left} stay right."
+    won = percent_up(found["success"][-1]["pool"])
+    return (
+        f"{_TITLES[name]}, with {rows} added rows: the attacker's class is given to {won} of "
+        f"{found['targets']} chosen inputs, while {left} of all stay right."
+    )
+
+
+def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
+    is_collision = name == "collision"
+    measure, points = (
+        ("Success on the targets", found["success"]) if is_collision else ("Accuracy", found["accuracy"])
+    )
+    shown, n, k = percent_up if is_collision else percent, result["n"], result["k"]
+    votes = {"pool": f"{k} of {n}", "one_member": "one random member", "full_vote": "full vote"}
+    rows = [
+        [
+            f"{n} (the training set)" if point["poisoned"] == n else str(point["poisoned"]),
+            *(shown(point[key]) for key in (*votes, "pool_on_average")),
+        ]
+        for point in points
+        if point["poisoned"] == n or point["poisoned"] % (n // _MOST_ROWS + 1) == 0
+    ]
+    table = Table(
+        f"{_TITLES[name]}: {measure.lower()}",
+        ["Poisoned members", *votes.values(), f"{k} of {n}, by chance"],
+        rows,
+        "The attacker picks which members to poison, except in the last column.",
+    )
+
+    def draw(axes: Axes) -> None:
+        for (key, label), colour in zip(votes.items(), (plots.BLUE, plots.GREY, plots.ORANGE), strict=True):
+            axes.plot([point[key] for point in points], ".-", color=colour, label=label, clip_on=False)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set_xlabel("poisoned members")
+        axes.legend(frameon=False)
+        plots.accuracy_axis(axes)
+
+    text = []
+    if is_collision:
+        text.append(
+            f"Each poison is a training row with its true label, where the attacker may {found['threat']}. That "
+            f"brought its features to {found['distance_left']:.0%} of their distance from the target's. The "
+            "members then retrained their last layer, on the features that the attacker knew."
+        )
+    return Part(_TITLES[name], text, [table], [(plots.chart(draw, (7.5, 2.8)), f"{measure}.")])

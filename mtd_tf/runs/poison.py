@@ -1,0 +1,93 @@
+"""`mtd-tf poison`: measures what poisoned training data does to a pool."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mtd_tf.auditing.certificate import certificate
+from mtd_tf.auditing.sweep import sweep
+from mtd_tf.defense.certificates import certified_radius
+from mtd_tf.errors import InputError
+from mtd_tf.reports.findings import Findings
+from mtd_tf.reports.poisoning import poisoning_findings
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.loading import Overrides
+from mtd_tf.runs.models import load_data
+from mtd_tf.runs.poisoned_data import Trial, collide, flip_labels
+from mtd_tf.runs.train import train
+from mtd_tf.runs.twins import Twins
+from mtd_tf.training.model_files import import_modules
+from mtd_tf.training.parallel import Workers
+
+_MOST_TEST_ROWS, _MOST_EVEN_ROWS = 10_000, 2000
+
+
+def poison(
+    config: Any = None,
+    *,
+    data: Any = None,
+    label: str | None = None,
+    model: str | Path | None = None,
+    out: str | Path | None = None,
+    overrides: Overrides = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    imports: Sequence[str] = (),
+) -> Findings:
+    """Trains what is missing of a pool, then a poisoned twin of each member for each attack.
+
+    It writes `poisoning.json` and `poisoning.html` into the run folder, and leaves the pool as it is. The
+    arguments are those of `train`, and `config` may also be a run folder. The attacks are set in the config's
+    `poisoning` section, as with `overrides={"poisoning.attacks": ["flip"]}`.
+    """
+    import_modules(imports)
+    if isinstance(config, str | Path) and RunFolder(config).exists():
+        if any(value is not None for value in (data, label, model, out)):
+            raise InputError(f"{config} is a run folder, so it takes no --data, --label, --model or --out.")
+        folder = RunFolder(config)
+    else:
+        given = {"data": data, "label": label, "model": model, "out": out, "overrides": overrides}
+        folder = RunFolder(train(config, **given, jobs=jobs, scheduler=scheduler, imports=imports))  # type: ignore[arg-type]
+        overrides = ()
+    with folder.locked():
+        settings = folder.config(overrides)
+        dataset, balanced = load_data(folder, settings), settings.audit.balanced
+        test = (
+            dataset.test.sample_evenly(_MOST_EVEN_ROWS) if balanced else dataset.test.sample(_MOST_TEST_ROWS)
+        )
+        twins = Twins(folder, settings, dataset, test, Workers(jobs, scheduler), imports)
+        unit, k = settings.data.partition, settings.pool.k
+        result = {
+            "name": settings.name,
+            "n": settings.pool.n,
+            "k": k,
+            "samples": len(test),
+            "balanced": balanced,
+            "training_rows": len(dataset.train),
+            "certificate": certificate(twins.clean, test.y, k, unit) if unit else None,
+            "attacks": {
+                name: _scored(twins, _trial(twins, name))
+                for name in dict.fromkeys(settings.poisoning.attacks)
+            },
+        }
+        return poisoning_findings(result).saved(folder.path / "poisoning")
+
+
+def _trial(twins: Twins, attack: str) -> Trial:
+    settings = twins.config.poisoning
+    if attack == "collision":
+        return collide(twins, settings)
+    return flip_labels(twins, settings.share, randomly=attack == "flip-random")
+
+
+def _scored(twins: Twins, trial: Trial) -> dict[str, Any]:
+    k, y = twins.config.pool.k, twins.test.y
+    found = trial.facts | {"accuracy": sweep(twins.clean, trial.labels, y, k)}
+    if trial.targets is not None and trial.wanted is not None:
+        clean, poisoned = twins.clean[trial.targets], trial.labels[trial.targets]
+        found["success"] = sweep(clean, poisoned, trial.wanted, k, wanted=True)
+        if twins.config.data.partition:
+            found["target_radius"] = certified_radius(clean, y[trial.targets]).tolist()
+    return found

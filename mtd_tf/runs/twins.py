@@ -1,0 +1,94 @@
+"""Poisoned twins: a run's members as they would have come out on other training data."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from mtd_tf.attacks.target import Target
+from mtd_tf.datasets.splits import Dataset, Split
+from mtd_tf.files import write_atomically
+from mtd_tf.runs.config import Config
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.models import load_pool
+from mtd_tf.runs.orders import order_for
+from mtd_tf.training import model_files
+from mtd_tf.training.member import Order
+from mtd_tf.training.parallel import Workers, train_all
+
+
+class Twins:
+    """Trains twins of a run's members and labels `test` with them.
+
+    Only those labels are kept, so that work resumes and no poisoned model can be shipped by mistake.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: Config,
+        dataset: Dataset,
+        test: Split,
+        workers: Workers,
+        imports: Sequence[str] = (),
+    ) -> None:
+        self.folder, self.config, self.dataset, self.test = folder, config, dataset, test
+        self._workers, self._imports = workers, imports
+        self._records = folder.manifest().pool.members
+        self.pool = load_pool(folder, config)
+        self.target = Target.of(self.pool, dataset.modality.threat(config.threat, dataset.train.x), test.x)
+        self.clean = self.target.labels(test.x)
+        """(rows, members)"""
+
+    def labels(
+        self, train: Split, validation: Split, *, slots: Sequence[int] | None = None, warm: bool = False
+    ) -> np.ndarray:
+        """Every member's labels, with those in `slots` trained on this data: afresh, or if `warm` on their
+        present features."""
+        modality = self.dataset.modality if warm else self.dataset.modality.knowing(train.x, train.y)
+        poisoned = replace(self.dataset, modality=modality, train=train, validation=validation)
+        files, missing = {}, {}
+        for slot in range(self.target.n) if slots is None else slots:
+            order = self._order(poisoned, slot, warm)
+            if order.train.fingerprint != self._order(self.dataset, slot, warm).train.fingerprint:
+                files[slot] = self._file(order, slot)
+                missing |= {} if files[slot].exists() else {slot: order}
+        for done in train_all([*missing.values()], self._workers) if missing else ():
+            twin, content = model_files.from_bytes(done.content), io.BytesIO()
+            np.save(content, Target.of(twin, self.target.threat, self.test.x).labels(self.test.x)[:, 0])
+            write_atomically(files[[*missing][done.index]], content.getvalue())
+        labels = self.clean.copy()
+        for slot, file in files.items():
+            labels[:, slot] = np.load(file)
+        return labels
+
+    def _order(self, dataset: Dataset, slot: int, warm: bool) -> Order:
+        assert self.config.seed is not None
+        record = self._records[slot]
+        order = order_for(
+            self.config,
+            dataset,
+            slot=slot,
+            serial=record.serial,
+            seed=self.config.seed,
+            imports=self._imports,
+        )
+        order = replace(order, may_collapse=True)
+        if not warm:
+            return order
+        settings = order.settings.model_copy(update={"ramp": 0})
+        return replace(
+            order, settings=settings, warm=True, network=(self.folder.path / record.file).read_bytes()
+        )
+
+    def _file(self, order: Order, slot: int) -> Path:
+        digest = hashlib.sha256(f"{self._records[slot].sha256} {order.warm}".encode())
+        for split in (order.train, order.validation, self.test):
+            digest.update(split.fingerprint)
+        (self.folder.path / "poisoned").mkdir(mode=0o700, exist_ok=True)
+        return self.folder.path / "poisoned" / f"{digest.hexdigest()[:24]}.npy"
