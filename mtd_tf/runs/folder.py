@@ -110,11 +110,12 @@ class RunFolder:
 
     def check_same(self, wanted: dict[str, Any], trained: dict[str, Any], advice: str) -> None:
         # A setting that is missing from the record is newer than the run, and had its default then.
+        defaults = Config().model_dump(mode="json")
         changed = [
-            f"{section}.{key} ({_short(value)}, not {_short(wanted.get(section, {}).get(key))})"
-            for section, values in trained.items()
+            f"{section}.{key} ({_short(was)}, not {_short(value)})"
+            for section, values in wanted.items()
             for key, value in values.items()
-            if wanted.get(section, {}).get(key) != value
+            if (was := trained.get(section, {}).get(key, defaults[section][key])) != value
         ]
         if changed:
             raise InputError(
