@@ -21,7 +21,8 @@ _EXTRA_SEARCHES = 4
 class CarliniWagner(AimedAttack):
     """Carlini and Wagner, "Towards Evaluating the Robustness of Neural Networks": the L2 attack, with Adam and a
     binary search on its constant. It clips to the valid range where the paper substitutes tanh, which is flat
-    at a black or white pixel. Success is judged on real, rounded inputs, and means fooling every aimed member.
+    at a black or white pixel. Success is judged on real, rounded inputs, and means fooling every aimed member;
+    failing that, it gives the point that fooled the most.
 
     Args:
         steps: Adam steps for each constant, at most. A row stops early once its loss no longer falls.
@@ -47,6 +48,7 @@ class CarliniWagner(AimedAttack):
             np.zeros(count),
             np.full(count, np.inf),
         )
+        nearest, most_fooled = region.centre.copy(), np.zeros(count, int)
         patience = max(5, self.steps // 10)
         for search in range(self.searches + _EXTRA_SEARCHES):
             # Rows that no constant has broken yet, as behind a flat stretch of the input, get further tries.
@@ -64,6 +66,8 @@ class CarliniWagner(AimedAttack):
                 succeeded[rows[fooled]] = True
                 better = fooled & (length < shortest[rows])
                 best[rows[better]], shortest[rows[better]] = z[better], length[better]
+                more = (shortfall < 0).sum(axis=0) > most_fooled[rows]
+                nearest[rows[more]], most_fooled[rows[more]] = z[more], (shortfall < 0).sum(axis=0)[more]
 
                 gradient = 2 * change - scale * aimed.gradient(taps, constant[rows] * (shortfall >= 0))
                 mean = _BETA_1 * mean + (1 - _BETA_1) * gradient
@@ -85,6 +89,7 @@ class CarliniWagner(AimedAttack):
                         break
             enough, too_low = np.where(succeeded, constant, enough), np.where(succeeded, too_low, constant)
             constant = np.where(np.isfinite(enough), (too_low + enough) / 2, 4 * constant)
+        best = np.where(per_row(np.isinf(shortest), best), nearest, best)
         return threat.realise(batch.x, self._pulled_back(target, batch, best))
 
     def _first_constant(self, target: Target, batch: Batch, region: Region) -> np.ndarray:

@@ -16,18 +16,14 @@ _FEW_SOURCES_A_MEMBER = 20
 
 
 def split_by_hash(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split, Split, Split]:
-    """Keeps the source's own splits. An ordinary draw would move many rows when one is added."""
-    part = np.full(len(y), "train", object) if rows.part is None else rows.part.astype(object)
-    hashes = row_hashes(rows.x)
-    test_hashes = hashes
+    """An ordinary draw would move many rows when one is added. So would a draw that is made only where a split
+    is empty: a source with splits must bring its own test rows, and validation rows are always drawn."""
+    hashes = test_hashes = row_hashes(rows.x)
     if rows.groups is not None and rows.details is not None and settings.protocol != "paper":
         test_hashes = row_hashes(rows.details["patient"].to_numpy(object))
-    for name, share, draws in (
-        ("test", settings.test_share, _uniform(test_hashes, 48)),
-        ("validation", settings.validation_share, _uniform(hashes, 32)),
-    ):
-        if not (part == name).any():
-            part[(part == "train") & (draws < share)] = name
+    drawn = np.where(_uniform(test_hashes, 48) < settings.test_share, "test", "train")
+    part = (drawn if rows.part is None else rows.part).astype(object)
+    part[(part == "train") & (_uniform(hashes, 32) < settings.validation_share)] = "validation"
     everything = Split(rows.x, y, _sources(rows, settings))
     train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
     if not (len(train) and len(validation) and len(test)):

@@ -65,7 +65,9 @@ class Evasion:
             ]
         )
         sent = {"single": self._proposed(attack, self.defenses["single"]), "mtd": at_four, "hybrid": at_four}
-        further = self._audited if attack.bounded else [self._proposed(attack, self.pool)]
+        if isinstance(attack, JSMA):
+            attack = replace(attack, gamma=2 * attack.gamma)
+        further = self._audited + ([] if attack.bounded else [self._proposed(attack, self.pool)])
         return self._answers(sent, lambda defense: further)
 
     def transfer(self, surrogates: Target) -> tuple[Answers, Answers]:

@@ -31,9 +31,11 @@ _CHOICES = (
     "where the results need not be real rows or texts.",
     "Figures come from the exact odds of every answer. F1 and recall are means over the classes, weighted by size "
     "for KDD99 and MIT-BIH, as the published values imply.",
-    "FGSM, BIM, JSMA and C&W are untargeted. The paper's attacker aims them at four random members, or at the single "
-    "model itself. Against FGSM and BIM stands the quick audit, within the same budget. JSMA and C&W have no budget, "
-    "and the adaptive attacker aims them at all ten members. For each input its worst find counts.",
+    "FGSM, BIM (20 steps), JSMA and C&W are untargeted. The paper's attacker aims them at four random members, or at "
+    "the single model itself. JSMA may change 15% of the features, and at most 120. C&W has no budget, and makes 3 "
+    "to 7 searches of 40 steps.",
+    "The adaptive attacker adds the quick audit's adaptive attacks within the budget. In the rows of JSMA and C&W it "
+    "also aims that attack at all ten members, JSMA with twice the features. For each input its worst find counts.",
     "Transfer is BIM on four surrogates, of other architectures where we have such. The adaptive attacker has no "
     "weights either, but adds PGD on the surrogates and queries for labels.",
     "Flipping gives half of the labels a random other class, in four members; the single model is one of them. The "

@@ -22,7 +22,12 @@ def _stored(folder: RunFolder) -> dict[str, Any]:
 
 
 def measured(folder: RunFolder) -> dict[str, Any]:
-    return _stored(folder)["cells"] if folder.exists() else {}
+    """The cells that were measured under the same conditions as the last "setup" cell."""
+    if not folder.exists():
+        return {}
+    stored = _stored(folder)
+    latest = stored["conditions"].get("setup")
+    return {name: cell for name, cell in stored["cells"].items() if stored["conditions"][name] == latest}
 
 
 def measure_once(folder: RunFolder, name: str, conditions: Any, measure: Callable[[], Any]) -> None:

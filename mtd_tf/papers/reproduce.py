@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from mtd_tf.errors import InputError
 from mtd_tf.papers import hybridmtd, hybridmtd_page, xor, xor_page
 from mtd_tf.papers.ledger import measure_once, measured
 from mtd_tf.papers.scope import PAPERS, checked_scope
@@ -16,7 +18,8 @@ from mtd_tf.runs.loading import Overrides, merged, nested
 from mtd_tf.runs.train import train
 from mtd_tf.training.parallel import Workers
 
-_PARTS = {"hybridmtd": (hybridmtd, hybridmtd_page), "xor": (xor, xor_page)}
+_PROTOCOLS: dict[str, Any] = {"hybridmtd": hybridmtd, "xor": xor}
+_PAGES = {"hybridmtd": hybridmtd_page.findings, "xor": xor_page.findings}
 
 
 def reproduce(
@@ -43,21 +46,38 @@ def reproduce(
         overrides: Config values for the pools. The other arguments are those of `train`.
     """
     scope, paper = checked_scope(paper, datasets, attacks), paper.lower()
-    protocol, page = _PARTS[paper]
+    protocol = _PROTOCOLS[paper]
     place = Path(out or DEFAULT_PARENT / f"reproduce-{paper}{'-quick' * quick}")
-    size = protocol.size_of(quick, samples)
+    if RunFolder(place).exists():
+        raise InputError(f"{place} is a run folder, and has a report of its own. Choose another with --out.")
+    size, given = protocol.size_of(quick, samples), nested(overrides)
+    changed = [f"{name}.{key}" for name, keys in given.items() if isinstance(keys, dict) for key in keys]
     for name, preset in scope.presets.items():
-        values = merged(nested(protocol.pool_settings(name, quick)), nested(overrides))
+        values = merged(nested(protocol.pool_settings(name, quick)), given)
         folder = RunFolder(train(preset, out=place / name, overrides=values, jobs=jobs, scheduler=scheduler))
         with folder.locked():
             study = protocol.Study(name, folder, size, Workers(jobs, scheduler))
-            conditions = [
-                asdict(size),
-                study.config.model_dump(mode="json", include={"pool", "threat", "poisoning"}),
-            ]
+            settings = study.config.model_dump(mode="json", include={"pool", "threat", "poisoning"})
+            conditions = [asdict(size), settings]
+            setup = {"quick": quick, "changed": changed, "size": asdict(size), **settings}
+            measure_once(folder, "setup", conditions, setup.copy)
             for cell in study.cells(scope.attacks):
                 measure_once(folder, cell, conditions, partial(study.measure, cell))
-    cells = {name: measured(RunFolder(place / name)) for name in PAPERS[paper].presets}
-    return page.findings({name: found for name, found in cells.items() if "clean" in found}).saved(
-        place / "report"
+        findings = _findings(paper, place).saved(place / "report")
+    return findings
+
+
+def _findings(paper: str, place: Path) -> Findings:
+    by_dataset = {name: measured(RunFolder(place / name)) for name in PAPERS[paper].presets}
+    by_dataset = {name: cells for name, cells in by_dataset.items() if "clean" in cells}
+    found, setups = _PAGES[paper](by_dataset), {name: cells["setup"] for name, cells in by_dataset.items()}
+    warnings = [
+        f"For {name} you changed {', '.join(setup['changed'])}. The text below describes the usual settings."
+        for name, setup in setups.items()
+        if setup["changed"]
+    ]
+    trial = "Trial run, too small to compare with the paper. " * any(
+        setup["quick"] for setup in setups.values()
     )
+    figures = found.figures | {"setup": setups}
+    return replace(found, headline=trial + found.headline, points=[*warnings, *found.points], figures=figures)

@@ -17,7 +17,8 @@ class Scope:
 
 PAPERS = {
     "hybridmtd": Scope(
-        {name: f"paper-hybrid-{name}" for name in ("mnist", "twitter", "kdd99", "mitdb")},
+        # The tweets come last, since they alone must be fetched by hand.
+        {name: f"paper-hybrid-{name}" for name in ("mnist", "kdd99", "mitdb", "twitter")},
         ("clean", "fgsm", "bim", "jsma", "cw", "transfer", "flip", "collision"),
     ),
     "xor": Scope({"mnist": "paper-xor"}, ("clean", "fgsm", "igsm", "pgd", "cw", "generator")),

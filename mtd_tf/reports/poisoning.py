@@ -71,7 +71,7 @@ def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
         f"{_TITLES[name]}: {measure.lower()}",
         ["Poisoned members", *votes.values(), f"{k} of {n}, by chance"],
         rows,
-        "The attacker picks which members to poison, except in the last column.",
+        "For the most harmful choice of members, among up to 21 tried. The last column is their mean.",
     )
 
     def draw(axes: Axes) -> None:

@@ -13,7 +13,7 @@ from mtd_tf.errors import InputError
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.poisoning import poisoning_findings
 from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.loading import Overrides
+from mtd_tf.runs.loading import Overrides, nested
 from mtd_tf.runs.models import load_data
 from mtd_tf.runs.poisoned_data import Trial, collide, flip_labels
 from mtd_tf.runs.train import train
@@ -48,9 +48,21 @@ def poison(
             raise InputError(f"{config} is a run folder, so it takes no --data, --label, --model or --out.")
         folder = RunFolder(config)
     else:
-        given = {"data": data, "label": label, "model": model, "out": out, "overrides": overrides}
-        folder = RunFolder(train(config, **given, jobs=jobs, scheduler=scheduler, imports=imports))  # type: ignore[arg-type]
-        overrides = ()
+        # The attacks are this command's own, and must not stay in the run's config.
+        for_training = nested(overrides)
+        overrides = {"poisoning": for_training.pop("poisoning", {})}
+        path = train(
+            config,
+            data=data,
+            label=label,
+            model=model,
+            out=out,
+            overrides=for_training,
+            jobs=jobs,
+            scheduler=scheduler,
+            imports=imports,
+        )
+        folder = RunFolder(path)
     with folder.locked():
         settings = folder.config(overrides)
         dataset, balanced = load_data(folder, settings), settings.audit.balanced

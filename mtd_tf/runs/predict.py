@@ -11,6 +11,7 @@ import pandas as pd
 
 from mtd_tf import inputs
 from mtd_tf.datasets.loading import read_rows
+from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides
@@ -22,16 +23,22 @@ from mtd_tf.training.model_files import import_modules
 def predict(
     run: str | Path, data: Any, *, overrides: Overrides = (), imports: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """One row per input, in order, with a `label` column. `data` is a path, or inputs in memory."""
+    """One row per input, in order, with a `label` column, and for a partitioned pool its certified `radius`.
+
+    `data` is a path, or inputs in memory.
+    """
     import_modules(imports)
     folder = RunFolder.open(run)
     config = folder.config(overrides)
     source = Path(data) if isinstance(data, str) else data
     _, rows = read_rows(source, config.data, lambda name: modality_of(config), labelled=False)
     model, classes = load_pool(folder, config), folder.manifest().classes
-    batches = inputs.batches(inputs.count(rows.x), inputs.batch_size(rows.x, 4096))
-    answers = [
-        int(i) for batch in batches for i in np.argmax(model(as_tensors(inputs.take(rows.x, batch))), axis=1)
-    ]
+    answers, radii = [], []
+    for batch in inputs.batches(inputs.count(rows.x), inputs.batch_size(rows.x, 4096)):
+        x = as_tensors(inputs.take(rows.x, batch))
+        answers.append(np.argmax(model(x), axis=1))
+        if config.data.partition:
+            radii.append(certified_radius(model.member_labels(x), answers[-1]))
     table = pd.DataFrame() if rows.ids is None else rows.ids.reset_index(drop=True)
-    return table.assign(label=[classes[answer] for answer in answers])
+    table = table.assign(label=[classes[answer] for answer in np.concatenate(answers)])
+    return table.assign(radius=np.concatenate(radii)) if radii else table

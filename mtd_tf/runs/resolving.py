@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,11 +75,12 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     source = config.data.source if in_memory is None else in_memory
     modality, rows = read_rows(source, config.data, modality_for)
     assert rows.labels is not None
-    if (column := config.data.partition_column) and isinstance(rows.x, dict):
-        # Who sent a row is no input, unless the config says so.
-        ignored = {name: "ignore" for name in rows.x if name_key(name) == name_key(column)}
-        if ignored.keys() - config.table.columns.keys():
-            return resolve(load_config(config, overrides={"table": {"columns": ignored}}), in_memory)
+    if config.data.partition and isinstance(rows.x, dict):
+        # Who sent a row is no input, and one cell must not change the decimal mark of all.
+        column = name_key(config.data.partition_column or "")
+        ignored = {name: "ignore" for name in rows.x if column and name_key(name) == column}
+        if ignored or config.table.decimal is None:
+            return _with_stated_decimal(load_config(config, overrides={"table.columns": ignored}), in_memory)
     outputs = None if network is None else declared_classes(network)
     classes = classes_for_outputs(rows.labels, outputs) if outputs and not config.data.classes else None
     dataset = make_dataset(modality, rows, config.data, classes)
@@ -102,6 +104,13 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     }
     values = merged(values, {"pool": {"n": config.pool.n, "k": config.pool.k}})
     return validated(Config, values), dataset
+
+
+def _with_stated_decimal(config: Config, in_memory: Any) -> tuple[Config, Dataset]:
+    if config.table.decimal is None:
+        with suppress(InputError):
+            return resolve(load_config(config, overrides={"table.decimal": "."}), in_memory)
+    return resolve(load_config(config, overrides={"table.decimal": config.table.decimal or ","}), in_memory)
 
 
 def refuse_inferred(given: Config, resolved: Config) -> None:

@@ -39,6 +39,8 @@ class Twins:
     ) -> None:
         self.folder, self.config, self.dataset, self.test = folder, config, dataset, test
         self._workers, self._imports = workers, imports
+        # A twin is hardened against the threat that its member was, whatever the attacker is allowed now.
+        self._as_trained = folder.config()
         self._records = folder.manifest().pool.members
         self.pool = load_pool(folder, config)
         self.target = Target.of(self.pool, dataset.modality.threat(config.threat, dataset.train.x), test.x)
@@ -52,7 +54,8 @@ class Twins:
         present features."""
         modality = self.dataset.modality if warm else self.dataset.modality.knowing(train.x, train.y)
         poisoned = replace(self.dataset, modality=modality, train=train, validation=validation)
-        files, missing = {}, {}
+        files: dict[int, Path] = {}
+        missing: dict[int, Order] = {}
         for slot in range(self.target.n) if slots is None else slots:
             order = self._order(poisoned, slot, warm)
             if order.train.fingerprint != self._order(self.dataset, slot, warm).train.fingerprint:
@@ -71,7 +74,7 @@ class Twins:
         assert self.config.seed is not None
         record = self._records[slot]
         order = order_for(
-            self.config,
+            self._as_trained,
             dataset,
             slot=slot,
             serial=record.serial,

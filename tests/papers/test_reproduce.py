@@ -26,7 +26,8 @@ def test_table_2_gives_the_differences_that_the_paper_prints_in_table_1():
 
 
 def test_quick_xor(cli, tmp_path):
-    done = cli("reproduce", "xor", *SMALL, "--set=data.source=digits", "--set=pool.n=2", "--out", tmp_path)
+    digits = [*SMALL, "--set=data.source=digits", "--set=pool.n=2", "--out", tmp_path]
+    done = cli("reproduce", "xor", *digits)
     assert done.exit_code == 0 and "not run" not in done.stdout
     result = json.loads((tmp_path / "report.json").read_text())
     rows = {(row["attack"], row["keys"]): row for row in result["success"]}
@@ -35,7 +36,10 @@ def test_quick_xor(cli, tmp_path):
     for attack in ("igsm", "pgd", "generator-128"):
         assert rows[attack, 0]["paper_attacker"] > 0.6
         assert rows[attack, 2]["paper_attacker"] < 0.4 < 0.8 < rows[attack, 2]["adaptive"]
-    assert "Table IX" in (tmp_path / "report.html").read_text()
+    assert "Table IX" in (tmp_path / "report.html").read_text() and "Trial run" in done.stdout
+
+    other = cli("reproduce", "xor", *digits, "--attack=clean", "--set=threat.epsilon=0.01")
+    assert "Only clean accuracy" in " ".join(other.stdout.split())
 
 
 def test_quick_hybridmtd_runs_in_parts_and_repeats_none(cli, tmp_path, monkeypatch):

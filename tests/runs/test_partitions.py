@@ -111,6 +111,30 @@ def test_all_that_one_source_sends_stays_with_one_member_and_the_source_is_no_in
         assert sum(one != other for one, other in zip(before, after, strict=True)) == 1
 
 
+@pytest.mark.parametrize(("mark", "cell"), [(".", "1,5"), (",", "1.5")])
+def test_one_cell_cannot_change_how_the_others_are_read(mark, cell, tmp_path):
+    frame, path = sample_frame(), tmp_path / "data.tsv"
+    frame["length"] = [f"{value:.3f}".replace(".", mark) for value in frame["length"]]
+    frame.to_csv(path, sep="\t", decimal=mark, index=False)
+    config = written_down(path, BY_SAMPLE)
+    assert config["table"]["decimal"] == mark
+    frame.loc[7, "length"] = cell
+    frame.to_csv(path, sep="\t", decimal=mark, index=False)
+    with pytest.raises(mtd_tf.InputError, match=f"row 9, column 'length': '{cell}'"):
+        resolve(load_config(config))
+
+
+def test_a_new_validation_row_moves_no_training_row(digits, tmp_path):
+    (x, y), (x_test, y_test) = digits
+    prints = []
+    for extra in ({}, {"x_val": x_test[:1], "y_val": y_test[:1]}):
+        np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test, **extra)
+        prints.append(
+            resolve(load_config(data=tmp_path / "data.npz", overrides=BY_SAMPLE))[1].train.fingerprint
+        )
+    assert prints[0] == prints[1]
+
+
 @pytest.fixture(scope="module")
 def by_source(tmp_path_factory, digits):
     (x, y), folder = digits[0], tmp_path_factory.mktemp("sources")
@@ -126,10 +150,12 @@ def test_the_report_certifies_each_test_input(by_source, cli):
     assert "the full vote is certain to be right" in " ".join(cli("evaluate", by_source).stdout.split())
     found = json.loads((by_source / "report.json").read_text())["certificate"]
     test = load_data(RunFolder(by_source), RunFolder(by_source).config()).test
-    right = (mtd_tf.load(by_source).member_labels(test.x) == test.y[:, None]).sum(axis=1)
+    labels = mtd_tf.load(by_source).member_labels(test.x)
+    right = (labels == test.y[:, None]).sum(axis=1)
     radius = np.array(found["radius"])
     assert ((radius == 2) == (right == 5)).all() and (radius[right < 2] == -1).all()
     assert [point["full_vote"] for point in found["curve"]] == [(radius >= r).mean() for r in range(4)]
+    assert list(mtd_tf.predict(by_source, test.x)["radius"] == 2) == [len(set(row)) == 1 for row in labels]
     assert "Certificate against poisoning" in (by_source / "report.html").read_text()
 
 

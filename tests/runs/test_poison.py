@@ -3,7 +3,9 @@ import json
 import pytest
 
 import mtd_tf
+from mtd_tf.attacks.poisoning.settings import PoisoningSettings
 from mtd_tf.runs import twins
+from mtd_tf.runs.folder import RunFolder
 
 
 def test_flipping_harms_more_with_each_member_and_resumes_and_leaves_the_pool_alone(
@@ -24,6 +26,13 @@ def test_flipping_harms_more_with_each_member_and_resumes_and_leaves_the_pool_al
     assert (
         mtd_tf.poison(small_run, overrides={"poisoning.attacks": ["flip"]}).figures["attacks"]["flip"] == flip
     )
+
+
+def test_the_attacks_of_one_command_do_not_stay_in_the_run(small_run):
+    weak = {"poisoning.attacks": ["flip-random"], "poisoning.share": 0.01}
+    found = mtd_tf.poison(small_run / "config.yaml", out=small_run, overrides=weak, jobs=1)
+    assert list(found.figures["attacks"]) == ["flip-random"]
+    assert RunFolder(small_run).config().poisoning == PoisoningSettings()
 
 
 def test_a_collision_wins_its_targets_while_accuracy_hides_it(small_run):

@@ -76,7 +76,10 @@ def typed_columns(frame: pd.DataFrame, settings: TableSettings, origin: str) -> 
         raise InputError(f"{origin}: Keras cannot reload inputs named 'class_name' and 'config'. Rename one.")
 
     written = [c.numerals for name, c in columns.items() if types[name] == "number" and not c.is_numeric]
-    mark = shown_mark(written) or settings.decimal
+    mark = settings.decimal or shown_mark(written)
+    for name, column in columns.items():
+        if settings.decimal and types[name] == "number":
+            column.demand_mark(settings.decimal)
     # Semicolons are what spreadsheets write where 1.234 may mean over a thousand.
     trusts_points = frame.attrs.get("separator") != ";"
     x = {
@@ -156,6 +159,13 @@ class _Column:
         if mark is None:
             return self.cells.to_numpy(float, na_value=np.nan)
         return self.numerals.readings[mark][self.numerals.codes]
+
+    def demand_mark(self, mark: str) -> None:
+        if not self.is_numeric and self.numerals.marks and mark not in self.numerals.marks:
+            unread = self.numerals.unread(mark)[self.numerals.codes]
+            raise self._fault(
+                unread, f"is not a number with {mark!r} as its decimal mark. Correct it, or table.decimal."
+            )
 
     def numbers(self, file_mark: str | None, trusts_points: bool) -> np.ndarray:
         values = self._values(None if self.is_numeric else self._mark(file_mark, trusts_points))

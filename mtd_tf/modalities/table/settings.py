@@ -28,7 +28,7 @@ class TableSettings(Section):
     other_columns: Literal["infer", "ignore"] = "infer"
     """For columns that are not listed above: infer their types from the data, or ignore them."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark, for a file whose numbers all read both ways, as 1,234 does."""
+    """The decimal mark. Unset: that which each file shows. One whose numbers all read both ways needs it."""
 
     @property
     def inputs(self) -> dict[str, ColumnType]:
