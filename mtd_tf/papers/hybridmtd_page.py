@@ -59,8 +59,10 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
         means = [
             percent(float(np.mean([cell[side]["hybrid"]["accuracy"] for cell in bim]))) for side in _SIDES
         ]
-        headline = "Under BIM the paper's HybridMTD keeps {}. Ours keeps {}, and {} once the attacker adapts.".format(
-            *means
+        headline = (
+            "Under BIM, HybridMTD keeps {} in the paper, {} here, and {} once the attacker adapts.".format(
+                *means
+            )
         )
     missing = [title for dataset, title in _DATASETS.items() if dataset not in by_dataset]
     points = [f"After {published.HYBRIDMTD}.", "Every cell is one run."]

@@ -14,7 +14,7 @@ from mtd_tf.reports.findings import Findings, Part, Table
 from mtd_tf.reports.verdict import percent, percent_up
 
 _OPTIMISING = {"fgsm": "FGSM", "igsm": "IGSM", "pgd": "PGD", "cw": "C&W"}
-_GENERATING = {name: f"{epochs} epochs" for name, epochs in GENERATORS.items()}
+_GENERATING = {name: f"generator, {epochs} epochs" for name, epochs in GENERATORS.items()}
 _COLUMNS = ("Published", "Paper's attacker", "Adaptive attacker")
 _CHOICES = (
     "Keyed inputs are centred on their training mean, and each model keeps its best checkpoint on validation data.",
@@ -75,7 +75,7 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
                 if len(counts) > 2
             ],
             [
-                (_chart(rows, names), f"{title}: success of {', '.join(names.values())}.")
+                (_chart(rows, names), f"{title}: attack success ({', '.join(names.values())}).")
                 for title, names in sweeps.items()
             ],
         ),

@@ -76,7 +76,14 @@ def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
 
     def draw(axes: Axes) -> None:
         for (key, label), colour in zip(votes.items(), (plots.BLUE, plots.GREY, plots.ORANGE), strict=True):
-            axes.plot([point[key] for point in points], ".-", color=colour, label=label, clip_on=False)
+            axes.plot(
+                [point[key] for point in points],
+                ".-",
+                color=colour,
+                label=label,
+                clip_on=False,
+                zorder=3 + (key == "pool"),
+            )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set_xlabel("poisoned members")
         axes.legend(frameon=False)
