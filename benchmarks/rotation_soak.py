@@ -70,12 +70,11 @@ def main(rotations: int) -> None:
         )
         train = ["train", "--out", str(run), "--jobs", "1", *(f"--set={value}" for value in POOL + ROTATION)]
         export, rotate = ["export", str(run)], ["rotate", str(run), "--jobs", "1"]
-        lengths = {"train": 4.0, "export": 4.0}
+        lengths = {"train": 4.0, "export": 4.0, "rotate": 8.0}
         try:
             for arguments in [train, export, export, *[rotate] * rotations]:
-                if arguments[0] in lengths:
-                    kills += attempt(arguments, run, random.uniform(0, lengths[arguments[0]])) < 0
-                lengths[arguments[0]] = max(attempt(arguments, run, None), lengths.get(arguments[0], 0))
+                kills += attempt(arguments, run, random.uniform(0, lengths[arguments[0]])) < 0
+                lengths[arguments[0]] = max(attempt(arguments, run, None), lengths[arguments[0]])
         finally:
             stop.touch()
             output = reader.communicate()[0]

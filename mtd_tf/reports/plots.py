@@ -60,6 +60,7 @@ def budget_curve(report: Report) -> str | None:
             color=BLUE,
             clip_on=False,
         )
+        axes.xaxis.set_major_locator(MaxNLocator(5))
         axes.set_xlabel("budget (epsilon)")
         axes.legend(frameon=False)
         accuracy_axis(axes)
