@@ -43,6 +43,12 @@ _CHOICES = (
     "Collision crafts clean-label poisons against all members, which then retrain their last layer: four "
     "random ones for the paper's attacker, and all for the adaptive one. Accuracy hides its effect.",
 )
+_CAUSES = (
+    "The paper's undefended MNIST model keeps 98% under BIM at 0.1, and 79% under C&W, which working attacks would "
+    "not allow. Its budget may have been on pixels from 0 to 255, its gradients lost, or its search too short.",
+    "The paper does not say to which class it flips labels, nor how many collision poisons it adds.",
+    "Its tweets are 162,980, with embeddings that it does not describe. Ours are fitted to the labels.",
+)
 
 
 def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
@@ -70,6 +76,7 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
     points += [f"Not run: {', '.join(missing)}."] * bool(missing)
     parts = [
         *(_part(_DATASETS[dataset], table[dataset]) for dataset in by_dataset),
+        Part("Why figures may differ", _CAUSES),
         Part("What we chose", _CHOICES),
     ]
     return Findings(

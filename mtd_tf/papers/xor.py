@@ -51,6 +51,11 @@ def pool_settings(dataset: str, quick: bool) -> dict[str, Any]:
     return {"pool.n": 4, "data.limit": 3000, "training": recipe}
 
 
+def adaptive_for(attack: str) -> str:
+    """The cell of the adaptive attack that has the same freedom."""
+    return "adaptive-unbounded" if attack in ("cw", *GENERATORS) else "adaptive"
+
+
 class _KeyBlind(Member):
     """The paper's attacker gets gradients, but knows of no key, and so takes XOR for the identity."""
 
@@ -69,7 +74,8 @@ class Study:
 
     def cells(self, attacks: Sequence[str]) -> list[str]:
         names = [name for name in attacks if name not in ("clean", "generator")]
-        names += ["adaptive"] * bool(names) + [*GENERATORS] * ("generator" in attacks)
+        names += [*GENERATORS] * ("generator" in attacks)
+        names += dict.fromkeys(map(adaptive_for, names.copy()))
         return [
             "clean",
             *(f"{name}/{keys}" for keys in range(0, self.config.pool.n + 1, 2) for name in names),
@@ -98,13 +104,14 @@ class Study:
             replace(pool.only(range(int(keys))), k=1) if int(keys) else undefended for pool in pools
         )
         if name in GENERATORS:
-            attack = Generator(epochs=GENERATORS[name])
-            found = self._success(replace(attack, aim="redrawn"), blind, self.size.generated)
-            adaptive = self._success(attack, knowing, self.size.generated) if int(keys) else found
-            return found | {"adaptive": adaptive["success"]}
-        if name == "adaptive":
+            return self._success(
+                Generator(epochs=GENERATORS[name], aim="redrawn"), blind, self.size.generated
+            )
+        if name == "adaptive-unbounded":
+            knowing = replace(knowing, threat=knowing.threat.unbounded(self._data.test.x))
+        if name.startswith("adaptive"):
             climb = PerByte if int(keys) else APGD
-            return self._success(climb(steps=self.size.steps // 2), knowing, self.size.samples)
+            return self._success(climb(steps=self.size.steps), knowing, self.size.samples)
         return self._success(self._attack(name), blind, self.size.samples)
 
     def _attack(self, name: str) -> Attack:

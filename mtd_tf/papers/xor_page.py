@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mtd_tf.papers import published
-from mtd_tf.papers.xor import GENERATORS
+from mtd_tf.papers.xor import GENERATORS, adaptive_for
 from mtd_tf.reports import plots
 from mtd_tf.reports.findings import Findings, Part, Table
 from mtd_tf.reports.verdict import percent, percent_up
@@ -24,12 +24,19 @@ _CHOICES = (
     "Success is the exact chance that a random member gives that class.",
     "Our copy of Table V lacks IGSM's budget, PGD's step and all of C&W's settings. IGSM and PGD take steps of 0.01 "
     "within the budget. C&W has no budget.",
-    "The adaptive attacker holds the keys and runs the per-byte attack on all members, within the budget. Without "
-    "keys it runs APGD. It also has the results of the paper's attack, and the higher success counts.",
+    "The adaptive attacker holds the keys and runs the per-byte attack on all members, or APGD where there is no "
+    "key. It keeps to the budget, except beside C&W and the generator, which have none. If the paper's attack does "
+    "better, that counts.",
     "The paper does not say how long a generator's epoch is: here it is one batch of 32. One generator makes all "
-    "classes and ends in a sigmoid, and it learns at 0.001, since it saturates at the paper's 0.01. The adaptive "
-    "one knows the keys, and trains on all members at once.",
+    "classes and ends in a sigmoid, and it learns at 0.001, since it saturates at the paper's 0.01.",
     "A pool of r keys is the first r members, for even r.",
+)
+_CAUSES = (
+    "Table III's plain SGD leaves this network undertrained after ten epochs, and more so behind a key. The "
+    "paper's code may have used momentum, which it does not list.",
+    "The paper's attacker does not know the keys, and its low success reproduces. It measures that ignorance: "
+    "with the keys, two of them stop nothing.",
+    "A generator's output resembles no digit, so about one in ten gets the wanted class by chance.",
 )
 
 
@@ -79,6 +86,7 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
                 for title, names in sweeps.items()
             ],
         ),
+        Part("Why figures may differ", _CAUSES),
         Part("What we chose", _CHOICES),
     ]
     figures = {"paper": "xor", "clean": clean | {"published": published.XOR_TABLE_IV}, "success": rows}
@@ -87,7 +95,7 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
 
 def _row(cells: dict[str, Any], name: str, keys: int) -> dict[str, Any]:
     found = cells.get(f"{name}/{keys}", {})
-    adaptive = found.get("adaptive", cells.get(f"adaptive/{keys}", {}).get("success"))
+    adaptive = cells.get(f"{adaptive_for(name)}/{keys}", {}).get("success")
     return {
         "attack": name,
         "keys": keys,

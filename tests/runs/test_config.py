@@ -13,7 +13,9 @@ from mtd_tf.runs.loading import load_config, preset_names
 def test_a_preset_comes_back_whole_from_its_commented_form(preset):
     config = load_config(preset)
     assert load_config(yaml.safe_load(commented(config))).model_dump() == config.model_dump()
-    assert (config.training.method == "plain") == preset.startswith("paper-")
+    assert (config.training.method == "plain") == (
+        preset.startswith("paper-") or preset == "mnist-partitioned"
+    )
 
 
 @pytest.mark.parametrize(
