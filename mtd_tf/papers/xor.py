@@ -51,9 +51,9 @@ def pool_settings(dataset: str, quick: bool) -> dict[str, Any]:
     return {"pool.n": 4, "data.limit": 3000, "training": recipe}
 
 
-def adaptive_for(attack: str) -> str:
-    """The cell of the adaptive attack that has the same freedom."""
-    return "adaptive-unbounded" if attack in ("cw", *GENERATORS) else "adaptive"
+def adaptive_for(attack: str) -> list[str]:
+    """The cells of the adaptive attacks that need no more freedom than this attack has."""
+    return ["adaptive", *["adaptive-unbounded"] * (attack in ("cw", *GENERATORS))]
 
 
 class _KeyBlind(Member):
@@ -75,7 +75,7 @@ class Study:
     def cells(self, attacks: Sequence[str]) -> list[str]:
         names = [name for name in attacks if name not in ("clean", "generator")]
         names += [*GENERATORS] * ("generator" in attacks)
-        names += dict.fromkeys(map(adaptive_for, names.copy()))
+        names += sorted({cell for name in names for cell in adaptive_for(name)})
         return [
             "clean",
             *(f"{name}/{keys}" for keys in range(0, self.config.pool.n + 1, 2) for name in names),
@@ -129,8 +129,11 @@ class Study:
         test, rng = self._data.test.sample(samples), np.random.default_rng(0)
         wanted = (test.y + rng.integers(1, target.classes, len(test))) % target.classes
         board = Scoreboard(target, test.x, Goal(test.y, target.classes, wanted), rng)
+        outcome = board.run_on(attack, np.arange(len(test)))
+        right = target.labels(outcome.x_adv) == test.y[:, None]
         return {
-            "success": float(board.run_on(attack, np.arange(len(test))).success.mean()),
+            "success": float(outcome.success.mean()),
+            "accuracy": float(right.mean()),
             "samples": len(test),
         }
 

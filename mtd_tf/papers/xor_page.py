@@ -25,8 +25,8 @@ _CHOICES = (
     "Our copy of Table V lacks IGSM's budget, PGD's step and all of C&W's settings. IGSM and PGD take steps of 0.01 "
     "within the budget. C&W has no budget.",
     "The adaptive attacker holds the keys and runs the per-byte attack on all members, or APGD where there is no "
-    "key. It keeps to the budget, except beside C&W and the generator, which have none. If the paper's attack does "
-    "better, that counts.",
+    "key. Beside C&W and the generator, which have no budget, it also runs without one. The highest success "
+    "counts, the paper's attack included.",
     "The paper does not say how long a generator's epoch is: here it is one batch of 32. One generator makes all "
     "classes and ends in a sigmoid, and it learns at 0.001, since it saturates at the paper's 0.01.",
     "A pool of r keys is the first r members, for even r.",
@@ -95,14 +95,15 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
 
 def _row(cells: dict[str, Any], name: str, keys: int) -> dict[str, Any]:
     found = cells.get(f"{name}/{keys}", {})
-    adaptive = cells.get(f"{adaptive_for(name)}/{keys}", {}).get("success")
+    adaptive = [cells.get(f"{cell}/{keys}", {}).get("success") for cell in adaptive_for(name)]
     return {
         "attack": name,
         "keys": keys,
         "samples": found.get("samples"),
         "published": published.XOR_SUCCESS[name].get(keys),
         "paper_attacker": found.get("success"),
-        "adaptive": max(adaptive, found["success"]) if found and adaptive is not None else None,
+        "accuracy_left_by_paper_attacker": found.get("accuracy"),
+        "adaptive": max(*adaptive, found["success"]) if found and None not in adaptive else None,
     }
 
 

@@ -32,7 +32,7 @@ def poisoning_findings(result: dict[str, Any]) -> Findings:
     else:
         points.append(certified(result["certificate"], k, n))
     worst = min(found["accuracy"][-1]["pool"] for found in attacks.values())
-    headline = f"With its training set poisoned, {percent(worst)} of the pool's answers stay right"
+    headline = f"Under the poisoning tried, {percent(worst)} of the pool's answers stay right"
     if "collision" in attacks:
         headline += f", and the attacker wins {percent_up(attacks['collision']['success'][-1]['pool'])} of the targets"
     parts = [_part(name, found, result) for name, found in attacks.items()]

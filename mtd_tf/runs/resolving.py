@@ -80,7 +80,8 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         column = name_key(config.data.partition_column or "")
         ignored = {name: "ignore" for name in rows.x if column and name_key(name) == column}
         if ignored or config.table.decimal is None:
-            return _with_stated_decimal(load_config(config, overrides={"table.columns": ignored}), in_memory)
+            table = merged(modality.settings.model_dump(), {"columns": ignored})
+            return _with_stated_decimal(load_config(config, overrides={"table": table}), in_memory)
     outputs = None if network is None else declared_classes(network)
     classes = classes_for_outputs(rows.labels, outputs) if outputs and not config.data.classes else None
     dataset = make_dataset(modality, rows, config.data, classes)
