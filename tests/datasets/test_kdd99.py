@@ -49,7 +49,10 @@ def test_the_papers_protocol_is_the_training_file_as_it_is(folder):
 
 
 @pytest.mark.parametrize(
-    "content", [b"not gzip", gzip.compress(b"1,2,3\n"), gzip.compress(connection(1, "what").encode())]
+    "content",
+    [b"not gzip", gzip.compress(b"1,2,3\n"), gzip.compress(connection(1, "what").encode())],
+    # gzip stamps the time into its bytes, and parallel workers must agree on the tests' names.
+    ids=["not gzip", "too few columns", "unknown label"],
 )
 def test_a_damaged_file_is_named(folder, content):
     (folder / kdd99.TEST_FILE).write_bytes(content)
