@@ -62,12 +62,13 @@ class CarliniWagner(AimedAttack):
                 aimed, change = target.only(self.aimed(rng)), (z - near.centre) / scale
                 logits, taps = aimed.probe(z, goal.sides())
                 shortfall, length = self.confidence - goal.margins(logits), row_norms(change)
-                fooled = (shortfall < 0).all(axis=0)
+                members_fooled = (shortfall < 0).sum(axis=0)
+                fooled = members_fooled == aimed.n
                 succeeded[rows[fooled]] = True
                 better = fooled & (length < shortest[rows])
                 best[rows[better]], shortest[rows[better]] = z[better], length[better]
-                more = (shortfall < 0).sum(axis=0) > most_fooled[rows]
-                nearest[rows[more]], most_fooled[rows[more]] = z[more], (shortfall < 0).sum(axis=0)[more]
+                more = members_fooled > most_fooled[rows]
+                nearest[rows[more]], most_fooled[rows[more]] = z[more], members_fooled[more]
 
                 gradient = 2 * change - scale * aimed.gradient(taps, constant[rows] * (shortfall >= 0))
                 mean = _BETA_1 * mean + (1 - _BETA_1) * gradient

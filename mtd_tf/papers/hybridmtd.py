@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from mtd_tf.attacks.member import Member
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics
 from mtd_tf.auditing.features import behind_encoder
@@ -53,13 +54,8 @@ class Study:
     """Each cell is an attack. It holds every defense's figures under the paper's attacker and under ours."""
 
     def __init__(self, name: str, folder: RunFolder, size: Size, workers: Workers) -> None:
-        self.name, self.folder, self.config, self.size, self.workers = (
-            name,
-            folder,
-            folder.config(),
-            size,
-            workers,
-        )
+        self.name, self.folder, self.config = name, folder, folder.config()
+        self.size, self.workers = size, workers
         architectures = [record.architecture for record in folder.manifest().pool.members]
         if len(architectures) < 4:
             raise InputError("This paper needs a pool of at least 4 members.")
@@ -93,7 +89,7 @@ class Study:
     def _in_papers_space(self, members: Sequence[keras.Model], test: Split) -> tuple[Target, np.ndarray]:
         target = self._twins.target
         if self.config.modality in ("image", "signal"):
-            alone = [Target.of(member, target.threat, test.x).members[0] for member in members]
+            alone = [Member(member, target.threat, test.x) for member in members]
             return Target(alone, target.k, target.threat), test.x
         if (shared := behind_encoder(members, target.k, test.x)) is None:
             raise InputError(

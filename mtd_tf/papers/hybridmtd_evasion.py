@@ -8,8 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mtd_tf import inputs
-from mtd_tf.attacks.base import AimedAttack, Attack, Batch, Best
+from mtd_tf.attacks.base import AimedAttack, Attack, Best
 from mtd_tf.attacks.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.gradient import BIM, FGSM, PGD
@@ -103,10 +102,7 @@ class Evasion:
         return board
 
     def _proposed(self, attack: Attack, target: Target, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        whole = Batch(self.x, self.goal, self.x).take(rows)
-        attack = attack.prepared(target, whole, self.rng)
-        batches = inputs.batches(len(whole.goal), inputs.batch_size(self.x, 256))
-        return np.concatenate([attack.propose(target, whole.take(batch), self.rng) for batch in batches])
+        return self._board(target, []).run_on(attack, np.arange(len(self.goal))[rows]).x_adv
 
     def _answers(
         self, sent: dict[str, np.ndarray], further: Callable[[Target], list[np.ndarray]]
