@@ -1,0 +1,75 @@
+name: rows
+seed: 1
+data:
+  source: rows.csv
+  modality: table
+  label: label
+  protocol: realistic
+  test_share: 0.2
+  validation_share: 0.1
+  limit: null
+  classes:
+  - 'no'
+  - 'yes'
+  partition: sample
+  partition_column: null
+  partition_sources: null
+table:
+  columns:
+    width: number
+    kind: category
+  other_columns: ignore
+  decimal: .
+threat:
+  epsilon: 0.05
+  norm: linf
+  range: null
+  columns: null
+  edits:
+  - swap
+  - character
+pool:
+  n: 3
+  k: 3
+  architectures:
+  - gated
+  members: []
+  baseline: null
+  keyed: false
+  shared_encoder: false
+training:
+  method: plain
+  effort: 1.0
+  epochs: 30
+  batch_size: 16
+  optimizer: adamw
+  learning_rate: 0.003
+  weight_decay: 0.02
+  attack_steps: 3
+  ramp: 0.2
+  overshoot: 1.0
+  clean_weight: 0.5
+  beta: 3.0
+  balance: 0.0
+audit:
+  effort: quick
+  samples: 16
+  balanced: false
+  benign: null
+  all_k: false
+poisoning:
+  attacks:
+  - flip
+  - flip-random
+  - collision
+  share: 0.5
+  targets: 10
+  poisons: null
+  budget: null
+  steps: 40
+export:
+  to: null
+rotation:
+  replace: 2
+  tolerance: null
+  keep: 3
