@@ -76,5 +76,19 @@ def summary(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
     }
 
 
+def beats_majority(matrix: np.ndarray) -> bool:
+    """Whether a confusion matrix is better than always answering the commonest class, beyond sampling error.
+
+    Accuracy or macro-recall may show that: a detector of a rare class often trades the first for the second.
+    """
+    support = matrix.sum(axis=1)
+    total, occurs = support.sum(), support > 0
+    majority, answers = support.max() / total, matrix.sum(axis=0)[occurs] / total
+    by_accuracy = matrix.trace() / total - majority, majority * (1 - majority) / total
+    recalls = matrix.diagonal()[occurs] / support[occurs]
+    by_recall = recalls.sum() - 1, (answers * (1 - answers) / support[occurs]).sum()
+    return any(lead > _Z_95 * np.sqrt(variance) + 1e-9 for lead, variance in (by_accuracy, by_recall))
+
+
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return np.divide(top, bottom, out=np.zeros_like(top, float), where=bottom > 0)

@@ -81,6 +81,8 @@ class Report:
     keyed: bool
     classes: list[str]
     majority_baseline: float
+    beats_majority: bool
+    """Whether the clean answers on the whole test set are better than always giving the commonest class."""
     repeat_disagreement: float
     per_class: dict[str, dict[str, Any]]
     metrics: dict[str, dict[str, Any]]

@@ -61,6 +61,7 @@ def summed_up(case: Case, log: Log, doubts: list[str]) -> Report:
         keyed=board.target.is_keyed,
         classes=classes,
         majority_baseline=float(np.bincount(y).max() / len(y)),
+        beats_majority=metrics.beats_majority(np.asarray(matrix)),
         repeat_disagreement=max(0.0, float(1 - (clean_odds**2).sum(axis=1).mean())),
         per_class={
             name: row | {f"worst_case_{key}": attacked[name][key] for key in ("precision", "recall", "f1")}

@@ -17,6 +17,7 @@ from mtd_tf.files import PARTIAL, write_atomically
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.loading import Overrides, merged, nested, read_yaml, validated
 from mtd_tf.runs.manifest import FORMAT, Manifest, MemberRecord
+from mtd_tf.runs.migration import earlier_settings
 
 DEFAULT_PARENT = Path("saved_models")
 _BEFORE_MANIFEST = {".lock", ".gitignore", "config.yaml", "data.npz"}
@@ -96,7 +97,7 @@ class RunFolder:
         A given `threat` replaces the stored one whole, apart from a budget that it leaves unset.
         """
         path = self.path / "config.yaml"
-        values = read_yaml(path)
+        values = self.with_earlier_settings(read_yaml(path))
         stored = validated(Config, values, str(path))
         self.check_same(stored.trained_with(), self.manifest().trained_with, f"Undo the edit to {path}.")
         if threat is not None:
@@ -108,9 +109,14 @@ class RunFolder:
         )
         return config
 
+    def with_earlier_settings(self, values: dict[str, Any]) -> dict[str, Any]:
+        """`values`, over what this run did in place of the settings that are newer than it."""
+        earlier = earlier_settings(self.manifest().trained_with) if self.exists() else {}
+        return merged(nested(earlier), values)
+
     def check_same(self, wanted: dict[str, Any], trained: dict[str, Any], advice: str) -> None:
-        # A setting that is missing from the record is newer than the run, and had its default then.
-        defaults = Config().model_dump(mode="json")
+        # A setting that is missing from the record is newer than the run, and had its earlier value then.
+        defaults = merged(Config().model_dump(mode="json"), nested(earlier_settings(trained)))
         changed = [
             f"{section}.{key} ({_short(was)}, not {_short(value)})"
             for section, values in wanted.items()

@@ -18,7 +18,7 @@ from mtd_tf.progress import duration, log
 from mtd_tf.runs import orders
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
-from mtd_tf.runs.loading import Overrides
+from mtd_tf.runs.loading import Overrides, validated
 from mtd_tf.runs.manifest import UNDEFENDED, Manifest, MemberRecord, Pool
 from mtd_tf.runs.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
 from mtd_tf.training.model_files import import_modules
@@ -55,11 +55,12 @@ def train(
     """
     loaded, in_memory = config_for(config, data, label=label, model=model, overrides=overrides)
     import_modules(imports)
+    folder = RunFolder(out or DEFAULT_PARENT / loaded.name)
+    loaded = validated(Config, folder.with_earlier_settings(loaded.model_dump(exclude_unset=True)))
     resolved, dataset = resolve(loaded, in_memory)
     if resolved.data.partition:
         refuse_inferred(loaded, resolved)
     announce(resolved, dataset)
-    folder = RunFolder(out or DEFAULT_PARENT / resolved.name)
     folder.claim()
     with folder.locked():
         resolved, manifest = _start_or_resume(folder, resolved, dataset, from_memory=in_memory is not None)

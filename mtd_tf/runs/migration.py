@@ -1,0 +1,15 @@
+"""What a stored run did in place of a setting that is newer than it."""
+
+from typing import Any
+
+EARLIER_VALUES: dict[str, Any] = {}
+"""By dotted key. Only settings whose default would read, split or attack the data otherwise are listed."""
+
+
+def earlier_settings(trained_with: dict[str, Any]) -> dict[str, Any]:
+    """The earlier values of the settings that a run's record lacks, by dotted key."""
+
+    def is_lacking(section: str, key: str) -> bool:
+        return section in trained_with and key not in trained_with[section]
+
+    return {key: value for key, value in EARLIER_VALUES.items() if is_lacking(*key.split("."))}
