@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mtd_tf.modalities.base import Modality
 
 NAMES = ("image", "signal", "table", "text")
-SHEET_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".gz")
+SHEET_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".gz", ".xlsx", ".jsonl")
 
 
 def architecture_names(name: str) -> tuple[str, ...]:
@@ -84,5 +84,5 @@ def name_for_path(path: Path, label: str | None) -> str:
         return sheet_modality(path, label)
     raise InputError(
         f"Cannot tell what kind of data {path} holds. Give a folder of images per class, a folder of WFDB "
-        "records, or a .npz, .csv, .tsv or .parquet file."
+        "records, or a .npz, .csv, .tsv, .xlsx, .jsonl or .parquet file."
     )
