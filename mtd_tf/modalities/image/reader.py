@@ -37,6 +37,16 @@ def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
     return Rows(x, settings, labels, part=part, ids=pd.DataFrame({"file": names}))
 
 
+def file_sizes(path: Path) -> Counter[tuple[int, int]]:
+    """How many image files under `path` have each (height, width), once turned as their EXIF data says."""
+    sizes: Counter[tuple[int, int]] = Counter()
+    for file in _image_files(path):
+        with _opened(file) as image:
+            is_turned = image.getexif().get(_EXIF_ORIENTATION, 1) > 4
+            sizes[image.size if is_turned else image.size[::-1]] += 1
+    return sizes
+
+
 def _image_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
