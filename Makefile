@@ -1,14 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
+FLOORS ?= build/floors
 BIN := $(VENV)/bin
 
-.PHONY: run test lint install
+.PHONY: run test test-floors lint install
 
 run: install
 	$(BIN)/mtd-tf run
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests on the oldest version of each dependency that setup.cfg allows. TESTS=tests/datasets runs a part.
+test-floors:
+	$(PYTHON) -m venv --clear $(FLOORS)
+	sed -n 's/^    \([a-z].*\)>=/\1==/p' setup.cfg | sed 's/\[.*\]//' > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/pip install --quiet --no-compile --constraint $(FLOORS)/floors.txt --editable '.[dask]' hypothesis pytest
+	$(FLOORS)/bin/pytest $(TESTS)
 
 lint: install
 	$(BIN)/ruff check .
