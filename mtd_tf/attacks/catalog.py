@@ -7,6 +7,7 @@ from typing import Any
 from mtd_tf.attacks.apgd import APGD
 from mtd_tf.attacks.base import AimedAttack, Attack
 from mtd_tf.attacks.carlini_wagner import CarliniWagner
+from mtd_tf.attacks.differences import Differences
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.gradient import BIM, FGSM, PGD
@@ -15,6 +16,7 @@ from mtd_tf.attacks.label_only import LabelOnly
 from mtd_tf.attacks.noise import Noise
 from mtd_tf.attacks.per_byte import PerByte
 from mtd_tf.attacks.smooth import Smooth
+from mtd_tf.attacks.smoothed_gradients import SmoothedGradients
 from mtd_tf.attacks.square import Square
 from mtd_tf.attacks.transfer import OwnKeys, Transfer
 from mtd_tf.attacks.vote import VoteAttack
@@ -33,6 +35,8 @@ ATTACKS: dict[str, type[Attack]] = {
         PGD,
         APGD,
         PerByte,
+        SmoothedGradients,
+        Differences,
         Smooth,
         VoteAttack,
         EditSearch,

@@ -24,6 +24,11 @@ class Mover(ABC):
         self.target, self.steps, self.rng = target, steps, rng
         self.state: dict[str, np.ndarray] = {}
 
+    @property
+    def sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """The classes to push up and down, for a mover that takes gradients of its own."""
+        return self.state["up"], self.state["down"]
+
     @abstractmethod
     def move(
         self,
@@ -140,9 +145,10 @@ class Climber:
         peaks, heights = start.copy(), np.full(len(start), -np.inf)
         z, region, objective = start[rows], self.region.take(rows), objective.take(rows)
         mover = kind(self.target, steps, self.rng)
+        mover.state["up"], mover.state["down"] = objective.goal.sides(objective.rival)
         for step in range(steps + 1 if len(rows) else 0):
             real = self.target.continuous.snap(region, z)
-            logits, taps = self.target.probe(real, objective.goal.sides(objective.rival), objective.sharpness)
+            logits, taps = self.target.probe(real, mover.sides, objective.sharpness)
             verdict = self.target.verdict(logits, objective.goal)
             self.best.offer(rows, real, verdict)
             weights, value = objective.weigh(logits)

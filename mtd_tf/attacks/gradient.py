@@ -89,6 +89,7 @@ def _loop(members: tuple[Member, ...], norm: str, redraws: bool, stops: bool, de
             logits, taps = probes[place](z, *sides, tf.constant(sharpness))
             up, down = (tf.where(side, sharpness * logits, -1e30) for side in sides)
             factor = tf.math.log_sigmoid(sign * (tf.reduce_logsumexp(up, 1) - tf.reduce_logsumexp(down, 1)))
+            taps = tf.where(tf.math.is_finite(taps), taps, 0.0)
             return members[place].to_search_space(taps), factor, tf.reduce_max(up, 1) - tf.reduce_max(down, 1)
 
         def on_one(z: tf.Tensor, step: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -26,6 +26,7 @@ from mtd_tf.threats.array_lens import straight_through
 from mtd_tf.threats.base import ContinuousThreat, Lens, Threat
 
 _TYPICAL_MARGIN = 4.0
+_ROWS_TRIED_ALONE = 32
 
 
 class Member:
@@ -51,6 +52,12 @@ class Member:
         self._takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
         second, best = np.sort(self.run(self._sample)[1], axis=1)[:, -2:].T
         self._scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)
+        self.depends_on_batch = not self.is_random and self._answers_otherwise_alone()
+
+    def _answers_otherwise_alone(self) -> bool:
+        together = self.run(self._sample)[1][:_ROWS_TRIED_ALONE]
+        alone = [self.run(inputs.take(self._sample, row))[1] for row in inputs.batches(len(together), 1)]
+        return not np.allclose(together, np.concatenate(alone), rtol=0.01, atol=0.005 * _TYPICAL_MARGIN)
 
     def _answer(self, x: Any) -> tuple[tf.Tensor, tf.Tensor]:
         spec = input_spec(self.model)
@@ -92,8 +99,7 @@ class Member:
                 tf.zeros_like(z) if g is None else tf.reshape(tf.cast(g, tf.float32), tf.shape(z))
                 for g in slopes
             ]
-            stacked = tf.stack(shaped)
-            return logits, tf.where(tf.math.is_finite(stacked), stacked, 0.0)
+            return logits, tf.stack(shaped)
 
         mask = tf.TensorSpec((None, self.classes), tf.bool)
         traced = tf.function(probe, autograph=False)

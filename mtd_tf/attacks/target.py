@@ -88,6 +88,11 @@ class Target:
         rises = (np.diff(table, axis=1) for table in tables if table is not None)
         return any(((rise > 0).any(axis=1) & (rise < 0).any(axis=1)).any() for rise in rises)
 
+    @property
+    def depends_on_batch(self) -> bool:
+        """Whether a member's answer to a row changes with the other rows. It is then scored one row at a time."""
+        return any(member.depends_on_batch for member in self.members)
+
     def only(self, places: Sequence[int]) -> Target:
         """Some of the members, all voting."""
         return replace(self, members=[self.members[place] for place in places], k=len(places))
@@ -99,13 +104,13 @@ class Target:
 
     def labels(self, x: Inputs) -> np.ndarray:
         """Every real member's label, (rows, members), for any number of inputs."""
-        batches = inputs.batches(inputs.count(x), inputs.batch_size(x, 4096))
+        batches = inputs.batches(inputs.count(x), 1 if self.depends_on_batch else inputs.batch_size(x, 4096))
         return np.concatenate([self.run(inputs.take(x, rows))[0] for rows in batches])
 
-    def judge(self, x: Inputs, goal: Goal) -> Verdict:
+    def judge(self, x: Inputs, goal: Goal, *, one_by_one: bool = False) -> Verdict:
         """The exact verdict on any number of real inputs."""
         parts = []
-        for rows in inputs.batches(len(goal), inputs.batch_size(x)):
+        for rows in inputs.batches(len(goal), 1 if one_by_one else inputs.batch_size(x)):
             labels, logits = self.run(inputs.take(x, rows))
             parts.append(self.verdict(logits, goal.take(rows), labels))
         return Verdict(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
@@ -137,12 +142,20 @@ class Target:
         return play_votes(ballots)[0]
 
     def probe(
-        self, z: np.ndarray, sides: tuple[np.ndarray, np.ndarray], sharpness: float = MARGIN_SHARPNESS
+        self,
+        z: np.ndarray,
+        sides: tuple[np.ndarray, np.ndarray],
+        sharpness: float = MARGIN_SHARPNESS,
+        *,
+        keeps_infinities: bool = False,
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Every member's scaled logits at `z`, and its tap gradients of the margin between the two sides."""
         arguments = (tf.constant(z, tf.float32), *map(tf.constant, sides), tf.constant(sharpness))
         logits, taps = zip(*(member.probe(*arguments) for member in self.members), strict=True)
-        return np.nan_to_num(np.stack(logits)), [np.asarray(tap) for tap in taps]
+        found = [np.asarray(tap) for tap in taps]
+        if not keeps_infinities:
+            found = [tap if np.isfinite(tap).all() else np.where(np.isfinite(tap), tap, 0) for tap in found]
+        return np.nan_to_num(np.stack(logits)), found
 
     def gradient(self, taps: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
         """The members' gradients in the search space, summed with weights of shape (members, rows)."""

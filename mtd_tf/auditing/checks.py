@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from mtd_tf import inputs
+from mtd_tf.attacks.base import Batch
 from mtd_tf.auditing import plans
+from mtd_tf.auditing.gradients import gradient_checks
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Check
 from mtd_tf.auditing.scoreboard import Scoreboard
-from mtd_tf.inputs import row_norms
 from mtd_tf.threats.base import Threat
 
 _BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)
-_MOST_DEAD_GRADIENTS = 0.25
 _MOST_QUERY_LEAD = 0.02
 _MOST_UNBOUNDED_ACCURACY = 0.1
 _MOST_RISE = 0.05
@@ -43,20 +43,16 @@ def afresh(board: Scoreboard, rows: np.ndarray, threat: Threat | None = None) ->
 def self_checks(board: Scoreboard, effort: Effort) -> tuple[list[Check], dict[str, Any]]:
     """The checks, and accuracy against the budget. Whatever they find within the budget counts."""
     rises, curve = _budget_curve(board, effort)
-    checks = [_query_lead(board, effort), _unbounded(board, effort), rises]
-    if board.target.has_gradients:
-        checks.insert(0, _zero_gradients(board, effort))
-    return checks, curve
+    direct = _on_gradients(board, effort) if board.target.has_gradients else []
+    return [*direct, _query_lead(board, effort), _unbounded(board, effort), rises], curve
 
 
-def _zero_gradients(board: Scoreboard, effort: Effort) -> Check:
-    target = board.target
-    rows = spread(np.arange(len(board.goal)), inputs.batch_size(board.x, effort.side_rows))
-    region = target.continuous.region(inputs.take(board.x, rows))
-    taps = target.probe(region.random_point(board.rng), board.goal.take(rows).sides())[1]
-    dead = max(float(np.mean(row_norms(member.swapaxes(0, 1), np.inf) == 0)) for member in taps)
-    detail = f"A member's gradient is zero on at most {dead:.0%} of the inputs."
-    return Check("Gradients reach the input", dead <= _MOST_DEAD_GRADIENTS, detail)
+def _on_gradients(board: Scoreboard, effort: Effort) -> list[Check]:
+    """The inputs that still stand come first, since only their gradients can flatter the figure."""
+    order = np.random.default_rng(0).permutation(len(board.goal))
+    order = order[np.argsort(board.best.chance[order] == 0, kind="stable")]
+    rows = order[: inputs.batch_size(board.x, effort.side_rows)]
+    return gradient_checks(board.target, Batch(board.x, board.goal, board.best.x).take(rows), board.rng)
 
 
 def _query_lead(board: Scoreboard, effort: Effort) -> Check:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -84,7 +84,22 @@ def run_audit(case: Case, attacks: Sequence[Attack] = ()) -> Report:
         report.figure("macro-recall"),
         (report.detection or {}).get("detection_rate", 0),
     ]
-    return report if max(figures) > _NOTHING_TO_OVERSTATE else replace(report, status="ok", doubts=[])
+    doubts = [*_unfit(report, board.target), *doubts * (max(figures) > _NOTHING_TO_OVERSTATE)]
+    return replace(report, status="inconclusive" if doubts else "ok", doubts=doubts)
+
+
+def _unfit(report: Report, target: Target) -> Iterator[str]:
+    """Why no figure for this model would mean anything, however low."""
+    if not report.beats_majority:
+        yield (
+            "Without attack, the model is not clearly better than always answering the commonest class. Check "
+            "that its inputs are prepared as in its training, its labels, and that there are enough test inputs."
+        )
+    if target.depends_on_batch:
+        yield (
+            "The model's answer to an input depends on the rest of its batch, as when batch normalisation runs "
+            "in training mode. Each input was scored alone. An attacker who fills the batch can do more."
+        )
 
 
 def _full_audit(case: Case, log: Log, show: Callable[[float], None]) -> dict[str, Any]:
@@ -112,6 +127,7 @@ def _full_audit(case: Case, log: Log, show: Callable[[float], None]) -> dict[str
         harder = effort.escalated()
         searches = [stage for stage in plans.outsider(target, harder, None) if stage.attack.queries()]
         for stage in [
+            *plans.unmasking(target, effort, board.x),
             *plans.sweep(target, harder),
             *plans.pursuit(target, harder),
             *searches,
@@ -150,7 +166,7 @@ def _beyond_budget(case: Case, log: Log) -> None:
 
 
 def _compare(case: Case, log: Log, show: Callable[[float], None]) -> dict[str, Any]:
-    board, effort = log.board, plans.EFFORTS[case.settings.effort]
+    board, effort = log.board, replace(plans.EFFORTS[case.settings.effort], spares_none=False)
     target, sides = board.target, {}
     if case.undefended is not None:
         sides["undefended model"] = comparisons.undefended(board, case.undefended, effort)
@@ -165,7 +181,9 @@ def _compare(case: Case, log: Log, show: Callable[[float], None]) -> dict[str, A
     at_k = {}
     # They start from all that the pool's audit found, and each costs as much again.
     for_other_k = (
-        effort if case.settings.all_k or case.settings.effort == "quick" else plans.EFFORTS["standard"]
+        effort
+        if case.settings.all_k or case.settings.effort == "quick"
+        else replace(plans.EFFORTS["standard"], spares_none=False)
     )
     ks = sorted(set(range(1, target.n + 1) if case.settings.all_k else (1, target.n)) - {target.k})
     for number, k in enumerate(ks):

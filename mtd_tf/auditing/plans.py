@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from mtd_tf.attacks.apgd import APGD
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.carlini_wagner import CarliniWagner
+from mtd_tf.attacks.differences import Differences
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.gradient import BIM, FGSM, PGD
@@ -16,11 +19,15 @@ from mtd_tf.attacks.label_only import LabelOnly
 from mtd_tf.attacks.noise import Noise
 from mtd_tf.attacks.per_byte import PerByte
 from mtd_tf.attacks.smooth import Smooth
+from mtd_tf.attacks.smoothed_gradients import SmoothedGradients
 from mtd_tf.attacks.square import Square
 from mtd_tf.attacks.target import Target
 from mtd_tf.attacks.transfer import OwnKeys, Transfer
 from mtd_tf.attacks.vote import VoteAttack
 from mtd_tf.inputs import Inputs, columns
+
+_VALUES_PER_QUERY = 1_500_000
+"""Bounds the work of a round of differences: larger inputs, and more of them, are flipped in groups."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,9 @@ class Effort:
     unbounded_rows: int
     """Inputs for JSMA, Carlini-Wagner and the generator."""
 
+    spares_none: bool = True
+    """Whether the first long attacks go to every input that still stands."""
+
     def escalated(self) -> Effort:
         return replace(
             self, steps=2 * self.steps, rivals=9, queries=4 * self.queries, patience=2 * self.patience
@@ -45,7 +55,7 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(24, 1, 100, 0.05, 1, 150, 48, 0),
+    "quick": Effort(24, 1, 100, 0.05, 1, 150, 48, 0, spares_none=False),
     "standard": Effort(45, 3, 400, 0.1, 2, 300, 64, 32),
     "thorough": Effort(90, 9, 1500, 0.15, 4, 800, 128, 64),
 }
@@ -95,7 +105,18 @@ def pursuit(target: Target, effort: Effort) -> list[Stage]:
         VoteAttack(steps=2 * steps // 3, rivals=min(rivals, 4)),
         EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
     ]
-    return _usable(target, [Stage(attack, effort.patience) for attack in attacks])
+    # As in AutoAttack, no input passes on a short attack alone. The specialists may stop early.
+    main = (EditSearch, PerByte if target.is_keyed else APGD)
+    stages = [Stage(a, None if effort.spares_none and type(a) in main else effort.patience) for a in attacks]
+    return _usable(target, stages)
+
+
+def unmasking(target: Target, effort: Effort, x: Inputs) -> list[Stage]:
+    """For a model whose gradients cannot be trusted: differences, and the gradients of a smoothed model."""
+    values = sum(column.size for column in columns(x))
+    differences = Differences(probes=int(np.clip(_VALUES_PER_QUERY * effort.queries // values, 64, 4096)))
+    smoothed = SmoothedGradients(steps=effort.steps, rivals=min(effort.rivals, 2))
+    return _usable(target, [Stage(differences), Stage(smoothed)])
 
 
 def polish(target: Target, effort: Effort) -> list[Stage]:

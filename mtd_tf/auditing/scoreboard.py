@@ -34,7 +34,7 @@ class Scoreboard:
 
     def __init__(self, target: Target, x: Inputs, goal: Goal, rng: np.random.Generator) -> None:
         self.target, self.x, self.goal, self.rng = target, x, goal, rng
-        self.clean = target.judge(x, goal)
+        self.clean = target.judge(x, goal, one_by_one=target.depends_on_batch)
         self.best = Best(x, self.clean)
         self.labels = self.clean.labels.copy()
         self.by_search = np.ones(len(goal))
@@ -48,7 +48,7 @@ class Scoreboard:
 
     def submit(self, rows: np.ndarray, candidates: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Keeps what is allowed and does more harm. Gives the members' labels, and what was allowed."""
-        verdict = self.target.judge(candidates, self.goal.take(rows))
+        verdict = self.target.judge(candidates, self.goal.take(rows), one_by_one=self.target.depends_on_batch)
         allowed = self.target.threat.allows(inputs.take(self.x, rows), candidates)
         better = self.best.offer(rows[allowed], inputs.take(candidates, allowed), verdict.take(allowed))
         self.labels[rows[allowed][better]] = verdict.labels[allowed][better]

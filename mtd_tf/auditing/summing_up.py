@@ -18,6 +18,8 @@ from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.datasets.labels import as_text, class_ids
 from mtd_tf.datasets.splits import Split
 
+_MOST_CLASSES_IN_FULL, _MOST_CELLS = 100, 4000
+
 
 def benign_class(case: Case) -> int | None:
     benign = case.settings.benign
@@ -68,9 +70,9 @@ def summed_up(case: Case, log: Log, doubts: list[str]) -> Report:
             for name, row in metrics.per_class(clean, classes).items()
         },
         metrics={
-            "clean": metrics.summary(clean, classes) | {"confusion": clean.round(3).tolist()},
+            "clean": metrics.summary(clean, classes) | _confusion(clean),
             "attacked": metrics.summary(worst, classes)
-            | {"confusion": worst.round(3).tolist()}
+            | _confusion(worst)
             | {"resend": {times: metrics.summary(matrix, classes) for times, matrix in resent.items()}},
         },
         whole_test_set=_whole_test_set(matrix, classes),
@@ -84,6 +86,15 @@ def summed_up(case: Case, log: Log, doubts: list[str]) -> Report:
         odds=(clean_odds, worst_odds),
         training=case.histories,
     )
+
+
+def _confusion(matrix: np.ndarray) -> dict[str, Any]:
+    """The whole matrix, or for many classes its largest cells, as [true class, answer, count]."""
+    if len(matrix) <= _MOST_CLASSES_IN_FULL:
+        return {"confusion": matrix.round(3).tolist()}
+    cells = np.argwhere(matrix)
+    largest = cells[np.argsort(-matrix[*cells.T], kind="stable")[:_MOST_CELLS]].tolist()
+    return {"confusion": None, "confusion_cells": [[*cell, round(matrix[*cell], 3)] for cell in largest]}
 
 
 def _whole_test_set(matrix: Any, classes: list[str]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ tables off the real model. This needs nothing from the model's author.
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -53,17 +54,21 @@ class ArrayLens(Lens):
         scores = scores_of(self.member, raw)
         return scores, _table_ends(raw, scores)[0]
 
+    def tap_values(self, z: np.ndarray) -> np.ndarray:
+        return self._traced_taps(z).numpy() if self._at_tables else z[None]
+
+    @cached_property
+    def _traced_taps(self) -> Any:
+        def taps(z: tf.Tensor) -> tf.Tensor:
+            return tf.stack([tf.reshape(tf.cast(tap, tf.float32), tf.shape(z)) for tap in self.trace(z)[1]])
+
+        return tf.function(taps, input_signature=[tf.TensorSpec(self.spec.shape)], autograph=False)
+
     def _read_tables(self, low: float, high: float) -> None:
         shape = tuple(self.spec.shape[1:])
-
-        @tf.function(autograph=False)
-        def outputs_at(value: tf.Tensor) -> tf.Tensor:
-            taps = self.trace(tf.fill((1, *shape), value))[1]
-            return tf.stack([tf.reshape(tf.cast(tap, tf.float32), shape) for tap in taps])
-
         grid = np.linspace(low, high, _LEVELS, dtype=np.float32)
         # The same table for every pixel is the usual case, and is kept once.
-        levels = [_collapsed(outputs_at(tf.constant(value)).numpy()) for value in grid]
+        levels = [_collapsed(self.tap_values(np.full((1, *shape), value))[:, 0]) for value in grid]
         tables = np.stack(np.broadcast_arrays(*levels), axis=1)
         offsets = (grid - grid.mean()).reshape(1, -1, *(1,) * len(shape))
         self.slopes = (tables * offsets).sum(axis=1) / (offsets**2).sum()

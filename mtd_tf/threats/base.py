@@ -106,6 +106,10 @@ class Lens(ABC):
         """Inside a graph: the member's scores at the real input that `z` stands for, and the taps, which are
         the tensors to take gradients at. Each tap has as many values as `z`."""
 
+    def tap_values(self, z: np.ndarray) -> np.ndarray:
+        """What the taps hold at `z`, of shape (taps, *z's shape)."""
+        return z[None]
+
 
 @dataclass(frozen=True)
 class TrainingSpace:
