@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
 
 from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Rows
-from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS, ImageSettings
+from mtd_tf.modalities.image.files import Picture, Size, read_picture, stated_size, upright_size
+from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.progress import log
+
+Found = TypeVar("Found")
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
 _PARTS = {
@@ -23,28 +28,116 @@ _PARTS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _DEFAULT_SIDE = 64
-_EXIF_ORIENTATION = 0x0112
+# Training may leave out this share of the files, or one file, as unreadable.
+_MAX_UNREADABLE_SHARE = 0.01
+# Smaller files spend their time in Python, where threads only wait for each other.
+_BYTES_WORTH_THREADS = 16_000
+_MAX_THREADS = 4
 
 
 def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
+    """Reads an image file, or every image under a folder, at one size.
+
+    Args:
+        path: A file or a folder.
+        settings: Its `size` and `channels` are found from the files where they are unset.
+        labelled: Whether folders name the classes. If so, a few unreadable files are left out and counted.
+            If not, every file gets a row, and an unreadable one is an error.
+
+    Example:
+        rows = read_images(Path("pets"), ImageSettings(size=(32, 32)), labelled=True)
+    """
+    if settings.channels not in (None, 1, 3):
+        raise InputError(
+            f"Image files give 1 or 3 channels, and {settings.channels} are needed. Use a .npz file."
+        )
     files = _image_files(path)
     labels = part = None
     if labelled:
         files, labels, part = _label_by_folder(path, files)
-    settings = _with_format(settings, files)
-    x = np.stack([_pixels(file, settings) for file in files])
-    names = [file.relative_to(path).as_posix() if path.is_dir() else file.name for file in files]
-    return Rows(x, settings, labels, part=part, ids=pd.DataFrame({"file": names}))
+    pictures, faults = _pictures(files, settings)
+    kept = np.array([file in pictures for file in files])
+    if faults:
+        _check_few(faults, kept, labels)
+        log.warning(
+            "Left out %d of %d images that cannot be read. %s", len(faults), len(files), _some(faults)
+        )
+    if animated := [file for file, picture in pictures.items() if picture.has_more_frames]:
+        log.warning("Read only the first frame or page of %d files, such as %s", len(animated), animated[0])
+    channels = settings.channels or (3 if any(picture.has_colour for picture in pictures.values()) else 1)
+    size = next(iter(pictures.values())).pixels.shape[:2]
+    x = np.empty((len(pictures), *size, channels), np.uint8)
+    for row, picture in zip(x, pictures.values(), strict=True):
+        row[:] = picture.pixels[..., :channels]
+    names = [file.relative_to(path).as_posix() if path.is_dir() else file.name for file in pictures]
+    return Rows(
+        x,
+        settings.model_copy(update={"size": size, "channels": channels}),
+        None if labels is None else labels[kept],
+        part=None if part is None else part[kept],
+        ids=pd.DataFrame({"file": names}),
+    )
 
 
-def file_sizes(path: Path) -> Counter[tuple[int, int]]:
-    """How many image files under `path` have each (height, width), once turned as their EXIF data says."""
-    sizes: Counter[tuple[int, int]] = Counter()
-    for file in _image_files(path):
-        with _opened(file) as image:
-            is_turned = image.getexif().get(_EXIF_ORIENTATION, 1) > 4
-            sizes[image.size if is_turned else image.size[::-1]] += 1
-    return sizes
+def file_sizes(path: Path) -> Counter[Size]:
+    """How many readable images under `path` have each (height, width), once turned as their EXIF data says."""
+    sizes, faults = _read_each(upright_size, _image_files(path))
+    if not sizes:
+        raise InputError(_some(faults))
+    return Counter(sizes.values())
+
+
+def _pictures(files: list[Path], settings: ImageSettings) -> tuple[dict[Path, Picture], list[str]]:
+    def read_at(size: Size) -> tuple[dict[Path, Picture], list[str]]:
+        return _read_each(partial(read_picture, size=size, channels=settings.channels), files)
+
+    if settings.size:
+        return read_at(settings.size)
+    expected = _default_size(_read_each(stated_size, files)[0].values())
+    pictures, faults = read_at(expected)
+    # Headers can mislead: a file may prove damaged, or give its rotation after its pixels.
+    size = _default_size(picture.file_size for picture in pictures.values())
+    return (pictures, faults) if size == expected else read_at(size)
+
+
+def _default_size(sizes: Iterable[Size]) -> Size:
+    height, width = next(iter(Counter(sizes).most_common(1)), ((1, 1), 0))[0]
+    scale = min(1, _DEFAULT_SIDE / max(height, width))
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def _read_each(read: Callable[[Path], Found], files: list[Path]) -> tuple[dict[Path, Found], list[str]]:
+    """What `read` finds in each readable file, in order, and what is wrong with each of the others."""
+
+    def attempt(file: Path) -> Found | InputError:
+        try:
+            return read(file)
+        except InputError as error:
+            return InputError(str(error))  # Without the traceback, which holds the file's pixels.
+
+    if np.mean([file.stat().st_size for file in files[:: 1 + len(files) // 100]]) < _BYTES_WORTH_THREADS:
+        results = list(map(attempt, files))
+    else:
+        with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as threads:
+            results = list(threads.map(attempt, files))
+    found = {
+        f: result for f, result in zip(files, results, strict=True) if not isinstance(result, InputError)
+    }
+    return found, [str(result) for result in results if isinstance(result, InputError)]
+
+
+def _check_few(faults: list[str], kept: np.ndarray, labels: np.ndarray | None) -> None:
+    """Refuses to leave files out where that would lose a prediction, a class or much of the data."""
+    if len(kept) == 1:
+        raise InputError(faults[0])
+    if labels is None or len(faults) > max(1, _MAX_UNREADABLE_SHARE * len(kept)):
+        raise InputError(f"{len(faults)} of {len(kept)} images cannot be read. {_some(faults)}")
+    if lost := sorted(set(labels) - set(labels[kept])):
+        raise InputError(f"No image of the class {lost[0]!r} can be read. {_some(faults)}")
+
+
+def _some(faults: list[str], most: int = 5) -> str:
+    return " ".join(faults[:most]) + (f" And {len(faults) - most} more." if len(faults) > most else "")
 
 
 def _image_files(path: Path) -> list[Path]:
@@ -78,56 +171,3 @@ def _label_by_folder(path: Path, files: list[Path]) -> tuple[list[Path], np.ndar
         log.warning("Left out %d images that are in no class's folder", len(files) - len(kept))
     labels = np.array([folders[file][depth] for file in kept], object)
     return kept, labels, np.array([_PARTS[folders[file][0].lower()] for file in kept]) if is_split else None
-
-
-@contextmanager
-def _opened(file: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(file) as image:
-            if image.width * image.height > MAX_FILE_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except Image.DecompressionBombError:
-        raise InputError(f"{file} has more than {MAX_FILE_PIXELS:,} pixels. Scale it down.") from None
-    except (OSError, SyntaxError):
-        raise InputError(f"{file} is damaged or is not an image. Replace or remove it.") from None
-
-
-def _with_format(settings: ImageSettings, files: list[Path]) -> ImageSettings:
-    if settings.channels not in (None, 1, 3):
-        raise InputError(
-            f"Image files give 1 or 3 channels, and {settings.channels} are needed. Use a .npz file."
-        )
-    if settings.size and settings.channels:
-        return settings
-    sizes: Counter[tuple[int, int]] = Counter()
-    has_colour = False
-    for file in files:
-        with _opened(file) as image:
-            is_turned = image.getexif().get(_EXIF_ORIENTATION, 1) > 4
-            sizes[image.size if is_turned else image.size[::-1]] += 1
-            if not has_colour and Image.getmodebase(image.mode) != "L":
-                has_colour = bool(np.ptp(np.asarray(_flattened(image).convert("RGB")), axis=-1).any())
-    height, width = sizes.most_common(1)[0][0]
-    scale = min(1, _DEFAULT_SIDE / max(height, width))
-    size = settings.size or (max(1, round(height * scale)), max(1, round(width * scale)))
-    return settings.model_copy(
-        update={"size": size, "channels": settings.channels or (3 if has_colour else 1)}
-    )
-
-
-def _flattened(image: Image.Image) -> Image.Image:
-    """Eight bits deep, on white where it is transparent."""
-    if image.mode.startswith("I"):
-        return Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image
-
-
-def _pixels(file: Path, settings: ImageSettings) -> np.ndarray:
-    assert settings.size is not None
-    with _opened(file) as opened:
-        image = _flattened(ImageOps.exif_transpose(opened)).convert("L" if settings.channels == 1 else "RGB")
-        pixels = np.asarray(image.resize(settings.size[::-1], Image.Resampling.BILINEAR))
-    return pixels.reshape(*settings.size, -1)

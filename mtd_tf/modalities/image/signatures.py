@@ -6,9 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.modalities.base import Signature, demand, demand_shape
-from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS
-
-_PNG, _JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
+from mtd_tf.modalities.image.decoding import decoded
 
 
 def image_signatures(spec: tf.TensorSpec) -> dict[str, Signature]:
@@ -21,7 +19,7 @@ def image_signatures(spec: tf.TensorSpec) -> dict[str, Signature]:
     def from_files(request: dict[str, tf.Tensor]) -> tf.Tensor:
         files = demand_shape(request["inputs"], (), "inputs")
         return tf.map_fn(
-            lambda file: _decoded(file, shape),
+            lambda file: decoded(file, shape),
             files,
             fn_output_signature=tf.TensorSpec(shape, tf.uint8),
             parallel_iterations=1,  # One large image in memory at a time.
@@ -46,30 +44,3 @@ def image_signatures(spec: tf.TensorSpec) -> dict[str, Signature]:
     if len(shape) == 3 and shape[-1] in (1, 3):
         signatures["encoded"] = Signature({"inputs": tf.TensorSpec([None], tf.string)}, from_files, as_files)
     return signatures
-
-
-def _decoded(file: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
-    """The pixels that the file reader would give, apart from EXIF rotation, which TensorFlow cannot read."""
-    is_png = (tf.strings.substr(file, 0, len(_PNG)) == _PNG) & (tf.strings.length(file) >= 24)
-    is_jpeg = tf.strings.substr(file, 0, len(_JPEG)) == _JPEG
-    file = demand(is_png | is_jpeg, "`inputs` must hold PNG or JPEG files.", file)
-    # The size comes from the header, before anything is unpacked.
-    size = tf.cond(
-        is_png,
-        lambda: tf.io.decode_raw(tf.strings.substr(file, 16, 8), tf.int32, little_endian=False),
-        lambda: tf.image.extract_jpeg_shape(file)[:2],
-    )
-    pixels = tf.reduce_prod(tf.abs(tf.cast(size, tf.float64)))
-    file = demand(pixels <= MAX_FILE_PIXELS, f"An image may have at most {MAX_FILE_PIXELS:,} pixels.", file)
-
-    def png() -> tf.Tensor:
-        rgba = tf.cast(tf.io.decode_png(file, channels=4), tf.float32)
-        return tf.round(255 + (rgba[..., :3] - 255) * (rgba[..., 3:] / 255))
-
-    image = tf.cond(
-        is_png, png, lambda: tf.cast(tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE"), tf.float32)
-    )
-    if shape[-1] == 1:
-        image = tf.round(tf.reduce_sum(image * [0.299, 0.587, 0.114], axis=-1, keepdims=True))
-    image = tf.image.resize(image, shape[:2], antialias=True)
-    return tf.cast(tf.clip_by_value(tf.round(image), 0, 255), tf.uint8)

@@ -1,0 +1,134 @@
+"""Reads one image file with Pillow. `decoding.py` gives the same pixels in an export."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
+
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.image.decoding import png_pixels
+from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS
+
+Size = tuple[int, int]
+"""Height and width."""
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# In PNGs of these layouts, Pillow misses the one colour that is marked transparent.
+_MISSED_TRANSPARENCY = ("L;2", "L;4", "I;16B", "RGB;16B")
+# Floats and 32-bit integers have no set value for white. These are read as 8 and 16 bits only if the
+# brightest pixel lies in this range, where it cannot be meant for a smaller scale.
+_BRIGHTEST = {"F": (32, 255), "I": (256, 65535)}
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error, tf.errors.InvalidArgumentError)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """What one file holds."""
+
+    pixels: np.ndarray
+    """Upright, on white and resized, with 1 or 3 channels."""
+    file_size: Size
+    """Its upright size before resizing."""
+    has_colour: bool
+    """Whether any pixel was not grey. It is looked for only if no number of channels was asked for."""
+    has_more_frames: bool
+
+
+def read_picture(file: Path, size: Size, channels: int | None) -> Picture:
+    """The first frame of `file` at `size`. It is made grey if `channels` is 1, and a grey file stays grey."""
+    with _opened(file) as opened:
+        image = _flattened(opened, file)
+        if (turn := _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+            image = image.transpose(turn)
+        mode = "L" if channels == 1 or Image.getmodebase(image.mode) == "L" else "RGB"
+        image = image if image.mode == mode else image.convert(mode)
+        pixels = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR)).reshape(*size, -1)
+        has_colour = (
+            not channels and mode == "RGB" and (_has_colour(pixels) or _has_colour(np.asarray(image)))
+        )
+        # The further frames of a camera's JPEG are previews and depth maps.
+        has_more_frames = opened.format != "MPO" and getattr(opened, "is_animated", False)
+        return Picture(pixels, (image.height, image.width), has_colour, has_more_frames)
+
+
+def upright_size(file: Path) -> Size:
+    """The size of `file` once it is turned as its EXIF data says."""
+    with _opened(file) as image:
+        return _turned_size(image, image.getexif())
+
+
+def stated_size(file: Path) -> Size:
+    """The upright size by the header alone. It spares unpacking a PNG, whose EXIF data may come last."""
+    with _opened(file) as image:
+        return _turned_size(image, Image.Image.getexif(image))
+
+
+def _turned_size(image: Image.Image, exif: Image.Exif) -> Size:
+    width, height = image.size
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # Some versions of Pillow have turned its size.
+        width, height = exif[ExifTags.Base.ImageWidth], exif[ExifTags.Base.ImageLength]
+    return (width, height) if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else (height, width)
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[ImageFile.ImageFile]:
+    try:
+        with Image.open(file) as image:
+            if image.width * image.height > MAX_FILE_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(f"{file} has more than {MAX_FILE_PIXELS:,} pixels. Scale it down.") from None
+    except PermissionError:
+        raise InputError(f"{file} may not be read by this user. Change its permissions.") from None
+    except _DAMAGE:
+        fault = "is damaged or is not an image" if file.stat().st_size else "is empty"
+        raise InputError(f"{file} {fault}. Replace or remove it.") from None
+
+
+def _flattened(image: ImageFile.ImageFile, file: Path) -> Image.Image:
+    """Eight bits deep, on white where it is transparent."""
+    layout = image.tile[0][3] if image.format == "PNG" and image.tile else None
+    image.load()
+    if layout in _MISSED_TRANSPARENCY and "transparency" in image.info:
+        pixels = png_pixels(tf.constant(file.read_bytes())).numpy()
+        return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        _check_scale(image, file)
+    if image.mode.startswith("I"):
+        return Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image
+
+
+def _check_scale(image: Image.Image, file: Path) -> None:
+    values, (dimmest, white) = np.asarray(image), _BRIGHTEST[image.mode]
+    low, high = values.min(), values.max()
+    if not (low >= 0 and (high == 0 or dimmest <= high <= white)):
+        kind = "floats" if image.mode == "F" else "signed or 32-bit integers"
+        raise InputError(
+            f"{file} holds {kind} from {low:g} to {high:g}, and does not say which value is white. "
+            "Save it with 8 or 16 unsigned bits, or give the pixels in a .npz file."
+        )
+
+
+def _has_colour(rgb: np.ndarray) -> bool:
+    return bool((rgb[..., 0] != rgb[..., 1]).any() or (rgb[..., 0] != rgb[..., 2]).any())

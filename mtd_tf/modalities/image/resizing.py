@@ -1,0 +1,73 @@
+"""Pillow's bilinear resizing in a graph, to the last bit. `tf.image.resize` is often a level away."""
+
+from __future__ import annotations
+
+import PIL
+import tensorflow as tf
+
+# Pillow rounds each weight to this fraction, and each pass to whole levels.
+_UNIT = 1 << 22
+_PIXELS_AT_ONCE = 1 << 18
+
+
+def resized(image: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
+    """A uint8 image of shape (height, width, channels) at the height and width of `size`."""
+
+    def in_order(first: int, second: int) -> tf.Tensor:
+        return _resized_along(_resized_along(image, first, size[first]), second, size[second])
+
+    return tf.cond(_is_height_first(tf.shape(image), size), lambda: in_order(0, 1), lambda: in_order(1, 0))
+
+
+def _is_height_first(old: tf.Tensor, new: tuple[int, ...]) -> tf.Tensor:
+    """The order of the passes changes the rounding, so it follows the Pillow that reads files here."""
+    version = tuple(int(part) for part in PIL.__version__.split(".")[:2])
+    lost_height, lost_width = old[0] - new[0], old[1] - new[1]
+    if version >= (13, 0):
+        return (lost_height > 0) & (lost_height > 2 * lost_width)
+    return (lost_height > 0) & (old[0] > 100 * old[1]) & (version >= (12, 2))
+
+
+def _resized_along(image: tf.Tensor, axis: int, length: int) -> tf.Tensor:
+    old, breadth = tf.shape(image)[axis], tf.shape(image)[1 - axis]
+
+    # In bands, so that a large photograph is never held as 32-bit numbers.
+    def in_bands() -> tf.Tensor:
+        taps, lines = _taps(old, length), tf.maximum(_PIXELS_AT_ONCE // old, 1)
+        count = (breadth + lines - 1) // lines
+
+        def step(number: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            span = slice(number * lines, (number + 1) * lines)
+            band = _transposed(image[span]) if axis else image[:, span]
+            return number + 1, done.write(number, _transposed(_blend(band, *taps)))
+
+        bands = tf.TensorArray(tf.uint8, count, infer_shape=False, element_shape=(None, None, None))
+        _, bands = tf.while_loop(lambda number, _: number < count, step, (0, bands), parallel_iterations=4)
+        return bands.concat() if axis else _transposed(bands.concat())
+
+    return tf.cond(old == length, lambda: image, in_bands)
+
+
+def _transposed(image: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(image, (1, 0, 2))
+
+
+def _taps(old: tf.Tensor, new: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """For each of `new` pixels, which of the `old` it is made from, and their weights."""
+    length = tf.cast(old, tf.float64)
+    scale = length / new
+    reach = tf.maximum(scale, 1)
+    centres = (tf.range(new, dtype=tf.float64)[:, None] + 0.5) * scale
+    sources = tf.maximum(tf.floor(centres - reach + 0.5), 0) + tf.range(tf.math.ceil(2 * reach) + 1)
+    weights = tf.maximum(1 - tf.abs((sources - centres + 0.5) * (1 / reach)), 0)
+    weights *= tf.cast(sources < length, tf.float64)
+    weights /= tf.reduce_sum(weights, axis=1, keepdims=True)
+    return tf.minimum(tf.cast(sources, tf.int32), old - 1), tf.cast(0.5 + weights * _UNIT, tf.int32)
+
+
+def _blend(image: tf.Tensor, sources: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """Weighted sums along the first axis."""
+    lines = tf.cast(tf.gather(tf.reshape(image, (tf.shape(image)[0], -1)), sources), tf.int32)
+    sums = tf.matmul(weights[:, None], lines)
+    levels = tf.cast(tf.minimum((sums + _UNIT // 2) // _UNIT, 255), tf.uint8)
+    return tf.reshape(levels, (-1, tf.shape(image)[1], tf.shape(image)[2]))

@@ -1,0 +1,107 @@
+"""Deep, damaged and many-paged image files."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mtd_tf import InputError
+from mtd_tf.modalities.image import reader
+from mtd_tf.modalities.image.settings import ImageSettings
+
+GREY = np.arange(240, dtype=np.uint8).reshape(12, 20)
+
+
+def read(path, labelled=False):
+    return reader.read_images(path, ImageSettings(), labelled=labelled)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """300 plain images in three classes. Each one's level is its class's name and its number."""
+    for level in range(300):
+        tens = level // 100 * 50
+        file = tmp_path / ("test" if level % 5 == 0 else "train") / str(tens) / f"{level % 100:02}.png"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (6, 4), tens + level % 100).save(file)
+    return tmp_path
+
+
+def truncate(file):
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)).save(file)
+    file.write_bytes(file.read_bytes()[:-500])
+
+
+@pytest.mark.parametrize("threads", [False, True])
+def test_a_few_unreadable_files_are_left_out_of_training_and_counted(folder, caplog, monkeypatch, threads):
+    monkeypatch.setattr(reader, "_BYTES_WORTH_THREADS", 0 if threads else np.inf)
+    clean = read(folder, labelled=True)
+    truncate(folder / "test/0/00 cut.jpg")
+    (folder / "train/50/empty.png").touch()
+    Image.new("1", (8000, 8000)).save(folder / "train/100/huge.png")
+    rows = read(folder, labelled=True)
+    assert rows.settings == clean.settings and rows.ids.equals(clean.ids)
+    for field in ("x", "labels", "part"):
+        np.testing.assert_array_equal(getattr(rows, field), getattr(clean, field))
+    numbers = rows.ids["file"].str[-6:-4].astype(int)
+    assert list(rows.x[:, 0, 0, 0]) == list(rows.labels.astype(int) + numbers)
+    for words in ("Left out 3 of 303", "cut.jpg is damaged", "empty.png is empty", "huge.png has more than"):
+        assert words in caplog.text
+
+
+def test_many_unreadable_files_or_a_whole_class_are_an_error(folder):
+    (folder / "train/rare").mkdir()
+    truncate(folder / "train/rare/0.jpg")
+    with pytest.raises(InputError, match="No image of the class 'rare'"):
+        read(folder, labelled=True)
+    for number in range(6):
+        truncate(folder / f"train/0/{number}.jpg")
+    with pytest.raises(InputError, match=r"7 of 307 images cannot be read.*And 2 more"):
+        read(folder, labelled=True)
+
+
+def test_no_file_is_left_out_of_predictions(folder):
+    truncate(folder / "cut.jpg")
+    with pytest.raises(InputError, match=r"1 of 301 images cannot be read.*cut\.jpg is damaged"):
+        read(folder)
+
+
+def test_a_damaged_file_has_no_say_in_the_size(tmp_path):
+    (tmp_path / "a").mkdir()
+    truncate(tmp_path / "a/0.jpg")
+    Image.fromarray(GREY).save(tmp_path / "a/1.png")
+    np.testing.assert_array_equal(read(tmp_path, labelled=True).x, GREY[None, ..., None])
+
+
+@pytest.mark.parametrize(
+    "values", [GREY.astype(np.float32), GREY.astype(np.int32) * 257, GREY * np.uint16(257)]
+)
+def test_a_deep_tiff_on_a_usual_scale_is_read(tmp_path, values):
+    Image.fromarray(values).save(tmp_path / "a.tiff")
+    np.testing.assert_array_equal(read(tmp_path).x[0, ..., 0], GREY)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [GREY * np.float32(factor) for factor in (1 / 255, 257, -1, np.nan)]
+    + [GREY * np.int32(factor) for factor in (1, 1 << 23, -1)],
+)
+def test_a_deep_tiff_on_another_scale_is_refused_by_name(tmp_path, values):
+    Image.fromarray(values).save(tmp_path / "a.tiff")
+    with pytest.raises(InputError, match=r"a\.tiff holds .* which value is white"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.tiff", "a.webp"])
+def test_other_formats_are_turned_once(tmp_path, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(GREY)).convert("RGB").save(tmp_path / name, exif=exif, lossless=True)
+    np.testing.assert_array_equal(read(tmp_path).x[0, ..., 0], GREY)
+    assert reader.file_sizes(tmp_path) == {GREY.shape: 1}
+
+
+@pytest.mark.parametrize("name", ["a.tiff", "a.gif"])
+def test_of_several_pages_the_first_is_read_and_the_user_is_told(tmp_path, caplog, name):
+    Image.fromarray(GREY).save(tmp_path / name, save_all=True, append_images=[Image.fromarray(255 - GREY)])
+    np.testing.assert_array_equal(read(tmp_path).x, GREY[None, ..., None])
+    assert "only the first frame or page of 1 files" in caplog.text
