@@ -71,16 +71,16 @@ def _is_annotation(file: Path) -> bool:
         return stream.read() == b"\0\0"
 
 
-def annotated_beats(record: Record, annotator: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each annotated beat's sample and symbol."""
+def annotated_beats(record: Record, annotator: str, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each annotated beat's sample, at `rate` samples a second, and its symbol."""
     file = record.file(annotator)
     if not _is_annotation(file):
         raise InputError(f"{file} is cut short or is not a WFDB annotation file. Replace or remove it.")
     with reading(file):
         notes = wfdb.rdann(record.base, annotator)
     is_beat = np.array([symbol in BEATS for symbol in notes.symbol], bool)
-    # An annotation file may keep time more finely than its record.
-    samples = np.rint(notes.sample[is_beat] * (record.rate / (notes.fs or record.rate))).astype(np.int64)
+    # An annotation file counts frames, unless it states a rate of its own.
+    samples = np.rint(notes.sample[is_beat] * (rate / (notes.fs or record.frame_rate))).astype(np.int64)
     # It may also mark a beat once for each lead.
     samples, first = np.unique(samples, return_index=True)
     return samples, np.array(notes.symbol, object)[is_beat][first]

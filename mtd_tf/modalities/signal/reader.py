@@ -33,7 +33,7 @@ class _Beats:
     signal: np.ndarray
     centres: np.ndarray
     table: pd.DataFrame
-    """For each beat: record, patient, sample at the record's own rate, and label."""
+    """For each beat: record, patient, sample at the leads' own rate, and label."""
 
 
 def read_records(path: Path, settings: SignalSettings, *, labelled: bool) -> Rows:
@@ -79,12 +79,13 @@ def filled_in(settings: SignalSettings, records: Sequence[Record]) -> SignalSett
         log.warning(
             "signal.rate is unset, so the window is cut at the records' own rate. Check that it fits."
         )
-    rate = settings.rate or Counter(record.rate for record in records).most_common(1)[0][0]
+    leads = settings.leads or _usual_leads(records, math.prod((settings.shape or ())[1:]))
+    holders = [record for record in records if record.has(leads)] or records
+    rate = settings.rate or Counter(record.rate(leads) for record in holders).most_common(1)[0][0]
     if not RATES[0] <= rate <= RATES[1]:
         raise InputError(
             f"The records have {rate:g} samples a second. An ECG needs {RATES[0]} to {RATES[1]:,}."
         )
-    leads = settings.leads or _usual_leads(records, math.prod((settings.shape or ())[1:]))
     shape = settings.shape or (round(WINDOW_SECONDS * rate), len(leads))
     if math.prod(shape[1:]) != len(leads):
         raise InputError(
@@ -148,10 +149,11 @@ def _beats_of(
 ) -> _Beats:
     assert settings.rate is not None
     signal, invalid = read_leads(record, leads)
+    rate = record.rate(leads)
     if annotator is not None and record.file(annotator).is_file():
-        samples, symbols = annotated_beats(record, annotator)
+        samples, symbols = annotated_beats(record, annotator, rate)
     else:
-        samples, symbols = detected_beats(signal[:, 0], record.rate), None
+        samples, symbols = detected_beats(signal[:, 0], rate), None
         log.info("Record %s has no annotations. Found %d beats in %s.", record.name, len(samples), leads[0])
     if not len(samples):
         log.warning("Record %s has no beats", record.name)
@@ -160,10 +162,15 @@ def _beats_of(
     table = pd.DataFrame({"sample": samples, "label": labels, "record": record.name, "patient": patient})
 
     inside = (samples >= 0) & (samples < len(signal))
+    if rate > record.frame_rate and (~inside).sum() > max(1, len(samples) // 10):
+        raise InputError(
+            f"{(~inside).sum()} of {len(samples)} beats are marked past the end of {record.header}. Its annotations "
+            f"may count samples in place of frames. If so, write them with their rate, as in wfdb.wrann(fs={rate:g})."
+        )
     if not inside.all():
         log.warning("Left out %d beats marked past the end of record %s", (~inside).sum(), record.name)
         table = table[inside]
-    spoilt = maximum_filter1d(invalid, 2 * round(_BEAT_SECONDS * record.rate) + 1)[table["sample"]]
+    spoilt = maximum_filter1d(invalid, 2 * round(_BEAT_SECONDS * rate) + 1)[table["sample"]]
     if spoilt.any() and labelled:
         log.warning("Left out %d beats of record %s that have invalid samples", spoilt.sum(), record.name)
         table = table[~spoilt]
@@ -175,7 +182,7 @@ def _beats_of(
             record.name,
             table["sample"][spoilt].iloc[0],
         )
-    signal, ratio = resampled(signal, record.rate, settings.rate)
+    signal, ratio = resampled(signal, rate, settings.rate)
     centres = np.rint(table["sample"].to_numpy() * ratio).astype(np.int64)
     return _Beats(signal.astype(np.float32), centres, table)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import wfdb
@@ -17,13 +18,17 @@ from mtd_tf.errors import InputError
 _MILLIVOLTS = {"v": 1000.0, "mv": 1.0, "uv": 0.001, "nv": 1e-6}
 # An ambulatory recorder's modified lead II stands for the standard one.
 LEAD_II = ("mlii", "ii", "ml2")
+_GAP = "~"  # The name of a segment with no signal.
 
 
 @dataclass(frozen=True)
 class Record:
+    """What a record's header says. A frame holds one or more samples of each lead."""
+
     header: Path
-    rate: float
+    frame_rate: float
     leads: list[str]
+    samples_per_frame: list[int]
     comments: list[str]
     signal_files: list[str]
     segments: list[str]
@@ -46,6 +51,22 @@ class Record:
 
     def has(self, leads: Sequence[str]) -> bool:
         return all(self.channel(lead) is not None for lead in leads)
+
+    def per_frame(self, lead: str) -> int:
+        """How many samples of the lead a frame holds: 1 if the record lacks it."""
+        channel = self.channel(lead)
+        return 1 if channel is None else self.samples_per_frame[channel]
+
+    def rate(self, leads: Sequence[str]) -> float:
+        """The samples a second of the fastest of `leads`, at which `read_leads` gives them all."""
+        return self.frame_rate * max(map(self.per_frame, leads))
+
+
+class _Trace(NamedTuple):
+    """One lead at its own rate and in its own unit, with NaN for invalid samples."""
+
+    values: np.ndarray
+    millivolts_per_unit: float
 
 
 def _base(header: Path) -> str:
@@ -72,9 +93,13 @@ def open_record(header: Path) -> Record:
         found = wfdb.rdheader(_base(header), rd_segments=True)
         leads = [name or f"signal {number}" for number, name in enumerate(found.sig_name or [])]
         files, segments = (getattr(found, field, None) or [] for field in ("file_name", "seg_name"))
+        # A record whose leads vary lists them all in its first segment.
+        layout = next(filter(None, found.segments)) if segments else found
     if not found.fs > 0:
         raise InputError(f"{header} gives a sampling rate of {found.fs}. Correct its first line.")
-    return Record(header, float(found.fs), leads, found.comments or [], files, segments)
+    return Record(
+        header, float(found.fs), leads, layout.samps_per_frame or [], found.comments or [], files, segments
+    )
 
 
 def find_records(path: Path) -> list[Record]:
@@ -90,32 +115,80 @@ def find_records(path: Path) -> list[Record]:
 
 
 def read_leads(record: Record, leads: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """(samples, leads) in mV, with straight lines across invalid samples, and where those were."""
+    """(samples, leads) in mV at `record.rate(leads)`, with lines across invalid samples, and where those were."""
+    fastest = max(map(record.per_frame, leads))
+    columns, invalid = [], []
+    traces = _joined_traces(record, leads) if record.segments else _traces(record, leads)
+    for lead, (signal, millivolts_per_unit) in zip(leads, traces, strict=True):
+        is_gap, per_frame = ~np.isfinite(signal), record.per_frame(lead)
+        gaps, known = np.flatnonzero(is_gap), np.flatnonzero(~is_gap)
+        signal[gaps] = np.interp(gaps, known, signal[known]) if len(known) else 0
+        columns.append(resampled(signal * millivolts_per_unit, per_frame, fastest)[0])
+        invalid.append(is_gap[np.arange(len(columns[-1])) * per_frame // fastest])
+    return np.column_stack(columns), np.any(invalid, axis=0)
+
+
+def _joined_traces(record: Record, leads: Sequence[str]) -> list[_Trace]:
+    """Joins the segments, since wfdb would take the first one's unit for all, and fails on some gaps."""
     with reading(record.header):
-        found = wfdb.rdrecord(record.base, channels=[record.channel(lead) for lead in leads])
-    signal = found.p_signal
-    invalid = ~np.isfinite(signal)
-    for column, (lead, unit) in enumerate(zip(leads, _units(record, found.units), strict=True)):
+        lengths = wfdb.rdheader(record.base).seg_len
+    # The record's own spellings, since a segment may hold II where MLII is wanted and the record has both.
+    names = [record.leads[channel] for channel in map(record.channel, leads) if channel is not None]
+    segments = [
+        (frames, _segment_traces(record, segment, names, frames))
+        for segment, frames in zip(record.segments, lengths, strict=True)
+    ]
+    traces = []
+    for name in names:
+        unit = next((held[name].millivolts_per_unit for _, held in segments if name in held), 1.0)
+        pieces = [
+            held[name].values * (held[name].millivolts_per_unit / unit)
+            if name in held
+            else np.full(frames * record.per_frame(name), np.nan)
+            for frames, held in segments
+        ]
+        traces.append(_Trace(np.concatenate(pieces), unit))
+    return traces
+
+
+def _segment_traces(record: Record, name: str, leads: Sequence[str], frames: int) -> dict[str, _Trace]:
+    """Those of `leads` that one segment holds."""
+    if name == _GAP or not frames:
+        return {}
+    segment = open_record(record.header.with_name(f"{name}.hea"))
+    spellings = {lead.casefold() for lead in segment.leads}
+    held = [lead for lead in leads if lead.casefold() in spellings]
+    if any(segment.rate([lead]) != record.rate([lead]) for lead in held):
+        raise InputError(f"{segment.header} has another sampling rate than {record.header}. Correct one.")
+    return dict(zip(held, _traces(segment, held, frames), strict=True)) if held else {}
+
+
+def _traces(record: Record, leads: Sequence[str], frames: int | None = None) -> list[_Trace]:
+    """The leads of a record without segments."""
+    with reading(record.header):
+        channels = [record.channel(lead) for lead in leads]
+        found = wfdb.rdrecord(record.base, sampto=frames, channels=channels, smooth_frames=False)
+    _check_ascii(record, found.units)
+    traces = []
+    for lead, signal, unit, skew in zip(leads, found.e_p_signal, found.units, found.skew, strict=True):
         if unit.casefold() not in _MILLIVOLTS:
             raise InputError(
                 f"{record.header}: {lead} is in {unit!r}, which is not a voltage. Choose an ECG lead with "
                 "signal.leads, or give the lead's gain in mV."
             )
-        gaps, known = np.flatnonzero(invalid[:, column]), np.flatnonzero(~invalid[:, column])
-        signal[gaps, column] = np.interp(gaps, known, signal[known, column]) if len(known) else 0
-        signal[:, column] *= _MILLIVOLTS[unit.casefold()]
-    return signal, invalid.any(axis=1)
+        traces.append(_Trace(signal, _MILLIVOLTS[unit.casefold()]))
+        # A skewed lead ends some frames early. wfdb marks only one sample for each, and invents the rest.
+        if skew:
+            signal[-skew * record.per_frame(lead) :] = np.nan
+    return traces
 
 
-def _units(record: Record, units: Sequence[str] | None) -> Sequence[str]:
+def _check_ascii(record: Record, units: Sequence[str]) -> None:
     """wfdb drops a header's non-ASCII characters, and would turn microvolts with a Greek mu into volts."""
-    if not units:
-        raise InputError(f"The segments of {record.header} differ in their units. Give them all the same.")
     if "V" in units:
         lines = record.header.read_bytes().splitlines()
         if not all(b"".join(line.split(b"#")[0].split()[2:3]).isascii() for line in lines):
             raise InputError(f"{record.header} has a unit that is not plain ASCII. Write microvolts as uV.")
-    return units
 
 
 def resampled(signal: np.ndarray, rate: float, wanted: float) -> tuple[np.ndarray, float]:
