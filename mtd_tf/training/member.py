@@ -18,7 +18,7 @@ from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
 from mtd_tf.training.fitting import History, Lesson, TrainingFailed, fit
-from mtd_tf.training.seeding import seeded_layers
+from mtd_tf.training.seeding import fresh_copy, reseed_dropout, seeded_layers
 from mtd_tf.training.settings import TrainingSettings
 
 _TRIES = 3
@@ -94,7 +94,7 @@ def _untrained(order: Order) -> keras.Model:
                 layer.trainable = False
         return member
     # Only keys and what trains are reset, so a vocabulary, a fitted scaler or a frozen backbone stays.
-    fresh = keras.models.clone_model(member)
+    fresh = fresh_copy(member)
     for weight, new in zip(member.trainable_weights, fresh.trainable_weights, strict=True):
         weight.assign(new)
     if not member.trainable_weights:
@@ -102,5 +102,6 @@ def _untrained(order: Order) -> keras.Model:
     for layer in member._flatten_layers():
         if isinstance(layer, KeyedXOR):
             layer.key.assign(fresh_key(tuple(layer.key.shape)))
+    reseed_dropout(member)
     member.name = order.name
     return member
