@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -138,6 +139,8 @@ class RandomSubsetVotingModel(keras.Model):
         rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
         # Every seeded generator would replay its draws in each process that loads an export.
         seed = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)
+        # That op's generator has only a 32-bit seed, which a caller could search. These 128 bits are the system's.
+        seed = tf.bitwise.bitwise_xor(seed, np.frombuffer(secrets.token_bytes(16), np.int64))
         # A random permutation gives each member's place in its row's draw. The first k places vote.
         place = tf.math.top_k(tf.random.stateless_uniform((rows, n), seed, dtype=tf.float64), n).indices
 
