@@ -9,6 +9,7 @@ import click
 import mtd_tf
 from mtd_tf.cli import options
 from mtd_tf.cli.auditing import show_report
+from mtd_tf.cli.output import say, write_whole
 from mtd_tf.cli.serving import show_export
 from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.runs.config_text import commented
@@ -27,10 +28,10 @@ def init(config: str | None, data: str | None, label: str | None, settings: tupl
     """
     loaded = load_config(config, data=data, label=label, overrides=settings)
     if data is None and not loaded.data.partition:
-        click.echo(commented(loaded), nl=False)
+        write_whole(commented(loaded))
     else:
         start_tensorflow()
-        click.echo(mtd_tf.init(loaded, data=data), nl=False)
+        write_whole(mtd_tf.init(loaded, data=data))
 
 
 def _trained(
@@ -53,16 +54,17 @@ def _trained(
 @options.training
 def train(**given: Any) -> None:
     """Train the pool. Run again, it resumes."""
-    click.echo(_trained(**given))
+    say(str(_trained(**given)))
 
 
 @click.command(epilog=_CONFIG)
 @options.training
-def run(**given: Any) -> None:
+@options.force
+def run(force: bool, **given: Any) -> None:
     """Train, audit and export: the main job.
 
     With no argument it uses the bundled digits, and needs no network.
     """
     folder = _trained(**given)
     show_report(mtd_tf.evaluate(folder), folder)
-    show_export(mtd_tf.publish(folder), folder)
+    show_export(mtd_tf.publish(folder, force=force), folder)

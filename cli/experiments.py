@@ -10,6 +10,7 @@ import click
 import mtd_tf
 from mtd_tf.attacks.poisoning.settings import ATTACKS
 from mtd_tf.cli import options
+from mtd_tf.cli.output import say
 from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.papers.scope import PAPERS, checked_scope
 from mtd_tf.runs.folder import RunFolder
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def _show(findings: Findings) -> None:
-    click.echo(f"\n{findings.text()}\n\nReport: {findings.page}")
+    say(f"\n{findings.text()}\n\nReport: {findings.page}")
 
 
 @click.command()

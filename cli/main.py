@@ -8,7 +8,9 @@ import click
 
 from mtd_tf.cli import auditing, building, experiments, serving
 from mtd_tf.cli.startup import show_progress
-from mtd_tf.errors import InputError
+from mtd_tf.errors import InputError, Refused
+from mtd_tf.escapes import printable
+from mtd_tf.interrupts import interruptible
 
 
 class BadInput(click.ClickException):
@@ -21,7 +23,10 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with interruptible():
+                return super().invoke(ctx)
+        except Refused as error:
+            raise click.ClickException(str(error)) from None
         except InputError as error:
             raise BadInput(str(error)) from None
         except BrokenPipeError:
@@ -29,7 +34,7 @@ class Commands(click.Group):
         except OSError as error:
             place = f": {error.filename}" if error.filename else ""
             raise BadInput(
-                f"{error.strerror or error}{place}. Mend that and run the command again."
+                printable(f"{error.strerror or error}{place}. Mend that and run the command again.")
             ) from None
         except KeyboardInterrupt:
             click.echo("\nStopped. Finished members are kept; the same command goes on from there.", err=True)

@@ -29,6 +29,11 @@ settings = click.option(
 imports = click.option(
     "--import", "imports", multiple=True, metavar="MODULE", help="Import a trusted module of custom layers."
 )
+force = click.option(
+    "--force",
+    is_flag=True,
+    help="Publish even a pool no better than the majority class, or over another model's version.",
+)
 label = click.option("--label", metavar="COLUMN", help="The column that holds the class.")
 epsilon = click.option("--epsilon", metavar="E", help="The attacker's budget, such as 0.3 or 8/255.")
 source = together(

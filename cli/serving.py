@@ -9,7 +9,9 @@ import click
 
 import mtd_tf
 from mtd_tf.cli import options
+from mtd_tf.cli.output import say, write_whole
 from mtd_tf.cli.startup import start_tensorflow
+from mtd_tf.escapes import printable
 from mtd_tf.reports.verdict import percent
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.serving.instructions import instructions
@@ -18,7 +20,7 @@ run_argument = click.argument("run", type=options.PATH)
 
 
 def show_export(version: Path, run: Path) -> None:
-    click.echo(instructions(version, RunFolder(run).config().name))
+    say(instructions(version, RunFolder(run).config().name))
 
 
 def _start(run: Path, settings: tuple[str, ...], imports: tuple[str, ...]) -> None:
@@ -36,7 +38,7 @@ def predict(run: Path, data: Path, settings: tuple[str, ...], imports: tuple[str
     _start(run, settings, imports)
     from mtd_tf.reports.spreadsheet import safe_csv
 
-    click.echo(safe_csv(mtd_tf.predict(run, data, overrides=settings, imports=imports)).encode(), nl=False)
+    write_whole(safe_csv(mtd_tf.predict(run, data, overrides=settings, imports=imports)))
 
 
 @click.command()
@@ -47,12 +49,15 @@ def predict(run: Path, data: Path, settings: tuple[str, ...], imports: tuple[str
     metavar="BASE",
     help="The folder that TF Serving watches. Default: RUN/serving.",
 )
+@options.force
 @options.settings
 @options.imports
-def export(run: Path, to: Path | None, settings: tuple[str, ...], imports: tuple[str, ...]) -> None:
+def export(
+    run: Path, to: Path | None, force: bool, settings: tuple[str, ...], imports: tuple[str, ...]
+) -> None:
     """Publish the pool as the next SavedModel version."""
     _start(run, settings, imports)
-    show_export(mtd_tf.publish(run, to=to, overrides=settings, imports=imports), run)
+    show_export(mtd_tf.publish(run, to=to, force=force, overrides=settings, imports=imports), run)
 
 
 @click.command()
@@ -62,6 +67,7 @@ def export(run: Path, to: Path | None, settings: tuple[str, ...], imports: tuple
     "--data", type=click.Path(exists=True), metavar="PATH", help="Retrain every member on new data."
 )
 @click.option("--reset-baseline", is_flag=True, help="Measure the baseline again, on the present pool.")
+@options.force
 @options.settings
 @options.workers
 @options.imports
@@ -73,26 +79,28 @@ def rotate(run: Path, settings: tuple[str, ...], **given: Any) -> None:
     _start(run, settings, given["imports"])
     done = mtd_tf.rotate(run, overrides=settings, **given)
     for name, figure in done.candidate.items():
-        click.echo(f"Validation {name}: {percent(figure)} (baseline {percent(done.baseline[name])})")
+        say(f"Validation {name}: {percent(figure)} (baseline {percent(done.baseline[name])})")
     old, new, lost = (
         done.old_attacks[key] for key in ("old_pool_accuracy", "new_pool_accuracy", "effect_lost")
     )
     effect = "" if lost is None else f": they lose {lost:.0%} of their effect"
-    click.echo(
+    say(
         f"Inputs crafted against the old pool left it {percent(old)}, and leave the new {percent(new)}{effect}."
     )
     if done.version is None:
         click.echo(
-            " ".join(["The candidate was dropped, and the live version stays.", *done.faults]), err=True
+            printable(" ".join(["The candidate was dropped, and the live version stays.", *done.faults])),
+            err=True,
         )
         raise SystemExit(1)
-    click.echo(f"Replaced {done.replaced} members, and published {done.version}")
+    say(f"Replaced {done.replaced} members, and published {done.version}")
 
 
 @click.command()
 @run_argument
+@click.option("--force", is_flag=True, help="Publish even over another model's version.")
 @options.imports
-def rollback(run: Path, imports: tuple[str, ...]) -> None:
+def rollback(run: Path, force: bool, imports: tuple[str, ...]) -> None:
     """Republish the version before, under a higher number."""
     _start(run, (), imports)
-    click.echo(f"Published the earlier pool as {mtd_tf.rollback(run, imports=imports)}")
+    say(f"Published the earlier pool as {mtd_tf.rollback(run, force=force, imports=imports)}")

@@ -3,9 +3,18 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from mtd_tf.escapes import printable
+
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names the cause and what to do."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class Refused(InputError):
+    """The input was understood, but the pool is not good enough to go live."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

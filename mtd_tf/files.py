@@ -1,10 +1,16 @@
 """Writes that are whole or absent, whenever the process dies."""
 
+import fcntl
+import json
 import os
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-PARTIAL = ".partial-"
+PARTIAL = ".partial-mtd-tf-"
+"""Starts the name of whatever is still being written. Leftovers are deleted by it, so it must be ours alone."""
 
 
 def sync(path: Path) -> None:
@@ -16,15 +22,53 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Replaces `path` in one step with a file that only its owner can read."""
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Makes `folder` if need be, and waits until no other process holds it. It leaves no file there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def staged(path: Path, content: bytes | str) -> Iterator[Callable[[], None]]:
+    """Writes `content` beside `path`, and yields the function that puts it in place."""
     descriptor, name = tempfile.mkstemp(prefix=PARTIAL, dir=path.parent)
     partial = Path(name)
+
+    def commit() -> None:
+        partial.replace(path)
+        sync(path.parent)
+
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
         sync(partial)
-        partial.replace(path)
-        sync(path.parent)
+        yield commit
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replaces `path` in one step with a file that only its owner can read."""
+    with staged(path, content) as commit:
+        commit()
+
+
+def json_text(value: Any) -> str:
+    """JSON that every parser takes: NaN and the infinities become null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda name: None), indent=1)
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    """The object in a JSON file: `None` if there is no file, and empty if it is damaged."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError):
+        return {}

@@ -11,7 +11,16 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from mtd_tf.escapes import printable
+
+
+def _made_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
 log = logging.getLogger("mtd_tf")
+log.addFilter(_made_printable)
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 _SECONDS_BETWEEN_LINES = 30
@@ -31,7 +40,7 @@ def bar(title: str) -> Iterator[Callable[[float], None]]:
         return
     parts = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     with Progress(*parts, TimeRemainingColumn(), console=console, transient=True) as progress:
-        task = progress.add_task(title, total=1.0)
+        task = progress.add_task(printable(title), total=1.0)
         yield lambda done: progress.update(task, completed=done)
 
 

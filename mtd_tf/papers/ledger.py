@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from mtd_tf.files import write_atomically
+from mtd_tf.files import json_text, read_json, write_atomically
 from mtd_tf.progress import log
 from mtd_tf.runs.folder import RunFolder
 
@@ -14,10 +14,10 @@ _FILE = "reproduction.json"
 
 
 def _stored(folder: RunFolder) -> dict[str, Any]:
-    """Nothing, if the members have changed since."""
+    """Nothing, if the members have changed since or the file is damaged."""
     members = [record.sha256 for record in folder.manifest().pool.records]
     path = folder.path / _FILE
-    stored = json.loads(path.read_bytes()) if path.exists() else {}
+    stored = read_json(path) or {}
     return stored if stored.get("members") == members else {"members": members, "cells": {}, "conditions": {}}
 
 
@@ -36,4 +36,4 @@ def measure_once(folder: RunFolder, name: str, conditions: Any, measure: Callabl
     if stored["conditions"].get(name) != conditions:
         log.info("Measuring %s on %s", name, folder.path.name)
         stored["cells"][name], stored["conditions"][name] = measure(), conditions
-        write_atomically(folder.path / _FILE, json.dumps(stored, indent=1, allow_nan=False))
+        write_atomically(folder.path / _FILE, json_text(stored))

@@ -13,6 +13,7 @@ from mtd_tf.papers import hybridmtd, hybridmtd_page, xor, xor_page
 from mtd_tf.papers.ledger import measure_once, measured
 from mtd_tf.papers.scope import PAPERS, checked_scope
 from mtd_tf.reports.findings import Findings
+from mtd_tf.reports.saving import check_replaceable
 from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.runs.loading import Overrides, merged, nested
 from mtd_tf.runs.train import train
@@ -50,6 +51,7 @@ def reproduce(
     place = Path(out or DEFAULT_PARENT / f"reproduce-{paper}{'-quick' * quick}")
     if RunFolder(place).exists():
         raise InputError(f"{place} is a run folder, and has a report of its own. Choose another with --out.")
+    check_replaceable(place / "report", paper)
     size, given = protocol.size_of(quick, samples), nested(overrides)
     changed = [f"{name}.{key}" for name, keys in given.items() if isinstance(keys, dict) for key in keys]
     for name, preset in scope.presets.items():

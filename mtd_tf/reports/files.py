@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,11 @@ from mtd_tf.auditing.result import Report
 from mtd_tf.datasets.arrays import packed
 from mtd_tf.files import write_atomically
 from mtd_tf.reports.page import page
+from mtd_tf.reports.saving import save_pair
 
 
 def write_report(report: Report, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / "report.json", json.dumps(report.to_dict(), indent=1, allow_nan=False))
-    write_atomically(folder / "report.html", page(report))
+    save_pair(folder / "report", report.to_dict(), page(report))
 
 
 def write_examples(report: Report, path: Path) -> None:

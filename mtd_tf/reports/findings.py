@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.files import write_atomically
 from mtd_tf.reports import terminal
 from mtd_tf.reports.page import template
+from mtd_tf.reports.saving import save_pair
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,7 @@ class Findings:
 
     def saved(self, stem: Path) -> Findings:
         """Writes `<stem>.json` and `<stem>.html`."""
-        write_atomically(
-            stem.with_suffix(".json"), json.dumps({"format": 1, **self.figures}, indent=1, allow_nan=False)
-        )
-        write_atomically(stem.with_suffix(".html"), template("findings.html.j2").render(f=self))
+        save_pair(stem, {"format": 1, **self.figures}, template("findings.html.j2").render(f=self))
         return replace(self, page=stem.with_suffix(".html"))
 
     def text(self) -> str:

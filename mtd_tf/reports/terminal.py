@@ -7,11 +7,13 @@ import textwrap
 from collections.abc import Sequence
 
 from mtd_tf.auditing.result import Comparison, Report
+from mtd_tf.escapes import printable
 from mtd_tf.reports.verdict import KNOWLEDGE, findings, headline, percent
 
 
 def lead(first: str, points: Sequence[str]) -> str:
     width = min(100, shutil.get_terminal_size().columns)
+    first, *points = map(printable, (first, *points))
     bullets = (textwrap.fill(point, width, initial_indent="- ", subsequent_indent="  ") for point in points)
     return "\n".join([textwrap.fill(first, width), "", *bullets])
 
@@ -41,6 +43,7 @@ def _comparisons(rows: Sequence[Comparison]) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> str:
+    header, *rows = ([" ".join(printable(cell).splitlines()) for cell in row] for row in (header, *rows))
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
 
     def line(cells: Sequence[str]) -> str:

@@ -17,7 +17,9 @@ _NOTICEABLE = 0.005
 
 def percent(share: float | None) -> str:
     """Rounded down, so that 99.96% never shows as 100%."""
-    return "not run" if share is None else f"{math.floor(share * 1000 + 1e-6) / 10:.1f}%"
+    if share is None:
+        return "not run"
+    return f"{math.floor(share * 1000 + 1e-6) / 10:.1f}%" if math.isfinite(share) else "unknown"
 
 
 def percent_up(share: float) -> str:
@@ -27,6 +29,13 @@ def percent_up(share: float) -> str:
 
 def headline(report: Report) -> str:
     worst = percent(report.worst_case_accuracy)
+    if not report.beats_majority:
+        whole = report.whole_test_set
+        return (
+            f"Not measurably better than always answering the commonest class: without attack "
+            f"{percent(whole['accuracy'])} of {whole['samples']:,} answers are right, and that would give "
+            f"{percent(whole['majority_baseline'])}."
+        )
     if report.status != "ok":
         return f"Inconclusive: the attacks left {worst} right, but the true worst case may be much lower."
     kept = report.worst_case_accuracy / max(report.clean_accuracy, 1e-9)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,9 @@ import yaml
 from filelock import FileLock, Timeout
 
 from mtd_tf.errors import InputError
-from mtd_tf.files import PARTIAL, write_atomically
+from mtd_tf.files import PARTIAL, read_json, write_atomically
+from mtd_tf.interrupts import interruptible
+from mtd_tf.progress import log
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.loading import Overrides, merged, nested, read_yaml, validated
 from mtd_tf.runs.manifest import FORMAT, Manifest, MemberRecord
@@ -41,7 +44,10 @@ class RunFolder:
 
     def claim(self) -> None:
         """Makes the folder, unless it holds something else."""
-        if self.path.exists() and not self.exists():
+        if self.exists():
+            self.manifest()  # Another program's manifest.json is refused before anything is touched.
+            return
+        if self.path.exists():
             names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {self.path.name}
             # Our lock file is made first, so without it even a config.yaml is someone else's.
             ours = _BEFORE_MANIFEST if ".lock" in names else set()
@@ -67,7 +73,11 @@ class RunFolder:
                 for file in self.path.glob(f"{inside}{PARTIAL}*")
             ]:
                 leftover.unlink()
-            yield
+            if self.report() is None and (self.path / "report.json").exists():
+                log.warning("The run's report.json is damaged, and was moved to earlier_reports/.")
+                self._retire("report", "")
+            with interruptible():
+                yield
         finally:
             lock.release()
 
@@ -88,6 +98,9 @@ class RunFolder:
 
     def commit(self, manifest: Manifest, **changes: Any) -> Manifest:
         manifest = manifest.model_copy(update=changes)
+        before = self.manifest() if self.exists() else manifest
+        unused = {*changes.get("unused", before.unused), *before.files} - manifest.files
+        manifest = manifest.model_copy(update={"format": FORMAT, "unused": sorted(unused)})
         write_atomically(self.path / "manifest.json", manifest.model_dump_json(indent=1))
         return manifest
 
@@ -129,7 +142,8 @@ class RunFolder:
             )
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.path / ".gitignore", "# This folder holds keys and a seed.\n*\n")
+        if not (self.path / ".gitignore").exists():
+            write_atomically(self.path / ".gitignore", "# This folder holds keys and a seed.\n*\n")
         values = config.model_dump(mode="json", exclude=config.unused_sections)
         text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
         write_atomically(self.path / "config.yaml", text)
@@ -141,15 +155,25 @@ class RunFolder:
         write_atomically(self.path / file, content)
         return MemberRecord(file=file, sha256=hashlib.sha256(content).hexdigest(), **facts)
 
+    def report(self) -> dict[str, Any] | None:
+        """What the run's `report.json` holds, unless it is missing or damaged."""
+        report = read_json(self.path / "report.json") or {}
+        return report if isinstance(report.get("k"), int) and "metrics" in report else None
+
     def retire_report(self) -> None:
         """Moves a report aside once it no longer describes the pool, so that nobody quotes it."""
-        for stem, prefix in (("report", ""), ("poisoning", "poisoning-")):
-            for report in (self.path / f"{stem}.{kind}" for kind in ("json", "html")):
-                if report.exists():
-                    earlier = self.path / "earlier_reports"
-                    earlier.mkdir(exist_ok=True)
-                    number = len(list(earlier.glob(f"{prefix}[0-9]*{report.suffix}"))) + 1
-                    report.rename(earlier / f"{prefix}{number}{report.suffix}")
+        self._retire("report", "")
+        self._retire("poisoning", "poisoning-")
+
+    def _retire(self, stem: str, prefix: str) -> None:
+        """The JSON file and its page get the same number, which no earlier report has."""
+        earlier = self.path / "earlier_reports"
+        taken = (re.fullmatch(rf"{prefix}([0-9]+)", path.stem) for path in earlier.glob("*"))
+        number = 1 + max((int(found[1]) for found in taken if found), default=0)
+        for report in (self.path / f"{stem}.{kind}" for kind in ("html", "json")):
+            if report.exists():
+                earlier.mkdir(exist_ok=True)
+                report.rename(earlier / f"{prefix}{number}{report.suffix}")
 
     def is_intact(self, record: MemberRecord) -> bool:
         path = self.path / record.file

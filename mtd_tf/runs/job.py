@@ -28,12 +28,13 @@ def run(
     label: str | None = None,
     model: str | Path | None = None,
     out: str | Path | None = None,
+    force: bool = False,
     overrides: Overrides = (),
     jobs: int | None = None,
     scheduler: str | None = None,
     imports: Sequence[str] = (),
 ) -> Finished:
-    """Trains, evaluates and exports. The arguments are those of `train`."""
+    """Trains, evaluates and exports. The arguments are those of `train`, and `force` is that of `publish`."""
     folder = train(
         config,
         data=data,
@@ -45,4 +46,4 @@ def run(
         scheduler=scheduler,
         imports=imports,
     )
-    return Finished(folder, evaluate(folder), publish(folder))
+    return Finished(folder, evaluate(folder), publish(folder, force=force))

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from mtd_tf.section import Section
 
-FORMAT = 1
+FORMAT = 2
+DATA_COPY = "data-"
+"""Starts the name under which a rotation keeps data from memory. A user's own path is stored absolute."""
 UNDEFENDED = -1
 """The slot of the undefended model."""
 
@@ -84,3 +86,16 @@ class Manifest(Section):
     candidate: Candidate | None = None
     leaked: bool = False
     """The pool is known to an attacker, and has not yet been replaced."""
+    unused: list[str] = []
+    """Files that the run made and no longer needs. No others are ever deleted."""
+
+    @property
+    def pools(self) -> list[Pool]:
+        others = (*self.versions, self.publishing, self.candidate)
+        return [self.pool, *(entry.pool for entry in others if entry)]
+
+    @property
+    def files(self) -> set[str]:
+        """The members, and the copies of a rotation's data, that some pool needs."""
+        copies = {pool.source for pool in self.pools if pool.source.startswith(DATA_COPY)}
+        return copies | {record.file for pool in self.pools for record in pool.records}

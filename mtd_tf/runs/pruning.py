@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 
+from mtd_tf.progress import log
 from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.ownership import holds, is_own, path_of
 from mtd_tf.serving.versions import remove_version
 
 _SECONDS_TO_SWITCH = 5
 
 
 def prune(folder: RunFolder, keep: int) -> None:
-    """Touches only versions that this run published, and never the newest in a folder."""
+    """Touches only what this run made, and never the newest version in a folder."""
     manifest = folder.manifest()
     newest = {version.base: version for version in manifest.versions}
     here = [version for version in manifest.versions if version.base == manifest.versions[-1].base]
@@ -20,13 +22,18 @@ def prune(folder: RunFolder, keep: int) -> None:
         time.sleep(_SECONDS_TO_SWITCH)  # A server may be in the middle of loading one.
     old = [*here[:-keep], *barred]
     for version in old:
-        remove_version(folder.path / version.base, version.number)
+        if is_own(folder, version):
+            remove_version(folder.path / version.base, version.number)
+        elif holds(folder, version):
+            log.warning("%s was left: another copy of this run published it.", path_of(folder, version))
     manifest = folder.commit(
         manifest, versions=[version for version in manifest.versions if version not in old]
     )
-    pools = [manifest.pool, *(entry.pool for entry in (*manifest.versions, manifest.candidate) if entry)]
-    files = (file for pool in pools for file in (pool.source, *(record.file for record in pool.records)))
-    wanted = {(folder.path / file).resolve() for file in files}
-    for path in [*folder.path.glob("members/[0-9][0-9][0-9]*_*.keras"), *folder.path.glob("data-*.npz")]:
-        if path.resolve() not in wanted:
-            path.unlink()
+    # A copy of data may since have been named by its full path.
+    sources = {(folder.path / pool.source).resolve() for pool in manifest.pools}
+    in_use = [file for file in manifest.unused if (folder.path / file).resolve() in sources]
+    for path in (folder.path / file for file in manifest.unused if file not in in_use):
+        if path.resolve().is_relative_to(folder.path.resolve()):
+            path.unlink(missing_ok=True)
+    if manifest.unused != in_use:
+        folder.commit(manifest, unused=in_use)

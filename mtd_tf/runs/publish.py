@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,35 +18,78 @@ from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides
 from mtd_tf.runs.manifest import Manifest, Pool, Version
 from mtd_tf.runs.models import load_pool
+from mtd_tf.runs.ownership import belongs_to_original, check_may_supersede, holds, mark_for
 from mtd_tf.runs.resolving import modality_of
+from mtd_tf.runs.usefulness import check_beats_majority
 from mtd_tf.serving.export import publish_model
-from mtd_tf.serving.instructions import write_request
+from mtd_tf.serving.instructions import VERSION_REQUEST, offer_request, request_text
+from mtd_tf.serving.versions import MARK_FILE
 from mtd_tf.training.model_files import import_modules
 
 _DEFAULT_BASE = "serving"
 
 
 def publish(
-    run: str | Path, *, to: str | Path | None = None, overrides: Overrides = (), imports: Sequence[str] = ()
+    run: str | Path,
+    *,
+    to: str | Path | None = None,
+    force: bool = False,
+    overrides: Overrides = (),
+    imports: Sequence[str] = (),
 ) -> Path:
-    """Exports a run's pool as the next version under `to`, by default `serving` in the run folder."""
+    """Exports a run's pool as the next version, and gives that version's folder.
+
+    Args:
+        run: The run folder.
+        to: The folder that TF Serving watches. `None`: `serving` in the run folder.
+        force: Export a pool that is no better than the majority class, and supersede another model under `to`.
+        overrides: Config values, such as `{"pool.k": 3}`.
+        imports: Trusted modules that define custom layers.
+
+    Example:
+
+    >>> mtd_tf.publish("saved_models/digits", to="/srv/models/digits")
+    """
     import_modules(imports)
     folder = RunFolder.open(run)
     with folder.locked():
         manifest, config = settled(folder), folder.config(overrides)
         if manifest.leaked:
-            raise InputError(
-                f"This pool has leaked, so it is not exported. Replace it: mtd-tf rotate {run} --leaked"
-            )
+            replace = shlex.join(["mtd-tf", "rotate", str(run), "--leaked"])
+            advice = retraining_advice(folder) if config.data.partition else f"Replace it: {replace}"
+            raise InputError(f"This pool has leaked, so it is not exported. {advice}")
         chosen = to or config.export.to
         base = _DEFAULT_BASE if chosen is None else str(Path(chosen).resolve())
         if chosen is not None and Path(base).resolve() == (folder.path / _DEFAULT_BASE).resolve():
             base = _DEFAULT_BASE
-        return publish_pool(folder, config, manifest.pool, load_pool(folder, config), base)
+        if not force:
+            check_may_supersede(folder, base)
+        model = load_pool(folder, config)
+        check_beats_majority(folder, config, model, force=force)
+        return publish_pool(folder, config, manifest.pool, model, base, force=force)
 
 
-def last_base(manifest: Manifest, config: Config) -> str:
-    return manifest.versions[-1].base if manifest.versions else config.export.to or _DEFAULT_BASE
+def last_base(folder: RunFolder, config: Config, *, force: bool) -> str:
+    """Where the last export went. A copy of a run keeps to its own folder, until it is exported elsewhere."""
+    versions = folder.manifest().versions
+    if not versions:
+        return config.export.to or _DEFAULT_BASE
+    if not force and belongs_to_original(folder, versions[-1]):
+        log.warning("Another run publishes to %s, so this one uses its own serving/.", versions[-1].base)
+        return _DEFAULT_BASE
+    return versions[-1].base
+
+
+def retraining_advice(folder: RunFolder) -> str:
+    """How to replace a pool that cannot be rotated."""
+    manifest, new = folder.manifest(), f"{folder.path.absolute()}-new"
+    bases = dict.fromkeys(str(folder.path / version.base) for version in manifest.versions)
+    commands = [
+        ["train", str(folder.path / "config.yaml"), "--set", "seed=null", "--out", new],
+        *(["export", new, "--to", base, "--force"] for base in bases),
+    ]
+    lines = (f"  {shlex.join(['mtd-tf', *command])}" for command in commands)
+    return "\n".join(["Train a new pool from a new seed, and export it where this one went:", *lines])
 
 
 def publish_pool(
@@ -55,16 +99,20 @@ def publish_pool(
     model: RandomSubsetVotingModel,
     base: str,
     real_inputs: Inputs = None,
+    *,
+    force: bool = False,
 ) -> Path:
     """Publishes `model` and makes `pool` the run's own. The rename of the export decides both."""
     modality, spec = modality_of(config), input_spec(model)
 
     used = max((version.number for version in folder.manifest().versions if version.base == base), default=0)
 
+    request = request_text(modality.signatures(spec)["serving_default"].request(modality.specimen(spec)))
+
     def announce(number: int) -> None:
-        write_request(
-            folder.path / base, modality.signatures(spec)["serving_default"].request(modality.specimen(spec))
-        )
+        if not force:  # Again, now that no other command can publish here.
+            check_may_supersede(folder, base)
+        offer_request(folder.path / base, request)
         folder.commit(folder.manifest(), publishing=Version(base=base, number=number, k=model.k, pool=pool))
 
     version = publish_model(
@@ -73,6 +121,7 @@ def publish_pool(
         None,
         modality=modality,
         real_inputs=real_inputs,
+        extra_files={MARK_FILE: json.dumps(mark_for(folder, pool)), VERSION_REQUEST: request},
         announce=announce,
         after=used,
     )
@@ -86,14 +135,13 @@ def settled(folder: RunFolder) -> Manifest:
     version = manifest.publishing
     if version is None:
         return manifest
-    if not (folder.path / version.base / str(version.number)).is_dir():
+    if not holds(folder, version):
         return folder.commit(manifest, publishing=None)
     changes: dict[str, Any] = {"publishing": None, "versions": [*manifest.versions, version]}
     # What `load`, `predict` and `evaluate` use must be what is served.
     if version.k != folder.config().pool.k:
         folder.write_config(folder.config({"pool.k": version.k}))
-    report = folder.path / "report.json"
-    if report.is_file() and (audited := json.loads(report.read_bytes())["k"]) != version.k:
+    if (report := folder.report()) and (audited := report["k"]) != version.k:
         log.warning("The run's report was for k = %d. Audit it again at k = %d.", audited, version.k)
         folder.retire_report()
     if version.pool.members != manifest.pool.members:

@@ -8,14 +8,16 @@ from pathlib import Path
 from mtd_tf.errors import InputError
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.models import load_pool
-from mtd_tf.runs.publish import publish_pool, settled
+from mtd_tf.runs.ownership import check_may_supersede
+from mtd_tf.runs.publish import last_base, publish_pool, settled
 from mtd_tf.training.model_files import import_modules
 
 
-def rollback(run: str | Path, *, imports: Sequence[str] = ()) -> Path:
+def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = ()) -> Path:
     """Publishes the pool that was live before, under a higher number, since TF Serving serves the highest.
 
     The run goes back to that pool too. A second rollback goes back further, and never to a leaked version.
+    `force` supersedes a version that another run or program has published since.
     """
     import_modules(imports)
     folder = RunFolder.open(run)
@@ -31,9 +33,12 @@ def rollback(run: str | Path, *, imports: Sequence[str] = ()) -> Path:
                 f"{run} has no earlier pool to go back to. Leaked, withdrawn and pruned ones do not count."
             )
         config = folder.config({"pool.k": earlier[-1].k})
+        base = last_base(folder, config, force=force)
+        if not force:
+            check_may_supersede(folder, base)
         model = load_pool(folder, config, earlier[-1].pool)
         versions = [
             v.model_copy(update={"state": "withdrawn"}) if v in same else v for v in manifest.versions
         ]
         folder.commit(manifest, versions=versions)
-        return publish_pool(folder, config, earlier[-1].pool, model, live.base)
+        return publish_pool(folder, config, earlier[-1].pool, model, base, force=force)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,16 +15,18 @@ from mtd_tf.auditing.moving import carry_over
 from mtd_tf.auditing.result import Report
 from mtd_tf.datasets.splits import Dataset
 from mtd_tf.errors import InputError
-from mtd_tf.files import write_atomically
+from mtd_tf.files import json_text, write_atomically
 from mtd_tf.progress import log
+from mtd_tf.reports.verdict import headline
 from mtd_tf.runs.cases import run_case
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides
-from mtd_tf.runs.manifest import Candidate, Manifest, Pool, Standard
+from mtd_tf.runs.manifest import DATA_COPY, Candidate, Manifest, Pool, Standard
 from mtd_tf.runs.models import load_data, load_pool
+from mtd_tf.runs.ownership import check_may_supersede, holds, may_supersede
 from mtd_tf.runs.pruning import prune
-from mtd_tf.runs.publish import last_base, publish_pool, settled
+from mtd_tf.runs.publish import last_base, publish_pool, retraining_advice, settled
 from mtd_tf.runs.resolving import network_hashes, reread
 from mtd_tf.runs.train import keep_copy, make_members
 from mtd_tf.training.model_files import import_modules
@@ -53,6 +54,7 @@ def rotate(
     leaked: bool = False,
     data: Any = None,
     reset_baseline: bool = False,
+    force: bool = False,
     overrides: Overrides = (),
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -65,21 +67,20 @@ def rotate(
         leaked: Replace every member, and bar every earlier version from `rollback`.
         data: New labelled data, as a path or in memory. Every member is retrained on it.
         reset_baseline: Measure the baseline again, on the present pool.
+        force: Publish a pool that is no better than the majority class, and supersede another model's version.
         overrides: Config values, such as `{"rotation.replace": 3}`. The other arguments are those of `train`.
     """
     import_modules(imports)
     folder = RunFolder.open(run)
     with folder.locked():
         manifest, config = settled(folder), folder.config(overrides)
-        if config.data.partition:
-            raise InputError(
-                "A rotation chooses a pool on shared validation data, which would void this pool's poisoning "
-                "certificate. Train into a new folder, and export that with --to where this one went."
-            )
         if leaked and not manifest.leaked:
             # Recorded first, so that the bar holds, and cron carries on, even if this command dies.
             barred = [version.model_copy(update={"state": "barred"}) for version in manifest.versions]
             manifest = folder.commit(manifest, leaked=True, versions=barred, candidate=None)
+        if config.data.partition:
+            _refuse_partitioned(folder)
+        bases = _bases(folder, config, force)
         folder.check_same(config.trained_with(), manifest.trained_with, "Train into a new folder for that.")
         if network_hashes(config) != manifest.networks:
             raise InputError(f"A .keras file that {run} was trained from has changed. Restore it.")
@@ -93,23 +94,48 @@ def rotate(
             if begun and begun.pool.fingerprint != manifest.pool.fingerprint:
                 folder.commit(folder.manifest(), candidate=None)
             raise
-        result, new = _judge(folder, config, dataset, candidate, reset_baseline)
+        result, new = _judge(folder, config, dataset, candidate, reset_baseline, force)
         if result.faults:
             folder.commit(folder.manifest(), candidate=None)
         else:
             real = dataset.validation.sample(64).x
-            for base in _bases(manifest, config):
-                version = publish_pool(folder, config, candidate.pool, new.model, base, real)
+            for base in bases:
+                version = publish_pool(
+                    folder, config, candidate.pool, new.model, base, real, force=force and base == bases[-1]
+                )
             result = replace(result, version=version)
-        write_atomically(folder.path / "rotation.json", json.dumps(asdict(result), indent=1, default=str))
+        record = asdict(result) | {"version": result.version and str(result.version)}
+        write_atomically(folder.path / "rotation.json", json_text(record))
         prune(folder, config.rotation.keep)
     return result
 
 
-def _bases(manifest: Manifest, config: Config) -> list[str]:
-    """Every folder that still serves a leaked version, and then the one where the last export went."""
-    last, newest = last_base(manifest, config), {version.base: version for version in manifest.versions}
-    return [*(base for base, version in newest.items() if version.state == "barred" and base != last), last]
+def _refuse_partitioned(folder: RunFolder) -> None:
+    barred = ""
+    if folder.manifest().leaked:
+        # The seed makes the members, so no pool that is trained from this config may get the leaked one.
+        folder.write_config(folder.config().model_copy(update={"seed": secrets.randbits(128)}))
+        barred = "The pool is now barred from export and rollback, but its versions are served until you replace them. "
+    raise InputError(
+        f"{barred}A rotation chooses a pool on shared validation data, which would void this pool's poisoning "
+        f"certificate. {retraining_advice(folder)}"
+    )
+
+
+def _bases(folder: RunFolder, config: Config, force: bool) -> list[str]:
+    """Every folder that still serves a leaked version of this run's, and then where the last export went."""
+    last = last_base(folder, config, force=force)
+    if not force:
+        check_may_supersede(folder, last)
+    newest = {version.base: version for version in folder.manifest().versions}
+    leaked = [base for base, version in newest.items() if version.state == "barred" and base != last]
+    own = [base for base in leaked if may_supersede(folder, base)]
+    for base in leaked:
+        if base not in own and holds(folder, newest[base]):
+            log.warning(
+                "%s still holds the leaked pool. Its live version is not this run's to replace.", base
+            )
+    return [*own, last]
 
 
 def _train(
@@ -138,7 +164,7 @@ def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> t
     else:
         is_path = isinstance(data, str | Path)
         dataset = reread(config, Path(data) if is_path else data, manifest.classes)
-        source = str(Path(data).absolute()) if is_path else f"data-{dataset.fingerprint[:12]}.npz"
+        source = str(Path(data).absolute()) if is_path else f"{DATA_COPY}{dataset.fingerprint[:12]}.npz"
         if not is_path:
             keep_copy(dataset, folder.path / source)
     if earlier and earlier.pool.fingerprint == dataset.fingerprint:
@@ -158,7 +184,7 @@ def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> t
 
 
 def _judge(
-    folder: RunFolder, config: Config, dataset: Dataset, candidate: Candidate, reset: bool
+    folder: RunFolder, config: Config, dataset: Dataset, candidate: Candidate, reset: bool, force: bool
 ) -> tuple[Rotation, Case]:
     def case_of(pool: Pool, dataset: Dataset = dataset) -> Case:
         case = run_case(folder, config, dataset.train, dataset.validation, split="validation", pool=pool)
@@ -204,6 +230,13 @@ def _judge(
     ]
     replaced = sum(slot >= 0 for slot in candidate.serials)
     old_attacks = carry_over(old, old_report, new)
-    return Rotation(
-        None, faults + new_report.doubts, replaced, tolerance, standard.figures, reached, old_attacks
-    ), new
+    faults += _doubts(new_report, force)
+    return Rotation(None, faults, replaced, tolerance, standard.figures, reached, old_attacks), new
+
+
+def _doubts(report: Report, force: bool) -> list[str]:
+    """`force` lifts the bar of the majority class, and no doubt about the attacks."""
+    others = [doubt for doubt in report.doubts if "commonest class" not in doubt]
+    if report.beats_majority or force:
+        return others
+    return [f"{headline(report)} To publish it all the same, add --force.", *others]

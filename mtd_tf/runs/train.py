@@ -14,6 +14,7 @@ from mtd_tf.datasets.arrays import packed
 from mtd_tf.datasets.splits import Dataset
 from mtd_tf.errors import InputError
 from mtd_tf.files import write_atomically
+from mtd_tf.interrupts import stop_if_interrupted
 from mtd_tf.progress import duration, log
 from mtd_tf.runs import orders
 from mtd_tf.runs.config import Config
@@ -122,6 +123,7 @@ def make_members(
     ]
     for done in train_all(wanted, workers) if wanted else ():
         yield store(slots[done.index], done.content, history=done.history, seconds=round(done.seconds, 1))
+        stop_if_interrupted()
         last = done.history[-1]
         robust = last.get("validation_robust_accuracy")
         attacked = "" if robust is None else f", {robust:.1%} under a short attack"
@@ -145,6 +147,9 @@ def _start_or_resume(
         source = "data.npz"
         config = config.model_copy(update={"data": config.data.model_copy(update={"source": source})})
     manifest = folder.manifest() if folder.exists() else None
+    is_taken = manifest is not None and manifest.pool.source != source and (folder.path / source).exists()
+    if from_memory and is_taken:
+        raise InputError(f"{folder.path / source} is in the way of the run's copy of its data. Move it.")
     # A run that never finished a model holds nothing to protect: its settings may be what stopped it.
     if manifest is not None and manifest.pool.records:
         folder.check_same(config.trained_with(), manifest.trained_with, _NEW_FOLDER)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import keras
@@ -16,8 +16,9 @@ from mtd_tf.inputs import Inputs
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.base import Modality
 from mtd_tf.modalities.image.settings import ImageSettings
+from mtd_tf.serving.inspection import CLASSES_FILE
 from mtd_tf.serving.saved_model import check_saved_model, write_saved_model
-from mtd_tf.serving.versions import add_version
+from mtd_tf.serving.versions import MARK_FILE, add_version, newest_version
 
 
 def export(
@@ -26,19 +27,31 @@ def export(
     class_names: Sequence[str] | None = None,
     *,
     pixel_range: tuple[float, float] | None = None,
+    force: bool = False,
 ) -> Path:
-    """Writes `base/<next number>/`, a SavedModel for TF Serving that only its owner can read.
+    """Writes `base/<next number>/`, a SavedModel for TF Serving.
 
-    The new version is checked against `model` before it appears, and it appears whole.
+    The new version is checked against `model` before it appears, and it appears whole. Whoever could read the
+    version before can read it; a first version is private to its owner.
 
     Args:
         model: A voting model, or one Keras classifier.
         base: The folder that TF Serving watches.
         class_names: The labels to serve. `None`: the model's own names, or else the class numbers.
         pixel_range: For members that take images as floats: the export refuses values outside it.
+        force: Supersede a version that a run or another program published.
     """
     images = None if pixel_range is None else registry.modality("image", ImageSettings(range=pixel_range))
-    return publish_model(model, Path(base), class_names, modality=images)
+
+    def check_base(number: int) -> None:
+        live = newest_version(Path(base))
+        if live and not force and ((live / MARK_FILE).exists() or not (live / CLASSES_FILE).exists()):
+            raise InputError(
+                f"{live} was published by a run or another program. A new version would take its place, so "
+                "nothing was published. Choose another folder, or give force=True to replace it."
+            )
+
+    return publish_model(model, Path(base), class_names, modality=images, announce=check_base)
 
 
 def publish_model(
@@ -48,6 +61,7 @@ def publish_model(
     *,
     modality: Modality | None = None,
     real_inputs: Inputs = None,
+    extra_files: Mapping[str, str] | None = None,
     announce: Callable[[int], None] = lambda number: None,
     after: int = 0,
 ) -> Path:
@@ -75,6 +89,8 @@ def publish_model(
             raise InputError(
                 f"The disk of {base} is full, so nothing was published. Free some space."
             ) from None
+        for name, text in (extra_files or {}).items():
+            (folder / name).write_text(text)
         check_saved_model(pool, signatures, names, checked, folder)
 
     return add_version(base, write, announce, after)

@@ -12,23 +12,40 @@ import numpy as np
 from mtd_tf.files import write_atomically
 
 REQUEST_FILE = "request.json"
+VERSION_REQUEST = f"assets.extra/{REQUEST_FILE}"
+IMAGE = "tensorflow/serving:2.20.0"
+# The gRPC port has no authentication and accepts config reloads, so gRPC gets a socket inside the container.
+NO_GRPC_PORT = ("--port=0", "--grpc_socket_path=/tmp/grpc.sock")
 
 
-def write_request(base: Path, request: dict[str, np.ndarray]) -> None:
-    """One row in the body that TF Serving's REST API takes. A file, because an image is too long to print."""
+def request_text(request: dict[str, np.ndarray]) -> str:
+    """One row in the body that TF Serving's REST API takes. It goes in a file: an image is too long to print."""
     row = {name: values[:1].tolist()[0] for name, values in request.items()}
     instance = row["inputs"] if list(row) == ["inputs"] else row
-    write_atomically(base / REQUEST_FILE, json.dumps({"instances": [instance]}))
+    return json.dumps({"instances": [instance]})
+
+
+def offer_request(base: Path, text: str) -> None:
+    """Puts the request beside the versions too, unless a file that came with none of them has its name."""
+    shared = base / REQUEST_FILE
+    if not shared.exists() or any(map(_is_offered, base.iterdir())):
+        write_atomically(shared, text)
+
+
+def _is_offered(version: Path) -> bool:
+    own, shared = version / VERSION_REQUEST, version.parent / REQUEST_FILE
+    return own.is_file() and shared.is_file() and own.read_bytes() == shared.read_bytes()
 
 
 def instructions(version: Path, name: str) -> str:
     base, name = version.parent.absolute(), re.sub(r"[^A-Za-z0-9_.-]+", "_", name)
     serve = ["docker", "run", "--rm", "-p", "127.0.0.1:8501:8501", "-v", f"{base}:/models/{name}:ro"]
-    ask = ["curl", "-d", f"@{base / REQUEST_FILE}", f"http://localhost:8501/v1/models/{name}:predict"]
+    request = base / REQUEST_FILE if _is_offered(version) else version.absolute() / VERSION_REQUEST
+    ask = ["curl", "-d", f"@{request}", f"http://localhost:8501/v1/models/{name}:predict"]
     return "\n".join(
         [
             f"Exported {version}. It holds the weights and keys, so keep it private.",
-            f"  Serve it: {shlex.join([*serve, '-e', f'MODEL_NAME={name}', 'tensorflow/serving'])}",
+            f"  Serve it: {shlex.join([*serve, '-e', f'MODEL_NAME={name}', IMAGE, *NO_GRPC_PORT])}",
             f"  Ask it:   {shlex.join(ask)}",
         ]
     )

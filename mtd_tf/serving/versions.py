@@ -8,17 +8,34 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
-
-from mtd_tf.files import PARTIAL, sync
+from mtd_tf.files import PARTIAL, locked_folder, sync
+from mtd_tf.interrupts import interruptible, stop_if_interrupted
+from mtd_tf.serving.access import copy_access
 from mtd_tf.serving.inspection import version_numbers
+
+MARK_FILE = "assets.extra/published_by.json"
+"""In a version that a run published: which run, and which members."""
+
+
+def newest_version(base: Path) -> Path | None:
+    """The version that TF Serving serves."""
+    numbers = version_numbers(base)
+    return (
+        next((entry for entry in base.iterdir() if _is_numbered(entry, numbers[-1])), None)
+        if numbers
+        else None
+    )
+
+
+def _is_numbered(entry: Path, number: int) -> bool:
+    """Other tools pad their numbers, as in 00000123."""
+    return entry.is_dir() and entry.name.isdecimal() and int(entry.name) == number
 
 
 @contextmanager
 def _scratch(base: Path) -> Iterator[Path]:
     """A private folder under a name that TF Serving ignores. Those of killed commands are cleared first."""
-    base.mkdir(parents=True, exist_ok=True)
-    with FileLock(base / ".lock"):
+    with locked_folder(base):
         for leftover in base.glob(f"{PARTIAL}*"):
             shutil.rmtree(leftover)
         folder = Path(tempfile.mkdtemp(prefix=PARTIAL, dir=base))
@@ -33,14 +50,20 @@ def add_version(
 ) -> Path:
     """Has `write` fill a folder, calls `announce` with the number it will get, and publishes it by rename.
 
-    The number is above `after` too, so that one which was deleted by hand is not used again.
+    The number is above `after` too, so that one which was deleted by hand is not used again. Whoever could
+    read the version before can read this one; a first version is private.
     """
-    with _scratch(base) as folder:
+    with interruptible(), _scratch(base) as scratch:
+        folder = scratch / "new"
+        folder.mkdir(mode=0o700)
         write(folder)
+        number = max([after, *version_numbers(base)]) + 1
+        if previous := newest_version(base):
+            copy_access(previous, folder)
         for path in [*folder.rglob("*"), folder]:
             sync(path)
-        number = max([after, *version_numbers(base)]) + 1
         announce(number)
+        stop_if_interrupted()
         folder.rename(base / str(number))
         sync(base)
     return base / str(number)

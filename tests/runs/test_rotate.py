@@ -22,19 +22,6 @@ def serials(run):
     return [record.serial for record in RunFolder(run).manifest().pool.members]
 
 
-@pytest.fixture
-def quickly(monkeypatch):
-    """For tests of the bookkeeping, the audit gives way to a single attack."""
-    from dataclasses import replace
-
-    from mtd_tf.attacks.catalog import Noise
-
-    audit = rotating.run_audit
-    monkeypatch.setattr(rotating, "run_audit", lambda case: replace(audit(case, [Noise()]), doubts=[]))
-    monkeypatch.setattr(rotating, "carry_over", lambda *_: {})
-    monkeypatch.setattr("mtd_tf.runs.pruning._SECONDS_TO_SWITCH", 0)
-
-
 def test_a_rotation_reports_what_the_move_bought(small_run, cli):
     rotated = cli("rotate", small_run, "--leaked", "--jobs", 1, "--set", "rotation.tolerance=1")
     assert rotated.exit_code == 0 and "of their effect" in rotated.stdout

@@ -1,0 +1,32 @@
+from dataclasses import replace
+
+import pytest
+
+
+@pytest.fixture
+def quickly(monkeypatch):
+    """For tests of a rotation's bookkeeping, the audit gives way to a single attack."""
+    from mtd_tf.attacks.catalog import Noise
+    from mtd_tf.runs import rotate as rotating
+
+    audit = rotating.run_audit
+    monkeypatch.setattr(rotating, "run_audit", lambda case: replace(audit(case, [Noise()]), doubts=[]))
+    monkeypatch.setattr(rotating, "carry_over", lambda *_: {})
+    monkeypatch.setattr("mtd_tf.runs.pruning._SECONDS_TO_SWITCH", 0)
+
+
+@pytest.fixture
+def empty_exports(monkeypatch):
+    """For tests of who may publish where, a version holds its class names and no graph."""
+    import json
+
+    from mtd_tf.serving import export
+    from mtd_tf.serving.inspection import CLASSES_FILE
+
+    def write(model, signatures, names, specimen, path):
+        (path / "assets.extra").mkdir()
+        (path / CLASSES_FILE).write_text(json.dumps(names))
+        (path / "saved_model.pb").touch()
+
+    monkeypatch.setattr(export, "write_saved_model", write)
+    monkeypatch.setattr(export, "check_saved_model", lambda *_: None)
