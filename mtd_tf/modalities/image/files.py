@@ -113,10 +113,18 @@ def _flattened(image: ImageFile.ImageFile, file: Path) -> Image.Image:
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
         _check_scale(image, file)
     if image.mode.startswith("I"):
-        return Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+        return _eight_bits(image)
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow leaves a deep grey TIFF's values as stored, though it may have 12 bits or white at zero."""
+    tags = image.tag_v2 if isinstance(image, TiffImagePlugin.TiffImageFile) else {}
+    top = 4095 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else 65535
+    levels = np.rint(np.asarray(image).clip(0, top) / (top / 255)).astype(np.uint8)
+    return Image.fromarray(255 - levels if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else levels)
 
 
 def _check_scale(image: Image.Image, file: Path) -> None:

@@ -145,7 +145,10 @@ def _exif_orientation(exif: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
     little = _starts(tiff, b"II")
     directory = _number(_bytes(tiff, 4, 4), little)
     count = _number(_bytes(tiff, directory, 2), little)
-    count = tf.where(_among(_cut(tiff, 0, 4), b"II*\0", b"MM\0*", b"II\0*", b"MM*\0"), count, 0)
+    is_tiff = _among(_cut(tiff, 0, 4), b"II*\0", b"MM\0*", b"II\0*", b"MM*\0") & (_cut(tiff, 7) != b"")
+    count = tf.where(is_tiff, count, 0)
+    # After EXIF data with a broken header, Pillow looks no further.
+    otherwise = tf.where(is_tiff | (tiff == b""), otherwise, 1)
     table = tf.cast(tf.io.decode_raw(_cut(tiff, directory + 2, 12 * count), tf.uint8), tf.int64)
     entries = tf.reshape(table[: tf.size(table) // 12 * 12], (-1, 12))
     tags, kinds = _number(entries[:, :2], little), _number(entries[:, 2:4], little)

@@ -162,6 +162,12 @@ def test_exif_data_that_is_cut_short_is_read_alike(agree):
         agree(jpeg_with((b"\xe1", b"Exif\0\0" + exif(6)[:length])))
 
 
+def test_broken_exif_data_beside_xmp_is_read_alike(agree):
+    xmp = b'http://ns.adobe.com/xap/1.0/\0tiff:Orientation="6"'
+    for broken in (b"", b"MM\0*", b"not a header"):
+        agree(jpeg_with((b"\xe1", b"Exif\0\0" + broken), (b"\xe1", xmp)))
+
+
 @pytest.mark.parametrize("kind", ["PNG", "MPO"])
 def test_of_several_frames_the_first_is_read(agree, read, kind):
     first, second = noise(9, 14, 3), Image.fromarray(noise(9, 14, 3, seed=1))

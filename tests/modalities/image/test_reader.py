@@ -1,5 +1,7 @@
 """Deep, damaged and many-paged image files."""
 
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -89,6 +91,16 @@ def test_a_deep_tiff_on_another_scale_is_refused_by_name(tmp_path, values):
     Image.fromarray(values).save(tmp_path / "a.tiff")
     with pytest.raises(InputError, match=r"a\.tiff holds .* which value is white"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(("depth", "black_at_zero"), [(12, 1), (16, 1), (16, 0)])
+def test_a_deep_tiff_is_read_as_its_tags_say(tmp_path, depth, black_at_zero):
+    values = np.rint((GREY if black_at_zero else 255 - GREY) * ((2**depth - 1) / 255)).astype("<u2")
+    pixels = np.packbits(values[..., None] >> np.arange(12)[::-1] & 1) if depth == 12 else values
+    tags = {256: 20, 257: 12, 258: depth, 262: black_at_zero, 273: 86, 279: pixels.nbytes}
+    entries = b"".join(struct.pack("<HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    (tmp_path / "a.tiff").write_bytes(b"II*\0\x08\0\0\0\x06\0" + entries + bytes(4) + pixels.tobytes())
+    np.testing.assert_array_equal(read(tmp_path).x[0, ..., 0], GREY)
 
 
 @pytest.mark.parametrize("name", ["a.tiff", "a.webp"])
