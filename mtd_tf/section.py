@@ -1,6 +1,10 @@
 """The base of every group of settings."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+
+_NAMES = (str, str | None, list[str], list[str] | None)
 
 
 class Section(BaseModel):
@@ -14,3 +18,13 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _truth_values_as_names(cls, value: Any, info: ValidationInfo) -> Any:
+        """A class or a category may be called `True`."""
+        if cls.model_fields[str(info.field_name)].annotation not in _NAMES:
+            return value
+        if isinstance(value, list):
+            return [str(item) if isinstance(item, bool) else item for item in value]
+        return str(value) if isinstance(value, bool) else value

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from mtd_tf import inputs
 from mtd_tf.errors import InputError, suggest
 
 _SUFFIXES = {"_train": "train", "_val": "validation", "_valid": "validation", "_test": "test"}
+_KEEPING_LABELS = {
+    f"{step}Dataset"
+    for step in ("Cache", "Prefetch", "Shuffle", "Take", "Skip", "Batch", "Unbatch", "Filter")
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Arrays:
     y: Any = None
     part: np.ndarray | None = None
     details: pd.DataFrame | None = None
+    classes: list[str] | None = None
+    """The names of the class numbers in `y`, where the source has them."""
 
 
 def packed(x: Any) -> np.ndarray:
@@ -93,9 +100,11 @@ def check_lengths(x: Any, y: Any, name: str = "`x`") -> None:
 
 
 def from_memory(data: Any, label: str | None, *, labelled: bool) -> Arrays:
-    """Takes `(x, y)`, a DataFrame with a label column, or a `tf.data.Dataset`."""
+    """Takes `(x, y)`, a DataFrame with a label column, a `tf.data.Dataset`, or two or three of those datasets."""
+    if isinstance(data, tuple | list) and data and all(isinstance(part, tf.data.Dataset) for part in data):
+        return _from_splits(data, labelled=labelled)
     if isinstance(data, tf.data.Dataset):
-        data = _gathered(data)
+        return replace(from_memory(_gathered(data), label, labelled=labelled), classes=_class_names(data))
     if not labelled:
         return Arrays(unpacked(data[0] if isinstance(data, tuple) else data))
     if isinstance(data, pd.DataFrame):
@@ -111,6 +120,38 @@ def from_memory(data: Any, label: str | None, *, labelled: bool) -> Arrays:
     check_lengths(*data)
     x = unpacked(data[0])
     return Arrays(x, data[1], details=x.rename(columns=str) if isinstance(x, pd.DataFrame) else None)
+
+
+def _from_splits(datasets: Sequence[tf.data.Dataset], *, labelled: bool) -> Arrays:
+    """The last is the test split. Test rows drawn from the first would flatter a network trained on it."""
+    names = {2: ["train", "test"], 3: ["train", "validation", "test"]}.get(len(datasets))
+    if names is None or not labelled:
+        raise InputError(
+            "Expected one tf.data.Dataset, or for training (train, held_out) or (train, validation, test). "
+            f"Received {len(datasets)}."
+        )
+    parts = [from_memory(dataset, None, labelled=True) for dataset in datasets]
+    listed = {tuple(part.classes) for part in parts if part.classes}
+    if len(listed) > 1:
+        raise InputError(
+            f"The datasets number their classes differently: {sorted(listed)}. Give each the same class_names."
+        )
+    try:
+        x, y = inputs.join([part.x for part in parts]), np.concatenate([part.y for part in parts])
+    except (ValueError, KeyError, IndexError):
+        raise InputError(
+            f"The datasets must hold rows of one form: {[d.element_spec for d in datasets]}"
+        ) from None
+    sizes = [len(part.y) for part in parts]
+    return Arrays(x, y, np.repeat(names, sizes), classes=list(listed.pop()) if listed else None)
+
+
+def _class_names(data: tf.data.Dataset) -> list[str] | None:
+    """Keras hangs them on a dataset from a folder, and `cache` or `prefetch` gives a new one without them."""
+    while not hasattr(data, "class_names") and type(data).__name__.strip("_") in _KEEPING_LABELS:
+        data = data._input_dataset
+    names = getattr(data, "class_names", None)
+    return [*map(str, names)] if names else None
 
 
 def _gathered(data: tf.data.Dataset) -> Any:

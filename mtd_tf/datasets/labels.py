@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,10 +45,17 @@ def _spelling(value: Any) -> str:
     return whole if is_whole else text
 
 
-def find_classes(labels: np.ndarray) -> list[str]:
-    """The classes in order. Spellings that differ only in letter case are one class, under the commonest."""
+def label_key(label: str) -> str:
+    """What spellings have in common that differ only in letter case, or in how accents are encoded."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", label).casefold())
+
+
+def find_classes(labels: np.ndarray, *, join_accents: bool = True) -> list[str]:
+    """The classes in order. Spellings with the same `label_key` are one class, under the commonest."""
     spellings: dict[str, str] = {}
     counts = pd.Series(labels[labels != ""]).value_counts()
+    if join_accents:
+        counts = counts.groupby(lambda name: unicodedata.normalize("NFC", name)).sum()
     for name in sorted(counts.index, key=lambda name: (-counts[name], name)):
         if spellings.setdefault(name.casefold(), name) != name:
             log.warning("Read the label %r as %r", name, spellings[name.casefold()])
@@ -67,12 +75,16 @@ def find_classes(labels: np.ndarray) -> list[str]:
 
 def class_ids(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     """Each label's place in `classes`, or `MISSING` for an empty one."""
-    places = {"": MISSING} | {name.casefold(): place for place, name in enumerate(classes)}
+    # A stored run may have two classes with one key, so the closer match comes first.
+    places = {"": MISSING} | {
+        key(name): place for key in (label_key, str.casefold) for place, name in enumerate(classes)
+    }
     codes, values = pd.factorize(labels)
-    for value in values:
-        if value.casefold() not in places:
-            raise InputError(f"The model has no class {value!r}. {suggest(value, classes)}")
-    return np.array([places[value.casefold()] for value in values], np.int32)[codes]
+    found = [places.get(value.casefold(), places.get(label_key(value))) for value in values]
+    if None in found:
+        value = values[found.index(None)]
+        raise InputError(f"The model has no class {value!r}. {suggest(value, classes)}")
+    return np.array(found, np.int32)[codes]
 
 
 def classes_for_outputs(labels: np.ndarray, outputs: int) -> list[str]:

@@ -19,7 +19,9 @@ def split_by_hash(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Sp
     """An ordinary draw would move many rows when one is added. So would a draw that is made only where a split
     is empty: a source with splits must bring its own test rows, and validation rows are always drawn."""
     hashes = test_hashes = row_hashes(rows.x)
-    if rows.groups is not None and rows.details is not None and settings.protocol != "paper":
+    if rows.groups is not None and rows.group_column:
+        test_hashes = np.where(rows.groups == "", hashes, row_hashes(rows.groups))
+    elif rows.groups is not None and rows.details is not None and settings.protocol != "paper":
         test_hashes = row_hashes(rows.details["patient"].to_numpy(object))
     drawn = np.where(_uniform(test_hashes, 48) < settings.test_share, "test", "train")
     part = (drawn if rows.part is None else rows.part).astype(object)

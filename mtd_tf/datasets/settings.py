@@ -1,8 +1,8 @@
 """The `data` section of a config."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from mtd_tf.section import Section
 
@@ -25,6 +25,12 @@ class DataSettings(Section):
     """Unset: worked out from the data."""
     label: str | None = None
     """The column that holds the class. Unset: worked out from the names."""
+    check_labels: bool = True
+    """Refuse rare labels that look like slips, and join labels that differ only in how accents are encoded."""
+    group: str | Literal[False] | None = None
+    """A column, such as a customer's id, whose rows stay in one split. Unset: an id that repeats. false: none."""
+    split: str | Literal[False] | None = None
+    """A column that says train, validation or test. Unset: one that holds such words. false: none."""
     protocol: Literal["realistic", "paper"] = "realistic"
     """With `paper`, rows are split at random as in the HybridMTD paper, even where that flatters a model."""
     test_share: float = Field(default=0.2, gt=0, lt=1)
@@ -41,6 +47,13 @@ class DataSettings(Section):
     """For `source`: the column, or .npz array, that names each row's source. For WFDB: patient or record."""
     partition_sources: list[str] | None = None
     """For `source`: these are dealt to the members in turn. Any other goes by a hash of its name."""
+
+    @field_validator("group", "split", mode="before")
+    @classmethod
+    def _may_be_off(cls, value: Any) -> Any:
+        if value is True:
+            raise ValueError("must be a column's name, or false")
+        return False if isinstance(value, str) and value.lower() in ("false", "no", "off", "none") else value
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -9,12 +9,16 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from mtd_tf import inputs
 from mtd_tf.datasets.settings import DataSettings
 from mtd_tf.errors import InputError
 from mtd_tf.inputs import Inputs
 from mtd_tf.modalities.base import Modality, Rows
+
+_LARGEST_CHAIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -98,12 +102,15 @@ def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split
     if min(len(validation), len(test)) == 0 or len(np.unique(train.y)) < 2:
         raise InputError(
             f"There is too little data to split: {len(train)} rows for training, {len(validation)} for "
-            f"validation and {len(test)} for testing. Each class needs at least 3 different inputs."
+            f"validation and {len(test)} for testing. Each class needs at least 3 different "
+            + (f"values of {rows.group_column!r} (data.group)." if rows.group_column else "inputs.")
         )
     return train.sample(settings.limit), validation, test
 
 
 def _groups(rows: Rows, y: np.ndarray, settings: DataSettings) -> np.ndarray:
+    if rows.groups is not None and rows.group_column:
+        return _with_copies(rows.groups, row_hashes(rows.x))
     if settings.protocol == "paper":
         return np.arange(len(y))
     if rows.groups is not None:
@@ -112,6 +119,16 @@ def _groups(rows: Rows, y: np.ndarray, settings: DataSettings) -> np.ndarray:
     # exist, though, holding some out would hide whole cases from training.
     copies = pd.factorize(row_hashes(rows.x))[0]
     return copies if copies.max() >= min(len(y) // 2, 50 * len(np.unique(y))) else np.arange(len(y))
+
+
+def _with_copies(names: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """The named groups, joined where they share an input, unless that chains too many rows together."""
+    copies = pd.factorize(hashes)[0]
+    groups = np.where(names == "", copies, len(names) + pd.factorize(names)[0])
+    links = sparse.coo_array((np.ones(len(names)), (copies, groups)), (2 * len(names),) * 2)
+    linked = connected_components(links, directed=False)[1][groups]
+    is_usable = np.bincount(linked).max() <= max(np.bincount(groups).max(), _LARGEST_CHAIN * len(names))
+    return pd.factorize(linked if is_usable else groups)[0]
 
 
 def _held_out(y: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray:

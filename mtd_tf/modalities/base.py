@@ -45,6 +45,12 @@ class Rows:
     """Columns that `predict` writes before each label, such as the file's name."""
     details: pd.DataFrame | None = None
     """Whatever else is known of each labelled row, such as its source."""
+    classes: list[str] | None = None
+    """The classes in order, where the source lists them."""
+    split_column: str | None = None
+    """The column of `details` that `part` came from."""
+    group_column: str | None = None
+    """The column of `details` that `groups` came from."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,18 @@ class Modality(ABC, Generic[Settings]):
     @abstractmethod
     def adopt(self, x: Any) -> Rows:
         """Checks inputs that are already in memory, and brings them to raw form. Every row is kept."""
+
+    def adopt_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
+        """As `adopt`, but it may leave out a few unusable inputs. If it does, it also marks those it kept."""
+        return self.adopt(x), None
+
+    def declared_inputs(self) -> list[str]:
+        """The columns that the settings name as inputs."""
+        return []
+
+    def setting_aside(self, rows: Rows, column: str) -> Rows:
+        """`rows` without a column that describes them, such as their group, unless it is a declared input."""
+        return rows
 
     def knowing(self, x: Inputs, y: np.ndarray) -> Modality:
         """This modality, told the labelled training data. A threat for text is defined from it."""

@@ -9,7 +9,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -28,11 +28,11 @@ _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 @dataclass(frozen=True)
 class Layout:
-    separator: str
+    separator: str | None
+    """`None` where the file keeps its cells apart by other means."""
     header_row: int
     """Counted from 1, as a spreadsheet shows it."""
     header: list[str]
-    quoted: bool = True
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ class Cells:
     row_numbers: list[int]
     notes: list[str]
     """What was skipped or filled in, as sentences."""
+
+
+Record = tuple[int, list[str]]
+"""A row's number and cells."""
 
 
 class _BadQuote(InputError):
@@ -56,13 +60,29 @@ def name_key(name: object) -> str:
 def read_cells(path: Path, expected: Collection[str], most_rows: int | None) -> Cells:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     layout = _find_layout(path, expected)
+    assert layout.separator is not None
     try:
-        return _read_body(path, layout, most_rows)
+        return _read_body(path, layout, _records(path, layout.separator), most_rows)
     except _BadQuote:
         if layout.separator != "\t":
             raise
         # TSV proper has no quoting: a quotation mark is a character like any other.
-        return _read_body(path, replace(layout, quoted=False), most_rows)
+        return _read_body(path, layout, _records(path, "\t", quoted=False), most_rows)
+
+
+def grid_cells(path: Path, grid: list[Record], expected: Collection[str]) -> Cells:
+    """As `read_cells`, for rows that are already split into cells."""
+    sample = list(islice((row for row in grid if _used(row[1])), _SAMPLE_ROWS))
+    if not sample:
+        raise InputError(f"{path} is empty.")
+    number, header = header_naming(sample, expected) or _first_header(path, sample)
+    return _read_body(path, Layout(None, number, header), iter(grid), None)
+
+
+def header_naming(rows: list[Record], expected: Collection[str]) -> Record | None:
+    """The first row near the top that has all the `expected` names."""
+    wanted = set(map(name_key, expected))
+    return next((row for row in rows[:20] if wanted and wanted <= set(map(name_key, row[1]))), None)
 
 
 def _records(
@@ -79,7 +99,9 @@ def _records(
             for number, cells in enumerate(reader, 1):
                 yield number, cells
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or with the encoding UTF-8."
+        ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     except csv.Error:
@@ -112,15 +134,16 @@ def _find_layout(path: Path, expected: Collection[str]) -> Layout:
     }
     if not all(samples.values()):
         raise InputError(f"{path} is empty, or its first {_SAMPLE_ROWS} rows are.")
-    wanted = set(map(name_key, expected))
     named = [
-        Layout(separator if len(cells) > 1 else _NO_SEPARATOR, number, cells)
+        Layout(separator if len(row[1]) > 1 else _NO_SEPARATOR, *row)
         for separator, sample in samples.items()
-        for number, cells in sample[:20]
-        if wanted and wanted <= set(map(name_key, cells))
+        if (row := header_naming(sample, expected))
     ]
     if named:
-        return min(named, key=lambda layout: layout.header_row)
+        layout = min(named, key=lambda layout: layout.header_row)
+        if _is_like_its_rows(layout.header, samples[layout.separator or _NO_SEPARATOR]):
+            raise _no_header(path, layout.header_row)
+        return layout
 
     def regularity(separator: str) -> tuple[float, int]:
         widths = [len(cells) for _, cells in samples[separator]]
@@ -131,12 +154,36 @@ def _find_layout(path: Path, expected: Collection[str]) -> Layout:
         return ((widths.count(usual) / len(widths) + (widths[0] >= usual)) * (usual > 1), -(usual == 1))
 
     separator = max(samples, key=regularity)
-    sample = samples[separator]
+    return Layout(separator, *_first_header(path, samples[separator]))
+
+
+def _first_header(path: Path, sample: list[Record]) -> Record:
     usual = _commonest(_used(cells) for _, cells in sample)
     number, header = next(row for row in sample if not _is_title(row[1], usual))
-    if _is_data(header):
-        raise InputError(f"{path}, row {number} holds values, not column names. Add a header row above it.")
-    return Layout(separator, number, header)
+    if _is_data(header) or _is_like_its_rows(header, sample):
+        raise _no_header(path, number)
+    return number, header
+
+
+def _no_header(path: Path, number: int) -> InputError:
+    return InputError(
+        f"{path} has no header: row {number} holds values, not column names. Add a header row above it."
+    )
+
+
+def _is_like_its_rows(header: list[str], sample: list[Record]) -> bool:
+    """Whether every cell could be one of its column's values, and some cell is."""
+    rows = [cells for _, cells in sample if len(cells) == len(header) and cells != header]
+    recurs = False
+    for cell, column in zip(map(str.strip, header), zip(*rows, strict=True), strict=False):
+        values = [value.strip() for value in column if value.strip()]
+        is_varied = len(set(values)) > len(values) / 2
+        has_digits = all(re.search(r"\d", text) for text in (cell, *values))
+        is_alike = _NUMBER.fullmatch(cell) or (is_varied and (has_digits or len(cell.split()) > 3))
+        if cell and cell not in values and not is_alike:
+            return False
+        recurs |= cell in values
+    return recurs and len(header) > 1 and not all(_NUMBER.fullmatch(cell.strip()) for cell in header)
 
 
 def _is_title(cells: list[str], usual: int) -> bool:
@@ -149,7 +196,7 @@ def _is_data(cells: list[str]) -> bool:
     return len(numbers) > len(cells) / 2 and any(a >= b for a, b in pairwise(numbers))
 
 
-def _read_body(path: Path, layout: Layout, most_rows: int | None) -> Cells:
+def _read_body(path: Path, layout: Layout, records: Iterator[Record], most_rows: int | None) -> Cells:
     width = len(layout.header)
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     waiting: list[list[str]] = []
@@ -160,7 +207,6 @@ def _read_body(path: Path, layout: Layout, most_rows: int | None) -> Cells:
             chunk.append(pa.array(cells, pa.large_string()))
         waiting.clear()
 
-    records = _records(path, layout.separator, quoted=layout.quoted)
     titles = sum(bool(_used(cells)) for _, cells in islice(records, layout.header_row)) - 1
     for number, cells in islice(records, most_rows):
         if len(cells) != width:

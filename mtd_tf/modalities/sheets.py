@@ -1,4 +1,4 @@
-"""CSV, TSV and Parquet files as cells of text, for tables and texts. This module imports no TensorFlow."""
+"""Files of rows and columns as cells of text, for tables and texts. This module imports no TensorFlow."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mtd_tf.errors import InputError, suggest
-from mtd_tf.modalities.delimited import name_key, read_cells
+from mtd_tf.modalities.delimited import Cells, name_key, read_cells
+from mtd_tf.modalities.records import read_json_lines, read_workbook
 from mtd_tf.progress import log
 
 # A name of the first group wins over those of the second, which may also be ordinary columns.
@@ -31,10 +32,10 @@ def read_sheet(path: Path, expected: Collection[str] = ()) -> pd.DataFrame:
     """A file's cells as text, without the spaces around them. An empty cell is the empty string.
 
     The index is each row's number, as a spreadsheet shows it. Rows of only empty cells are kept, and so are
-    blank lines in a file of one column. `attrs["separator"]` is the separator, or `None` for Parquet.
+    blank lines in a file of one column. `attrs["separator"]` is the separator, if the format has one.
 
     Args:
-        path: A CSV, TSV or Parquet file. The first two may be gzipped.
+        path: A CSV, TSV, .xlsx, .jsonl or Parquet file. The first two may be gzipped.
         expected: Columns that the file should have, if any are known. They settle which row is the header,
             and whether the commas in a file of one column are part of its text.
     """
@@ -46,12 +47,12 @@ def read_sheet(path: Path, expected: Collection[str] = ()) -> pd.DataFrame:
 
 def _read(path: Path, expected: Collection[str], most_rows: int | None) -> tuple[pd.DataFrame, list[str]]:
     if not path.is_file():
-        raise InputError(f"{path} is not a file. Give a .csv, .tsv or .parquet file.")
+        raise InputError(f"{path} is not a file. Give a .csv, .tsv, .xlsx, .jsonl or .parquet file.")
     if path.suffix.lower() in (".parquet", ".pq"):
         header, columns = _read_parquet(path, most_rows)
         index, separator, notes = pd.RangeIndex(1, len(columns[0]) + 1 if columns else 1), None, []
     else:
-        cells = read_cells(path, expected, most_rows)
+        cells = _cells(path, expected, most_rows)
         header, columns, separator = cells.layout.header, cells.columns, cells.layout.separator
         index, notes = pd.Index(cells.row_numbers), cells.notes
     if index.empty:
@@ -67,6 +68,12 @@ def _read(path: Path, expected: Collection[str], most_rows: int | None) -> tuple
     frame = pa.table(dict(named)).to_pandas().set_axis(index)
     frame.attrs["separator"] = separator
     return frame, notes
+
+
+def _cells(path: Path, expected: Collection[str], most_rows: int | None) -> Cells:
+    if path.suffix.lower() == ".jsonl":
+        return read_json_lines(path, most_rows)
+    return (read_workbook if path.suffix.lower() == ".xlsx" else read_cells)(path, expected, most_rows)
 
 
 def _read_parquet(path: Path, most_rows: int | None) -> tuple[list[str], list[pa.ChunkedArray]]:
@@ -126,15 +133,16 @@ def _label_candidates(frame: pd.DataFrame) -> list[str]:
     for names in _LABEL_NAMES:
         if found := [column for column, key in keys.items() if key in names - coordinates]:
             return found
-    return [column for column in frame.columns if _LABEL_ENDINGS.intersection(_words(column)[-1:])]
+    return [column for column in frame.columns if _LABEL_ENDINGS.intersection(name_words(column)[-1:])]
 
 
-def _words(name: object) -> list[str]:
+def name_words(name: object) -> list[str]:
+    """The words of a column's name, whether it is in snake case, in camel case or spaced."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold())
 
 
 def is_named_like_an_id(name: object) -> bool:
-    words = _words(name)
+    words = name_words(name)
     return bool(_ID_WORDS.intersection(words[:1] + words[-1:]))
 
 
@@ -148,7 +156,7 @@ def looks_like_text(frame: pd.DataFrame) -> bool:
             continue
         words = sum(len(cell.split()) for cell in cells) / len(cells)
         is_varied = len(set(cells)) > min(100, len(cells) // 4)
-        is_named = bool(_TEXT_NAMES.intersection(_words(name)))
+        is_named = bool(_TEXT_NAMES.intersection(name_words(name)))
         # Names and addresses have a few words too, so short texts count only when little else is there.
         if (is_varied and words >= 8) or (len(features) == 1 and (is_named or (is_varied and words >= 2))):
             return True

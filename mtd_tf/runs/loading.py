@@ -44,6 +44,19 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _as_typed(loader: _Loader, node: yaml.ScalarNode) -> Any:
+    """YAML 1.1 would turn the names `No`, `010`, `12:30` and `2024-01-31` into other things. They stay text,
+    which a setting that wants a truth value or a number reads as one."""
+    if node.value.lower() in ("true", "false"):
+        return loader.construct_yaml_bool(node)
+    is_plain = re.fullmatch(r"0|-?[1-9][0-9]*|0x[0-9a-fA-F]+", node.value)
+    return loader.construct_yaml_int(node) if is_plain else node.value
+
+
+for _kind in ("bool", "int", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _as_typed)
+
+
 def preset_names() -> list[str]:
     files = resources.files("mtd_tf.configs").iterdir()
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
@@ -56,8 +69,10 @@ def parse_yaml(content: str | bytes, origin: str) -> Any:
         # The parser's own message quotes the line, which may hold the seed.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{origin}{line} is not valid YAML: {error.problem}.") from None
+    except yaml.reader.ReaderError:
+        raise InputError(f"{origin} is not UTF-8 text. Save it with the encoding UTF-8.") from None
     except (yaml.YAMLError, RecursionError, ValueError):
-        raise InputError(f"{origin} is not valid YAML. Save it as UTF-8 text.") from None
+        raise InputError(f"{origin} is not valid YAML.") from None
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -2,7 +2,13 @@
 
 from typing import Any
 
-EARLIER_VALUES: dict[str, Any] = {}
+EARLIER_VALUES: dict[str, Any] = {
+    "data.group": False,
+    "data.split": False,
+    "data.check_labels": False,
+    "table.spelling": "exact",
+    "table.infinity": "refuse",
+}
 """By dotted key. Only settings whose default would read, split or attack the data otherwise are listed."""
 
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from mtd_tf.datasets.labels import classes_for_outputs
-from mtd_tf.datasets.loading import make_dataset, read_rows
+from mtd_tf.datasets.loading import make_dataset, read_for_splitting
 from mtd_tf.datasets.partitions import few_sources
 from mtd_tf.datasets.settings import named_modality
 from mtd_tf.datasets.splits import Dataset
 from mtd_tf.defense.classifiers import declared_classes
-from mtd_tf.errors import InputError
+from mtd_tf.errors import InputError, suggest
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.base import Modality
 from mtd_tf.modalities.delimited import name_key
@@ -49,9 +49,10 @@ def modality_of(config: Config) -> Modality:
 
 def reread(config: Config, source: Any, classes: Sequence[str]) -> Dataset:
     """Data in the form and with the classes of a resolved config."""
-    return make_dataset(
-        *read_rows(source, config.data, lambda name: modality_of(config)), config.data, classes
-    )
+    data = config.data
+    if data.partition:  # Rows that may be poisoned must not decide how all the others are split.
+        data = data.model_copy(update={"group": data.group or False, "split": data.split or False})
+    return make_dataset(*read_for_splitting(source, data, lambda name: modality_of(config)), data, classes)
 
 
 def config_for(
@@ -73,8 +74,13 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         return modality if network is None else registry.modality(name, modality.settings_for(network))
 
     source = config.data.source if in_memory is None else in_memory
-    modality, rows = read_rows(source, config.data, modality_for)
+    modality, rows = read_for_splitting(source, config.data, modality_for)
     assert rows.labels is not None
+    if config.data.split and rows.part is None:
+        columns = [] if rows.details is None else rows.details.columns
+        raise InputError(
+            f"data.split: the data has no column {config.data.split!r}. {suggest(config.data.split, columns)}"
+        )
     if config.data.partition and isinstance(rows.x, dict):
         # Who sent a row is no input, and one cell must not change the decimal mark of all.
         column = name_key(config.data.partition_column or "")
@@ -83,11 +89,17 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
             table = merged(modality.settings.model_dump(), {"columns": ignored})
             return _with_stated_decimal(load_config(config, overrides={"table": table}), in_memory)
     outputs = None if network is None else declared_classes(network)
-    classes = classes_for_outputs(rows.labels, outputs) if outputs and not config.data.classes else None
+    is_named = config.data.classes or len(rows.classes or []) == outputs
+    classes = classes_for_outputs(rows.labels, outputs) if outputs and not is_named else None
     dataset = make_dataset(modality, rows, config.data, classes)
 
     typical = dataset.train
     found: dict[str, Any] = {"modality": modality.name, "label": dataset.label_column}
+    for key, name in (("group", rows.group_column), ("split", rows.split_column)):
+        if getattr(config.data, key) is None:
+            found[key] = name
+    if rows.classes:
+        found["classes"] = dataset.classes
     if config.data.partition:
         typical = typical.sample(max(_FEWEST_TYPICAL_ROWS, len(typical) // config.pool.n))
         sources = config.data.partition_sources
@@ -144,7 +156,10 @@ def announce(config: Config, dataset: Dataset) -> None:
     pool = config.pool
     log.info("Data     %s: %s", source, dataset.modality.summary())
     log.info("Classes  %d%s: %s", len(dataset.classes), column, classes)
-    log.info("Split    %s train, %s validation, %s test", *sizes)
+    how = f", as column {config.data.split!r} says" if config.data.split else ""
+    if config.data.group:
+        how += f"; rows that share a value of {config.data.group!r} stay together (data.group)"
+    log.info("Split    %s train, %s validation, %s test%s", *sizes, how)
     log.info("Threat   the attacker may %s", threat.describe())
     log.info(
         "Pool     %d of %d%s members vote, %s%s",

@@ -29,7 +29,7 @@ class ColumnRule(Section):
     max: float | None = None
     """The highest value that a number may be moved to."""
     values: list[str] | None = None
-    """The categories that may be chosen. Unset: any seen in training."""
+    """The categories that may be chosen. Unset: any, even an empty one or one that training did not have."""
 
 
 class ThreatSettings(Section):

@@ -10,15 +10,21 @@ from typing import Any
 import keras
 import numpy as np
 
+from mtd_tf import inputs
 from mtd_tf.defense.classifiers import input_spec, spec_of
 from mtd_tf.errors import InputError
 from mtd_tf.inputs import Inputs
-from mtd_tf.modalities.table.layers import FillNumbers
+from mtd_tf.modalities.table.knowledge import refused_categories, vocabularies
+from mtd_tf.modalities.table.layers import FillNumbers, SpellCategories
 from mtd_tf.modalities.table.reader import Columns
-from mtd_tf.modalities.table.schema import Scale
+from mtd_tf.modalities.table.schema import UNSEEN, Schema
+from mtd_tf.modalities.table.settings import Spelling
+from mtd_tf.modalities.table.spelling import distinct
 from mtd_tf.progress import log
 
-_PLAIN_NAME = re.compile(r"(?!body|cast|column_|encode|fill_numbers|get_item|reshape)[A-Za-z]\w*", re.ASCII)
+_PLAIN_NAME = re.compile(
+    r"(?!body|cast|column_|encode|fill_numbers|get_item|reshape|spell_categories)[A-Za-z]\w*", re.ASCII
+)
 
 # An input cannot be named "mg/dl", or like another layer. Keras warns of the stand-in, but goes by the keys.
 warnings.filterwarnings("ignore", r"(?s)When providing `inputs` as a dict.*has name 'column_\d+'")
@@ -124,25 +130,41 @@ def fed(model: keras.Model, x: Columns) -> Inputs:
     }
 
 
-def behind_columns(model: keras.Model, x: Columns) -> keras.Model:
-    """A user's network behind raw columns. It gets the training median in place of a missing number."""
+def behind_columns(model: keras.Model, x: Columns, spelling: Spelling) -> keras.Model:
+    """A user's network behind raw columns, which are read as our own members read them."""
     spec, raw = checked_spec(model), placeholders(x, taken=model.name)
-    scales = {name: Scale.fit(column) for name, column in x.items() if column.dtype != object}
+    schema = Schema.fit(x, spelling)
+    scales = schema.numbers
     if gaps := [name for name, scale in scales.items() if scale.has_blanks]:
         log.warning(
             "Your network gets the training median where these columns are empty: %s", ", ".join(gaps)
         )
 
     def filled(names: list[str]) -> keras.KerasTensor:
-        return FillNumbers([float(scales[name].median) for name in names])([raw[name] for name in names])
+        medians = [float(scales[name].median) for name in names]
+        ends = [scales[name].values[[0, -1]].tolist() for name in names]
+        return FillNumbers(medians, ends)([raw[name] for name in names])
 
     if not isinstance(spec, dict):
         _check_matrix(x, spec)
         return keras.Model(raw, model(filled(list(x))), name=model.name)
     if absent := [name for name in spec if name not in x]:
         raise InputError(f"{model.name!r} takes columns that the table does not give it: {absent}.")
+    listed, spelled = vocabularies(model), {}
+    known = {
+        name: distinct([*listed.get(name, []), *values], spelling)
+        for name, values in schema.categories.items()
+        if name in spec
+    }
+    if known:
+        row = inputs.take(x, slice(1)) | {name: np.array([scale.median]) for name, scale in scales.items()}
+        row |= {name: np.array(values[:1], object) for name, values in known.items()}
+        refused = refused_categories(model, fed(model, row), list(known))
+        closed = [name for name in known if (name, UNSEEN) in refused]
+        layer = SpellCategories(Schema({}, known, spelling).to_json(), closed)
+        spelled = dict(zip(known, layer([raw[name] for name in known]), strict=True))
     shaped = {
-        name: keras.ops.reshape(filled([name]) if name in scales else raw[name], (-1, *part.shape[1:]))
+        name: keras.ops.reshape(filled([name]) if name in scales else spelled[name], (-1, *part.shape[1:]))
         for name, part in spec.items()
     }
     return keras.Model(raw, model(shaped), name=model.name)

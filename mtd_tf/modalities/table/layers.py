@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.modalities.table.matching import CategoryKeys, tidied
 from mtd_tf.modalities.table.schema import Schema
 
 
@@ -37,13 +38,26 @@ class Curves:
         return bottom + tf.math.divide_no_nan(x - start, end - start) * (top - bottom)
 
 
+class _Matcher:
+    """For each column of categories, a matrix that marks which of the schema's each row has."""
+
+    def __init__(self, schema: Schema) -> None:
+        known = schema.categories.values()
+        self._keys_of = CategoryKeys((value for values in known for value in values), schema.spelling)
+        self._keys = tuple(np.array([*map(schema.key, values)], object) for values in known)
+
+    def __call__(self, columns: list[tf.Tensor]) -> list[tf.Tensor]:
+        pairs = zip(self._keys_of(columns), self._keys, strict=True)
+        return [tf.equal(column[:, None], tf.constant(keys, tf.string)) for column, keys in pairs]
+
+
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class EncodeColumns(keras.layers.Layer):
     """Turns a list of columns, in the order of `schema.names`, into floats from 0 to 1.
 
     A number becomes its position in the training distribution, so no outlier can swamp the others. A missing
-    number counts as the median, and raises a flag if training had any. A category becomes one-hot, and an
-    unseen one all zeros.
+    number counts as the median, and raises a flag if training had any. A category becomes one-hot in
+    any spelling that the schema allows, and an unseen one all zeros.
 
     Args:
         schema: A `Schema` as JSON. Keras would lose categories with line breaks from a vocabulary file.
@@ -55,6 +69,7 @@ class EncodeColumns(keras.layers.Layer):
         scales = self.schema.numbers.values()
         self._curves = Curves([scale.values for scale in scales], [scale.positions() for scale in scales])
         self._medians = np.array([scale.median for scale in scales], np.float32)
+        self._matcher = _Matcher(self.schema)
 
     def positions(self, numbers: tf.Tensor) -> tf.Tensor:
         return self._curves.at(tf.where(tf.math.is_nan(numbers), self._medians, numbers))
@@ -63,7 +78,7 @@ class EncodeColumns(keras.layers.Layer):
         schema = self.schema
         named = dict(zip(schema.names, columns, strict=True))
         marks = [tf.math.is_nan(named[name])[:, None] for name in schema.flagged]
-        marks += [tf.equal(named[name][:, None], values) for name, values in schema.categories.items()]
+        marks += self._matcher([named[name] for name in schema.categories])
         parts = [tf.cast(mark, tf.float32) for mark in marks]
         if schema.numbers:
             parts.insert(0, self.positions(tf.stack([named[name] for name in schema.numbers], axis=1)))
@@ -82,18 +97,54 @@ class FillNumbers(keras.layers.Layer):
 
     Args:
         fill: For each column, what stands in for NaN.
+        ends: For each column, what stands in for minus and plus infinity. `None`: they pass.
     """
 
-    def __init__(self, fill: Sequence[float], **kwargs: Any) -> None:
+    def __init__(
+        self, fill: Sequence[float], ends: Sequence[Sequence[float]] | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.fill = np.array(fill, np.float32)
+        self.ends = None if ends is None else np.array(ends, np.float32)
 
     def call(self, columns: list[tf.Tensor]) -> tf.Tensor:
         numbers = tf.stack(columns, axis=1)
+        if self.ends is not None:
+            numbers = tf.where(tf.math.is_inf(numbers), tf.where(numbers < 0, *self.ends.T), numbers)
         return tf.where(tf.math.is_nan(numbers), self.fill, numbers)
 
     def compute_output_spec(self, columns: list[keras.KerasTensor]) -> keras.KerasTensor:
         return keras.KerasTensor((columns[0].shape[0], len(columns)), "float32")
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "fill": self.fill.tolist()}
+        ends = None if self.ends is None else self.ends.tolist()
+        return {**super().get_config(), "fill": self.fill.tolist(), "ends": ends}
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class SpellCategories(keras.layers.Layer):
+    """Gives a user's network each category as the schema spells it.
+
+    Args:
+        schema: A `Schema` as JSON. The layer takes a list of its columns of categories.
+        closed: The columns in which the network fails at an unseen category. It gets the first instead.
+    """
+
+    def __init__(self, schema: str, closed: Sequence[str] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.schema, self.closed = Schema.from_json(schema), tuple(closed)
+        self._matcher = _Matcher(self.schema)
+
+    def call(self, columns: list[tf.Tensor]) -> list[tf.Tensor]:
+        spelled = []
+        for name, column, marks in zip(self.schema.categories, columns, self._matcher(columns), strict=True):
+            known = tf.gather(self.schema.categories[name], tf.argmax(tf.cast(marks, tf.int32), axis=1))
+            is_replaced = tf.reduce_any(marks, axis=1) | (name in self.closed)
+            spelled.append(tf.where(is_replaced, known, tidied(column)))
+        return spelled
+
+    def compute_output_spec(self, columns: list[keras.KerasTensor]) -> list[keras.KerasTensor]:
+        return [keras.KerasTensor(column.shape, "string") for column in columns]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "schema": self.schema.to_json(), "closed": list(self.closed)}

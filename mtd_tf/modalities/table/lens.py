@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from itertools import zip_longest
 from typing import Any
 
 import keras
@@ -11,10 +13,9 @@ import tensorflow as tf
 from mtd_tf.defense.classifiers import input_spec, scores_of
 from mtd_tf.modalities.members import split_member
 from mtd_tf.modalities.table.layers import Curves, EncodeColumns
+from mtd_tf.modalities.table.schema import UNSEEN, Slot
 from mtd_tf.modalities.table.space import Space
 from mtd_tf.threats.base import Lens
-
-_UNSEEN = "\x00unseen"
 
 
 def encoding_layer(member: keras.Model) -> EncodeColumns | None:
@@ -68,10 +69,19 @@ class _Features:
     def __init__(self, space: Space, encoder: EncodeColumns) -> None:
         self._snapping, self._encoder = _Snapping(space), encoder
         self._numbers = [space.position[name] for name in encoder.schema.numbers]
-        # The member may have seen other data: what only it knows is read from a last column of zeros.
-        places = {slot: place for place, slot in enumerate(space.slots[len(space.position) :])}
-        marks = encoder.schema.slots()[len(self._numbers) :]
-        self._marks = [places.get(slot, len(places)) for slot in marks]
+
+        def as_read(slot: Slot) -> Slot:
+            return (*slot[:2], encoder.schema.key(slot[2]))
+
+        # The member may take several of the space's spellings for one category, and adds those up. It may
+        # also have seen other data: what only it knows is read from a last column of zeros.
+        slots, places = space.slots[len(space.position) :], defaultdict(list)
+        for place, slot in enumerate(slots):
+            places[as_read(slot)].append(place)
+        marks = [
+            places[as_read(slot)] or [len(slots)] for slot in encoder.schema.slots()[len(self._numbers) :]
+        ]
+        self._marks = list(zip_longest(*marks, fillvalue=len(slots)))
 
     def __call__(self, z: tf.Tensor) -> tf.Tensor:
         parts = []
@@ -80,7 +90,7 @@ class _Features:
             parts.append(_through(self._encoder.positions(numbers), _picked(z, self._numbers)))
         if self._marks:
             marks = tf.concat([*self._snapping.marks(z), tf.zeros_like(z[:, :1])], axis=1)
-            parts.append(_picked(marks, self._marks))
+            parts.append(tf.add_n([_picked(marks, list(places)) for places in self._marks]))
         return tf.concat(parts, axis=1)
 
 
@@ -105,7 +115,7 @@ class _RawInputs:
             columns = dict(zip(space.position, tf.unstack(self._snapping.numbers(z), axis=1), strict=True))
         for name, group in space.group.items():
             columns[name] = tf.gather(
-                [*space.schema.categories[name], _UNSEEN], tf.argmax(z[:, group], axis=1)
+                [*space.schema.categories[name], UNSEEN], tf.argmax(z[:, group], axis=1)
             )
         return {
             name: tf.reshape(tf.cast(columns[name], part.dtype), (-1, *part.shape[1:]))

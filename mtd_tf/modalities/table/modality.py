@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ from mtd_tf.inputs import Inputs
 from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Modality, Range, Rows, Signature
 from mtd_tf.modalities.delimited import name_key
-from mtd_tf.modalities.sheets import find_label, is_named_like_an_id, read_sheet
+from mtd_tf.modalities.sheets import find_column, find_label, is_named_like_an_id, read_sheet
 from mtd_tf.modalities.table import forms
 from mtd_tf.modalities.table.architectures import ARCHITECTURES
 from mtd_tf.modalities.table.giveaways import giveaways
+from mtd_tf.modalities.table.knowledge import members_of, pooled_schema, refused_categories, takes_infinity
 from mtd_tf.modalities.table.layers import EncodeColumns
 from mtd_tf.modalities.table.lens import encoding_layer
 from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, typed_columns
@@ -59,22 +61,47 @@ class TableModality(Modality[TableSettings]):
     def adopt(self, x: Any) -> Rows:
         return Rows(*typed_columns(as_frame(x), self.settings, "The table"))
 
+    def declared_inputs(self) -> list[str]:
+        return list(self.settings.inputs)
+
+    def setting_aside(self, rows: Rows, column: str) -> Rows:
+        assert isinstance(rows.settings, TableSettings)
+        if column not in rows.x or name_key(column) in map(name_key, self.settings.inputs):
+            return rows
+        if len(rows.x) == 1:
+            raise InputError(f"The table has no column to learn from, apart from {column!r}.")
+        settings = rows.settings.model_copy(update={"columns": rows.settings.columns | {column: "ignore"}})
+        return replace(rows, x={name: rows.x[name] for name in settings.inputs}, settings=settings)
+
     def settings_for(self, model: keras.Model) -> TableSettings:
         spec = forms.checked_spec(model)
         if not isinstance(spec, dict):
             return self.settings
         columns = {name: "category" if part.dtype == tf.string else "number" for name, part in spec.items()}
-        return self.settings.model_copy(update={"columns": columns, "other_columns": "ignore"})
+        update = {"columns": columns, "other_columns": "ignore"}
+        # A lone network may yet be put behind `adapt`. A pool is served as it is.
+        if hasattr(model, "members") and not all(map(takes_infinity, model.members)):
+            update["infinity"] = "refuse"
+        return self.settings.model_copy(update=update)
 
     def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> Inputs:
         settings = self.settings_for(model)
         if not hasattr(x, "keys") and np.ndim(x) == 2 and not isinstance(forms.checked_spec(model), dict):
             # The model was made for exactly this matrix: none of its columns is an id to leave out.
             settings = TableSettings(columns=dict.fromkeys(positional_names(np.shape(x)[1]), "number"))
-        return forms.fed(model, TableModality(settings).adopt(x).x)
+        if not all(map(takes_infinity, members_of(model))):
+            settings = settings.model_copy(update={"infinity": "refuse"})
+        frame = as_frame(x)
+        columns = TableModality(settings).adopt(frame).x
+        # The model is audited on the strings that it would be given, spaces and all.
+        for name, column in columns.items():
+            if column.dtype == object:
+                given = frame[find_column(frame, name, "The table")].to_numpy(object)
+                columns[name] = np.where([isinstance(cell, str) for cell in given], given, column)
+        return forms.fed(model, columns)
 
     def adapt(self, model: keras.Model, x: Columns, y: np.ndarray, value_range: Range | None) -> keras.Model:
-        return model if encoding_layer(model) else forms.behind_columns(model, x)
+        return model if encoding_layer(model) else forms.behind_columns(model, x, self.settings.spelling)
 
     def summary(self) -> str:
         def listed(kind: str) -> str:
@@ -109,20 +136,25 @@ class TableModality(Modality[TableSettings]):
         }
 
     def encoder(self, x: Inputs, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
-        schema, raw = Schema.fit(self._columns(x)).summarised(), forms.placeholders(x)
+        schema, raw = Schema.fit(self._columns(x), self.settings.spelling).summarised(), forms.placeholders(x)
         columns = forms.symbolic_columns(raw, schema.names)
         features = EncodeColumns(schema.to_json())([columns[name] for name in schema.names])
         return keras.Model(raw, features, name="encoder")
 
     def threat(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
-        members = [] if model is None else getattr(model, "members", [model])
-        if encoder := next(filter(None, map(encoding_layer, members)), None):
-            return TableThreat.declared(settings, encoder.schema, from_training=False)
-        return TableThreat.declared(settings, Schema.fit(self._columns(x)), from_training=model is None)
+        if model is None:
+            return TableThreat.declared(settings, Schema.fit(self._columns(x), self.settings.spelling))
+        schema, refused = pooled_schema(model, self._columns(x)), set()
+        for member in members_of(model):
+            if encoding_layer(member) is None:
+                refused |= refused_categories(member, inputs.take(x, slice(1)), list(schema.categories))
+        return TableThreat.declared(settings, schema, from_training=False, refused=refused)
 
     def signatures(self, spec: Any) -> dict[str, Signature]:
         return {
-            "serving_default": column_signature(spec) if isinstance(spec, dict) else float_signature(spec)
+            "serving_default": column_signature(spec, self.settings)
+            if isinstance(spec, dict)
+            else float_signature(spec)
         }
 
     def specimen(self, spec: Any) -> Inputs:

@@ -8,9 +8,25 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "--", ".", "\u2013", "\u2014")
+_MISSING = (
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "#div/0!",
+    "<na>",
+    "nan",
+    "null",
+    "none",
+    "?",
+    "-",
+    "--",
+    ".",
+    "\u2013",
+    "\u2014",
+)
 _WORDS = {"true": 1.0, "false": 0.0} | {
-    sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity")
+    sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "\u221e")
 }
 _GAPS = " '\u00a0\u202f\u2019"
 

@@ -19,6 +19,7 @@ from mtd_tf.modalities.table.settings import (
     ColumnType,
     TableSettings,
 )
+from mtd_tf.modalities.table.spelling import category_key
 from mtd_tf.progress import log
 
 Columns = dict[str, np.ndarray]
@@ -83,7 +84,9 @@ def typed_columns(frame: pd.DataFrame, settings: TableSettings, origin: str) -> 
     # Semicolons are what spreadsheets write where 1.234 may mean over a thousand.
     trusts_points = frame.attrs.get("separator") != ";"
     x = {
-        name: columns[name].numbers(mark, trusts_points) if kind == "number" else columns[name].categories()
+        name: columns[name].numbers(mark, trusts_points, settings.infinity == "clip")
+        if kind == "number"
+        else columns[name].categories()
         for name, kind in settings.inputs.items()
     }
     return x, settings
@@ -167,9 +170,9 @@ class _Column:
                 unread, f"is not a number with {mark!r} as its decimal mark. Correct it, or table.decimal."
             )
 
-    def numbers(self, file_mark: str | None, trusts_points: bool) -> np.ndarray:
+    def numbers(self, file_mark: str | None, trusts_points: bool, takes_infinity: bool) -> np.ndarray:
         values = self._values(None if self.is_numeric else self._mark(file_mark, trusts_points))
-        if (too_large := np.abs(values) > MAX_MAGNITUDE).any():
+        if (too_large := (np.abs(values) > MAX_MAGNITUDE) & ~(np.isinf(values) & takes_infinity)).any():
             raise self._fault(too_large, f"is beyond {MAX_MAGNITUDE:g}. Correct it, or leave the cell empty.")
         return values.astype(np.float32)
 
@@ -193,5 +196,4 @@ class _Column:
 
     def categories(self) -> np.ndarray:
         codes, text = self._factors
-        # pandas holds a code such as 80 as 80.0 once its column has a gap.
-        return text.str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True).to_numpy(object)[codes]
+        return np.array([category_key(cell, "exact") for cell in text], object)[codes]

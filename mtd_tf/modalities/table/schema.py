@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from mtd_tf.modalities.table.settings import ENCODED_CATEGORIES, MAX_CATEGORIES
+from mtd_tf.modalities.table.settings import ENCODED_CATEGORIES, MAX_CATEGORIES, Spelling
+from mtd_tf.modalities.table.spelling import category_key, distinct
 
 _QUANTILE_KNOTS = 512
 _TAIL_KNOTS = 128
+
+UNSEEN = "(unseen category)"
+"""What an attacker sends for a category that no member knows."""
 
 Slot = tuple[str, str, str]
 """What one float of an encoded row stands for: a column, a role, and for the role "is" a category."""
@@ -30,9 +36,17 @@ class Scale:
 
     @classmethod
     def fit(cls, column: np.ndarray) -> Scale:
-        known = column[~np.isnan(column)]
-        values, counts = np.unique(known if len(known) else np.zeros(1, np.float32), return_counts=True)
-        return cls(values, counts, not (values % 1).any(), len(known) < len(column))
+        finite, is_blank = column[np.isfinite(column)], np.isnan(column)
+        known = column[~is_blank].clip(finite.min(), finite.max()) if len(finite) else np.zeros(1, np.float32)
+        values, counts = np.unique(known, return_counts=True)
+        return cls(values, counts, not (values % 1).any(), bool(is_blank.any()))
+
+    @classmethod
+    def pooled(cls, scales: Sequence[Scale]) -> Scale:
+        """The distribution of all their rows together."""
+        values, places = np.unique(np.concatenate([scale.values for scale in scales]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([scale.counts for scale in scales])).astype(int)
+        return cls(values, counts, all(s.whole for s in scales), any(s.has_blanks for s in scales))
 
     @cached_property
     def _ranks(self) -> np.ndarray:
@@ -44,8 +58,9 @@ class Scale:
         return self.values[np.searchsorted(self._ranks[1:], self._ranks[-1] / 2)]
 
     def filled(self, column: np.ndarray) -> np.ndarray:
-        """A missing number counts as the median, for members and for the budget."""
-        return np.where(np.isnan(column), self.median, column)
+        """A missing number counts as the median and an infinity as an end, for members and for the budget."""
+        within = np.where(np.isinf(column), column.clip(self.values[0], self.values[-1]), column)
+        return np.where(np.isnan(column), self.median, within)
 
     def _below(self, column: np.ndarray) -> np.ndarray:
         return self._ranks[np.searchsorted(self.values, column, "left")]
@@ -93,18 +108,28 @@ class Scale:
 class Schema:
     numbers: dict[str, Scale]
     categories: dict[str, list[str]]
-    """The commonest first."""
+    """The commonest first, each in its commonest spelling."""
+    spelling: Spelling | None = None
+    """`None`: strings are matched as they are."""
 
     @classmethod
-    def fit(cls, x: dict[str, np.ndarray]) -> Schema:
+    def fit(cls, x: dict[str, np.ndarray], spelling: Spelling | None = None) -> Schema:
         def by_frequency(column: np.ndarray) -> list[str]:
             counts = pd.Series(column, dtype=object).value_counts().to_dict()
-            return sorted(counts, key=lambda value: (-counts[value], value))[:MAX_CATEGORIES]
+            totals: Counter[str] = Counter()
+            for value, count in counts.items():
+                totals[category_key(value, spelling)] += count
+            names = distinct(sorted(counts, key=lambda value: (-counts[value], value)), spelling)
+            return sorted(names, key=lambda name: -totals[category_key(name, spelling)])[:MAX_CATEGORIES]
 
         return cls(
             {name: Scale.fit(column) for name, column in x.items() if column.dtype != object},
             {name: by_frequency(column) for name, column in x.items() if column.dtype == object},
+            spelling,
         )
+
+    def key(self, category: str) -> str:
+        return category_key(category, self.spelling)
 
     @property
     def names(self) -> list[str]:
@@ -128,6 +153,7 @@ class Schema:
         return Schema(
             {name: scale.thinned() for name, scale in self.numbers.items()},
             {name: values[:ENCODED_CATEGORIES] for name, values in self.categories.items()},
+            self.spelling,
         )
 
     def to_json(self) -> str:
@@ -135,7 +161,7 @@ class Schema:
             name: [scale.values.tolist(), scale.counts.tolist(), scale.whole, scale.has_blanks]
             for name, scale in self.numbers.items()
         }
-        return json.dumps({"numbers": numbers, "categories": self.categories})
+        return json.dumps({"numbers": numbers, "categories": self.categories, "spelling": self.spelling})
 
     @classmethod
     def from_json(cls, text: str) -> Schema:
@@ -144,4 +170,4 @@ class Schema:
             name: Scale(np.array(values, np.float32), np.array(counts), whole, has_blanks)
             for name, (values, counts, whole, has_blanks) in saved["numbers"].items()
         }
-        return cls(numbers, saved["categories"])
+        return cls(numbers, saved["categories"], saved.get("spelling"))

@@ -18,6 +18,7 @@ MAX_MAGNITUDE = 1e30
 """The largest number that a cell may hold. Differences between such numbers still fit in float32."""
 
 ColumnType = Literal["number", "category", "ignore"]
+Spelling = Literal["loose", "exact"]
 
 
 class TableSettings(Section):
@@ -29,6 +30,10 @@ class TableSettings(Section):
     """For columns that are not listed above: infer their types from the data, or ignore them."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Unset: that which each file shows. One whose numbers all read both ways needs it."""
+    spelling: Spelling = "loose"
+    """With `loose`, categories that differ only in letter case, spacing or how accents are encoded are one."""
+    infinity: Literal["clip", "refuse"] = "clip"
+    """With `clip`, an infinity counts as the highest or lowest number of its column in training."""
 
     @property
     def inputs(self) -> dict[str, ColumnType]:

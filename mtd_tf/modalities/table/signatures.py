@@ -6,9 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.modalities.base import Signature, demand, demand_shape
+from mtd_tf.modalities.table.matching import tidied
+from mtd_tf.modalities.table.settings import TableSettings
 
 
-def column_signature(spec: dict[str, tf.TensorSpec]) -> Signature:
+def column_signature(spec: dict[str, tf.TensorSpec], settings: TableSettings) -> Signature:
     specs = {
         name: tf.TensorSpec([None], tf.string if part.dtype == tf.string else tf.float32)
         for name, part in spec.items()
@@ -18,7 +20,7 @@ def column_signature(spec: dict[str, tf.TensorSpec]) -> Signature:
         columns = {name: demand_shape(request[name], (), name) for name in spec}
         first = next(iter(columns))
         return {
-            name: _checked(name, column, spec[name], first, tf.size(columns[first]))
+            name: _checked(name, column, spec[name], first, tf.size(columns[first]), settings)
             for name, column in columns.items()
         }
 
@@ -28,7 +30,9 @@ def column_signature(spec: dict[str, tf.TensorSpec]) -> Signature:
     return Signature(specs, prepare, as_request)
 
 
-def _checked(name: str, column: tf.Tensor, spec: tf.TensorSpec, first: str, rows: tf.Tensor) -> tf.Tensor:
+def _checked(
+    name: str, column: tf.Tensor, spec: tf.TensorSpec, first: str, rows: tf.Tensor, settings: TableSettings
+) -> tf.Tensor:
     column = demand(tf.size(column) == rows, f"`{name}` must have as many rows as `{first}`.", column)
     if spec.dtype.is_integer:
         fits = (
@@ -37,7 +41,10 @@ def _checked(name: str, column: tf.Tensor, spec: tf.TensorSpec, first: str, rows
             & (column <= float(spec.dtype.max))
         )
         column = demand(fits, f"`{name}` must hold whole numbers that fit in {spec.dtype.name}.", column)
-    elif spec.dtype != tf.string:
+    elif spec.dtype == tf.string:
+        # A run may hold members that were stored before they did this themselves.
+        column = tidied(column) if settings.spelling == "exact" else column
+    elif settings.infinity == "refuse":
         message = f"`{name}` must not hold infinity. Send NaN for a missing number."
         column = demand(~tf.math.is_inf(column), message, column)
     return tf.reshape(tf.cast(column, spec.dtype), (-1, *spec.shape[1:]))

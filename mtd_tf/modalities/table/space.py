@@ -29,7 +29,10 @@ class Space:
             for name, values in schema.categories.items()
         }
         self.curves = {name: _curve(scale) for name, scale in schema.numbers.items()}
-        self._indexes = {name: pd.Index(values, dtype=object) for name, values in schema.categories.items()}
+        self._indexes = {
+            name: pd.Index([*map(schema.key, values)], dtype=object)
+            for name, values in schema.categories.items()
+        }
 
     def positions(self, name: str, numbers: np.ndarray) -> np.ndarray:
         values, positions = self.curves[name]
@@ -41,7 +44,9 @@ class Space:
     def codes(self, name: str, column: np.ndarray) -> np.ndarray:
         """Each category's place in its group."""
         index = self._indexes[name]
-        return index.get_indexer(pd.Index(column, dtype=object)) % (len(index) + 1)
+        places, spellings = pd.factorize(column)
+        keys = pd.Index([*map(self.schema.key, spellings)], dtype=object)
+        return index.get_indexer(keys)[places] % (len(index) + 1)
 
     def points(self, x: dict[str, np.ndarray]) -> np.ndarray:
         rows = len(next(iter(x.values())))

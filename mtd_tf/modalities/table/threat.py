@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,8 +17,9 @@ from mtd_tf.modalities.table.lens import PointModel, TableLens
 from mtd_tf.modalities.table.moves import Options, category_options, number_options, single_moves
 from mtd_tf.modalities.table.reader import Columns
 from mtd_tf.modalities.table.rules import Rules, Span, checked_rules, in_words
-from mtd_tf.modalities.table.schema import Schema
+from mtd_tf.modalities.table.schema import UNSEEN, Schema
 from mtd_tf.modalities.table.space import Space
+from mtd_tf.modalities.table.spelling import distinct
 from mtd_tf.threats.base import ContinuousThreat, Guide, Lens, Region, TrainingSpace
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -30,7 +32,8 @@ class TableThreat(ContinuousThreat):
     """Lets an attacker change the columns in `rules`, all at once.
 
     A number may pass over at most `epsilon` of its column's training rows, and stays whole if those all are.
-    A category may become any that its rule allows, whatever the budget.
+    A category may become any that its rule allows, whatever the budget. A rule that lists none allows every
+    string, for which the search tries the known ones, the empty one and an unseen one.
     """
 
     epsilon: float
@@ -39,8 +42,18 @@ class TableThreat(ContinuousThreat):
     norm: str = "quantiles"
 
     @classmethod
-    def declared(cls, settings: ThreatSettings, schema: Schema, *, from_training: bool = True) -> Self:
-        """The threat that a config describes. Unless `schema` is `from_training`, it may lack categories."""
+    def declared(
+        cls,
+        settings: ThreatSettings,
+        schema: Schema,
+        *,
+        from_training: bool = True,
+        refused: Collection[tuple[str, str]] = (),
+    ) -> Self:
+        """The threat that a config describes. Unless `schema` is `from_training`, it may lack categories.
+
+        `refused` holds the columns and odd categories to which the model gives no answer.
+        """
         assert settings.epsilon is not None
         if settings.epsilon > 1:
             raise InputError(
@@ -49,14 +62,19 @@ class TableThreat(ContinuousThreat):
             )
         rules, categories = checked_rules(settings.columns, schema), dict(schema.categories)
         for name, rule in rules.items():
+            if name not in categories:
+                continue
+            known = {"", *map(schema.key, categories[name])}
             for value in rule.values or []:
-                if value not in categories[name] and from_training:
+                if schema.key(value) not in known and from_training:
                     raise InputError(
                         f"threat.columns: {name!r} has no category {value!r} in the training data. "
                         + suggest(value, categories[name])
                     )
-                categories[name] = list(dict.fromkeys([*categories[name], value]))
-        threat = cls(settings.epsilon, Space(Schema(schema.numbers, categories)), rules)
+            odd = [value for value in ("", UNSEEN) if (name, value) not in refused]
+            added = odd if rule.values is None else rule.values
+            categories[name] = distinct([*categories[name], *added], schema.spelling)
+        threat = cls(settings.epsilon, Space(replace(schema, categories=categories)), rules)
         if not any(map(threat._can_change, rules)):
             raise InputError(
                 "The threat allows no change to any training row, so an audit would mean nothing. "
@@ -106,13 +124,15 @@ class TableThreat(ContinuousThreat):
         if self._choices:
             swapped = listed(list(self._choices), "categories", len(self.schema.categories))
             parts.append(f"choose any valid category for {swapped}")
+            if any(UNSEEN in choices for choices in self._choices.values()):
+                parts[-1] += ", even an empty or unseen one"
         return ", and ".join(parts)
 
     def allows(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
         old, new = self._columns(x), self._columns(x_adv)
         valid = {name: span.holds(new[name]) for name, span in self._spans(old).items()}
         for name, choices in self._choices.items():
-            valid[name] = np.isin(
+            valid[name] = (self.rules[name].values is None) | np.isin(
                 self.space.codes(name, new[name]), self.space.codes(name, np.array(choices, object))
             )
         same = {

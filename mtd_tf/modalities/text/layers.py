@@ -9,6 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.modalities.spaces import trimmed
+
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 """Thai, kana and Chinese characters. They are written without spaces, so each counts as a word."""
 NOTHING = -1
@@ -188,6 +190,17 @@ class WordVectors(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("vocabulary", "length", "width", "sparsity", "lexicon")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class TrimTexts(keras.layers.Layer):
+    """Removes the spaces around each text for a user's network, as reading it from a file does."""
+
+    def call(self, texts: tf.Tensor) -> tf.Tensor:
+        return trimmed(texts)
+
+    def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(texts.shape, "string")
 
 
 class _Lengths(keras.regularizers.Regularizer):

@@ -12,7 +12,7 @@ import string
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -82,6 +82,19 @@ class Lexicon:
         return base64.b64encode(
             zlib.compress(json.dumps([swaps, self.alphabet, self.telling]).encode())
         ).decode()
+
+
+def united(lexicons: Sequence[Lexicon]) -> Lexicon:
+    """Whatever any of them allows."""
+    if len(lexicons) == 1:
+        return lexicons[0]
+    swaps: dict[str, tuple[str, ...]] = {}
+    for lexicon in lexicons:
+        for word, others in lexicon.swaps.items():
+            swaps[word] = tuple(dict.fromkeys((*swaps.get(word, ()), *others)))
+    alphabet = dict.fromkeys("".join(lexicon.alphabet for lexicon in lexicons))
+    telling = dict.fromkeys(word for lexicon in lexicons for word in lexicon.telling)
+    return Lexicon(swaps, "".join(alphabet), tuple(telling))
 
 
 @lru_cache(maxsize=2)

@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Modality, Range, Rows, Signature, demand, demand_shape
+from mtd_tf.modalities.spaces import trimmed
 from mtd_tf.modalities.text.architectures import ARCHITECTURES
 from mtd_tf.modalities.text.encoder import fit_encoder
-from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, unpacked
+from mtd_tf.modalities.text.layers import TrimTexts
+from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, united, unpacked
 from mtd_tf.modalities.text.ranking import word_vectors
-from mtd_tf.modalities.text.reader import Texts, from_memory, read_labelled, read_unlabelled
+from mtd_tf.modalities.text.reader import (
+    Texts,
+    cells_in_memory,
+    from_memory,
+    read_labelled,
+    read_unlabelled,
+    short_enough,
+)
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
 from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.modalities.text.threat import TextThreat
@@ -54,6 +65,13 @@ class TextModality(Modality[TextSettings]):
     def adopt(self, x: Any) -> Rows:
         return self._rows(from_memory(x, self.settings.column))
 
+    def adopt_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
+        cells, column = cells_in_memory(x, self.settings.column)
+        kept = short_enough(pd.Series(cells, dtype=object))
+        return self._rows(
+            replace(from_memory(cells[kept], None), column=column)
+        ), None if kept.all() else kept
+
     def _rows(self, found: Texts) -> Rows:
         settings = self.settings.model_copy(update={"column": found.column})
         return Rows(found.texts, settings, found.labels, found.label_column, details=found.details)
@@ -74,13 +92,12 @@ class TextModality(Modality[TextSettings]):
     def adapt(
         self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
     ) -> keras.Model:
-        spec = input_spec(model)
-        if spec is not None and spec.shape.rank == 1:
+        if word_vectors(model) is not None:
             return model
-        texts = keras.Input((), dtype="string", name="inputs")
-        return keras.Model(
-            texts, model(texts if spec is None else keras.ops.expand_dims(texts, 1)), name=model.name
-        )
+        spec, raw = input_spec(model), keras.Input((), dtype="string", name="inputs")
+        texts = TrimTexts()(raw)
+        is_flat = spec is None or spec.shape.rank == 1
+        return keras.Model(raw, model(texts if is_flat else keras.ops.expand_dims(texts, 1)), name=model.name)
 
     def summary(self) -> str:
         return "texts" + ("" if self.settings.column is None else f" in column {self.settings.column!r}")
@@ -108,18 +125,20 @@ class TextModality(Modality[TextSettings]):
 
     def _lexicon(self, model: keras.Model | None, swaps: bool) -> Lexicon:
         members = [] if model is None else getattr(model, "members", [model])
-        for words in map(word_vectors, members):
-            if words is not None and words.lexicon:
-                return unpacked(words.lexicon)
+        packed = {"" if words is None else words.lexicon for words in map(word_vectors, members)}
+        carried = [*map(unpacked, sorted(packed - {""}))]
+        # Members that differ each saw a part of the data, or are a user's own: the texts at hand add to them.
+        if carried and (len(packed) == 1 or self.corpus is None):
+            return united(carried)
         if self.corpus is None:
             raise ValueError("A threat for text needs labelled texts: call `knowing(x, y)` first.")
-        if swaps and model is not None and len(self.corpus.texts) < _ENOUGH_FOR_SWAPS:
+        if swaps and members and not carried and len(self.corpus.texts) < _ENOUGH_FOR_SWAPS:
             log.warning(
                 "Word swaps are worked out from only %d texts, so they are few and the model may look "
                 "more robust than it is. Give more data.",
                 len(self.corpus.texts),
             )
-        return lexicon_of(self.corpus)
+        return united([*carried, lexicon_of(self.corpus)])
 
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         def prepare(request: dict[str, tf.Tensor]) -> tf.Tensor:
@@ -128,6 +147,8 @@ class TextModality(Modality[TextSettings]):
             texts = demand(fits, f"A text in `inputs` may have at most {MAX_CHARACTERS:,} characters.", texts)
             is_valid = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8") == texts
             texts = demand(is_valid, "`inputs` must be UTF-8 text.", texts)
+            # A run on a sheet may hold a user's network that was stored before it did this itself.
+            texts = texts if self.settings.column is None else trimmed(texts)
             return texts if spec.shape.rank == 1 else texts[:, None]
 
         specs = {"inputs": tf.TensorSpec([None], tf.string)}

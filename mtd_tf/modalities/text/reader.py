@@ -1,4 +1,4 @@
-"""Reads texts: a column of a CSV, TSV or Parquet file, the lines of a .txt file, or strings in memory."""
+"""Reads texts: a column of a sheet, the lines of a .txt file, or strings in memory."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _SAMPLE_ROWS = 5000
 _FEWEST_ROWS = 10
 _TOO_GOOD = 0.99
+_MOST_LEFT_OUT = 0.05
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,26 @@ def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
             "Left out %d rows that have no text, the first in row %d", is_empty.sum(), is_empty.idxmax()
         )
     frame = frame[~is_empty]
+    frame = frame[short_enough(frame[text])]
     if column is None:
         _point_out_unused(frame.drop(columns=[text, label]), frame[label])
     return Texts(
         _checked(frame[text], path), text, frame[label].to_numpy(object), label, frame.drop(columns=label)
     )
+
+
+def short_enough(cells: pd.Series) -> np.ndarray:
+    """Marks the texts to keep. If many are too long, all are kept for an error: the rest would be a biased set."""
+    is_long = np.array([isinstance(cell, str) and len(cell) > MAX_CHARACTERS for cell in cells])
+    if not 0 < is_long.mean() <= _MOST_LEFT_OUT:
+        return np.ones(len(cells), bool)
+    log.warning(
+        "Left out %d rows whose text has over %s characters, the first in row %s",
+        is_long.sum(),
+        f"{MAX_CHARACTERS:,}",
+        cells.index[is_long.argmax()],
+    )
+    return ~is_long
 
 
 def read_unlabelled(path: Path, column: str | None) -> Texts:
@@ -82,7 +98,7 @@ def _lines(path: Path) -> list[str]:
     try:
         content = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if not content:
@@ -92,6 +108,12 @@ def _lines(path: Path) -> list[str]:
 
 def from_memory(x: Any, column: str | None) -> Texts:
     """Takes strings, bytes, a column of them, or a DataFrame. A missing text is the empty string."""
+    cells, column = cells_in_memory(x, column)
+    return Texts(np.array([_as_text(cell, row) for row, cell in enumerate(cells)], object), column)
+
+
+def cells_in_memory(x: Any, column: str | None) -> tuple[np.ndarray, str | None]:
+    """One unchecked cell per input, and the column that they came from."""
     if hasattr(x, "keys") and not isinstance(x, pd.Series):
         frame = pd.DataFrame(x).rename(columns=str)
         column = _text_column(frame, "The data") if column is None else find_column(frame, column, "The data")
@@ -99,7 +121,7 @@ def from_memory(x: Any, column: str | None) -> Texts:
     cells = np.asarray(x.numpy() if hasattr(x, "numpy") else x, object)
     if cells.ndim == 0 or cells.shape[1:] not in ((), (1,)) or not cells.size:
         raise InputError(f"Expected one string per input. Received: shape={cells.shape}")
-    return Texts(np.array([_as_text(cell, row) for row, cell in enumerate(cells.ravel())], object), column)
+    return cells.ravel(), column
 
 
 def _as_text(cell: Any, row: int) -> str:

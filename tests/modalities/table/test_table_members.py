@@ -150,7 +150,7 @@ def test_a_network_that_does_not_fit_the_table_is_refused(x, message):
 
 def test_bad_requests_are_refused_in_the_graph():
     spec = input_spec(column_model())
-    signature = MODALITY.signatures(spec)["serving_default"]
+    signature = TableModality(TableSettings(infinity="refuse")).signatures(spec)["serving_default"]
     loose = {name: tf.TensorSpec(None, part.dtype) for name, part in signature.specs.items()}
     prepare = tf.function(signature.prepare, input_signature=[loose], autograph=False)
     specimen = MODALITY.specimen(spec)

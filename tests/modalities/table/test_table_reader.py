@@ -65,9 +65,7 @@ def test_a_number_that_reads_both_ways_is_settled_by_the_file_or_the_user_and_ne
             read(content)
 
 
-@pytest.mark.parametrize(
-    ("cell", "message"), [("12kg", "is not a number"), ("inf", "is beyond"), ("1e40", "is beyond")]
-)
+@pytest.mark.parametrize(("cell", "message"), [("12kg", "is not a number"), ("1e40", "is beyond")])
 def test_one_bad_cell_among_numbers_is_named(read, cell, message):
     with pytest.raises(InputError, match=f"data.csv, row 8, column 'a': '{cell}' {message}"):
         read("a,b\n" + "".join(f"{value},x\n" for value in [5, 3, 8, 1, 9, 2, cell]))

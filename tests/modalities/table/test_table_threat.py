@@ -52,7 +52,7 @@ def is_valid_change(name, old, new, epsilon, rules):
         return False
     rule, seen = (rules or {}).get(name, {}), TRAIN[name]
     if seen.dtype == object:
-        return new in rule.get("values", set(seen))
+        return new in rule.get("values", [new])
     if new != new and (rule or not np.isnan(seen).any()):
         return False
     seen = np.sort(seen[~np.isnan(seen)])
@@ -136,7 +136,8 @@ def test_a_heavy_tie_can_be_left_and_joined_but_not_crossed():
 
 def test_random_changes_use_every_category_evenly():
     chosen = threat_for(0.1).sample(TRAIN, np.random.default_rng(0))["service"]
-    assert np.unique(chosen, return_counts=True)[1].min() > 200
+    counts = np.unique(chosen, return_counts=True)[1]
+    assert len(counts) == 5 and counts.min() > 160
 
 
 def test_unbounded_drops_every_constraint():

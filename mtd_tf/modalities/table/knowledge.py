@@ -1,0 +1,80 @@
+"""What a ready pool's members say about their columns, for a threat where the training data is not at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.inputs import Inputs
+from mtd_tf.modalities.table.layers import FillNumbers, SpellCategories
+from mtd_tf.modalities.table.lens import encoding_layer
+from mtd_tf.modalities.table.schema import UNSEEN, Scale, Schema
+from mtd_tf.modalities.table.settings import Spelling
+from mtd_tf.modalities.table.spelling import distinct
+
+_FROM_STRICT_TO_LOOSE: list[Spelling | None] = [None, "exact", "loose"]
+
+
+def members_of(model: keras.Model) -> Sequence[keras.Model]:
+    return getattr(model, "members", [model])
+
+
+def takes_infinity(member: keras.Model) -> bool:
+    """Whether the member reads an infinity as the end of its training range."""
+    return encoding_layer(member) is not None or any(
+        isinstance(layer, FillNumbers) and layer.ends is not None for layer in member.layers
+    )
+
+
+def _schema_of(member: keras.Model) -> Schema | None:
+    if encoder := encoding_layer(member):
+        return encoder.schema
+    return next((layer.schema for layer in member.layers if isinstance(layer, SpellCategories)), None)
+
+
+def vocabularies(network: keras.Model) -> dict[str, list[str]]:
+    """For each column that goes straight into a `StringLookup`, the categories that it lists."""
+    raw, found = getattr(network, "input", None), {}
+    for layer in network.layers:
+        if isinstance(raw, dict) and isinstance(layer, keras.layers.StringLookup):
+            for name in (name for name in raw if raw[name] is getattr(layer, "input", None)):
+                found[name] = [*map(str, layer.get_vocabulary(include_special_tokens=False))]
+    return found
+
+
+def pooled_schema(model: keras.Model, x: dict[str, np.ndarray]) -> Schema:
+    """All that any member knows. The audited columns `x` add their categories, and stand in for the rest."""
+    found = [_schema_of(member) for member in members_of(model)]
+    # Two spellings are one choice for the attacker only if no member tells them apart.
+    spelling = min((schema.spelling if schema else None for schema in found), key=_FROM_STRICT_TO_LOOSE.index)
+    schemas = list({schema.to_json(): schema for schema in found if schema}.values())
+    audited = Schema.fit(x, spelling)
+    numbers = {
+        name: Scale.pooled([schema.numbers[name] for schema in schemas if name in schema.numbers] or [scale])
+        for name, scale in audited.numbers.items()
+    }
+    lists = [*(schema.categories for schema in (*schemas, audited)), *map(vocabularies, members_of(model))]
+    categories = {
+        name: distinct((value for known in lists for value in known.get(name, [])), spelling)
+        for name in audited.categories
+    }
+    return Schema(numbers, categories, spelling)
+
+
+def refused_categories(
+    model: Callable[[Any], Any], row: Inputs, names: Sequence[str]
+) -> set[tuple[str, str]]:
+    """The columns and odd categories at which a network fails, as a `StringLookup` with no spare index does."""
+    refused = set()
+    for name in names:
+        for category in ("", UNSEEN):
+            try:
+                model(as_tensors({**row, name: np.full(row[name].shape, category, object)}))
+            except tf.errors.InvalidArgumentError:
+                refused.add((name, category))
+    return refused
