@@ -49,10 +49,8 @@ def modality_of(config: Config) -> Modality:
 
 def reread(config: Config, source: Any, classes: Sequence[str]) -> Dataset:
     """Data in the form and with the classes of a resolved config."""
-    data = config.data
-    if data.partition:  # Rows that may be poisoned must not decide how all the others are split.
-        data = data.model_copy(update={"group": data.group or False, "split": data.split or False})
-    return make_dataset(*read_for_splitting(source, data, lambda name: modality_of(config)), data, classes)
+    modality, rows = read_for_splitting(source, config.data, lambda name: modality_of(config))
+    return make_dataset(modality, rows, config.data, classes)
 
 
 def config_for(
@@ -97,7 +95,8 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     found: dict[str, Any] = {"modality": modality.name, "label": dataset.label_column}
     for key, name in (("group", rows.group_column), ("split", rows.split_column)):
         if getattr(config.data, key) is None:
-            found[key] = name
+            # Rows that are added later, and may be poisoned, must not decide how all the others are split.
+            found[key] = name or (False if config.data.partition else None)
     if rows.classes:
         found["classes"] = dataset.classes
     if config.data.partition:
@@ -130,6 +129,7 @@ def refuse_inferred(given: Config, resolved: Config) -> None:
     """A setting that is worked out from all the data would let one poisoned row change every member."""
     stated = given.model_dump(mode="json")
     stated["data"]["modality"] = given.modality
+    stated["data"] |= {"group": given.data.group or False, "split": given.data.split or False}
     inferred = [
         f"{section}.{key}"
         for section, values in resolved.model_dump(mode="json", exclude=resolved.unused_sections).items()
