@@ -7,6 +7,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from mtd_tf.modalities.base import demand
+from mtd_tf.modalities.image.pillow_version import PILLOW_VERSION
 
 _ORIENTATION_TAG = 0x0112
 _SHORT, _LONG, _SIGNED_SHORT, _SIGNED_LONG = 3, 4, 8, 9
@@ -83,7 +84,8 @@ def _jpeg_metadata(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         content = _cut(file, place + 4, tf.where(is_segment & (marker == _JPEG_APP1), length - 2, 0))
         # The first EXIF segment holds the orientation. Any others hold the rest of a large preview.
         exif = tf.where(_starts(content, _EXIF) & (exif == b""), content, exif)
-        xmp = tf.where(_starts(content, _XMP), content, xmp)
+        if PILLOW_VERSION >= (11, 2):  # Earlier ones do not look at a JPEG's XMP.
+            xmp = tf.where(_starts(content, _XMP), content, xmp)
         after = tf.where(marker == _JPEG_SCAN, end, place + 2 + length)
         return tf.where(is_segment, after, place + 1), exif, xmp
 

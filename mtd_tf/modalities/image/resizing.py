@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import PIL
 import tensorflow as tf
+
+from mtd_tf.modalities.image.pillow_version import PILLOW_VERSION
 
 # Pillow rounds each weight to this fraction, and each pass to whole levels.
 _UNIT = 1 << 22
@@ -21,11 +22,10 @@ def resized(image: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
 
 def _is_height_first(old: tf.Tensor, new: tuple[int, ...]) -> tf.Tensor:
     """The order of the passes changes the rounding, so it follows the Pillow that reads files here."""
-    version = tuple(int(part) for part in PIL.__version__.split(".")[:2])
     lost_height, lost_width = old[0] - new[0], old[1] - new[1]
-    if version >= (13, 0):
+    if PILLOW_VERSION >= (13, 0):
         return (lost_height > 0) & (lost_height > 2 * lost_width)
-    return (lost_height > 0) & (old[0] > 100 * old[1]) & (version >= (12, 2))
+    return (lost_height > 0) & (old[0] > 100 * old[1]) & (PILLOW_VERSION >= (12, 2))
 
 
 def _resized_along(image: tf.Tensor, axis: int, length: int) -> tf.Tensor:

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageOps
 
+from mtd_tf.modalities.image.pillow_version import PILLOW_VERSION
 from mtd_tf.modalities.image.reader import file_sizes, read_images
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.image.signatures import image_signatures
@@ -140,7 +141,8 @@ def files_turned(orientation):
     yield png(pixels, after=chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(profile)))
     yield png(pixels, before=chunk(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + xmp))
     yield png(pixels, before=chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0en\0\0" + zlib.compress(element)))
-    yield jpeg_with((b"\xe1", b"http://ns.adobe.com/xap/1.0/\0" + xmp))
+    if PILLOW_VERSION >= (11, 2):
+        yield jpeg_with((b"\xe1", b"http://ns.adobe.com/xap/1.0/\0" + xmp))
     # Padding, a comment that looks like EXIF, and XMP that EXIF overrules.
     decoy, overruled = b"Exif\0\0" + exif(3), b'http://ns.adobe.com/xap/1.0/\0tiff:Orientation="6"'
     yield jpeg_with((b"\xff\xfe", decoy), (b"\xe1", overruled), (b"\xe1", b"Exif\0\0" + tiff))
