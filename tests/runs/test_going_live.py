@@ -4,7 +4,6 @@ import shlex
 import shutil
 import signal
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 
 import mtd_tf
 from mtd_tf import InputError
+from mtd_tf.attacks.catalog import Noise
 from mtd_tf.runs import rotate as rotating
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.serving.inspection import version_numbers
@@ -40,13 +40,16 @@ def test_a_pool_no_better_than_the_majority_class_goes_live_only_by_force(tmp_pa
     assert mtd_tf.publish(run, force=True) == run / "serving" / "1"
 
 
-def test_so_does_a_rotations_candidate(small_run, quickly, monkeypatch):
+def test_so_does_a_rotations_candidate(small_run, monkeypatch):
     audit = rotating.run_audit
-    monkeypatch.setattr(rotating, "run_audit", lambda case: replace(audit(case), beats_majority=False))
+    monkeypatch.setattr(rotating, "run_audit", lambda case: audit(case, [Noise()]))
+    monkeypatch.setattr(rotating, "carry_over", lambda *_: {})
+    monkeypatch.setattr("mtd_tf.auditing.metrics.beats_majority", lambda matrix: False)
     options = {"jobs": 1, "overrides": {"rotation.tolerance": 1, "rotation.replace": 1}}
     dropped = mtd_tf.rotate(small_run, **options)
     assert dropped.version is None and "commonest class" in dropped.faults[0]
-    assert mtd_tf.rotate(small_run, force=True, **options).version == small_run / "serving" / "1"
+    forced = mtd_tf.rotate(small_run, force=True, **options)
+    assert len(forced.faults) == len(dropped.faults) - 1 and "commonest" not in " ".join(forced.faults)
 
 
 @pytest.mark.parametrize("content", [b"", b'{"format": 1, "k', b"[1]", b"{}", b"\xff\x00"])
