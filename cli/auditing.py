@@ -14,8 +14,9 @@ from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.errors import InputError
 from mtd_tf.reports import terminal
 from mtd_tf.reports.verdict import percent
-from mtd_tf.runs.folder import RunFolder, report_folder
-from mtd_tf.runs.loading import load_config, read_threat
+from mtd_tf.runs.audit_files import audit_config
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.loading import read_threat
 
 if TYPE_CHECKING:
     from mtd_tf.auditing.result import Report
@@ -58,7 +59,7 @@ def show_report(report: Report, folder: Path) -> None:
 @click.option("--benign", metavar="CLASS", help="Also report detection and false-alarm rates.")
 @click.option("--all-k", is_flag=True, help="Also show what each k from 1 to n would give.")
 @click.option(
-    "--out", type=options.PATH, metavar="DIR", help="Where the report goes. Default: the run folder."
+    "--out", type=options.PATH, metavar="DIR", help="Where the report goes. Default: in the run folder."
 )
 @click.option(
     "--save-examples", type=options.PATH, metavar="FILE.npz", help="Save the worst input found for each."
@@ -73,6 +74,7 @@ def show_report(report: Report, folder: Path) -> None:
 @click.option(
     "--attempts", type=click.Choice(ATTEMPTS), default=1, help="How often --fail-under's attacker may resend."
 )
+@click.option("--output", metavar="NAME", help="Which of a model's outputs holds the class scores.")
 @options.settings
 @options.imports
 def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int, **given: Any) -> None:
@@ -86,13 +88,12 @@ def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int
     threat = read_threat(given["threat"]) if given["threat"] else None
     if not subject.exists():
         RunFolder.open(subject)
-    is_run = RunFolder(subject).exists()
-    config = RunFolder(subject).config(overrides, threat) if is_run else load_config({}, overrides=overrides)
+    config = audit_config(subject, overrides, threat)
     if metric == "detection-rate" and config.audit.benign is None:
         raise InputError("--metric detection-rate needs --benign CLASS.")
     start_tensorflow(given["imports"])
     report = mtd_tf.evaluate(subject, overrides=overrides, **given)
-    show_report(report, report_folder(subject, given["out"]))
+    show_report(report, report.folder)
     if fail_under is not None and not report.passes(fail_under, metric, attempts):
         figure = report.figure(metric, attempts)
         cause = "the audit is inconclusive" if report.doubts else "the sample misses a class; raise --samples"

@@ -8,6 +8,8 @@ from typing import Any
 
 import wrapt
 
+from mtd_tf.backend import unusable_keras
+
 _HOMES = {
     "InputError": "errors",
     "KeyedXOR": "defense.keyed_xor",
@@ -54,7 +56,10 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _register_layers(_keras: object) -> None:
+def _register_layers(keras: Any) -> None:
+    # Importing Keras must not fail on our account; `mtd_tf.defense` explains when it is used.
+    if unusable_keras(keras):
+        return
     for module in _LAYER_MODULES:
         import_module(f"mtd_tf.{module}")
 

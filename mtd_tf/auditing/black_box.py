@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,18 +17,11 @@ from mtd_tf.defense.classifiers import as_tensors, conform
 from mtd_tf.errors import InputError
 from mtd_tf.inputs import Inputs
 from mtd_tf.serving.input_names import served_specs
-from mtd_tf.serving.inspection import ops_in, stored_class_names
+from mtd_tf.serving.inspection import ops_in, refuse_impure, stored_class_names
+from mtd_tf.threats.embeddings import vocabulary_sizes
+from mtd_tf.threats.layout import Layout
 
 DRAWS = 32
-_CAN_RUN_CODE_OR_TOUCH_FILES = {
-    "PyFunc",
-    "PyFuncStateless",
-    "EagerPyFunc",
-    "ReadFile",
-    "WriteFile",
-    "MatchingFiles",
-    "PrintV2",
-}
 
 
 class BlackBox:
@@ -36,42 +30,60 @@ class BlackBox:
     def __init__(self, path: Path) -> None:
         self.path = path
         used = ops_in(path)
-        if unsafe := sorted(used & _CAN_RUN_CODE_OR_TOUCH_FILES):
-            raise InputError(
-                f"{path} is not loaded, because it runs code or touches files: {', '.join(unsafe)}."
-            )
+        refuse_impure(path)
         self._loaded = tf.saved_model.load(str(path))
         if "serving_default" not in self._loaded.signatures:
             raise InputError(f"{path} has no `serving_default` signature. Export it with model.export().")
         self._call = self._loaded.signatures["serving_default"]
         self._specs = served_specs(path)
-        outputs = self._call.structured_outputs
-        self.gives_scores = "class_id" not in outputs
-        if self.gives_scores and len(outputs) != 1:
-            raise InputError(
-                f"{path} must give `class_id` or one output of scores. It gives: {', '.join(outputs)}."
-            )
+        self.gives_scores = "class_id" not in self._call.structured_outputs
+        self.output_shapes = {
+            name: tuple(out.shape) for name, out in sorted(self._call.structured_outputs.items())
+        }
+        self.output = next(iter(self.output_shapes))
+        """Which of them holds the scores."""
+        self._layout: Layout | None = None
         self.is_random = any("Random" in op or "NonDeterministic" in op for op in used)
         self._is_probability = "Sigmoid" in used
         self.class_names = stored_class_names(path)
-        self.outputs = None if not self.gives_scores else max((2, *next(iter(outputs.values())).shape[1:]))
+
+    @property
+    def outputs(self) -> int | None:
+        """How many classes its scores have."""
+        return max((2, *self.output_shapes[self.output][1:])) if self.gives_scores else None
+
+    def behind(self, layout: Layout) -> BlackBox:
+        """The same SavedModel, taking its inputs as one matrix."""
+        joined = copy.copy(self)
+        joined._layout = layout
+        return joined
+
+    def vocabulary_sizes(self) -> list[int]:
+        """For each input, how many ids the model knows; 0 for one that it does not look up."""
+        if not self.gives_scores:
+            return [0] * len(self._specs)
+        return vocabulary_sizes(lambda x, training: self._call(**x), self._specs, list(self._specs.values()))
 
     def stand_in(self) -> keras.Model:
         """A Keras model with the same raw input, for working out the modality."""
 
         def placeholder(spec: tf.TensorSpec) -> keras.KerasTensor:
-            return keras.Input(spec.shape[1:], dtype="uint8" if spec.dtype.is_integer else spec.dtype.name)
+            # Our own exports take pixels as int32.
+            is_bytes = spec.dtype.is_integer and not self.gives_scores and len(self._specs) == 1
+            return keras.Input(spec.shape[1:], dtype="uint8" if is_bytes else spec.dtype.name)
 
         raw: Any = tf.nest.map_structure(placeholder, dict(self._specs))
         raw = next(iter(raw.values())) if len(raw) == 1 else raw
         return keras.Model(raw, tf.nest.map_structure(lambda x: keras.layers.Identity()(x), raw))
 
     def scores(self, x: Inputs, classes: int) -> np.ndarray:
+        if self._layout is not None:
+            x = dict(zip(self._specs, self._layout.arrays(x), strict=True))
         named = as_tensors(x if isinstance(x, dict) else dict.fromkeys(self._specs, x))
         answer = self._call(**{name: conform(named[name], spec) for name, spec in self._specs.items()})
         if not self.gives_scores:
             return np.eye(classes, dtype=np.float32)[answer["class_id"].numpy()]
-        scores = np.asarray(*answer.values()).astype(np.float32).reshape(inputs.count(x), -1)
+        scores = answer[self.output].numpy().astype(np.float32).reshape(inputs.count(x), -1)
         if scores.shape[1] > 1:
             return scores
         # One column is a sigmoid's probability, or else a logit.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,3 +36,5 @@ class Case:
     figure_only: bool = False
     """Leave out the comparisons and the attacks beyond the budget."""
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    own_form: Callable[[Any], Any] | None = None
+    """Where the user's inputs were joined or renamed: gives audited inputs back in the user's form."""

@@ -1,4 +1,10 @@
 """The defense itself: the keyed layer, the voting model and the exact odds of a vote."""
 
 # First, so that the layers are registered before any module of this package is half imported.
-import keras  # noqa: F401
+import keras
+
+from mtd_tf.backend import unusable_keras
+from mtd_tf.errors import InputError
+
+if _problem := unusable_keras(keras):
+    raise InputError(_problem)

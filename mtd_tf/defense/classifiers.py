@@ -6,10 +6,12 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
 from mtd_tf.errors import InputError
 
 _SQUASHES = {"Sigmoid", "Softmax", "Relu", "Relu6", "ClipByValue", "Maximum"}
+CALL_OPS = {"PartitionedCall", "StatefulPartitionedCall"}
 _KEEPS_VALUES = {"Identity", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Cast"}
 
 
@@ -62,12 +64,26 @@ def scores_of(model: keras.Model, x: Any) -> tf.Tensor:
     return output[0][:, None] if output[0].shape.rank == 1 else output[0]
 
 
+def _source(scores: tf.Tensor) -> tf.Tensor:
+    while scores.op.type in _KEEPS_VALUES and scores.op.inputs[0].dtype.is_floating:
+        scores = scores.op.inputs[0]
+    return scores
+
+
 def final_op(scores: tf.Tensor) -> tf.Operation:
     """The graph operation that gave a traced output its values, such as its softmax."""
-    op = scores.op
-    while op.type in _KEEPS_VALUES and op.inputs[0].dtype.is_floating:
-        op = op.inputs[0].op
-    return op
+    return _source(scores).op
+
+
+def _inside_calls(scores: tf.Tensor) -> tf.Operation:
+    """As `final_op`, looking into calls: a loaded SavedModel is one."""
+    source = _source(scores)
+    while source.op.type in CALL_OPS:
+        # Only the graph under trace knows the functions, so each is rebuilt within it.
+        with scores.graph.as_default():
+            called = scores.graph._get_function(source.op.get_attr("f").name)
+            source = _source(function_def_to_graph(called.cached_definition).outputs[source.value_index])
+    return source.op
 
 
 def class_count(scores: tf.Tensor) -> int:
@@ -78,7 +94,7 @@ def labels_of(scores: tf.Tensor) -> tf.Tensor:
     """The class that traced scores stand for. One column is a sigmoid's probability, or else a logit."""
     if scores.shape[-1] > 1:
         return tf.argmax(scores, axis=-1, output_type=tf.int32)
-    op = final_op(scores)
+    op = _inside_calls(scores)
     if op.type != "Sigmoid" and _may_be_probability(op):
         raise InputError(
             "The classifier gives one number that is neither a plain sigmoid nor a logit, so it is unclear "
@@ -101,6 +117,8 @@ def logits_of(scores: tf.Tensor) -> tf.Tensor:
     if op.type in ("Softmax", "Sigmoid"):
         scores = tf.reshape(op.inputs[0], (-1, scores.shape[-1]))
     scores = tf.cast(scores, tf.float32)
+    if op.type in CALL_OPS and scores.shape[-1] == 1 and _inside_calls(scores).type == "Sigmoid":
+        scores = tf.math.log(scores + 1e-30) - tf.math.log(1 - scores + 1e-30)
     return scores if scores.shape[-1] > 1 else tf.concat([tf.zeros_like(scores), scores], axis=1)
 
 

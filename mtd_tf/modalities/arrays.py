@@ -15,7 +15,10 @@ from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
 
 
 def numeric_array(x: Any) -> np.ndarray:
-    x = np.asarray(x)
+    try:
+        x = np.asarray(x)
+    except ValueError:
+        raise InputError("The inputs differ in size. Bring them to the one size that you serve.") from None
     if x.dtype.kind not in "biuf" or x.ndim < 2 or not x.size:
         raise InputError(
             f"Expected numbers with a row per input. Received: dtype={x.dtype.name}, shape={x.shape}"
@@ -33,6 +36,8 @@ def in_shape(x: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
         wanted in (None, found) for wanted, found in zip(shape, row, strict=True)
     ):
         return x
+    if len(shape) == len(row) + 1 and shape[-1] == 1 and None in shape:
+        return in_shape(x[..., None], shape)
     known = [size for size in shape if size is not None]
     found, wanted = ([size for size in sizes if size != 1] for sizes in (row, known))
     is_flat = min(len(found), len(wanted)) == 1 and math.prod(found) == math.prod(wanted)

@@ -39,20 +39,31 @@ def for_model(model: keras.Model, x: Any = None, name: str | None = None) -> Mod
         name = "table"
     elif name is None and spec is not None and spec.dtype.name == "string":
         name = "text"
+    elif (
+        name is None
+        and hasattr(x, "keys")
+        and (spec is None or (len(spec.shape) == 2 and spec.dtype.name != "uint8"))
+    ):
+        name = name_for_data(x) if spec is None else "table"
+    elif name is None and spec is None and x is not None and np.asarray(x).dtype.kind in "OUS":
+        name = name_for_data(x)
     elif name is None:
         is_image = spec is not None and (spec.dtype.name == "uint8" or len(spec.shape) == 4)
-        name = "image" if is_image or (x is not None and _holds_pixels(np.asarray(x))) else "signal"
+        name = "image" if is_image or (x is not None and holds_pixels(np.asarray(x))) else "signal"
     return modality(name, modality(name).settings_for(model))
 
 
-def _holds_pixels(x: np.ndarray) -> bool:
+def holds_pixels(x: np.ndarray) -> bool:
+    """Whether an array is plainly one of images, by its dtype, its shape or its values."""
+    from mtd_tf.modalities.image.pixels import fits
+
     if x.dtype.kind not in "iuf" or not x.size:
         return False
     if x.dtype == np.uint8 or x.ndim == 4:
         return True
     is_square = x.ndim == 3 and x.shape[1] == x.shape[2] > 4
-    whole_levels = x[0].size >= 64 and x.max() <= 255 and bool((x[:100] % 1 == 0).all())
-    return bool(is_square or (x.min() >= 0 and (x.max() <= 1 or whole_levels)))
+    is_whole = np.allclose(x[:100], np.rint(x[:100]), rtol=0, atol=1e-3)
+    return bool(is_square or fits(x, (0, 1)) or (x[0].size >= 64 and is_whole and fits(x, (0, 255))))
 
 
 def name_for_data(x: Any) -> str:
@@ -69,7 +80,7 @@ def name_for_data(x: Any) -> str:
     if x.ndim <= 2:
         is_flat_square = x.dtype == np.uint8 and x[:1].size >= 64 and np.sqrt(x[:1].size) % 1 == 0
         return "image" if is_flat_square else "table"
-    return "image" if x.ndim == 4 or (x.shape[2] > 4 and _holds_pixels(x)) else "signal"
+    return "image" if x.ndim == 4 or (x.shape[2] > 4 and holds_pixels(x)) else "signal"
 
 
 def name_for_path(path: Path, label: str | None) -> str:

@@ -13,23 +13,24 @@ import numpy as np
 from mtd_tf import inputs
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
-from mtd_tf.auditing.api import case_for
 from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.case import Case
 from mtd_tf.auditing.engine import run_audit
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.joining import as_records
+from mtd_tf.auditing.own_models import case_for
+from mtd_tf.auditing.own_report import OwnReport, in_own_form
 from mtd_tf.datasets.labels import as_text, class_ids
-from mtd_tf.datasets.loading import as_arrays, read_rows, with_class_ids
-from mtd_tf.datasets.settings import named_modality
-from mtd_tf.datasets.splits import Split, row_hashes
+from mtd_tf.datasets.loading import read_rows, with_class_ids
+from mtd_tf.datasets.splits import Split
 from mtd_tf.errors import InputError
-from mtd_tf.modalities import registry
 from mtd_tf.progress import log
 from mtd_tf.reports.files import write_examples
+from mtd_tf.runs.audit_files import audit_config, check_examples_file, check_report_folder, folder_in_run
 from mtd_tf.runs.cases import run_case
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder, report_folder
-from mtd_tf.runs.loading import Overrides, load_config, read_threat
+from mtd_tf.runs.loading import Overrides, read_threat
+from mtd_tf.runs.model_data import labelled_data, source_of
 from mtd_tf.runs.models import load_data
 from mtd_tf.runs.resolving import modality_of
 from mtd_tf.serving.inspection import saved_model_in
@@ -51,7 +52,8 @@ def evaluate(
     out: str | Path | None = None,
     save_examples: str | Path | None = None,
     imports: Sequence[str] = (),
-) -> Report:
+    output: str | int | None = None,
+) -> OwnReport:
     """Audits a run folder, a `.keras` file or a SavedModel, and writes `report.json` and `report.html`.
 
     Args:
@@ -62,9 +64,12 @@ def evaluate(
         threat: A YAML file with the keys of the `threat` section, in place of the run's own.
         overrides: Config values, such as `{"threat.epsilon": 0.2, "audit.effort": "thorough", "pool.k": 5}`.
         attacks: Run only these. `aim`, `targeted` and `target_class` (a name) apply to those given by name.
-        out: Where the report goes.
+        out: Where the report goes. By default a full audit of a run's own threat and test data becomes its
+            report, unless that one is stronger; any other goes to a new folder under the run's `audits/`.
+            The result's `folder` says where.
         save_examples: A `.npz` file for the inputs, their labels and the worst change found for each.
         imports: Trusted modules that define custom layers.
+        output: For a model file: the name or place of the output that holds the class scores.
     """
     if not attacks and (aim or targeted or target_class):
         raise InputError("An aim or a target applies to chosen attacks. Add --attack NAME.")
@@ -76,14 +81,20 @@ def evaluate(
     path, destination = Path(subject), report_folder(subject, out)
     is_run = RunFolder(path).exists() or not (path.suffix or saved_model_in(path))
     folder = RunFolder.open(path) if is_run else None
+    if folder is not None and output is not None:
+        raise InputError("--output is for a model file. A run's members have one output.")
+    stays_in_run = folder is not None and out is None
+    if not stays_in_run:
+        check_report_folder(destination)
+    config = audit_config(path, overrides, stated, label)
+    if save_examples is not None:
+        check_examples_file(Path(save_examples), [data, folder and config.data.source], destination)
     # A report in the run folder must describe the pool that is there when it is written.
-    with folder.locked() if folder is not None and out is None else nullcontext():
+    with folder.locked() if folder is not None and stays_in_run else nullcontext():
         if folder is not None:
             case = _case_of_run(folder, folder.config(overrides, stated), data, label, split)
         else:
-            case = _case_of_model(
-                path, data, load_config({"threat": stated or {}}, label=label, overrides=overrides)
-            )
+            case = _case_of_model(path, data, config, output)
         wanted = None if target_class is None else int(class_ids(as_text([target_class]), case.classes)[0])
         options: dict[str, Any] = {"aim": aim, "targeted": targeted, "target_class": wanted}
         chosen = [attack_named(name, **options) if isinstance(name, str) else name for name in attacks]
@@ -92,14 +103,16 @@ def evaluate(
             place.mkdir(parents=True, exist_ok=True)
         log.info("Auditing %s: the attacker may %s", case.name, case.threat.describe())
         report = run_audit(case, chosen)
+        if folder is not None and stays_in_run:
+            is_standard = data is None and split == "test" and not attacks
+            destination = folder_in_run(folder, config, report, is_standard=is_standard)
         report.save(destination)
+    result = in_own_form(report, case, destination)
     if save_examples is not None:
+        if case.own_form is not None:
+            report = replace(report, x=as_records(result.x), examples=as_records(result.examples))
         write_examples(report, Path(save_examples))
-    return report
-
-
-def _source(data: Any) -> Any:
-    return Path(data) if isinstance(data, str) and Path(data).exists() else data
+    return result
 
 
 def _test_part(part: np.ndarray | None, rows: int) -> np.ndarray:
@@ -112,56 +125,52 @@ def _case_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
         dataset = load_data(folder, config)
         return run_case(folder, config, dataset.train, getattr(dataset, split), split=split)
     settings = config.data.model_copy(update={"label": label or config.data.label})
-    _, rows = read_rows(_source(data), settings, lambda name: modality_of(config))
+    _, rows = read_rows(source_of(data), settings, lambda name: modality_of(config))
     rows, y = with_class_ids(rows, folder.manifest().classes)
     test = Split(rows.x, y).take(_test_part(rows.part, len(y)))
     try:
-        train = load_data(folder, config).train
+        dataset = load_data(folder, config)
     except InputError as error:
         log.warning("Going on without the training data. %s", error)
         return run_case(folder, config, None, test)
-    seen = np.isin(row_hashes(test.x), row_hashes(train.x))
+    # Each member's checkpoint was chosen on the validation rows, so they flatter it too.
+    seen = np.isin(test.hashes, np.concatenate([dataset.train.hashes, dataset.validation.hashes]))
     if seen.all():
         raise InputError(
-            "The pool was trained on every one of these inputs, so they would flatter it. Give others."
+            "The pool was trained or validated on every one of these inputs, so they would flatter it. Give others."
         )
     if seen.any():
-        log.warning("Left out %d inputs that the pool was trained on", seen.sum())
-    return run_case(folder, config, train, test.take(~seen))
+        log.warning("Left out %d inputs that the pool was trained or validated on", seen.sum())
+    return run_case(folder, config, dataset.train, test.take(~seen))
 
 
-def _case_of_model(path: Path, data: Any, config: Config) -> Case:
+def _case_of_model(path: Path, data: Any, config: Config, output: str | int | None) -> Case:
     saved = saved_model_in(path)
     model = load_model(path) if saved is None else BlackBox(saved)
     if data is None:
         raise InputError(f"{path} is a model without data. Give labelled test data with --data.")
     if "k" in config.pool.model_fields_set:
         raise InputError("pool.k can be changed for a run folder only.")
-    # Arrays go to the model as they are, with no rounding to bytes on the way.
-    arrays = as_arrays(_source(data), config.data.label, labelled=True)
-    if arrays is not None:
-        x, labels, part = arrays.x, np.asarray(arrays.y), arrays.part
-    else:
-        network = model.stand_in() if isinstance(model, BlackBox) else model
-        name = config.data.modality or registry.for_model(network).name
-        if name == "signal" and not config.data.modality:  # Plain floats may come from any kind of file.
-            name = named_modality(str(data)) or registry.name_for_path(Path(data), config.data.label)
-        settings = registry.modality(name, getattr(config, name)).settings_for(network)
-        source = config.data.model_copy(update={"modality": name})
-        _, rows = read_rows(_source(data), source, lambda name: registry.modality(name, settings))
-        assert rows.labels is not None
-        x, labels, part = rows.x, rows.labels, rows.part
-        config = config.model_copy(update={"data": source})
+    x, labels, part, modality = labelled_data(
+        model.stand_in() if isinstance(model, BlackBox) else model, data, config
+    )
     has_label = as_text(labels) != ""
     if not has_label.all():
         log.warning("Left out %d rows that have no label", (~has_label).sum())
 
     def pick(rows: np.ndarray) -> Any:
         rows = rows & has_label
-        return (inputs.take(x, rows), labels[rows]) if rows.any() else None
+        taken = [inputs.take(one, rows) for one in x] if isinstance(x, list) else inputs.take(x, rows)
+        return (taken, labels[rows]) if rows.any() else None
 
     is_test = _test_part(part, len(labels))
     case = case_for(
-        model, pick(is_test), config.threat, config.audit, pick(~is_test), None, config.data.modality
+        model,
+        pick(is_test),
+        config.threat,
+        config.audit,
+        train=pick(~is_test),
+        modality=modality,
+        output=output,
     )
     return replace(case, name=path.name)

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from mtd_tf.errors import InputError
+from mtd_tf.serving.pure_ops import is_pure
 
 CLASSES_FILE = "assets.extra/classes.json"
+_SAVER_OPS = ("SaveV2", "MergeV2Checkpoints", "ShardedFilename")
+
+_Part = tuple[str, str]
+"""A "node" or a "function" of a graph, and its name."""
 
 
 def version_numbers(base: Path) -> list[int]:
@@ -24,20 +33,98 @@ def saved_model_in(path: Path) -> Path | None:
     return next((folder for folder in (path, *newest) if (folder / "saved_model.pb").is_file()), None)
 
 
-def ops_in(path: Path) -> set[str]:
-    """Every kind of operation in the graph. A function that must be compiled shows as "XlaMustCompile"."""
+def _meta_graphs(path: Path) -> Any:
     try:
-        saved = SavedModel.FromString((path / "saved_model.pb").read_bytes())
+        return SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
     except DecodeError:
         raise InputError(f"{path / 'saved_model.pb'} is damaged. Export the model again.") from None
+
+
+def ops_in(path: Path) -> set[str]:
+    """Every kind of operation in the graph. A function that must be compiled shows as "XlaMustCompile"."""
     used = set()
-    for graph in (meta.graph_def for meta in saved.meta_graphs):
+    for graph in (meta.graph_def for meta in _meta_graphs(path)):
         functions = graph.library.function
         used |= {node.op for nodes in (graph.node, *(f.node_def for f in functions)) for node in nodes}
         used |= {
             "XlaMustCompile" for f in functions if "_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b
         }
     return used
+
+
+def refuse_impure(path: Path) -> None:
+    """Refuses a SavedModel that holds any operation not known to be pure, outside its own saver."""
+    if impure := sorted({op for meta in _meta_graphs(path) for op in _impure_ops(meta)}):
+        raise InputError(
+            f"{path} is not loaded, because it may run code or touch files: {', '.join(impure)}. "
+            "If you trust it, load it in Python with keras.layers.TFSMLayer and give that to mtd_tf.audit."
+        )
+
+
+def _impure_ops(meta: Any) -> set[str]:
+    """Every SavedModel has a saver. Loading never runs its save half, so that half may write files, and the
+    restore half may read them, as long as nothing else leads into them."""
+    ops, needs = _parts(meta.graph_def)
+
+    def reached(starts: Iterable[_Part]) -> set[_Part]:
+        found, pending = set(), list(starts)
+        while pending:
+            if (part := pending.pop()) not in found:
+                found.add(part)
+                pending.extend(needs[part])
+        return found
+
+    saving = reached([_node(meta.saver_def.save_tensor_name)])
+    restoring = reached([_node(meta.saver_def.restore_op_name)])
+    live = reached((set(ops) - saving - restoring) | _entry_points(meta, saving | restoring))
+    return {
+        op
+        for parts, allowed in ((live, ()), (restoring, ("RestoreV2",)), (saving, _SAVER_OPS))
+        for part in parts
+        for op in ops[part]
+        if not is_pure(op) and op not in allowed
+    }
+
+
+def _node(tensor: str) -> _Part:
+    return "node", tensor.removeprefix("^").partition(":")[0]
+
+
+def _parts(graph: Any) -> tuple[dict[_Part, set[str]], dict[_Part, set[_Part]]]:
+    """For each top-level node and each function: its operations, and the parts that running it runs."""
+    ops: dict[_Part, set[str]] = defaultdict(set)
+    needs: dict[_Part, set[_Part]] = defaultdict(set)
+    owned = [(("node", node.name), node) for node in graph.node]
+    owned += [(("function", f.signature.name), node) for f in graph.library.function for node in f.node_def]
+    for part, node in owned:
+        ops[part].add(node.op)
+        needs[part] |= {("function", name) for name in (node.op, *_functions_in(node.attr))}
+        if part[0] == "node":
+            needs[part].update(map(_node, node.input))
+    return ops, needs
+
+
+def _functions_in(attributes: Any) -> Iterator[str]:
+    for value in attributes.values():
+        for function in (value.func, *value.list.func):
+            if function.name:
+                yield function.name
+                yield from _functions_in(function.attr)
+
+
+def _entry_points(meta: Any, saver: set[_Part]) -> set[_Part]:
+    """What a loader or a caller can run by name."""
+    library, objects = meta.graph_def.library, meta.object_graph_def
+    called = {*objects.concrete_functions, *re.findall(r'"([^"]*)"', "".join(map(str, objects.nodes)))}
+    called |= {entry.gradient_func for entry in (*library.gradient, *library.registered_gradients)}
+    called |= {f.signature.name for f in library.function if "api_implements" in f.attr}
+    signatures = "".join(map(str, meta.signature_def.values()))
+    listed = b"".join(v.SerializeToString() for key, v in meta.collection_def.items() if key != "savers")
+    return (
+        {("function", name) for name in called}
+        | set(map(_node, re.findall(r'name: "([^"]*)"', signatures)))
+        | {(kind, name) for kind, name in saver if kind == "node" and name.encode() in listed}
+    )
 
 
 def stored_class_names(path: Path) -> list[str] | None:

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import re
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+import h5py
 import keras
 
+from mtd_tf.backend import FROM_KERAS_2
 from mtd_tf.errors import InputError
+from mtd_tf.serving.inspection import refuse_impure
+
+_SAVE = "save it with model.save('model.keras')"
+_CHECKED = "mtd_tf>CheckedSavedModel"
 
 
 def import_modules(modules: Iterable[str]) -> None:
@@ -28,17 +37,70 @@ def import_modules(modules: Iterable[str]) -> None:
 
 
 def load_model(path: Path) -> keras.Model:
+    """Loads a `.keras` file of Keras 3 in safe mode."""
     if not path.is_file():
         raise InputError(f"There is no model file {path}.")
-    # Keras would open any other name as HDF5, whose loader can run code.
+    if path.name.lower().endswith(".weights.h5"):
+        raise InputError(f"{path} holds weights alone. Build the model, call load_weights, and {_SAVE}.")
+    if path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path):
+        raise InputError(
+            f"{path} is an HDF5 file, and loading one can run code. If you trust it, copy it to old.h5 and convert "
+            "it in Python: keras.models.load_model('old.h5', compile=False).save('model.keras'). "
+            f"If Keras 3 cannot read it: {FROM_KERAS_2}"
+        )
+    # Keras would open any other name as HDF5.
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not a .keras file. Save the model with model.save('model.keras').")
+        raise InputError(f"{path} is not a .keras file. Load the model in Python, and {_SAVE}.")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return keras.saving.load_model(path, compile=False, safe_mode=True)
+        with warnings.catch_warnings(action="ignore"), _with_checked_layers(path) as checked:
+            known = {_CHECKED: _CheckedSavedModel}
+            return keras.saving.load_model(checked, known, compile=False, safe_mode=True)
+    except InputError:
+        raise
     except Exception as error:
         # Keras's own message quotes the model's config, keys included, so it is never passed on.
-        raise InputError(f"Cannot load {path}: {_cause(error)}") from None
+        cause = f"it was saved by Keras 2. {FROM_KERAS_2}" if _is_from_keras_2(path) else _cause(error)
+        raise InputError(f"Cannot load {path}: {cause}") from None
+
+
+def _is_from_keras_2(path: Path) -> bool:
+    with suppress(KeyError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("metadata.json"))["keras_version"].startswith("2.")
+    return False
+
+
+class _CheckedSavedModel:
+    """Loads a `TFSMLayer`, which safe mode refuses, once its SavedModel has passed inspection."""
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> keras.Layer:
+        refuse_impure(Path(config["filepath"]))
+        return keras.layers.TFSMLayer(**config)
+
+
+@contextmanager
+def _with_checked_layers(path: Path) -> Iterator[Path]:
+    """`path`, or a copy in which each `TFSMLayer` is a `_CheckedSavedModel`."""
+    layers = []
+
+    def checked(entry: dict[str, Any]) -> dict[str, Any]:
+        if not any(entry.get(key) in ("TFSMLayer", _CHECKED) for key in ("class_name", "registered_name")):
+            return entry
+        saved = Path(entry["config"]["filepath"]).absolute()
+        if not (saved / "saved_model.pb").is_file():
+            raise InputError(f"{path} has a TFSMLayer that needs the SavedModel {saved}, which is not there.")
+        refuse_impure(saved)
+        layers.append(saved)
+        return entry | {"registered_name": _CHECKED, "config": entry["config"] | {"filepath": str(saved)}}
+
+    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+        config = json.loads(archive.read("config.json"), object_hook=checked)
+        if layers:
+            path = Path(folder) / "model.keras"
+            with zipfile.ZipFile(path, "w") as copy:
+                for name in archive.namelist():
+                    copy.writestr(name, json.dumps(config) if name == "config.json" else archive.read(name))
+        yield path
 
 
 def _cause(error: Exception) -> str:

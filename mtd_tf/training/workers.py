@@ -9,6 +9,9 @@ import time
 from importlib import import_module
 from pathlib import Path
 
+from mtd_tf.backend import unusable_backend
+from mtd_tf.errors import InputError
+
 
 def quiet_tensorflow() -> None:
     """Call before TensorFlow is imported."""
@@ -23,6 +26,8 @@ def quiet_tensorflow() -> None:
 def import_tensorflow() -> None:
     """Its C++ side writes banners about the CPU and CUDA straight to standard error, whatever the log level."""
     quiet_tensorflow()
+    if problem := unusable_backend(os.environ["KERAS_BACKEND"] or "tensorflow"):
+        raise InputError(problem)
     kept = os.dup(2)
     try:
         with Path(os.devnull).open("w") as nowhere:

@@ -130,7 +130,12 @@ def test_a_users_ensemble_is_audited_as_it_answers(core, digits):
         def call(self, x):
             return -self.members[0](x)
 
-    assert mtd_tf.audit(Contrary(), *digits[1], epsilon=0.1, attacks=["noise"]).clean_accuracy < 0.2
+    assert (
+        mtd_tf.audit(
+            Contrary(), digits[1][0] / 255, digits[1][1], epsilon=0.1, attacks=["noise"]
+        ).clean_accuracy
+        < 0.2
+    )
 
 
 @pytest.mark.parametrize(

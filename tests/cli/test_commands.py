@@ -56,7 +56,7 @@ def test_fail_under_gates_on_the_chosen_figure(small_run, cli):
         100,
     )
     assert failed.exit_code == 1 and "the macro-recall is" in failed.stderr
-    assert json.loads((small_run / "report.json").read_text())["epsilon"] == 0.2
+    assert json.loads((small_run / "audits/2/report.json").read_text())["epsilon"] == 0.2
 
 
 def test_one_attack_with_an_aim_a_target_and_a_threat_file(small_run, cli, tmp_path):
@@ -79,8 +79,8 @@ def test_one_attack_with_an_aim_a_target_and_a_threat_file(small_run, cli, tmp_p
 
 def test_inputs_that_the_pool_was_trained_on_are_not_audited(small_run, cli, test_file):
     done = cli("evaluate", small_run, "--data", test_file, "--attack", "noise", "--samples", 999)
-    assert "that the pool was trained on" in done.stderr
-    assert json.loads((small_run / "report.json").read_text())["samples"] < 200
+    assert "that the pool was trained or validated on" in done.stderr
+    assert json.loads((small_run / "audits/1/report.json").read_text())["samples"] < 200
 
 
 def test_a_saved_model_gets_the_query_attacks_and_never_passes(small_run, cli, test_file, tmp_path):

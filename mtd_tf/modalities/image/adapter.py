@@ -8,11 +8,13 @@ import tensorflow as tf
 
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.keyed_xor import KeyedXOR
+from mtd_tf.errors import InputError
 from mtd_tf.modalities.arrays import shaped_for
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.image.layers import ScalePixels
-from mtd_tf.modalities.image.pixels import expected_range
+from mtd_tf.modalities.image.pixels import SAY_RANGE, float_logits, working_ranges
 from mtd_tf.modalities.members import join_member, split_member
+from mtd_tf.progress import log
 from mtd_tf.threats.array_lens import on_floats
 
 
@@ -25,7 +27,7 @@ def behind_bytes(
     seen = keras.layers.Reshape(row)(pixels)
     if spec is None or not spec.dtype.is_integer:
         network = model
-        value_range = stated or expected_range(model, shaped_for(model, x), y, *filter(None, [of_data]))
+        value_range = stated or _expected_range(model, shaped_for(model, x), y, of_data or (0, 255))
     elif split_member(model):
         return model
     else:
@@ -38,3 +40,24 @@ def behind_bytes(
             return model
     encoder = keras.Model(pixels, ScalePixels(*value_range)(seen), name="encoder")
     return join_member(encoder, keras.Model(features, network(features), name="body"), model.name)
+
+
+def _expected_range(model: keras.Model, pixels: np.ndarray, y: np.ndarray, of_data: Range) -> Range:
+    """Float data shows what its owner feeds the network. Bytes do not."""
+    found = working_ranges(float_logits(model), pixels, y, of_data)
+    layers = (layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer))
+    first = next(layers, None)
+    scales_bytes = isinstance(first, keras.layers.Rescaling) and np.max(first.scale) < 0.01
+    if of_data != (0, 255) and (of_data in found or not found):
+        return of_data
+    if scales_bytes and ((0, 255) in found or not found):
+        return (0, 255)
+    if len(found) > 1:
+        tried = " and on ".join(f"{low:g} to {high:g}" for low, high in found)
+        raise InputError(f"{model.name!r} takes floats, and does about as well on {tried}. {SAY_RANGE}")
+    # An untrained network works on none, and its copies learn whichever they are given.
+    chosen = found[0] if found else (0, 1)
+    log.info(
+        "Your network takes floats, and gets pixels from %g to %g. To overrule, set threat.range.", *chosen
+    )
+    return chosen

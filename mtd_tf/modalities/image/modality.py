@@ -18,7 +18,7 @@ from mtd_tf.modalities.base import Modality, Range, Rows, Signature
 from mtd_tf.modalities.image.adapter import behind_bytes
 from mtd_tf.modalities.image.architectures import ARCHITECTURES
 from mtd_tf.modalities.image.layers import ScalePixels
-from mtd_tf.modalities.image.pixels import expected_range, range_of, takes_floats, to_bytes, to_floats
+from mtd_tf.modalities.image.pixels import fits, range_of, takes_floats, to_bytes, to_floats
 from mtd_tf.modalities.image.reader import read_images
 from mtd_tf.modalities.image.settings import MAX_SIDE, ImageSettings
 from mtd_tf.modalities.image.signatures import image_signatures
@@ -59,7 +59,7 @@ class ImageModality(Modality[ImageSettings]):
     def _range_of(self, x: np.ndarray) -> Range:
         known = self.settings.range
         # Floats from 0 to 1 are never nearly black pictures in bytes.
-        if known is None or (known == (0, 255) and x.dtype.kind == "f" and np.abs(x).max() <= 1):
+        if known is None or (known == (0, 255) and x.dtype.kind == "f" and fits(x, (-1, 1))):
             return range_of(x)
         # New data may pass the training data's extremes a little; far past them it is in another unit.
         slack = (known[1] - known[0]) / 2
@@ -69,14 +69,11 @@ class ImageModality(Modality[ImageSettings]):
 
     def settings_for(self, model: keras.Model) -> ImageSettings:
         spec = input_spec(model)
-        if (
-            not isinstance(spec, tf.TensorSpec)
-            or len(spec.shape) < 3
-            or not spec.shape[1:].is_fully_defined()
-        ):
+        if not isinstance(spec, tf.TensorSpec) or len(spec.shape) < 3:
             return self.settings
-        height, width, *channels = spec.shape[1:]
-        return self.settings.model_copy(update={"size": (height, width), "channels": (*channels, 1)[0]})
+        height, width, channels = (*spec.shape[1:], 1)[:3]
+        size = (height, width) if height and width else self.settings.size
+        return self.settings.model_copy(update={"size": size, "channels": channels or self.settings.channels})
 
     def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> np.ndarray:
         x, spec = shaped_for(model, numeric_array(x)), input_spec(model)
@@ -89,9 +86,9 @@ class ImageModality(Modality[ImageSettings]):
                     f"{x.min():g} to {x.max():g}. Scale and round them first."
                 )
             return x.astype(np.uint8)
+        wanted = value_range or range_of(x)
         if x.dtype.kind == "f" or range_of(x) != (0, 255):
-            return x.astype(np.float32)
-        wanted = value_range or expected_range(model, x, y)
+            return x.astype(np.float32).clip(*np.array(range_of(x, wanted), np.float32))
         return x.astype(np.uint8) if wanted == (0, 255) else to_floats(x, wanted)
 
     def adapt(

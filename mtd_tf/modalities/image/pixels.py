@@ -2,34 +2,59 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy.stats import binom
 
+from mtd_tf import inputs
 from mtd_tf.defense.classifiers import logits_of, members_of, scores_of
 from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Range
-from mtd_tf.progress import log
 
+SAY_RANGE = (
+    "Say which values it takes for black and white: threat={'range': [0, 1]} for mtd_tf.audit, --range 0 1 for "
+    "evaluate, or --set 'threat.range=[0, 1]' for training."
+)
 _USUAL_RANGES: tuple[Range, ...] = ((0, 1), (-1, 1), (0, 255))
 _TOO_DARK_FOR_BYTES = 32
+_ROUND_OFF = 1e-3
+"""Of a range. It covers float16, and is a quarter of a level."""
+_BY_CHANCE = 0.01
+_SATURATED_MARGIN = 100
+
+
+def fits(x: np.ndarray, value_range: Range) -> bool:
+    """Whether `x` lies in a range, but for round-off."""
+    slack = _ROUND_OFF * (value_range[1] - value_range[0])
+    return value_range[0] - slack <= float(x.min()) and float(x.max()) <= value_range[1] + slack
+
+
+def usual_range(x: np.ndarray) -> Range | None:
+    """The usual range that floats fit, and fill enough of to leave no doubt."""
+    if fits(x, (0, 1)):
+        return (0, 1)
+    if fits(x, (-1, 1)) and min(-x.min(), x.max()) > 0.5 + _ROUND_OFF:
+        return (-1, 1)
+    return (0, 255) if fits(x, (0, 255)) and x.max() > _TOO_DARK_FOR_BYTES else None
 
 
 def range_of(x: np.ndarray, stated: Range | None = None) -> Range:
     """The stated range, checked; or the usual range that fits the data; or else the data's own."""
     low, high = float(x.min()), float(x.max())
     if stated is not None:
-        if np.float32(low) < np.float32(stated[0]) or np.float32(high) > np.float32(stated[1]):
+        if not fits(x, stated):
             raise InputError(
                 f"The pixels run from {low:g} to {high:g}, outside the range {stated[0]:g} to {stated[1]:g}."
             )
         return stated
     if x.dtype.kind in "iu" and low >= 0 and high <= 255:
         return (0, 255)
-    if low >= 0 and 1 < high <= _TOO_DARK_FOR_BYTES:
+    if not fits(x, (0, 1)) and high <= _TOO_DARK_FOR_BYTES and high > 1 and fits(x, (0, high)):
         return (0, high)
-    fits = (usual for usual in _USUAL_RANGES if usual[0] <= low and high <= usual[1])
-    return next(fits, (low, high))
+    return next((usual for usual in _USUAL_RANGES if fits(x, usual)), (low, high))
 
 
 def to_bytes(x: np.ndarray, value_range: Range) -> np.ndarray:
@@ -55,19 +80,44 @@ def takes_floats(model: keras.Model, pixels: np.ndarray) -> bool:
     return True
 
 
-def expected_range(model: keras.Model, pixels: np.ndarray, y: np.ndarray, *also: Range) -> Range:
-    """The range that a float model wants its pixels in: the one on which its loss is lowest."""
-    rows = np.linspace(0, len(y) - 1, min(len(y), 256)).astype(int)
-    members = members_of(model)
+def float_logits(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
+    """The logits of a classifier of floats, or of a pool's first member."""
+    traced = tf.function(lambda x: logits_of(scores_of(members_of(model)[0], x)), autograph=False)
+    return lambda x: traced(x).numpy()
 
-    @tf.function(autograph=False)
-    def loss(x: tf.Tensor) -> tf.Tensor:
-        logits = logits_of(scores_of(members[0], x))
-        truth = tf.one_hot(y[rows], logits.shape[-1])
-        return tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(truth, logits))
 
-    best = min((*also, *_USUAL_RANGES), key=lambda usual: float(loss(to_floats(pixels[rows], usual))))
-    log.info(
-        "The model takes floats, and does best on pixels from %g to %g. To overrule, set threat.range.", *best
-    )
-    return best
+def working_ranges(
+    logits: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, y: np.ndarray, *also: Range
+) -> list[Range]:
+    """The usual ranges on which a float model beats the commonest class, and is not clearly worse than on another.
+
+    The loss is no guide: it rewards whichever range happens to give logits of a good size.
+    """
+    rows = np.linspace(0, len(y) - 1, min(len(y), 1000)).astype(int)
+    pixels, y = pixels[rows], y[rows]
+    ranges = list(dict.fromkeys([*also, *_USUAL_RANGES]))
+    # A model that does better still on standardised pixels takes none of the usual ranges.
+    mean, spread = float(pixels.mean()), float(pixels.std()) or 1.0
+    right, margin = {}, {}
+    for tried in (*ranges, (-mean / spread, (255 - mean) / spread)):
+        batches = inputs.batches(len(y), inputs.batch_size(pixels))
+        scores = np.concatenate([logits(to_floats(pixels[batch], tried)) for batch in batches])
+        right[tried] = scores.argmax(axis=1) == y
+        margin[tried] = np.median(np.diff(np.sort(scores, axis=1)[:, -2:]))
+
+    def is_clearly_better(one: np.ndarray, other: np.ndarray) -> bool:
+        """McNemar's exact test, and a gain too large to come from a mere shift of the class boundaries."""
+        wins, losses = (one & ~other).sum(), (other & ~one).sum()
+        return wins - losses > 0.02 * len(y) and binom.cdf(losses, wins + losses, 0.5) < _BY_CHANCE
+
+    commonest = y == np.bincount(y).argmax()
+    working = [
+        tried
+        for tried in ranges
+        if (is_clearly_better(right[tried], commonest) or right[tried].all())
+        and not any(is_clearly_better(other, right[tried]) for other in right.values())
+    ]
+    # A ReLU network gives much the same classes on 255 times its range, with logits that no training leaves.
+    if any(1 < margin[tried] < _SATURATED_MARGIN / 4 for tried in working):
+        return [tried for tried in working if margin[tried] < _SATURATED_MARGIN]
+    return working

@@ -1,0 +1,176 @@
+"""Models of several arrays, or of token ids, as models of one matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.auditing.black_box import BlackBox
+from mtd_tf.auditing.units import float_range, refuse_unclear_unit
+from mtd_tf.defense.classifiers import input_spec, is_pool, members_of
+from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.errors import InputError
+from mtd_tf.modalities import registry
+from mtd_tf.modalities.arrays import in_shape, numeric_array
+from mtd_tf.modalities.image.pixels import SAY_RANGE, to_floats
+from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.modalities.signal.modality import SignalModality
+from mtd_tf.threats.base import Threat
+from mtd_tf.threats.box import BoxThreat
+from mtd_tf.threats.embeddings import vocabulary_sizes
+from mtd_tf.threats.joint import JointThreat
+from mtd_tf.threats.layout import JoinedModel, Layout
+from mtd_tf.threats.settings import ThreatSettings, check_threat
+from mtd_tf.threats.tokens import TokenThreat
+
+
+class JoinedModality(SignalModality):
+    """What a report calls the data of a `JoinedModel`."""
+
+    name = "arrays"
+
+
+def shaped_parts(names: Sequence[str], spec: Any, parts: Sequence[Any]) -> list[np.ndarray]:
+    """Each input as numbers in the shape that the model declares."""
+    shaped = []
+    for name, own, part in zip(names, tf.nest.flatten(spec), map(np.asarray, parts), strict=True):
+        try:
+            values = numeric_array(part[:, None] if part.ndim == 1 else part)
+            shaped.append(
+                in_shape(values, tuple(own.shape[1:])) if len(own.shape) > 1 else values.reshape(len(part))
+            )
+        except ValueError as error:
+            raise InputError(f"The input {name!r}: {error}") from None
+    if len({len(part) for part in shaped}) > 1:
+        raise InputError(
+            f"Each input needs one row per label. Their lengths: {[len(part) for part in shaped]}"
+        )
+    return shaped
+
+
+def id_counts(model: Any, spec: Any, parts: Sequence[np.ndarray]) -> list[int]:
+    """For each input, the size of the vocabulary that it is looked up in; 0 if it holds no ids."""
+    specs = tf.nest.flatten(spec)
+    may_be_ids = [part.ndim < 4 and not (part[:100] % 1).any() for part in parts]
+    if not any(may_be_ids):
+        return [0] * len(parts)
+    if isinstance(model, BlackBox):
+        sizes = model.vocabulary_sizes()
+    else:
+        exact = [tf.TensorSpec((None, *p.shape[1:]), own.dtype) for p, own in zip(parts, specs, strict=True)]
+        sizes = vocabulary_sizes(members_of(model)[0], spec, exact)
+    return [size * may_be for size, may_be in zip(sizes, may_be_ids, strict=True)]
+
+
+def joined(model: Any, layout: Layout) -> Any:
+    """A classifier, a pool or a SavedModel behind `layout`."""
+    if isinstance(model, BlackBox):
+        return model.behind(layout)
+    if any(input_spec(member) is None for member in members_of(model)):
+        raise InputError(
+            "For several inputs or for token ids, each member needs a keras.Input for each input."
+        )
+    if not is_pool(model):
+        return JoinedModel(model, layout)
+    members = [JoinedModel(member, layout) for member in model.members]
+    return RandomSubsetVotingModel(members, model.k, class_names=model.class_names)
+
+
+def joined_threat(
+    settings: ThreatSettings,
+    names: Sequence[str],
+    spec: Any,
+    parts: Sequence[np.ndarray],
+    sizes: Sequence[int],
+    modality: str | None,
+) -> tuple[Threat, Layout, np.ndarray]:
+    """The threat on all the inputs, their layout, and the joined data."""
+    assert settings.epsilon is not None
+    specs = tf.nest.flatten(spec)
+    has_measurements = any(
+        not size and not np.isin(part, (0, 1)).all() for size, part in zip(sizes, parts, strict=True)
+    )
+    if any(sizes) and has_measurements and modality is None:
+        raise InputError(
+            "The model takes both ids and measurements, and one epsilon cannot bound both. To replace ids, pass "
+            "modality='text'; to move the measurements, pass modality='signal' or 'image'. On the command line: "
+            "--set data.modality=text."
+        )
+    if any(sizes) and modality in (None, "text"):
+        check_threat(settings, "text")
+        for name, part, size in zip(names, parts, sizes, strict=True):
+            if size and not 0 <= part.min() <= part.max() < size:
+                raise InputError(f"The model knows ids from 0 to {size - 1}, and {name!r} holds others.")
+        layout = Layout.of(names, parts)
+        return TokenThreat(settings.epsilon, layout, tuple(sizes)), layout, layout.join(parts)
+    check_threat(settings, "signal")
+    kinds = [
+        modality or ("image" if registry.holds_pixels(part) else "signal") if part[0].size > 1 else "signal"
+        for part in parts
+    ]
+    if "image" in kinds:  # A stated range is then that of the pixels alone.
+        ranges = [settings.range if kind == "image" else None for kind in kinds]
+    else:
+        ranges = [settings.range] * len(parts)
+    fed, threats = zip(
+        *(
+            (part, None)
+            if size
+            else _alone(settings.model_copy(update={"range": at}), own, part, kind, modality)
+            for part, own, size, kind, at in zip(parts, specs, sizes, kinds, ranges, strict=True)
+        ),
+        strict=True,
+    )
+    layout = Layout.of(names, fed)
+    if not any(threats):
+        raise InputError(f"An epsilon of {settings.epsilon:g} allows no change to any of the model's inputs.")
+    if settings.norm == "linf":
+        return JointThreat(settings.epsilon, layout, threats), layout, layout.join(fed)
+    if len(set(threats)) > 1 or any(part.dtype.kind != "f" for part in fed):
+        raise InputError(
+            "An L2 length over several inputs needs floats of one unit and range. Use the norm linf."
+        )
+    return threats[0], layout, layout.join(fed)
+
+
+def _alone(
+    settings: ThreatSettings, spec: tf.TensorSpec, x: np.ndarray, kind: str, asked: str | None
+) -> tuple[np.ndarray, BoxThreat | None]:
+    """One input as the model takes it, and its threat. Flags and counts that cannot move have none."""
+    assert settings.epsilon is not None
+    if not spec.dtype.is_floating:
+        whole = x.astype(spec.dtype.as_numpy_dtype)
+        if (whole != x).any():
+            raise InputError(
+                f"An input takes {spec.dtype.name}, and its values run from {x.min():g} to {x.max():g}."
+            )
+        if spec.dtype == tf.uint8 and kind == "image":
+            return whole, PixelThreat(settings.epsilon, settings.norm)
+        can_move = settings.epsilon >= 1 and spec.dtype.is_integer
+        return whole, BoxThreat(settings.epsilon, settings.norm, settings.range) if can_move else None
+    if kind != "image":
+        if asked is None:
+            refuse_unclear_unit(x, settings.epsilon)
+        return x.astype(np.float32), BoxThreat(settings.epsilon, settings.norm, settings.range)
+    if x.dtype == np.uint8:
+        if settings.range is None:
+            raise InputError(f"One input's pixels are bytes, and the model takes floats. {SAY_RANGE}")
+        x = to_floats(x, settings.range)
+    low, high = float_range(x, settings.range, is_declared_image=asked == "image")
+    return x.astype(np.float32).clip(low, high), PixelThreat(
+        settings.epsilon, settings.norm, (low, high), whole=False
+    )
+
+
+def as_records(parts: Any) -> Any:
+    """Several inputs as one structured array, for a `.npz` file. Those in a list are named x0, x1 and so on."""
+    if isinstance(parts, list):
+        parts = {f"x{place}": part for place, part in enumerate(parts)}
+    if not isinstance(parts, dict) or any(part.dtype == object for part in parts.values()):
+        return parts
+    return np.rec.fromarrays(
+        list(parts.values()), dtype=[(name, part.dtype, part.shape[1:]) for name, part in parts.items()]
+    )

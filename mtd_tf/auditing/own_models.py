@@ -1,0 +1,278 @@
+"""A user's ready model and data, brought together as a case with one input and one output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf import inputs
+from mtd_tf.auditing import joining, signatures, units
+from mtd_tf.auditing.black_box import BlackBox
+from mtd_tf.auditing.case import Case
+from mtd_tf.auditing.settings import AuditSettings
+from mtd_tf.backend import FROM_KERAS_2
+from mtd_tf.datasets.arrays import from_memory
+from mtd_tf.datasets.labels import MISSING, as_text, class_ids, classes_for_outputs
+from mtd_tf.datasets.splits import Split
+from mtd_tf.defense.classifiers import as_tensors, declared_classes, input_spec, is_pool, scores_of
+from mtd_tf.errors import InputError, suggest
+from mtd_tf.modalities import registry
+from mtd_tf.modalities.arrays import numeric_array, shaped_for
+from mtd_tf.modalities.base import Range
+from mtd_tf.modalities.image.pixels import float_logits, range_of, takes_floats
+from mtd_tf.modalities.signal.settings import SignalSettings
+from mtd_tf.threats.base import Threat
+from mtd_tf.threats.settings import ThreatSettings, check_threat
+
+Pair = tuple[Any, Any]
+
+
+def case_for(
+    model: Any,
+    data: Any,
+    threat: Threat | ThreatSettings,
+    settings: AuditSettings,
+    *,
+    train: Any = None,
+    class_names: Sequence[str] | None = None,
+    modality: str | None = None,
+    output: str | int | None = None,
+    undefended: Any = None,
+) -> Case:
+    """The case for a ready model and data in memory. The arguments are those of `mtd_tf.audit`."""
+    _check_arguments(model, threat, modality)
+    given = [_pair(part) for part in ([data] if train is None else [data, train])]
+    x, labels = given[0][0], [as_text(y) for _, y in given]
+    class_names = getattr(model, "class_names", None) if class_names is None else list(class_names)
+    needed = len(class_names) if class_names else _fewest_classes(np.concatenate(labels))
+    model = _plain(model, x, len(labels[0]), needed, output)
+    undefended = None if undefended is None else _plain(undefended, x, len(labels[0]), needed, None)
+    network = model.stand_in() if isinstance(model, BlackBox) else model
+    classes = _class_names(model, x, np.concatenate(labels), class_names)
+    ys = [_class_numbers(y, text, classes) for (_, y), text in zip(given, labels, strict=True)]
+    xs, own_form = [part for part, _ in given], None
+
+    spec = input_spec(network)
+    specs = [] if spec is None else tf.nest.flatten(spec)
+    is_nested = isinstance(spec, dict | list | tuple)
+    is_table = is_nested and all(signatures.is_column(own.shape) for own in specs)
+    if is_nested and not is_table and len(specs) == 1 and not is_pool(model):
+        xs = [signatures.matched(network, part)[0][0] for part in xs]
+        own_form = _arranged(network, x, lambda audited: [audited])
+        model = network = keras.Model(network.inputs[0], network.outputs[0], name=network.name)
+    elif is_table and not isinstance(spec, dict) and not is_pool(model):
+        names = signatures.input_names(network)
+        xs = [
+            p if hasattr(p, "keys") else dict(zip(names, signatures.matched(network, p)[0], strict=True))
+            for p in xs
+        ]
+        own_form = None if hasattr(x, "keys") else lambda audited: [audited[name] for name in names]
+        model = network = keras.Model(
+            dict(zip(names, network.inputs, strict=True)), network.outputs[0], name=network.name
+        )
+    case = _joined_case(model, network, xs[0], ys[0], threat, modality, classes, settings, undefended)
+    if case is None:
+        case = _single_case(model, network, xs, ys, threat, modality, classes, settings)
+        case = replace(case, undefended=undefended, own_form=own_form)
+    if not case.threat.allows(*[case.test.sample(2000).x] * 2).all():
+        raise InputError(
+            f"Some clean inputs lie outside the threat's own range. The attacker may {case.threat.describe()}."
+        )
+    return case
+
+
+def _check_arguments(model: Any, threat: Threat | ThreatSettings, modality: str | None) -> None:
+    if any(
+        kind.__module__.startswith(("tf_keras.", "tensorflow.python.keras.")) for kind in type(model).__mro__
+    ):
+        raise InputError(f"`model` is a Keras 2 model, and mtd-tf needs Keras 3. {FROM_KERAS_2}")
+    if not isinstance(model, keras.Layer | BlackBox):
+        raise InputError(f"`model` must be a Keras model. Received: {type(model).__name__}")
+    if isinstance(threat, ThreatSettings) and threat.epsilon is None:
+        raise InputError(
+            "Say how much the attacker may change: give an epsilon, such as 0.1 or 8/255 for images."
+        )
+    if modality not in (None, *registry.NAMES):
+        raise InputError(f"Unknown modality {modality!r}. {suggest(str(modality), registry.NAMES)}")
+
+
+def _pair(data: Any) -> Pair:
+    """`(x, y)` from any data in memory. `from_memory` knows dicts of inputs, so a list passes through as one."""
+    is_listed = False
+    if isinstance(data, tf.data.Dataset):
+        spec = data.element_spec
+        if is_listed := isinstance(spec, tuple) and len(spec) == 2 and isinstance(spec[0], tuple):
+            data = data.map(lambda x, y: (dict(enumerate(x)), y))
+    elif isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[0], tuple | list):
+        if is_listed := signatures.is_several(data[0], len(np.atleast_1d(data[1]))):
+            data = (dict(enumerate(data[0])), data[1])
+        elif len({np.shape(row) for row in data[0]}) > 1:
+            raise InputError(
+                "The inputs differ in size. Bring them to the one size that you serve; for a model of several "
+                "inputs, give each array one row per label."
+            )
+    arrays = from_memory(data, None, labelled=True)
+    return [arrays.x[place] for place in sorted(arrays.x)] if is_listed else arrays.x, arrays.y
+
+
+def _fewest_classes(labels: np.ndarray) -> int:
+    used = set(labels) - {""}
+    return max(2, 1 + max(map(int, used), default=0) if all(name.isdecimal() for name in used) else len(used))
+
+
+def _plain(model: Any, x: Any, rows: int, classes: int, output: str | int | None) -> Any:
+    """A model that gives the class scores alone."""
+    if not isinstance(model, BlackBox):
+        return signatures.with_one_output(signatures.declared(model, x, rows), classes, output)
+    if model.gives_scores:
+        model.output = signatures.choose_output(model.output_shapes, classes, output)
+    return model
+
+
+def _arranged(
+    network: keras.Model, x: Any, parts_of: Callable[[Any], list[np.ndarray]]
+) -> Callable[[Any], Any]:
+    """From audited inputs to a dict, a list or an array, as `x` is."""
+    keys = signatures.matched(network, x)[1]
+
+    def own_form(audited: Any) -> Any:
+        parts = parts_of(audited)
+        return dict(zip(keys, parts, strict=True)) if keys else parts if len(parts) > 1 else parts[0]
+
+    return own_form
+
+
+def _joined_case(
+    model: Any,
+    network: keras.Model,
+    x: Any,
+    y: np.ndarray,
+    threat: Threat | ThreatSettings,
+    modality: str | None,
+    classes: Sequence[str],
+    settings: AuditSettings,
+    undefended: Any,
+) -> Case | None:
+    """The case for a model of several arrays or of token ids. `None` for any other."""
+    spec = input_spec(network)
+    specs = [] if spec is None else tf.nest.flatten(spec)
+    if not specs or (isinstance(spec, dict) and all(signatures.is_column(own.shape) for own in specs)):
+        return None
+    if len(specs) == 1:
+        is_stated = modality not in (None, "text") or isinstance(threat, Threat)
+        is_other_table = hasattr(x, "keys") and np.shape(x)[1:] != tuple(specs[0].shape[1:])
+        if (
+            is_stated
+            or is_other_table
+            or np.asarray(x).dtype.kind not in "iuf"
+            or specs[0].dtype == tf.string
+        ):
+            return None
+        names, given = ["x"], [x]
+    else:
+        names, given = signatures.input_names(network), signatures.matched(network, x)[0]
+    parts = joining.shaped_parts(names, spec, given)
+    sizes = joining.id_counts(model, spec, parts)
+    if len(specs) == 1 and not any(sizes):
+        return None
+    if isinstance(threat, Threat):
+        raise InputError(
+            "For a model of several inputs, give `epsilon` or the threat's keys, not a `Threat`."
+        )
+    built, layout, matrix = joining.joined_threat(threat, names, spec, parts, sizes, modality)
+    return Case(
+        joining.joined(model, layout),
+        joining.JoinedModality(SignalSettings()),
+        built,
+        classes,
+        Split(matrix, y),
+        settings,
+        name=network.name,
+        undefended=None if undefended is None else joining.joined(undefended, layout),
+        own_form=_arranged(network, x, layout.arrays) if len(specs) > 1 else lambda a: layout.arrays(a)[0],
+    )
+
+
+def _single_case(
+    model: Any,
+    network: keras.Model,
+    xs: Sequence[Any],
+    ys: Sequence[np.ndarray],
+    threat: Threat | ThreatSettings,
+    asked: str | None,
+    classes: Sequence[str],
+    settings: AuditSettings,
+) -> Case:
+    is_settings = isinstance(threat, ThreatSettings)
+    name = asked or ("table" if getattr(threat, "columns", None) else None)
+    modality = registry.for_model(network, xs[0], name)
+    stated = threat.range if isinstance(threat, ThreatSettings) else getattr(threat, "value_range", None)
+    if modality.name == "image":
+        arrays = [shaped_for(network, numeric_array(x)) for x in xs]
+        stated = _pixel_range(model, network, arrays, ys[0], stated, asked == "image" or not is_settings)
+    test, *rest = (Split(modality.feed(network, x, y, stated), y) for x, y in zip(xs, ys, strict=True))
+    training = rest[0] if rest else None
+    known = training or test
+    modality = modality.knowing(known.x, known.y)
+    if isinstance(threat, ThreatSettings):
+        assert threat.epsilon is not None
+        check_threat(threat, modality.name)
+        if asked is None and modality.name == "signal" and not getattr(model, "class_names", None):
+            units.refuse_unclear_unit(test.x, threat.epsilon)
+        threat = modality.threat(threat.model_copy(update={"range": stated}), known.x, network)
+    return Case(model, modality, threat, classes, test, settings, name=network.name, train=training)
+
+
+def _pixel_range(
+    model: Any,
+    network: keras.Model,
+    xs: list[np.ndarray],
+    y: np.ndarray,
+    stated: Range | None,
+    is_declared: bool,
+) -> Range | None:
+    """The values that a float model takes for black and white. `xs` is the test data, then any training data."""
+    spec, x = input_spec(network), xs[0]
+    if spec.dtype.is_integer if spec is not None else x.dtype == np.uint8 and not takes_floats(network, x):
+        return stated
+    if x.dtype.kind == "f" or range_of(x) != (0, 255):
+        extremes = np.array([(part.min(), part.max()) for part in xs])
+        return units.float_range(extremes, stated, is_declared_image=is_declared)
+    if stated is None and isinstance(model, BlackBox):
+        return units.range_for_bytes(lambda floats: model.scores(floats, len(model.class_names or ())), x, y)
+    return stated or units.range_for_bytes(float_logits(network), x, y)
+
+
+def _class_names(model: Any, x: Any, labels: np.ndarray, given: Sequence[str] | None) -> list[str]:
+    if given:
+        return [str(name) for name in given]
+    outputs = model.outputs if isinstance(model, BlackBox) else declared_classes(model)
+    if outputs is None and isinstance(model, BlackBox):
+        raise InputError(f"{model.path} names no classes. Audit its run folder or .keras file.")
+    if outputs is None:
+        row = tf.nest.map_structure(lambda column: column[:1], inputs.each(np.asarray, x))
+        outputs = max(2, scores_of(model, as_tensors(row)).shape[-1])
+    return classes_for_outputs(labels, outputs)
+
+
+def _class_numbers(y: Any, labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Labels are class names wherever they can be; otherwise whole numbers are places among the outputs."""
+    places = [str(place) for place in range(len(classes))]
+    is_one_hot = np.ndim(y) == 2 and np.shape(y)[1] > 1
+    used = set(labels)
+    are_places = is_one_hot or (used <= set(places) and not used <= set(classes))
+    could_be_both = np.asarray(y).dtype.kind in "iuf" and not are_places and used <= set(places)
+    if could_be_both and any(classes[int(label)] != label for label in used):
+        raise InputError(
+            f"The labels {sorted(used)} could be class names or places among {list(classes)}. "
+            "Give the names as strings."
+        )
+    numbers = class_ids(labels, places if are_places else classes)
+    if (numbers == MISSING).any():
+        raise InputError(f"Input {np.flatnonzero(numbers == MISSING)[0]} (counted from 0) has no label.")
+    return numbers

@@ -1,0 +1,138 @@
+"""A user's model with declared inputs and one output, and the user's data matched to those inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import input_spec, is_pool
+from mtd_tf.errors import InputError, suggest
+
+_USUAL_NAMES = ("logits", "scores", "probabilities", "probs", "predictions")
+
+
+def is_column(shape: Any) -> bool:
+    """Whether a batch of this shape has one value per row."""
+    return tuple(shape[1:]) in ((), (1,))
+
+
+def choose_output(shapes: Mapping[str, Any], classes: int, wanted: str | int | None) -> str:
+    """The name of the output that holds the class scores.
+
+    Args:
+        shapes: Each output's shape, in the model's order.
+        classes: How many classes the labels need at least.
+        wanted: The user's choice: a name, or a place from 0.
+    """
+    if wanted is not None:
+        places = {str(place): name for place, name in enumerate(shapes)} | {name: name for name in shapes}
+        if str(wanted) not in places:
+            raise InputError(f"The model has no output {wanted!r}. {suggest(str(wanted), shapes)}")
+        return places[str(wanted)]
+    widths = {name: max((2, *(size or 2 for size in s[1:]))) for name, s in shapes.items() if len(s) <= 2}
+    fitting = [name for name, width in widths.items() if width == classes]
+    fitting = fitting or [name for name, width in widths.items() if width > classes]
+    usual = [name for name in _USUAL_NAMES if name in fitting]
+    if len(shapes) == 1 or usual or len(fitting) == 1:
+        return (usual or fitting or list(shapes))[0]
+    listed = ", ".join(f"{name!r} {tuple(shape)}" for name, shape in shapes.items())
+    raise InputError(
+        f"The model gives {listed}. Say which one output holds the class scores: output=NAME in Python, "
+        "--output NAME on the command line."
+    )
+
+
+def is_several(x: Any, rows: int | None) -> bool:
+    """Whether `x` holds an array per input, and is not a list of rows."""
+    if isinstance(x, list | tuple):
+        return (
+            all(np.ndim(part) and hasattr(part, "shape") and len(part) == rows for part in x)
+            and len(x) != rows
+        )
+    return isinstance(x, Mapping)
+
+
+def declared(model: Any, x: Any, rows: int) -> keras.Model:
+    """A layer or a subclassed model behind `keras.Input`s that suit `x`. Any other model as it is."""
+    is_model = isinstance(model, keras.Model)
+    if is_model and (is_pool(model) or input_spec(model) is not None or isinstance(x, pd.DataFrame)):
+        return model
+    several = is_several(x, rows)
+    arrays: Any = [np.asarray(x)]
+    if several:
+        arrays = (
+            {name: np.asarray(x[name]) for name in x} if isinstance(x, Mapping) else list(map(np.asarray, x))
+        )
+    for attempt in range(4):
+        raw = tf.nest.map_structure(lambda part, attempt=attempt: _placeholder(part, attempt), arrays)
+        raw = raw if several else raw[0]
+        try:
+            return keras.Model(raw, model(raw), name=model.name)
+        except (ValueError, TypeError, RuntimeError, NotImplementedError) as error:
+            failure = error
+    if is_model and not several:
+        return model
+    raise InputError(
+        f"{model.name} cannot be called on inputs of the shapes {[a.shape for a in tf.nest.flatten(arrays)]}."
+    ) from failure
+
+
+def _placeholder(array: np.ndarray, attempt: int) -> keras.KerasTensor:
+    """Whole numbers may be wanted in any of several dtypes."""
+    own, kind = array.dtype.name, array.dtype.kind
+    dtype = {"f": "float32", "b": own}.get(kind, "string")
+    if kind in "iu":
+        dtype = ("float32", own, "int32", "int64")[attempt]
+    return keras.Input(array.shape[1:], dtype=dtype)
+
+
+def input_names(model: keras.Model) -> list[str]:
+    """In the order of `tf.nest.flatten`."""
+    spec = input_spec(model)
+    return sorted(spec) if isinstance(spec, dict) else [raw.name for raw in model.inputs]
+
+
+def with_one_output(model: keras.Model, classes: int, wanted: str | int | None) -> keras.Model:
+    """The same layers, giving only the class scores."""
+    if is_pool(model) or not getattr(model, "outputs", None):
+        if wanted is not None:
+            raise InputError(f"{model.name} declares no outputs to choose from. Leave out the output.")
+        return model
+    is_stack = isinstance(model, keras.Sequential)
+    given = model.layers[-1].output if is_stack else model.output
+    if isinstance(given, dict) and len(given) == len(model.outputs):
+        names = sorted(given)
+    else:
+        names = list(getattr(model, "output_names", []))
+        names = names if len(set(names)) == len(model.outputs) else list(map(str, range(len(model.outputs))))
+    outputs = dict(zip(names, model.outputs, strict=True))
+    name = choose_output({name: output.shape for name, output in outputs.items()}, classes, wanted)
+    if len(outputs) == 1:
+        return model
+    return keras.Model(model.inputs[0] if is_stack else model.input, outputs[name], name=model.name)
+
+
+def matched(model: keras.Model, x: Any) -> tuple[list[Any], list[str] | None]:
+    """An array for each of the model's inputs, and the keys under which `x` holds them, if it has keys."""
+    names = input_names(model)
+    if hasattr(x, "keys"):
+        keys = {str(key).lower(): key for key in x} | {key: key for key in x}
+        found = [keys.get(name, keys.get(name.lower())) for name in names]
+        if None not in found:
+            return [x[key] for key in found], [str(key) for key in found]
+    elif isinstance(x, list | tuple) and len(x) == len(names):
+        if not isinstance(input_spec(model), dict) or len(names) == 1:
+            return list(x), None
+    elif len(names) == 1:
+        return [x], None
+    form = "a dict with those keys" + (
+        "" if isinstance(input_spec(model), dict) else ", or a list in that order"
+    )
+    raise InputError(
+        f"{model.name} takes the inputs {names}. Give {form}; in a .npz file, an array of each name, and `y`."
+    )

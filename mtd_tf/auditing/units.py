@@ -1,0 +1,68 @@
+"""What epsilon means for a user's array. Where the data leaves that open, the user is asked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from mtd_tf.errors import InputError
+from mtd_tf.modalities.base import Range
+from mtd_tf.modalities.image.pixels import SAY_RANGE, range_of, usual_range, working_ranges
+from mtd_tf.progress import log
+
+_SHARE_OR_AMOUNT = (
+    "For a share of the pixel range, pass modality='image' and threat={'range': [LOW, HIGH]}, the values of black "
+    "and white; for an amount, pass modality='signal'. On the command line: --set data.modality=image --range LOW "
+    "HIGH, or --set data.modality=signal."
+)
+
+
+def refuse_unclear_unit(x: np.ndarray, epsilon: float) -> None:
+    """For an array that is not plainly an image. A share of the range, read as an amount, overstates the model."""
+    span = float(x.max()) - float(x.min())
+    if _may_be_flat_pixels(x) or epsilon < min(1, span / 100):
+        raise InputError(
+            f"These values span {span:g}, so an epsilon of {epsilon:g} could be a share of that range or "
+            f"an amount in their own unit. {_SHARE_OR_AMOUNT}"
+        )
+
+
+def _may_be_flat_pixels(x: np.ndarray) -> bool:
+    """Rows as long as a square picture, with few levels or a common background, however they were scaled."""
+    width = x[0].size
+    is_square = any(width == channels * math.isqrt(width // channels) ** 2 for channels in (1, 3))
+    if x.ndim != 2 or width < 64 or not is_square:
+        return False
+    some = x[:: max(1, len(x) // 256)]
+    has_few_levels = len(np.unique(some)) <= min(3 * 256, some.size // 4)
+    has_background = (some == some.min(axis=0)).mean() > 0.1 + 1 / len(some)
+    return bool(has_few_levels or has_background or width in (28 * 28, 32 * 32 * 3))
+
+
+def float_range(x: np.ndarray, stated: Range | None, *, is_declared_image: bool) -> Range:
+    """The values of black and white in float images."""
+    if stated is not None or (is_declared_image and usual_range(x) is None):
+        return range_of(x, stated) if stated else (float(x.min()), float(x.max()))
+    if found := usual_range(x):
+        return found
+    raise InputError(
+        f"These images run from {x.min():g} to {x.max():g}, which is no usual pixel range, so epsilon could be a "
+        f"share of their range or an amount in their own unit. {_SHARE_OR_AMOUNT} If each channel was "
+        "standardised, put that step inside the model and give it plain pixels."
+    )
+
+
+def range_for_bytes(logits: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, y: np.ndarray) -> Range:
+    """The range in which a float model takes pixels, if it works on just one."""
+    found = working_ranges(logits, pixels, y)
+    if len(found) != 1:
+        tried = " and on ".join(f"{low:g} to {high:g}" for low, high in found)
+        seen = f"does about as well on {tried}" if found else "does not work on 0 to 1, -1 to 1 or 0 to 255"
+        raise InputError(
+            f"These pixels are bytes, and the model takes floats. It {seen}. {SAY_RANGE} If it needs other "
+            "preprocessing, such as a mean for each channel, put that inside the model."
+        )
+    log.info("The model takes floats, and works only on pixels from %g to %g", *found[0])
+    return found[0]

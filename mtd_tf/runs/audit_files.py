@@ -1,0 +1,96 @@
+"""An audit's config, and where its files go so that they replace neither a user's file nor a better report."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.settings import EFFORTS
+from mtd_tf.errors import InputError
+from mtd_tf.progress import log
+from mtd_tf.runs.config import Config
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.loading import Overrides, load_config
+
+_REPORT_FILES = ("report.json", "report.html")
+_EXAMPLE_ARRAYS = {"x.npy", "y.npy", "x_adv.npy", "chance.npy"}
+
+
+def audit_config(
+    subject: Path, overrides: Overrides, threat: dict[str, Any] | None, label: str | None = None
+) -> Config:
+    """A run's config with the user's changes, or for a model file just those."""
+    if RunFolder(subject).exists():
+        return RunFolder(subject).config(overrides, threat)
+    # The default source holds images, and the model's data may be of any kind.
+    return load_config(
+        {"data": {"source": "data.npz"}, "threat": threat or {}}, label=label, overrides=overrides
+    )
+
+
+def _stored_report(folder: Path) -> dict[str, Any]:
+    """The audit in `folder`. Empty if there is none, or it is damaged."""
+    with suppress(OSError, ValueError):
+        stored = json.loads((folder / "report.json").read_bytes())
+        if isinstance(stored, dict) and "worst_case_accuracy" in stored:
+            return stored
+    return {}
+
+
+def check_report_folder(folder: Path) -> None:
+    """Refuses a folder whose report files are not an audit's."""
+    taken = [folder / name for name in _REPORT_FILES if (folder / name).exists()]
+    if taken and not _stored_report(folder) and not RunFolder(folder).exists():
+        raise InputError(
+            f"{taken[0]} is not an audit's report, so it is kept. Give another folder with --out."
+        )
+
+
+def check_examples_file(path: Path, sources: Iterable[Any], report_folder: Path) -> None:
+    """Refuses to save examples over anything but earlier examples, and over those if they are a data source."""
+    if path.resolve() in [(report_folder / name).resolve() for name in _REPORT_FILES]:
+        raise InputError(f"{path} is where the report goes. Give --save-examples another name.")
+    if not path.exists():
+        return
+    if any(isinstance(s, str | Path) and Path(s).exists() and path.samefile(s) for s in sources):
+        raise InputError(f"{path} is the audit's data, so it is kept. Give --save-examples another name.")
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if set(archive.namelist()) == _EXAMPLE_ARRAYS:
+            return
+    raise InputError(
+        f"{path} does not hold saved examples, so it is kept. Give --save-examples another name."
+    )
+
+
+def folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standard: bool) -> Path:
+    """The run itself if `report` should become the run's report, and otherwise a new folder inside it.
+
+    Args:
+        is_standard: Whether every attack ran, on the run's own test split.
+    """
+    own = run.config()
+    is_own = is_standard and config.threat == own.threat and config.pool.k == own.pool.k
+    if is_own and not _holds_more(_stored_report(run.path), report):
+        return run.path
+    places = (run.path / "audits" / str(number) for number in itertools.count(1))
+    place = next(place for place in places if not place.exists())
+    log.info("This is not the run's own full audit, or is weaker than the one it has. It goes to %s", place)
+    return place
+
+
+def _holds_more(stored: dict[str, Any], report: Report) -> bool:
+    """Whether a stored audit of the same pool and threat has something that `report` lacks."""
+    is_partial = any("chosen attacks" in doubt for doubt in stored.get("doubts", []))
+    if is_partial or any(stored.get(key) != getattr(report, key) for key in ("threat", "k", "split")):
+        return False
+    return (
+        stored.get("effort") in EFFORTS[EFFORTS.index(report.effort) + 1 :]
+        or stored.get("samples", 0) > report.samples
+        or any(stored.get(key) and not getattr(report, key) for key in ("by_k", "detection"))
+    )

@@ -1,0 +1,98 @@
+"""Reading `--data` for a model file, in the size and form that the model takes."""
+
+from __future__ import annotations
+
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from mtd_tf.auditing.signatures import input_names, is_column
+from mtd_tf.datasets.arrays import check_lengths
+from mtd_tf.datasets.loading import as_arrays, read_rows
+from mtd_tf.datasets.settings import named_modality
+from mtd_tf.defense.classifiers import input_spec, members_of
+from mtd_tf.errors import InputError
+from mtd_tf.modalities import registry
+from mtd_tf.modalities.image.reader import file_sizes
+from mtd_tf.modalities.image.settings import MAX_SIDE
+from mtd_tf.runs.config import Config
+
+
+def source_of(data: Any) -> Any:
+    return Path(data) if isinstance(data, str) and Path(data).exists() else data
+
+
+def labelled_data(
+    network: keras.Model, data: Any, config: Config
+) -> tuple[Any, np.ndarray, np.ndarray | None, str | None]:
+    """The inputs, their labels, each row's split if the source has one, and the modality if that is known."""
+    source = source_of(data)
+    name: str | None = config.data.modality
+    spec = input_spec(network)
+    is_nested = isinstance(spec, dict | list | tuple)
+    is_npz = isinstance(source, Path) and source.suffix.lower() == ".npz" and source.is_file()
+    if is_nested and is_npz and (named := _named_arrays(source, input_names(members_of(network)[0]))):
+        return *named, name
+    if is_nested and isinstance(source, tuple) and len(source) == 2 and isinstance(source[0], list | tuple):
+        return list(map(np.asarray, source[0])), np.asarray(source[1]), None, name
+    # Arrays go to the model as they are, with no rounding to bytes on the way.
+    if (arrays := as_arrays(source, config.data.label, labelled=True)) is not None:
+        x = arrays.x if hasattr(arrays.x, "keys") else np.asarray(arrays.x)
+        return x, np.asarray(arrays.y), arrays.part, name
+    if is_nested and not isinstance(spec, dict):
+        if not all(is_column(own.shape) for own in spec):
+            raise InputError(f"The model takes the inputs {input_names(network)}. Give a .npz file of them.")
+        network = keras.Model(dict(zip(input_names(network), network.inputs, strict=True)), network.outputs)
+    if name is None:
+        name = registry.for_model(network).name
+        if name == "signal":  # Plain floats may come from any kind of file.
+            name = named_modality(str(data)) or registry.name_for_path(Path(data), config.data.label)
+    settings: Any = registry.modality(name, getattr(config, name)).settings_for(network)
+    if name == "image" and settings.size is None and isinstance(source, Path):
+        settings = settings.model_copy(update={"size": _own_size(source)})
+    as_read = config.data.model_copy(update={"modality": name})
+    _, rows = read_rows(source, as_read, lambda name: registry.modality(name, settings))
+    assert rows.labels is not None
+    return rows.x, rows.labels, rows.part, name
+
+
+def _own_size(folder: Path) -> tuple[int, int]:
+    """For a model that takes images of any size."""
+    sizes = file_sizes(folder)
+    height, width = sizes.most_common(1)[0][0]
+    if len(sizes) > 1 or max(height, width) > MAX_SIDE:
+        found = (
+            f"have {len(sizes)} sizes, most often" if len(sizes) > 1 else f"are over {MAX_SIDE} a side, at"
+        )
+        raise InputError(
+            f"The model takes images of any size, and these {found} {height}x{width}. Give the size that you serve: "
+            "--set 'image.size=[HEIGHT, WIDTH]', or overrides={'image.size': [HEIGHT, WIDTH]} in Python."
+        )
+    return height, width
+
+
+def _named_arrays(path: Path, names: list[str]) -> tuple[dict[str, np.ndarray], np.ndarray, None] | None:
+    """The test data of a `.npz` file that has an array for each input, under its name or as x0, x1 and so on."""
+    found: dict[str, np.ndarray] = {}
+    # `read_npz` explains a file that cannot be read.
+    with suppress(ValueError, EOFError, zipfile.BadZipFile), np.load(path, allow_pickle=False) as file:
+        found = {key.lower(): file[key] for key in file.files}
+    if "x" in found and found["x"].dtype.names:
+        found |= {key.lower(): found["x"][key] for key in found["x"].dtype.names}
+    for keys in ([name.lower() for name in names], [f"x{place}" for place in range(len(names))]):
+        for suffix in ("_test", ""):
+            if all(key + suffix in found for key in (*keys, "y")):
+                x = {name: found[key + suffix] for name, key in zip(names, keys, strict=True)}
+                for name, part in x.items():
+                    check_lengths(np.atleast_1d(part), found["y" + suffix], f"{path}: `{name}`")
+                return x, found["y" + suffix], None
+    if found and not any(getattr(part.dtype, "names", None) for part in found.values()):
+        raise InputError(
+            f"The model takes the inputs {names}. {path} must hold an array of each name, or x0, x1 and so on in "
+            f"that order, and `y`. It holds: {', '.join(found)}."
+        )
+    return None

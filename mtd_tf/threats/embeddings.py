@@ -1,0 +1,113 @@
+"""Finding where a traced model looks its inputs up as ids, and taking gradients there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from mtd_tf import inputs
+from mtd_tf.defense.classifiers import CALL_OPS, logits_of, scores_of
+from mtd_tf.threats.layout import JoinedModel
+
+# Keras's `take` wraps negative ids with Less, AddV2 and SelectV2.
+_KEEPS_IDS = {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "AddV2", "SelectV2"}
+
+
+def lookups_of(ids: tf.Tensor) -> list[tf.Operation]:
+    """The operations that turn `ids` into rows of a matrix, or into one-hot rows."""
+    found, pending = {}, [ids]
+    while pending:
+        tensor = pending.pop()
+        for op in tensor.consumers():
+            if op.type in _KEEPS_IDS and op not in found:
+                found[op] = False
+                pending.append(op.outputs[0])
+            elif op.type == "OneHot":
+                found[op] = op.inputs[0] is tensor
+            elif op.type in ("GatherV2", "ResourceGather") and op.inputs[1] is tensor:
+                found[op] = op.outputs[0].shape.rank == tensor.shape.rank + 1
+    return [op for op, is_lookup in found.items() if is_lookup and vocabulary_size(op)]
+
+
+def table_of(lookup: tf.Operation) -> tf.Tensor:
+    """The matrix with a row per id, for a lookup that is not one-hot."""
+    table = lookup.inputs[0]
+    is_variable = table.dtype == tf.resource
+    return tf.raw_ops.ReadVariableOp(resource=table, dtype=lookup.outputs[0].dtype) if is_variable else table
+
+
+def vocabulary_size(lookup: tf.Operation) -> int | None:
+    if lookup.type == "OneHot":
+        return lookup.outputs[0].shape[-1]
+    with lookup.graph.as_default():
+        return table_of(lookup).shape[0]
+
+
+def vocabulary_sizes(model: keras.Model, spec: object, parts: Sequence[tf.TensorSpec]) -> list[int]:
+    """For each input, how many ids the model knows; 0 for one that it does not look up."""
+    call = tf.function(lambda *x: model(tf.nest.pack_sequence_as(spec, x), training=False), autograph=False)
+    traced = call.get_concrete_function(*parts)
+    if any(op.type in CALL_OPS for raw in traced.inputs[: len(parts)] for op in _near(raw)):
+        # A loaded SavedModel is one opaque call until it is inlined.
+        traced = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+    sizes = ([vocabulary_size(op) or 0 for op in lookups_of(raw)] for raw in traced.inputs[: len(parts)])
+    return [min(found, default=0) for found in sizes]
+
+
+def _near(tensor: tf.Tensor) -> list[tf.Operation]:
+    """The operations that read `tensor`, perhaps cast or reshaped."""
+    direct = tensor.consumers()
+    return direct + [far for op in direct if op.type in ("Cast", "Reshape") for far in _near(op.outputs[0])]
+
+
+class LookupProbe:
+    """A member's logits, and their gradients at the rows that it looks up."""
+
+    def __init__(self, member: keras.Model, sizes: tuple[int, ...]) -> None:
+        assert isinstance(member, JoinedModel)
+        self._member, self._sizes = member, sizes
+        spec = tf.TensorSpec((None, member.layout.columns[-1].stop))
+        self._logits = tf.function(lambda x: logits_of(scores_of(member, x)), [spec], autograph=False)
+        self._slopes = tf.function(self._trace_slopes, [spec, tf.TensorSpec((None, None))], autograph=False)
+        self._owners: list[int] = []
+        self.tables: list[np.ndarray | None] = []
+        tables = tf.function(self._trace_tables, autograph=False)(tf.zeros((1, spec.shape[1])))
+        if set(self._owners) == set(np.flatnonzero(sizes)):
+            self.tables = [None if table is None else table.numpy().astype(np.float32) for table in tables]
+
+    def _traced(self, x: tf.Tensor) -> tuple[tf.Tensor, list[tf.Operation]]:
+        parts = self._member.layout.split(x)
+        scores = scores_of(lambda x, training: self._member.answer(parts), x)
+        found = [
+            (number, op)
+            for number, part in enumerate(parts)
+            if self._sizes[number]
+            for op in lookups_of(part)
+        ]
+        self._owners = [number for number, _ in found]
+        return logits_of(scores), [op for _, op in found]
+
+    def _trace_tables(self, x: tf.Tensor) -> list[tf.Tensor | None]:
+        return [None if op.type == "OneHot" else table_of(op) for op in self._traced(x)[1]]
+
+    def _trace_slopes(self, x: tf.Tensor, contests: tf.Tensor) -> list[tf.Tensor]:
+        logits, lookups = self._traced(x)
+        rows = [op.outputs[0] for op in lookups]
+        slopes = tf.gradients(logits, rows, contests, unconnected_gradients="zero")
+        return [tf.reshape(tf.cast(g, tf.float32), (tf.shape(x)[0], -1, tf.shape(g)[-1])) for g in slopes]
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return np.concatenate(
+            [self._logits(x[rows]) for rows in inputs.batches(len(x), inputs.batch_size(x))]
+        )
+
+    def slopes(
+        self, row: np.ndarray, contests: np.ndarray
+    ) -> list[tuple[int, np.ndarray | None, np.ndarray]]:
+        """For each lookup: its input's number, its table, and each contest's gradient, (contests, places, width)."""
+        found = self._slopes(np.tile(row, (len(contests), 1)), contests.astype(np.float32))
+        return list(zip(self._owners, self.tables, (slope.numpy() for slope in found), strict=True))
