@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,13 +19,14 @@ from mtd_tf.backend import FROM_KERAS_2
 from mtd_tf.datasets.arrays import from_memory
 from mtd_tf.datasets.labels import MISSING, as_text, class_ids, classes_for_outputs
 from mtd_tf.datasets.splits import Split
-from mtd_tf.defense.classifiers import as_tensors, declared_classes, input_spec, is_pool, scores_of
+from mtd_tf.defense.classifiers import as_tensors, declared_classes, input_spec, scores_of
 from mtd_tf.errors import InputError, suggest
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.arrays import numeric_array, shaped_for
-from mtd_tf.modalities.base import Range
+from mtd_tf.modalities.base import Modality, Range
 from mtd_tf.modalities.image.pixels import float_logits, range_of, takes_floats
 from mtd_tf.modalities.signal.settings import SignalSettings
+from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings, check_threat
 
@@ -51,30 +52,15 @@ def case_for(
     class_names = getattr(model, "class_names", None) if class_names is None else list(class_names)
     needed = len(class_names) if class_names else _fewest_classes(np.concatenate(labels))
     model = _plain(model, x, len(labels[0]), needed, output)
-    undefended = None if undefended is None else _plain(undefended, x, len(labels[0]), needed, None)
+    if undefended is not None:
+        undefended = signatures.simplified(_plain(undefended, x, len(labels[0]), needed, None))
     network = model.stand_in() if isinstance(model, BlackBox) else model
     classes = _class_names(model, x, np.concatenate(labels), class_names)
     ys = [_class_numbers(y, text, classes) for (_, y), text in zip(given, labels, strict=True)]
     xs, own_form = [part for part, _ in given], None
-
-    spec = input_spec(network)
-    specs = [] if spec is None else tf.nest.flatten(spec)
-    is_nested = isinstance(spec, dict | list | tuple)
-    is_table = is_nested and all(signatures.is_column(own.shape) for own in specs)
-    if is_nested and not is_table and len(specs) == 1 and not is_pool(model):
-        xs = [signatures.matched(network, part)[0][0] for part in xs]
-        own_form = _arranged(network, x, lambda audited: [audited])
-        model = network = keras.Model(network.inputs[0], network.outputs[0], name=network.name)
-    elif is_table and not isinstance(spec, dict) and not is_pool(model):
-        names = signatures.input_names(network)
-        xs = [
-            p if hasattr(p, "keys") else dict(zip(names, signatures.matched(network, p)[0], strict=True))
-            for p in xs
-        ]
-        own_form = None if hasattr(x, "keys") else lambda audited: [audited[name] for name in names]
-        model = network = keras.Model(
-            dict(zip(names, network.inputs, strict=True)), network.outputs[0], name=network.name
-        )
+    if (simple := signatures.simplified(network)) is not network:
+        xs, own_form = signatures.simplified_data(network, simple, xs)
+        model = network = simple
     case = _joined_case(model, network, xs[0], ys[0], threat, modality, classes, settings, undefended)
     if case is None:
         case = _single_case(model, network, xs, ys, threat, modality, classes, settings)
@@ -134,19 +120,6 @@ def _plain(model: Any, x: Any, rows: int, classes: int, output: str | int | None
     return model
 
 
-def _arranged(
-    network: keras.Model, x: Any, parts_of: Callable[[Any], list[np.ndarray]]
-) -> Callable[[Any], Any]:
-    """From audited inputs to a dict, a list or an array, as `x` is."""
-    keys = signatures.matched(network, x)[1]
-
-    def own_form(audited: Any) -> Any:
-        parts = parts_of(audited)
-        return dict(zip(keys, parts, strict=True)) if keys else parts if len(parts) > 1 else parts[0]
-
-    return own_form
-
-
 def _joined_case(
     model: Any,
     network: keras.Model,
@@ -160,11 +133,11 @@ def _joined_case(
 ) -> Case | None:
     """The case for a model of several arrays or of token ids. `None` for any other."""
     spec = input_spec(network)
-    specs = [] if spec is None else tf.nest.flatten(spec)
-    if not specs or (isinstance(spec, dict) and all(signatures.is_column(own.shape) for own in specs)):
+    if spec is None or signatures.takes_columns(spec):
         return None
+    specs = tf.nest.flatten(spec)
     if len(specs) == 1:
-        is_stated = modality not in (None, "text") or isinstance(threat, Threat)
+        is_stated = isinstance(spec, dict) or modality not in (None, "text") or isinstance(threat, Threat)
         is_other_table = hasattr(x, "keys") and np.shape(x)[1:] != tuple(specs[0].shape[1:])
         if (
             is_stated
@@ -173,9 +146,9 @@ def _joined_case(
             or specs[0].dtype == tf.string
         ):
             return None
-        names, given = ["x"], [x]
+        names, given, keys = ["x"], [x], None
     else:
-        names, given = signatures.input_names(network), signatures.matched(network, x)[0]
+        names, (given, keys) = signatures.input_names(network), signatures.matched(network, x)
     parts = joining.shaped_parts(names, spec, given)
     sizes = joining.id_counts(model, spec, parts)
     if len(specs) == 1 and not any(sizes):
@@ -194,7 +167,7 @@ def _joined_case(
         settings,
         name=network.name,
         undefended=None if undefended is None else joining.joined(undefended, layout),
-        own_form=_arranged(network, x, layout.arrays) if len(specs) > 1 else lambda a: layout.arrays(a)[0],
+        own_form=lambda matrix: signatures.arranged(layout.arrays(matrix), keys),
     )
 
 
@@ -211,6 +184,8 @@ def _single_case(
     is_settings = isinstance(threat, ThreatSettings)
     name = asked or ("table" if getattr(threat, "columns", None) else None)
     modality = registry.for_model(network, xs[0], name)
+    if modality.name == "table" and hasattr(xs[0], "keys") and not isinstance(input_spec(network), dict):
+        modality = _with_column_names(modality, network, xs[0])
     stated = threat.range if isinstance(threat, ThreatSettings) else getattr(threat, "value_range", None)
     if modality.name == "image":
         arrays = [shaped_for(network, numeric_array(x)) for x in xs]
@@ -226,6 +201,15 @@ def _single_case(
             units.refuse_unclear_unit(test.x, threat.epsilon)
         threat = modality.threat(threat.model_copy(update={"range": stated}), known.x, network)
     return Case(model, modality, threat, classes, test, settings, name=network.name, train=training)
+
+
+def _with_column_names(modality: Modality, network: keras.Model, x: Any) -> Modality:
+    """A matrix has no names, and a threat names its columns."""
+    spec = input_spec(network)
+    if spec is not None and spec.shape[1] == len(x.keys()):
+        # The model was made for exactly these columns: none is an id to leave out.
+        modality = registry.modality("table", TableSettings(columns=dict.fromkeys(map(str, x), "number")))
+    return registry.modality("table", modality.adopt(x).settings)
 
 
 def _pixel_range(

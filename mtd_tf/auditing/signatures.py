@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -16,9 +16,10 @@ from mtd_tf.errors import InputError, suggest
 _USUAL_NAMES = ("logits", "scores", "probabilities", "probs", "predictions")
 
 
-def is_column(shape: Any) -> bool:
-    """Whether a batch of this shape has one value per row."""
-    return tuple(shape[1:]) in ((), (1,))
+def takes_columns(spec: Any) -> bool:
+    """Whether a model's input is a table: a list or dict of one value per row."""
+    is_nested = isinstance(spec, dict | list | tuple)
+    return is_nested and all(tuple(own.shape[1:]) in ((), (1,)) for own in tf.nest.flatten(spec))
 
 
 def choose_output(shapes: Mapping[str, Any], classes: int, wanted: str | int | None) -> str:
@@ -136,3 +137,36 @@ def matched(model: keras.Model, x: Any) -> tuple[list[Any], list[str] | None]:
     raise InputError(
         f"{model.name} takes the inputs {names}. Give {form}; in a .npz file, an array of each name, and `y`."
     )
+
+
+def arranged(parts: list[np.ndarray], keys: list[str] | None) -> Any:
+    """The way back from `matched`: a dict, a list or one array."""
+    if keys is not None:
+        return dict(zip(keys, parts, strict=True))
+    return parts if len(parts) > 1 else parts[0]
+
+
+def simplified(model: keras.Model) -> keras.Model:
+    """The same layers, with a dict in place of a list of columns, or an array in place of a dict of one."""
+    spec = input_spec(model)
+    if is_pool(model) or isinstance(spec, dict) == takes_columns(spec):
+        return model
+    if takes_columns(spec):
+        return keras.Model(
+            dict(zip(input_names(model), model.inputs, strict=True)), model.outputs[0], name=model.name
+        )
+    return keras.Model(model.inputs[0], model.outputs[0], name=model.name) if len(spec) == 1 else model
+
+
+def simplified_data(
+    model: keras.Model, simple: keras.Model, xs: list[Any]
+) -> tuple[list[Any], Callable[[Any], Any] | None]:
+    """Each of `xs` as the `simplified` model takes it, and the way back to the form of the first."""
+    if not takes_columns(input_spec(simple)):
+        keys = matched(model, xs[0])[1]
+        return [matched(model, x)[0][0] for x in xs], lambda audited: arranged([audited], keys)
+    if hasattr(xs[0], "keys"):
+        return xs, None
+    names = input_names(model)
+    named = [dict(zip(names, matched(model, x)[0], strict=True)) for x in xs]
+    return named, lambda audited: [audited[name] for name in names]

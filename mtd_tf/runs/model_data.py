@@ -9,8 +9,9 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from mtd_tf.auditing.signatures import input_names, is_column
+from mtd_tf.auditing.signatures import input_names, simplified, takes_columns
 from mtd_tf.datasets.arrays import check_lengths
 from mtd_tf.datasets.loading import as_arrays, read_rows
 from mtd_tf.datasets.settings import named_modality
@@ -43,10 +44,9 @@ def labelled_data(
     if (arrays := as_arrays(source, config.data.label, labelled=True)) is not None:
         x = arrays.x if hasattr(arrays.x, "keys") else np.asarray(arrays.x)
         return x, np.asarray(arrays.y), arrays.part, name
-    if is_nested and not isinstance(spec, dict):
-        if not all(is_column(own.shape) for own in spec):
-            raise InputError(f"The model takes the inputs {input_names(network)}. Give a .npz file of them.")
-        network = keras.Model(dict(zip(input_names(network), network.inputs, strict=True)), network.outputs)
+    network = simplified(network)
+    if len(tf.nest.flatten(spec)) > 1 and not takes_columns(spec):
+        raise InputError(f"The model takes several arrays: {spec}. Give a .npz file of them.")
     if name is None:
         name = registry.for_model(network).name
         if name == "signal":  # Plain floats may come from any kind of file.
