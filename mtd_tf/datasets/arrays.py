@@ -100,9 +100,9 @@ def check_lengths(x: Any, y: Any, name: str = "`x`") -> None:
 
 
 def from_memory(data: Any, label: str | None, *, labelled: bool) -> Arrays:
-    """Takes `(x, y)`, a DataFrame with a label column, a `tf.data.Dataset`, or two or three of those datasets."""
-    if isinstance(data, tuple | list) and data and all(isinstance(part, tf.data.Dataset) for part in data):
-        return _from_splits(data, labelled=labelled)
+    """Takes `(x, y)`, a DataFrame with a label column, or a `tf.data.Dataset`."""
+    if are_datasets(data):
+        raise InputError(f"Expected one tf.data.Dataset, such as the held-out one. Received {len(data)}.")
     if isinstance(data, tf.data.Dataset):
         return replace(from_memory(_gathered(data), label, labelled=labelled), classes=_class_names(data))
     if not labelled:
@@ -122,13 +122,17 @@ def from_memory(data: Any, label: str | None, *, labelled: bool) -> Arrays:
     return Arrays(x, data[1], details=x.rename(columns=str) if isinstance(x, pd.DataFrame) else None)
 
 
-def _from_splits(datasets: Sequence[tf.data.Dataset], *, labelled: bool) -> Arrays:
+def are_datasets(data: Any) -> bool:
+    """Whether `data` is a tuple or list of `tf.data.Dataset`s."""
+    return isinstance(data, tuple | list) and bool(data) and all(isinstance(d, tf.data.Dataset) for d in data)
+
+
+def from_splits(datasets: Sequence[tf.data.Dataset]) -> Arrays:
     """The last is the test split. Test rows drawn from the first would flatter a network trained on it."""
     names = {2: ["train", "test"], 3: ["train", "validation", "test"]}.get(len(datasets))
-    if names is None or not labelled:
+    if names is None:
         raise InputError(
-            "Expected one tf.data.Dataset, or for training (train, held_out) or (train, validation, test). "
-            f"Received {len(datasets)}."
+            f"Expected the datasets (train, held_out) or (train, validation, test). Received {len(datasets)}."
         )
     parts = [from_memory(dataset, None, labelled=True) for dataset in datasets]
     listed = {tuple(part.classes) for part in parts if part.classes}

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from mtd_tf import inputs
-from mtd_tf.datasets.arrays import Arrays, from_memory, read_npz
+from mtd_tf.datasets.arrays import Arrays, are_datasets, from_memory, from_splits, read_npz
 from mtd_tf.datasets.groups import find_group, grouped_by
 from mtd_tf.datasets.labels import MISSING, as_text, class_ids, find_classes
 from mtd_tf.datasets.partitions import split_by_hash
@@ -29,6 +29,8 @@ from mtd_tf.progress import log
 
 def as_arrays(source: Any, label: str | None, *, labelled: bool) -> Arrays | None:
     """The source's arrays, or `None` for a named set or a file that only a modality's reader understands."""
+    if labelled and are_datasets(source):
+        return from_splits(source)
     if not isinstance(source, str | Path):
         return from_memory(source, label, labelled=labelled)
     if isinstance(source, str) and named_modality(source):

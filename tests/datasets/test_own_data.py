@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mtd_tf.datasets.arrays import from_memory
 from mtd_tf.datasets.groups import find_group
 from mtd_tf.datasets.slips import refuse_slips
 from mtd_tf.errors import InputError
@@ -210,3 +211,5 @@ def test_datasets_from_folders_keep_their_class_names_and_their_split(label_mode
     assert config.data.classes == data.classes == ["pos", "neg"]
     assert set(data.test.x) == {text.decode() for texts, _ in held_out for text in texts.numpy()}
     assert [text[:3] for text in data.train.x] == [data.classes[place] for place in data.train.y]
+    with pytest.raises(InputError, match="such as the held-out one"):
+        from_memory((train, held_out), None, labelled=True)
