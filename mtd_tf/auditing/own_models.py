@@ -138,6 +138,7 @@ def _joined_case(
     specs = tf.nest.flatten(spec)
     if len(specs) == 1:
         is_stated = isinstance(spec, dict) or modality not in (None, "text") or isinstance(threat, Threat)
+        is_stated |= getattr(threat, "columns", None) is not None
         is_other_table = hasattr(x, "keys") and np.shape(x)[1:] != tuple(specs[0].shape[1:])
         if (
             is_stated

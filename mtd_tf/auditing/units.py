@@ -7,9 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mtd_tf import inputs
+from mtd_tf.auditing import metrics
 from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Range
-from mtd_tf.modalities.image.pixels import SAY_RANGE, range_of, usual_range, working_ranges
+from mtd_tf.modalities.image.pixels import SAY_RANGE, range_of, to_floats, usual_range, working_ranges
 from mtd_tf.progress import log
 
 _SHARE_OR_AMOUNT = (
@@ -17,6 +19,7 @@ _SHARE_OR_AMOUNT = (
     "and white; for an amount, pass modality='signal'. On the command line: --set data.modality=image --range LOW "
     "HIGH, or --set data.modality=signal."
 )
+_PUT_INSIDE = "If it needs other preprocessing, such as a mean for each channel, put that inside the model."
 
 
 def refuse_unclear_unit(x: np.ndarray, epsilon: float) -> None:
@@ -43,10 +46,12 @@ def _may_be_flat_pixels(x: np.ndarray) -> bool:
 
 def float_range(x: np.ndarray, stated: Range | None, *, is_declared_image: bool) -> Range:
     """The values of black and white in float images."""
-    if stated is not None or (is_declared_image and usual_range(x) is None):
-        return range_of(x, stated) if stated else (float(x.min()), float(x.max()))
+    if stated is not None:
+        return range_of(x, stated)
     if found := usual_range(x):
         return found
+    if is_declared_image:
+        return float(x.min()), float(x.max())
     raise InputError(
         f"These images run from {x.min():g} to {x.max():g}, which is no usual pixel range, so epsilon could be a "
         f"share of their range or an amount in their own unit. {_SHARE_OR_AMOUNT} If each channel was "
@@ -57,12 +62,23 @@ def float_range(x: np.ndarray, stated: Range | None, *, is_declared_image: bool)
 def range_for_bytes(logits: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, y: np.ndarray) -> Range:
     """The range in which a float model takes pixels, if it works on just one."""
     found = working_ranges(logits, pixels, y)
+    if not found and not _beats_majority(logits, pixels, y):
+        # No figure rests on this choice: the audit of such a model is inconclusive.
+        log.warning("The model works on no usual pixel range, and gets 0 to 1. %s %s", SAY_RANGE, _PUT_INSIDE)
+        return (0, 1)
     if len(found) != 1:
         tried = " and on ".join(f"{low:g} to {high:g}" for low, high in found)
-        seen = f"does about as well on {tried}" if found else "does not work on 0 to 1, -1 to 1 or 0 to 255"
+        seen = f"does about as well on {tried}" if found else "works well on no usual range"
         raise InputError(
-            f"These pixels are bytes, and the model takes floats. It {seen}. {SAY_RANGE} If it needs other "
-            "preprocessing, such as a mean for each channel, put that inside the model."
+            f"These pixels are bytes, and the model takes floats. It {seen}. {SAY_RANGE} {_PUT_INSIDE}"
         )
     log.info("The model takes floats, and works only on pixels from %g to %g", *found[0])
     return found[0]
+
+
+def _beats_majority(logits: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray, y: np.ndarray) -> bool:
+    """On pixels from 0 to 1, by the audit's own test."""
+    batches = inputs.batches(len(y), inputs.batch_size(pixels))
+    scores = np.concatenate([logits(to_floats(pixels[batch], (0, 1))) for batch in batches])
+    answers = np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+    return metrics.beats_majority(metrics.confusion(answers.astype(float), y))

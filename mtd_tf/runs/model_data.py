@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from mtd_tf.auditing.signatures import input_names, simplified, takes_columns
@@ -57,6 +58,9 @@ def labelled_data(
     as_read = config.data.model_copy(update={"modality": name})
     _, rows = read_rows(source, as_read, lambda name: registry.modality(name, settings))
     assert rows.labels is not None
+    if name == "table" and isinstance(spec, tf.TensorSpec):
+        # The columns may yet prove to be token ids.
+        return pd.DataFrame(rows.x), rows.labels, rows.part, config.data.modality
     return rows.x, rows.labels, rows.part, name
 
 

@@ -70,10 +70,12 @@ def test_bytes_for_a_model_that_works_on_several_ranges_need_one_stated(linear, 
     assert worst(network, linear.bytes, linear.y, threat={"range": [0, 1]}) == linear.exact()
 
 
-def test_bytes_for_a_model_that_works_on_one_range_or_none(linear):
+def test_bytes_for_a_model_that_works_on_one_range_or_none(linear, caplog):
     assert worst(model(lambda x: linear(x / 255)), linear.bytes, linear.y) == linear.exact(25 / 255)
-    with pytest.raises(InputError, match="does not work on"):
-        worst(model(lambda x: linear(x, -1)), linear.bytes, linear.y)
+    useless = mtd_tf.audit(
+        model(lambda x: linear(x, -1)), linear.bytes, linear.y, epsilon=0.1, attacks=["noise"]
+    )
+    assert not useless.beats_majority and "no usual pixel range" in caplog.text
 
 
 @pytest.mark.parametrize(("shape", "value"), [((8, 8, 1), -3e-8), ((64,), -3e-8), ((8, 8, 1), 1.0002)])
@@ -225,6 +227,8 @@ def test_token_ids_inside_a_saved_model_or_a_pool_or_beside_a_mask(tmp_path):
         assert worst(form, given, y, epsilon=1, attacks=["edits"]) == exact(1) > 0
     options = {"overrides": {"threat.epsilon": 1}, "attacks": ["noise"], "out": tmp_path}
     assert mtd_tf.evaluate(tmp_path / "saved", data=(x, y), **options).norm == "tokens"
+    pd.DataFrame(x).add_prefix("t").assign(label=y).to_csv(tmp_path / "ids.csv", index=False)
+    assert mtd_tf.evaluate(tmp_path / "saved", data=tmp_path / "ids.csv", **options).norm == "tokens"
 
 
 def test_a_list_of_columns_is_a_table():

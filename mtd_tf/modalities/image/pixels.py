@@ -93,7 +93,10 @@ def working_ranges(
 
     The loss is no guide: it rewards whichever range happens to give logits of a good size.
     """
-    rows = np.linspace(0, len(y) - 1, min(len(y), 1000)).astype(int)
+    # Where one class dominates, no range could beat it by much, so it is cut to the size of the next.
+    counts = np.bincount(y, minlength=2)
+    surplus = np.flatnonzero(y == counts.argmax())[max(20, np.sort(counts)[-2]) :]
+    rows = np.random.default_rng(0).permutation(np.delete(np.arange(len(y)), surplus))[:1000]
     pixels, y = pixels[rows], y[rows]
     ranges = list(dict.fromkeys([*also, *_USUAL_RANGES]))
     # A model that does better still on standardised pixels takes none of the usual ranges.
