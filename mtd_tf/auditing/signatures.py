@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -73,7 +74,9 @@ def declared(model: Any, x: Any, rows: int) -> keras.Model:
         raw = tf.nest.map_structure(lambda part, attempt=attempt: _placeholder(part, attempt), arrays)
         raw = raw if several else raw[0]
         try:
-            return keras.Model(raw, model(raw), name=model.name)
+            # Keras warns that the placeholders are not named after their keys, but goes by the keys.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                return keras.Model(raw, model(raw), name=model.name)
         except (ValueError, TypeError, RuntimeError, NotImplementedError) as error:
             failure = error
     if is_model and not several:
