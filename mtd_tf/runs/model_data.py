@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mtd_tf.auditing.signatures import input_names, simplified, takes_columns
+from mtd_tf.auditing.signatures import input_names, is_several, simplified, takes_columns
 from mtd_tf.datasets.arrays import check_lengths
 from mtd_tf.datasets.loading import as_arrays, read_rows
 from mtd_tf.datasets.settings import named_modality
@@ -39,7 +39,15 @@ def labelled_data(
     is_npz = isinstance(source, Path) and source.suffix.lower() == ".npz" and source.is_file()
     if is_nested and is_npz and (named := _named_arrays(source, input_names(members_of(network)[0]))):
         return *named, name
-    if is_nested and isinstance(source, tuple) and len(source) == 2 and isinstance(source[0], list | tuple):
+    if spec is None and is_npz and (unnamed := _undeclared_arrays(source)):
+        return *unnamed, name
+    if (
+        (is_nested or spec is None)
+        and isinstance(source, tuple)
+        and len(source) == 2
+        and is_several(source[0], len(source[1]))
+        and not hasattr(source[0], "keys")
+    ):
         return list(map(np.asarray, source[0])), np.asarray(source[1]), None, name
     # Arrays go to the model as they are, with no rounding to bytes on the way.
     if (arrays := as_arrays(source, config.data.label, labelled=True)) is not None:
@@ -79,12 +87,31 @@ def _own_size(folder: Path) -> tuple[int, int]:
     return height, width
 
 
+def _arrays_in(path: Path) -> dict[str, np.ndarray]:
+    """Empty for a file that cannot be read: `read_npz` explains those."""
+    with (
+        suppress(ValueError, TypeError, EOFError, zipfile.BadZipFile),
+        np.load(path, allow_pickle=False) as file,
+    ):
+        return dict(file)
+    return {}
+
+
+def _undeclared_arrays(path: Path) -> tuple[Any, np.ndarray, None] | None:
+    """For a subclassed model, which names no inputs: x0, x1 and so on as a list, or other arrays as a dict."""
+    x = _arrays_in(path)
+    y = x.pop("y", None)
+    if y is None or len(x) < 2 or "x" in map(str.lower, x):
+        return None
+    for name, part in x.items():
+        check_lengths(np.atleast_1d(part), y, f"{path}: `{name}`")
+    numbered = [f"x{place}" for place in range(len(x))]
+    return [x[name] for name in numbered] if set(x) == set(numbered) else x, y, None
+
+
 def _named_arrays(path: Path, names: list[str]) -> tuple[dict[str, np.ndarray], np.ndarray, None] | None:
     """The test data of a `.npz` file that has an array for each input, under its name or as x0, x1 and so on."""
-    found: dict[str, np.ndarray] = {}
-    # `read_npz` explains a file that cannot be read.
-    with suppress(ValueError, EOFError, zipfile.BadZipFile), np.load(path, allow_pickle=False) as file:
-        found = {key.lower(): file[key] for key in file.files}
+    found = {key.lower(): part for key, part in _arrays_in(path).items()}
     if "x" in found and found["x"].dtype.names:
         found |= {key.lower(): found["x"][key] for key in found["x"].dtype.names}
     for keys in ([name.lower() for name in names], [f"x{place}" for place in range(len(names))]):

@@ -155,6 +155,23 @@ def test_a_subclassed_model_of_two_inputs_and_outputs(linear):
     assert worst(Both(), {"b": linear.x[:, 3:], "a": linear.x[:, :3]}, linear.y) == linear.exact()
 
 
+@keras.saving.register_keras_serializable("tests")
+class Larger(keras.Model):
+    def call(self, x):
+        return ops.stack([ops.sum(part, axis=1) for part in x], axis=1)
+
+
+def test_a_subclassed_model_in_a_file_gets_numbered_arrays_as_a_list(tmp_path):
+    x = [np.random.default_rng(size).normal(size=(40, size)).astype("float32") for size in (2, 3)]
+    network, lead = Larger(), x[1].sum(axis=1) - x[0].sum(axis=1)
+    network(x)
+    network.save(tmp_path / "m.keras")
+    np.savez(tmp_path / "d.npz", x0=x[0], x1=x[1], y=(lead > 0).astype(int))
+    options = {"overrides": {"threat.epsilon": 0.2}, "out": tmp_path, **STRONG}
+    report = mtd_tf.evaluate(tmp_path / "m.keras", data=tmp_path / "d.npz", **options)
+    assert report.worst_case_accuracy == np.mean(np.abs(lead) > 5 * 0.2)
+
+
 def test_a_saved_model_as_a_layer_and_with_a_folder_of_images(linear, tmp_path):
     model(lambda x: ops.softmax(linear(x / 255))).export(tmp_path / "saved", verbose=False)
     layer = layers.TFSMLayer(str(tmp_path / "saved"), call_endpoint="serving_default")
