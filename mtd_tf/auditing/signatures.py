@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -65,34 +64,32 @@ def declared(model: Any, x: Any, rows: int) -> keras.Model:
     if is_model and (is_pool(model) or input_spec(model) is not None or isinstance(x, pd.DataFrame)):
         return model
     several = is_several(x, rows)
-    arrays: Any = [np.asarray(x)]
-    if several:
-        arrays = (
-            {name: np.asarray(x[name]) for name in x} if isinstance(x, Mapping) else list(map(np.asarray, x))
-        )
+    keys = list(x) if isinstance(x, Mapping) else []
+    arrays = [np.asarray(part) for part in (x.values() if keys else x if several else [x])]
+    names = [key if str(key).isidentifier() and key != model.name else None for key in keys] or [None] * len(
+        arrays
+    )
     for attempt in range(4):
-        raw = tf.nest.map_structure(lambda part, attempt=attempt: _placeholder(part, attempt), arrays)
-        raw = raw if several else raw[0]
+        parts = [_placeholder(array, name, attempt) for array, name in zip(arrays, names, strict=True)]
+        raw = dict(zip(keys, parts, strict=True)) if keys else parts if several else parts[0]
         try:
-            # Keras warns that the placeholders are not named after their keys, but goes by the keys.
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                return keras.Model(raw, model(raw), name=model.name)
+            return keras.Model(raw, model(raw), name=model.name)
         except (ValueError, TypeError, RuntimeError, NotImplementedError) as error:
             failure = error
     if is_model and not several:
         return model
     raise InputError(
-        f"{model.name} cannot be called on inputs of the shapes {[a.shape for a in tf.nest.flatten(arrays)]}."
+        f"{model.name} cannot be called on inputs of the shapes {[a.shape for a in arrays]}."
     ) from failure
 
 
-def _placeholder(array: np.ndarray, attempt: int) -> keras.KerasTensor:
+def _placeholder(array: np.ndarray, name: str | None, attempt: int) -> keras.KerasTensor:
     """Whole numbers may be wanted in any of several dtypes."""
     own, kind = array.dtype.name, array.dtype.kind
     dtype = {"f": "float32", "b": own}.get(kind, "string")
     if kind in "iu":
         dtype = ("float32", own, "int32", "int64")[attempt]
-    return keras.Input(array.shape[1:], dtype=dtype)
+    return keras.Input(array.shape[1:], dtype=dtype, name=name)
 
 
 def input_names(model: keras.Model) -> list[str]:

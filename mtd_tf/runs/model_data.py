@@ -41,13 +41,8 @@ def labelled_data(
         return *named, name
     if spec is None and is_npz and (unnamed := _undeclared_arrays(source)):
         return *unnamed, name
-    if (
-        (is_nested or spec is None)
-        and isinstance(source, tuple)
-        and len(source) == 2
-        and is_several(source[0], len(source[1]))
-        and not hasattr(source[0], "keys")
-    ):
+    is_listed = isinstance(source, tuple) and len(source) == 2 and isinstance(source[0], list | tuple)
+    if is_listed and (is_nested or spec is None) and is_several(source[0], len(source[1])):
         return list(map(np.asarray, source[0])), np.asarray(source[1]), None, name
     # Arrays go to the model as they are, with no rounding to bytes on the way.
     if (arrays := as_arrays(source, config.data.label, labelled=True)) is not None:
