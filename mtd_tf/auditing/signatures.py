@@ -66,9 +66,8 @@ def declared(model: Any, x: Any, rows: int) -> keras.Model:
     several = is_several(x, rows)
     keys = list(x) if isinstance(x, Mapping) else []
     arrays = [np.asarray(part) for part in (x.values() if keys else x if several else [x])]
-    names = [key if str(key).isidentifier() and key != model.name else None for key in keys] or [None] * len(
-        arrays
-    )
+    names = [key if str(key).isidentifier() and key != model.name else None for key in keys]
+    names = names or [f"x{place}" for place in range(len(arrays))]
     for attempt in range(4):
         parts = [_placeholder(array, name, attempt) for array, name in zip(arrays, names, strict=True)]
         raw = dict(zip(keys, parts, strict=True)) if keys else parts if several else parts[0]
