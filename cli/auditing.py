@@ -10,6 +10,7 @@ import click
 import mtd_tf
 from mtd_tf.auditing.settings import AIMS, ATTEMPTS, EFFORTS, METRICS
 from mtd_tf.cli import options
+from mtd_tf.cli.output import say
 from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.errors import InputError
 from mtd_tf.reports import terminal
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def show_report(report: Report, folder: Path) -> None:
-    click.echo(f"\n{terminal.summary(report)}\n\nReport: {folder / 'report.html'}")
+    say(f"\n{terminal.summary(report)}\n\nReport: {folder / 'report.html'}")
 
 
 @click.command()

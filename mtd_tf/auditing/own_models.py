@@ -16,7 +16,7 @@ from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.case import Case
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.backend import FROM_KERAS_2
-from mtd_tf.datasets.arrays import from_memory
+from mtd_tf.datasets.arrays import dataset_classes, from_memory
 from mtd_tf.datasets.labels import MISSING, as_text, class_ids, classes_for_outputs
 from mtd_tf.datasets.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, declared_classes, input_spec, scores_of
@@ -57,6 +57,9 @@ def case_for(
     network = model.stand_in() if isinstance(model, BlackBox) else model
     classes = _class_names(model, x, np.concatenate(labels), class_names)
     ys = [_class_numbers(y, text, classes) for (_, y), text in zip(given, labels, strict=True)]
+    folders = dataset_classes(data) if isinstance(data, tf.data.Dataset) else None
+    if not class_names and folders and len(folders) == len(classes):
+        classes = folders
     xs, own_form = [part for part, _ in given], None
     if (simple := signatures.simplified(network)) is not network:
         xs, own_form = signatures.simplified_data(network, simple, xs)

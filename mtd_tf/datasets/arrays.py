@@ -104,7 +104,7 @@ def from_memory(data: Any, label: str | None, *, labelled: bool) -> Arrays:
     if are_datasets(data):
         raise InputError(f"Expected one tf.data.Dataset, such as the held-out one. Received {len(data)}.")
     if isinstance(data, tf.data.Dataset):
-        return replace(from_memory(_gathered(data), label, labelled=labelled), classes=_class_names(data))
+        return replace(from_memory(_gathered(data), label, labelled=labelled), classes=dataset_classes(data))
     if not labelled:
         return Arrays(unpacked(data[0] if isinstance(data, tuple) else data))
     if isinstance(data, pd.DataFrame):
@@ -150,7 +150,7 @@ def from_splits(datasets: Sequence[tf.data.Dataset]) -> Arrays:
     return Arrays(x, y, np.repeat(names, sizes), classes=list(listed.pop()) if listed else None)
 
 
-def _class_names(data: tf.data.Dataset) -> list[str] | None:
+def dataset_classes(data: tf.data.Dataset) -> list[str] | None:
     """Keras hangs them on a dataset from a folder, and `cache` or `prefetch` gives a new one without them."""
     while not hasattr(data, "class_names") and type(data).__name__.strip("_") in _KEEPING_LABELS:
         data = data._input_dataset

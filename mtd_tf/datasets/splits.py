@@ -27,6 +27,8 @@ class Split:
     y: np.ndarray
     sources: np.ndarray | None = None
     """Who supplied each row, where members are partitioned by that."""
+    groups: np.ndarray | None = None
+    """Each row's value of `data.group`."""
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -41,9 +43,8 @@ class Split:
         return len(self.y)
 
     def take(self, rows: np.ndarray | slice) -> Split:
-        return Split(
-            inputs.take(self.x, rows), self.y[rows], None if self.sources is None else self.sources[rows]
-        )
+        sources, groups = (None if names is None else names[rows] for names in (self.sources, self.groups))
+        return Split(inputs.take(self.x, rows), self.y[rows], sources, groups)
 
     def sample(self, size: int | None) -> Split:
         """A fixed random subset, in the data's own order. A smaller sample lies inside a larger one."""
@@ -97,7 +98,7 @@ def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split
         if not (part == name).any():
             rest = np.flatnonzero(part == "train")
             part[rest[_held_out(y[rest], groups[rest], share)]] = name
-    everything = Split(rows.x, y)
+    everything = Split(rows.x, y, groups=rows.groups if rows.group_column else None)
     train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
     if min(len(validation), len(test)) == 0 or len(np.unique(train.y)) < 2:
         raise InputError(

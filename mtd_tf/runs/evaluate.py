@@ -19,10 +19,12 @@ from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.joining import as_records
 from mtd_tf.auditing.own_models import case_for
 from mtd_tf.auditing.own_report import OwnReport, in_own_form
+from mtd_tf.datasets.groups import group_names
 from mtd_tf.datasets.labels import as_text, class_ids
 from mtd_tf.datasets.loading import read_rows, with_class_ids
 from mtd_tf.datasets.splits import Split
 from mtd_tf.errors import InputError
+from mtd_tf.modalities.delimited import name_key
 from mtd_tf.progress import log
 from mtd_tf.reports.files import write_examples
 from mtd_tf.runs.audit_files import audit_config, check_examples_file, check_report_folder, folder_in_run
@@ -127,7 +129,11 @@ def _case_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
     settings = config.data.model_copy(update={"label": label or config.data.label})
     _, rows = read_rows(source_of(data), settings, lambda name: modality_of(config))
     rows, y = with_class_ids(rows, folder.manifest().classes)
-    test = Split(rows.x, y).take(_test_part(rows.part, len(y)))
+    columns = {} if rows.details is None else {name_key(name): rows.details[name] for name in rows.details}
+    owners = columns.get(name_key(config.data.group)) if config.data.group else None
+    test = Split(rows.x, y, groups=None if owners is None else group_names(owners)).take(
+        _test_part(rows.part, len(y))
+    )
     try:
         dataset = load_data(folder, config)
     except InputError as error:
@@ -135,12 +141,17 @@ def _case_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
         return run_case(folder, config, None, test)
     # Each member's checkpoint was chosen on the validation rows, so they flatter it too.
     seen = np.isin(test.hashes, np.concatenate([dataset.train.hashes, dataset.validation.hashes]))
+    if test.groups is not None and dataset.train.groups is not None and dataset.validation.groups is not None:
+        known = {*dataset.train.groups, *dataset.validation.groups} - {""}
+        seen |= np.array([name in known for name in test.groups])
+    by_group = f", or on their {config.data.group!r}" if test.groups is not None else ""
     if seen.all():
         raise InputError(
-            "The pool was trained or validated on every one of these inputs, so they would flatter it. Give others."
+            f"The pool was trained or validated on every one of these inputs{by_group}, so they would flatter it. "
+            "Give others."
         )
     if seen.any():
-        log.warning("Left out %d inputs that the pool was trained or validated on", seen.sum())
+        log.warning("Left out %d inputs that the pool was trained or validated on%s", seen.sum(), by_group)
     return run_case(folder, config, dataset.train, test.take(~seen))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import mtd_tf
 from mtd_tf.datasets.arrays import from_memory
 from mtd_tf.datasets.groups import find_group
 from mtd_tf.datasets.slips import refuse_slips
@@ -213,3 +214,14 @@ def test_datasets_from_folders_keep_their_class_names_and_their_split(label_mode
     assert [text[:3] for text in data.train.x] == [data.classes[place] for place in data.train.y]
     with pytest.raises(InputError, match="such as the held-out one"):
         from_memory((train, held_out), None, labelled=True)
+
+
+def test_an_audit_on_other_data_leaves_out_the_customers_that_the_pool_knows(tmp_path):
+    old = visits(customer_id=ROWS % 60)
+    small = {"pool.n": 1, "training.method": "plain", "training.epochs": 5}
+    data = saved(old.assign(spend=old["spend"] + 100 * (ROWS % 2)), tmp_path / "old.csv")
+    run = mtd_tf.train(data=data, out=tmp_path / "run", overrides=small, jobs=1)
+    held_out = customers(read(data)[1].test)
+    new = saved(old.assign(spend=old["spend"] + 100 * (ROWS % 2) + 1 / 2048), tmp_path / "new.csv")
+    report = mtd_tf.evaluate(run, data=new, attacks=["noise"])
+    assert set(report.x["spend"].astype(int)) == held_out and len(held_out) == 12
