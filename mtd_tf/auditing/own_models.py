@@ -186,7 +186,8 @@ def _single_case(
     settings: AuditSettings,
 ) -> Case:
     is_settings = isinstance(threat, ThreatSettings)
-    name = asked or ("table" if getattr(threat, "columns", None) else None)
+    is_table = getattr(threat, "columns", None) and (hasattr(xs[0], "keys") or np.ndim(xs[0]) == 2)
+    name = asked or ("table" if is_table else None)
     modality = registry.for_model(network, xs[0], name)
     if modality.name == "table" and hasattr(xs[0], "keys") and not isinstance(input_spec(network), dict):
         modality = _with_column_names(modality, network, xs[0])

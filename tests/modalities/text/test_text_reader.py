@@ -39,9 +39,8 @@ def test_a_column_that_gives_one_class_away_is_pointed_out(write, caplog):
     frame = sample_frame().assign(airline=np.random.default_rng(1).choice(["north", "south"], 300))
     frame["complaint"] = np.where(frame["label"] == "angry", frame["airline"] + " desk", "")
     assert read_labelled(write(frame.to_csv(index=False)), None, None).column == "text"
-    assert [record.args for record in caplog.records if record.levelno == logging.WARNING] == [
-        ("complaint", "angry")
-    ]
+    (warning,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
+    assert "'complaint' gives the label away: it tells 'angry'" in warning
 
 
 def test_a_txt_file_has_one_text_on_each_line(write):
@@ -107,6 +106,5 @@ def test_what_is_not_text_is_refused(x, message):
 def test_the_airline_file_needs_only_its_label_named(real_data, caplog):
     found = read_labelled(real_data / "twitter/airline/Tweets.csv", None, "airline_sentiment")
     assert (found.column, len(found.texts)) == ("text", 14_640)
-    assert [record.args[0] for record in caplog.records if record.levelno == logging.WARNING] == [
-        "negativereason"
-    ]
+    (warning,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
+    assert "'negativereason' gives the label away" in warning
