@@ -1,7 +1,5 @@
 """PGD, JSMA and Carlini-Wagner against ART's and CleverHans's, on one member of a run, in one batch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 
@@ -17,7 +15,7 @@ from mtd_tf.attacks.base import Attack, Batch
 from mtd_tf.attacks.catalog import JSMA, PGD, CarliniWagner
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import row_norms
+from mtd_tf.core.inputs import row_norms
 from mtd_tf.modalities.image.threat import PixelThreat
 
 STEPS = 40

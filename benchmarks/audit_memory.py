@@ -1,7 +1,5 @@
 """Peak memory of auditing 10,000 images against 1,000, each in a fresh process."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

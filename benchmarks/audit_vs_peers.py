@@ -3,8 +3,6 @@
 Peers attack the members' mean log-probabilities. Their results are rounded into the budget and scored exactly.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import click

@@ -4,8 +4,6 @@ The vote stops early when the first voters agree. Blends of two test images give
 0.5 means that timing tells nothing, and 1 that it tells all. No network is in the way, which favours the caller.
 """
 
-from __future__ import annotations
-
 import tempfile
 from functools import partial
 

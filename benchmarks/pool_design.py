@@ -1,8 +1,6 @@
 """The choices behind the default pool, on the digits' validation data: n, k, keys, varied architectures, and
 training on each other's adversarial examples. 30% of the training data is held out, for a steadier figure."""
 
-from __future__ import annotations
-
 import tempfile
 from dataclasses import replace
 
@@ -11,14 +9,14 @@ import keras
 import numpy as np
 
 import mtd_tf
-from mtd_tf import inputs
 from mtd_tf.attacks.descent import bounds_of
-from mtd_tf.auditing.case import Case
 from mtd_tf.auditing.engine import run_audit
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.resolving import resolve
 from mtd_tf.training.fitting import optimizer_for
-from mtd_tf.training.steps import RegionStepper
+from mtd_tf.training.steps import RegionTrainer
 
 SETTINGS = {"data.validation_share": 0.3, "seed": 0}
 MIXED = ["strided", "strided_deep", "cnn", "pooled", "mlp_wide"]
@@ -37,8 +35,8 @@ def main() -> None:
 
     def show(name: str, members: list[keras.Model], k: int) -> None:
         model = mtd_tf.RandomSubsetVotingModel(members, k)
-        case = Case(model, data.modality, threat, data.classes, data.validation, config.audit)
-        report = run_audit(replace(case, figure_only=True))
+        task = AuditTask(model, data.modality, threat, data.classes, data.validation, config.audit)
+        report = run_audit(replace(task, figure_only=True))
         figures = (report.clean_accuracy, report.worst_case_accuracy, report.resend["100"])
         click.echo(
             "{}, {} of {}: clean {:.1%}, worst case {:.1%}, 100 attempts {:.1%}".format(
@@ -52,7 +50,7 @@ def main() -> None:
         assert settings.epochs is not None
         updates = settings.epochs * -(-len(data.train) // settings.batch_size)
         steppers = [
-            RegionStepper(member, threat, settings, optimizer_for(settings, updates)) for member in fresh
+            RegionTrainer(member, threat, settings, optimizer_for(settings, updates)) for member in fresh
         ]
         for epoch in range(settings.epochs):
             rows = data.train.take(rng.permutation(len(data.train)))
@@ -66,9 +64,9 @@ def main() -> None:
                     rng.integers(1, len(fresh)),
                     inputs.per_row(np.arange(len(y)) % 2, near.centre),
                 )
-                for place, stepper in enumerate(steppers):
-                    stepper.compiled(
-                        stepper.plain_step, np.where(is_own, found[place], found[place - offset]), y
+                for place, trainer in enumerate(steppers):
+                    trainer.compiled(
+                        trainer.plain_step, np.where(is_own, found[place], found[place - offset]), y
                     )
         return fresh
 

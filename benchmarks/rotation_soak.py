@@ -1,8 +1,6 @@
 """Ten rotations of a small pool, with train, export and rotate killed at random moments, while a reader in
 another process keeps loading the newest version. Exits 1 if the reader ever fails."""
 
-from __future__ import annotations
-
 import json
 import os
 import random

@@ -1,7 +1,5 @@
 """An image run's export against an export of each single member: throughput, and latency for one row."""
 
-from __future__ import annotations
-
 import tempfile
 from functools import partial
 

@@ -1,7 +1,5 @@
 """What the benchmarks have in common."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import mtd_tf
-from mtd_tf.datasets.splits import Split
+from mtd_tf.data.splits import Split
 from mtd_tf.modalities.members import split_member
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.models import load_data

@@ -4,8 +4,6 @@ Writes 50,000 and 500,000 KDD99 rows as a user's CSV files. For each, a fresh pr
 one hardened member for one epoch. Run `python benchmarks/table_scaling.py` on an idle Linux or macOS machine.
 """
 
-from __future__ import annotations
-
 import multiprocessing
 import resource
 import sys
@@ -22,7 +20,7 @@ import click
 def write_files(paths: dict[int, Path]) -> None:
     import pandas as pd
 
-    from mtd_tf.datasets import kdd99
+    from mtd_tf.data import kdd99
 
     table = pd.concat(map(kdd99.read_connections, (kdd99.TRAINING_FILE, kdd99.TEST_FILE)))
     for rows, path in paths.items():
@@ -36,7 +34,7 @@ def peak_megabytes() -> float:
 def measure(path: Path) -> dict[str, float]:
     """Imports are left out: a fixed cost would hide growth."""
     from mtd_tf.runs.loading import load_config
-    from mtd_tf.runs.orders import order_for
+    from mtd_tf.runs.member_jobs import job_for
     from mtd_tf.runs.resolving import resolve
     from mtd_tf.training.member import train_member
 
@@ -44,7 +42,7 @@ def measure(path: Path) -> dict[str, float]:
     imported, started = peak_megabytes(), time.perf_counter()
     config, dataset = resolve(config)
     loaded = time.perf_counter()
-    train_member(order_for(config, dataset, slot=0, serial=0, seed=0, imports=()))
+    train_member(job_for(config, dataset, slot=0, serial=0, seed=0, imports=()))
     return {
         "training rows": len(dataset.train),
         "loading (s)": loaded - started,

@@ -1,7 +1,5 @@
 """Training a preset with two jobs against one, start-up included."""
 
-from __future__ import annotations
-
 import subprocess
 import sys
 import tempfile

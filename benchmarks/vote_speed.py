@@ -1,7 +1,5 @@
 """The random vote against running every member, both as compiled graphs."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import click

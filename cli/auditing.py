@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mtd_tf
-from mtd_tf.auditing.settings import AIMS, ATTEMPTS, EFFORTS, METRICS
+from mtd_tf.attacks.settings import AIMS
+from mtd_tf.auditing.settings import ATTEMPTS, EFFORTS, METRICS
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say
 from mtd_tf.cli.startup import start_tensorflow
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.reports import terminal
 from mtd_tf.reports.verdict import percent
 from mtd_tf.runs.audit_files import audit_config

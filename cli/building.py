@@ -1,7 +1,5 @@
 """The commands that make a pool: init, train and run."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

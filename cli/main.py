@@ -1,16 +1,14 @@
 """The entry point, and the one place where errors become messages and exit statuses."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click
 
 from mtd_tf.cli import auditing, building, experiments, serving
 from mtd_tf.cli.startup import show_progress
-from mtd_tf.errors import InputError, Refused
-from mtd_tf.escapes import printable
-from mtd_tf.interrupts import interruptible
+from mtd_tf.core.errors import InputError, Refused
+from mtd_tf.core.escapes import printable
+from mtd_tf.core.interrupts import interruptible
 
 
 class BadInput(click.ClickException):

@@ -1,10 +1,8 @@
 """Printing a command's result."""
 
-from __future__ import annotations
-
 import sys
 
-from mtd_tf.escapes import printable
+from mtd_tf.core.escapes import printable
 
 
 def write_whole(text: str) -> None:

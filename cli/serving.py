@@ -1,7 +1,5 @@
 """The commands that put a pool to use: predict, export, rotate and rollback."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ import mtd_tf
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say, write_whole
 from mtd_tf.cli.startup import start_tensorflow
-from mtd_tf.escapes import printable
+from mtd_tf.core.escapes import printable
 from mtd_tf.reports.verdict import percent
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.serving.instructions import instructions

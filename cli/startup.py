@@ -1,14 +1,12 @@
 """Getting the process ready: our messages on standard error, and none of TensorFlow's."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys
 import warnings
 from pathlib import Path
 
-from mtd_tf.progress import console, log
+from mtd_tf.core.progress import console, log
 from mtd_tf.training.workers import import_tensorflow
 
 

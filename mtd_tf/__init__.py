@@ -8,10 +8,10 @@ from typing import Any
 
 import wrapt
 
-from mtd_tf.backend import unusable_keras
+from mtd_tf.core.backend import unusable_keras
 
 _HOMES = {
-    "InputError": "errors",
+    "InputError": "core.errors",
     "KeyedXOR": "defense.keyed_xor",
     "RandomSubsetVotingModel": "defense.voting",
     "chance_right": "defense.odds",

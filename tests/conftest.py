@@ -71,7 +71,7 @@ def cli():
     from click.testing import CliRunner
 
     from mtd_tf.cli.main import main
-    from mtd_tf.progress import log
+    from mtd_tf.core.progress import log
 
     yield lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     log.handlers, log.propagate = [], True

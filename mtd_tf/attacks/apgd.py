@@ -1,16 +1,50 @@
 """APGD with a margin loss over the whole pool."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.climb import AutoStep, Climber, MoverKind, Objective
+from mtd_tf.attacks.gradient_search import GradientSearch, Loss, PoolFeedback, PoolStep
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs
+from mtd_tf.core.inputs import Inputs, per_row
+from mtd_tf.threats.geometry import Region
+
+
+class AutoStep(PoolStep):
+    """Croce and Hein's APGD step: momentum, and a step that halves from the best point where progress stalls."""
+
+    first_step = 2.0
+
+    def step(self, z: np.ndarray, region: Region, feedback: PoolFeedback, number: int) -> np.ndarray:
+        gradient, value, state = feedback.gradient, feedback.value, self.state
+        if number == 0:
+            lowest = np.full(len(z), -np.inf)
+            state |= {"size": np.full(len(z), self.first_step, np.float32), "rises": np.zeros(len(z))}
+            state |= {"last": lowest, "top": lowest, "checked_top": lowest, "halved": np.ones(len(z), bool)}
+            state |= {"previous": z, "top_z": z, "top_gradient": gradient}
+            self._period, self._checked = max(2, round(0.22 * self.steps)), 0
+        is_top = per_row(value > state["top"], z)
+        state["top_z"] = np.where(is_top, z, state["top_z"])
+        state["top_gradient"] = np.where(is_top, gradient, state["top_gradient"])
+        state |= {
+            "top": np.maximum(value, state["top"]),
+            "rises": state["rises"] + (value > state["last"]),
+            "last": value,
+        }
+        if number - self._checked == self._period:
+            no_gain = ~state["halved"] & (state["top"] <= state["checked_top"])
+            stalled = (state["rises"] < 0.75 * self._period) | no_gain
+            z = np.where(per_row(stalled, z), state["top_z"], z)
+            gradient = np.where(per_row(stalled, z), state["top_gradient"], gradient)
+            state |= {"size": np.where(stalled, state["size"] / 2, state["size"]), "halved": stalled}
+            state |= {"checked_top": state["top"], "rises": np.zeros(len(z))}
+            self._checked = number
+            self._period = max(2, round(0.06 * self.steps), self._period - round(0.03 * self.steps))
+        ahead = region.project(z + per_row(state["size"], z) * region.stride(gradient))
+        previous, state["previous"] = state["previous"], z
+        return region.project(z + 0.75 * (ahead - z) + 0.25 * (z - previous)) if number else ahead
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +62,7 @@ class APGD(Attack):
     """
 
     name = "apgd"
-    mover: ClassVar[MoverKind] = AutoStep
+    step_rule: ClassVar[type[PoolStep]] = AutoStep
     steps: int = 50
     rivals: int = 3
     restarts: int = 1
@@ -37,14 +71,14 @@ class APGD(Attack):
         return f"{super().title(target)}-{self.steps}"
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
-        threat, goal, mover = target.continuous, batch.goal, self.mover
+        threat, goal = target.continuous, batch.goal
         region = threat.region(batch.x)
-        climber = Climber(target, region, goal, rng)
+        search = GradientSearch(target, region, rng)
         for restart in range(self.restarts):
             # A soft maximum first, which feels out every wrong class; then the plain margin.
-            objective = Objective(goal) if restart % 2 else Objective(goal, sharpness=2.0)
-            climber.climb(region.random_point(rng), objective, mover, self.steps)
+            loss = Loss(goal) if restart % 2 else Loss(goal, sharpness=2.0)
+            search.climb(region.random_point(rng), loss, self.step_rule, self.steps)
         if goal.wanted is None and goal.classes > 2 and self.rivals:
             for rival in goal.rivals(target.run(batch.x)[1])[: self.rivals]:
-                climber.climb(region.random_point(rng), Objective(goal, rival), mover, self.steps)
-        return threat.realise(batch.x, climber.best.x)
+                search.climb(region.random_point(rng), Loss(goal, rival), self.step_rule, self.steps)
+        return threat.realise(batch.x, search.best.x)

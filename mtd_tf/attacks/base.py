@@ -8,12 +8,12 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from mtd_tf import inputs
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.target import Target, Verdict
-from mtd_tf.auditing.settings import AIMS
-from mtd_tf.errors import InputError, suggest
-from mtd_tf.inputs import Inputs
+from mtd_tf.attacks.settings import AIMS
+from mtd_tf.attacks.target import Target
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.inputs import Inputs
 
 Knowledge = Literal["data", "queries", "everything"]
 
@@ -42,6 +42,8 @@ class Attack(ABC):
     bounded: ClassVar[bool] = True
     """Whether its proposals stay within the threat's budget."""
     needs_gradients: ClassVar[bool] = True
+    in_every_audit: ClassVar[bool] = False
+    """Whether every audit runs it with its defaults, after the planned attacks."""
 
     targeted: bool = False
     target_class: int | None = None
@@ -118,25 +120,3 @@ class AimedAttack(Attack):
         """The places of the members that the next step aims at."""
         assert self.members is not None
         return [int(rng.choice(self.members))] if self.aim == "redrawn" else list(self.members)
-
-
-class Best:
-    """The most harmful candidate so far for each row."""
-
-    def __init__(self, x: Inputs, verdict: Verdict | None = None) -> None:
-        self.x = inputs.copy(x)
-        unjudged = np.full(inputs.count(x), np.inf)
-        self.chance = np.array(unjudged if verdict is None else verdict.chance)
-        self.gap = np.array(unjudged if verdict is None else verdict.gap)
-
-    def offer(self, rows: np.ndarray, candidates: Inputs, verdict: Verdict) -> np.ndarray:
-        """Keeps the candidates that do more harm, and says which did."""
-        better = verdict.beats(self.chance[rows], self.gap[rows])
-        inputs.put(self.x, rows[better], inputs.take(candidates, better))
-        self.chance[rows[better]], self.gap[rows[better]] = verdict.chance[better], verdict.gap[better]
-        return better
-
-    @property
-    def standing(self) -> np.ndarray:
-        """The rows on which the vote can still be right."""
-        return np.flatnonzero(self.chance > 0)

@@ -1,15 +1,14 @@
 """The attack that looks for the smallest change."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
 from mtd_tf.attacks.base import AimedAttack, Batch
+from mtd_tf.attacks.gradients import Gradients
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs, per_row, row_norms
-from mtd_tf.threats.base import Region
+from mtd_tf.core.inputs import Inputs, per_row, row_norms
+from mtd_tf.threats.geometry import Region
 
 _BETA_1, _BETA_2 = 0.9, 0.999
 _COOLING = 0.7
@@ -60,8 +59,8 @@ class CarliniWagner(AimedAttack):
             z, mean, variance = near.centre, np.zeros_like(scale), np.zeros_like(scale)
             for step in range(1, self.steps + 1):
                 aimed, change = target.only(self.aimed(rng)), (z - near.centre) / scale
-                logits, taps = aimed.probe(z, goal.sides())
-                shortfall, length = self.confidence - goal.margins(logits), row_norms(change)
+                found = Gradients.at(aimed, z, goal.sides())
+                shortfall, length = self.confidence - goal.margins(found.logits), row_norms(change)
                 members_fooled = (shortfall < 0).sum(axis=0)
                 fooled = members_fooled == aimed.n
                 succeeded[rows[fooled]] = True
@@ -70,7 +69,7 @@ class CarliniWagner(AimedAttack):
                 more = members_fooled > most_fooled[rows]
                 nearest[rows[more]], most_fooled[rows[more]] = z[more], members_fooled[more]
 
-                gradient = 2 * change - scale * aimed.gradient(taps, constant[rows] * (shortfall >= 0))
+                gradient = 2 * change - scale * found.combined(constant[rows] * (shortfall >= 0))
                 mean = _BETA_1 * mean + (1 - _BETA_1) * gradient
                 variance = _BETA_2 * variance + (1 - _BETA_2) * gradient**2
                 rate = (
@@ -96,10 +95,9 @@ class CarliniWagner(AimedAttack):
     def _first_constant(self, target: Target, batch: Batch, region: Region) -> np.ndarray:
         """Twice what would be just enough if the members were linear, which saves most of the search."""
         assert self.members is not None
-        aimed = target.only(self.members)
-        logits, taps = aimed.probe(region.centre, batch.goal.sides())
-        shortfall = np.maximum(self.confidence - batch.goal.margins(logits), 1e-3)
-        slope = row_norms((region.high - region.low) * aimed.gradient(taps, np.ones_like(shortfall)))
+        found = Gradients.at(target.only(self.members), region.centre, batch.goal.sides())
+        shortfall = np.maximum(self.confidence - batch.goal.margins(found.logits), 1e-3)
+        slope = row_norms((region.high - region.low) * found.combined(np.ones_like(shortfall)))
         return 4 * shortfall.sum(axis=0) / np.maximum(slope**2, 1e-6)
 
     def _pulled_back(self, target: Target, batch: Batch, z: np.ndarray) -> np.ndarray:

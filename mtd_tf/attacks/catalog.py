@@ -1,6 +1,4 @@
-"""Every attack, by class and by name."""
-
-from __future__ import annotations
+"""Every attack, by class and by name. Another package adds one with the entry point `mtd_tf.attacks`."""
 
 from typing import Any
 
@@ -10,41 +8,41 @@ from mtd_tf.attacks.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.differences import Differences
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.generator import Generator
-from mtd_tf.attacks.gradient import BIM, FGSM, PGD
 from mtd_tf.attacks.jsma import JSMA
 from mtd_tf.attacks.label_only import LabelOnly
 from mtd_tf.attacks.noise import Noise
 from mtd_tf.attacks.per_byte import PerByte
+from mtd_tf.attacks.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.smooth import Smooth
 from mtd_tf.attacks.smoothed_gradients import SmoothedGradients
 from mtd_tf.attacks.square import Square
 from mtd_tf.attacks.transfer import OwnKeys, Transfer
 from mtd_tf.attacks.vote import VoteAttack
-from mtd_tf.errors import InputError, suggest
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.registry import Registry
 
-ATTACKS: dict[str, type[Attack]] = {
-    kind.name: kind
-    for kind in (
-        Noise,
-        Transfer,
-        OwnKeys,
-        LabelOnly,
-        Square,
-        FGSM,
-        BIM,
-        PGD,
-        APGD,
-        PerByte,
-        SmoothedGradients,
-        Differences,
-        Smooth,
-        VoteAttack,
-        EditSearch,
-        JSMA,
-        CarliniWagner,
-        Generator,
-    )
-}
+ATTACKS = Registry[type[Attack]](
+    "attack",
+    "mtd_tf.attacks",
+    Noise,
+    Transfer,
+    OwnKeys,
+    LabelOnly,
+    Square,
+    FGSM,
+    BIM,
+    PGD,
+    APGD,
+    PerByte,
+    SmoothedGradients,
+    Differences,
+    Smooth,
+    VoteAttack,
+    EditSearch,
+    JSMA,
+    CarliniWagner,
+    Generator,
+)
 _OTHER_NAMES = {"igsm": "bim", "c&w": "cw", "carlini-wagner": "cw", "arc": "vote"}
 
 
@@ -52,9 +50,7 @@ def attack_named(
     name: str, *, aim: str | None = None, targeted: bool = False, target_class: int | None = None
 ) -> Attack:
     name = name.lower().replace("_", "-")
-    kind = ATTACKS.get(_OTHER_NAMES.get(name, name))
-    if kind is None:
-        raise InputError(f"Unknown attack {name!r}. {suggest(name, ATTACKS)}")
+    kind = ATTACKS.named(_OTHER_NAMES.get(name, name))
     options: dict[str, Any] = {"targeted": targeted or target_class is not None, "target_class": target_class}
     if aim is not None and issubclass(kind, AimedAttack):
         options["aim"] = aim

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtd_tf import inputs
-from mtd_tf.attacks.base import Attack, Batch, Best
+from mtd_tf.attacks.base import Attack, Batch
 from mtd_tf.attacks.patches import random_signs
+from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.box import BoxThreat
 
 
@@ -60,7 +61,7 @@ class Differences(Attack):
             # Flips that help alone may not help together.
             bars = [0, *np.quantile(gains.clip(0), (0.75, 0.9, 0.98))]
             tries = np.concatenate([signs * (1e-9 + bar - gains) for bar in bars])
-            verdict = target.judge(corners(tries), one.goal.take(np.zeros(len(tries), int)))
+            verdict = target.score(corners(tries), one.goal.take(np.zeros(len(tries), int)))
             top = np.lexsort((verdict.gap, verdict.chance))[:1]
             best.offer(np.zeros(1, int), corners(tries[top]), verdict.take(top))
             signs = np.sign(tries[top])

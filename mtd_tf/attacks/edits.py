@@ -1,18 +1,17 @@
 """A beam search over a threat's edits: word swaps and typos in text, single columns in a table."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mtd_tf import inputs
-from mtd_tf.attacks.base import Attack, Batch, Best
-from mtd_tf.attacks.climb import Objective
+from mtd_tf.attacks.base import Attack, Batch
+from mtd_tf.attacks.gradient_search import Loss
+from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs
-from mtd_tf.threats.base import Guide
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.threats.base import EditGuide
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +44,7 @@ class EditSearch(Attack):
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         threat: Any = target.threat
         beam, owners = batch.best if self.warm else batch.x, np.arange(len(batch.goal))
-        best = Best(beam, target.judge(beam, batch.goal))
+        best = Best(beam, target.score(beam, batch.goal))
         for _ in range(threat.depth + self.extra_steps):
             stands = best.chance[owners] > 0
             beam, owners = inputs.take(beam, stands), owners[stands]
@@ -58,7 +57,7 @@ class EditSearch(Attack):
             if not len(parents):
                 break
             owners = owners[parents]
-            verdict = target.judge(found, batch.goal.take(owners))
+            verdict = target.score(found, batch.goal.take(owners))
             ranked = np.lexsort((verdict.gap, verdict.chance, owners))
             rank = np.arange(len(ranked)) - np.searchsorted(owners[ranked], owners[ranked])
             top, kept = ranked[rank == 0], ranked[rank < self.beam]
@@ -67,6 +66,6 @@ class EditSearch(Attack):
         return best.x
 
 
-def _guide(target: Target, current: Inputs, batch: Batch) -> Guide:
-    weights = Objective(batch.goal).weigh(target.run(current)[1])[0]
-    return Guide([member.model for member in target.members], weights, *batch.goal.sides())
+def _guide(target: Target, current: Inputs, batch: Batch) -> EditGuide:
+    weights = Loss(batch.goal).weigh(target.run(current)[1])[0]
+    return EditGuide([member.model for member in target.members], weights, *batch.goal.sides())

@@ -13,9 +13,10 @@ from scipy.special import expit
 
 from mtd_tf.attacks.base import AimedAttack, Batch
 from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.gradients import Gradients
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs
-from mtd_tf.training.seeding import seeded_layers
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.seeding import seeded_layers
 
 _NOISE = 100
 _BATCH = 32
@@ -60,9 +61,9 @@ class Generator(AimedAttack):
         for _ in range(self.epochs):
             wanted = rng.integers(target.classes, size=_BATCH)
             code, goal = _code(wanted, target.classes, rng), Goal(wanted, target.classes, wanted)
-            judges = target.only(aimed.aimed(rng))
-            logits, taps = judges.probe(low + span * network(code).numpy(), goal.sides(), 1.0)
-            update(code, -span * judges.gradient(taps, expit(-goal.margins(logits))))
+            made = low + span * network(code).numpy()
+            found = Gradients.at(target.only(aimed.aimed(rng)), made, goal.sides(), 1.0)
+            update(code, -span * found.combined(expit(-goal.margins(found.logits))))
         return replace(self, members=aimed.members, network=network)
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:

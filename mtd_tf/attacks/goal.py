@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtd_tf.defense.odds import chance_right
+from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.threats.ascent import margins
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,17 @@ class Goal:
 
     def margins(self, logits: np.ndarray, rival: np.ndarray | None = None) -> np.ndarray:
         """For logits of shape (members, rows, classes): above 0 where a member is on the attacker's side."""
-        up, down = self.sides(rival)
-        return np.where(up, logits, -np.inf).max(axis=-1) - np.where(down, logits, -np.inf).max(axis=-1)
+        return margins(logits, *self.sides(rival))
 
     def is_met(self, answers: np.ndarray) -> np.ndarray:
         """For answers whose last axis is the rows."""
         return answers != self.y if self.wanted is None else answers == self.wanted
 
-    def chance_to_hold(self, labels: np.ndarray, k: int) -> np.ndarray:
+    def chance_to_hold(self, labels: np.ndarray, rule: VoteRule) -> np.ndarray:
         """The exact chance that the vote denies the attacker, for labels of shape (rows, members)."""
         if self.wanted is None:
-            return chance_right(labels, self.y, k)
-        return 1 - chance_right(labels, self.wanted, k)
+            return rule.chance(labels, self.y)
+        return 1 - rule.chance(labels, self.wanted)
 
     def rivals(self, logits: np.ndarray) -> np.ndarray:
         """Each row's wrong classes, the nearest first, of shape (classes - 1, rows)."""

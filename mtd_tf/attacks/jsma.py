@@ -1,15 +1,14 @@
 """The saliency map attack, which changes few features by a lot."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from mtd_tf import inputs
 from mtd_tf.attacks.base import AimedAttack, Batch
+from mtd_tf.attacks.gradients import Gradients
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
 
 _PAIRS_AT_ONCE = 4_000_000
 
@@ -49,17 +48,17 @@ class JSMA(AimedAttack):
         for _ in range(max(1, int(self.gamma * z.shape[1] / 2))):
             aimed = target.only(self.aimed(rng))
             point, none = z[rows].reshape(-1, *region.centre.shape[1:]), np.zeros_like(up[rows])
-            logits, taps = aimed.probe(point, (up[rows], none), 0.0)
-            resists = ~goal.take(rows).is_met(logits.argmax(axis=-1))
+            found = Gradients.at(aimed, point, (up[rows], none), 0.0)
+            resists = ~goal.take(rows).is_met(found.logits.argmax(axis=-1))
             # A redrawn member that is fooled says nothing of the next one.
             resists |= self.aim == "redrawn" and target.n > 1
             goes_on = resists.any(axis=0) & ((z[rows] != limit[rows]).sum(axis=1) >= 2)
             if not goes_on.any():
                 break
-            alpha = aimed.gradient(taps, resists)[goes_on]
+            alpha = found.combined(resists)[goes_on]
             rows, resists = rows[goes_on], resists[:, goes_on]
-            beta = aimed.gradient(
-                aimed.probe(point[goes_on], (~up[rows], none[goes_on]), self.focus)[1], resists
+            beta = Gradients.at(aimed, point[goes_on], (~up[rows], none[goes_on]), self.focus).combined(
+                resists
             )
             helps, spares = sign * alpha.reshape(len(rows), -1), -sign * beta.reshape(len(rows), -1)
             pairs = rows[:, None], best_pairs(helps, spares, z[rows] != limit[rows])

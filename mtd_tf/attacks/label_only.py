@@ -1,16 +1,14 @@
 """What a caller of the served model can do: send inputs, and read one random answer to each."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from mtd_tf import inputs
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
 from mtd_tf.attacks.patches import random_patches, random_signs
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs, per_row
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs, per_row
 from mtd_tf.threats.base import ContinuousThreat
 
 _WIDEST = 12.0

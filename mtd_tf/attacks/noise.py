@@ -1,14 +1,12 @@
 """The weakest attacker, and the floor for every other."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs
+from mtd_tf.core.inputs import Inputs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,5 @@
 """Random patches of an input, for the attacks that search without gradients."""
 
-from __future__ import annotations
-
 import numpy as np
 
 

@@ -1,7 +1,5 @@
 """The attack that XOR keys, rounding and other per-value tables do not stop."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,60 +7,53 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.attacks.apgd import APGD
-from mtd_tf.attacks.climb import Mover
+from mtd_tf.attacks.gradient_search import PoolFeedback, PoolStep
+from mtd_tf.attacks.gradients import input_tables
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import per_row
-from mtd_tf.threats.base import Region
+from mtd_tf.core.inputs import per_row
+from mtd_tf.threats.geometry import Region
 
 _MEMORY = 0.7
 _FIRST_SHARE, _LAST_SHARE = 0.6, 0.03
 _SCORES_AT_ONCE = 4_000_000
 
 
-class ByteStep(Mover):
+class ByteStep(PoolStep):
     """For a random part of the values, picks the allowed byte that the gradients behind the tables like most."""
 
-    def __init__(self, target: Target, steps: int, rng: np.random.Generator) -> None:
-        super().__init__(target, steps, rng)
-        self.grid = next(member.lens.grid for member in target.members if member.lens.grid is not None)
-
-    def move(
-        self,
-        z: np.ndarray,
-        region: Region,
-        taps: list[np.ndarray],
-        weights: np.ndarray,
-        value: np.ndarray,
-        step: int,
-    ) -> np.ndarray:
+    def step(self, z: np.ndarray, region: Region, feedback: PoolFeedback, number: int) -> np.ndarray:
+        members, weights = feedback.members.target.members, feedback.weights.astype(np.float32)
+        grid = next(member.view.grid for member in members if member.view.grid is not None)
         pulls: list[np.ndarray] = []
-        for member, tap, weight in zip(self.target.members, taps, weights.astype(np.float32), strict=True):
-            slopes = tap if member.lens.tables is not None else member.to_search_space(tap)[None]
+        for member, encoded, weight in zip(members, feedback.members.encoded, weights, strict=True):
+            slopes = encoded if member.view.tables is not None else member.to_search_space(encoded)[None]
             pulls.extend(per_row(weight, z) * slope for slope in slopes)
+        # A member with no table of its own has the straight one.
+        straight = grid.reshape(1, -1, *(1,) * (z.ndim - 1))
+        own_tables = [straight if member.view.tables is None else member.view.tables for member in members]
         pull = np.stack(pulls, axis=-1).reshape(len(z), z[0].size, len(pulls))
         pull /= np.abs(pull).mean(axis=(1, 2), keepdims=True) + 1e-30
         pull = self.state["pull"] = _MEMORY * self.state.get("pull", 0) + pull
 
-        share = 1.0 if step == 0 else _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** (step / self.steps)
+        share = 1.0 if number == 0 else _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** (number / self.steps)
         chosen = self.rng.permutation(z[0].size)[: max(1, round(share * z[0].size))]
         arrays = (z.copy(), region.centre, region.low, region.high)
         moved, centre, low, high = (array.reshape(len(z), -1) for array in arrays)
-        for places in np.array_split(chosen, 1 + len(chosen) * len(z) * len(self.grid) // _SCORES_AT_ONCE):
-            tables = self._tables(places, z.shape[1:])
-            scores = _scores(pull[:, places], tables, self.grid, low[:, places], high[:, places])
-            if region.norm == "l2":
+        for places in np.array_split(chosen, 1 + len(chosen) * len(z) * len(grid) // _SCORES_AT_ONCE):
+            tables = _tables_at(own_tables, places, z.shape[1:])
+            scores = _scores(pull[:, places], tables, grid, low[:, places], high[:, places])
+            if not region.per_value:
                 spent = (moved - centre) ** 2
                 unspent = region.radius.reshape(len(z), -1)[:, 0] ** 2 - spent.sum(axis=1)
-                scores = _priced(scores, self.grid, centre[:, places], unspent + spent[:, places].sum(axis=1))
-            moved[:, places] = self.grid[_best(scores).numpy().T]
+                scores = _priced(scores, grid, centre[:, places], unspent + spent[:, places].sum(axis=1))
+            moved[:, places] = grid[_best(scores).numpy().T]
         return region.project(moved.reshape(z.shape))
 
-    def _tables(self, places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        """(tables, 256, places). A member with no table of its own has the straight one."""
-        straight = self.grid.reshape(1, -1, *(1,) * len(shape))
-        tables = [straight if m.lens.tables is None else m.lens.tables for m in self.target.members]
-        index: Any = (slice(None), slice(None), *np.unravel_index(places, shape))
-        return np.concatenate([np.broadcast_to(table, (*table.shape[:2], *shape))[index] for table in tables])
+
+def _tables_at(tables: list[np.ndarray], places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """(tables, 256, places)"""
+    index: Any = (slice(None), slice(None), *np.unravel_index(places, shape))
+    return np.concatenate([np.broadcast_to(table, (*table.shape[:2], *shape))[index] for table in tables])
 
 
 def _traced(*ranks: int) -> Any:
@@ -110,9 +101,9 @@ class PerByte(APGD):
     """
 
     name = "per-byte"
-    mover = ByteStep
+    step_rule = ByteStep
 
     def obstacle(self, target: Target) -> str | None:
-        if not target.has_tables:
+        if not input_tables(target):
             return "no member starts with XOR, rounding or another per-value table"
         return None

@@ -1,18 +1,17 @@
 """Changes to a signal that look like part of it."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.ndimage import convolve1d
 from scipy.signal.windows import gaussian
 
+from mtd_tf.attacks.apgd import AutoStep
 from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.climb import AutoStep, Climber, Objective
+from mtd_tf.attacks.gradient_search import GradientSearch, Loss, PoolFeedback
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs
-from mtd_tf.threats.base import Region
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.threats.geometry import Region
 
 _SIZES, _SIGMAS = (5, 7, 11, 15, 19), (1, 3, 5, 7, 10)
 
@@ -33,19 +32,9 @@ def smoothed(change: np.ndarray) -> np.ndarray:
 class SmoothStep(AutoStep):
     """Steps on a rough point, of which the model only ever sees the blurred change."""
 
-    def direction(self, taps: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
-        return smoothed(super().direction(taps, weights))
-
-    def move(
-        self,
-        z: np.ndarray,
-        region: Region,
-        taps: list[np.ndarray],
-        weights: np.ndarray,
-        value: np.ndarray,
-        step: int,
-    ) -> np.ndarray:
-        self.state["rough"] = super().move(self.state.get("rough", z), region, taps, weights, value, step)
+    def step(self, z: np.ndarray, region: Region, feedback: PoolFeedback, number: int) -> np.ndarray:
+        blurred = replace(feedback, gradient=smoothed(feedback.gradient))
+        self.state["rough"] = super().step(self.state.get("rough", z), region, blurred, number)
         return _blurred(region, self.state["rough"])
 
 
@@ -91,12 +80,10 @@ class Smooth(Attack):
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         threat, goal = target.continuous, batch.goal
         region = threat.region(batch.x)
-        climber = Climber(target, region, goal, rng)
-        objectives = [Objective(goal)] * self.restarts
+        search = GradientSearch(target, region, rng)
+        losses = [Loss(goal)] * self.restarts
         if goal.wanted is None and goal.classes > 2:
-            objectives += [
-                Objective(goal, rival) for rival in goal.rivals(target.run(batch.x)[1])[: self.rivals]
-            ]
-        for objective in objectives:
-            climber.climb(_slow_start(region, rng), objective, SmoothStep, self.steps)
-        return threat.realise(batch.x, climber.best.x)
+            losses += [Loss(goal, rival) for rival in goal.rivals(target.run(batch.x)[1])[: self.rivals]]
+        for loss in losses:
+            search.climb(_slow_start(region, rng), loss, SmoothStep, self.steps)
+        return threat.realise(batch.x, search.best.x)

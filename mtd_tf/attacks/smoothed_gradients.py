@@ -5,31 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtd_tf.attacks.apgd import APGD
-from mtd_tf.attacks.climb import Mover
-from mtd_tf.threats.base import Region
+from mtd_tf.attacks.gradient_search import PoolFeedback, PoolStep
+from mtd_tf.threats.geometry import Region
 
 _SAMPLES = 4
 _MEMORY = 0.85
 
 
-class SmoothedStep(Mover):
+class SmoothedStep(PoolStep):
     """Follows a running mean of the gradients at random points near the present one, with ever shorter steps."""
 
-    def move(
-        self,
-        z: np.ndarray,
-        region: Region,
-        taps: list[np.ndarray],
-        weights: np.ndarray,
-        value: np.ndarray,
-        step: int,
-    ) -> np.ndarray:
-        left = 1 - step / self.steps
+    def step(self, z: np.ndarray, region: Region, feedback: PoolFeedback, number: int) -> np.ndarray:
+        left = 1 - number / self.steps
         # Blending with an allowed point keeps the noise inside the budget, and off the edges of the range.
         near = (z + (0.2 + 0.8 * left) * (region.random_point(self.rng) - z) for _ in range(_SAMPLES))
-        gradient = sum(
-            self.target.gradient(self.target.probe(point, self.sides)[1], weights) for point in near
-        )
+        target = feedback.members.target
+        gradient = sum(feedback.loss.gradients(target, point).combined(feedback.weights) for point in near)
         self.state["mean"] = _MEMORY * self.state.get("mean", np.zeros_like(z)) + gradient
         return region.project(z + 0.5 * left * region.stride(self.state["mean"]))
 
@@ -41,4 +32,4 @@ class SmoothedGradients(APGD):
     """
 
     name = "smoothed-gradients"
-    mover = SmoothedStep
+    step_rule = SmoothedStep

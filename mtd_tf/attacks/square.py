@@ -1,17 +1,17 @@
 """Random search on the scores, which needs no gradients."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from mtd_tf import inputs
-from mtd_tf.attacks.base import Attack, Batch, Best, Knowledge
+from mtd_tf.attacks.base import Attack, Batch, Knowledge
 from mtd_tf.attacks.patches import random_patches, random_signs
+from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs, per_row
-from mtd_tf.threats.base import ContinuousThreat, Region
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.threats.base import ContinuousThreat
+from mtd_tf.threats.geometry import Region
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +53,7 @@ class Square(Attack):
             random_signs((shape[0], 1, *shape[2:]) if len(shape) > 3 else shape, rng), shape
         )
         z = threat.embed(batch.best) if self.warm else region.corner(stripes)
-        best = Best(z, target.judge(threat.realise(batch.x, z), batch.goal))
+        best = Best(z, target.score(threat.realise(batch.x, z), batch.goal))
         first, last = 0.02 if self.warm else 0.5, 1 / max(2, min(z[0].size, 1000))
         for step in range(self.steps):
             rows = best.standing
@@ -61,7 +61,7 @@ class Square(Attack):
                 break
             z = _patched(best.x[rows], region.take(rows), first * (last / first) ** (step / self.steps), rng)
             best.offer(
-                rows, z, target.judge(threat.realise(inputs.take(batch.x, rows), z), batch.goal.take(rows))
+                rows, z, target.score(threat.realise(inputs.take(batch.x, rows), z), batch.goal.take(rows))
             )
         return threat.realise(batch.x, best.x)
 
@@ -73,9 +73,4 @@ def _patched(z: np.ndarray, region: Region, share: float, rng: np.random.Generat
         z.shape if z.ndim == 2 else (len(z), *(1,) * (z.ndim - 2), z.shape[-1] if z.shape[-1] <= 4 else 1),
         rng,
     )
-    if region.norm == "l2":
-        size = per_row(rng.uniform(0.1, 0.6, len(z)).astype(np.float32), z)
-        return region.project(z + size * region.stride(patch * signs))
-    moved = np.where(patch, region.corner(signs), z)
-    is_same = per_row((moved == z).reshape(len(z), -1).all(axis=1), z)
-    return np.where(is_same & patch, region.corner(-signs), moved)
+    return region.patched(z, patch * signs, rng)

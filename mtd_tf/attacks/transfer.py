@@ -1,7 +1,5 @@
 """Attacking a model of one's own, and sending the result to the real one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -9,9 +7,10 @@ import numpy as np
 
 from mtd_tf.attacks.base import AimedAttack, Batch, Knowledge
 from mtd_tf.attacks.edits import EditSearch
-from mtd_tf.attacks.gradient import PGD
+from mtd_tf.attacks.gradients import is_keyed
+from mtd_tf.attacks.pgd import PGD
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs
+from mtd_tf.core.inputs import Inputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +49,7 @@ class Transfer(AimedAttack):
                 own, batch, rng
             )
         # With one voter, the search goes on until every surrogate is fooled.
-        own = replace(own.only(self.aimed(rng)), k=1)
+        own = own.only(self.aimed(rng)).voting(1)
         return EditSearch(candidates=self.steps, beam=1).propose(own, batch, rng)
 
 
@@ -62,7 +61,7 @@ class OwnKeys(Transfer):
     name = "transfer-own-keys"
 
     def obstacle(self, target: Target) -> str | None:
-        return super().obstacle(target) if target.is_keyed else "no member is keyed"
+        return super().obstacle(target) if is_keyed(target) else "no member is keyed"
 
     def _own(self, target: Target) -> Target:
         assert self.surrogates is not None

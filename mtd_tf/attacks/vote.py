@@ -1,16 +1,22 @@
 """The attack on the odds of the vote themselves."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mtd_tf.attacks.apgd import AutoStep
 from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.climb import AutoStep, Climber, FineStep, MoverKind, Objective
+from mtd_tf.attacks.gradient_search import GradientSearch, Loss, PoolStep
+from mtd_tf.attacks.gradients import is_keyed
 from mtd_tf.attacks.per_byte import ByteStep
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs, per_row
+from mtd_tf.core.inputs import Inputs, per_row
+
+
+class FineStep(AutoStep):
+    """For a start that is already good."""
+
+    first_step = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,33 +42,32 @@ class VoteAttack(Attack):
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         threat, goal = target.continuous, batch.goal
         region = threat.region(batch.x)
-        climber = Climber(target, region, goal, rng)
-        coarse, fine = (ByteStep, ByteStep) if target.is_keyed else (AutoStep, FineStep)
-        self._recruit(climber, batch, threat.embed(batch.best), Objective(goal), fine)
+        search = GradientSearch(target, region, rng)
+        coarse, fine = (ByteStep, ByteStep) if is_keyed(target) else (AutoStep, FineStep)
+        self._recruit(search, batch, threat.embed(batch.best), Loss(goal), fine)
         is_open = goal.wanted is None and goal.classes > 2
         for rival in (
             goal.rivals(target.run(batch.best)[1])[: self.rivals] if is_open else [None] * min(2, self.rivals)
         ):
             # A short climb on everyone shows which members give way toward this class.
-            start = climber.climb(
-                region.random_point(rng), Objective(goal, rival), coarse, self.steps // 3 + 1
-            )
-            self._recruit(climber, batch, start, Objective(goal, rival), coarse)
-        return threat.realise(batch.x, climber.best.x)
+            start = search.climb(region.random_point(rng), Loss(goal, rival), coarse, self.steps // 3 + 1)
+            self._recruit(search, batch, start, Loss(goal, rival), coarse)
+        return threat.realise(batch.x, search.best.x)
 
     def _recruit(
-        self, climber: Climber, batch: Batch, start: np.ndarray, objective: Objective, mover: MoverKind
+        self, search: GradientSearch, batch: Batch, start: np.ndarray, loss: Loss, rule: type[PoolStep]
     ) -> None:
         """Climbs for one more member for as long as that works."""
-        target, goal = climber.target, climber.goal
+        target, goal = search.target, batch.goal
 
         def next_quorum() -> np.ndarray:
-            known = np.isfinite(climber.best.chance)
-            z = np.where(per_row(known, start), climber.best.x, start)
-            return target.quorum(target.run(target.continuous.realise(batch.x, z))[0], goal)
+            known = np.isfinite(search.best.chance)
+            z = np.where(per_row(known, start), search.best.x, start)
+            labels = target.run(target.continuous.realise(batch.x, z))[0]
+            return target.rule.quorum(goal.is_met(labels.T).T)
 
         rows, quorum = np.arange(len(goal)), next_quorum()
         while len(rows):
-            start = climber.climb(start, replace(objective, quorum=quorum), mover, self.steps, rows)
+            start = search.climb(start, replace(loss, quorum=quorum), rule, self.steps, rows)
             before, quorum = quorum, np.maximum(quorum, next_quorum())
             rows = np.flatnonzero(quorum > before)

@@ -1,7 +1,5 @@
 """`mtd_tf.audit` and `mtd_tf.attack`, for models and data in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +11,12 @@ import numpy as np
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.engine import open_board, run_audit, with_surrogates
-from mtd_tf.auditing.own_models import case_for
+from mtd_tf.auditing.own_models import task_for
 from mtd_tf.auditing.own_report import in_own_form
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Outcome
 from mtd_tf.auditing.settings import AuditSettings
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.runs.loading import read_threat, validated
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
@@ -76,7 +74,7 @@ def audit(
         "all_k": all_k,
     }
     settings = validated(AuditSettings, asked, "these options")
-    case = case_for(
+    task = task_for(
         model,
         x if y is None else (x, y),
         threat_from(threat, epsilon),
@@ -88,7 +86,7 @@ def audit(
         undefended=undefended,
     )
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]
-    return in_own_form(run_audit(case, chosen), case)
+    return in_own_form(run_audit(task, chosen), task)
 
 
 def attack(
@@ -111,7 +109,7 @@ def attack(
     >>> outcome = mtd_tf.attack(model, x, y, PGD(aim="four", targeted=True), epsilon=0.1)
     >>> outcome.x_adv, outcome.success
     """
-    case = case_for(
+    task = task_for(
         model,
         (x, y),
         threat_from(threat, epsilon),
@@ -120,12 +118,12 @@ def attack(
         modality=modality,
         output=output,
     )
-    chosen = with_surrogates(attack_named(method) if isinstance(method, str) else method, case)
-    board = open_board(case)
+    chosen = with_surrogates(attack_named(method) if isinstance(method, str) else method, task)
+    board = open_board(task)
     if obstacle := chosen.obstacle(board.target):
         raise InputError(f"Cannot run {chosen.name}: {obstacle}.")
     outcome = board.run_on(chosen, np.arange(len(board.goal)))
-    return outcome if case.own_form is None else replace(outcome, x_adv=case.own_form(outcome.x_adv))
+    return outcome if task.own_form is None else replace(outcome, x_adv=task.own_form(outcome.x_adv))
 
 
 def threat_from(threat: ThreatLike, epsilon: float | str | None) -> Threat | ThreatSettings:

@@ -1,15 +1,14 @@
 """The poisoning certificate of a partitioned pool, as the report holds it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
-from mtd_tf.defense.certificates import certified_radius, guaranteed_chance
+from mtd_tf.defense.certificates import certified_radius
+from mtd_tf.defense.vote_rule import VoteRule
 
 
-def certificate(labels: np.ndarray, y: np.ndarray, k: int, unit: str) -> dict[str, Any]:
+def certificate(labels: np.ndarray, y: np.ndarray, rule: VoteRule, unit: str) -> dict[str, Any]:
     """From every member's label on clean inputs. `unit` is what a partition is made of: sample or source."""
     radius = certified_radius(labels, y)
     return {
@@ -19,7 +18,7 @@ def certificate(labels: np.ndarray, y: np.ndarray, k: int, unit: str) -> dict[st
             {
                 "poisoned": poisoned,
                 "full_vote": float((radius >= poisoned).mean()),
-                "random_vote": float(guaranteed_chance(labels, y, k, poisoned).mean()),
+                "random_vote": float(rule.guaranteed_chance(labels, y, poisoned).mean()),
             }
             for poisoned in range((labels.shape[1] + 1) // 2 + 1)
         ],

@@ -1,20 +1,18 @@
 """The audit's checks on itself: the signs of masked gradients that Athalye et al. and Carlini et al. list."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mtd_tf import inputs
 from mtd_tf.attacks.base import Batch
 from mtd_tf.auditing import plans
-from mtd_tf.auditing.gradients import gradient_checks
+from mtd_tf.auditing.gradient_checks import gradient_checks
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Check
 from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.core import inputs
 from mtd_tf.threats.base import Threat
 
 _BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)
@@ -61,9 +59,9 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
     lead = 0.0
     if len(broken):
         rows = spread(broken, effort.side_rows)
-        again = attacked(afresh(board, rows), plans.brief(board.target, effort))
+        again = attacked(afresh(board, rows), plans.brief_attacks(board.target, effort))
         if (again.best.chance > board.by_search[rows]).any():
-            attacked(again, plans.pursuit(board.target, effort))
+            attacked(again, plans.long_attacks(board.target, effort))
         lead = float(
             np.maximum(again.best.chance - board.by_search[rows], 0).mean() * len(broken) / len(board.goal)
         )
@@ -79,9 +77,9 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
 def _unbounded(board: Scoreboard, effort: Effort) -> Check:
     rows = spread(np.arange(len(board.goal)), effort.side_rows // 2)
     free = afresh(board, rows, board.target.threat.unbounded(board.x))
-    attacked(free, plans.sweep(free.target, effort))
+    attacked(free, plans.short_attacks(free.target, effort))
     if free.accuracy > _MOST_UNBOUNDED_ACCURACY:
-        attacked(free, plans.pursuit(free.target, effort))
+        attacked(free, plans.long_attacks(free.target, effort))
     detail = f"With no budget, the attack leaves {free.accuracy:.1%}."
     return Check("An unbounded attack succeeds", free.accuracy <= _MOST_UNBOUNDED_ACCURACY, detail)
 
@@ -94,7 +92,7 @@ def _budget_curve(board: Scoreboard, effort: Effort) -> tuple[Check, dict[str, A
     lowest = board.clean.chance[rows]
     alone, points = [], [{"epsilon": 0.0, "accuracy": float(lowest.mean())}]
     for epsilon, threat in threats.items():
-        side = attacked(afresh(board, rows, threat), plans.brief(board.target, effort))
+        side = attacked(afresh(board, rows, threat), plans.brief_attacks(board.target, effort))
         board.submit_all(side.best.x, rows)
         alone.append(side.accuracy)
         lowest = np.minimum(lowest, side.best.chance)

@@ -1,13 +1,12 @@
 """What stands beside the pool: other ways to answer, each under attacks aimed at it."""
 
-from __future__ import annotations
-
-from typing import Any
+from dataclasses import replace
+from itertools import permutations
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-from mtd_tf import inputs
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
@@ -15,48 +14,85 @@ from mtd_tf.auditing.checks import attacked, spread
 from mtd_tf.auditing.plans import Effort
 from mtd_tf.auditing.result import Comparison
 from mtd_tf.auditing.scoreboard import Scoreboard
-from mtd_tf.defense.odds import play_votes
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
+from mtd_tf.defense.vote_rule import VoteRule
 
 _MOST_SOURCES = 12
 _DRAWS_FOR_COST = 50
 
 
-def compared(name: str, board: Scoreboard) -> Comparison:
+class Alternatives(NamedTuple):
+    comparisons: list[Comparison]
+    by_k: list[Comparison]
+    transfer: dict[str, Any] | None
+
+
+def ways_to_answer(task: AuditTask, board: Scoreboard, effort: Effort) -> Alternatives:
+    """Attacks the undefended model, the best member and other values of k, each starting from the pool's examples."""
+    target, effort, sides = board.target, replace(effort, spares_none=False), {}
+    if task.undefended is not None:
+        sides["undefended model"] = _undefended(board, task.undefended, effort)
+    if target.n == 1:
+        return Alternatives([_compared(name, side) for name, side in sides.items()], [], None)
+    transfer = _member_transfer(board, effort)
+    sides["best single member"] = _beside(board, target.only([_best_member(board, transfer)]), effort)
+    if task.settings.effort == "thorough" and not task.settings.all_k:
+        effort = replace(plans.EFFORTS["standard"], spares_none=False)
+    others = set(range(1, target.n + 1) if task.settings.all_k else (1, target.n)) - {target.rule.k}
+    at_k = {k: _beside(board, target.voting(k), effort) for k in sorted(others)}
+    # An input that was found against one way of answering may be the worst for another.
+    for finder, other in permutations([board, *sides.values(), *at_k.values()], 2):
+        other.submit_all(inputs.take(finder.best.x, other.best.standing), other.best.standing)
+    names = {1: "plain MTD (one random member)", target.n: "full vote"}
+    sides |= {name: at_k[k] for k, name in names.items() if k in at_k} | {"this pool": board}
+    at_k[target.rule.k] = board
+    by_k = [_compared(f"k = {k}", at_k[k]) for k in sorted(at_k) if task.settings.all_k]
+    return Alternatives([_compared(name, side) for name, side in sides.items()], by_k, transfer)
+
+
+def _compared(name: str, board: Scoreboard) -> Comparison:
     labels = np.repeat(board.clean.labels[spread(np.arange(len(board.goal)), 1000)], _DRAWS_FOR_COST, axis=0)
-    ballots = np.random.default_rng(0).permuted(labels, axis=1)[:, : board.target.k]
-    clean, cost = float(board.clean.chance.mean()), float(play_votes(ballots)[1].mean())
-    return Comparison(name, board.target.k, clean, board.accuracy, metrics.resend(board.best.chance), cost)
+    clean = float(board.clean.chance.mean())
+    cost = float(board.target.rule.play(labels, np.random.default_rng(0))[1].mean())
+    return Comparison(
+        name, board.target.rule.k, clean, board.accuracy, metrics.resend(board.best.chance), cost
+    )
 
 
-def beside(board: Scoreboard, target: Target, effort: Effort) -> Scoreboard:
+def _beside(board: Scoreboard, target: Target, effort: Effort) -> Scoreboard:
     """Attacks another target on the same inputs, starting from what `board` has found."""
     side = Scoreboard(target, board.x, board.goal, board.rng)
     side.submit_all(board.best.x)
     # The sweep does not depend on k, so the same members need no second one.
-    sweep = [] if target.members is board.target.members else plans.sweep(target, effort)
-    return attacked(side, [*sweep, *plans.pursuit(target, effort), *plans.polish(target, effort)[-1:]])
+    sweep = [] if target.members is board.target.members else plans.short_attacks(target, effort)
+    return attacked(
+        side, [*sweep, *plans.long_attacks(target, effort), *plans.random_searches(target, effort)[-1:]]
+    )
 
 
-def undefended(board: Scoreboard, model: keras.Model, effort: Effort) -> Scoreboard:
+def _undefended(board: Scoreboard, model: keras.Model, effort: Effort) -> Scoreboard:
     known = [member for member in board.target.members if member.model is model]
     target = (
-        Target(known, 1, board.target.threat) if known else Target.of(model, board.target.threat, board.x)
+        Target(known, VoteRule(1), board.target.threat)
+        if known
+        else Target.of(model, board.target.threat, board.x)
     )
-    return beside(board, target, effort)
+    return _beside(board, target, effort)
 
 
-def member_transfer(board: Scoreboard, effort: Effort) -> dict[str, Any]:
+def _member_transfer(board: Scoreboard, effort: Effort) -> dict[str, Any]:
     """Attacks each member alone, and scores every member on the result."""
     target, rows = board.target, spread(np.arange(len(board.goal)), effort.side_rows)
     x, goal, table = inputs.take(board.x, rows), board.goal.take(rows), []
     for place in range(min(target.n, _MOST_SOURCES)):
         alone = target.only([place])
-        side = attacked(Scoreboard(alone, x, goal, board.rng), plans.sweep(alone, effort))
+        side = attacked(Scoreboard(alone, x, goal, board.rng), plans.short_attacks(alone, effort))
         table.append((board.submit(rows, side.best.x)[0] == goal.y[:, None]).mean(axis=0).tolist())
     return {"samples": len(rows), "members": [member.name for member in target.members], "accuracy": table}
 
 
-def best_member(board: Scoreboard, transfer: dict[str, Any]) -> int:
+def _best_member(board: Scoreboard, transfer: dict[str, Any]) -> int:
     """The member that held best when attacked alone and with the pool; on a tie, the most accurate."""
     alone = np.diagonal(transfer["accuracy"])
     in_pool, clean = (
@@ -77,7 +113,12 @@ def detection(board: Scoreboard, benign: int, effort: Effort) -> Scoreboard | No
     side.submit_all(inputs.take(board.best.x, rows))
     target = board.target
     attacked(
-        side, [*plans.sweep(target, effort), *plans.pursuit(target, effort), *plans.polish(target, effort)]
+        side,
+        [
+            *plans.short_attacks(target, effort),
+            *plans.long_attacks(target, effort),
+            *plans.random_searches(target, effort),
+        ],
     )
     board.submit_all(side.best.x, rows)
     return side

@@ -1,7 +1,5 @@
 """Models of several arrays, or of token ids, as models of one matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +8,9 @@ import tensorflow as tf
 
 from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.units import float_range, refuse_unclear_unit
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec, is_pool, members_of
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.errors import InputError
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.arrays import in_shape, numeric_array
 from mtd_tf.modalities.image.pixels import SAY_RANGE, to_floats
@@ -21,6 +19,7 @@ from mtd_tf.modalities.signal.modality import SignalModality
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.threats.embeddings import vocabulary_sizes
+from mtd_tf.threats.geometry import GEOMETRIES
 from mtd_tf.threats.joint import JointThreat
 from mtd_tf.threats.layout import JoinedModel, Layout
 from mtd_tf.threats.settings import ThreatSettings, check_threat
@@ -127,7 +126,7 @@ def joined_threat(
     layout = Layout.of(names, fed)
     if not any(threats):
         raise InputError(f"An epsilon of {settings.epsilon:g} allows no change to any of the model's inputs.")
-    if settings.norm == "linf":
+    if GEOMETRIES[settings.norm].per_value:
         return JointThreat(settings.epsilon, layout, threats), layout, layout.join(fed)
     if len(set(threats)) > 1 or any(part.dtype.kind != "f" for part in fed):
         raise InputError(

@@ -1,7 +1,5 @@
 """Figures from the exact odds of every answer, so that none depends on a lucky draw."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A user's ready model and data, brought together as a case with one input and one output."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,17 +8,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf import inputs
 from mtd_tf.auditing import joining, signatures, units
 from mtd_tf.auditing.black_box import BlackBox
-from mtd_tf.auditing.case import Case
 from mtd_tf.auditing.settings import AuditSettings
-from mtd_tf.backend import FROM_KERAS_2
-from mtd_tf.datasets.arrays import dataset_classes, from_memory
-from mtd_tf.datasets.labels import MISSING, as_text, class_ids, classes_for_outputs
-from mtd_tf.datasets.splits import Split
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
+from mtd_tf.core.backend import FROM_KERAS_2
+from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.data.arrays import dataset_classes, from_memory
+from mtd_tf.data.labels import MISSING, as_text, class_ids, classes_for_outputs
+from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, declared_classes, input_spec, scores_of
-from mtd_tf.errors import InputError, suggest
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.arrays import numeric_array, shaped_for
 from mtd_tf.modalities.base import Modality, Range
@@ -33,7 +31,7 @@ from mtd_tf.threats.settings import ThreatSettings, check_threat
 Pair = tuple[Any, Any]
 
 
-def case_for(
+def task_for(
     model: Any,
     data: Any,
     threat: Threat | ThreatSettings,
@@ -44,7 +42,7 @@ def case_for(
     modality: str | None = None,
     output: str | int | None = None,
     undefended: Any = None,
-) -> Case:
+) -> AuditTask:
     """The case for a ready model and data in memory. The arguments are those of `mtd_tf.audit`."""
     _check_arguments(model, threat, modality)
     given = [_pair(part) for part in ([data] if train is None else [data, train])]
@@ -64,15 +62,15 @@ def case_for(
     if (simple := signatures.simplified(network)) is not network:
         xs, own_form = signatures.simplified_data(network, simple, xs)
         model = network = simple
-    case = _joined_case(model, network, xs[0], ys[0], threat, modality, classes, settings, undefended)
-    if case is None:
-        case = _single_case(model, network, xs, ys, threat, modality, classes, settings)
-        case = replace(case, undefended=undefended, own_form=own_form)
-    if not case.threat.allows(*[case.test.sample(2000).x] * 2).all():
+    task = _joined_task(model, network, xs[0], ys[0], threat, modality, classes, settings, undefended)
+    if task is None:
+        task = _single_task(model, network, xs, ys, threat, modality, classes, settings)
+        task = replace(task, undefended=undefended, own_form=own_form)
+    if not task.threat.allows(*[task.test.sample(2000).x] * 2).all():
         raise InputError(
-            f"Some clean inputs lie outside the threat's own range. The attacker may {case.threat.describe()}."
+            f"Some clean inputs lie outside the threat's own range. The attacker may {task.threat.describe()}."
         )
-    return case
+    return task
 
 
 def _check_arguments(model: Any, threat: Threat | ThreatSettings, modality: str | None) -> None:
@@ -123,7 +121,7 @@ def _plain(model: Any, x: Any, rows: int, classes: int, output: str | int | None
     return model
 
 
-def _joined_case(
+def _joined_task(
     model: Any,
     network: keras.Model,
     x: Any,
@@ -133,7 +131,7 @@ def _joined_case(
     classes: Sequence[str],
     settings: AuditSettings,
     undefended: Any,
-) -> Case | None:
+) -> AuditTask | None:
     """The case for a model of several arrays or of token ids. `None` for any other."""
     spec = input_spec(network)
     if spec is None or signatures.takes_columns(spec):
@@ -162,7 +160,7 @@ def _joined_case(
             "For a model of several inputs, give `epsilon` or the threat's keys, not a `Threat`."
         )
     built, layout, matrix = joining.joined_threat(threat, names, spec, parts, sizes, modality)
-    return Case(
+    return AuditTask(
         joining.joined(model, layout),
         joining.JoinedModality(SignalSettings()),
         built,
@@ -175,7 +173,7 @@ def _joined_case(
     )
 
 
-def _single_case(
+def _single_task(
     model: Any,
     network: keras.Model,
     xs: Sequence[Any],
@@ -184,7 +182,7 @@ def _single_case(
     asked: str | None,
     classes: Sequence[str],
     settings: AuditSettings,
-) -> Case:
+) -> AuditTask:
     is_settings = isinstance(threat, ThreatSettings)
     is_table = getattr(threat, "columns", None) and (hasattr(xs[0], "keys") or np.ndim(xs[0]) == 2)
     name = asked or ("table" if is_table else None)
@@ -198,14 +196,14 @@ def _single_case(
     test, *rest = (Split(modality.feed(network, x, y, stated), y) for x, y in zip(xs, ys, strict=True))
     training = rest[0] if rest else None
     known = training or test
-    modality = modality.knowing(known.x, known.y)
+    modality = modality.fitted_on(known.x, known.y)
     if isinstance(threat, ThreatSettings):
         assert threat.epsilon is not None
         check_threat(threat, modality.name)
         if asked is None and modality.name == "signal" and not getattr(model, "class_names", None):
             units.refuse_unclear_unit(test.x, threat.epsilon)
         threat = modality.threat(threat.model_copy(update={"range": stated}), known.x, network)
-    return Case(model, modality, threat, classes, test, settings, name=network.name, train=training)
+    return AuditTask(model, modality, threat, classes, test, settings, name=network.name, train=training)
 
 
 def _with_column_names(modality: Modality, network: keras.Model, x: Any) -> Modality:

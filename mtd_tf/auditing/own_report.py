@@ -1,12 +1,10 @@
 """A report as its user gets it: with inputs in their own form, and the folder that it went to."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from mtd_tf.auditing.case import Case
 from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.task import AuditTask
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -22,8 +20,8 @@ class OwnReport(Report):
         self.audited.save(folder)
 
 
-def in_own_form(report: Report, case: Case, folder: Path | None = None) -> OwnReport:
+def in_own_form(report: Report, task: AuditTask, folder: Path | None = None) -> OwnReport:
     values = {entry.name: getattr(report, entry.name) for entry in fields(Report)}
-    if case.own_form is not None:
-        values |= {"x": case.own_form(report.x), "examples": case.own_form(report.examples)}
+    if task.own_form is not None:
+        values |= {"x": task.own_form(report.x), "examples": task.own_form(report.examples)}
     return OwnReport(**values, audited=report, folder=folder)

@@ -10,21 +10,23 @@ import numpy as np
 from mtd_tf.attacks.apgd import APGD
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.carlini_wagner import CarliniWagner
+from mtd_tf.attacks.catalog import ATTACKS
 from mtd_tf.attacks.differences import Differences
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.generator import Generator
-from mtd_tf.attacks.gradient import BIM, FGSM, PGD
+from mtd_tf.attacks.gradients import is_keyed
 from mtd_tf.attacks.jsma import JSMA
 from mtd_tf.attacks.label_only import LabelOnly
 from mtd_tf.attacks.noise import Noise
 from mtd_tf.attacks.per_byte import PerByte
+from mtd_tf.attacks.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.smooth import Smooth
 from mtd_tf.attacks.smoothed_gradients import SmoothedGradients
 from mtd_tf.attacks.square import Square
 from mtd_tf.attacks.target import Target
 from mtd_tf.attacks.transfer import OwnKeys, Transfer
 from mtd_tf.attacks.vote import VoteAttack
-from mtd_tf.inputs import Inputs, columns
+from mtd_tf.core.inputs import Inputs, columns
 
 _VALUES_PER_QUERY = 1_500_000
 """Bounds the work of a round of differences: larger inputs, and more of them, are flipped in groups."""
@@ -68,10 +70,12 @@ class Stage:
     """`None`: every input that still stands is attacked."""
 
 
-def outsider(target: Target, effort: Effort, surrogates: Callable[[bool], Target] | None) -> list[Stage]:
+def black_box_attacks(
+    target: Target, effort: Effort, surrogates: Callable[[bool], Target] | None
+) -> list[Stage]:
     """The attacker who knows the data, and then the one who can query."""
     stages = [Stage(Noise()), Stage(Transfer(surrogates=surrogates))]
-    if target.is_keyed:
+    if is_keyed(target):
         stages.append(Stage(OwnKeys(surrogates=surrogates)))
     stages.append(Stage(LabelOnly(steps=effort.queries), effort.patience))
     square = Square(steps=effort.queries)
@@ -80,46 +84,57 @@ def outsider(target: Target, effort: Effort, surrogates: Callable[[bool], Target
     return stages
 
 
-def papers(target: Target, effort: Effort) -> list[Stage]:
+def paper_attacks(target: Target, effort: Effort) -> list[Stage]:
     """The papers' attacks within the budget, aimed at the whole pool."""
     attacks = [FGSM(), BIM(steps=10), PGD(steps=effort.steps // 3)]
     both = [replace(attack, targeted=targeted) for attack in attacks for targeted in (False, True)]
     return [Stage(attack, effort.patience) for attack in both] if target.has_gradients else []
 
 
-def sweep(target: Target, effort: Effort) -> list[Stage]:
+def short_attacks(target: Target, effort: Effort) -> list[Stage]:
     """Short adaptive attacks on every input. They break most, and show how near the rest are."""
     if not target.has_gradients:
         return _usable(target, [Stage(EditSearch(candidates=effort.steps // 2, beam=1, extra_steps=0))])
-    climb = PerByte if target.is_keyed else APGD
+    climb = PerByte if is_keyed(target) else APGD
     return [Stage(climb(steps=effort.steps // 3, rivals=effort.rivals // 3 + 1))]
 
 
-def pursuit(target: Target, effort: Effort) -> list[Stage]:
+def long_attacks(target: Target, effort: Effort) -> list[Stage]:
     """Long adaptive attacks, starting with the inputs that are nearest to falling."""
     steps, rivals = effort.steps, effort.rivals
     attacks: list[Attack] = [
         APGD(steps=steps, rivals=min(rivals, 4) if target.n > 1 else rivals, restarts=1 + rivals // 3),
-        PerByte(steps=steps, rivals=rivals if target.is_keyed else 0),
+        PerByte(steps=steps, rivals=rivals if is_keyed(target) else 0),
         Smooth(steps=2 * steps // 3, rivals=min(rivals, 2)),
         VoteAttack(steps=2 * steps // 3, rivals=min(rivals, 4)),
         EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
     ]
     # As in AutoAttack, no input passes on a short attack alone. The specialists may stop early.
-    main = (EditSearch, PerByte if target.is_keyed else APGD)
+    main = (EditSearch, PerByte if is_keyed(target) else APGD)
     stages = [Stage(a, None if effort.spares_none and type(a) in main else effort.patience) for a in attacks]
     return _usable(target, stages)
 
 
-def unmasking(target: Target, effort: Effort, x: Inputs) -> list[Stage]:
-    """For a model whose gradients cannot be trusted: differences, and the gradients of a smoothed model."""
-    values = sum(column.size for column in columns(x))
+def added_attacks() -> list[Stage]:
+    """Those that ask to run in every audit, as one from another package may."""
+    return [Stage(kind()) for kind in ATTACKS.values() if kind.in_every_audit]
+
+
+def escalation(target: Target, effort: Effort, x: Inputs) -> list[Stage]:
+    """After a failed self-check: attacks that do not trust the gradients, and then all the others, harder."""
+    values, harder = sum(column.size for column in columns(x)), effort.escalated()
     differences = Differences(probes=int(np.clip(_VALUES_PER_QUERY * effort.queries // values, 64, 4096)))
     smoothed = SmoothedGradients(steps=effort.steps, rivals=min(effort.rivals, 2))
-    return _usable(target, [Stage(differences), Stage(smoothed)])
+    return [
+        *_usable(target, [Stage(differences), Stage(smoothed)]),
+        *short_attacks(target, harder),
+        *long_attacks(target, harder),
+        *(stage for stage in black_box_attacks(target, harder, None) if stage.attack.queries()),
+        *random_searches(target, harder),
+    ]
 
 
-def polish(target: Target, effort: Effort) -> list[Stage]:
+def random_searches(target: Target, effort: Effort) -> list[Stage]:
     """Search without gradients, for whatever they missed."""
     squares = [Square(steps=effort.queries), Square(steps=effort.queries // 2, warm=True)]
     return _usable(
@@ -127,13 +142,13 @@ def polish(target: Target, effort: Effort) -> list[Stage]:
     )
 
 
-def brief(target: Target, effort: Effort) -> list[Stage]:
+def brief_attacks(target: Target, effort: Effort) -> list[Stage]:
     """The least that gives a fair figure: for the curve and the self-checks."""
     vote = VoteAttack(steps=effort.steps // 3, rivals=0)
-    return [*sweep(target, effort), *(_usable(target, [Stage(vote)]) if target.n > 1 else [])]
+    return [*short_attacks(target, effort), *(_usable(target, [Stage(vote)]) if target.n > 1 else [])]
 
 
-def beyond_budget(effort: Effort, x: Inputs) -> list[Attack]:
+def unbounded_attacks(effort: Effort, x: Inputs) -> list[Attack]:
     """The papers' attacks that know no budget, aimed at four members as HybridMTD's are."""
     features = sum(column[:1].size for column in columns(x))
     return [

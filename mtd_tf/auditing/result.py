@@ -1,7 +1,5 @@
 """The result of an audit. Every accuracy is a mean of exact chances, from 0 to 1."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mtd_tf.auditing.settings import ATTEMPTS, METRICS
-from mtd_tf.errors import InputError, suggest
-from mtd_tf.inputs import Inputs
+from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.inputs import Inputs
 
 REPORT_FORMAT = 1
 

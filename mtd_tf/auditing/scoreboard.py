@@ -1,16 +1,15 @@
 """The one place where proposals are checked against the threat and scored on the real members."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from mtd_tf import inputs
-from mtd_tf.attacks.base import Attack, Batch, Best
+from mtd_tf.attacks.base import Attack, Batch
 from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
-from mtd_tf.inputs import Inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
 
 _TRANCHE = 96
 
@@ -34,7 +33,7 @@ class Scoreboard:
 
     def __init__(self, target: Target, x: Inputs, goal: Goal, rng: np.random.Generator) -> None:
         self.target, self.x, self.goal, self.rng = target, x, goal, rng
-        self.clean = target.judge(x, goal, one_by_one=target.depends_on_batch)
+        self.clean = target.score(x, goal, one_by_one=target.depends_on_batch)
         self.best = Best(x, self.clean)
         self.labels = self.clean.labels.copy()
         self.by_search = np.ones(len(goal))
@@ -48,11 +47,11 @@ class Scoreboard:
 
     def submit(self, rows: np.ndarray, candidates: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Keeps what is allowed and does more harm. Gives the members' labels, and what was allowed."""
-        verdict = self.target.judge(candidates, self.goal.take(rows), one_by_one=self.target.depends_on_batch)
+        score = self.target.score(candidates, self.goal.take(rows), one_by_one=self.target.depends_on_batch)
         allowed = self.target.threat.allows(inputs.take(self.x, rows), candidates)
-        better = self.best.offer(rows[allowed], inputs.take(candidates, allowed), verdict.take(allowed))
-        self.labels[rows[allowed][better]] = verdict.labels[allowed][better]
-        return verdict.labels, allowed
+        better = self.best.offer(rows[allowed], inputs.take(candidates, allowed), score.take(allowed))
+        self.labels[rows[allowed][better]] = score.labels[allowed][better]
+        return score.labels, allowed
 
     def submit_all(self, candidates: Inputs, rows: np.ndarray | None = None) -> None:
         """Tries inputs that were found elsewhere, for the given rows or for all."""
@@ -74,7 +73,10 @@ class Scoreboard:
         if attack.queries() is not None:
             lowered = rows[self.best.chance[rows] < before]
             self.by_search[lowered] = self.best.chance[lowered]
-        chance, success = self.target.chance(labels, goal), 1 - self.target.chance(labels, aim)
+        chance, success = (
+            goal.chance_to_hold(labels, self.target.rule),
+            1 - aim.chance_to_hold(labels, self.target.rule),
+        )
         return Outcome(x_adv, chance, success, allowed, self.target.threat.distortion(x, x_adv))
 
     def run_on(self, attack: Attack, rows: np.ndarray) -> Outcome:

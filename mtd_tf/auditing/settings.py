@@ -4,12 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from mtd_tf.section import Section
+from mtd_tf.core.section import Section
 
 EFFORTS = ("quick", "standard", "thorough")
 METRICS = ("accuracy", "macro-recall", "macro-f1", "detection-rate")
 ATTEMPTS = (1, 10, 100)
-AIMS = ("one", "four", "redrawn", "pool")
 
 
 class AuditSettings(Section):

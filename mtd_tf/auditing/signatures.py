@@ -1,7 +1,5 @@
 """A user's model with declared inputs and one output, and the user's data matched to those inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,8 +8,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.defense.classifiers import input_spec, is_pool
-from mtd_tf.errors import InputError, suggest
 
 _USUAL_NAMES = ("logits", "scores", "probabilities", "probs", "predictions")
 

@@ -1,18 +1,17 @@
 """The models that an attacker who knows the data would train."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
-from mtd_tf.attacks.member import Member
+from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.case import Case
 from mtd_tf.auditing.plans import Effort
-from mtd_tf.errors import InputError
-from mtd_tf.training.member import Order, train_member
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core.errors import InputError
+from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.settings import TrainingSettings
 
 _MOST_ROWS = 20_000
@@ -22,12 +21,12 @@ class NoSurrogates(Exception):
     """None could be trained on the data at hand."""
 
 
-def surrogates_for(case: Case, effort: Effort) -> Callable[[bool], Target] | None:
+def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] | None:
     """Trains them when first asked. They are hardened like the pool, since like fools like best; where the
     model's training is unknown, every other one is."""
-    if case.train is None:
+    if task.train is None:
         return None
-    train, modality = case.train.sample(_MOST_ROWS), case.modality
+    train, modality = task.train.sample(_MOST_ROWS), task.modality
     defaults = modality.defaults(train.x, train.y)
     architectures, recipe = defaults["pool"]["architectures"], defaults.get("training", {})
     effort_share = (
@@ -38,32 +37,32 @@ def surrogates_for(case: Case, effort: Effort) -> Callable[[bool], Target] | Non
     def trained(keyed: bool) -> Target:
         members = []
         for slot in range(effort.surrogates):
-            method = "plain" if keyed else case.method or ("plain", "pgd")[slot % 2]
+            method = "plain" if keyed else task.method or ("plain", "pgd")[slot % 2]
             settings = recipe | {
                 "method": method,
                 "epochs": 1,
                 "effort": min(effort_share, 100),
                 "balance": 0.5,
             }
-            order = Order(
+            job = MemberJob(
                 name=f"surrogate_{slot}",
                 architecture=architectures[slot % len(architectures)],
                 modality=modality,
-                classes=len(case.classes),
+                classes=len(task.classes),
                 train=train,
                 validation=train.sample(64),
-                threat=case.threat,
+                threat=task.threat,
                 settings=TrainingSettings.model_validate(settings),
                 seed=(int(keyed), slot),
                 slot=slot,
                 keyed=keyed and train.x.dtype == np.uint8,
             )
             try:
-                members.append(Member(train_member(order)[0], case.threat, case.test.x))
+                members.append(Classifier(train_member(job)[0], task.threat, task.test.x))
             except InputError:
                 continue
         if not members:
             raise NoSurrogates
-        return Target(members, len(members), case.threat)
+        return Target(members, VoteRule(len(members)), task.threat)
 
     return trained

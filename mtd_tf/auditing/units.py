@@ -1,18 +1,16 @@
 """What epsilon means for a user's array. Where the data leaves that open, the user is asked."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from mtd_tf import inputs
 from mtd_tf.auditing import metrics
-from mtd_tf.errors import InputError
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.image.pixels import SAY_RANGE, range_of, to_floats, usual_range, working_ranges
-from mtd_tf.progress import log
 
 _SHARE_OR_AMOUNT = (
     "For a share of the pixel range, pass modality='image' and threat={'range': [LOW, HIGH]}, the values of black "

@@ -1,14 +1,12 @@
 """Reading any Keras classifier: the inputs it takes, and the class it answers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras
 import tensorflow as tf
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 
 _SQUASHES = {"Sigmoid", "Softmax", "Relu", "Relu6", "ClipByValue", "Maximum"}
 CALL_OPS = {"PartitionedCall", "StatefulPartitionedCall"}

@@ -1,7 +1,5 @@
 """The exact odds of a random vote, given every member's label."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from math import comb
 
@@ -53,14 +51,6 @@ def _tallies(labels: np.ndarray) -> np.ndarray:
     return tallies
 
 
-def answer_odds(labels: np.ndarray, classes: int, k: int) -> np.ndarray:
-    """The chance of every answer, of shape (rows, classes)."""
-    odds = np.zeros((len(labels), classes))
-    for answer in np.unique(labels):
-        odds[:, answer] = chance_right(labels, np.full(len(labels), answer), k)
-    return odds
-
-
 @lru_cache(maxsize=100_000)
 def _chance_to_win(own: int, rivals: tuple[int, ...], k: int) -> float:
     """The chance that a class with `own` members wins against classes with `rivals` members each."""
@@ -86,18 +76,3 @@ def _ways_to_win(rivals: tuple[int, ...], votes: int, rest: int) -> float:
             else:
                 ways[drawn:] += reached
     return float(ways[rest] @ (1 / np.arange(1, ways.shape[1] + 1)))
-
-
-def play_votes(ballots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For ballots in the order drawn, of shape (rows, k): each row's winner, and how many settled it."""
-    rows, k = ballots.shape
-    every = np.arange(rows)
-    standing = np.zeros((rows, ballots.max(initial=0) + 2), int)
-    needed = np.full(rows, k)
-    for place in range(k):
-        is_first = standing[every, ballots[:, place]] == 0
-        standing[every, ballots[:, place]] += k + 1 + is_first * (k - place)
-        second, best = np.sort(standing, axis=1)[:, -2:].T
-        settled = best > second + (k - place - 1) * (k + 1)
-        needed[settled] = np.minimum(needed[settled], place + 1)
-    return standing.argmax(axis=1), needed

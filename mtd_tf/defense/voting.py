@@ -20,6 +20,7 @@ from mtd_tf.defense.classifiers import (
     scores_of,
     spec_of,
 )
+from mtd_tf.defense.vote_rule import VoteRule
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -78,6 +79,10 @@ class RandomSubsetVotingModel(keras.Model):
         if declared := list(filter(None, map(declared_classes, members))):
             _agreed_classes(declared)
 
+    @property
+    def rule(self) -> VoteRule:
+        return VoteRule(self.k)
+
     def _check_inputs_agree(self, spec: Any) -> None:
         def shapes(spec: Any) -> Any:
             return tf.nest.map_structure(lambda part: str(part.shape), spec)
@@ -135,33 +140,17 @@ class RandomSubsetVotingModel(keras.Model):
         return _as_column(x, spec) if is_text and not isinstance(x, tf.data.Dataset) else x
 
     def _vote(self, inputs: Any) -> tf.Tensor:
-        n, k = len(self.members), self.k
         rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
         # Every seeded generator would replay its draws in each process that loads an export.
         seed = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)
         # That op's generator has only a 32-bit seed, which a caller could search. These 128 bits are the system's.
         seed = tf.bitwise.bitwise_xor(seed, np.frombuffer(secrets.token_bytes(16), np.int64))
-        # A random permutation gives each member's place in its row's draw. The first k places vote.
-        place = tf.math.top_k(tf.random.stateless_uniform((rows, n), seed, dtype=tf.float64), n).indices
-
+        noise = tf.random.stateless_uniform((rows, len(self.members)), seed, dtype=tf.float64)
         voters = [_Voter(member, inputs) for member in self.members]
         classes = _agreed_classes([voter.classes for voter in voters])
-
-        def poll(polled: tf.Tensor, upto: tf.Tensor, unsettled: tf.Tensor, ballots: tf.Tensor) -> tuple:
-            due = tf.unstack((place >= polled) & (place < upto) & unsettled[:, None], n, axis=1)
-            ballots += tf.stack(
-                [voter.ballots(mask) for voter, mask in zip(voters, due, strict=True)], axis=1
-            )
-            best = tf.math.top_k(_standing(ballots, place, classes, k), 2).values
-            return upto, upto + 1, best[:, 0] <= best[:, 1] + (k - upto) * (k + 1), ballots
-
-        *_, ballots = tf.while_loop(
-            lambda polled, upto, unsettled, ballots: tf.reduce_any(unsettled),
-            poll,
-            (0, (k + 1) // 2, tf.ones([rows], tf.bool), tf.zeros([rows, n], tf.int32)),
-            shape_invariants=tuple(map(tf.TensorShape, ([], [], [None], [None, n]))),
+        return tf.one_hot(
+            self.rule.poll(voters, tf.math.top_k(noise, len(voters)).indices, classes)[0], classes
         )
-        return tf.one_hot(tf.argmax(_standing(ballots, place, classes, k), axis=1), classes)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -202,21 +191,8 @@ class _Voter:
         traced = tf.function(label, autograph=False, experimental_attributes={"_noinline": True})
         self.label = traced.get_concrete_function(spec_of(self.inputs))
 
-    def ballots(self, due: tf.Tensor) -> tf.Tensor:
-        """One more than the member's label in the rows that are due, and 0 in the others."""
-        rows = tf.where(due)
-
-        def run() -> tf.Tensor:
-            labels = self.label(tf.nest.map_structure(lambda x: tf.gather(x, rows[:, 0]), self.inputs))
-            return tf.scatter_nd(rows, labels + 1, tf.shape(due, tf.int64))
-
-        return tf.cond(tf.size(rows) > 0, run, lambda: tf.zeros_like(due, tf.int32))
-
-
-def _standing(ballots: tf.Tensor, place: tf.Tensor, classes: int, k: int) -> tf.Tensor:
-    """Per row and class, a number that ranks by votes, then by whose voter was drawn first."""
-    votes = tf.one_hot(ballots - 1, classes, dtype=tf.int32)
-    return tf.reduce_sum(votes, axis=1) * (k + 1) + tf.reduce_max(votes * (k - place)[:, :, None], axis=1)
+    def __call__(self, rows: tf.Tensor) -> tf.Tensor:
+        return self.label(tf.nest.map_structure(lambda x: tf.gather(x, rows), self.inputs))
 
 
 def _agreed_classes(counts: list[int]) -> int:

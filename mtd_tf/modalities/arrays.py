@@ -1,7 +1,5 @@
 """What images and signals share: checking an array, shaping it for a model, and serving floats."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -9,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec
-from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
 
 

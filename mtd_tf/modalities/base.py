@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mtd_tf.inputs import Inputs
-from mtd_tf.section import Section
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.section import Section
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -94,7 +94,7 @@ class Modality(ABC, Generic[Settings]):
         """`rows` without a column that describes them, such as their group, unless it is a declared input."""
         return rows
 
-    def knowing(self, x: Inputs, y: np.ndarray) -> Modality:
+    def fitted_on(self, x: Inputs, y: np.ndarray) -> Modality:
         """This modality, told the labelled training data. A threat for text is defined from it."""
         return self
 

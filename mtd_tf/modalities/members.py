@@ -1,7 +1,5 @@
 """A member: an encoder from raw input to floats, then a differentiable body that gives logits."""
 
-from __future__ import annotations
-
 import keras
 import tensorflow as tf
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mtd_tf.errors import InputError
-from mtd_tf.section import Section
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.section import Section
 
 if TYPE_CHECKING:
     import keras
@@ -71,7 +71,7 @@ def name_for_data(x: Any) -> str:
     if hasattr(x, "keys"):
         import pandas as pd
 
-        from mtd_tf.modalities.sheets import looks_like_text
+        from mtd_tf.data.sheets import looks_like_text
 
         return "text" if looks_like_text(pd.DataFrame(x)) else "table"
     x = np.asarray(x)
@@ -90,7 +90,7 @@ def name_for_path(path: Path, label: str | None) -> str:
     if path.suffix.lower() == ".hea":
         return "signal"
     if path.suffix.lower() in SHEET_SUFFIXES:
-        from mtd_tf.modalities.sheets import sheet_modality
+        from mtd_tf.data.sheets import sheet_modality
 
         return sheet_modality(path, label)
     raise InputError(

@@ -1,8 +1,6 @@
 """The experiments of "HybridMTD: Enhancing Robustness Against Adversarial Attacks with Ensemble Neural Networks
 and Moving Target Defense", on one data set."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,18 +9,19 @@ from typing import Any
 import keras
 import numpy as np
 
-from mtd_tf.attacks.member import Member
+from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics
 from mtd_tf.auditing.features import behind_encoder
-from mtd_tf.auditing.sweep import choices, mixed
-from mtd_tf.datasets.splits import Split
-from mtd_tf.defense.odds import answer_odds, chance_right
-from mtd_tf.errors import InputError
+from mtd_tf.auditing.poisoned_pools import choices, mixed
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.splits import Split
+from mtd_tf.defense.odds import chance_right
+from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.papers.hybridmtd_evasion import Answers, Evasion, Size
 from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.member_jobs import job_for
 from mtd_tf.runs.models import load_data
-from mtd_tf.runs.orders import order_for
 from mtd_tf.runs.poisoned_data import collide, flip_labels
 from mtd_tf.runs.twins import Twins
 from mtd_tf.training import model_files
@@ -72,7 +71,7 @@ class Study:
         test = self._twins.dataset.test.sample(samples)
         if samples not in self._evasions:
             pool, x = self._in_papers_space(self._twins.pool.members, test)
-            defenses = {"single": pool.only([self.single]), "mtd": replace(pool, k=1), "hybrid": pool}
+            defenses = {"single": pool.only([self.single]), "mtd": pool.voting(1), "hybrid": pool}
             self._evasions[samples] = Evasion(defenses, x, test.y, self.size)
         evasion = self._evasions[samples]
         if cell == "transfer":
@@ -89,9 +88,9 @@ class Study:
     def _in_papers_space(self, members: Sequence[keras.Model], test: Split) -> tuple[Target, np.ndarray]:
         target = self._twins.target
         if self.config.modality in ("image", "signal"):
-            alone = [Member(member, target.threat, test.x) for member in members]
-            return Target(alone, target.k, target.threat), test.x
-        if (shared := behind_encoder(members, target.k, test.x)) is None:
+            alone = [Classifier(member, target.threat, test.x) for member in members]
+            return Target(alone, target.rule, target.threat), test.x
+        if (shared := behind_encoder(members, target.rule, test.x)) is None:
             raise InputError(
                 "This paper attacks tables and text behind one encoder. Set pool.shared_encoder."
             )
@@ -101,13 +100,13 @@ class Study:
         """Four, of architectures that the pool lacks where there are such."""
         dataset, used = self._twins.dataset, self.config.pool.architectures or []
         names = sorted(dataset.modality.architectures, key=lambda name: (name in used, name == "xor_cnn"))[:4]
-        order = order_for(self.config, dataset, slot=0, serial=0, seed=0, imports=())
-        assert order.settings.epochs is not None
-        effort = min(order.settings.effort, _SURROGATE_ROWS / len(dataset.train) / order.settings.epochs)
-        settings = order.settings.model_copy(update={"effort": effort})
-        orders = [
+        job = job_for(self.config, dataset, slot=0, serial=0, seed=0, imports=())
+        assert job.settings.epochs is not None
+        effort = min(job.settings.effort, _SURROGATE_ROWS / len(dataset.train) / job.settings.epochs)
+        settings = job.settings.model_copy(update={"effort": effort})
+        member_jobs = [
             replace(
-                order,
+                job,
                 name=f"surrogate_{name}",
                 architecture=name,
                 settings=settings,
@@ -116,7 +115,7 @@ class Study:
             )
             for turn, name in enumerate(names)
         ]
-        return [model_files.from_bytes(done.content) for done in train_all(orders, self.workers)]
+        return [model_files.from_bytes(done.content) for done in train_all(member_jobs, self.workers)]
 
     def _clean(self) -> dict[str, Any]:
         twins, training = self._twins, self.config.training
@@ -167,7 +166,7 @@ class Study:
 
         def figures(pools: list[Answers], name: str) -> dict[str, float]:
             odds = np.mean(
-                [answer_odds(pool[name], len(classes), self._voters[name]) for pool in pools], axis=0
+                [VoteRule(self._voters[name]).odds(pool[name], len(classes)) for pool in pools], axis=0
             )
             matrix = metrics.confusion(odds, y)
             rows = metrics.per_class(matrix, classes).values()

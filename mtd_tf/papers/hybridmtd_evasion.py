@@ -1,19 +1,18 @@
 """HybridMTD's five attacks on inputs: as the paper aims them, and as an adaptive attacker would."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from mtd_tf.attacks.base import AimedAttack, Attack, Best
+from mtd_tf.attacks.base import AimedAttack, Attack
 from mtd_tf.attacks.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.gradient import BIM, FGSM, PGD
 from mtd_tf.attacks.jsma import JSMA
 from mtd_tf.attacks.label_only import LabelOnly
+from mtd_tf.attacks.pgd import BIM, FGSM, PGD
+from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import plans
 from mtd_tf.auditing.checks import attacked
@@ -91,7 +90,7 @@ class Evasion:
         """What the quick audit's adaptive attacks find against each defense, within the budget."""
         found: list[np.ndarray] = []
         for defense in reversed(self.defenses.values()):
-            stages = [*plans.sweep(defense, _EFFORT), *plans.pursuit(defense, _EFFORT)]
+            stages = [*plans.short_attacks(defense, _EFFORT), *plans.long_attacks(defense, _EFFORT)]
             found.append(attacked(self._board(defense, found), stages).best.x)
         return found
 
@@ -112,6 +111,6 @@ class Evasion:
         for name, defense in self.defenses.items():
             worst = Best(self.x)
             for candidates in (self.x, sent[name], *further(defense)):
-                worst.offer(np.arange(len(self.goal)), candidates, defense.judge(candidates, self.goal))
+                worst.offer(np.arange(len(self.goal)), candidates, defense.score(candidates, self.goal))
             paper[name], adaptive[name] = defense.labels(sent[name]), defense.labels(worst.x)
         return paper, adaptive

@@ -1,7 +1,5 @@
 """HybridMTD's Tables 1 and 2 and Figure 2, beside ours."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

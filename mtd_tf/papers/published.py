@@ -1,7 +1,5 @@
 """The figures that the papers print, as shares from 0 to 1."""
 
-from __future__ import annotations
-
 import csv
 from importlib import resources
 

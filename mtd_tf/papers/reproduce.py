@@ -1,16 +1,14 @@
 """`mtd-tf reproduce`: a paper's experiments, beside its published figures and an adaptive attacker's."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.papers import hybridmtd, hybridmtd_page, xor, xor_page
-from mtd_tf.papers.ledger import measure_once, measured
+from mtd_tf.papers.measurements import measure_once, measured
 from mtd_tf.papers.scope import PAPERS, checked_scope
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.saving import check_replaceable

@@ -1,11 +1,9 @@
 """Each paper's data sets and attacks. This module imports no TensorFlow."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from mtd_tf.errors import InputError, suggest
+from mtd_tf.core.errors import InputError, suggest
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The experiments of "Adversarial Attacks Neutralization via Data Set Randomization"."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,14 +10,15 @@ import numpy as np
 from mtd_tf.attacks.apgd import APGD
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.carlini_wagner import CarliniWagner
+from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.gradient import BIM, FGSM, PGD
-from mtd_tf.attacks.member import Member
 from mtd_tf.attacks.per_byte import PerByte
+from mtd_tf.attacks.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.scoreboard import Scoreboard
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
+from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.models import load_data, load_member, load_pool
 from mtd_tf.training.parallel import Workers
@@ -56,12 +55,12 @@ def adaptive_for(attack: str) -> list[str]:
     return ["adaptive", *["adaptive-unbounded"] * (attack in ("cw", *GENERATORS))]
 
 
-class _KeyBlind(Member):
+class _KeyBlind(Classifier):
     """The paper's attacker gets gradients, but knows of no key, and so takes XOR for the identity."""
 
-    def to_search_space(self, tap_gradients: Any) -> Any:
-        assert self.lens.slopes is not None
-        return tap_gradients[0] * float(np.abs(self.lens.slopes).max())
+    def to_search_space(self, encoded_gradients: Any) -> Any:
+        assert self.view.slopes is not None
+        return encoded_gradients[0] * float(np.abs(self.view.slopes).max())
 
 
 class Study:
@@ -92,7 +91,7 @@ class Study:
         assert undefended is not None
         threat = self._data.modality.threat(self.config.threat, self._data.train.x)
         pool = load_pool(self.folder, self.config)
-        blind = Target([_KeyBlind(member, threat, x) for member in pool.members], 1, threat)
+        blind = Target([_KeyBlind(member, threat, x) for member in pool.members], VoteRule(1), threat)
         return Target.of(load_member(self.folder, undefended), threat, x), Target.of(pool, threat, x), blind
 
     def measure(self, cell: str) -> dict[str, Any]:
@@ -100,18 +99,18 @@ class Study:
             return self._clean()
         name, keys = cell.split("/")
         undefended, *pools = self._members
-        knowing, blind = (
-            replace(pool.only(range(int(keys))), k=1) if int(keys) else undefended for pool in pools
+        informed, blind = (
+            pool.only(range(int(keys))).voting(1) if int(keys) else undefended for pool in pools
         )
         if name in GENERATORS:
             return self._success(
                 Generator(epochs=GENERATORS[name], aim="redrawn"), blind, self.size.generated
             )
         if name == "adaptive-unbounded":
-            knowing = replace(knowing, threat=knowing.threat.unbounded(self._data.test.x))
+            informed = replace(informed, threat=informed.threat.unbounded(self._data.test.x))
         if name.startswith("adaptive"):
             climb = PerByte if int(keys) else APGD
-            return self._success(climb(steps=self.size.steps), knowing, self.size.samples)
+            return self._success(climb(steps=self.size.steps), informed, self.size.samples)
         return self._success(self._attack(name), blind, self.size.samples)
 
     def _attack(self, name: str) -> Attack:

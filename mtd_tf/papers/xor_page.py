@@ -1,7 +1,5 @@
 """The XOR paper's tables and figures, beside ours."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A few attacked inputs, each in the form that suits it."""
 
-from __future__ import annotations
-
 import difflib
 import io
 import math
@@ -11,9 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from PIL import Image
 
-from mtd_tf import inputs
 from mtd_tf.auditing.result import Report
-from mtd_tf.inputs import Inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.reports import plots
 
 _SHOWN = 8

@@ -1,15 +1,13 @@
 """Writing an audit to disk."""
 
-from __future__ import annotations
-
 import io
 from pathlib import Path
 
 import numpy as np
 
 from mtd_tf.auditing.result import Report
-from mtd_tf.datasets.arrays import packed
-from mtd_tf.files import write_atomically
+from mtd_tf.core.files import write_atomically
+from mtd_tf.data.arrays import packed
 from mtd_tf.reports.page import page
 from mtd_tf.reports.saving import save_pair
 

@@ -1,7 +1,5 @@
 """`report.html`: one page that needs no other file, no network and no script."""
 
-from __future__ import annotations
-
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from mtd_tf.auditing.result import Report

@@ -1,7 +1,5 @@
 """The page's charts, as SVG in data URIs."""
 
-from __future__ import annotations
-
 import base64
 import io
 import warnings

@@ -1,7 +1,5 @@
 """What poisoning did, in words, tables and charts."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from matplotlib.axes import Axes

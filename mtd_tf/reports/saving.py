@@ -1,13 +1,11 @@
 """Saving a result as a JSON file and a page that belong together."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.errors import InputError
-from mtd_tf.files import json_text, locked_folder, staged
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import json_text, locked_folder, staged
 
 _IN_EVERY_PAGE = b"content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">\n<title>"
 _JSON_START = b'{\n "format": '

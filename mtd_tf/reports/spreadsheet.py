@@ -1,7 +1,5 @@
 """CSV that a spreadsheet cannot mistake for formulas."""
 
-from __future__ import annotations
-
 import re
 
 import pandas as pd

@@ -1,13 +1,11 @@
 """An audit as a few lines and a short table."""
 
-from __future__ import annotations
-
 import shutil
 import textwrap
 from collections.abc import Sequence
 
 from mtd_tf.auditing.result import Comparison, Report
-from mtd_tf.escapes import printable
+from mtd_tf.core.escapes import printable
 from mtd_tf.reports.verdict import KNOWLEDGE, findings, headline, percent
 
 

@@ -1,7 +1,5 @@
 """An audit in plain words, for the terminal and the page alike."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An audit's config, and where its files go so that they replace neither a user's file nor a better report."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import zipfile
@@ -12,8 +10,8 @@ from typing import Any
 
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.settings import EFFORTS
-from mtd_tf.errors import InputError
-from mtd_tf.progress import log
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides, load_config

@@ -1,21 +1,19 @@
 """One validated config describes a whole experiment. This module imports no TensorFlow."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from mtd_tf.attacks.poisoning.settings import PoisoningSettings
 from mtd_tf.auditing.settings import AuditSettings
-from mtd_tf.datasets.settings import DataSettings, named_modality
-from mtd_tf.errors import suggest
+from mtd_tf.core.errors import suggest
+from mtd_tf.core.section import Section
+from mtd_tf.data.settings import DataSettings, named_modality
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.signal.settings import SignalSettings
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.text.settings import TextSettings
-from mtd_tf.section import Section
 from mtd_tf.threats.settings import ThreatSettings, check_threat
 from mtd_tf.training.settings import TrainingSettings
 

@@ -1,7 +1,5 @@
 """A config as commented YAML."""
 
-from __future__ import annotations
-
 import textwrap
 
 import yaml

@@ -1,7 +1,5 @@
 """`mtd-tf evaluate`: audits a run folder, a `.keras` file or a SavedModel."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from mtd_tf import inputs
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.black_box import BlackBox
-from mtd_tf.auditing.case import Case
 from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.joining import as_records
-from mtd_tf.auditing.own_models import case_for
+from mtd_tf.auditing.own_models import task_for
 from mtd_tf.auditing.own_report import OwnReport, in_own_form
-from mtd_tf.datasets.groups import group_names
-from mtd_tf.datasets.labels import as_text, class_ids
-from mtd_tf.datasets.loading import read_rows, with_class_ids
-from mtd_tf.datasets.splits import Split
-from mtd_tf.errors import InputError
-from mtd_tf.modalities.delimited import name_key
-from mtd_tf.progress import log
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.data.delimited import name_key
+from mtd_tf.data.groups import group_names
+from mtd_tf.data.labels import as_text, class_ids
+from mtd_tf.data.loading import read_rows, with_class_ids
+from mtd_tf.data.splits import Split
 from mtd_tf.reports.files import write_examples
 from mtd_tf.runs.audit_files import audit_config, check_examples_file, check_report_folder, folder_in_run
-from mtd_tf.runs.cases import run_case
+from mtd_tf.runs.audit_task import run_task
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder, report_folder
 from mtd_tf.runs.loading import Overrides, read_threat
@@ -94,24 +92,24 @@ def evaluate(
     # A report in the run folder must describe the pool that is there when it is written.
     with folder.locked() if folder is not None and stays_in_run else nullcontext():
         if folder is not None:
-            case = _case_of_run(folder, folder.config(overrides, stated), data, label, split)
+            task = _task_of_run(folder, folder.config(overrides, stated), data, label, split)
         else:
-            case = _case_of_model(path, data, config, output)
-        wanted = None if target_class is None else int(class_ids(as_text([target_class]), case.classes)[0])
+            task = _task_of_model(path, data, config, output)
+        wanted = None if target_class is None else int(class_ids(as_text([target_class]), task.classes)[0])
         options: dict[str, Any] = {"aim": aim, "targeted": targeted, "target_class": wanted}
         chosen = [attack_named(name, **options) if isinstance(name, str) else name for name in attacks]
         # A place that cannot be written to should fail now, and not after the audit.
         for place in (destination, Path(save_examples or destination / "x").parent):
             place.mkdir(parents=True, exist_ok=True)
-        log.info("Auditing %s: the attacker may %s", case.name, case.threat.describe())
-        report = run_audit(case, chosen)
+        log.info("Auditing %s: the attacker may %s", task.name, task.threat.describe())
+        report = run_audit(task, chosen)
         if folder is not None and stays_in_run:
             is_standard = data is None and split == "test" and not attacks
             destination = folder_in_run(folder, config, report, is_standard=is_standard)
         report.save(destination)
-    result = in_own_form(report, case, destination)
+    result = in_own_form(report, task, destination)
     if save_examples is not None:
-        if case.own_form is not None:
+        if task.own_form is not None:
             report = replace(report, x=as_records(result.x), examples=as_records(result.examples))
         write_examples(report, Path(save_examples))
     return result
@@ -122,10 +120,10 @@ def _test_part(part: np.ndarray | None, rows: int) -> np.ndarray:
     return part == "test" if part is not None and (part == "test").any() else np.ones(rows, bool)
 
 
-def _case_of_run(folder: RunFolder, config: Config, data: Any, label: str | None, split: str) -> Case:
+def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None, split: str) -> AuditTask:
     if data is None:
         dataset = load_data(folder, config)
-        return run_case(folder, config, dataset.train, getattr(dataset, split), split=split)
+        return run_task(folder, config, dataset.train, getattr(dataset, split), split=split)
     settings = config.data.model_copy(update={"label": label or config.data.label})
     _, rows = read_rows(source_of(data), settings, lambda name: modality_of(config))
     rows, y = with_class_ids(rows, folder.manifest().classes)
@@ -138,7 +136,7 @@ def _case_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
         dataset = load_data(folder, config)
     except InputError as error:
         log.warning("Going on without the training data. %s", error)
-        return run_case(folder, config, None, test)
+        return run_task(folder, config, None, test)
     # Each member's checkpoint was chosen on the validation rows, so they flatter it too.
     seen = np.isin(test.hashes, np.concatenate([dataset.train.hashes, dataset.validation.hashes]))
     if test.groups is not None and dataset.train.groups is not None and dataset.validation.groups is not None:
@@ -152,10 +150,10 @@ def _case_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
         )
     if seen.any():
         log.warning("Left out %d inputs that the pool was trained or validated on%s", seen.sum(), by_group)
-    return run_case(folder, config, dataset.train, test.take(~seen))
+    return run_task(folder, config, dataset.train, test.take(~seen))
 
 
-def _case_of_model(path: Path, data: Any, config: Config, output: str | int | None) -> Case:
+def _task_of_model(path: Path, data: Any, config: Config, output: str | int | None) -> AuditTask:
     saved = saved_model_in(path)
     model = load_model(path) if saved is None else BlackBox(saved)
     if data is None:
@@ -175,7 +173,7 @@ def _case_of_model(path: Path, data: Any, config: Config, output: str | int | No
         return (taken, labels[rows]) if rows.any() else None
 
     is_test = _test_part(part, len(labels))
-    case = case_for(
+    task = task_for(
         model,
         pick(is_test),
         config.threat,
@@ -184,4 +182,4 @@ def _case_of_model(path: Path, data: Any, config: Config, output: str | int | No
         modality=modality,
         output=output,
     )
-    return replace(case, name=path.name)
+    return replace(task, name=path.name)

@@ -13,10 +13,10 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from mtd_tf.errors import InputError
-from mtd_tf.files import PARTIAL, read_json, write_atomically
-from mtd_tf.interrupts import interruptible
-from mtd_tf.progress import log
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import PARTIAL, read_json, write_atomically
+from mtd_tf.core.interrupts import interruptible
+from mtd_tf.core.progress import log
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.loading import Overrides, merged, nested, read_yaml, validated
 from mtd_tf.runs.manifest import FORMAT, Manifest, MemberRecord

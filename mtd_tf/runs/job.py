@@ -1,7 +1,5 @@
 """`mtd-tf run`: the main job."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

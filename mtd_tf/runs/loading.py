@@ -1,7 +1,5 @@
 """Reading a config from a preset, a file and `--set` overrides. This module imports no TensorFlow."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from importlib import resources
@@ -11,8 +9,8 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from mtd_tf.datasets.settings import named_modality
-from mtd_tf.errors import InputError, suggest
+from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.data.settings import named_modality
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.threats.settings import ThreatSettings
 

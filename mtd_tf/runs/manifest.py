@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from mtd_tf.section import Section
+from mtd_tf.core.section import Section
 
 FORMAT = 2
 DATA_COPY = "data-"
@@ -56,7 +56,7 @@ class Version(Section):
     state: Literal["published", "withdrawn", "barred"] = "published"
 
 
-class Standard(Section):
+class Baseline(Section):
     """The validation figures that every rotation must keep up."""
 
     conditions: dict[str, Any]
@@ -82,7 +82,7 @@ class Manifest(Section):
     versions: list[Version] = []
     publishing: Version | None = None
     """Set just before an export is renamed into place, so that a crash there can be finished or undone."""
-    standard: Standard | None = None
+    standard: Baseline | None = None
     candidate: Candidate | None = None
     leaked: bool = False
     """The pool is known to an attacker, and has not yet been replaced."""

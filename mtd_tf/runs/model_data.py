@@ -1,7 +1,5 @@
 """Reading `--data` for a model file, in the size and form that the model takes."""
 
-from __future__ import annotations
-
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +11,11 @@ import pandas as pd
 import tensorflow as tf
 
 from mtd_tf.auditing.signatures import input_names, is_several, simplified, takes_columns
-from mtd_tf.datasets.arrays import check_lengths
-from mtd_tf.datasets.loading import as_arrays, read_rows
-from mtd_tf.datasets.settings import named_modality
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.arrays import check_lengths
+from mtd_tf.data.loading import as_arrays, read_rows
+from mtd_tf.data.settings import named_modality
 from mtd_tf.defense.classifiers import input_spec, members_of
-from mtd_tf.errors import InputError
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.image.reader import file_sizes
 from mtd_tf.modalities.image.settings import MAX_SIDE

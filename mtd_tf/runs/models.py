@@ -1,16 +1,14 @@
 """Loading a run's models and data."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 
 import keras
 
-from mtd_tf.datasets.settings import named_modality
-from mtd_tf.datasets.splits import Dataset
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.settings import named_modality
+from mtd_tf.data.splits import Dataset
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.errors import InputError
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.manifest import MemberRecord, Pool

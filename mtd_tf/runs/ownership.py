@@ -4,13 +4,11 @@ A copy of a run has the same manifest as the original, so the record alone prove
 a mark that names the run folder by its path and by its inode, which a rename keeps and a copy does not.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.errors import InputError
-from mtd_tf.files import read_json
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import read_json
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.manifest import Pool, Version
 from mtd_tf.serving.inspection import stored_class_names

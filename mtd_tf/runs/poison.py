@@ -1,15 +1,13 @@
 """`mtd-tf poison`: measures what poisoned training data does to a pool."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mtd_tf.auditing.certificate import certificate
-from mtd_tf.auditing.sweep import sweep
+from mtd_tf.auditing.poisoned_pools import sweep
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.certificates import certified_radius
-from mtd_tf.errors import InputError
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.poisoning import poisoning_findings
 from mtd_tf.runs.folder import RunFolder
@@ -78,7 +76,7 @@ def poison(
             "samples": len(test),
             "balanced": balanced,
             "training_rows": len(dataset.train),
-            "certificate": certificate(twins.clean, test.y, k, unit) if unit else None,
+            "certificate": certificate(twins.clean, test.y, twins.target.rule, unit) if unit else None,
             "attacks": {
                 name: _scored(twins, _trial(twins, name))
                 for name in dict.fromkeys(settings.poisoning.attacks)

@@ -1,21 +1,20 @@
 """Poisoning a run's training data, and what its members then answer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mtd_tf import inputs
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.poisoning.collision import Collider, Poisons
 from mtd_tf.attacks.poisoning.flipping import flipped
 from mtd_tf.attacks.poisoning.settings import PoisoningSettings
-from mtd_tf.datasets.splits import joined
-from mtd_tf.errors import InputError
-from mtd_tf.progress import bar, log
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import bar, log
+from mtd_tf.data.splits import joined
+from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.twins import Twins
 
 _POISON_SHARE, _POISON_LIMITS = 0.02, (5, 50)
@@ -52,7 +51,7 @@ def collide(twins: Twins, settings: PoisoningSettings) -> Trial:
     dataset, rng = twins.dataset, np.random.default_rng(0)
     train = dataset.train
     usual, budget = twins.target.threat, settings.budget or _BUDGET
-    if settings.budget is None and dataset.modality.name == "image" and usual.norm == "linf":
+    if settings.budget is None and isinstance(usual, PixelThreat) and usual.geometry.per_value:
         budget = float(np.clip(_MOST_PIXEL_CHANGE / usual.epsilon, 1, _BUDGET))
     threat = usual.scaled(budget)
     if threat is None:

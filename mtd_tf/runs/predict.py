@@ -1,7 +1,5 @@
 """`mtd-tf predict`: labels new data with a run's pool."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtd_tf import inputs
-from mtd_tf.datasets.loading import read_rows
+from mtd_tf.core import inputs
+from mtd_tf.data.loading import read_rows
 from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.runs.folder import RunFolder

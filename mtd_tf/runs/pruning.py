@@ -1,10 +1,8 @@
 """Removing old versions, and the members that nothing refers to any more."""
 
-from __future__ import annotations
-
 import time
 
-from mtd_tf.progress import log
+from mtd_tf.core.progress import log
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.ownership import holds, is_own, path_of
 from mtd_tf.serving.versions import remove_version

@@ -1,18 +1,16 @@
 """`mtd-tf export`: publishes a run's pool, and keeps the record of its versions."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.progress import log
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.errors import InputError
-from mtd_tf.inputs import Inputs
-from mtd_tf.progress import log
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides

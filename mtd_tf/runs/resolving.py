@@ -1,7 +1,5 @@
 """Reads a config's data, and fills in everything that depends on it."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Sequence
@@ -11,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from mtd_tf.datasets.labels import classes_for_outputs
-from mtd_tf.datasets.loading import make_dataset, read_for_splitting
-from mtd_tf.datasets.partitions import few_sources
-from mtd_tf.datasets.settings import named_modality
-from mtd_tf.datasets.splits import Dataset
+from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.progress import log
+from mtd_tf.data.delimited import name_key
+from mtd_tf.data.labels import classes_for_outputs
+from mtd_tf.data.loading import make_dataset, read_for_splitting
+from mtd_tf.data.partitions import few_sources
+from mtd_tf.data.settings import named_modality
+from mtd_tf.data.splits import Dataset
 from mtd_tf.defense.classifiers import declared_classes
-from mtd_tf.errors import InputError, suggest
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.base import Modality
-from mtd_tf.modalities.delimited import name_key
-from mtd_tf.progress import log
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.config_text import commented
 from mtd_tf.runs.loading import Overrides, load_config, merged, validated

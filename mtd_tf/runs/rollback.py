@@ -1,11 +1,9 @@
 """`mtd-tf rollback`: republishes the version before."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.models import load_pool
 from mtd_tf.runs.ownership import check_may_supersede

@@ -1,7 +1,5 @@
 """`mtd-tf rotate`: replaces members and keys, and publishes the result if it is as good as the first pool."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,20 +7,21 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.auditing.case import Case
+from mtd_tf.auditing.doubts import NO_BETTER_THAN_MAJORITY
 from mtd_tf.auditing.engine import run_audit
-from mtd_tf.auditing.moving import carry_over
 from mtd_tf.auditing.result import Report
-from mtd_tf.datasets.splits import Dataset
-from mtd_tf.errors import InputError
-from mtd_tf.files import json_text, write_atomically
-from mtd_tf.progress import log
+from mtd_tf.auditing.rotation_effect import rotation_effect
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import json_text, write_atomically
+from mtd_tf.core.progress import log
+from mtd_tf.data.splits import Dataset
 from mtd_tf.reports.verdict import headline
-from mtd_tf.runs.cases import run_case
+from mtd_tf.runs.audit_task import run_task
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides
-from mtd_tf.runs.manifest import DATA_COPY, Candidate, Manifest, Pool, Standard
+from mtd_tf.runs.manifest import DATA_COPY, Baseline, Candidate, Manifest, Pool
 from mtd_tf.runs.models import load_data, load_pool
 from mtd_tf.runs.ownership import check_may_supersede, holds, may_supersede
 from mtd_tf.runs.pruning import prune
@@ -185,10 +184,10 @@ def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> t
 
 def _judge(
     folder: RunFolder, config: Config, dataset: Dataset, candidate: Candidate, reset: bool, force: bool
-) -> tuple[Rotation, Case]:
-    def case_of(pool: Pool, dataset: Dataset = dataset) -> Case:
-        case = run_case(folder, config, dataset.train, dataset.validation, split="validation", pool=pool)
-        return replace(case, train=None, figure_only=True)
+) -> tuple[Rotation, AuditTask]:
+    def task_of(pool: Pool, dataset: Dataset = dataset) -> AuditTask:
+        task = run_task(folder, config, dataset.train, dataset.validation, split="validation", pool=pool)
+        return replace(task, train=None, figure_only=True)
 
     def figures(report: Report) -> dict[str, float]:
         found = {"clean accuracy": report.clean_accuracy, "worst case": report.worst_case_accuracy}
@@ -199,7 +198,7 @@ def _judge(
 
     manifest = folder.manifest()
     log.info("Auditing the old pool and the candidate on validation data")
-    old, new = case_of(manifest.pool), case_of(candidate.pool)
+    old, new = task_of(manifest.pool), task_of(candidate.pool)
     old_report, new_report = run_audit(old), run_audit(new)
     conditions = {
         "k": config.pool.k,
@@ -214,9 +213,9 @@ def _judge(
         if not is_own_data:
             # Spoiled new data must not set its own standard, so the old is used while it still exists.
             with suppress(InputError):
-                measured = run_audit(case_of(manifest.pool, load_data(folder, config)))
+                measured = run_audit(task_of(manifest.pool, load_data(folder, config)))
                 is_own_data = True
-        standard = Standard(conditions=conditions, figures=figures(measured))
+        standard = Baseline(conditions=conditions, figures=figures(measured))
         if is_own_data:  # Otherwise the old pool may have been trained on these rows.
             folder.commit(manifest, standard=standard)
     tolerance = (
@@ -229,14 +228,14 @@ def _judge(
         if reached[name] < figure - tolerance
     ]
     replaced = sum(slot >= 0 for slot in candidate.serials)
-    old_attacks = carry_over(old, old_report, new)
+    old_attacks = rotation_effect(old, old_report, new)
     faults += _doubts(new_report, force)
     return Rotation(None, faults, replaced, tolerance, standard.figures, reached, old_attacks), new
 
 
 def _doubts(report: Report, force: bool) -> list[str]:
     """`force` lifts the bar of the majority class, and no doubt about the attacks."""
-    others = [doubt for doubt in report.doubts if "commonest class" not in doubt]
+    others = [doubt for doubt in report.doubts if doubt != NO_BETTER_THAN_MAJORITY]
     if report.beats_majority or force:
         return others
     return [f"{headline(report)} To publish it all the same, add --force.", *others]

@@ -1,7 +1,5 @@
 """`mtd-tf train`: fills a run folder with members, and resumes where it stopped."""
 
-from __future__ import annotations
-
 import io
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mtd_tf.datasets.arrays import packed
-from mtd_tf.datasets.splits import Dataset
-from mtd_tf.errors import InputError
-from mtd_tf.files import write_atomically
-from mtd_tf.interrupts import stop_if_interrupted
-from mtd_tf.progress import duration, log
-from mtd_tf.runs import orders
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import write_atomically
+from mtd_tf.core.interrupts import stop_if_interrupted
+from mtd_tf.core.progress import duration, log
+from mtd_tf.data.arrays import packed
+from mtd_tf.data.splits import Dataset
+from mtd_tf.runs import member_jobs
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.runs.loading import Overrides, validated
@@ -66,7 +64,7 @@ def train(
     with folder.locked():
         resolved, manifest = _start_or_resume(folder, resolved, dataset, from_memory=in_memory is not None)
         present = manifest.pool.records
-        slots = [*range(resolved.pool.n), *[UNDEFENDED] * orders.needs_undefended(resolved)]
+        slots = [*range(resolved.pool.n), *[UNDEFENDED] * member_jobs.needs_undefended(resolved)]
         serials = {slot: slot for slot in slots} | {record.slot: record.serial for record in present}
         for record in filter(folder.is_intact, present):
             del serials[record.slot]
@@ -100,25 +98,25 @@ def make_members(
     """Makes and stores a member for each slot in `serials`, yielding each record as it is ready."""
 
     def store(slot: int, content: bytes, **facts: Any) -> MemberRecord:
-        architecture = orders.architecture_at(config, slot)
-        name = orders.member_name(slot, serials[slot], architecture)
+        architecture = member_jobs.architecture_at(config, slot)
+        name = member_jobs.member_name(slot, serials[slot], architecture)
         return folder.store(
             name,
             content,
             serial=serials[slot],
             slot=slot,
-            architecture=orders.short_name(architecture),
+            architecture=member_jobs.short_name(architecture),
             **facts,
         )
 
     slots = []
     for slot in serials:
-        if orders.is_ready(config, slot, serials[slot]):
-            yield store(slot, orders.adapted(orders.architecture_at(config, slot), config, dataset))
+        if member_jobs.is_ready(config, slot, serials[slot]):
+            yield store(slot, member_jobs.adapted(member_jobs.architecture_at(config, slot), config, dataset))
         else:
             slots.append(slot)
     wanted = [
-        orders.order_for(config, dataset, slot=slot, serial=serials[slot], seed=seed, imports=imports)
+        member_jobs.job_for(config, dataset, slot=slot, serial=serials[slot], seed=seed, imports=imports)
         for slot in slots
     ]
     for done in train_all(wanted, workers) if wanted else ():

@@ -1,7 +1,5 @@
 """Poisoned twins: a run's members as they would have come out on other training data."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 from collections.abc import Sequence
@@ -11,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from mtd_tf.attacks.target import Target
-from mtd_tf.datasets.splits import Dataset, Split
-from mtd_tf.files import write_atomically
+from mtd_tf.core.files import write_atomically
+from mtd_tf.data.splits import Dataset, Split
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.member_jobs import job_for
 from mtd_tf.runs.models import load_pool
-from mtd_tf.runs.orders import order_for
 from mtd_tf.training import model_files
-from mtd_tf.training.member import Order
+from mtd_tf.training.member import MemberJob
 from mtd_tf.training.parallel import Workers, train_all
 
 
@@ -52,15 +50,15 @@ class Twins:
     ) -> np.ndarray:
         """Every member's labels, with those in `slots` trained on this data: afresh, or if `warm` on their
         present features."""
-        modality = self.dataset.modality if warm else self.dataset.modality.knowing(train.x, train.y)
+        modality = self.dataset.modality if warm else self.dataset.modality.fitted_on(train.x, train.y)
         poisoned = replace(self.dataset, modality=modality, train=train, validation=validation)
         files: dict[int, Path] = {}
-        missing: dict[int, Order] = {}
+        missing: dict[int, MemberJob] = {}
         for slot in range(self.target.n) if slots is None else slots:
-            order = self._order(poisoned, slot, warm)
-            if order.train.fingerprint != self._order(self.dataset, slot, warm).train.fingerprint:
-                files[slot] = self._file(order, slot)
-                missing |= {} if files[slot].exists() else {slot: order}
+            job = self._order(poisoned, slot, warm)
+            if job.train.fingerprint != self._order(self.dataset, slot, warm).train.fingerprint:
+                files[slot] = self._file(job, slot)
+                missing |= {} if files[slot].exists() else {slot: job}
         for done in train_all([*missing.values()], self._workers) if missing else ():
             twin, content = model_files.from_bytes(done.content), io.BytesIO()
             np.save(content, Target.of(twin, self.target.threat, self.test.x).labels(self.test.x)[:, 0])
@@ -70,10 +68,10 @@ class Twins:
             labels[:, slot] = np.load(file)
         return labels
 
-    def _order(self, dataset: Dataset, slot: int, warm: bool) -> Order:
+    def _order(self, dataset: Dataset, slot: int, warm: bool) -> MemberJob:
         assert self.config.seed is not None
         record = self._records[slot]
-        order = order_for(
+        job = job_for(
             self._as_trained,
             dataset,
             slot=slot,
@@ -81,17 +79,17 @@ class Twins:
             seed=self.config.seed,
             imports=self._imports,
         )
-        order = replace(order, may_collapse=True)
+        job = replace(job, may_collapse=True)
         if not warm:
-            return order
-        settings = order.settings.model_copy(update={"ramp": 0})
+            return job
+        settings = job.settings.model_copy(update={"ramp": 0})
         return replace(
-            order, settings=settings, warm=True, network=(self.folder.path / record.file).read_bytes()
+            job, settings=settings, warm=True, network=(self.folder.path / record.file).read_bytes()
         )
 
-    def _file(self, order: Order, slot: int) -> Path:
-        digest = hashlib.sha256(f"{self._records[slot].sha256} {order.warm}".encode())
-        for split in (order.train, order.validation, self.test):
+    def _file(self, job: MemberJob, slot: int) -> Path:
+        digest = hashlib.sha256(f"{self._records[slot].sha256} {job.warm}".encode())
+        for split in (job.train, job.validation, self.test):
             digest.update(split.fingerprint)
         (self.folder.path / "poisoned").mkdir(mode=0o700, exist_ok=True)
         return self.folder.path / "poisoned" / f"{digest.hexdigest()[:24]}.npy"

@@ -1,16 +1,13 @@
 """Keeping a pool that has learned nothing from going live."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from mtd_tf import inputs
 from mtd_tf.auditing.metrics import beats_majority, confusion
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError, Refused
+from mtd_tf.core.progress import log
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.defense.odds import answer_odds
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.errors import InputError, Refused
-from mtd_tf.progress import log
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.models import load_data
@@ -31,7 +28,7 @@ def check_beats_majority(
         matrix = np.zeros((classes, classes))
         for rows in inputs.batches(len(test), inputs.batch_size(test.x, 4096)):
             labels = model.member_labels(as_tensors(inputs.take(test.x, rows)))
-            matrix += confusion(answer_odds(labels, classes, model.k), test.y[rows])
+            matrix += confusion(model.rule.odds(labels, classes), test.y[rows])
         is_useful = beats_majority(matrix)
     if is_useful:
         return

@@ -1,12 +1,10 @@
 """Letting whoever could read one version read the next."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from pathlib import Path
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 
 
 def copy_access(previous: Path, new: Path) -> None:

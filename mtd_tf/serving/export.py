@@ -1,18 +1,16 @@
 """`mtd_tf.export`: publishes a model as the next version under a folder."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import keras
 import tensorflow as tf
 
-from mtd_tf import inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import as_tensors, input_spec
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.errors import InputError
-from mtd_tf.inputs import Inputs
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.base import Modality
 from mtd_tf.modalities.image.settings import ImageSettings

@@ -4,8 +4,6 @@ TensorFlow saves only names that are valid for an op, while TF Serving takes any
 saved under stand-ins, and renamed in the saved file.
 """
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections.abc import Iterable
@@ -14,7 +12,7 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 
 _FILE = "saved_model.pb"
 _PLAIN = re.compile(r"(?!stand_in_)[A-Za-z]\w*", re.ASCII)

@@ -1,7 +1,5 @@
 """Reading a SavedModel's files without loading it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import defaultdict
@@ -12,7 +10,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.serving.pure_ops import is_pure
 
 CLASSES_FILE = "assets.extra/classes.json"

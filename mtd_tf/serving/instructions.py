@@ -1,7 +1,5 @@
 """The commands that serve a fresh export and send it a first request."""
 
-from __future__ import annotations
-
 import json
 import re
 import shlex
@@ -9,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mtd_tf.files import write_atomically
+from mtd_tf.core.files import write_atomically
 
 REQUEST_FILE = "request.json"
 VERSION_REQUEST = f"assets.extra/{REQUEST_FILE}"

@@ -1,7 +1,5 @@
 """Writing one SavedModel for TF Serving, and checking it against the Python model."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Sequence
@@ -14,12 +12,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from mtd_tf import inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.defense.odds import answer_odds
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.errors import InputError
-from mtd_tf.inputs import Inputs
 from mtd_tf.modalities.base import Signature
 from mtd_tf.serving.input_names import restore_names, saved_names
 from mtd_tf.serving.inspection import CLASSES_FILE, ops_in
@@ -85,7 +82,7 @@ def check_saved_model(
             f"Stock TF Serving cannot run {', '.join(foreign)}, so nothing was published. Remove Python "
             "callbacks and jit_compile from the members, and give recurrent layers use_cudnn=False."
         )
-    possible = answer_odds(model.member_labels(as_tensors(x)), len(names), model.k) > 0
+    possible = model.rule.odds(model.member_labels(as_tensors(x)), len(names)) > 0
     loaded = tf.saved_model.load(str(path))
     for name, signature in signatures.items():
         answer = loaded.signatures[name](**as_tensors(signature.request(x)))

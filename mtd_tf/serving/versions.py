@@ -1,15 +1,13 @@
 """Adding and removing versions in a folder that TF Serving is polling."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mtd_tf.files import PARTIAL, locked_folder, sync
-from mtd_tf.interrupts import interruptible, stop_if_interrupted
+from mtd_tf.core.files import PARTIAL, locked_folder, sync
+from mtd_tf.core.interrupts import interruptible, stop_if_interrupted
 from mtd_tf.serving.access import copy_access
 from mtd_tf.serving.inspection import version_numbers
 

@@ -1,17 +1,16 @@
 """The two kinds of threat: continuous ones project, discrete ones list edits."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.inputs import Inputs, per_row, row_norms
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.threats.geometry import Region
 
 
 class Threat(ABC):
@@ -46,68 +45,23 @@ class Threat(ABC):
         """A random allowed change to each row."""
 
 
-@dataclass(frozen=True)
-class Region:
-    """The allowed points around each row, as float32 arrays in a threat's search space."""
-
-    centre: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    radius: np.ndarray
-    """The natural step for each value, in `centre`'s shape. Under L2, the ball's radius, repeated."""
-    norm: str = "linf"
-
-    def take(self, rows: np.ndarray | slice) -> Region:
-        return Region(self.centre[rows], self.low[rows], self.high[rows], self.radius[rows], self.norm)
-
-    def project(self, z: np.ndarray) -> np.ndarray:
-        if self.norm == "l2":
-            change = z - self.centre
-            length = per_row(np.maximum(row_norms(change), 1e-12), z)
-            z = self.centre + change * np.minimum(1, self.radius / length)
-        return np.clip(z, self.low, self.high)
-
-    def stride(self, direction: np.ndarray) -> np.ndarray:
-        """The step of one radius that goes furthest along `direction`."""
-        if self.norm == "l2":
-            return self.radius * direction / per_row(np.maximum(row_norms(direction), 1e-30), direction)
-        return self.radius * np.sign(direction)
-
-    def corner(self, signs: np.ndarray) -> np.ndarray:
-        """The allowed point that goes furthest along `signs`."""
-        if self.norm == "l2":
-            return self.project(self.centre + self.stride(signs))
-        return np.where(signs > 0, self.high, self.low)
-
-    def random_point(self, rng: np.random.Generator) -> np.ndarray:
-        noise = rng.random(self.centre.shape, np.float32)
-        return self.project(self.centre + self.radius * (2 * noise - 1))
-
-    def shrunk(self, share: float) -> Region:
-        """The same region, `share` of the way out from its centre."""
-        if self.norm == "l2":
-            return replace(self, radius=share * self.radius)
-        low, high = (self.centre + share * (edge - self.centre) for edge in (self.low, self.high))
-        return Region(self.centre, low, high, share * self.radius)
-
-
-class Lens(ABC):
-    """A differentiable view of one member from a threat's search space."""
+class EncoderView(ABC):
+    """One member, seen from a threat's search space: gradients are taken where its encoder ends."""
 
     tables: np.ndarray | None = None
     """Where the member starts with per-value tables, such as XOR or rounding: their outputs, of shape
     (tables, 256, *input shape) or broadcastable to it, at the 256 points of `grid`."""
     grid: np.ndarray | None = None
     slopes: np.ndarray | None = None
-    """What to multiply each tap's gradient by to get one for the search space. `None` stands for 1."""
+    """What to multiply each encoded tensor's gradient by to get one for the search space. `None` stands for 1."""
 
     @abstractmethod
     def trace(self, z: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """Inside a graph: the member's scores at the real input that `z` stands for, and the taps, which are
-        the tensors to take gradients at. Each tap has as many values as `z`."""
+        """Inside a graph: the member's scores at the real input that `z` stands for, and the encoded
+        tensors, at which to take gradients. Each has as many values as `z`."""
 
-    def tap_values(self, z: np.ndarray) -> np.ndarray:
-        """What the taps hold at `z`, of shape (taps, *z's shape)."""
+    def encoded(self, z: np.ndarray) -> np.ndarray:
+        """What the encoded tensors hold at `z`, of shape (tensors, *z's shape)."""
         return z[None]
 
 
@@ -135,7 +89,7 @@ class ContinuousThreat(Threat):
         """The raw inputs that `z` stands for. For `z` inside `region(x)`, the threat allows them."""
 
     @abstractmethod
-    def lens(self, member: keras.Model, spec: Any) -> Lens:
+    def view(self, member: keras.Model, spec: Any) -> EncoderView:
         """A view of `member`, whose raw input has the given `TensorSpec`. It holds for any budget."""
 
     def snap(self, region: Region, z: np.ndarray) -> np.ndarray:
@@ -152,7 +106,7 @@ class ContinuousThreat(Threat):
 
 
 @dataclass(frozen=True)
-class Guide:
+class EditGuide:
     """What a threat needs to rank edits by gradient. It should raise, for each row, the members' weighted
     sum of (the largest logit in `up`) minus (the largest logit in `down`)."""
 
@@ -174,7 +128,13 @@ class DiscreteThreat(Threat):
 
     @abstractmethod
     def edits(
-        self, x: Inputs, current: Inputs, *, most: int, rng: np.random.Generator, guide: Guide | None = None
+        self,
+        x: Inputs,
+        current: Inputs,
+        *,
+        most: int,
+        rng: np.random.Generator,
+        guide: EditGuide | None = None,
     ) -> tuple[Inputs, np.ndarray]:
         """Up to `most` inputs per row that are one step from `current` and allowed around `x`, and the row
         that each belongs to. Where the budget is spent, a step replaces an earlier edit. The steps are

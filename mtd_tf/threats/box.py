@@ -1,19 +1,16 @@
 """A norm ball around an array: the threat for signals and other floats, and the base of that for images."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import keras
 import numpy as np
 
-from mtd_tf.errors import InputError
-from mtd_tf.inputs import per_row, row_norms
-from mtd_tf.threats.array_lens import ArrayLens
-from mtd_tf.threats.base import ContinuousThreat, Lens, Region
-
-_ORDERS = {"linf": np.inf, "l2": 2}
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import per_row, row_norms
+from mtd_tf.threats.array_view import ArrayView
+from mtd_tf.threats.base import ContinuousThreat, EncoderView
+from mtd_tf.threats.geometry import GEOMETRIES, Region
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,14 @@ class BoxThreat(ContinuousThreat):
     unit: str = ""
 
     def __post_init__(self) -> None:
-        if self.norm not in _ORDERS:
+        if self.norm not in GEOMETRIES:
             raise InputError(f"`norm` must be 'linf' or 'l2'. Received: {self.norm!r}")
         if not 0 < self.epsilon < np.inf:
             raise InputError(f"`epsilon` must be a number above 0. Received: {self.epsilon!r}")
+
+    @property
+    def geometry(self) -> type[Region]:
+        return GEOMETRIES[self.norm]
 
     @property
     def reach(self) -> float:
@@ -44,10 +45,7 @@ class BoxThreat(ContinuousThreat):
         return self.epsilon
 
     def describe(self) -> str:
-        amount = f"{self.epsilon:g} {self.unit}".strip()
-        change = f"each value by up to {amount}"
-        if self.norm == "l2":
-            change = f"the input by an L2 length of up to {amount}"
+        change = self.geometry.in_words(f"{self.epsilon:g} {self.unit}".strip(), "value", "input")
         limits = "" if self.value_range is None else ", within {:g} to {:g}".format(*self.value_range)
         return f"change {change}{limits}"
 
@@ -59,7 +57,7 @@ class BoxThreat(ContinuousThreat):
         return allowed
 
     def _length(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
-        return row_norms(x_adv.astype(np.float64) - x, _ORDERS[self.norm])
+        return row_norms(x_adv.astype(np.float64) - x, self.geometry.order)
 
     def distortion(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
         return self._length(x, x_adv)
@@ -78,16 +76,16 @@ class BoxThreat(ContinuousThreat):
 
     def region(self, x: np.ndarray) -> Region:
         centre = self.embed(x)
-        reach = np.floor(self.reach) if x.dtype.kind in "iu" and self.norm == "linf" else self.reach
+        reach = np.floor(self.reach) if x.dtype.kind in "iu" and self.geometry.per_value else self.reach
         low, high = (_edge(centre, sign * reach) for sign in (-1, 1))
         if self.value_range is not None:
             low, high = (np.clip(edge, *np.array(self.value_range, np.float32)) for edge in (low, high))
-        return Region(centre, low, high, np.broadcast_to(np.float32(reach), centre.shape), self.norm)
+        return self.geometry(centre, low, high, np.broadcast_to(np.float32(reach), centre.shape))
 
     def realise(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         whole = x.dtype.kind in "iu"
         real = np.rint(z) if whole else z.astype(np.float32)
-        if self.norm == "l2":
+        if not self.geometry.per_value:
             # Rounding can push a point of the ball just outside it: pull those rows in until they fit.
             inside = row_norms(z - x) <= self.reach * 1.001
             for share in (0.9999, 0.998, 0.995, 0.99, 0.98, 0.95, 0.9, 0.7, 0.5):
@@ -100,8 +98,8 @@ class BoxThreat(ContinuousThreat):
             real = np.clip(real, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         return real.astype(x.dtype)
 
-    def lens(self, member: keras.Model, spec: Any) -> Lens:
-        return ArrayLens(member, spec, self.value_range)
+    def view(self, member: keras.Model, spec: Any) -> EncoderView:
+        return ArrayView(member, spec, self.value_range)
 
 
 def _edge(centre: np.ndarray, shift: float) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Finding where a traced model looks its inputs up as ids, and taking gradients there."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import keras
@@ -9,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from mtd_tf import inputs
+from mtd_tf.core import inputs
 from mtd_tf.defense.classifiers import CALL_OPS, logits_of, scores_of
 from mtd_tf.threats.layout import JoinedModel
 
@@ -94,10 +92,10 @@ class LookupProbe:
     def _trace_tables(self, x: tf.Tensor) -> list[tf.Tensor | None]:
         return [None if op.type == "OneHot" else table_of(op) for op in self._traced(x)[1]]
 
-    def _trace_slopes(self, x: tf.Tensor, contests: tf.Tensor) -> list[tf.Tensor]:
+    def _trace_slopes(self, x: tf.Tensor, margin_gradients: tf.Tensor) -> list[tf.Tensor]:
         logits, lookups = self._traced(x)
         rows = [op.outputs[0] for op in lookups]
-        slopes = tf.gradients(logits, rows, contests, unconnected_gradients="zero")
+        slopes = tf.gradients(logits, rows, margin_gradients, unconnected_gradients="zero")
         return [tf.reshape(tf.cast(g, tf.float32), (tf.shape(x)[0], -1, tf.shape(g)[-1])) for g in slopes]
 
     def logits(self, x: np.ndarray) -> np.ndarray:
@@ -106,8 +104,8 @@ class LookupProbe:
         )
 
     def slopes(
-        self, row: np.ndarray, contests: np.ndarray
+        self, row: np.ndarray, margin_gradients: np.ndarray
     ) -> list[tuple[int, np.ndarray | None, np.ndarray]]:
         """For each lookup: its input's number, its table, and each contest's gradient, (contests, places, width)."""
-        found = self._slopes(np.tile(row, (len(contests), 1)), contests.astype(np.float32))
+        found = self._slopes(np.tile(row, (len(margin_gradients), 1)), margin_gradients.astype(np.float32))
         return list(zip(self._owners, self.tables, (slope.numpy() for slope in found), strict=True))

@@ -1,16 +1,15 @@
 """The threat for a model of several arrays: each may change as it could alone, all at once."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import keras
 import numpy as np
 
-from mtd_tf.threats.array_lens import ArrayLens
-from mtd_tf.threats.base import ContinuousThreat, Lens, Region
+from mtd_tf.threats.array_view import ArrayView
+from mtd_tf.threats.base import ContinuousThreat, EncoderView
 from mtd_tf.threats.box import BoxThreat
+from mtd_tf.threats.geometry import LinfRegion, Region
 from mtd_tf.threats.layout import JoinedModel, Layout
 
 
@@ -57,17 +56,17 @@ class JointThreat(ContinuousThreat):
 
     def region(self, x: np.ndarray) -> Region:
         regions = [
-            part.region(values) if part else Region(values, values, values, np.zeros_like(values))
+            part.region(values) if part else LinfRegion(values, values, values, np.zeros_like(values))
             for part, values in self._each(x)
         ]
         edges = ([getattr(region, edge) for region in regions] for edge in ("low", "high", "radius"))
         low, high, radius = map(self.layout.join, edges)
-        return Region(x, low, high, radius)
+        return LinfRegion(x, low, high, radius)
 
     def realise(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         pairs = zip(self._each(x), self.layout.split(z), strict=True)
         return self.layout.join([part.realise(old, new) if part else old for (part, old), new in pairs])
 
-    def lens(self, member: keras.Model, spec: Any) -> Lens:
+    def view(self, member: keras.Model, spec: Any) -> EncoderView:
         assert isinstance(member, JoinedModel)
-        return ArrayLens(member.on_floats(), spec, None)
+        return ArrayView(member.on_floats(), spec, None)

@@ -11,8 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec
-from mtd_tf.errors import InputError
 
 
 @dataclass(frozen=True)

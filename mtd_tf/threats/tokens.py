@@ -1,7 +1,5 @@
 """The threat for token ids. They are categories, so an attacker replaces them and cannot nudge them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,8 +8,8 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from mtd_tf.errors import InputError
-from mtd_tf.threats.base import DiscreteThreat, Guide
+from mtd_tf.core.errors import InputError
+from mtd_tf.threats.base import DiscreteThreat, EditGuide
 from mtd_tf.threats.embeddings import LookupProbe
 from mtd_tf.threats.layout import Layout
 
@@ -89,7 +87,7 @@ class TokenThreat(DiscreteThreat):
         *,
         most: int,
         rng: np.random.Generator,
-        guide: Guide | None = None,
+        guide: EditGuide | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         found = []
         for row, (clean, now) in enumerate(zip(x, current, strict=True)):
@@ -123,7 +121,13 @@ class TokenThreat(DiscreteThreat):
         return self._probes[id(member)]
 
     def _ranked(
-        self, clean: np.ndarray, now: np.ndarray, guide: Guide, row: int, most: int, rng: np.random.Generator
+        self,
+        clean: np.ndarray,
+        now: np.ndarray,
+        guide: EditGuide,
+        row: int,
+        most: int,
+        rng: np.random.Generator,
     ) -> list[np.ndarray]:
         probes = [self._probe(member) for member in guide.members]
         weights, up, down = guide.weights[:, row], guide.up[row], guide.down[row]
@@ -137,10 +141,11 @@ class TokenThreat(DiscreteThreat):
             start = logits(now[None])[0]
             held = np.where(down, start, -np.inf).argmax()
             rivals = np.argsort(np.where(up, -start, np.inf))[: min(up.sum(), _RIVALS)]
-            contests = np.eye(len(start), dtype=np.float32)[rivals]
-            contests[:, held] -= 1
+            margin_gradients = np.eye(len(start), dtype=np.float32)[rivals]
+            margin_gradients[:, held] -= 1
             slopes = [
-                probe.slopes(now, contests * weight) for weight, probe in zip(weights, probes, strict=True)
+                probe.slopes(now, margin_gradients * weight)
+                for weight, probe in zip(weights, probes, strict=True)
             ]
             proposals = [
                 self._along(

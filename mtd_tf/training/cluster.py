@@ -1,14 +1,12 @@
 """Training on a Dask cluster that is already running."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import joblib
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 
 _SECONDS_TO_CONNECT = 15
 

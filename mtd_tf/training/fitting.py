@@ -1,7 +1,5 @@
 """The training loop for one member: schedule, checkpoints, and the checks for a failed member."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,12 +8,12 @@ import keras
 import numpy as np
 from scipy.special import log_softmax
 
-from mtd_tf import inputs
-from mtd_tf.datasets.splits import Split
-from mtd_tf.inputs import Inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.data.splits import Split
 from mtd_tf.threats.base import Threat
 from mtd_tf.training.settings import TrainingSettings
-from mtd_tf.training.steps import Stepper, stepper_for
+from mtd_tf.training.steps import Trainer, trainer_for
 
 History = list[dict[str, float]]
 
@@ -29,7 +27,7 @@ class TrainingFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingTask:
     """What a member learns from."""
 
     train: Split
@@ -41,19 +39,19 @@ class Lesson:
 
 def fit(
     member: keras.Model,
-    lesson: Lesson,
+    task: TrainingTask,
     settings: TrainingSettings,
     rng: np.random.Generator,
     on_progress: Callable[[float], None],
 ) -> History:
     """Trains `member` in place, and leaves it at its best checkpoint on the validation data."""
     assert settings.epochs is not None
-    size, train = settings.batch_size, lesson.train
+    size, train = settings.batch_size, task.train
     updates = max(1, math.ceil(settings.epochs * settings.effort * len(train) / size))
-    stepper = stepper_for(member, lesson.threat, train, settings, optimizer_for(settings, updates))
-    at_once = max(1, min(stepper.batches_at_once, updates // 50, 8 * inputs.batch_size(train.x) // size))
+    trainer = trainer_for(member, task.threat, train, settings, optimizer_for(settings, updates))
+    at_once = max(1, min(trainer.batches_at_once, updates // 50, 8 * inputs.batch_size(train.x) // size))
     order = _row_order(train.y, settings.balance, at_once * size, rng)
-    sample = lesson.validation.sample_evenly if settings.balance else lesson.validation.sample
+    sample = task.validation.sample_evenly if settings.balance else task.validation.sample
     validation = sample(_VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS)
 
     history: History = []
@@ -62,11 +60,11 @@ def fit(
         progress = min(1.0, done / updates)
         rows = train.take(next(order))
         share = min(1.0, progress / settings.ramp) if settings.ramp else 1.0
-        losses.append(stepper.train(Split(lesson.augment(rows.x, rng), rows.y), share, rng))
+        losses.append(trainer.train(Split(task.augment(rows.x, rng), rows.y), share, rng))
         if not math.isfinite(losses[-1]):
             raise TrainingFailed("diverged: its loss stopped being a number")
         if progress == 1 or progress * _CHECKPOINTS >= len(history) + 1:
-            figures, merit = _validate(stepper, validation, rng)
+            figures, merit = _validate(trainer, validation, rng)
             history.append({"epoch": done * size / len(train), "loss": float(np.mean(losses)), **figures})
             losses = []
             # An early checkpoint wins only by luck, or because the budget had not yet grown.
@@ -75,8 +73,8 @@ def fit(
         on_progress(progress)
     member.set_weights(best[1])
     # A partition may hold one class only.
-    if not lesson.may_collapse and len(np.unique(train.y)) > 1:
-        _refuse_constant(stepper, train.sample_evenly(1000), rng)
+    if not task.may_collapse and len(np.unique(train.y)) > 1:
+        _refuse_constant(trainer, train.sample_evenly(1000), rng)
     return history
 
 
@@ -107,27 +105,27 @@ def _row_order(y: np.ndarray, balance: float, size: int, rng: np.random.Generato
         waiting = waiting[size:]
 
 
-def _logits(stepper: Stepper, rows: Split, rng: np.random.Generator, *, attacked: bool = False) -> np.ndarray:
+def _logits(trainer: Trainer, rows: Split, rng: np.random.Generator, *, attacked: bool = False) -> np.ndarray:
     batches = inputs.batches(len(rows), inputs.batch_size(rows.x))
-    return np.concatenate([stepper.logits(rows.take(batch), rng, attacked=attacked) for batch in batches])
+    return np.concatenate([trainer.logits(rows.take(batch), rng, attacked=attacked) for batch in batches])
 
 
-def _validate(stepper: Stepper, rows: Split, rng: np.random.Generator) -> tuple[dict[str, float], float]:
+def _validate(trainer: Trainer, rows: Split, rng: np.random.Generator) -> tuple[dict[str, float], float]:
     """The figures for the training curves, and the one that checkpoints are chosen by."""
-    logits = _logits(stepper, rows, rng)
+    logits = _logits(trainer, rows, rng)
     merit = float((logits.argmax(axis=1) == rows.y).mean())
     loss = -log_softmax(logits, axis=1)[np.arange(len(rows)), rows.y].mean()
     figures = {"validation_loss": float(loss), "validation_accuracy": merit}
-    if stepper.hardens:
-        merit = float((_logits(stepper, rows, rng, attacked=True).argmax(axis=1) == rows.y).mean())
+    if trainer.hardens:
+        merit = float((_logits(trainer, rows, rng, attacked=True).argmax(axis=1) == rows.y).mean())
         figures["validation_robust_accuracy"] = merit
     if not all(map(math.isfinite, figures.values())):
         raise TrainingFailed("diverged: its outputs stopped being numbers")
     return figures, merit
 
 
-def _refuse_constant(stepper: Stepper, rows: Split, rng: np.random.Generator) -> None:
-    answers = _logits(stepper, rows, rng).argmax(axis=1)
+def _refuse_constant(trainer: Trainer, rows: Split, rng: np.random.Generator) -> None:
+    answers = _logits(trainer, rows, rng).argmax(axis=1)
     recalls = sorted((answers[rows.y == label] == label).mean() for label in np.unique(rows.y))
     if np.bincount(answers).max() >= 0.98 * len(rows) and recalls[-2] < 0.05:
         raise TrainingFailed("collapsed: it gives nearly every input the same class")

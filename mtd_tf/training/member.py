@@ -1,31 +1,29 @@
 """Making one member from an order that can travel to another process or machine."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import keras
 import numpy as np
 
-from mtd_tf.datasets.splits import Split
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.core.seeding import fresh_copy, reseed_dropout, seeded_layers
+from mtd_tf.data.splits import Split
 from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
-from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Modality
 from mtd_tf.modalities.members import build_member, split_member
-from mtd_tf.progress import log
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
-from mtd_tf.training.fitting import History, Lesson, TrainingFailed, fit
-from mtd_tf.training.seeding import fresh_copy, reseed_dropout, seeded_layers
+from mtd_tf.training.fitting import History, TrainingFailed, TrainingTask, fit
 from mtd_tf.training.settings import TrainingSettings
 
 _TRIES = 3
 
 
 @dataclass(frozen=True)
-class Order:
+class MemberJob:
     """Everything that one member's training needs."""
 
     name: str
@@ -50,23 +48,23 @@ class Order:
 
 
 def train_member(
-    order: Order, on_progress: Callable[[float], None] = lambda done: None
+    job: MemberJob, on_progress: Callable[[float], None] = lambda done: None
 ) -> tuple[keras.Model, History]:
     """Trains a member. One that collapses or diverges is tried again more gently, and in the end refused."""
-    model_files.import_modules(order.imports)
-    threat = order.threat
+    model_files.import_modules(job.imports)
+    threat = job.threat
     if isinstance(threat, ThreatSettings):
-        threat = order.modality.threat(threat, order.train.x)
-    lesson = Lesson(order.train, order.validation, threat, order.modality.augment, order.may_collapse)
-    settings = order.settings
+        threat = job.modality.threat(threat, job.train.x)
+    task = TrainingTask(job.train, job.validation, threat, job.modality.augment, job.may_collapse)
+    settings = job.settings
     for attempt in range(_TRIES):
-        rng = np.random.default_rng([*order.seed, attempt])
+        rng = np.random.default_rng([*job.seed, attempt])
         with seeded_layers(rng):
-            member = _untrained(order)
+            member = _untrained(job)
         try:
-            return member, fit(member, lesson, settings, rng, on_progress)
+            return member, fit(member, task, settings, rng, on_progress)
         except TrainingFailed as failure:
-            cause = f"{order.name} {failure}"
+            cause = f"{job.name} {failure}"
         log.warning("%s (try %d of %d)", cause, attempt + 1, _TRIES)
         gentler = {"learning_rate": settings.learning_rate / 3, "ramp": 0.5}
         settings = settings.model_copy(update=gentler)
@@ -78,17 +76,13 @@ def train_member(
     )
 
 
-def _untrained(order: Order) -> keras.Model:
-    if order.network is None:
-        x, y = order.train.x, order.train.y
-        encoder = order.modality.encoder(
-            x, y, slot=order.slot, keyed=order.keyed, shared=order.shared_encoder
-        )
-        return build_member(
-            encoder, order.modality.architectures[order.architecture], order.classes, order.name
-        )
-    member = model_files.from_bytes(order.network)
-    if order.warm:
+def _untrained(job: MemberJob) -> keras.Model:
+    if job.network is None:
+        x, y = job.train.x, job.train.y
+        encoder = job.modality.encoder(x, y, slot=job.slot, keyed=job.keyed, shared=job.shared_encoder)
+        return build_member(encoder, job.modality.architectures[job.architecture], job.classes, job.name)
+    member = model_files.from_bytes(job.network)
+    if job.warm:
         if parts := split_member(member):
             for layer in (parts[0], *parts[1].layers[:-1]):
                 layer.trainable = False
@@ -98,10 +92,10 @@ def _untrained(order: Order) -> keras.Model:
     for weight, new in zip(member.trainable_weights, fresh.trainable_weights, strict=True):
         weight.assign(new)
     if not member.trainable_weights:
-        raise InputError(f"{order.architecture} has no trainable weights, so it cannot be trained afresh.")
+        raise InputError(f"{job.architecture} has no trainable weights, so it cannot be trained afresh.")
     for layer in member._flatten_layers():
         if isinstance(layer, KeyedXOR):
             layer.key.assign(fresh_key(tuple(layer.key.shape)))
     reseed_dropout(member)
-    member.name = order.name
+    member.name = job.name
     return member

@@ -1,7 +1,5 @@
 """Reading and writing `.keras` files, without running code from them."""
 
-from __future__ import annotations
-
 import json
 import re
 import tempfile
@@ -16,8 +14,8 @@ from typing import Any
 import h5py
 import keras
 
-from mtd_tf.backend import FROM_KERAS_2
-from mtd_tf.errors import InputError
+from mtd_tf.core.backend import FROM_KERAS_2
+from mtd_tf.core.errors import InputError
 from mtd_tf.serving.inspection import refuse_impure
 
 _SAVE = "save it with model.save('model.keras')"

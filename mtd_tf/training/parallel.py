@@ -1,7 +1,5 @@
 """Training many members through joblib: here, in local processes, or on a Dask cluster."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 import threading
@@ -15,11 +13,11 @@ import joblib
 import tensorflow as tf
 from joblib.externals.loky import BrokenProcessPool
 
-from mtd_tf.errors import InputError
-from mtd_tf.progress import bar, duration, log
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import bar, duration, log
 from mtd_tf.training import model_files
 from mtd_tf.training.fitting import History
-from mtd_tf.training.member import Order, train_member
+from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.workers import start_local_worker
 
 _MOST_JOBS_BY_DEFAULT = 8
@@ -47,15 +45,15 @@ class Trained:
     seconds: float
 
 
-def train_all(orders: Sequence[Order], workers: Workers) -> Iterator[Trained]:
+def train_all(member_jobs: Sequence[MemberJob], workers: Workers) -> Iterator[Trained]:
     """Yields each member as soon as it is done. A member that is refused stops none of the others."""
     refusals = []
     with (
         tempfile.TemporaryDirectory() as folder,
-        _backend(workers, len(orders)),
-        _watching(Path(folder), len(orders)),
+        _backend(workers, len(member_jobs)),
+        _watching(Path(folder), len(member_jobs)),
     ):
-        calls = (joblib.delayed(_train)(index, order, Path(folder)) for index, order in enumerate(orders))
+        calls = (joblib.delayed(_train)(index, job, Path(folder)) for index, job in enumerate(member_jobs))
         for result in joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls):
             if isinstance(result, InputError):
                 refusals.append(result)
@@ -66,7 +64,7 @@ def train_all(orders: Sequence[Order], workers: Workers) -> Iterator[Trained]:
         raise refusals[0]
 
 
-def _train(index: int, order: Order, folder: Path) -> Trained | InputError:
+def _train(index: int, job: MemberJob, folder: Path) -> Trained | InputError:
     def leave_progress(done: float) -> None:
         # A worker on another machine has no such folder; its member shows once it is done.
         with suppress(OSError):
@@ -74,7 +72,7 @@ def _train(index: int, order: Order, folder: Path) -> Trained | InputError:
 
     started = time.monotonic()
     try:
-        member, history = train_member(order, leave_progress)
+        member, history = train_member(job, leave_progress)
     except InputError as refusal:
         return refusal
     return Trained(index, model_files.to_bytes(member), history, time.monotonic() - started)

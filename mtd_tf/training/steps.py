@@ -1,7 +1,5 @@
 """What one member is fed and how it is updated, for each method and kind of threat."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -9,19 +7,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf import inputs
-from mtd_tf.attacks.descent import bounds_of, contest, descend
-from mtd_tf.datasets.splits import Split
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, logits_of, scores_of, spec_of
-from mtd_tf.errors import InputError
-from mtd_tf.threats.array_lens import straight_through
+from mtd_tf.threats.array_view import straight_through
+from mtd_tf.threats.ascent import Feedback, GradientStep, ascend, margin_gradient
 from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
+from mtd_tf.threats.geometry import Region
 from mtd_tf.training.settings import TrainingSettings
 
 _VALIDATION_STEPS = 10
 
 
-class Stepper(ABC):
+class Trainer(ABC):
     """Trains `network` with Madry et al.'s PGD training, Zhang et al.'s TRADES, or plainly."""
 
     batches_at_once = 32
@@ -64,72 +63,61 @@ class Stepper(ABC):
         return loss
 
 
-class RegionStepper(Stepper):
+class RegionTrainer(Trainer):
     """Attacks each batch inside the compiled step."""
 
-    def __init__(self, member: keras.Model, threat: ContinuousThreat, *rest: Any) -> None:
+    def __init__(self, member: keras.Model, threat: ContinuousThreat, example: Split, *rest: Any) -> None:
         self.space = threat.training_space(member)
-        self.norm = "l2" if threat.norm == "l2" else "linf"
         super().__init__(self.space.network, *rest)
-        self._functions: dict[Any, Any] = {}
+        region = self.space.region(inputs.take(example.x, slice(1)), 1.0)
+        self._geometry, z, y = type(region), spec_of(region.centre), spec_of(example.y)
+        self._gradient = tf.function(self._trace_gradient, input_signature=[z, y], autograph=False)
+        self._logits = tf.function(self._trace_logits, input_signature=[z], autograph=False)
+        self._step = tf.function(self._trace_step, input_signature=[z, (z,) * 4, y], autograph=False)
 
-    def compiled(self, method: Any, *arguments: Any) -> Any:
-        """Calls one of the methods below as a graph, traced once for any number of rows."""
-        if method not in self._functions:
-            specs = [spec_of(part) for part in arguments]
-            self._functions[method] = tf.function(method, input_signature=specs, autograph=False)
-        return self._functions[method](*arguments)
-
-    def attack(self, start: tf.Tensor, bounds: Any, y: tf.Tensor) -> tf.Tensor:
-        return self._attack(start, bounds, y, self.settings.attack_steps)
-
-    def _attack(self, start: tf.Tensor, bounds: Any, y: tf.Tensor, steps: int) -> tf.Tensor:
-        def gradient(z: tf.Tensor, step: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any]:
-            with straight_through(z.graph):
-                logits = logits_of(scores_of(self.network, z))
-            truth = tf.one_hot(y, logits.shape[-1], True, False)
-            slope = tf.gradients(logits, z, contest(logits, ~truth, truth, 1.0))[0]
-            if slope is None:
-                raise InputError(
-                    "No gradient reaches this network's input, so it cannot be hardened. Remove its casts to "
-                    "integers, or set training.method to plain."
-                )
-            return slope, state
-
-        return descend(gradient, start, bounds, steps=steps, step_size=min(2, 3.2 / steps), norm=self.norm)
-
-    def _step(self, start: tf.Tensor, bounds: Any, y: tf.Tensor) -> tf.Tensor:
-        return self._update(bounds[0], self.attack(start, bounds, y), y)
-
-    def plain_step(self, z: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        return self._update(z, z, y)
-
-    def _logits(self, z: tf.Tensor) -> tf.Tensor:
+    def _trace_logits(self, z: tf.Tensor) -> tf.Tensor:
         return logits_of(scores_of(self.network, z))
 
-    def _validation_attack(self, start: tf.Tensor, bounds: Any, y: tf.Tensor) -> tf.Tensor:
-        return self._attack(start, bounds, y, _VALIDATION_STEPS)
+    def _trace_gradient(self, z: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        with straight_through(z.graph):
+            logits = self._trace_logits(z)
+        truth = tf.one_hot(y, logits.shape[-1], True, False)
+        gradient = tf.gradients(logits, z, margin_gradient(logits, ~truth, truth, 1.0))[0]
+        if gradient is None:
+            raise InputError(
+                "No gradient reaches this network's input, so it cannot be hardened. Remove its casts to "
+                "integers, or set training.method to plain."
+            )
+        return tf.where(tf.math.is_nan(gradient), 0.0, gradient)
+
+    def _attacked(self, start: Any, region: Region, y: Any, steps: int) -> Any:
+        rule = GradientStep(steps, min(2, 3.2 / steps))
+        return ascend(start, region, rule, lambda z, *_: Feedback(self._gradient(z, y)))[1]
+
+    def _trace_step(self, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
+        region = self._geometry(*arrays)
+        attacked = self._attacked(start, region, y, self.settings.attack_steps) if self.hardens else start
+        return self._update(region.centre, attacked, y)
 
     def train(self, rows: Split, share: float, rng: np.random.Generator) -> float:
         region = self.space.region(rows.x, share * self.settings.overshoot if self.hardens else 0.0)
         start = region.random_point(rng) if self.hardens else region.centre
-        losses = [
-            self.compiled(self._step, start[batch], bounds_of(region.take(batch)), rows.y[batch])
-            if self.hardens
-            else self.compiled(self.plain_step, start[batch], rows.y[batch])
-            for batch in inputs.batches(len(rows), self.settings.batch_size)
-        ]
-        return float(np.mean(losses))
+        batches = inputs.batches(len(rows), self.settings.batch_size)
+        return float(
+            np.mean([self._step(start[own], region.take(own).arrays, rows.y[own]) for own in batches])
+        )
 
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
         region = self.space.region(rows.x, float(attacked))
-        z = region.centre
-        if attacked:
-            z = self.compiled(self._validation_attack, region.random_point(rng), bounds_of(region), rows.y)
-        return self.compiled(self._logits, z).numpy()
+        z = (
+            self._attacked(region.random_point(rng), region, rows.y, _VALIDATION_STEPS)
+            if attacked
+            else region.centre
+        )
+        return self._logits(z).numpy()
 
 
-class RawStepper(Stepper):
+class RawTrainer(Trainer):
     """Trains on raw inputs, which a discrete threat edits a few batches ahead."""
 
     batches_at_once = 4
@@ -161,14 +149,14 @@ class RawStepper(Stepper):
         return self._logits(as_tensors(x)).numpy()
 
 
-def stepper_for(
+def trainer_for(
     member: keras.Model,
     threat: Threat,
     example: Split,
     settings: TrainingSettings,
     optimizer: keras.Optimizer,
-) -> Stepper:
+) -> Trainer:
     if isinstance(threat, ContinuousThreat):
-        return RegionStepper(member, threat, settings, optimizer)
+        return RegionTrainer(member, threat, example, settings, optimizer)
     assert isinstance(threat, DiscreteThreat)
-    return RawStepper(member, threat, example, settings, optimizer)
+    return RawTrainer(member, threat, example, settings, optimizer)

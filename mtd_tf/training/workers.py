@@ -1,7 +1,5 @@
 """Starting TensorFlow without its log noise, here or in a worker process."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
@@ -9,8 +7,8 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from mtd_tf.backend import unusable_backend
-from mtd_tf.errors import InputError
+from mtd_tf.core.backend import unusable_backend
+from mtd_tf.core.errors import InputError
 
 
 def quiet_tensorflow() -> None:

@@ -6,13 +6,15 @@ from functools import cache
 import numpy as np
 import pytest
 
-from mtd_tf import RandomSubsetVotingModel, inputs
+from mtd_tf import RandomSubsetVotingModel
 from mtd_tf.attacks.base import AimedAttack
 from mtd_tf.attacks.catalog import ATTACKS
+from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.member import Member
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.core import inputs
+from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.threats.box import BoxThreat
 from tests.networks import blobs, exact_accuracy, trained
@@ -42,7 +44,7 @@ def setting(form):
     x, y = blobs(shape, dtype=dtype)
     members = [trained(x, y, seed=seed, keyed=form == "keyed") for seed in range(5)]
     model = RandomSubsetVotingModel(members[:3], 2)
-    surrogates = Target([Member(member, threat, x) for member in members[3:]], 2, threat)
+    surrogates = Target([Classifier(member, threat, x) for member in members[3:]], VoteRule(2), threat)
     return model, Target.of(model, threat, x), surrogates, x[:ROWS], y[:ROWS]
 
 

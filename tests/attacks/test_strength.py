@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import mtd_tf
 from mtd_tf.attacks.catalog import APGD, FGSM, PGD, CarliniWagner, LabelOnly, PerByte, VoteAttack
+from mtd_tf.attacks.gradients import Gradients
 from mtd_tf.attacks.jsma import best_pairs
 from mtd_tf.attacks.target import Target
 from mtd_tf.threats.box import BoxThreat
@@ -98,7 +99,7 @@ def test_the_label_only_attack_keeps_to_its_queries_and_reads_nothing_else(
 ):
     asked, ask = [], Target.ask
     monkeypatch.setattr(Target, "ask", lambda self, x, rng: asked.append(len(x)) or ask(self, x, rng))
-    monkeypatch.setattr(Target, "probe", None)
+    monkeypatch.setattr(Gradients, "at", None)
     model, (x, y) = mtd_tf.RandomSubsetVotingModel(plain_members, 3), digits[1]
     mtd_tf.attack(model, x[:1], y[:1], LabelOnly(steps=37), epsilon=0.01)
     assert sum(asked) == 37

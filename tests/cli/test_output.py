@@ -6,7 +6,7 @@ import pytest
 
 from mtd_tf import InputError
 from mtd_tf.cli.output import say, write_whole
-from mtd_tf.progress import log
+from mtd_tf.core.progress import log
 from mtd_tf.reports import terminal
 
 NAME = "猫é\x1b]0;title\x07\x9b2J\r\u202e"

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtd_tf.defense.certificates import certified_radius, guaranteed_chance
+from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.defense.odds import chance_right
+from mtd_tf.defense.vote_rule import VoteRule
 
 CLASSES = 3
 votes = st.lists(st.sampled_from([0, 0, 0, 1, 2]), min_size=1, max_size=7)
@@ -33,12 +34,15 @@ def test_the_radius_is_exactly_the_most_members_that_cannot_turn_the_full_vote(l
 @given(votes, st.integers(0, 4), st.data())
 def test_the_bound_on_a_random_vote_holds_and_is_tight_against_one_rival(labels, changed, data):
     k = data.draw(st.integers(1, len(labels)))
-    bound, lowest = guaranteed_chance([labels], [0], k, changed)[0], lowest_chance(labels, k, changed)
+    bound, lowest = (
+        VoteRule(k).guaranteed_chance(np.array([labels]), np.array([0]), changed)[0],
+        lowest_chance(labels, k, changed),
+    )
     assert bound <= lowest + 1e-12
     if len(set(labels) - {0}) <= 1:
         assert bound == pytest.approx(lowest)
 
 
 def test_four_bad_members_of_ten_never_turn_the_full_vote_but_can_turn_a_third_of_the_draws_of_four():
-    assert guaranteed_chance([[7] * 10], [7], 10, 4)[0] == 1
-    assert guaranteed_chance([[7] * 10], [7], 4, 4)[0] == pytest.approx(2 / 3)
+    assert VoteRule(10).guaranteed_chance(np.array([[7] * 10]), np.array([7]), 4)[0] == 1
+    assert VoteRule(4).guaranteed_chance(np.array([[7] * 10]), np.array([7]), 4)[0] == pytest.approx(2 / 3)

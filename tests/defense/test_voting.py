@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from itertools import permutations
 
 import keras
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from mtd_tf import RandomSubsetVotingModel
-from mtd_tf.defense.odds import answer_odds, play_votes
+from mtd_tf.defense.vote_rule import VoteRule
 from tests.networks import table_member, voters
 
 LABELS = np.array([[0, 0, 0, 1, 1, 2, 3], [0, 1, 2, 3, 0, 1, 2], [2] * 7, [3, 3, 3, 3, 3, 1, 1]])
@@ -18,7 +19,7 @@ DRAWS = 20_000
 def test_the_answers_follow_the_exact_odds(k):
     members, x = voters(LABELS, 4)
     answers = RandomSubsetVotingModel(members, k)(np.repeat(x, DRAWS, axis=0)).numpy()
-    odds = answer_odds(LABELS, 4, k)
+    odds = VoteRule(k).odds(np.asarray(LABELS), 4)
     assert (answers.sum(axis=1) == 1).all()
     error = np.abs(answers.reshape(len(x), DRAWS, 4).mean(axis=1, dtype=float) - odds)
     assert (error <= 5.5 * np.sqrt(odds * (1 - odds) / DRAWS) + 1e-9).all()
@@ -39,7 +40,8 @@ def test_members_run_only_until_the_vote_is_settled(labels):
     members, x = voters([labels], 4)
     counted = [Counted(member) for member in members]
     RandomSubsetVotingModel(counted, 4)(np.repeat(x, DRAWS, axis=0))
-    needed = play_votes(np.random.default_rng(0).permuted(np.tile(labels, (DRAWS, 1)), axis=1)[:, :4])[1]
+    # Of four voters, two that agree win or hold the tie. After three, one more can only beat a lead of none.
+    needed = np.array([2 if a == b else 3 if c == a else 4 for a, b, c in permutations(labels, 3)])
     assert sum(int(member.rows) for member in counted) / DRAWS == pytest.approx(needed.mean(), abs=0.05)
 
 
@@ -47,7 +49,7 @@ def test_it_predicts_evaluates_saves_and_exports(plain_members, digits, tmp_path
     x, y = digits[1]
     model = RandomSubsetVotingModel(plain_members, 3, class_names="abcdefghij")
     labels = np.stack([np.argmax(member(x), axis=1) for member in plain_members], axis=1)
-    possible = answer_odds(labels, 10, 3) > 0
+    possible = VoteRule(3).odds(labels, 10) > 0
     model.compile(loss="sparse_categorical_crossentropy", metrics=["accuracy"])
     assert model.evaluate(x, y, verbose=0)[1] > 0.85
     model.save(tmp_path / "pool.keras")

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import mtd_tf
-from mtd_tf import inputs
-from mtd_tf.datasets.arrays import unpacked
+from mtd_tf.core import inputs
+from mtd_tf.data.arrays import unpacked
 from mtd_tf.defense.classifiers import as_tensors, input_spec
 from mtd_tf.modalities import registry
 from mtd_tf.runs.folder import RunFolder

@@ -44,7 +44,7 @@ def test_spellings_that_one_member_tells_apart_are_separate_choices():
     threat = TABLES.threat(BUDGET, x, pool_of(member_on(x), own))
     assert {"a", "A", "b"} <= set(threat.schema.categories["kind"])
     member, capital = member_on(x, [[0, 0], [3, 0], [0, 0]]), table([0], ["A"])
-    scores = threat.lens(member, None).trace(threat.embed(capital))[0]
+    scores = threat.view(member, None).trace(threat.embed(capital))[0]
     assert np.ptp(scores) == pytest.approx(3)
 
 

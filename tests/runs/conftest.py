@@ -10,7 +10,7 @@ def quickly(monkeypatch):
     from mtd_tf.runs import rotate as rotating
 
     audit = rotating.run_audit
-    monkeypatch.setattr(rotating, "run_audit", lambda case: replace(audit(case, [Noise()]), doubts=[]))
+    monkeypatch.setattr(rotating, "run_audit", lambda task: replace(audit(task, [Noise()]), doubts=[]))
     monkeypatch.setattr(rotating, "carry_over", lambda *_: {})
     monkeypatch.setattr("mtd_tf.runs.pruning._SECONDS_TO_SWITCH", 0)
 

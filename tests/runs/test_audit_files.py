@@ -22,8 +22,8 @@ def noise_only(monkeypatch):
     from mtd_tf.attacks.noise import Noise
     from mtd_tf.auditing.engine import run_audit
 
-    def audit(case, attacks):
-        return replace(run_audit(case, [Noise()]), doubts=[])
+    def audit(task, attacks):
+        return replace(run_audit(task, [Noise()]), doubts=[])
 
     monkeypatch.setattr("mtd_tf.runs.evaluate.run_audit", audit)
 

@@ -15,8 +15,8 @@ from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities import registry
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import load_config
+from mtd_tf.runs.member_jobs import job_for
 from mtd_tf.runs.models import load_data
-from mtd_tf.runs.orders import order_for
 from mtd_tf.runs.resolving import resolve
 from tests.modalities.signal.sample import write_record
 from tests.modalities.table.sample import sample_frame
@@ -78,10 +78,10 @@ def test_one_added_sample_changes_one_member_only_and_collisions_run(name, tmp_p
 
 def partitions(config, frame):
     resolved, dataset = resolve(load_config(config), frame)
-    orders = [order_for(resolved, dataset, slot=slot, serial=slot, seed=0, imports=()) for slot in range(5)]
-    assert sum(len(order.train) for order in orders) == len(dataset.train)
-    assert all(order.validation is order.train for order in orders)
-    return [order.train.fingerprint for order in orders]
+    orders = [job_for(resolved, dataset, slot=slot, serial=slot, seed=0, imports=()) for slot in range(5)]
+    assert sum(len(job.train) for job in orders) == len(dataset.train)
+    assert all(job.validation is job.train for job in orders)
+    return [job.train.fingerprint for job in orders]
 
 
 def test_reordering_moves_nothing_and_a_removed_or_relabelled_row_at_most_one_partition():

@@ -12,10 +12,9 @@ from PIL import Image
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import mtd_tf
-from mtd_tf.defense.odds import answer_odds
+from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.image.settings import ImageSettings
-from mtd_tf.serving import saved_model
 from mtd_tf.serving.inspection import version_numbers
 from tests.networks import voters
 from tests.serving.c_loader import answers_from_cpp
@@ -61,7 +60,7 @@ assert "mtd_tf" not in sys.modules
 def test_100_000_rows_from_8_threads_follow_the_exact_odds_in_flat_memory(split_vote):
     path, x = split_vote
     served = answers_from_cpp(path, {"inputs": np.tile(x, (5, 1))}, calls=5000, threads=8)
-    ids, odds = np.reshape(served["class_id"], (-1, len(x))), answer_odds(LABELS, 3, 3)
+    ids, odds = np.reshape(served["class_id"], (-1, len(x))), VoteRule(3).odds(np.asarray(LABELS), 3)
     assert ids.size == 100_000 and set(served["label"]) == set("abé")
     assert (
         np.abs(np.eye(3)[ids].mean(axis=0) - odds) <= 5.5 * np.sqrt(odds * (1 - odds) / len(ids)) + 1e-9
@@ -81,7 +80,7 @@ def test_every_signature_gives_labels_and_nothing_else(keyed_export, keyed_membe
     for name, values in requests.items():
         answer = loaded.signatures[name](inputs=tf.constant(values))
         assert set(answer) == {"label", "class_id"}
-        assert (answer_odds(labels, 10, 3)[np.arange(20), answer["class_id"].numpy()] > 0).all()
+        assert (VoteRule(3).odds(labels, 10)[np.arange(20), answer["class_id"].numpy()] > 0).all()
 
 
 HUGE_PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 60_000, 60_000) + bytes(20)
@@ -132,7 +131,7 @@ def test_it_is_private_and_warms_up_every_signature(keyed_export):
 
 def test_an_export_that_disagrees_with_the_model_is_not_published(tmp_path, monkeypatch):
     members, _ = voters([[0], [0]], 2)
-    monkeypatch.setattr(saved_model, "answer_odds", lambda labels, *_: np.eye(2)[1 - labels[:, 0]])
+    monkeypatch.setattr(VoteRule, "odds", lambda rule, labels, *_: np.eye(2)[1 - labels[:, 0]])
     with pytest.raises(mtd_tf.InputError, match="answers unlike the Python model"):
         mtd_tf.export(members[0], tmp_path)
     assert [entry.name for entry in tmp_path.iterdir() if entry.is_dir()] == []

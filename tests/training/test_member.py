@@ -6,18 +6,18 @@ import pytest
 import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.attacks.catalog import APGD, PerByte
-from mtd_tf.datasets.splits import Split
+from mtd_tf.data.splits import Split
 from mtd_tf.modalities import registry
 from mtd_tf.threats.settings import ThreatSettings
-from mtd_tf.training.member import Order, train_member
+from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.settings import TrainingSettings
 
 
-def order(digits, *, keyed=False, epsilon=0.1, **settings):
+def job(digits, *, keyed=False, epsilon=0.1, **settings):
     train = Split(*digits[0])
     settings = TrainingSettings(**{"epochs": 20, **settings})
     parts = train.take(slice(1250)), train.take(slice(1250, None))
-    return Order(
+    return MemberJob(
         "member",
         "mlp",
         registry.modality("image"),
@@ -35,16 +35,14 @@ def under_attack(member, digits, attack):
 
 
 def test_both_ways_of_hardening_beat_plain_training(digits):
-    trained = {method: train_member(order(digits, method=method)) for method in ("plain", "pgd", "trades")}
+    trained = {method: train_member(job(digits, method=method)) for method in ("plain", "pgd", "trades")}
     left = {method: under_attack(member, digits, APGD(steps=20)) for method, (member, _) in trained.items()}
     assert min(left["pgd"], left["trades"]) > left["plain"] + 0.15
     assert "validation_robust_accuracy" in trained["pgd"][1][-1]
 
 
 def test_hardening_works_through_a_key(digits):
-    plain, hardened = (
-        train_member(order(digits, keyed=True, method=method))[0] for method in ("plain", "pgd")
-    )
+    plain, hardened = (train_member(job(digits, keyed=True, method=method))[0] for method in ("plain", "pgd"))
     assert (
         under_attack(hardened, digits, PerByte(steps=20))
         > under_attack(plain, digits, PerByte(steps=20)) + 0.15
@@ -52,7 +50,7 @@ def test_hardening_works_through_a_key(digits):
 
 
 def test_a_member_that_collapses_is_retried_and_then_refused(digits, caplog):
-    blank = order(digits, epochs=1, method="plain")
+    blank = job(digits, epochs=1, method="plain")
     blank = replace(blank, train=Split(np.zeros_like(blank.train.x), blank.train.y))
     with pytest.raises(InputError, match=r"member collapsed.*in each of 3 tries"):
         train_member(blank)
@@ -61,4 +59,4 @@ def test_a_member_that_collapses_is_retried_and_then_refused(digits, caplog):
 
 def test_a_member_that_diverges_is_refused(digits):
     with pytest.raises(InputError, match="diverged"):
-        train_member(order(digits, epochs=1, method="plain", optimizer="sgd", learning_rate=1e30))
+        train_member(job(digits, epochs=1, method="plain", optimizer="sgd", learning_rate=1e30))

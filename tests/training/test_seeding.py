@@ -4,10 +4,10 @@ import keras
 import numpy as np
 import pytest
 
+from mtd_tf.core.seeding import seeded_layers
 from mtd_tf.training import model_files
 from mtd_tf.training.member import _untrained
-from mtd_tf.training.seeding import seeded_layers
-from tests.training.test_member import order
+from tests.training.test_member import job
 
 
 def seeded_dense():
@@ -46,7 +46,7 @@ def nested(inner):
 def test_seeds_in_a_users_network_give_way_to_each_members_own(network, digits):
     model, x = network(), np.ones((4, 6, 4), np.float32)
     model(x)
-    wanted = replace(order(digits), network=model_files.to_bytes(model))
+    wanted = replace(job(digits), network=model_files.to_bytes(model))
 
     def member(seed):
         with seeded_layers(np.random.default_rng(seed)):

@@ -5,8 +5,6 @@ that learns the poison then gives that input the poison's label. Where the paper
 keeps it within a threat, which also makes every poison a valid input.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,17 +14,20 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf import inputs
+from mtd_tf.attacks.apgd import AutoStep
 from mtd_tf.attacks.base import Batch
-from mtd_tf.attacks.climb import AutoStep, Climber, Objective
+from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.member import Member
+from mtd_tf.attacks.gradient_search import GradientSearch, Loss
+from mtd_tf.attacks.gradients import is_keyed
 from mtd_tf.attacks.per_byte import ByteStep
 from mtd_tf.attacks.target import Target
-from mtd_tf.datasets.splits import Split
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, input_spec, spec_of
-from mtd_tf.inputs import Inputs
+from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.modalities.members import join_member, split_member
 from mtd_tf.threats.base import Threat
 
@@ -63,7 +64,9 @@ class Collider:
         self._features = [
             tf.function(features, input_signature=[spec_of(x)], autograph=False) for features, _ in views
         ]
-        self._target = Target([Member(gauge, threat, x) for _, gauge in views], len(members), threat)
+        self._target = Target(
+            [Classifier(gauge, threat, x) for _, gauge in views], VoteRule(len(members)), threat
+        )
 
     def poisons(self, aim: Inputs, bases: Split, count: int, steps: int, rng: np.random.Generator) -> Poisons:
         """Moves the `count` bases that are nearest to the one input `aim` toward it."""
@@ -89,9 +92,9 @@ class Collider:
         target, goal = self._target, Goal(np.zeros(inputs.count(x), int), 2)
         if not target.has_gradients:
             return EditSearch(candidates=steps, beam=1).propose(target, Batch(x, goal, x), rng)
-        threat, mover = target.continuous, ByteStep if target.is_keyed else AutoStep
+        threat, rule = target.continuous, ByteStep if is_keyed(target) else AutoStep
         region = threat.region(x)
-        nearest = Climber(target, region, goal, rng).climb(region.centre, Objective(goal), mover, steps)
+        nearest = GradientSearch(target, region, rng).climb(region.centre, Loss(goal), rule, steps)
         return threat.realise(x, threat.snap(region, nearest))
 
 

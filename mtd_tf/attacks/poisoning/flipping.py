@@ -1,12 +1,10 @@
 """Label flipping, after Biggio et al., "Support Vector Machines Under Adversarial Label Noise"."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
-from mtd_tf.datasets.splits import Split
+from mtd_tf.data.splits import Split
 
 
 def flipped(rows: Split, classes: int, share: float, rng: np.random.Generator, *, randomly: bool) -> Split:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from mtd_tf.section import Section
+from mtd_tf.core.section import Section
 
 AttackName = Literal["flip", "flip-random", "collision"]
 ATTACKS: tuple[AttackName, ...] = ("flip", "flip-random", "collision")

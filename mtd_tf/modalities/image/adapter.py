@@ -1,21 +1,19 @@
 """A user's own image network as a member, split into an encoder and a body so that it can be hardened."""
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.keyed_xor import KeyedXOR
-from mtd_tf.errors import InputError
 from mtd_tf.modalities.arrays import shaped_for
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.pixels import SAY_RANGE, float_logits, working_ranges
 from mtd_tf.modalities.members import join_member, split_member
-from mtd_tf.progress import log
-from mtd_tf.threats.array_lens import on_floats
+from mtd_tf.threats.array_view import on_floats
 
 
 def behind_bytes(

@@ -4,8 +4,6 @@ The first eleven are the HybridMTD paper's families; the paper gives no layer si
 where others pool, which makes the many passes of adversarial training affordable on a CPU.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 from keras import KerasTensor, layers

@@ -1,7 +1,5 @@
 """Decodes a PNG or JPEG file in a graph, to exactly the pixels that the file reader gives."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from mtd_tf.modalities.base import demand

@@ -1,7 +1,5 @@
 """Reads one image file with Pillow. `decoding.py` gives the same pixels in an export."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.image.decoding import png_pixels
 from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS
 

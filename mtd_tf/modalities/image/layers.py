@@ -1,7 +1,5 @@
 """The layer that turns pixels into floats."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -1,7 +1,5 @@
 """Images, from file to served label."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 from typing import Any
@@ -10,9 +8,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.keyed_xor import KeyedXOR
-from mtd_tf.errors import InputError
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
 from mtd_tf.modalities.base import Modality, Range, Rows, Signature
 from mtd_tf.modalities.image.adapter import behind_bytes

@@ -1,7 +1,5 @@
 """Turns an image upright in a graph. It looks for the orientation where Pillow does: EXIF, then XMP."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """Pixel ranges: reading one from data, and finding the one that a user's model expects."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import keras
@@ -9,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 from scipy.stats import binom
 
-from mtd_tf import inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import logits_of, members_of, scores_of
-from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Range
 
 SAY_RANGE = (

@@ -1,7 +1,5 @@
 """Reads image files: one, a folder of them, or a folder per class."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -13,11 +11,11 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
 from mtd_tf.modalities.base import Rows
 from mtd_tf.modalities.image.files import Picture, Size, read_picture, stated_size, upright_size
 from mtd_tf.modalities.image.settings import ImageSettings
-from mtd_tf.progress import log
 
 Found = TypeVar("Found")
 

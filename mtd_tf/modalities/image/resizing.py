@@ -1,7 +1,5 @@
 """Pillow's bilinear resizing in a graph, to the last bit. `tf.image.resize` is often a level away."""
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from mtd_tf.modalities.image.pillow_version import PILLOW_VERSION

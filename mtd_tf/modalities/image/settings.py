@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from mtd_tf.section import Section
+from mtd_tf.core.section import Section
 
 ARCHITECTURES = (
     "cnn",

@@ -1,7 +1,5 @@
 """An image export's three ways in: integers, bytes, and PNG or JPEG files."""
 
-from __future__ import annotations
-
 import numpy as np
 import tensorflow as tf
 

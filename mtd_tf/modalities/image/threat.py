@@ -1,7 +1,5 @@
 """The threat for images, whose budget is a share of the pixel range."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,10 +9,11 @@ import keras
 import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.members import split_member
-from mtd_tf.threats.base import Region, TrainingSpace
+from mtd_tf.threats.base import TrainingSpace
 from mtd_tf.threats.box import BoxThreat
+from mtd_tf.threats.geometry import Region
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class PixelThreat(BoxThreat):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.norm == "linf" and self.epsilon > 1:
+        if self.geometry.per_value and self.epsilon > 1:
             raise InputError(
                 f"For images, epsilon is a share of the pixel range, at most 1. Received: {self.epsilon:g}. "
                 f"For {self.epsilon:g} levels, write {self.epsilon:g}/255."
@@ -48,32 +47,30 @@ class PixelThreat(BoxThreat):
     def reach(self) -> float:
         reach = self.epsilon * self.span
         # 8/255 * 255 may come out just under 8.
-        return math.floor(reach + 1e-6) if self.whole and self.norm == "linf" else reach
+        return math.floor(reach + 1e-6) if self.whole and self.geometry.per_value else reach
 
     def _allows_something(self, epsilon: float) -> bool:
         return not self.whole or epsilon * self.span + 1e-6 >= 1
 
     def describe(self) -> str:
         limits = "{:g} to {:g}".format(*self.value_range)
-        if self.norm == "l2":
-            return (
-                f"change the image by an L2 length of up to {self.epsilon:g}, in units of the range {limits}"
-            )
-        levels = f" ({self.reach:g} levels)" if self.whole else ""
-        return f"change each pixel by up to {self.epsilon:.3g} of the range {limits}{levels}"
+        levels = f" ({self.reach:g} levels)" if self.whole and self.geometry.per_value else ""
+        return "change " + self.geometry.in_words(
+            f"{self.epsilon:.3g} of the range {limits}{levels}", "pixel", "image"
+        )
 
     def distortion(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
         return super().distortion(x, x_adv) / self.span
 
     def scaled(self, factor: float) -> Self | None:
-        epsilon = min(self.epsilon * factor, 1.0 if self.norm == "linf" else np.inf)
+        epsilon = min(self.epsilon * factor, 1.0 if self.geometry.per_value else np.inf)
         return replace(self, epsilon=epsilon) if self._allows_something(epsilon) else None
 
     def unbounded(self, x: np.ndarray) -> Self:
         return replace(self, epsilon=1.0, norm="linf")
 
     def snap(self, region: Region, z: np.ndarray) -> np.ndarray:
-        if region.norm == "l2" and self.whole:
+        if not region.per_value and self.whole:
             return self.embed(self.realise(region.centre.astype(np.uint8), z))
         return z
 
@@ -98,9 +95,9 @@ class PixelThreat(BoxThreat):
         def region(x: np.ndarray, share: float) -> Region:
             places = (x.reshape(len(x), -1) + offsets).reshape(len(x), *body.input.shape[1:])
             centre, low, high = (v[places] for v in extremes(min(255, round(share * self.reach))))
-            if self.norm == "linf":
-                return Region(centre, low, high, (high - low) / 2)
+            if self.geometry.per_value:
+                return self.geometry(centre, low, high, (high - low) / 2)
             radius = np.float32(share * self.reach * np.abs(np.diff(table, axis=0)).mean())
-            return Region(centre, low, high, np.full_like(centre, radius), "l2")
+            return self.geometry(centre, low, high, np.full_like(centre, radius))
 
         return TrainingSpace(body, region)

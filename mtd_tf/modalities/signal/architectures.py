@@ -4,8 +4,6 @@ The HybridMTD paper uses mostly CNNs, deeper and wider ones and fully connected 
 sizes. These stride early, which makes the many passes of adversarial training affordable on a CPU.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 from keras import KerasTensor, layers

@@ -1,7 +1,5 @@
 """Where a record's beats are, and of which class."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +7,7 @@ import wfdb
 from scipy.signal import butter, sosfiltfilt
 from wfdb.processing import gqrs_detect
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.signal.records import Record, reading, resampled
 
 # Each WFDB beat symbol's AAMI class, as de Chazal et al. group them, and its meaning.

@@ -1,7 +1,5 @@
 """From a raw signal to (steps, channels) of moderate size."""
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 

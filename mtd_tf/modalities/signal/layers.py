@@ -1,7 +1,5 @@
 """The layers that bring an ECG window down to what a member needs. Both are linear."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Cuts WFDB records into windows, each centred on a beat."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter
@@ -13,12 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import maximum_filter1d
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
 from mtd_tf.modalities.base import Rows
 from mtd_tf.modalities.signal.beats import annotated_beats, choose_annotator, class_name, detected_beats
 from mtd_tf.modalities.signal.records import LEAD_II, Record, find_records, read_leads, resampled
 from mtd_tf.modalities.signal.settings import MAX_CUT_VALUES, RATES, WINDOW_SECONDS, SignalSettings
-from mtd_tf.progress import log
 
 _BEAT_SECONDS = 0.2
 _STRETCHES = 10

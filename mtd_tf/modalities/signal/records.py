@@ -1,7 +1,5 @@
 """One WFDB record: its header, and its leads in mV."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ import numpy as np
 import wfdb
 from scipy.signal import resample_poly
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 
 _MILLIVOLTS = {"v": 1000.0, "mv": 1.0, "uv": 0.001, "nv": 1e-6}
 # An ambulatory recorder's modified lead II stands for the standard one.

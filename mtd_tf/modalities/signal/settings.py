@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from mtd_tf.section import Section
+from mtd_tf.core.section import Section
 
 ARCHITECTURES = (
     "cnn",

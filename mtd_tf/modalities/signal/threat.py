@@ -1,7 +1,5 @@
 """The threat for signals: an amplitude budget in the signal's own unit."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import keras
@@ -9,8 +7,9 @@ import numpy as np
 
 from mtd_tf.modalities.members import split_member
 from mtd_tf.modalities.signal.layers import AverageSamples
-from mtd_tf.threats.base import Region, TrainingSpace
+from mtd_tf.threats.base import TrainingSpace
 from mtd_tf.threats.box import BoxThreat
+from mtd_tf.threats.geometry import Region
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class AmplitudeThreat(BoxThreat):
         parts = split_member(member)
         layers = parts[0].layers if parts else []
         average = next((layer for layer in layers if isinstance(layer, AverageSamples)), None)
-        if parts is None or average is None or self.norm != "linf" or self.value_range is not None:
+        if parts is None or average is None or not self.geometry.per_value or self.value_range is not None:
             return super().training_space(member)
         encoder, body = parts
         means = features = keras.Input(average.output.shape[1:])

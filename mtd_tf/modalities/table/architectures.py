@@ -4,8 +4,6 @@ The HybridMTD paper names only an MLP for its table. The others are the usual fa
 sized so that a pool trains in minutes on a CPU.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 from keras import KerasTensor, layers

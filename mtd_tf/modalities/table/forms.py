@@ -1,7 +1,5 @@
 """Users' own networks take a table in their own forms: one matrix, or columns of any dtype and shape."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Iterable
@@ -10,17 +8,17 @@ from typing import Any
 import keras
 import numpy as np
 
-from mtd_tf import inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.progress import log
 from mtd_tf.defense.classifiers import input_spec, spec_of
-from mtd_tf.errors import InputError
-from mtd_tf.inputs import Inputs
 from mtd_tf.modalities.table.knowledge import refused_categories, vocabularies
 from mtd_tf.modalities.table.layers import FillNumbers, SpellCategories
 from mtd_tf.modalities.table.reader import Columns
 from mtd_tf.modalities.table.schema import UNSEEN, Schema
 from mtd_tf.modalities.table.settings import Spelling
 from mtd_tf.modalities.table.spelling import distinct
-from mtd_tf.progress import log
 
 _PLAIN_NAME = re.compile(
     r"(?!body|cast|column_|encode|fill_numbers|get_item|reshape|spell_categories)[A-Za-z]\w*", re.ASCII

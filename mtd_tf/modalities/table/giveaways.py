@@ -1,12 +1,10 @@
 """Columns that give the label away: a model that leans on one looks perfect and is useless."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
-from mtd_tf.datasets.splits import Split
+from mtd_tf.data.splits import Split
 from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
 
 _ROWS = 2000

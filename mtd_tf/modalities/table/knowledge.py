@@ -1,7 +1,5 @@
 """What a ready pool's members say about their columns, for a threat where the training data is not at hand."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,13 +7,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.inputs import Inputs
 from mtd_tf.modalities.table.layers import FillNumbers, SpellCategories
-from mtd_tf.modalities.table.lens import encoding_layer
 from mtd_tf.modalities.table.schema import UNSEEN, Scale, Schema
 from mtd_tf.modalities.table.settings import Spelling
 from mtd_tf.modalities.table.spelling import distinct
+from mtd_tf.modalities.table.view import encoding_layer
 
 _FROM_STRICT_TO_LOOSE: list[Spelling | None] = [None, "exact", "loose"]
 

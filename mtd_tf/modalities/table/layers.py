@@ -1,7 +1,5 @@
 """The layers that turn a table's columns into floats."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`category_key` in a graph. Stock TF Serving has no op for Unicode normalisation, so it is done by table."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
@@ -9,7 +7,7 @@ from functools import cache
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.modalities.spaces import SPACES, trimmed
+from mtd_tf.data.spaces import SPACES, trimmed
 from mtd_tf.modalities.table.settings import Spelling
 from mtd_tf.modalities.table.spelling import WHOLE_CODE, category_key, folded
 

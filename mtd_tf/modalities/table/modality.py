@@ -1,7 +1,5 @@
 """Tables, from file to served label."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -11,25 +9,25 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf import inputs
-from mtd_tf.errors import InputError
-from mtd_tf.inputs import Inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.progress import log
+from mtd_tf.data.delimited import name_key
+from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
 from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Modality, Range, Rows, Signature
-from mtd_tf.modalities.delimited import name_key
-from mtd_tf.modalities.sheets import find_column, find_label, is_named_like_an_id, read_sheet
 from mtd_tf.modalities.table import forms
 from mtd_tf.modalities.table.architectures import ARCHITECTURES
 from mtd_tf.modalities.table.giveaways import giveaways
 from mtd_tf.modalities.table.knowledge import members_of, pooled_schema, refused_categories, takes_infinity
 from mtd_tf.modalities.table.layers import EncodeColumns
-from mtd_tf.modalities.table.lens import encoding_layer
 from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, typed_columns
 from mtd_tf.modalities.table.schema import Schema
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.table.signatures import column_signature
 from mtd_tf.modalities.table.threat import TableThreat
-from mtd_tf.progress import log
+from mtd_tf.modalities.table.view import encoding_layer
 from mtd_tf.threats.settings import ThreatSettings
 
 _SPECIMEN_ROWS = 16

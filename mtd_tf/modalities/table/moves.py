@@ -1,7 +1,5 @@
 """Changes to one column at a time, for a search that needs no gradients."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

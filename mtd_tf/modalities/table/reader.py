@@ -1,7 +1,5 @@
 """From a file or a frame to typed columns. This module imports no TensorFlow."""
 
-from __future__ import annotations
-
 from collections import Counter
 from functools import cached_property
 from typing import Any
@@ -9,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtd_tf.errors import InputError
-from mtd_tf.modalities.sheets import find_column, is_named_like_an_id
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.data.sheets import find_column, is_named_like_an_id
 from mtd_tf.modalities.table.numerals import Numerals, shown_mark
 from mtd_tf.modalities.table.settings import (
     MAX_CATEGORIES,
@@ -20,7 +19,6 @@ from mtd_tf.modalities.table.settings import (
     TableSettings,
 )
 from mtd_tf.modalities.table.spelling import category_key
-from mtd_tf.progress import log
 
 Columns = dict[str, np.ndarray]
 """A table's raw form: float32 with NaN for numbers, and objects of `str` with "" for categories."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mtd_tf.errors import InputError
-from mtd_tf.modalities.sheets import find_column
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.sheets import find_column
 from mtd_tf.modalities.table.schema import Scale, Schema
 from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
 from mtd_tf.threats.settings import ColumnRule

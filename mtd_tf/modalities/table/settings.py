@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from mtd_tf.section import Section
+from mtd_tf.core.section import Section
 
 ARCHITECTURES = ("mlp", "mlp_deep", "mlp_wide", "residual", "gated", "cross", "binned", "cnn", "lstm", "gru")
 

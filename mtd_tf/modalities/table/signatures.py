@@ -1,7 +1,5 @@
 """A table's export: one named input per column."""
 
-from __future__ import annotations
-
 import numpy as np
 import tensorflow as tf
 

@@ -1,7 +1,5 @@
 """The search space of a table: a point of floats that determines a whole row."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """Which spellings are one category. `matching.py` does the same in a graph. This module imports no TensorFlow."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """The threat for tables, whose budget is a shift in each column's training quantiles."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,18 +7,19 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from mtd_tf import inputs
-from mtd_tf.errors import InputError, suggest
-from mtd_tf.inputs import Inputs
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.modalities.table.forms import in_form_of, to_columns
-from mtd_tf.modalities.table.lens import PointModel, TableLens
 from mtd_tf.modalities.table.moves import Options, category_options, number_options, single_moves
 from mtd_tf.modalities.table.reader import Columns
 from mtd_tf.modalities.table.rules import Rules, Span, checked_rules, in_words
 from mtd_tf.modalities.table.schema import UNSEEN, Schema
 from mtd_tf.modalities.table.space import Space
 from mtd_tf.modalities.table.spelling import distinct
-from mtd_tf.threats.base import ContinuousThreat, Guide, Lens, Region, TrainingSpace
+from mtd_tf.modalities.table.view import PointModel, TableView
+from mtd_tf.threats.base import ContinuousThreat, EditGuide, EncoderView, TrainingSpace
+from mtd_tf.threats.geometry import LinfRegion, Region
 from mtd_tf.threats.settings import ThreatSettings
 
 # A row's own category never scores 0, so a forbidden one, which always does, is never the highest.
@@ -171,7 +170,7 @@ class TableThreat(ContinuousThreat):
             group = space.group[name]
             low[:, group] *= _OWN_SCORE
             high[:, group.start + space.codes(name, np.array(choices, object))] = 1
-        return Region(centre, low, high, np.maximum(high - centre, centre - low))
+        return LinfRegion(centre, low, high, np.maximum(high - centre, centre - low))
 
     def realise(self, x: Inputs, z: np.ndarray) -> Inputs:
         space, old = self.space, self._columns(x)
@@ -203,14 +202,14 @@ class TableThreat(ContinuousThreat):
             z[:, group] = region.high[:, group] * rng.uniform(_OWN_SCORE, 1, z[:, group].shape)
         return self.realise(x, z)
 
-    def lens(self, member: keras.Model, spec: Any) -> Lens:
-        return TableLens(member, self.space, spec)
+    def view(self, member: keras.Model, spec: Any) -> EncoderView:
+        return TableView(member, self.space, spec)
 
     def training_space(self, member: keras.Model) -> TrainingSpace:
         def region(x: Inputs, share: float) -> Region:
             if not share:
                 centre = self.embed(x)
-                return Region(centre, centre, centre, np.zeros_like(centre))
+                return LinfRegion(centre, centre, centre, np.zeros_like(centre))
             if share < 1:  # A smaller epsilon would not do: ties and categories cost none of it.
                 return self.region(x).shrunk(share)
             return replace(self, epsilon=self.epsilon * share).region(x)
@@ -223,7 +222,13 @@ class TableThreat(ContinuousThreat):
         return sum(map(self._can_change, self.rules))
 
     def edits(
-        self, x: Inputs, current: Inputs, *, most: int, rng: np.random.Generator, guide: Guide | None = None
+        self,
+        x: Inputs,
+        current: Inputs,
+        *,
+        most: int,
+        rng: np.random.Generator,
+        guide: EditGuide | None = None,
     ) -> tuple[Inputs, np.ndarray]:
         """As `DiscreteThreat.edits`, one column at a time. They ignore `guide`, to check on the gradients."""
         old, now = self._columns(x), self._columns(current)

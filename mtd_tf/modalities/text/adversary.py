@@ -1,7 +1,5 @@
 """The fast attack that a member is trained against."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import keras
@@ -9,9 +7,10 @@ import numpy as np
 
 from mtd_tf.modalities.text.alignment import Edit, applied
 from mtd_tf.modalities.text.ranking import in_runs, menu_for
-from mtd_tf.modalities.text.search import View, margins, rivals
+from mtd_tf.modalities.text.search import View, rivals
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from mtd_tf.modalities.text.sites import Rules
+from mtd_tf.threats.ascent import margins
 
 _RIVALS = 2
 _TRIES_PER_RIVAL = 2

@@ -4,8 +4,6 @@ The bags add the words up first. They are the cheapest, and their gradient is th
 that adversarial training sees what any edit would do. The others read words one by one, or in order.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 from keras import KerasTensor, layers

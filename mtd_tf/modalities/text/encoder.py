@@ -1,7 +1,5 @@
 """Fits a member's vocabulary, and the frozen word vectors that a pool may share."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections import Counter
@@ -16,7 +14,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from mtd_tf import inputs
+from mtd_tf.core import inputs
 from mtd_tf.modalities.text.layers import FIRST_TRUST, NOTHING, WordIndex, WordVectors, tokenise
 from mtd_tf.modalities.text.lexicon import Corpus, Lexicon
 from mtd_tf.modalities.text.settings import TextSettings

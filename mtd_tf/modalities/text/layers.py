@@ -1,7 +1,5 @@
 """The layer that turns strings into word vectors, with stock CPU ops and no lookup table to initialise."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.modalities.spaces import trimmed
+from mtd_tf.data.spaces import trimmed
 
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 """Thai, kana and Chinese characters. They are written without spaces, so each counts as a word."""

@@ -23,7 +23,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.preprocessing import normalize
 
-from mtd_tf import inputs
+from mtd_tf.core import inputs
 from mtd_tf.modalities.text.layers import UNSPACED
 
 SWAPS_PER_WORD = 50

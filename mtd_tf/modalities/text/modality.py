@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.data.spaces import trimmed
 from mtd_tf.defense.classifiers import input_spec
-from mtd_tf.errors import InputError
 from mtd_tf.modalities.base import Modality, Range, Rows, Signature, demand, demand_shape
-from mtd_tf.modalities.spaces import trimmed
 from mtd_tf.modalities.text.architectures import ARCHITECTURES
 from mtd_tf.modalities.text.encoder import fit_encoder
 from mtd_tf.modalities.text.layers import TrimTexts
@@ -32,7 +33,6 @@ from mtd_tf.modalities.text.reader import (
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
 from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.modalities.text.threat import TextThreat
-from mtd_tf.progress import log
 from mtd_tf.threats.settings import ThreatSettings
 
 _ROWS_TO_SEE = 60_000
@@ -76,7 +76,7 @@ class TextModality(Modality[TextSettings]):
         settings = self.settings.model_copy(update={"column": found.column})
         return Rows(found.texts, settings, found.labels, found.label_column, details=found.details)
 
-    def knowing(self, x: np.ndarray, y: np.ndarray) -> TextModality:
+    def fitted_on(self, x: np.ndarray, y: np.ndarray) -> TextModality:
         return TextModality(self.settings, Corpus.of(x, y))
 
     def settings_for(self, model: keras.Model) -> TextSettings:
@@ -131,7 +131,7 @@ class TextModality(Modality[TextSettings]):
         if carried and (len(packed) == 1 or self.corpus is None):
             return united(carried)
         if self.corpus is None:
-            raise ValueError("A threat for text needs labelled texts: call `knowing(x, y)` first.")
+            raise ValueError("A threat for text needs labelled texts: call `fitted_on(x, y)` first.")
         if swaps and members and not carried and len(self.corpus.texts) < _ENOUGH_FOR_SWAPS:
             log.warning(
                 "Word swaps are worked out from only %d texts, so they are few and the model may look "

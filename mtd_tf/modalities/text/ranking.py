@@ -5,8 +5,6 @@ worked out once, keeping one edit for each different reading. An edit's gain is 
 position times the change in the word vectors, as in Ebrahimi et al.'s HotFlip.
 """
 
-from __future__ import annotations
-
 import string
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,13 +17,13 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from mtd_tf import inputs
-from mtd_tf.attacks.descent import contest
+from mtd_tf.core import inputs
 from mtd_tf.modalities.members import split_member
 from mtd_tf.modalities.text.alignment import Edit
 from mtd_tf.modalities.text.encoder import feature_counts
 from mtd_tf.modalities.text.layers import ROLES, WordIndex, WordVectors
 from mtd_tf.modalities.text.sites import Rules, Site, sites_of
+from mtd_tf.threats.ascent import margin_gradient
 
 _SITES_KEPT = 250_000
 _CHARACTERS_KEPT = 1_500_000
@@ -198,7 +196,7 @@ class Probe:
     def _trace_slopes(self, texts: tf.Tensor, up: tf.Tensor, down: tf.Tensor) -> tf.Tensor:
         vectors = self.words(texts)
         logits = self.body(vectors, training=False)
-        return tf.gradients(logits, vectors, contest(logits, up, down, 1.0))[0]
+        return tf.gradients(logits, vectors, margin_gradient(logits, up, down, 1.0))[0]
 
     def shifts(self, change: sparse.csr_array) -> np.ndarray:
         """What each option adds to the word vectors."""

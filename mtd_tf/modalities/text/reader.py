@@ -1,7 +1,5 @@
 """Reads texts: a column of a sheet, the lines of a .txt file, or strings in memory."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtd_tf.errors import InputError
-from mtd_tf.modalities.delimited import name_key
-from mtd_tf.modalities.sheets import find_column, find_label, is_named_like_an_id, read_sheet
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.data.delimited import name_key
+from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
-from mtd_tf.progress import log
 
 _USUAL_NAME = re.compile(r"text|tweet|review|message|sentence|comment|body|content", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -1,7 +1,5 @@
 """Puts a text's edits in order of promise: by gradient for our members, and by trial for any others."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -9,12 +7,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf import inputs
+from mtd_tf.core import inputs
 from mtd_tf.defense.classifiers import logits_of, scores_of
 from mtd_tf.modalities.text.alignment import Edit
 from mtd_tf.modalities.text.ranking import Options, Probe, in_runs, menu_for, word_vectors
 from mtd_tf.modalities.text.sites import Rules
-from mtd_tf.threats.base import Guide
+from mtd_tf.threats.ascent import margins
+from mtd_tf.threats.base import EditGuide
 
 _MOST_RIVALS = 3
 _FEWEST_TRIALS = 1000
@@ -49,17 +48,15 @@ def _stock_vocabulary(layer: keras.Layer) -> Iterator[str]:
         yield from _stock_vocabulary(inner)
 
 
-def margins(logits: np.ndarray, up: np.ndarray, down: np.ndarray) -> np.ndarray:
-    return np.where(up, logits, -np.inf).max(axis=-1) - np.where(down, logits, -np.inf).max(axis=-1)
-
-
 def rivals(logits: np.ndarray, up: np.ndarray, most: int) -> list[np.ndarray]:
     """Masks of one class of `up` each, the nearest first. Each class has its own best edits."""
     nearest = np.argsort(-np.where(up, logits, -np.inf), axis=1)[:, : min(most, up.sum(axis=1).min())]
     return [np.arange(up.shape[1]) == rival[:, None] for rival in nearest.T]
 
 
-def by_gradient(rules: Rules, texts: np.ndarray, views: list[View], guide: Guide) -> Iterator[Iterator[Edit]]:
+def by_gradient(
+    rules: Rules, texts: np.ndarray, views: list[View], guide: EditGuide
+) -> Iterator[Iterator[Edit]]:
     """For each text, one edit for each way that the members can read it, the most promising first."""
     probes = [view.probe for view in views if view.probe is not None]
     vocabularies = tuple(dict.fromkeys(probe.words.vocabulary for probe in probes))
@@ -92,7 +89,7 @@ def _in_turn(options: Options, own: slice, gains: np.ndarray) -> np.ndarray:
 
 
 def by_trial(
-    rules: Rules, texts: np.ndarray, views: list[View], guide: Guide, most: int, rng: np.random.Generator
+    rules: Rules, texts: np.ndarray, views: list[View], guide: EditGuide, most: int, rng: np.random.Generator
 ) -> Iterator[Iterator[Edit]]:
     """For each text, a long list of likely edits, in order of what they do to the members."""
     known = frozenset(rules.lexicon.swaps).union(*(view.vocabulary for view in views))

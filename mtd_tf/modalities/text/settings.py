@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from mtd_tf.section import Section
+from mtd_tf.core.section import Section
 
 ARCHITECTURES = (
     "bag",

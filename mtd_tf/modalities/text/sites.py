@@ -1,7 +1,5 @@
 """Every single edit of a text, listed by the word, or the gap between words, that it changes."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple

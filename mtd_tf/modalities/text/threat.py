@@ -1,21 +1,19 @@
 """The threat for text: a count of word swaps and character edits."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import keras
 import numpy as np
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text.adversary import Adversary
 from mtd_tf.modalities.text.alignment import Edit, applied, fewest_edits
 from mtd_tf.modalities.text.lexicon import KEYS, SWAPS_PER_WORD, WORD
 from mtd_tf.modalities.text.search import View, at_random, by_gradient, by_trial
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, MAX_EDITS
 from mtd_tf.modalities.text.sites import Rules
-from mtd_tf.threats.base import DiscreteThreat, Guide
+from mtd_tf.threats.base import DiscreteThreat, EditGuide
 
 _FEWEST_UNBOUNDED_EDITS = 8
 
@@ -119,7 +117,7 @@ class TextThreat(DiscreteThreat):
         *,
         most: int,
         rng: np.random.Generator,
-        guide: Guide | None = None,
+        guide: EditGuide | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         scripts = [self._with_room(old, new, rng) for old, new in zip(x, current, strict=True)]
         texts = np.array([*map(applied, x, scripts)], object)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mtd_tf.attacks.poisoning.flipping import flipped
-from mtd_tf.datasets.splits import Split
+from mtd_tf.data.splits import Split
 
 
 @pytest.mark.parametrize(("randomly", "shifts"), [(False, {0, 1}), (True, {0, 1, 2, 3})])

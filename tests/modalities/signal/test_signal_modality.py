@@ -5,7 +5,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.members import build_member
 from mtd_tf.modalities.signal.layers import AverageSamples

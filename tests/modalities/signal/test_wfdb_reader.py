@@ -4,10 +4,10 @@ import wfdb
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtd_tf.datasets.labels import find_classes
-from mtd_tf.datasets.loading import make_dataset
-from mtd_tf.datasets.settings import DataSettings
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.labels import find_classes
+from mtd_tf.data.loading import make_dataset
+from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.signal import reader
 from mtd_tf.modalities.signal.beats import detected_beats
 from mtd_tf.modalities.signal.modality import SignalModality

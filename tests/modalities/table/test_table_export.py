@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 import mtd_tf
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.errors import InputError
 from mtd_tf.modalities import registry
 from mtd_tf.modalities.members import build_member
 from mtd_tf.serving.input_names import saved_names, served_specs

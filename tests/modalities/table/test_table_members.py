@@ -4,10 +4,10 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
-from mtd_tf import inputs
-from mtd_tf.attacks.member import Member
+from mtd_tf.attacks.classifier import Classifier
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import as_tensors, input_spec
-from mtd_tf.errors import InputError
 from mtd_tf.modalities.members import build_member
 from mtd_tf.modalities.table.modality import TableModality
 from mtd_tf.modalities.table.settings import ARCHITECTURES, TableSettings
@@ -75,7 +75,7 @@ def test_a_member_reloads_whole_whatever_its_columns_and_categories_are_called()
 
 
 @pytest.mark.parametrize(
-    "case",
+    "task",
     [
         lambda: (member_for(X), X),
         lambda: (member_for(inputs.take(X, (X["mill"] != "north") & ~np.isnan(X["moisture"]))), X),
@@ -87,13 +87,13 @@ def test_a_member_reloads_whole_whatever_its_columns_and_categories_are_called()
     ],
     ids=["ours", "other data", "no numbers", "adapted", "matrix", "columns", "surrogate"],
 )
-def test_the_lens_scores_real_rows_and_its_gradient_leads_uphill(case):
-    model, x = case()
+def test_the_view_scores_real_rows_and_its_gradient_leads_uphill(task):
+    model, x = task()
     threat = MODALITY.threat(BUDGET, x)
-    member, region = Member(model, threat, x), threat.region(x)
+    member, region = Classifier(model, threat, x), threat.region(x)
     up = np.tile([True, False, False], (300, 1))
     z = region.random_point(np.random.default_rng(0))
-    logits, taps = member.probe(*map(tf.constant, (z, up, np.roll(up, 1, axis=1), 1.0)))
+    logits, taps = member.gradient(*map(tf.constant, (z, up, np.roll(up, 1, axis=1), 1.0)))
     real = member.run(threat.realise(x, z))[1]
     assert_allclose(logits, real, atol=1e-3 * np.abs(real).max())
 
@@ -106,10 +106,10 @@ def test_the_lens_scores_real_rows_and_its_gradient_leads_uphill(case):
 def test_gradient_steps_find_the_best_of_many_categories():
     x = {"a": np.array([f"c{n % 20}" for n in range(300)], object)}
     model, threat = member_for(x), MODALITY.threat(BUDGET, x)
-    member, region = Member(model, threat, x), threat.region(x)
+    member, region = Classifier(model, threat, x), threat.region(x)
     up, z = np.tile([True, False, False], (300, 1)), region.centre
     for _ in range(10):
-        slope = member.probe(*map(tf.constant, (z, up, np.roll(up, 1, axis=1), 1.0)))[1][0].numpy()
+        slope = member.gradient(*map(tf.constant, (z, up, np.roll(up, 1, axis=1), 1.0)))[1][0].numpy()
         z = region.project(z + region.stride(slope))
     margins = [member.run(rows)[1] @ [1, -1, 0] for rows in (x, threat.realise(x, z))]
     assert_allclose(margins[1], margins[0].max(), rtol=1e-5)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table.giveaways import giveaways
 from mtd_tf.modalities.table.modality import TableModality
 from mtd_tf.modalities.table.settings import MAX_COLUMNS, TableSettings

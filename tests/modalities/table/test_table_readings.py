@@ -12,14 +12,14 @@ import pytest
 import tensorflow as tf
 
 import mtd_tf
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.spaces import trimmed
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.errors import InputError
-from mtd_tf.modalities.spaces import trimmed
-from mtd_tf.modalities.table.lens import encoding_layer
 from mtd_tf.modalities.table.matching import CategoryKeys
 from mtd_tf.modalities.table.modality import TableModality
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.table.spelling import category_key
+from mtd_tf.modalities.table.view import encoding_layer
 from mtd_tf.modalities.text.modality import TextModality
 from mtd_tf.modalities.text.settings import TextSettings
 from mtd_tf.training.model_files import from_bytes, to_bytes

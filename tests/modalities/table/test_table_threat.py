@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtd_tf import inputs
-from mtd_tf.errors import InputError
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table.modality import TableModality
 from mtd_tf.modalities.table.schema import Scale
 from mtd_tf.modalities.table.settings import TableSettings

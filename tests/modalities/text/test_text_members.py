@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mtd_tf
 from mtd_tf.attacks.edits import EditSearch
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec
-from mtd_tf.errors import InputError
 from mtd_tf.modalities.members import build_member
 from mtd_tf.modalities.text import encoder
 from mtd_tf.modalities.text.layers import EXACT, NOTHING, PART, TYPO, WordIndex, WordVectors, tokenise
@@ -20,7 +20,7 @@ from mtd_tf.training import model_files
 from tests.modalities.text.sample import sample_arrays
 
 X, Y = sample_arrays()
-MODALITY = TextModality(TextSettings()).knowing(X, Y)
+MODALITY = TextModality(TextSettings()).fitted_on(X, Y)
 SPEC = tf.TensorSpec([None], tf.string)
 ODD_TEXTS = MODALITY.specimen(SPEC)
 # One telling word each, so that some edits work and most do not.
@@ -116,7 +116,9 @@ def test_a_reloaded_member_gives_the_same_scores_and_knows_its_threat(members):
     reloaded = model_files.from_bytes(model_files.to_bytes(members[0]))
     assert_array_equal(reloaded(tf.constant(ODD_TEXTS)), members[0](tf.constant(ODD_TEXTS)))
     threat = (
-        TextModality(TextSettings()).knowing(X[:2], Y[:2]).threat(ThreatSettings(epsilon=1), X[:2], reloaded)
+        TextModality(TextSettings())
+        .fitted_on(X[:2], Y[:2])
+        .threat(ThreatSettings(epsilon=1), X[:2], reloaded)
     )
     assert "lovely" in threat.rules.swaps_of("great")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text.reader import from_memory, read_labelled, read_unlabelled
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from tests.modalities.text.sample import sample_frame

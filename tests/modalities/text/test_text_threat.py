@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtd_tf.errors import InputError
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text.alignment import applied, fewest_edits
 from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, unpacked
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS

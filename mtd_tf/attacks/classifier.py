@@ -1,0 +1,108 @@
+"""One classifier as an attacker sees it: real answers, logits on a common scale, and gradients."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.defense.classifiers import (
+    as_tensors,
+    input_spec,
+    labels_of,
+    logits_of,
+    scores_of,
+    spec_of,
+)
+from mtd_tf.threats.array_view import straight_through
+from mtd_tf.threats.ascent import margin_gradient
+from mtd_tf.threats.base import ContinuousThreat, EncoderView, Threat
+
+_TYPICAL_MARGIN = 4.0
+_ROWS_TRIED_ALONE = 32
+
+
+class Classifier:
+    """Wraps a Keras classifier.
+
+    Its logits are scaled so that the median lead of the top class on the clean inputs `x` is the same for
+    every classifier. Large logits therefore hide nothing, and no member drowns out the others.
+    """
+
+    def __init__(self, model: keras.Model, threat: Threat, x: Inputs) -> None:
+        self.model, self.name, self._threat = model, model.name, threat
+        self._sample = inputs.take(x, slice(inputs.batch_size(x, 256)))
+        self.spec = spec_of(self._sample)
+        self.traced = tf.function(self._answer, input_signature=[self.spec], autograph=False)
+        self._takes_log, self._scale = False, 1.0
+        try:
+            outputs = self.run(self._sample)[1]
+        except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
+            lines = re.sub(r"\x1b\[\d+m", "", str(error)).split("\n\nArguments")[0].split()
+            raise InputError(f"{self.name} cannot classify these inputs. {' '.join(lines)[:400]}") from error
+        self.classes = outputs.shape[1]
+        self.is_random = not np.allclose(outputs, self.run(self._sample)[1], rtol=1e-3, atol=1e-4)
+        self._takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
+        second, best = np.sort(self.run(self._sample)[1], axis=1)[:, -2:].T
+        self._scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)
+        self.depends_on_batch = not self.is_random and self._answers_otherwise_alone()
+
+    def _answers_otherwise_alone(self) -> bool:
+        together = self.run(self._sample)[1][:_ROWS_TRIED_ALONE]
+        alone = [self.run(inputs.take(self._sample, row))[1] for row in inputs.batches(len(together), 1)]
+        return not np.allclose(together, np.concatenate(alone), rtol=0.01, atol=0.005 * _TYPICAL_MARGIN)
+
+    def _answer(self, x: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        spec = input_spec(self.model)
+        scores = scores_of(self.model, {name: x[name] for name in spec} if isinstance(spec, dict) else x)
+        return labels_of(scores), logits_of(scores)
+
+    def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """The real model's labels and scaled logits for one batch of raw inputs."""
+        labels, logits = (part.numpy() for part in self.traced(as_tensors(x)))
+        logits = np.log(np.maximum(logits, 1e-30)) if self._takes_log else logits
+        return labels, self._scale * np.nan_to_num(logits, posinf=1e30, neginf=-1e30)
+
+    @property
+    def own_sharpness(self) -> float:
+        """The sharpness that undoes the scaling, as far as the model's own logits are of a usable size."""
+        return float(np.clip(1 / self._scale, 0.25, 20))
+
+    @cached_property
+    def view(self) -> EncoderView:
+        assert isinstance(self._threat, ContinuousThreat)
+        return self._threat.view(self.model, self.spec)
+
+    @cached_property
+    def gradient(self) -> Any:
+        """A traced function of `(z, up, down, sharpness)`; see `margin_gradient`. It gives the scaled logits,
+        and the gradient at each of the view's encoded tensors, of shape (tensors, *z's shape)."""
+        assert isinstance(self._threat, ContinuousThreat)
+        view, row = self.view, self._threat.embed(self._sample).shape[1:]
+
+        def gradient(z: tf.Tensor, up: tf.Tensor, down: tf.Tensor, sharpness: tf.Tensor) -> Any:
+            with straight_through(z.graph):
+                scores, encoded = view.trace(z)
+            logits = logits_of(scores)
+            logits = self._scale * (tf.math.log(logits + 1e-30) if self._takes_log else logits)
+            pull = margin_gradient(logits, up, down, sharpness)
+            found = tf.gradients(logits, encoded, pull, stop_gradients=encoded)
+            found = [tf.zeros_like(z) if own is None else tf.cast(own, tf.float32) for own in found]
+            return logits, tf.stack([tf.reshape(own, tf.shape(z)) for own in found])
+
+        mask = tf.TensorSpec((None, self.classes), tf.bool)
+        traced = tf.function(gradient, autograph=False)
+        return traced.get_concrete_function(tf.TensorSpec((None, *row)), mask, mask, tf.TensorSpec(()))
+
+    def to_search_space(self, encoded_gradients: np.ndarray) -> np.ndarray:
+        """From the gradients at the encoded tensors to that at `z`."""
+        slopes = self.view.slopes
+        scaled = (
+            encoded_gradients if slopes is None else encoded_gradients * slopes[:, None].astype(np.float32)
+        )
+        return scaled.sum(axis=0)

@@ -1,0 +1,62 @@
+"""The model under attack, in the search space: its members' logits and gradients at a point."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.attacks.target import Target
+from mtd_tf.core.inputs import per_row
+
+MARGIN_SHARPNESS = 20.0
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """Each member's gradient of a margin between two sets of classes."""
+
+    target: Target
+    logits: np.ndarray
+    """Scaled, of shape (members, rows, classes)."""
+    raw: list[np.ndarray]
+    """For each member, at each of its encoded tensors: (tensors, rows, ...). They may hold infinity or NaN."""
+
+    @classmethod
+    def at(
+        cls,
+        target: Target,
+        z: np.ndarray,
+        sides: tuple[np.ndarray, np.ndarray],
+        sharpness: float | np.ndarray = MARGIN_SHARPNESS,
+    ) -> Self:
+        """`sides` and `sharpness` are as for `margin_gradient`. Each member may have a sharpness of its own."""
+        point = (tf.constant(z, tf.float32), *map(tf.constant, sides))
+        each = np.broadcast_to(np.float32(sharpness), target.n)
+        found = [member.gradient(*point, own) for member, own in zip(target.members, each, strict=True)]
+        logits, raw = zip(*found, strict=True)
+        return cls(target, np.nan_to_num(np.stack(logits)), [np.asarray(own) for own in raw])
+
+    @property
+    def encoded(self) -> list[np.ndarray]:
+        """`raw`, with zeros for what is not finite."""
+        return [own if np.isfinite(own).all() else np.where(np.isfinite(own), own, 0) for own in self.raw]
+
+    def combined(self, weights: np.ndarray) -> np.ndarray:
+        """The gradients in the search space, summed with weights of shape (members, rows)."""
+        total = np.zeros(self.raw[0].shape[1:], np.float32)
+        for member, own, weight in zip(self.target.members, self.encoded, weights, strict=True):
+            total += per_row(weight.astype(np.float32), total) * member.to_search_space(own)
+        return total
+
+
+def input_tables(target: Target) -> list[np.ndarray]:
+    """The tables of the members that start with XOR, rounding or another one that is not a straight line."""
+    views = [member.view for member in target.members] if target.has_gradients else []
+    return [view.tables for view in views if view.tables is not None]
+
+
+def is_keyed(target: Target) -> bool:
+    """Whether such a table goes both up and down, as XOR's does."""
+    rises = (np.diff(table, axis=1) for table in input_tables(target))
+    return any(((rise > 0).any(axis=1) & (rise < 0).any(axis=1)).any() for rise in rises)

@@ -1,0 +1,127 @@
+"""Running an attack, and the row that the report gives it."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from mtd_tf.attacks.base import Attack
+from mtd_tf.attacks.pgd import BIM, FGSM
+from mtd_tf.auditing.checks import spread
+from mtd_tf.auditing.features import behind_encoder
+from mtd_tf.auditing.plans import Effort, Stage, unbounded_attacks
+from mtd_tf.auditing.result import AttackRow
+from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.surrogates import NoSurrogates
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import row_norms
+from mtd_tf.threats.box import BoxThreat
+
+_NOTHING_LEFT = "every input was already broken"
+
+
+class AttackLog:
+    """The attacks on one board, in the order they ran, and those that could not."""
+
+    def __init__(self, board: Scoreboard) -> None:
+        self.board = board
+        self.rows: list[AttackRow] = []
+        self.not_run: dict[str, str] = {}
+        self.levels: dict[str, float | None] = dict.fromkeys(("data", "queries", "everything"))
+
+    def _can_run(self, attack: Attack) -> bool:
+        obstacle = attack.obstacle(self.board.target)
+        if obstacle is None:
+            try:
+                if hasattr(attack, "surrogates"):
+                    self.board.prepare(attack)
+            except NoSurrogates:
+                obstacle = "no surrogate could be trained on this data"
+        if obstacle is not None:
+            self.not_run[attack.title(self.board.target)] = obstacle
+        return obstacle is None
+
+    def cumulative(self, stage: Stage, suffix: str = "") -> None:
+        """Attacks the inputs that still stand."""
+        board, attack, started = self.board, stage.attack, time.monotonic()
+        name = attack.title(board.target) + suffix
+        # A figure includes all that came before it, so it takes the most that any of those attackers knew.
+        known = [attack.knowledge(board.target), *(row.knowledge for row in self.rows if row.cumulative)]
+        knowledge = max(known, key=list(self.levels).index)
+        if not len(board.best.standing):
+            self.not_run[name], self.levels[knowledge] = _NOTHING_LEFT, 0.0
+        elif self._can_run(attack):
+            tried = board.run(attack, stage.patience)
+            self.rows.append(
+                AttackRow(name, knowledge, board.accuracy, True, tried, _since(started), attack.queries())
+            )
+            self.levels[knowledge] = board.accuracy
+
+    def alone(self, attack: Attack, most: int | None = None) -> None:
+        """Attacks all inputs, or `most` of them, and reports this attack's own effect."""
+        board, started = self.board, time.monotonic()
+        if not self._can_run(attack):
+            return
+        rows = spread(np.arange(len(board.goal)), most or len(board.goal))
+        outcome = board.run_on(attack, rows)
+        broke = outcome.chance < board.clean.chance[rows]
+        distortion = {board.target.threat.norm: outcome.distortion[broke]}
+        if isinstance(board.target.threat, BoxThreat):
+            change = (outcome.x_adv[broke] - board.x[rows[broke]].astype(float)) / getattr(
+                board.target.threat, "span", 1
+            )
+            distortion = {
+                name: row_norms(change, order) for name, order in (("l0", 0), ("l2", 2), ("linf", np.inf))
+            }
+        knowledge = attack.knowledge(board.target)
+        row = AttackRow(
+            name=attack.title(board.target),
+            knowledge=knowledge,
+            accuracy=float(outcome.chance.mean()),
+            cumulative=False,
+            inputs=len(rows),
+            seconds=_since(started),
+            queries=attack.queries(),
+            target_success=_target_success(attack, outcome.success, board.goal.y[rows]),
+            within_budget=float(outcome.within_budget.mean()),
+            distortion={name: float(np.median(sizes)) for name, sizes in distortion.items()}
+            if broke.any()
+            else None,
+        )
+        self.rows.append(row)
+        self.levels[knowledge] = board.accuracy
+
+    def close(self) -> None:
+        """Records what the checks and comparisons found besides the attacks."""
+        board, left = self.board, [row.accuracy for row in self.rows if row.cumulative]
+        if left and board.accuracy < left[-1]:
+            name = "inputs found by the checks and comparisons"
+            self.rows.append(AttackRow(name, "everything", board.accuracy, True, len(board.goal), 0.0))
+        self.levels["everything"] = board.accuracy
+
+    def in_feature_space(self, effort: Effort) -> None:
+        """The papers' attacks on scaled features or embeddings, where the members share an encoder. No real
+        input need match their results, so these stay out of the worst case."""
+        board = self.board
+        rows = spread(np.arange(len(board.goal)), effort.side_rows)
+        members = [member.model for member in board.target.members]
+        if (shared := behind_encoder(members, board.target.rule, inputs.take(board.x, rows))) is None:
+            return
+        target, features = shared
+        log = AttackLog(Scoreboard(target, features, board.goal.take(rows), board.rng))
+        for attack in (FGSM(aim="four"), BIM(aim="four", steps=10), *unbounded_attacks(effort, features)[:2]):
+            log.alone(attack)
+        self.rows += [
+            replace(row, name=f"{row.name}-on-features", realisable=False, within_budget=0.0)
+            for row in log.rows
+        ]
+
+
+def _target_success(attack: Attack, success: np.ndarray, y: np.ndarray) -> float | None:
+    """Inputs that belong to the targeted class anyway are left out."""
+    counted = success[y != attack.target_class]
+    return float(counted.mean()) if attack.targeted and len(counted) else None
+
+
+def _since(started: float) -> float:
+    return round(time.monotonic() - started, 2)

@@ -1,0 +1,130 @@
+"""From a scoreboard to the report's figures."""
+
+from typing import Any
+
+import numpy as np
+
+from mtd_tf.attacks.gradients import is_keyed
+from mtd_tf.auditing import metrics
+from mtd_tf.auditing.attack_log import AttackLog
+from mtd_tf.auditing.certificate import certificate
+from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.settings import ATTEMPTS
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
+from mtd_tf.data.labels import as_text, class_ids
+from mtd_tf.data.splits import Split
+
+_MOST_CLASSES_IN_FULL, _MOST_CELLS = 100, 4000
+
+
+def benign_class(task: AuditTask) -> int | None:
+    benign = task.settings.benign
+    return None if benign is None else int(class_ids(as_text([benign]), task.classes)[0])
+
+
+def report_of(task: AuditTask, log: AttackLog) -> Report:
+    board, classes, y = log.board, list(task.classes), log.board.goal.y
+    clean_odds, worst_odds = (
+        board.target.rule.odds(board.clean.labels, len(task.classes)),
+        board.target.rule.odds(board.labels, len(task.classes)),
+    )
+    clean, worst = metrics.confusion(clean_odds, y), metrics.confusion(worst_odds, y)
+    resent = {
+        str(times): metrics.confusion(metrics.after_resending(worst_odds, y, times), y) for times in ATTEMPTS
+    }
+    attacked = metrics.per_class(worst, classes)
+    # Clean figures cost little, so they are also given for every test input.
+    whole = task.test if board.target.members else Split(board.x, y)
+    labels = board.target.labels(whole.x) if len(whole) > len(y) else board.clean.labels
+    matrix = sum(
+        metrics.confusion(board.target.rule.odds(labels[rows], len(task.classes)), whole.y[rows])
+        for rows in inputs.batches(len(whole), 4096)
+    )
+    return Report(
+        name=task.name,
+        status="inconclusive",
+        doubts=[],
+        clean_accuracy=float(board.clean.chance.mean()),
+        worst_case_accuracy=board.accuracy,
+        confidence_interval=metrics.confidence_interval(board.best.chance),
+        resend=metrics.resend(board.best.chance),
+        by_knowledge=log.levels,
+        samples=len(y),
+        split=task.split,
+        balanced=task.settings.balanced,
+        epsilon=float(task.threat.epsilon),
+        norm=task.threat.norm,
+        threat=task.threat.describe(),
+        modality=task.modality.name,
+        effort=task.settings.effort,
+        n=board.target.n,
+        k=board.target.rule.k,
+        keyed=is_keyed(board.target),
+        classes=classes,
+        majority_baseline=float(np.bincount(y).max() / len(y)),
+        beats_majority=metrics.beats_majority(np.asarray(matrix)),
+        repeat_disagreement=max(0.0, float(1 - (clean_odds**2).sum(axis=1).mean())),
+        per_class={
+            name: row | {f"worst_case_{key}": attacked[name][key] for key in ("precision", "recall", "f1")}
+            for name, row in metrics.per_class(clean, classes).items()
+        },
+        metrics={
+            "clean": metrics.summary(clean, classes) | _confusion(clean),
+            "attacked": metrics.summary(worst, classes)
+            | _confusion(worst)
+            | {"resend": {times: metrics.summary(matrix, classes) for times, matrix in resent.items()}},
+        },
+        whole_test_set=_whole_test_set(matrix, classes),
+        certificate=certificate(labels, whole.y, board.target.rule, task.partition)
+        if task.partition
+        else None,
+        attacks=log.rows,
+        not_run=log.not_run,
+        x=board.x,
+        y=y,
+        examples=board.best.x,
+        chances=board.best.chance,
+        odds=(clean_odds, worst_odds),
+        training=task.histories,
+    )
+
+
+def _confusion(matrix: np.ndarray) -> dict[str, Any]:
+    """The whole matrix, or for many classes its largest cells, as [true class, answer, count]."""
+    if len(matrix) <= _MOST_CLASSES_IN_FULL:
+        return {"confusion": matrix.round(3).tolist()}
+    cells = np.argwhere(matrix)
+    largest = cells[np.argsort(-matrix[*cells.T], kind="stable")[:_MOST_CELLS]].tolist()
+    return {"confusion": None, "confusion_cells": [[*cell, round(matrix[*cell], 3)] for cell in largest]}
+
+
+def _whole_test_set(matrix: Any, classes: list[str]) -> dict[str, Any]:
+    return {
+        "samples": round(matrix.sum()),
+        "majority_baseline": float(matrix.sum(axis=1).max() / matrix.sum()),
+        **metrics.summary(matrix, classes),
+        "per_class": metrics.per_class(matrix, classes),
+    }
+
+
+def detection_figures(
+    task: AuditTask, board: Scoreboard, evading: Scoreboard | None
+) -> dict[str, Any] | None:
+    """An alarm is any answer but the benign class."""
+    benign = benign_class(task)
+    if benign is None or (board.goal.y == benign).all():
+        return None
+    is_benign = board.goal.y == benign
+    alarm = 1 - board.target.rule.chance(board.labels, np.full(len(is_benign), benign))
+    detected = alarm[~is_benign] if evading is None else np.minimum(alarm[~is_benign], evading.best.chance)
+    clean_alarm = 1 - board.target.rule.odds(board.clean.labels, len(task.classes))[:, benign]
+    return {
+        "benign": task.classes[benign],
+        "clean_detection_rate": float(clean_alarm[~is_benign].mean()),
+        "detection_rate": float(detected.mean()),
+        "resend": metrics.resend(detected),
+        "false_alarm_rate": float(clean_alarm[is_benign].mean()) if is_benign.any() else None,
+        "attacked_false_alarm_rate": float(alarm[is_benign].mean()) if is_benign.any() else None,
+    }

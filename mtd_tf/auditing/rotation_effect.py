@@ -1,0 +1,30 @@
+"""What replacing a pool costs an attacker who had mastered the old one."""
+
+import numpy as np
+
+from mtd_tf.attacks.edits import EditSearch
+from mtd_tf.attacks.pgd import PGD
+from mtd_tf.auditing.engine import open_board
+from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.task import AuditTask
+
+
+def rotation_effect(old: AuditTask, old_report: Report, new: AuditTask) -> dict[str, float | None]:
+    """The new pool's accuracy on inputs crafted against the old one, and the share of their effect that is lost.
+
+    An audit stops at an input that just fools the pool, and such inputs transfer poorly. So an attack that goes
+    on past that point also runs on the old pool, and for each input the worse of the two counts.
+    """
+    before, after = open_board(old), open_board(new)
+    every_member = Scoreboard(before.target.voting(1), before.x, before.goal, before.rng)
+    attack = PGD(steps=30, stop_early=False) if before.target.has_gradients else EditSearch()
+    after.submit_all(every_member.run_on(attack, np.arange(len(before.goal))).x_adv)
+    after.submit_all(old_report.examples)
+    was = old_report.clean_accuracy - old_report.worst_case_accuracy
+    now = float(after.clean.chance.mean()) - after.accuracy
+    return {
+        "old_pool_accuracy": old_report.worst_case_accuracy,
+        "new_pool_accuracy": after.accuracy,
+        "effect_lost": 1 - now / was if was > 0 else None,
+    }

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, settings, files, progress and raw inputs."""

@@ -1,0 +1,60 @@
+"""Progress on standard error: sentences through the `mtd_tf` logger, bars through rich.
+
+Both are silent until that logger is set to INFO, as the command line does.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from mtd_tf.core.escapes import printable
+
+
+def _made_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+log = logging.getLogger("mtd_tf")
+log.addFilter(_made_printable)
+console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the share done. Into a file or pipe, it writes a line now and then."""
+    if not (console.is_terminal and log.isEnabledFor(logging.INFO)):
+        yield _line_writer(title)
+        return
+    parts = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
+    with Progress(*parts, TimeRemainingColumn(), console=console, transient=True) as progress:
+        task = progress.add_task(printable(title), total=1.0)
+        yield lambda done: progress.update(task, completed=done)
+
+
+def _line_writer(title: str) -> Callable[[float], None]:
+    started = written = time.monotonic()
+
+    def write(done: float) -> None:
+        nonlocal started, written
+        now = time.monotonic()
+        if not done:
+            started = written = now
+        elif done < 1 and now - written > _SECONDS_BETWEEN_LINES:
+            written = now
+            left = (now - started) * (1 - done) / done
+            log.info("%s: %.0f%%, about %s left", title, 100 * done, duration(left))
+
+    return write

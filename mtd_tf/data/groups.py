@@ -1,0 +1,111 @@
+"""The column that names whose each row is. Rows of one customer in two splits would flatter any model."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.delimited import name_key
+from mtd_tf.data.labels import as_text, label_key
+from mtd_tf.data.sheets import find_column, name_words
+from mtd_tf.modalities.base import Rows
+
+_OWNER = re.compile(
+    "(customer|cust|client|user|patient|subject|account|person|participant|author|speaker|email)"
+    "(id|uuid|guid|no|nr|num|nbr|number|key|code|name)?"
+)
+_ID_WORDS = {"id", "uid", "uuid", "guid"}
+_KIND_WORDS = {"type", "kind", "category", "class", "status", "level", "country", "region", "state", "city"}
+_CODE = r"^([^\W\d_]{1,8}[-_ ]?)\d{3,}$"
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_MOST_KINDS = 12
+_FEWEST_OWNERS = 20
+_FEWEST_IDS = 50
+_MOST_ROWS_AN_ID = 50
+_STRAY_REPEATS = 0.02
+
+
+def group_names(cells: pd.Series) -> np.ndarray:
+    """Each row's group, however it is spelled. A row that names none has the empty string."""
+    codes, names = pd.factorize(as_text(cells))
+    return np.array([*map(label_key, names)], object)[codes]
+
+
+def find_group(details: pd.DataFrame, declared: Collection[str]) -> str | None:
+    """The id column that repeats. Where that is unclear it is an error, unless the column is a `declared` input."""
+    inputs, found = set(map(name_key, declared)), {}
+    for name in details.columns:
+        kind = _kind_of_id(name, details[name])
+        if kind is None:
+            continue
+        groups = pd.Series(group_names(details[name]))
+        groups = groups[groups != ""]
+        role = _role(kind, groups.nunique(), len(groups))
+        if role == "group":
+            found[name] = groups
+        elif role == "unclear" and name_key(name) not in inputs:
+            raise InputError(
+                f"Column {name!r} has {groups.nunique():,} values in {len(groups):,} rows, so it could be an id "
+                f"or a category. If the model will meet new values, split by it with --set 'data.group={name}'. "
+                "If not, give its type in table.columns, or use --set data.group=false."
+            )
+    repeating = {
+        name: ids for name, ids in found.items() if ids.duplicated().mean() > _STRAY_REPEATS
+    } or found
+    for name, groups in repeating.items():
+        # An order belongs to one customer, so keeping customers together keeps orders together too.
+        if all((groups.groupby(other).nunique() <= 1).all() for other in repeating.values()):
+            return name
+    if repeating:
+        raise InputError(
+            f"Several id columns repeat: {', '.join(repeating)}. Name the one whose values the model will not "
+            "have seen before with --set data.group=NAME, or use --set data.group=false."
+        )
+    return None
+
+
+def _kind_of_id(name: str, cells: pd.Series) -> Literal["owner", "other"] | None:
+    words, sample = (
+        name_words(name),
+        pd.Series(as_text(cells.iloc[:: max(1, len(cells) // 2000)]), dtype=object),
+    )
+    sample = sample[sample != ""].str.lower()
+    if sample.empty or sample.str.fullmatch(r"-?\d*[.,]\d+").any() or _KIND_WORDS.intersection(words):
+        return None
+    if owner := _OWNER.fullmatch("".join(words)):
+        # Without a word such as "id", `subject` or `account` may well name a kind.
+        return "owner" if owner[2] or sample.nunique() > _MOST_KINDS else None
+    if _ID_WORDS.intersection(words[:1] + words[-1:]) or sample.str.fullmatch(_UUID).all():
+        return "other"
+    is_code = sample.str.extract(_CODE)[0].nunique(dropna=False) == 1 and re.match(_CODE, sample.iloc[0])
+    return "other" if is_code and sample.nunique() >= _FEWEST_IDS else None
+
+
+def _role(kind: str, values: int, rows: int) -> Literal["group", "unclear"] | None:
+    if values == rows or values <= (1 if kind == "owner" else _MOST_KINDS):
+        return None
+    if kind == "owner":
+        return "group" if values >= _FEWEST_OWNERS else "unclear"
+    is_id = values > rows / 2 or values >= max(_FEWEST_IDS, rows / _MOST_ROWS_AN_ID)
+    return "group" if is_id else "unclear"
+
+
+def grouped_by(rows: Rows, column: str) -> Rows:
+    """`rows` with the groups that `column` names."""
+    if rows.details is None or rows.details.columns.empty:
+        raise InputError(f"data.group names the column {column!r}, and this data has no columns.")
+    column = find_column(rows.details, column, "data.group: the data")
+    groups = group_names(rows.details[column])
+    if rows.part is not None:
+        shared = set(groups[rows.part == "test"]) & set(groups[rows.part != "test"]) - {""}
+        if shared:
+            raise InputError(
+                f"The data's own split has {len(shared):,} values of {column!r} both in and outside the test "
+                "rows, which would flatter the model. Draw a split by that column with --set data.split=false, "
+                "or keep yours with --set data.group=false."
+            )
+    return replace(rows, groups=groups, group_column=column)

@@ -1,0 +1,152 @@
+"""From any source to checked rows, and from those to a split data set."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.data.arrays import Arrays, are_datasets, from_memory, from_splits, read_npz
+from mtd_tf.data.delimited import name_key
+from mtd_tf.data.groups import find_group, grouped_by
+from mtd_tf.data.labels import MISSING, as_text, class_ids, find_classes
+from mtd_tf.data.partitions import split_by_hash
+from mtd_tf.data.parts import find_split, split_by
+from mtd_tf.data.settings import NAMED, DataSettings, named_modality
+from mtd_tf.data.slips import refuse_slips
+from mtd_tf.data.splits import Dataset, split_rows
+from mtd_tf.modalities import registry
+from mtd_tf.modalities.base import Modality, Rows
+
+
+def as_arrays(source: Any, label: str | None, *, labelled: bool) -> Arrays | None:
+    """The source's arrays, or `None` for a named set or a file that only a modality's reader understands."""
+    if labelled and are_datasets(source):
+        return from_splits(source)
+    if not isinstance(source, str | Path):
+        return from_memory(source, label, labelled=labelled)
+    if isinstance(source, str) and named_modality(source):
+        return None
+    path = Path(source)
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}. The named data sets are: {', '.join(NAMED)}.")
+    return read_npz(path, labelled=labelled) if path.suffix.lower() in (".npz", ".npy") else None
+
+
+def read_rows(
+    source: Any, settings: DataSettings, modality_for: Callable[[str], Modality], *, labelled: bool = True
+) -> tuple[Modality, Rows]:
+    """Reads a named set, a path or data in memory. The modality comes back with its settings filled in."""
+    arrays = as_arrays(source, settings.label, labelled=labelled)
+    if arrays is not None:
+        modality = modality_for(settings.modality or registry.name_for_data(arrays.x))
+        rows = _adopted(arrays, modality, settings, labelled=labelled)
+    elif isinstance(source, str) and (name := named_modality(source)):
+        if settings.modality not in (None, name):
+            raise InputError(f"{source} holds {name} data, and {settings.modality} data is needed.")
+        modality = modality_for(name)
+        loader = source if source in NAMED and source != "mnist" else "tfds_images"
+        named = settings.model_copy(update={"source": source})
+        rows = import_module(f"mtd_tf.data.{loader}").load(named, modality)
+    else:
+        modality = modality_for(settings.modality or registry.name_for_path(Path(source), settings.label))
+        rows = modality.read(Path(source), labelled=labelled, label=settings.label)
+    if labelled:
+        rows = replace(rows, labels=as_text(rows.labels))
+        rows = _with_own_split(rows, modality, settings, infers=_may_infer(source, modality))
+    return registry.modality(modality.name, rows.settings), rows
+
+
+def _adopted(arrays: Arrays, modality: Modality, settings: DataSettings, *, labelled: bool) -> Rows:
+    rows, kept = modality.adopt_for_training(arrays.x) if labelled else (modality.adopt(arrays.x), None)
+    rows = replace(
+        rows, labels=arrays.y, part=arrays.part, label_column=settings.label, details=arrays.details
+    )
+    if labelled and arrays.classes and settings.check_labels:
+        names = {"": ""} | {str(place): name for place, name in enumerate(as_text(arrays.classes))}
+        labels = np.array([names.get(label, label) for label in as_text(arrays.y)], object)
+        rows = replace(rows, labels=labels, classes=list(names.values())[1:])
+    return rows if kept is None else _described(replace(rows, labels=as_text(rows.labels)), kept)
+
+
+def _described(rows: Rows, kept: np.ndarray) -> Rows:
+    """Cuts all that is known of the rows, but not the inputs, down to those `kept`."""
+    labels, part, groups, details = (
+        None if values is None or not len(values) else values[kept]
+        for values in (rows.labels, rows.part, rows.groups, rows.details)
+    )
+    return replace(rows, labels=labels, part=part, groups=groups, details=details)
+
+
+def _may_infer(source: Any, modality: Modality) -> bool:
+    """Whether the data is a user's own table or texts, whose columns may say more than the settings do."""
+    return modality.name in ("table", "text") and not (isinstance(source, str) and named_modality(source))
+
+
+def _with_own_split(rows: Rows, modality: Modality, settings: DataSettings, *, infers: bool) -> Rows:
+    """Other files than the one that was trained on need not have the column."""
+    if rows.details is None or rows.part is not None:
+        return rows
+    column = None
+    if settings.split:
+        column = next((name for name in rows.details if name_key(name) == name_key(settings.split)), None)
+    elif settings.split is None and infers:
+        column = find_split(rows.details, modality.declared_inputs())
+    return rows if column is None else modality.setting_aside(split_by(rows, column), column)
+
+
+def read_for_splitting(
+    source: Any, settings: DataSettings, modality_for: Callable[[str], Modality]
+) -> tuple[Modality, Rows]:
+    """As `read_rows`, with the groups that must each stay in one split."""
+    modality, rows = read_rows(source, settings, modality_for)
+    stated, column = modality_for(modality.name), settings.group
+    details = pd.DataFrame() if rows.details is None else rows.details
+    if column is None and settings.protocol != "paper" and _may_infer(source, modality):
+        text = getattr(rows.settings, "column", None)
+        column = find_group(details.drop(columns=text or [], errors="ignore"), stated.declared_inputs())
+    # A run's copy of data from memory has all three splits, and no longer the column that made them.
+    is_split = rows.part is not None and len(set(rows.part)) == 3
+    if column and not (is_split and name_key(column) not in map(name_key, details)):
+        rows = grouped_by(rows, column)
+        rows = stated.setting_aside(rows, rows.group_column or column)
+    return registry.modality(modality.name, rows.settings), rows
+
+
+def with_class_ids(rows: Rows, classes: Sequence[str]) -> tuple[Rows, np.ndarray]:
+    """The rows that have a label, and their class numbers."""
+    assert rows.labels is not None
+    # A model that knows its classes only by number takes a dataset's names in their order.
+    is_numbered = list(classes) == [*map(str, range(len(rows.classes or [])))]
+    is_renamed = rows.classes and is_numbered and set(rows.classes) != set(classes)
+    y = class_ids(rows.labels, rows.classes if rows.classes and is_renamed else classes)
+    kept = y != MISSING
+    if kept.all():
+        return rows, y
+    if not kept.any():
+        raise InputError("No row has a label.")
+    log.warning("Left out %d rows that have no label", (~kept).sum())
+    return replace(_described(rows, kept), x=inputs.take(rows.x, kept)), y[kept]
+
+
+def make_dataset(
+    modality: Modality, rows: Rows, settings: DataSettings, classes: Sequence[str] | None = None
+) -> Dataset:
+    assert rows.labels is not None
+    listed = classes or settings.classes or rows.classes
+    classes = list(listed or find_classes(rows.labels, join_accents=settings.check_labels))
+    rows, y = with_class_ids(rows, classes)
+    if not listed and settings.check_labels and _may_infer(settings.source, modality):
+        refuse_slips(
+            y,
+            classes,
+            pd.RangeIndex(len(y)) if rows.details is None or rows.details.empty else rows.details.index,
+        )
+    train, validation, test = (split_by_hash if settings.partition else split_rows)(rows, y, settings)
+    return Dataset(modality.fitted_on(train.x, train.y), classes, train, validation, test, rows.label_column)

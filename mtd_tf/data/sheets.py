@@ -1,0 +1,170 @@
+"""Files of rows and columns as cells of text, for tables and texts. This module imports no TensorFlow."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.progress import log
+from mtd_tf.data.delimited import Cells, name_key, read_cells
+from mtd_tf.data.records import read_json_lines, read_workbook
+
+# A name of the first group wins over those of the second, which may also be ordinary columns.
+_LABEL_NAMES = (
+    {"label", "labels", "target", "class"},
+    {"y", "category", "sentiment", "outcome", "species", "diagnosis", "survived", "churn", "fraud", "spam"},
+)
+_LABEL_ENDINGS = {"label", "target", "sentiment"}
+_TEXT_NAMES = {"text", "tweet", "review", "message", "sentence", "comment", "body", "content"}
+_ID_WORDS = {"id", "uuid", "guid", "index", "idx", "rowid", "unnamed"}
+_SAMPLE_ROWS = 2000
+
+
+def read_sheet(path: Path, expected: Collection[str] = ()) -> pd.DataFrame:
+    """A file's cells as text, without the spaces around them. An empty cell is the empty string.
+
+    The index is each row's number, as a spreadsheet shows it. Rows of only empty cells are kept, and so are
+    blank lines in a file of one column. `attrs["separator"]` is the separator, if the format has one.
+
+    Args:
+        path: A CSV, TSV, .xlsx, .jsonl or Parquet file. The first two may be gzipped.
+        expected: Columns that the file should have, if any are known. They settle which row is the header,
+            and whether the commas in a file of one column are part of its text.
+    """
+    frame, notes = _read(Path(path), expected, None)
+    for note in notes:
+        log.warning("%s: %s", Path(path).name, note)
+    return frame
+
+
+def _read(path: Path, expected: Collection[str], most_rows: int | None) -> tuple[pd.DataFrame, list[str]]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give a .csv, .tsv, .xlsx, .jsonl or .parquet file.")
+    if path.suffix.lower() in (".parquet", ".pq"):
+        header, columns = _read_parquet(path, most_rows)
+        index, separator, notes = pd.RangeIndex(1, len(columns[0]) + 1 if columns else 1), None, []
+    else:
+        cells = _cells(path, expected, most_rows)
+        header, columns, separator = cells.layout.header, cells.columns, cells.layout.separator
+        index, notes = pd.Index(cells.row_numbers), cells.notes
+    if index.empty:
+        raise InputError(f"{path} has no rows below its header.")
+
+    named = []
+    for place, name in enumerate(header):
+        values = pc.utf8_trim_whitespace(columns.pop(0))
+        if name.strip() or pc.any(pc.not_equal(values, "")).as_py():
+            named.append((" ".join(name.split()) or f"unnamed {place + 1}", values))
+    if repeated := [name for name, count in Counter(name for name, _ in named).items() if count > 1]:
+        raise InputError(f"{path} has more than one column named {repeated[0]!r}. Rename all but one.")
+    frame = pa.table(dict(named)).to_pandas().set_axis(index)
+    frame.attrs["separator"] = separator
+    return frame, notes
+
+
+def _cells(path: Path, expected: Collection[str], most_rows: int | None) -> Cells:
+    if path.suffix.lower() == ".jsonl":
+        return read_json_lines(path, most_rows)
+    return (read_workbook if path.suffix.lower() == ".xlsx" else read_cells)(path, expected, most_rows)
+
+
+def _read_parquet(path: Path, most_rows: int | None) -> tuple[list[str], list[pa.ChunkedArray]]:
+    try:
+        table = pq.ParquetFile(path).read().slice(0, most_rows)
+    except (pa.ArrowException, OSError):
+        raise InputError(f"{path} is damaged, or is not a Parquet file.") from None
+    names, columns = [], []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if name.startswith("__index_level_"):
+            continue
+        try:
+            text = column.cast(pa.large_string())
+        except pa.ArrowException:
+            log.warning("%s: left out column %r, which holds %s", path.name, name, column.type)
+            continue
+        names.append(name)
+        columns.append(pc.if_else(column.is_null(nan_is_null=True), "", text))
+    return names, columns
+
+
+def find_column(frame: pd.DataFrame, name: str, path: Path | str) -> str:
+    """The frame's own spelling of `name`. Letter case, spaces and underscores may differ."""
+    if name in frame.columns:
+        return name
+    matches = [column for column in frame.columns if name_key(column) == name_key(name)]
+    if len(matches) > 1:
+        raise InputError(f"{path} has several columns that could be {name!r}: {matches}. Rename all but one.")
+    if not matches:
+        raise InputError(f"{path} has no column {name!r}. {suggest(name, map(str, frame.columns))}")
+    return matches[0]
+
+
+def find_label(frame: pd.DataFrame, label: str | None, path: Path | str) -> str:
+    """The column named `label`, or else the one that has a usual name for a label."""
+    if label is not None:
+        return find_column(frame, label, path)
+    candidates = _label_candidates(frame)
+    if len(candidates) > 1:
+        raise InputError(
+            f"{path} has several columns that could hold the class: {', '.join(candidates)}. "
+            "Choose one with --label."
+        )
+    if not candidates:
+        names = [*map(str, frame.columns)]
+        shown = names if len(names) <= 30 else [*names[:20], "...", *names[-9:]]
+        raise InputError(
+            f"Cannot tell which column of {path} holds the class. Name it with --label. "
+            f"The columns are: {', '.join(shown)}."
+        )
+    return candidates[0]
+
+
+def _label_candidates(frame: pd.DataFrame) -> list[str]:
+    keys = {column: name_key(column) for column in frame.columns}
+    coordinates = {"y"} if "x" in keys.values() else set()
+    for names in _LABEL_NAMES:
+        if found := [column for column, key in keys.items() if key in names - coordinates]:
+            return found
+    return [column for column in frame.columns if _LABEL_ENDINGS.intersection(name_words(column)[-1:])]
+
+
+def name_words(name: object) -> list[str]:
+    """The words of a column's name, whether it is in snake case, in camel case or spaced."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).casefold())
+
+
+def is_named_like_an_id(name: object) -> bool:
+    words = name_words(name)
+    return bool(_ID_WORDS.intersection(words[:1] + words[-1:]))
+
+
+def looks_like_text(frame: pd.DataFrame) -> bool:
+    """Whether the inputs are mainly one column of free text. `frame` should not hold the label."""
+    frame = frame.iloc[:: max(1, len(frame) // _SAMPLE_ROWS)]
+    features = [name for name in frame.columns if not is_named_like_an_id(name)]
+    for name in features:
+        cells = [cell for cell in frame[name] if isinstance(cell, str) and any(map(str.isalpha, cell))]
+        if 2 * len(cells) <= len(frame):
+            continue
+        words = sum(len(cell.split()) for cell in cells) / len(cells)
+        is_varied = len(set(cells)) > min(100, len(cells) // 4)
+        is_named = bool(_TEXT_NAMES.intersection(name_words(name)))
+        # Names and addresses have a few words too, so short texts count only when little else is there.
+        if (is_varied and words >= 8) or (len(features) == 1 and (is_named or (is_varied and words >= 2))):
+            return True
+        if is_named and is_varied and words >= 2 and len(features) <= 4:
+            return True
+    return False
+
+
+def sheet_modality(path: Path, label: str | None) -> str:
+    """Whether a file holds a "table" or "text", judged from its first rows."""
+    frame, _ = _read(path, [label] if label else [], _SAMPLE_ROWS)
+    labels = _label_candidates(frame) if label is None else [find_column(frame, label, path)]
+    return "text" if looks_like_text(frame.drop(columns=labels)) else "table"

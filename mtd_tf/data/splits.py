@@ -1,0 +1,143 @@
+"""Train, validation and test splits that stay apart. They never depend on a run's seed."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.data.settings import DataSettings
+from mtd_tf.modalities.base import Modality, Rows
+
+_LARGEST_CHAIN = 0.1
+
+
+@dataclass(frozen=True)
+class Split:
+    x: Inputs
+    y: np.ndarray
+    sources: np.ndarray | None = None
+    """Who supplied each row, where members are partitioned by that."""
+    groups: np.ndarray | None = None
+    """Each row's value of `data.group`."""
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return row_hashes(self.x)
+
+    @property
+    def fingerprint(self) -> bytes:
+        sources = b"" if self.sources is None else row_hashes(self.sources).tobytes()
+        return self.hashes.tobytes() + self.y.astype("<i4").tobytes() + sources
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray | slice) -> Split:
+        sources, groups = (None if names is None else names[rows] for names in (self.sources, self.groups))
+        return Split(inputs.take(self.x, rows), self.y[rows], sources, groups)
+
+    def sample(self, size: int | None) -> Split:
+        """A fixed random subset, in the data's own order. A smaller sample lies inside a larger one."""
+        if size is None or size >= len(self):
+            return self
+        return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:size]))
+
+    def sample_evenly(self, size: int | None) -> Split:
+        """A fixed random subset with as many rows of each class as it can have."""
+        order = np.random.default_rng(0).permutation(len(self))
+        turn = pd.Series(self.y[order]).groupby(self.y[order]).cumcount().to_numpy()
+        return self.take(np.sort(order[np.argsort(turn, kind="stable")[:size]]))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    modality: Modality
+    classes: list[str]
+    train: Split
+    validation: Split
+    test: Split
+    label_column: str | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr(self.classes).encode())
+        for split in (self.train, self.validation, self.test):
+            digest.update(split.fingerprint)
+        return digest.hexdigest()
+
+
+def joined(parts: Sequence[Split]) -> Split:
+    sources = [part.sources for part in parts if part.sources is not None]
+    x, y = inputs.join([part.x for part in parts]), np.concatenate([part.y for part in parts])
+    return Split(x, y, np.concatenate(sources) if sources else None)
+
+
+def row_hashes(x: Inputs) -> np.ndarray:
+    """A stable 64-bit hash of each input."""
+    if isinstance(x, dict) or x.ndim == 1:
+        frame = pd.DataFrame(dict(enumerate(inputs.columns(x))))
+        return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+    return np.frombuffer(b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in x), "<u8")
+
+
+def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split, Split, Split]:
+    """Keeps the source's own splits, and draws the others class by class."""
+    part = np.full(len(y), "train", object) if rows.part is None else rows.part.astype(object)
+    groups = _groups(rows, y, settings)
+    for name, share in (("test", settings.test_share), ("validation", settings.validation_share)):
+        if not (part == name).any():
+            rest = np.flatnonzero(part == "train")
+            part[rest[_held_out(y[rest], groups[rest], share)]] = name
+    everything = Split(rows.x, y, groups=rows.groups if rows.group_column else None)
+    train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
+    if min(len(validation), len(test)) == 0 or len(np.unique(train.y)) < 2:
+        raise InputError(
+            f"There is too little data to split: {len(train)} rows for training, {len(validation)} for "
+            f"validation and {len(test)} for testing. Each class needs at least 3 different "
+            + (f"values of {rows.group_column!r} (data.group)." if rows.group_column else "inputs.")
+        )
+    return train.sample(settings.limit), validation, test
+
+
+def _groups(rows: Rows, y: np.ndarray, settings: DataSettings) -> np.ndarray:
+    if rows.groups is not None and rows.group_column:
+        return _with_copies(rows.groups, row_hashes(rows.x))
+    if settings.protocol == "paper":
+        return np.arange(len(y))
+    if rows.groups is not None:
+        return pd.factorize(rows.groups)[0]
+    # A copy of a training row in the test split would flatter the model. Where only a handful of inputs
+    # exist, though, holding some out would hide whole cases from training.
+    copies = pd.factorize(row_hashes(rows.x))[0]
+    return copies if copies.max() >= min(len(y) // 2, 50 * len(np.unique(y))) else np.arange(len(y))
+
+
+def _with_copies(names: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """The named groups, joined where they share an input, unless that chains too many rows together."""
+    copies = pd.factorize(hashes)[0]
+    groups = np.where(names == "", copies, len(names) + pd.factorize(names)[0])
+    links = sparse.coo_array((np.ones(len(names)), (copies, groups)), (2 * len(names),) * 2)
+    linked = connected_components(links, directed=False)[1][groups]
+    is_usable = np.bincount(linked).max() <= max(np.bincount(groups).max(), _LARGEST_CHAIN * len(names))
+    return pd.factorize(linked if is_usable else groups)[0]
+
+
+def _held_out(y: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray:
+    """Whole groups that make up about `share` of each class, and never all of one."""
+    table = pd.DataFrame({"y": y, "group": groups}).groupby("group")["y"].agg(["median", "size"])
+    table = table.iloc[np.random.default_rng(0).permutation(len(table))]
+    held = []
+    for _, alike in table.groupby(table["median"].round()):
+        wanted = int(np.abs(alike["size"].cumsum().to_numpy() - share * alike["size"].sum()).argmin()) + 1
+        held.extend(alike.index[: min(wanted, len(alike) - 1)])
+    return np.isin(groups, held)

@@ -1,0 +1,73 @@
+"""MNIST, and any other image set of tensorflow-datasets."""
+
+import io
+import os
+from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from filelock import FileLock
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.data.location import VARIABLE, cache_folder, local_copy
+from mtd_tf.data.settings import TFDS_PREFIX, DataSettings
+from mtd_tf.modalities.base import Modality, Rows
+
+_RESIZED_TO = (64, 64)
+
+
+def load(settings: DataSettings, modality: Modality) -> Rows:
+    builder = _prepared(settings.source.removeprefix(TFDS_PREFIX))
+    image_key, label_key = builder.info.supervised_keys
+    size = modality.settings.size or (_RESIZED_TO if None in builder.info.features[image_key].shape else None)
+    names = np.array(builder.info.features[label_key].names, object)
+    x, y, part = [], [], []
+    for name in filter(builder.info.splits.__contains__, ("train", "validation", "test")):
+        data = builder.as_dataset(split=name, as_supervised=True, shuffle_files=False)
+        if size is not None:
+            data = data.map(lambda image, label: (_resized(image, size), label))
+        for images, labels in data.batch(4096).as_numpy_iterator():
+            known = labels >= 0  # Some sets keep their test labels secret.
+            x.append(images[known])
+            y.append(names[labels[known]])
+            part += [name] * int(known.sum())
+    return replace(modality.adopt(np.concatenate(x)), labels=np.concatenate(y), part=np.array(part))
+
+
+def _resized(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
+    return tf.saturate_cast(tf.round(tf.image.resize(image, size, antialias=True)), tf.uint8)
+
+
+def _prepared(name: str) -> Any:
+    # Left alone, tfds asks Google Cloud Storage and the cloud metadata address, even for local files.
+    os.environ["NO_GCE_CHECK"] = "true"
+    import tensorflow_datasets as tfds
+
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    tfds.disable_progress_bar()
+    folder = cache_folder("tensorflow_datasets")
+    try:
+        builder = tfds.builder(name, data_dir=folder, try_gcs=False)
+    except (tfds.core.DatasetNotFoundError, ValueError):
+        raise InputError(f"tensorflow-datasets has no data set named {name!r}. See its catalog.") from None
+    features = [builder.info.features[key] for key in builder.info.supervised_keys or ()]
+    if [type(feature) for feature in features] != [tfds.features.Image, tfds.features.ClassLabel]:
+        raise InputError(f"The data set {name!r} is not a set of images with one class each.")
+    with FileLock(folder / f"{builder.name}.lock"):
+        if not builder.is_prepared():
+            log.info("Preparing %s. This is done once.", name)
+            config = tfds.download.DownloadConfig(manual_dir=local_copy(builder.name), try_download_gcs=False)
+            try:
+                with redirect_stdout(io.StringIO()):
+                    builder.download_and_prepare(download_config=config)
+            except (
+                Exception
+            ) as error:  # tfds passes on whatever its many download and archive libraries raise.
+                raise InputError(
+                    f"Could not download or unpack {name} ({type(error).__name__}). Check the network, or put "
+                    f"the original files in ${VARIABLE}/{builder.name}/."
+                ) from error
+    return builder

@@ -1,0 +1,102 @@
+"""The rule of the vote. It answers, gives its exact odds, and tells an attack how many members it must fool."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from scipy.stats import hypergeom
+
+from mtd_tf.defense.certificates import certified_radius
+from mtd_tf.defense.odds import chance_right
+
+Voter = Callable[[tf.Tensor], tf.Tensor]
+"""In a graph: from the numbers of some rows to one member's labels for them."""
+
+
+@dataclass(frozen=True)
+class VoteRule:
+    """`k` members are drawn for each input, and the class with the most votes wins.
+
+    A tie goes to the tied class whose voter was drawn first, which by symmetry is a uniform tie-break.
+    Members' `labels` always have the shape (rows, members).
+    """
+
+    k: int
+
+    @property
+    def fewest_to_win(self) -> int:
+        return (self.k + 1) // 2
+
+    def poll(self, voters: Sequence[Voter], turns: tf.Tensor, classes: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """In a graph: each row's answer, and how many members ran before the rest could not change it.
+
+        `turns` holds, for each row, a permutation that says when each member is drawn.
+        """
+        n, k, rows = len(voters), self.k, tf.shape(turns)[0]
+
+        def standing(ballots: tf.Tensor) -> tf.Tensor:
+            """For each row and class, a number that ranks by votes, then by whose voter was drawn first."""
+            votes = tf.one_hot(ballots - 1, classes, dtype=tf.int32)
+            return tf.reduce_sum(votes, 1) * (k + 1) + tf.reduce_max(votes * (k - turns)[:, :, None], 1)
+
+        def ask(polled: tf.Tensor, upto: tf.Tensor, unsettled: tf.Tensor, ballots: tf.Tensor) -> Any:
+            due = tf.unstack((turns >= polled) & (turns < upto) & unsettled[:, None], n, axis=1)
+            ballots += tf.stack([*map(_ballots, voters, due)], axis=1)
+            best = tf.math.top_k(standing(ballots), 2).values
+            return upto, upto + 1, best[:, 0] <= best[:, 1] + (k - upto) * (k + 1), ballots
+
+        *_, ballots = tf.while_loop(
+            lambda polled, upto, unsettled, ballots: tf.reduce_any(unsettled),
+            ask,
+            (0, self.fewest_to_win, tf.ones([rows], tf.bool), tf.zeros([rows, n], tf.int32)),
+            shape_invariants=tuple(map(tf.TensorShape, ([], [], [None], [None, n]))),
+        )
+        return tf.argmax(standing(ballots), axis=1), tf.math.count_nonzero(ballots, axis=1)
+
+    def play(self, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """`poll` on labels that are already known, with a draw from `rng`."""
+        voters = [lambda rows, own=own: tf.gather(own, rows) for own in labels.T.astype(np.int32)]
+        answers, polled = self.poll(voters, self.draw(len(labels), len(voters), rng), labels.max() + 2)
+        return answers.numpy(), polled.numpy()
+
+    @staticmethod
+    def draw(rows: int, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Turns for `poll` that can be repeated, as an audit needs. Served draws cannot."""
+        return rng.random((rows, n)).argsort(axis=1).astype(np.int32)
+
+    def chance(self, labels: np.ndarray, answer: np.ndarray) -> np.ndarray:
+        """For each row, the exact chance that the vote gives that row's `answer`."""
+        return chance_right(labels, answer, self.k)
+
+    def odds(self, labels: np.ndarray, classes: int) -> np.ndarray:
+        """The exact chance of every answer, of shape (rows, classes)."""
+        odds, rows = np.zeros((len(labels), classes)), np.arange(len(labels))
+        for answer in labels.T:
+            odds[rows, answer] = self.chance(labels, answer)
+        return odds
+
+    def guaranteed_chance(self, labels: np.ndarray, y: np.ndarray, changed: int) -> np.ndarray:
+        """A lower bound on the chance of `y`, however `changed` members change. It supposes that all the wrong
+        members agree, which is the worst they can do."""
+        n, k = labels.shape[1], self.k
+        drawn = hypergeom(n, np.arange(n + 1), k)
+        by_right_members = drawn.sf(k // 2) + (k % 2 == 0) * drawn.pmf(k // 2) / 2
+        bound = by_right_members[np.maximum((labels == y[:, None]).sum(axis=1) - changed, 0)]
+        return np.maximum(bound, certified_radius(labels, y) >= changed) if k == n else bound
+
+    def quorum(self, fooled: np.ndarray) -> np.ndarray:
+        """From which members are `fooled` now, (rows, members), to how many an attack must fool next: enough
+        to win a vote, and one more than now."""
+        return np.clip(fooled.sum(axis=1) + 1, self.fewest_to_win, fooled.shape[1])
+
+
+def _ballots(voter: Voter, due: tf.Tensor) -> tf.Tensor:
+    """One more than the member's label in the rows that are due, and 0 in the others."""
+    rows = tf.where(due)
+    return tf.cond(
+        tf.size(rows) > 0,
+        lambda: tf.scatter_nd(rows, voter(rows[:, 0]) + 1, tf.shape(due, tf.int64)),
+        lambda: tf.zeros_like(due, tf.int32),
+    )

@@ -1,0 +1,138 @@
+"""The shape of a budget. Each geometry is a region around a batch, which draws, steps, projects and measures."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+import tensorflow as tf
+from cleverhans.tf2.utils import clip_eta, optimize_linear
+
+from mtd_tf.core.inputs import per_row, row_norms
+
+
+@dataclass(frozen=True)
+class Region(ABC):
+    """The allowed points around each row, as float32 arrays in a threat's search space."""
+
+    order: ClassVar[float]
+    """Of the norm that measures a change."""
+    per_value: ClassVar[bool]
+    """Whether each value has a budget of its own, so that moving one takes nothing from the others."""
+
+    centre: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    radius: np.ndarray
+    """In `centre`'s shape."""
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.centre, self.low, self.high, self.radius
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(*(array[rows] for array in self.arrays))
+
+    def random_point(self, rng: np.random.Generator) -> np.ndarray:
+        noise = rng.random(self.centre.shape, np.float32)
+        return self.project(self.centre + self.radius * (2 * noise - 1))
+
+    @staticmethod
+    @abstractmethod
+    def in_words(amount: str, part: str, whole: str) -> str:
+        """Completes "The attacker may change ...", for an input called `whole` that is made of `part`s."""
+
+    @abstractmethod
+    def project(self, z: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def stride(self, direction: np.ndarray) -> np.ndarray:
+        """The step of one radius that goes furthest along `direction`."""
+
+    @abstractmethod
+    def corner(self, direction: np.ndarray) -> np.ndarray:
+        """The allowed point that goes furthest along `direction`."""
+
+    @abstractmethod
+    def shrunk(self, share: float) -> Self:
+        """The same region, `share` of the way out from its centre."""
+
+    @abstractmethod
+    def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A random search's next try: `z`, changed along `signs`, which are 0 outside a patch."""
+
+    @abstractmethod
+    def gradient_step(self, z: tf.Tensor, gradient: tf.Tensor, size: float) -> tf.Tensor:
+        """CleverHans's projected step of `size` radii. It also works in a graph, on a region of tensors."""
+
+
+class LinfRegion(Region):
+    """Each value moves between its own bounds. `radius` is the natural step for each."""
+
+    order, per_value = np.inf, True
+
+    @staticmethod
+    def in_words(amount: str, part: str, whole: str) -> str:
+        return f"each {part} by up to {amount}"
+
+    def project(self, z: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(z, self.low), self.high)
+
+    def stride(self, direction: np.ndarray) -> np.ndarray:
+        return self.radius * np.sign(direction)
+
+    def corner(self, direction: np.ndarray) -> np.ndarray:
+        return np.where(direction > 0, self.high, self.low)
+
+    def shrunk(self, share: float) -> Self:
+        low, high = (self.centre + share * (edge - self.centre) for edge in (self.low, self.high))
+        return replace(self, low=low, high=high, radius=share * self.radius)
+
+    def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        moved = np.where(signs != 0, self.corner(signs), z)
+        is_same = per_row((moved == z).reshape(len(z), -1).all(axis=1), z)
+        return np.where(is_same & (signs != 0), self.corner(-signs), moved)
+
+    def gradient_step(self, z: tf.Tensor, gradient: tf.Tensor, size: float) -> tf.Tensor:
+        return tf.clip_by_value(
+            z + optimize_linear(gradient, size * self.radius, np.inf), self.low, self.high
+        )
+
+
+class L2Region(Region):
+    """The whole change has a bounded length, which `radius` repeats. `low` and `high` cut the ball."""
+
+    order, per_value = 2, False
+
+    @staticmethod
+    def in_words(amount: str, part: str, whole: str) -> str:
+        return f"the {whole} by an L2 length of up to {amount}"
+
+    def project(self, z: np.ndarray) -> np.ndarray:
+        change = z - self.centre
+        length = per_row(np.maximum(row_norms(change), 1e-12), z)
+        return np.clip(self.centre + change * np.minimum(1, self.radius / length), self.low, self.high)
+
+    def stride(self, direction: np.ndarray) -> np.ndarray:
+        return self.radius * direction / per_row(np.maximum(row_norms(direction), 1e-30), direction)
+
+    def corner(self, direction: np.ndarray) -> np.ndarray:
+        return self.project(self.centre + self.stride(direction))
+
+    def shrunk(self, share: float) -> Self:
+        return replace(self, radius=share * self.radius)
+
+    def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        size = per_row(rng.uniform(0.1, 0.6, len(z)).astype(np.float32), z)
+        return self.project(z + size * self.stride(signs))
+
+    def gradient_step(self, z: tf.Tensor, gradient: tf.Tensor, size: float) -> tf.Tensor:
+        # CleverHans guards its division with 1e-12, which would swallow a small gradient.
+        largest = tf.reduce_max(tf.abs(gradient), list(range(1, len(gradient.shape))), keepdims=True)
+        moved = z + optimize_linear(tf.math.divide_no_nan(gradient, largest), size * self.radius, 2)
+        return tf.clip_by_value(
+            self.centre + clip_eta(moved - self.centre, 2, self.radius), self.low, self.high
+        )
+
+
+GEOMETRIES: dict[str, type[Region]] = {"linf": LinfRegion, "l2": L2Region}

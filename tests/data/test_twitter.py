@@ -1,0 +1,49 @@
+from collections import Counter
+
+import pandas as pd
+import pytest
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.data import twitter
+from mtd_tf.data.settings import DataSettings
+from mtd_tf.modalities import registry
+
+
+def load(protocol="realistic"):
+    return twitter.load(DataSettings(source="twitter", protocol=protocol), registry.modality("text"))
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.setenv("MTD_TF_DATA", str(tmp_path))
+    (tmp_path / "twitter").mkdir()
+    return tmp_path / "twitter" / "Twitter_Data.csv"
+
+
+def test_only_the_papers_protocol_keeps_repeated_tweets(file):
+    file.write_text('clean_text,category\ngood day,1.0\n"Good\nday ",1.0\n,0.0\nbad,\nbad,-1.0\n')
+    assert load("paper").labels.tolist() == ["positive", "positive", "", "negative"]
+    rows = load()
+    assert (rows.x.tolist(), rows.labels.tolist()) == (
+        ["good day", "bad", "bad"],
+        ["positive", "", "negative"],
+    )
+
+
+def test_a_missing_file_says_where_to_get_it(file):
+    with pytest.raises(InputError, match=r"kaggle\.com.*MTD_TF_DATA/twitter/Twitter_Data\.csv"):
+        load()
+
+
+def test_another_file_of_that_name_is_refused(file):
+    file.write_text("clean_text,category\ngood day,4\n")
+    with pytest.raises(InputError, match="must hold -1, 0 or 1, and holds '4'"):
+        load()
+
+
+def test_the_real_tweets_match_an_independent_reading(real_data):
+    frame = pd.read_csv(real_data / "twitter/Twitter_Data.csv").dropna(subset="clean_text")
+    frame = frame[frame["clean_text"].str.strip() != ""]
+    rows = load("paper")
+    assert rows.x.tolist() == frame["clean_text"].str.strip().tolist()
+    assert Counter(rows.labels)["negative"] == (frame["category"] == -1).sum()
