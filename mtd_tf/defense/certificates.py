@@ -10,7 +10,7 @@ NOT_CERTIFIED = -1
 
 
 def certified_radius(labels: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """For each row, how many members may change at will before the full vote could give anything but `y`.
+    """Gives, for each row, how many members may change at will while the full vote still answers `y`.
 
     Args:
         labels: Every member's label, of shape (rows, members).
@@ -18,7 +18,7 @@ def certified_radius(labels: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     Example:
 
-    >>> certified_radius([[0, 0, 0, 0, 0, 1, 2]], [0])
+    >>> mtd_tf.certified_radius([[0, 0, 0, 0, 0, 1, 2]], [0])
     array([1])
     """
     labels, y = np.asarray(labels), np.asarray(y)

@@ -27,7 +27,10 @@ class KeyedXOR(keras.layers.Layer):
     Example:
 
     >>> pixels = keras.Input((28, 28, 1), dtype="uint8")
-    >>> hidden = KeyedXOR()(pixels)
+    >>> mtd_tf.KeyedXOR()(pixels).shape
+    (None, 28, 28, 1)
+    >>> mtd_tf.KeyedXOR(key=[255, 1])(np.uint8([[0, 3]])).numpy()
+    array([[255,   2]], dtype=uint8)
     """
 
     def __init__(self, key: Any = None, **kwargs: Any) -> None:

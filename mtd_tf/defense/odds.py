@@ -7,7 +7,7 @@ import numpy as np
 
 
 def chance_right(labels: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
-    """For each row, the chance that the vote of `k` random members gives `y`.
+    """Gives, for each row, the exact chance that a vote of `k` random members answers `y`.
 
     Args:
         labels: Every member's label, of shape (rows, members).
@@ -16,7 +16,7 @@ def chance_right(labels: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
 
     Example:
 
-    >>> chance_right([[0, 0, 0, 1, 1]], [0], k=3)
+    >>> mtd_tf.chance_right([[0, 0, 0, 1, 1]], [0], k=3)
     array([0.7])
     """
     labels, y = np.asarray(labels), np.asarray(y)

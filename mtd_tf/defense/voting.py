@@ -41,8 +41,10 @@ class RandomSubsetVotingModel(keras.Model):
 
     Example:
 
-    >>> model = RandomSubsetVotingModel([cnn, mlp, lenet, gru, lstm], k=3)
-    >>> model.predict(images).argmax(axis=1)
+    >>> members = [keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)]) for _ in range(5)]
+    >>> model = mtd_tf.RandomSubsetVotingModel(members, k=3)
+    >>> model.predict(np.zeros((2, 4)), verbose=0).argmax(axis=1)
+    array([0, 0])
     """
 
     votes_at_random = True
@@ -111,7 +113,7 @@ class RandomSubsetVotingModel(keras.Model):
         return self._traced.functions[repr(spec)](inputs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
-        """As `keras.Model.predict`. It also takes NumPy strings, and a DataFrame for a table."""
+        """Gives each row's winner, one-hot. As `keras.Model.predict`, and also takes strings or a DataFrame."""
         return super().predict(self._accepted(x), *args, **kwargs)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -125,7 +127,14 @@ class RandomSubsetVotingModel(keras.Model):
         super().export(filepath, *args, **kwargs)
 
     def member_labels(self, x: Any) -> np.ndarray:
-        """Every member's label for one batch, of shape (rows, members): what `chance_right` takes."""
+        """Gives every member's label for one batch, in the shape (rows, members) that `chance_right` takes.
+
+        Example:
+
+        >>> model = mtd_tf.load("saved_models/digits")
+        >>> mtd_tf.chance_right(model.member_labels(x_test[:5]), y_test[:5], model.k).shape
+        (5,)
+        """
         x = tf.nest.map_structure(tf.convert_to_tensor, self._accepted(x))
         voters = [_Voter(member, x) for member in self.members]
         return np.stack([voter.label(voter.inputs) for voter in voters], axis=1)

@@ -33,16 +33,23 @@ def reproduce(
     jobs: int | None = None,
     scheduler: str | None = None,
 ) -> Findings:
-    """Trains and measures what is missing, and writes `report.json` and `report.html` with all that is there.
+    """Repeats a paper's experiments, and sets the results beside its figures. Finished parts are reused.
 
     Args:
         paper: `"hybridmtd"` or `"xor"`.
         quick: Little data and short training, to try the command out.
-        datasets: Only these. None: all of the paper's.
-        attacks: Only these.
+        datasets: Only these data sets. By default, all of the paper's.
+        attacks: Only these attacks.
         samples: How many test inputs to attack.
         out: Holds a run folder for each data set, and the report. `None`: `saved_models/reproduce-<paper>`.
         overrides: Config values for the pools. The other arguments are those of `train`.
+
+    Returns:
+        The `figures` of `report.json`, and the path of the `page` beside it.
+
+    Example, which downloads MNIST:
+
+    >>> mtd_tf.reproduce("xor", quick=True, attacks=["pgd"])  # doctest: +SKIP
     """
     scope, paper = checked_scope(paper, datasets, attacks), paper.lower()
     protocol = _PROTOCOLS[paper]

@@ -70,6 +70,15 @@ def evaluate(
         save_examples: A `.npz` file for the inputs, their labels and the worst change found for each.
         imports: Trusted modules that define custom layers.
         output: For a model file: the name or place of the output that holds the class scores.
+
+    Returns:
+        A `Report`.
+
+    Example:
+
+    >>> report = mtd_tf.evaluate("saved_models/digits", overrides={"threat.epsilon": 0.2}, out="wider")
+    >>> report.epsilon, report.folder.name
+    (0.2, 'wider')
     """
     if not attacks and (aim or targeted or target_class):
         raise InputError("An aim or a target applies to chosen attacks. Add --attack NAME.")

@@ -32,7 +32,17 @@ def run(
     scheduler: str | None = None,
     imports: Sequence[str] = (),
 ) -> Finished:
-    """Trains, evaluates and exports. The arguments are those of `train`, and `force` is that of `publish`."""
+    """Trains, audits and exports a pool. The arguments are those of `train`, and `force` is that of `publish`.
+
+    Returns:
+        The run's `folder`, its `report`, and the folder of its `export`.
+
+    Example:
+
+    >>> finished = mtd_tf.run("config.yaml", out="saved_models/mine", jobs=1)
+    >>> finished.export.name
+    '1'
+    """
     folder = train(
         config,
         data=data,

@@ -157,6 +157,14 @@ def load_config(
         label: The column that holds the class.
         model: A `.keras` file: the pool is built from this network, and compared with it.
         overrides: Single values, such as `{"pool.k": 3}` or `["pool.k=3"]`.
+
+    Returns:
+        The `Config`, with every default filled in.
+
+    Example:
+
+    >>> mtd_tf.load_config("digits", overrides={"pool.k": 3}).pool.k
+    3
     """
     if source is None and data is None:
         source = "digits"

@@ -17,7 +17,17 @@ from mtd_tf.training.model_files import load_model
 
 
 def load(run: str | Path, *, k: int | None = None) -> RandomSubsetVotingModel:
-    """The voting model of a run folder, optionally with another `k`."""
+    """Loads a run's pool as a `RandomSubsetVotingModel`.
+
+    Args:
+        run: The run folder.
+        k: How many members vote. `None`: as in the run's config.
+
+    Example:
+
+    >>> mtd_tf.load("saved_models/digits", k=1).k
+    1
+    """
     folder = RunFolder.open(run)
     return load_pool(folder, folder.config({} if k is None else {"pool.k": k}))
 

@@ -34,11 +34,20 @@ def poison(
     scheduler: str | None = None,
     imports: Sequence[str] = (),
 ) -> Findings:
-    """Trains what is missing of a pool, then a poisoned twin of each member for each attack.
+    """Measures how a pool stands up to poisoned training data.
 
-    It writes `poisoning.json` and `poisoning.html` into the run folder, and leaves the pool as it is. The
-    arguments are those of `train`, and `config` may also be a run folder. The attacks are set in the config's
-    `poisoning` section, as with `overrides={"poisoning.attacks": ["flip"]}`.
+    For each attack in the config's `poisoning` section, a copy of every member is trained on poisoned data. The
+    pool itself is trained first if need be, and is left as it is. The arguments are those of `train`, and
+    `config` may also be a run folder.
+
+    Returns:
+        The `figures` of `poisoning.json`, and the path of the `page` beside it in the run folder.
+
+    Example:
+
+    >>> findings = mtd_tf.poison("saved_models/digits", overrides={"poisoning.attacks": ["flip"]}, jobs=1)
+    >>> list(findings.figures["attacks"])
+    ['flip']
     """
     import_modules(imports)
     if isinstance(config, str | Path) and RunFolder(config).exists():

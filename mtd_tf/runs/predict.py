@@ -21,9 +21,19 @@ from mtd_tf.training.model_files import import_modules
 def predict(
     run: str | Path, data: Any, *, overrides: Overrides = (), imports: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """One row per input, in order, with a `label` column, and for a partitioned pool its certified `radius`.
+    """Classifies inputs with a run's pool.
 
-    `data` is a path, or inputs in memory.
+    Args:
+        run: The run folder.
+        data: A path, or inputs in memory. The other arguments are those of `train`.
+
+    Returns:
+        A DataFrame with a row per input, in order: its `label`, and for a partitioned pool its certified `radius`.
+
+    Example:
+
+    >>> mtd_tf.predict("saved_models/digits", x_test[:3])["label"].size
+    3
     """
     import_modules(imports)
     folder = RunFolder.open(run)

@@ -35,7 +35,7 @@ def publish(
     overrides: Overrides = (),
     imports: Sequence[str] = (),
 ) -> Path:
-    """Exports a run's pool as the next version, and gives that version's folder.
+    """Exports a run's pool as the next version of a SavedModel, for TF Serving.
 
     Args:
         run: The run folder.
@@ -44,9 +44,13 @@ def publish(
         overrides: Config values, such as `{"pool.k": 3}`.
         imports: Trusted modules that define custom layers.
 
+    Returns:
+        The new version's folder.
+
     Example:
 
-    >>> mtd_tf.publish("saved_models/digits", to="/srv/models/digits")
+    >>> mtd_tf.publish("saved_models/digits", to="models/digits").name
+    '1'
     """
     import_modules(imports)
     folder = RunFolder.open(run)

@@ -170,7 +170,15 @@ def announce(config: Config, dataset: Dataset) -> None:
 
 
 def init(config: Any = None, *, data: Any = None, label: str | None = None, overrides: Overrides = ()) -> str:
-    """A commented config to start from. With `data` or partitions, it holds what was inferred from the data."""
+    """Gives a commented config to start from, as YAML text. The arguments are those of `train`.
+
+    With `data` or partitions, the config also holds what was inferred from the data.
+
+    Example:
+
+    >>> "epsilon:" in mtd_tf.init("digits")
+    True
+    """
     loaded, in_memory = config_for(config, data, label=label, overrides=overrides)
     if data is not None or loaded.data.partition:
         loaded, dataset = resolve(loaded, in_memory)

@@ -15,7 +15,20 @@ def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = (
     """Publishes the pool that was live before, under a higher number, since TF Serving serves the highest.
 
     The run goes back to that pool too. A second rollback goes back further, and never to a leaked version.
-    `force` supersedes a version that another run or program has published since.
+
+    Args:
+        run: The run folder.
+        force: Supersede a version that another run or program has published since.
+        imports: Trusted modules that define custom layers.
+
+    Returns:
+        The new version's folder.
+
+    Example:
+
+    >>> versions = [mtd_tf.publish("saved_models/digits", overrides={"pool.k": k}) for k in (1, 2)]
+    >>> mtd_tf.rollback("saved_models/digits").name
+    '3'
     """
     import_modules(imports)
     folder = RunFolder.open(run)

@@ -68,6 +68,15 @@ def rotate(
         reset_baseline: Measure the baseline again, on the present pool.
         force: Publish a pool that is no better than the majority class, and supersede another model's version.
         overrides: Config values, such as `{"rotation.replace": 3}`. The other arguments are those of `train`.
+
+    Returns:
+        A `Rotation`. If the candidate failed its audit, `version` is `None` and `faults` says why.
+
+    Example:
+
+    >>> live = mtd_tf.publish("saved_models/digits")
+    >>> mtd_tf.rotate("saved_models/digits", overrides={"rotation.replace": 1}, jobs=1).replaced
+    1
     """
     import_modules(imports)
     folder = RunFolder.open(run)

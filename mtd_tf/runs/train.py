@@ -38,7 +38,7 @@ def train(
     scheduler: str | None = None,
     imports: Sequence[str] = (),
 ) -> Path:
-    """Trains a pool, or what is missing of it, and gives its run folder.
+    """Trains a pool. If its run folder exists, only the missing members are trained.
 
     Args:
         config: A preset's name, a YAML file, a mapping or a `Config`.
@@ -51,6 +51,14 @@ def train(
         jobs: How many members train at once. `None`: one per core.
         scheduler: The address of a Dask scheduler to train on.
         imports: Trusted modules that define custom layers.
+
+    Returns:
+        The run folder.
+
+    Example:
+
+    >>> mtd_tf.train("config.yaml", out="saved_models/mine", jobs=1).name
+    'mine'
     """
     loaded, in_memory = config_for(config, data, label=label, model=model, overrides=overrides)
     import_modules(imports)

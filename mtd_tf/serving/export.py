@@ -38,6 +38,14 @@ def export(
         class_names: The labels to serve. `None`: the model's own names, or else the class numbers.
         pixel_range: For members that take images as floats: the export refuses values outside it.
         force: Supersede a version that a run or another program published.
+
+    Returns:
+        The new version's folder.
+
+    Example:
+
+    >>> mtd_tf.export(mtd_tf.load("saved_models/digits"), "models/digits").name
+    '1'
     """
     images = None if pixel_range is None else registry.modality("image", ImageSettings(range=pixel_range))
 

@@ -42,30 +42,44 @@ def audit(
     modality: str | None = None,
     output: str | int | None = None,
 ) -> Report:
-    """Attacks a voting model or any Keras classifier, and reports the worst case.
+    """Attacks a voting model or any Keras classifier, and reports its worst-case accuracy.
+
+    Every attack that suits the model and the threat proposes changed inputs. Proposals outside the threat's
+    budget are discarded, and each input keeps the most harmful of the rest. A random vote is scored by its
+    exact odds, not by sampling. The result is an upper bound: a stronger attack could only lower it. If a
+    sanity check suggests that the attacks failed, the report's `status` is `"inconclusive"`.
 
     Args:
-        model: It may take uint8 or floats, and give logits, a softmax or one sigmoid.
+        model: The classifier. It may take uint8 or floats, and give logits, a softmax or one sigmoid.
         x: Held-out inputs: an array, a list or dict of arrays, a DataFrame, strings, or a `tf.data.Dataset` of
-            pairs.
-        y: Their labels: class numbers, one-hot rows, or names.
-        epsilon: The budget. For images a share of the pixel range, such as `0.3` or `"8/255"`.
+            `(input, label)` pairs.
+        y: Their labels: class numbers, one-hot rows or names. Omit it if `x` is a dataset.
+        epsilon: The attacker's budget. For images, a share of the pixel range, such as `0.3` or `"8/255"`.
         threat: A `Threat`, or the keys of a config's `threat` section as a mapping or a YAML file.
         effort: `"quick"`, `"standard"` or `"thorough"`.
         attacks: Run only these, each on every input. The result is then inconclusive.
         samples: Attack a fixed random subset of this size. `None`: all of `x`.
-        train: `(x, y)` to train surrogates on. Without it, transfer attacks are listed as not run.
-        undefended: A model to show beside this one.
-        class_names: In the order of the model's outputs.
+        train: `(x, y)` to train surrogate models on. Without it, transfer attacks are listed as not run.
+        undefended: A model to audit beside this one, for comparison.
+        class_names: The names of the classes, in the order of the model's outputs.
         benign: For a detector, the class that raises no alarm.
-        all_k: Also attack the pool at every k.
+        all_k: Also attack the pool at every number of voters.
         modality: `"image"` or `"signal"`, where an array could be either. It decides the unit of `epsilon`.
-        output: The name or place of the output that holds the class scores, where several could.
+        output: The name or index of the output that holds the class scores, if the model has several.
+
+    Returns:
+        A `Report`. Nothing is written until you call its `save`.
+
+    Raises:
+        InputError: If the data does not fit the model, or the threat does not fit the data.
 
     Example:
 
-    >>> report = mtd_tf.audit(model, x_test, y_test, epsilon=0.3)
-    >>> report.worst_case_accuracy, report.resend["100"]
+    >>> model = mtd_tf.load("saved_models/digits")
+    >>> report = mtd_tf.audit(model, x_test, y_test, epsilon=0.1, effort="quick")
+    >>> report.resend["100"] <= report.worst_case_accuracy <= report.clean_accuracy
+    True
+    >>> report.save("audit")
     """
     asked = {
         "effort": effort,
@@ -101,13 +115,20 @@ def attack(
     modality: str | None = None,
     output: str | int | None = None,
 ) -> Outcome:
-    """Runs one attack on every input, and gives its proposals with their exact scores. Arguments as for `audit`.
+    """Runs one attack on every input. The other arguments are those of `audit`.
+
+    Args:
+        method: An `Attack`, or the name of one, such as `"pgd"`.
+
+    Returns:
+        An `Outcome`: the changed inputs as `x_adv`, and the attack's exact `success` on each.
 
     Example:
 
-    >>> from mtd_tf.attacks.catalog import PGD
-    >>> outcome = mtd_tf.attack(model, x, y, PGD(aim="four", targeted=True), epsilon=0.1)
-    >>> outcome.x_adv, outcome.success
+    >>> model = mtd_tf.load("saved_models/digits")
+    >>> outcome = mtd_tf.attack(model, x_test, y_test, "fgsm", epsilon=0.1)
+    >>> outcome.x_adv.shape == x_test.shape
+    True
     """
     task = task_for(
         model,
