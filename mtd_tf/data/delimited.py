@@ -1,46 +1,29 @@
-"""Delimited text, as people and spreadsheets save it: the separator, the header and the cells."""
+"""Delimited text, as people and spreadsheets save it: the separator, the header and the rows."""
 
 import csv
 import gzip
 import re
 import unicodedata
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice, pairwise
+from contextlib import contextmanager, suppress
+from itertools import chain, islice, pairwise
 from pathlib import Path
+from typing import TextIO
 
 import pyarrow as pa
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.data.cells import ROWS, Chunk, Layout, Note, Sheet, body_chunks, used_width
 
 MAX_CELL_CHARACTERS = 1_000_000
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _NO_SEPARATOR = "\x1f"
 _SAMPLE_ROWS = 200
-_CELLS_AT_ONCE = 200_000
+_CHARACTERS_AT_ONCE = 1_000_000
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
-
-
-@dataclass(frozen=True)
-class Layout:
-    separator: str | None
-    """`None` where the file keeps its cells apart by other means."""
-    header_row: int
-    """Counted from 1, as a spreadsheet shows it."""
-    header: list[str]
-
-
-@dataclass(frozen=True)
-class Cells:
-    layout: Layout
-    columns: list[pa.ChunkedArray]
-    row_numbers: list[int]
-    notes: list[str]
-    """What was skipped or filled in, as sentences."""
-
 
 Record = tuple[int, list[str]]
 """A row's number and cells."""
@@ -55,26 +38,33 @@ def name_key(name: object) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
 
 
-def read_cells(path: Path, expected: Collection[str], most_rows: int | None) -> Cells:
+def open_delimited(path: Path, expected: Collection[str], most_rows: int | None) -> Sheet:
+    """A CSV or TSV file, whose separator and header are found from its first rows."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     layout = _find_layout(path, expected)
-    assert layout.separator is not None
-    try:
-        return _read_body(path, layout, _records(path, layout.separator), most_rows)
-    except _BadQuote:
-        if layout.separator != "\t":
-            raise
-        # TSV proper has no quoting: a quotation mark is a character like any other.
-        return _read_body(path, layout, _records(path, "\t", quoted=False), most_rows)
+    last_row = None if most_rows is None else layout.header_row + most_rows
+    quote: str | None = '"'
+
+    def chunks(note: Note) -> Iterator[Chunk]:
+        return body_chunks(path, layout, _batches(path, layout, quote, last_row), note)
+
+    # TSV proper has no quoting. One bare quotation mark changes how all are read, so look ahead for it.
+    if layout.separator == "\t" and (last_row or _has_quotes(path)):
+        try:
+            deque(chunks(lambda _: None), maxlen=0)
+        except _BadQuote:
+            quote = None
+    return Sheet(layout.header, chunks, layout.separator)
 
 
-def grid_cells(path: Path, grid: list[Record], expected: Collection[str]) -> Cells:
-    """As `read_cells`, for rows that are already split into cells."""
-    sample = list(islice((row for row in grid if _used(row[1])), _SAMPLE_ROWS))
+def open_grid(path: Path, grid: list[Record], expected: Collection[str]) -> Sheet:
+    """As `open_delimited`, for rows that are already split into cells."""
+    sample = list(islice((row for row in grid if used_width(row[1])), _SAMPLE_ROWS))
     if not sample:
         raise InputError(f"{path} is empty.")
-    number, header = header_naming(sample, expected) or _first_header(path, sample)
-    return _read_body(path, Layout(None, number, header), iter(grid), None)
+    layout = Layout(None, *(header_naming(sample, expected) or _first_header(path, sample)))
+    rows = pa.array([cells for _, cells in grid], ROWS)
+    return Sheet(layout.header, lambda note: body_chunks(path, layout, [rows], note))
 
 
 def header_naming(rows: list[Record], expected: Collection[str]) -> Record | None:
@@ -83,37 +73,57 @@ def header_naming(rows: list[Record], expected: Collection[str]) -> Record | Non
     return next((row for row in rows[:20] if wanted and wanted <= set(map(name_key, row[1]))), None)
 
 
-def _records(
-    path: Path, separator: str, *, quoted: bool = True, strict: bool = True
-) -> Iterator[tuple[int, list[str]]]:
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    quotechar = '"' if quoted else None
-    number = 0
     try:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(
-                file, delimiter=separator, quotechar=quotechar, skipinitialspace=True, strict=strict
-            )
-            for number, cells in enumerate(reader, 1):
-                yield number, cells
+            yield file
     except UnicodeDecodeError:
         raise InputError(
             f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or with the encoding UTF-8."
         ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
-    except csv.Error:
-        if strict:
-            raise _BadQuote(
-                f"{path}, row {number + 1}: a quoted cell does not end where it should, or a cell has more "
-                f"than {MAX_CELL_CHARACTERS:,} characters. Put the whole cell in quotation marks, and "
-                "double those inside it."
-            ) from None
 
 
-def _used(cells: list[str]) -> int:
-    """The length of a row without its empty cells at the end."""
-    return next((place for place in range(len(cells), 0, -1) if cells[place - 1].strip()), 0)
+def _has_quotes(path: Path) -> bool:
+    with _opened(path) as file:
+        return any('"' in block for block in iter(lambda: file.read(_CHARACTERS_AT_ONCE), ""))
+
+
+def _batches(path: Path, layout: Layout, quote: str | None, last_row: int | None) -> Iterator[pa.ListArray]:
+    """The file's rows. The CSV readers of Arrow and pandas would let a stray quotation mark join rows."""
+    separator, done = layout.separator or _NO_SEPARATOR, 0
+    # Each column of each batch has a fixed cost, so wide files are read in larger batches.
+    characters = _CHARACTERS_AT_ONCE * min(1 + len(layout.header) // 50, 16)
+    with _opened(path) as file:
+        while done != last_row and (lines := file.readlines(characters)):
+            count = min(len(lines), last_row - done) if last_row else len(lines)
+            # A quoted cell may run on past these lines.
+            reader = csv.reader(
+                chain(lines, file), delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
+            )
+            rows: list[tuple[str, ...]] = []
+            try:
+                # Tuples of strings, unlike lists, give the garbage collector no work.
+                rows.extend(map(tuple, islice(reader, count)))
+            except csv.Error:
+                yield pa.array(rows, ROWS)  # A fault in an earlier row is named first.
+                raise _BadQuote(
+                    f"{path}, row {done + len(rows) + 1}: a quoted cell does not end where it should, or a "
+                    f"cell has more than {MAX_CELL_CHARACTERS:,} characters. Put the whole cell in quotation "
+                    "marks, and double those inside it."
+                ) from None
+            yield pa.array(rows, ROWS)
+            done += len(rows)
+
+
+def _sample(path: Path, separator: str) -> list[Record]:
+    rows: list[list[str]] = []
+    with _opened(path) as file, suppress(csv.Error):
+        rows.extend(islice(csv.reader(file, delimiter=separator, skipinitialspace=True), _SAMPLE_ROWS))
+    return [(number, cells) for number, cells in enumerate(rows, 1) if used_width(cells)]
 
 
 def _commonest(values: Iterable[int]) -> int:
@@ -122,14 +132,7 @@ def _commonest(values: Iterable[int]) -> int:
 
 
 def _find_layout(path: Path, expected: Collection[str]) -> Layout:
-    samples = {
-        separator: [
-            (number, cells)
-            for number, cells in islice(_records(path, separator, strict=False), _SAMPLE_ROWS)
-            if _used(cells)
-        ]
-        for separator in (*_SEPARATORS, _NO_SEPARATOR)
-    }
+    samples = {separator: _sample(path, separator) for separator in (*_SEPARATORS, _NO_SEPARATOR)}
     if not all(samples.values()):
         raise InputError(f"{path} is empty, or its first {_SAMPLE_ROWS} rows are.")
     named = [
@@ -156,7 +159,7 @@ def _find_layout(path: Path, expected: Collection[str]) -> Layout:
 
 
 def _first_header(path: Path, sample: list[Record]) -> Record:
-    usual = _commonest(_used(cells) for _, cells in sample)
+    usual = _commonest(used_width(cells) for _, cells in sample)
     number, header = next(row for row in sample if not _is_title(row[1], usual))
     if _is_data(header) or _is_like_its_rows(header, sample):
         raise _no_header(path, number)
@@ -185,56 +188,10 @@ def _is_like_its_rows(header: list[str], sample: list[Record]) -> bool:
 
 
 def _is_title(cells: list[str], usual: int) -> bool:
-    return _used(cells) < usual and _used(cells) <= max(2, usual // 2)
+    return used_width(cells) < usual and used_width(cells) <= max(2, usual // 2)
 
 
 def _is_data(cells: list[str]) -> bool:
     """Numbers may name columns, as years or positions do, but then they ascend."""
     numbers = [float(cell.replace(",", ".")) for cell in cells if _NUMBER.fullmatch(cell.strip())]
     return len(numbers) > len(cells) / 2 and any(a >= b for a, b in pairwise(numbers))
-
-
-def _read_body(path: Path, layout: Layout, records: Iterator[Record], most_rows: int | None) -> Cells:
-    width = len(layout.header)
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
-    waiting: list[list[str]] = []
-    numbers, short, repeats = [], [], []
-
-    def flush() -> None:
-        for chunk, cells in zip(chunks, zip(*waiting, strict=True), strict=False):
-            chunk.append(pa.array(cells, pa.large_string()))
-        waiting.clear()
-
-    titles = sum(bool(_used(cells)) for _, cells in islice(records, layout.header_row)) - 1
-    for number, cells in islice(records, most_rows):
-        if len(cells) != width:
-            if _used(cells) > width:
-                raise InputError(
-                    f"{path}, row {number} has {_used(cells)} cells, but the header in row "
-                    f"{layout.header_row} has {width}. Put a cell that holds {layout.separator!r} in "
-                    "quotation marks."
-                )
-            # A blank line is no row, except in a file of one column, where it is an empty cell.
-            if width > 1 and len(cells) <= 1 and not _used(cells):
-                continue
-            if 0 < len(cells) < _used(layout.header):
-                short.append(number)
-            cells = (cells + [""] * width)[:width]
-        elif width > 1 and cells == layout.header:
-            repeats.append(number)
-            continue
-        numbers.append(number)
-        waiting.append(cells)
-        if len(waiting) * width >= _CELLS_AT_ONCE:
-            flush()
-    flush()
-
-    notes = [f"took row {layout.header_row} as the header, and skipped the title above it"] * (titles > 0)
-    if repeats:
-        notes.append(f"skipped {len(repeats):,} repeats of the header, the first in row {repeats[0]}")
-    if short:
-        notes.append(
-            f"{len(short):,} rows have fewer cells than the header, the first in row {short[0]}. "
-            "Their last columns are read as empty"
-        )
-    return Cells(layout, [pa.chunked_array(chunk, pa.large_string()) for chunk in chunks], numbers, notes)

@@ -1,19 +1,29 @@
-"""Excel workbooks and JSON Lines as cells of text. This module imports no TensorFlow."""
+"""Excel workbooks, Parquet and JSON Lines as cells of text. This module imports no TensorFlow."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.data.delimited import Cells, Layout, grid_cells, header_naming
+from mtd_tf.core.progress import log
+from mtd_tf.data.cells import TEXT, Chunk, Note, Sheet
+from mtd_tf.data.delimited import header_naming, open_grid
+
+_PARQUET_ROWS_AT_ONCE = 32_768
+_JSON_LINES_AT_ONCE = 5000
+# Numbers stay as written: pandas would round a long id once its column has a gap.
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
-def read_workbook(path: Path, expected: Collection[str], most_rows: int | None) -> Cells:
+def open_workbook(path: Path, expected: Collection[str], most_rows: int | None) -> Sheet:
     """The one sheet that holds a table, or the one that has the `expected` columns."""
     try:
         sheets = pd.read_excel(
@@ -42,35 +52,110 @@ def read_workbook(path: Path, expected: Collection[str], most_rows: int | None) 
             f"{path} has several sheets that could hold the data: {', '.join(map(str, chosen))}. "
             "Save the one that you mean as a file of its own."
         )
-    return grid_cells(path, grids[chosen[0]], expected)
+    return open_grid(path, grids[chosen[0]], expected)
 
 
-def read_json_lines(path: Path, most_rows: int | None) -> Cells:
+def open_parquet(path: Path, most_rows: int | None) -> Sheet:
+    """The columns that can be written as text, without an index that pandas stored."""
+    fields, left_out = [], set()
+    for batch in _parquet_batches(path, most_rows):
+        fields = list(batch.schema)
+        left_out |= {place for place, cells in enumerate(batch.columns) if not _can_be_text(cells)}
+    names = {}
+    for place, field in enumerate(fields):
+        if field.name.startswith("__index_level_"):
+            continue
+        if place in left_out:
+            log.warning("%s: left out column %r, which holds %s", path.name, field.name, field.type)
+        else:
+            names[place] = field.name
+
+    def chunks(note: Note) -> Iterator[Chunk]:
+        done = 0
+        for batch in _parquet_batches(path, most_rows) if names else ():
+            columns = batch.select(list(names)).columns
+            texts = [pc.if_else(cells.is_null(nan_is_null=True), "", cells.cast(TEXT)) for cells in columns]
+            yield range(done + 1, done + len(batch) + 1), texts
+            done += len(batch)
+
+    return Sheet(list(names.values()), chunks)
+
+
+def _parquet_batches(path: Path, most_rows: int | None) -> Iterator[pa.RecordBatch]:
+    try:
+        with pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
+            yield from islice(file.iter_batches(most_rows or _PARQUET_ROWS_AT_ONCE), 1 if most_rows else None)
+    except (pa.ArrowException, OSError):
+        raise InputError(f"{path} is damaged, or is not a Parquet file.") from None
+
+
+def _can_be_text(cells: pa.Array) -> bool:
+    try:
+        if not pa.types.is_floating(cells.type) and not pa.types.is_integer(cells.type):
+            cells.cast(TEXT)
+    except pa.ArrowException:
+        return False
+    return True
+
+
+def open_json_lines(path: Path, most_rows: int | None) -> Sheet:
     """An object on each line. A nested object's keys become columns such as `card.country`."""
+    # Any line may bring a new key, so the columns are known only after a first reading.
+    holds_lists: dict[str, bool] = {}
+    for frame in _json_frames(path, most_rows):
+        for name in frame:
+            holds_lists[name] = holds_lists.get(name) or list in map(type, np.asarray(frame[name]))
+    header = [name for name in holds_lists if not holds_lists[name]]
+    if not header:
+        raise InputError(f"{path} is empty, or holds no plain values.")
+
+    def chunks(note: Note) -> Iterator[Chunk]:
+        for frame in _json_frames(path, most_rows):
+            columns = frame.reindex(columns=header).to_numpy(object, na_value="").T
+            try:
+                yield frame.index.to_numpy(), [pa.array([*map(str, cells)], TEXT) for cells in columns]
+            except UnicodeError:
+                raise _not_utf8(path) from None
+        for name in filter(holds_lists.get, holds_lists):
+            note(f"left out column {name!r}, which holds lists")
+
+    return Sheet(header, chunks)
+
+
+def _json_frames(path: Path, most_rows: int | None) -> Iterator[pd.DataFrame]:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            lines = islice(enumerate(file, 1), most_rows)
-            records = {number: _record(path, number, line) for number, line in lines if line.strip()}
-        frame = pd.json_normalize(list(records.values())).astype(object).fillna("")
-        nested = [name for name in frame if any(isinstance(cell, list) for cell in frame[name])]
-        frame = frame.drop(columns=nested)
-        columns = [pa.chunked_array([[*map(str, frame[name])]], pa.large_string()) for name in frame]
+            lines = ((number, line) for number, line in islice(enumerate(file, 1), most_rows) if line.strip())
+            while batch := dict(islice(lines, _JSON_LINES_AT_ONCE)):
+                records = [_record(path, number, line) for number, line in batch.items()]
+                yield pd.DataFrame(records, list(batch), dtype=object)
     except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
+        raise _not_utf8(path) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if not columns:
-        raise InputError(f"{path} is empty, or holds no plain values.")
-    notes = [f"left out column {name!r}, which holds lists" for name in nested]
-    return Cells(Layout(None, 0, list(frame.columns)), columns, list(records), notes)
+
+
+def _not_utf8(path: Path) -> InputError:
+    return InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.")
 
 
 def _record(path: Path, number: int, line: str) -> dict[str, Any]:
-    # Numbers stay as written: pandas would round a long id once its column has a gap.
     try:
-        record = json.loads(line, parse_int=str, parse_float=str)
+        record = _JSON.decode(line)
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
         raise InputError(f'{path}, line {number} is not one JSON object, such as {{"amount": 5}}.')
-    return record
+    if dict not in map(type, record.values()):
+        return record
+    # The order of `pandas.json_normalize`, which is slower: plain keys come first.
+    return dict(_flat(sorted(record.items(), key=lambda item: isinstance(item[1], dict))))
+
+
+def _flat(items: Iterable[tuple[str, Any]], parent: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in items:
+        name = f"{parent}.{key}" if parent else key
+        if isinstance(value, dict):
+            yield from _flat(value.items(), name)
+        else:
+            yield name, value

@@ -2,18 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
-from mtd_tf.data.delimited import Cells, name_key, read_cells
-from mtd_tf.data.records import read_json_lines, read_workbook
+from mtd_tf.data.cells import Note, Sheet, is_filled
+from mtd_tf.data.delimited import name_key, open_delimited
+from mtd_tf.data.records import open_json_lines, open_parquet, open_workbook
 
 # A name of the first group wins over those of the second, which may also be ordinary columns.
 _LABEL_NAMES = (
@@ -37,60 +37,54 @@ def read_sheet(path: Path, expected: Collection[str] = ()) -> pd.DataFrame:
         expected: Columns that the file should have, if any are known. They settle which row is the header,
             and whether the commas in a file of one column are part of its text.
     """
-    frame, notes = _read(Path(path), expected, None)
+    notes: list[str] = []
+    frame = pd.concat(_frames(Path(path), expected, None, notes.append))
     for note in notes:
         log.warning("%s: %s", Path(path).name, note)
     return frame
 
 
-def _read(path: Path, expected: Collection[str], most_rows: int | None) -> tuple[pd.DataFrame, list[str]]:
+def _frames(
+    path: Path, expected: Collection[str], most_rows: int | None, note: Note
+) -> Iterator[pd.DataFrame]:
+    sheet = _open(path, expected, most_rows)
+    names = _column_names(sheet)
+    repeated = [name for name, count in Counter(names.values()).items() if count > 1]
+    has_rows = False
+    for numbers, columns in sheet.chunks(note):
+        has_rows |= len(numbers) > 0
+        # A faulty row is named first: it may be why the wrong row was taken for the header.
+        if repeated or len(numbers) == 0:
+            continue
+        table = pa.table({name: pc.utf8_trim_whitespace(columns[place]) for place, name in names.items()})
+        frame = table.to_pandas().set_axis(pd.Index(numbers))
+        frame.attrs["separator"] = sheet.separator
+        yield frame
+    if not has_rows:
+        raise InputError(f"{path} has no rows below its header.")
+    if repeated:
+        raise InputError(f"{path} has more than one column named {repeated[0]!r}. Rename all but one.")
+
+
+def _open(path: Path, expected: Collection[str], most_rows: int | None) -> Sheet:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give a .csv, .tsv, .xlsx, .jsonl or .parquet file.")
-    if path.suffix.lower() in (".parquet", ".pq"):
-        header, columns = _read_parquet(path, most_rows)
-        index, separator, notes = pd.RangeIndex(1, len(columns[0]) + 1 if columns else 1), None, []
-    else:
-        cells = _cells(path, expected, most_rows)
-        header, columns, separator = cells.layout.header, cells.columns, cells.layout.separator
-        index, notes = pd.Index(cells.row_numbers), cells.notes
-    if index.empty:
-        raise InputError(f"{path} has no rows below its header.")
-
-    named = []
-    for place, name in enumerate(header):
-        values = pc.utf8_trim_whitespace(columns.pop(0))
-        if name.strip() or pc.any(pc.not_equal(values, "")).as_py():
-            named.append((" ".join(name.split()) or f"unnamed {place + 1}", values))
-    if repeated := [name for name, count in Counter(name for name, _ in named).items() if count > 1]:
-        raise InputError(f"{path} has more than one column named {repeated[0]!r}. Rename all but one.")
-    frame = pa.table(dict(named)).to_pandas().set_axis(index)
-    frame.attrs["separator"] = separator
-    return frame, notes
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        return open_parquet(path, most_rows)
+    if suffix == ".jsonl":
+        return open_json_lines(path, most_rows)
+    return (open_workbook if suffix == ".xlsx" else open_delimited)(path, expected, most_rows)
 
 
-def _cells(path: Path, expected: Collection[str], most_rows: int | None) -> Cells:
-    if path.suffix.lower() == ".jsonl":
-        return read_json_lines(path, most_rows)
-    return (read_workbook if path.suffix.lower() == ".xlsx" else read_cells)(path, expected, most_rows)
-
-
-def _read_parquet(path: Path, most_rows: int | None) -> tuple[list[str], list[pa.ChunkedArray]]:
-    try:
-        table = pq.ParquetFile(path).read().slice(0, most_rows)
-    except (pa.ArrowException, OSError):
-        raise InputError(f"{path} is damaged, or is not a Parquet file.") from None
-    names, columns = [], []
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if name.startswith("__index_level_"):
-            continue
-        try:
-            text = column.cast(pa.large_string())
-        except pa.ArrowException:
-            log.warning("%s: left out column %r, which holds %s", path.name, name, column.type)
-            continue
-        names.append(name)
-        columns.append(pc.if_else(column.is_null(nan_is_null=True), "", text))
-    return names, columns
+def _column_names(sheet: Sheet) -> dict[int, str]:
+    """Each column's name by its place. One without a name is kept only if some row fills it."""
+    names = {place: " ".join(name.split()) for place, name in enumerate(sheet.header)}
+    unused = {place for place, name in names.items() if not name}
+    chunks = sheet.chunks(lambda _: None)
+    while unused and (chunk := next(chunks, None)):
+        unused = {place for place in unused if not is_filled(chunk[1][place]).any()}
+    return {place: name or f"unnamed {place + 1}" for place, name in names.items() if place not in unused}
 
 
 def find_column(frame: pd.DataFrame, name: str, path: Path | str) -> str:
@@ -165,6 +159,6 @@ def looks_like_text(frame: pd.DataFrame) -> bool:
 
 def sheet_modality(path: Path, label: str | None) -> str:
     """Whether a file holds a "table" or "text", judged from its first rows."""
-    frame, _ = _read(path, [label] if label else [], _SAMPLE_ROWS)
+    frame = pd.concat(_frames(path, [label] if label else [], _SAMPLE_ROWS, lambda _: None))
     labels = _label_candidates(frame) if label is None else [find_column(frame, label, path)]
     return "text" if looks_like_text(frame.drop(columns=labels)) else "table"
