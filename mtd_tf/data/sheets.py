@@ -37,11 +37,26 @@ def read_sheet(path: Path, expected: Collection[str] = ()) -> pd.DataFrame:
         expected: Columns that the file should have, if any are known. They settle which row is the header,
             and whether the commas in a file of one column are part of its text.
     """
+    return pd.concat(read_sheet_in_chunks(path, expected))
+
+
+def read_sheet_in_chunks(path: Path, expected: Collection[str] = ()) -> Iterator[pd.DataFrame]:
+    """The rows of `read_sheet`, as frames that all have the same columns and at least one row.
+
+    Memory does not grow with the file, unless it is a workbook. A faulty row may raise its error after
+    earlier frames were given, and notes on what was skipped are logged after the last frame.
+
+    Args:
+        path: As for `read_sheet`.
+        expected: As for `read_sheet`.
+
+    Example:
+        rows = sum(len(frame) for frame in read_sheet_in_chunks(Path("orders.csv.gz")))
+    """
     notes: list[str] = []
-    frame = pd.concat(_frames(Path(path), expected, None, notes.append))
+    yield from _frames(Path(path), expected, None, notes.append)
     for note in notes:
         log.warning("%s: %s", Path(path).name, note)
-    return frame
 
 
 def _frames(

@@ -9,7 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.data.sheets import find_column, find_label, looks_like_text, read_sheet, sheet_modality
+from mtd_tf.data import delimited, records
+from mtd_tf.data.sheets import (
+    find_column,
+    find_label,
+    looks_like_text,
+    read_sheet,
+    read_sheet_in_chunks,
+    sheet_modality,
+)
 
 CELLS = {"size": ["1", "2"], "note": ["a b", ""], "label": ["NA", "None"]}
 
@@ -150,3 +158,60 @@ def test_prose_is_text_and_a_column_of_names_among_numbers_is_not():
 @pytest.mark.parametrize("name", ["airline/Tweets.csv", "Twitter_Data.csv"])
 def test_real_tweets_are_text(real_data, name):
     assert sheet_modality(real_data / "twitter" / name, None) == "text"
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(delimited, "_CHARACTERS_AT_ONCE", 1)
+    monkeypatch.setattr(records, "_JSON_LINES_AT_ONCE", 1)
+    monkeypatch.setattr(records, "_PARQUET_ROWS_AT_ONCE", 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "cells", "rows"),
+    [
+        ('May\na,b\n1,"x\ny"\n\na,b\n"2", "z"\n', "f.csv", {"a": ["1", "2"], "b": ["x\ny", "z"]}, [3, 6]),
+        (
+            gzip.compress(b"a,,\n1,,\n2,x,\n", mtime=0),
+            "f.csv.gz",
+            {"a": ["1", "2"], "unnamed 2": ["", "x"]},
+            [2, 3],
+        ),
+        ('a\tb\n"x"\t1\n"y" z\t2\n', "f.tsv", {"a": ['"x"', '"y" z'], "b": ["1", "2"]}, [2, 3]),
+        (
+            '{"a": 1.50, "c": 1}\n\n{"b": {"x": true}, "c": [1]}\n',
+            "f.jsonl",
+            {"a": ["1.50", ""], "b.x": ["", "True"]},
+            [1, 3],
+        ),
+        (
+            pd.DataFrame({"a": [1, 2], "b": [b"x", b"\xff"]}).to_parquet(),
+            "f.parquet",
+            {"a": ["1", "2"]},
+            [1, 2],
+        ),
+    ],
+    ids=["csv", "gzip", "tsv", "jsonl", "parquet"],
+)
+def test_a_late_row_shapes_the_early_chunks_too(saved, small_chunks, content, name, cells, rows):
+    frames = list(read_sheet_in_chunks(saved(content, name), ["a"]))
+    assert [list(frame) for frame in frames] == [list(cells)] * 2
+    assert pd.concat(frames).to_dict("list") == cells
+    assert list(pd.concat(frames).index) == rows
+
+
+def test_chunks_come_before_the_rest_of_the_file_is_parsed(saved, small_chunks):
+    frames = read_sheet_in_chunks(saved('a,b\n1,2\n3,4\n"open,5\n'))
+    assert next(frames).to_dict("list") == {"a": ["1"], "b": ["2"]}
+    with pytest.raises(InputError, match="row 4: a quoted cell"):
+        list(frames)
+
+
+def test_a_note_counts_over_all_chunks(saved, small_chunks, caplog):
+    read_sheet(saved("a,b,c\n1,2,3\n4,5\n6,7,8\n9,0\n"))
+    assert caplog.text.count("fewer cells") == 1
+    assert "2 rows have fewer cells than the header, the first in row 3" in caplog.text
+
+
+def test_a_cell_of_several_lines_may_end_the_rows_that_are_sampled(saved):
+    assert sheet_modality(saved("a,label\n" + '1,"x\ny"\n' * 2001), None) == "table"
