@@ -1,14 +1,13 @@
 """The evaluate command."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import mtd_tf
 from mtd_tf.attacks.settings import AIMS
+from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.settings import ATTEMPTS, EFFORTS, METRICS
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say
@@ -20,12 +19,9 @@ from mtd_tf.runs.audit_files import audit_config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import read_threat
 
-if TYPE_CHECKING:
-    from mtd_tf.auditing.result import Report
 
-
-def show_report(report: Report, folder: Path) -> None:
-    say(f"\n{terminal.summary(report)}\n\nReport: {folder / 'report.html'}")
+def show_report(report: Report) -> None:
+    say(f"\n{terminal.summary(report)}\n\nReport: {Path(report.folder or '', 'report.html')}")
 
 
 @click.command()
@@ -95,7 +91,7 @@ def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int
         raise InputError("--metric detection-rate needs --benign CLASS.")
     start_tensorflow(given["imports"])
     report = mtd_tf.evaluate(subject, overrides=overrides, **given)
-    show_report(report, report.folder)
+    show_report(report)
     if fail_under is not None and not report.passes(fail_under, metric, attempts):
         figure = report.figure(metric, attempts)
         cause = "the audit is inconclusive" if report.doubts else "the sample misses a class; raise --samples"

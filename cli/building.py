@@ -64,5 +64,5 @@ def run(force: bool, **given: Any) -> None:
     With no argument it uses the bundled digits, and needs no network.
     """
     folder = _trained(**given)
-    show_report(mtd_tf.evaluate(folder), folder)
+    show_report(mtd_tf.evaluate(folder))
     show_export(mtd_tf.publish(folder, force=force), folder)

@@ -1,38 +1,17 @@
 """Moving-target defense for Keras classifiers.
 
-The names below load on first use, so that `mtd-tf --help` and config errors need no TensorFlow.
+The public names are listed in `__init__.pyi`. They load on first use, so `mtd-tf --help` needs no TensorFlow.
 """
 
 from importlib import import_module
 from typing import Any
 
+import lazy_loader
 import wrapt
 
 from mtd_tf.core.backend import unusable_keras
 
-_HOMES = {
-    "InputError": "core.errors",
-    "KeyedXOR": "defense.keyed_xor",
-    "RandomSubsetVotingModel": "defense.voting",
-    "chance_right": "defense.odds",
-    "certified_radius": "defense.certificates",
-    "attack": "runs.audit",
-    "audit": "runs.audit",
-    "export": "serving.export",
-    "load_config": "runs.loading",
-    "init": "runs.resolving",
-    "train": "runs.train",
-    "evaluate": "runs.evaluate",
-    "publish": "runs.publish",
-    "predict": "runs.predict",
-    "run": "runs.job",
-    "poison": "runs.poison",
-    "reproduce": "papers.reproduce",
-    "rotate": "runs.rotate",
-    "rollback": "runs.rollback",
-    "load": "runs.models",
-}
-__all__ = list(_HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 # Modules that define saved layers. They must not import other modules of ours that import Keras,
 # apart from those in `defense`: they load in the middle of whichever import brings Keras in.
@@ -44,16 +23,6 @@ _LAYER_MODULES = (
     "modalities.signal.layers",
     "modalities.text.layers",
 )
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'mtd_tf' has no attribute {name!r}")
-    return getattr(import_module(f"mtd_tf.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
 
 
 def _register_layers(keras: Any) -> None:

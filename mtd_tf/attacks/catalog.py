@@ -46,6 +46,26 @@ ATTACKS = Registry[type[Attack]](
 _OTHER_NAMES = {"igsm": "bim", "c&w": "cw", "carlini-wagner": "cw", "arc": "vote"}
 
 
+def register_attack(kind: type[Attack]) -> type[Attack]:
+    """Makes an `Attack` subclass known by its `name`, wherever attacks are named. Use it as a class decorator.
+
+    An installed package does the same with an entry point in the group `mtd_tf.attacks`.
+
+    Example:
+
+    >>> @mtd_tf.register_attack
+    ... class Unchanged(mtd_tf.Attack):
+    ...     name = "unchanged"
+    ...
+    ...     def propose(self, target, batch, rng):
+    ...         return batch.x
+    >>> outcome = mtd_tf.attack(mtd_tf.load("saved_models/digits"), x_test, y_test, "unchanged", epsilon=0.1)
+    >>> np.array_equal(outcome.x_adv, x_test)
+    True
+    """
+    return ATTACKS.register(kind)
+
+
 def attack_named(
     name: str, *, aim: str | None = None, targeted: bool = False, target_class: int | None = None
 ) -> Attack:

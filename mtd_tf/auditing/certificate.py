@@ -1,14 +1,13 @@
 """The poisoning certificate of a partitioned pool, as the report holds it."""
 
-from typing import Any
-
 import numpy as np
 
+from mtd_tf.auditing.sections import Certificate
 from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.defense.vote_rule import VoteRule
 
 
-def certificate(labels: np.ndarray, y: np.ndarray, rule: VoteRule, unit: str) -> dict[str, Any]:
+def certificate(labels: np.ndarray, y: np.ndarray, rule: VoteRule, unit: str) -> Certificate:
     """From every member's label on clean inputs. `unit` is what a partition is made of: sample or source."""
     radius = certified_radius(labels, y)
     return {

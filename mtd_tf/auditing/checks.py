@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from mtd_tf.auditing.gradient_checks import gradient_checks
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Check
 from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.sections import BudgetCurve
 from mtd_tf.core import inputs
 from mtd_tf.threats.base import Threat
 
@@ -38,7 +38,7 @@ def afresh(board: Scoreboard, rows: np.ndarray, threat: Threat | None = None) ->
     return Scoreboard(target, inputs.take(board.x, rows), board.goal.take(rows), board.rng)
 
 
-def self_checks(board: Scoreboard, effort: Effort) -> tuple[list[Check], dict[str, Any]]:
+def self_checks(board: Scoreboard, effort: Effort) -> tuple[list[Check], BudgetCurve]:
     """The checks, and accuracy against the budget. Whatever they find within the budget counts."""
     rises, curve = _budget_curve(board, effort)
     direct = _on_gradients(board, effort) if board.target.has_gradients else []
@@ -84,7 +84,7 @@ def _unbounded(board: Scoreboard, effort: Effort) -> Check:
     return Check("An unbounded attack succeeds", free.accuracy <= _MOST_UNBOUNDED_ACCURACY, detail)
 
 
-def _budget_curve(board: Scoreboard, effort: Effort) -> tuple[Check, dict[str, Any]]:
+def _budget_curve(board: Scoreboard, effort: Effort) -> tuple[Check, BudgetCurve]:
     """Each budget is attacked from scratch, so that a rise can show. The curve then keeps, for each input, the
     worst found at that budget or any smaller one."""
     own, rows = board.target.threat, spread(np.arange(len(board.goal)), effort.side_rows)

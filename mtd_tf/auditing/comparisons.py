@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import permutations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -14,6 +14,7 @@ from mtd_tf.auditing.checks import attacked, spread
 from mtd_tf.auditing.plans import Effort
 from mtd_tf.auditing.result import Comparison
 from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.sections import MemberTransfer
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.defense.vote_rule import VoteRule
@@ -25,7 +26,7 @@ _DRAWS_FOR_COST = 50
 class Alternatives(NamedTuple):
     comparisons: list[Comparison]
     by_k: list[Comparison]
-    transfer: dict[str, Any] | None
+    transfer: MemberTransfer | None
 
 
 def ways_to_answer(task: AuditTask, board: Scoreboard, effort: Effort) -> Alternatives:
@@ -81,7 +82,7 @@ def _undefended(board: Scoreboard, model: keras.Model, effort: Effort) -> Scoreb
     return _beside(board, target, effort)
 
 
-def _member_transfer(board: Scoreboard, effort: Effort) -> dict[str, Any]:
+def _member_transfer(board: Scoreboard, effort: Effort) -> MemberTransfer:
     """Attacks each member alone, and scores every member on the result."""
     target, rows = board.target, spread(np.arange(len(board.goal)), effort.side_rows)
     x, goal, table = inputs.take(board.x, rows), board.goal.take(rows), []
@@ -92,7 +93,7 @@ def _member_transfer(board: Scoreboard, effort: Effort) -> dict[str, Any]:
     return {"samples": len(rows), "members": [member.name for member in target.members], "accuracy": table}
 
 
-def _best_member(board: Scoreboard, transfer: dict[str, Any]) -> int:
+def _best_member(board: Scoreboard, transfer: MemberTransfer) -> int:
     """The member that held best when attacked alone and with the pool; on a tie, the most accurate."""
     alone = np.diagonal(transfer["accuracy"])
     in_pool, clean = (

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from mtd_tf.auditing.black_box import BlackBoxTarget
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.result import ONLY_CHOSEN, Report
 from mtd_tf.auditing.scoreboard import Scoreboard
 
-ONLY_CHOSEN = "Only the chosen attacks ran, and others may do better."
 NO_BETTER_THAN_MAJORITY = (
     "Without attack, the model is not clearly better than always answering the commonest class. Check that its "
     "inputs are prepared as in its training, its labels, and that there are enough test inputs."

@@ -1,7 +1,5 @@
 """From a scoreboard to the report's figures."""
 
-from typing import Any
-
 import numpy as np
 
 from mtd_tf.attacks.gradients import is_keyed
@@ -10,6 +8,7 @@ from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.sections import ClassMetrics, Detection, Metrics, WholeTestSet
 from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
@@ -26,21 +25,22 @@ def benign_class(task: AuditTask) -> int | None:
 
 def report_of(task: AuditTask, log: AttackLog) -> Report:
     board, classes, y = log.board, list(task.classes), log.board.goal.y
-    clean_odds, worst_odds = (
-        board.target.rule.odds(board.clean.labels, len(task.classes)),
-        board.target.rule.odds(board.labels, len(task.classes)),
-    )
+    rule, count = board.target.rule, len(classes)
+    clean_odds, worst_odds = rule.odds(board.clean.labels, count), rule.odds(board.labels, count)
     clean, worst = metrics.confusion(clean_odds, y), metrics.confusion(worst_odds, y)
-    resent = {
-        str(times): metrics.confusion(metrics.after_resending(worst_odds, y, times), y) for times in ATTEMPTS
+    attacked = _metrics(worst, classes)
+    attacked["resend"] = {
+        str(times): metrics.summary(
+            metrics.confusion(metrics.after_resending(worst_odds, y, times), y), classes
+        )
+        for times in ATTEMPTS
     }
-    attacked = metrics.per_class(worst, classes)
     # Clean figures cost little, so they are also given for every test input.
     whole = task.test if board.target.members else Split(board.x, y)
     labels = board.target.labels(whole.x) if len(whole) > len(y) else board.clean.labels
-    matrix = sum(
-        metrics.confusion(board.target.rule.odds(labels[rows], len(task.classes)), whole.y[rows])
-        for rows in inputs.batches(len(whole), 4096)
+    batches = inputs.batches(len(whole), 4096)
+    matrix = np.asarray(
+        sum(metrics.confusion(rule.odds(labels[rows], count), whole.y[rows]) for rows in batches)
     )
     return Report(
         name=task.name,
@@ -60,26 +60,16 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
         modality=task.modality.name,
         effort=task.settings.effort,
         n=board.target.n,
-        k=board.target.rule.k,
+        k=rule.k,
         keyed=is_keyed(board.target),
         classes=classes,
         majority_baseline=float(np.bincount(y).max() / len(y)),
-        beats_majority=metrics.beats_majority(np.asarray(matrix)),
+        beats_majority=metrics.beats_majority(matrix),
         repeat_disagreement=max(0.0, float(1 - (clean_odds**2).sum(axis=1).mean())),
-        per_class={
-            name: row | {f"worst_case_{key}": attacked[name][key] for key in ("precision", "recall", "f1")}
-            for name, row in metrics.per_class(clean, classes).items()
-        },
-        metrics={
-            "clean": metrics.summary(clean, classes) | _confusion(clean),
-            "attacked": metrics.summary(worst, classes)
-            | _confusion(worst)
-            | {"resend": {times: metrics.summary(matrix, classes) for times, matrix in resent.items()}},
-        },
+        per_class=_per_class(clean, worst, classes),
+        metrics={"clean": _metrics(clean, classes), "attacked": attacked},
         whole_test_set=_whole_test_set(matrix, classes),
-        certificate=certificate(labels, whole.y, board.target.rule, task.partition)
-        if task.partition
-        else None,
+        certificate=certificate(labels, whole.y, rule, task.partition) if task.partition else None,
         attacks=log.rows,
         not_run=log.not_run,
         x=board.x,
@@ -91,16 +81,26 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
     )
 
 
-def _confusion(matrix: np.ndarray) -> dict[str, Any]:
-    """The whole matrix, or for many classes its largest cells, as [true class, answer, count]."""
+def _per_class(clean: np.ndarray, worst: np.ndarray, classes: list[str]) -> dict[str, ClassMetrics]:
+    table = metrics.per_class(clean, classes)
+    for name, attacked in metrics.per_class(worst, classes).items():
+        table[name]["worst_case_precision"] = attacked["precision"]
+        table[name]["worst_case_recall"] = attacked["recall"]
+        table[name]["worst_case_f1"] = attacked["f1"]
+    return table
+
+
+def _metrics(matrix: np.ndarray, classes: list[str]) -> Metrics:
+    summary = metrics.summary(matrix, classes)
     if len(matrix) <= _MOST_CLASSES_IN_FULL:
-        return {"confusion": matrix.round(3).tolist()}
+        return {**summary, "confusion": matrix.round(3).tolist()}
     cells = np.argwhere(matrix)
     largest = cells[np.argsort(-matrix[*cells.T], kind="stable")[:_MOST_CELLS]].tolist()
-    return {"confusion": None, "confusion_cells": [[*cell, round(matrix[*cell], 3)] for cell in largest]}
+    counts = [[*cell, round(matrix[*cell], 3)] for cell in largest]
+    return {**summary, "confusion": None, "confusion_cells": counts}
 
 
-def _whole_test_set(matrix: Any, classes: list[str]) -> dict[str, Any]:
+def _whole_test_set(matrix: np.ndarray, classes: list[str]) -> WholeTestSet:
     return {
         "samples": round(matrix.sum()),
         "majority_baseline": float(matrix.sum(axis=1).max() / matrix.sum()),
@@ -109,10 +109,8 @@ def _whole_test_set(matrix: Any, classes: list[str]) -> dict[str, Any]:
     }
 
 
-def detection_figures(
-    task: AuditTask, board: Scoreboard, evading: Scoreboard | None
-) -> dict[str, Any] | None:
-    """An alarm is any answer but the benign class."""
+def detection_figures(task: AuditTask, board: Scoreboard, evading: Scoreboard | None) -> Detection | None:
+    """`evading` holds the attacks that aimed at the benign class, if any ran."""
     benign = benign_class(task)
     if benign is None or (board.goal.y == benign).all():
         return None

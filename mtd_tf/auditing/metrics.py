@@ -1,31 +1,30 @@
 """Figures from the exact odds of every answer, so that none depends on a lucky draw."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from mtd_tf.auditing.sections import ClassMetrics, Resend, Summary
 from mtd_tf.auditing.settings import ATTEMPTS
 
 _Z_95 = 1.959964
 
 
-def resend(chance: np.ndarray) -> dict[str, float]:
+def resend(chance: np.ndarray) -> Resend:
     """Accuracy when the attacker may send each input several times, and one wrong answer is a win."""
     return {str(attempts): float((chance**attempts).mean()) for attempts in ATTEMPTS}
 
 
 def confidence_interval(chance: np.ndarray) -> tuple[float, float]:
-    """Wilson's 95% interval. Chances vary less than the hits and misses that it assumes, so it errs wide."""
+    """Wilson's 95% interval. It assumes outcomes of 0 or 1, so for chances it is conservative."""
     mean, spread = float(chance.mean()), _Z_95**2 / len(chance)
     half = float(np.sqrt(spread * mean * (1 - mean) + spread**2 / 4))
-    return max(0.0, (mean + spread / 2 - half) / (1 + spread)), min(
-        1.0, (mean + spread / 2 + half) / (1 + spread)
-    )
+    centre = mean + spread / 2
+    return max(0.0, (centre - half) / (1 + spread)), min(1.0, (centre + half) / (1 + spread))
 
 
 def after_resending(odds: np.ndarray, y: np.ndarray, attempts: int) -> np.ndarray:
-    """The odds of the answer that an attacker ends with, who stops at the first wrong one."""
+    """The odds of the last answer, if the attacker resends up to `attempts` times until one is wrong."""
     rows = np.arange(len(y))
     right = odds[rows, y]
     result = odds * _ratio(1 - right**attempts, 1 - right)[:, None]
@@ -40,7 +39,7 @@ def confusion(odds: np.ndarray, y: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def per_class(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+def per_class(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, ClassMetrics]:
     """Precision, recall and F1 of each class that occurs."""
     hits, support = matrix.diagonal(), matrix.sum(axis=1)
     precision, recall = _ratio(hits, matrix.sum(axis=0)), _ratio(hits, support)
@@ -56,18 +55,16 @@ def per_class(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, dict[str,
     }
 
 
-def summary(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
-    """The HybridMTD paper's metrics. Its MAE, MSE and RMSE are taken between class numbers."""
+def summary(matrix: np.ndarray, classes: Sequence[str]) -> Summary:
     table = per_class(matrix, classes).values()
     shares = matrix / matrix.sum()
     distance = np.abs(np.subtract.outer(np.arange(len(matrix)), np.arange(len(matrix))))
     squared = float((shares * distance**2).sum())
     return {
         "accuracy": float(shares.trace()),
-        **{
-            f"macro_{name}": float(np.mean([row[name] for row in table]))
-            for name in ("precision", "recall", "f1")
-        },
+        "macro_precision": float(np.mean([row["precision"] for row in table])),
+        "macro_recall": float(np.mean([row["recall"] for row in table])),
+        "macro_f1": float(np.mean([row["f1"] for row in table])),
         "mae": float((shares * distance).sum()),
         "mse": squared,
         "rmse": squared**0.5,

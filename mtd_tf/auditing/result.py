@@ -1,20 +1,26 @@
 """The result of an audit. Every accuracy is a mean of exact chances, from 0 to 1."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mtd_tf.auditing import sections
 from mtd_tf.auditing.settings import ATTEMPTS, METRICS
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
 
 REPORT_FORMAT = 1
+ONLY_CHOSEN = "Only the chosen attacks ran, and others may do better."
+"""The doubt that marks a partial audit, also in stored reports."""
 
 
 @dataclass(frozen=True)
 class AttackRow:
+    """The result of one attack."""
+
     name: str
     knowledge: str
     accuracy: float
@@ -35,19 +41,21 @@ class AttackRow:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One way to answer, under attacks aimed at it."""
+    """The accuracy of one model or voting rule, under attacks aimed at it."""
 
     name: str
     k: int
     clean_accuracy: float
     worst_case_accuracy: float
-    resend: dict[str, float]
+    resend: sections.Resend
     members_run: float
     """Per clean input, on average."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """A sanity check of the attacks. If one fails, the audit is inconclusive."""
+
     name: str
     passed: bool
     detail: str
@@ -55,16 +63,41 @@ class Check:
 
 @dataclass(frozen=True)
 class Report:
-    """See docs/audit.md for what each figure means."""
+    """The result of `audit` or `evaluate`. Every accuracy is a mean of exact chances, from 0 to 1.
+
+    Attributes:
+        status: `"ok"`, or `"inconclusive"` for the reasons in `doubts`.
+        clean_accuracy: Accuracy without attack, on the `samples` inputs that were attacked.
+        worst_case_accuracy: Accuracy on the most harmful change found for each input, sent once.
+        confidence_interval: Wilson's 95% interval for the worst case.
+        resend: The worst case if each input may be sent `"1"`, `"10"` or `"100"` times.
+        by_knowledge: The worst case for an attacker who has the `"data"`, `"queries"` or `"everything"`.
+        beats_majority: Whether the model is clearly better than always answering the commonest class.
+        repeat_disagreement: How often a clean input that is sent twice gets two labels.
+        metrics: The `"clean"` and the `"attacked"` `Metrics`.
+        attacks: An `AttackRow` for each attack, in the order run. `not_run` says why others were left out.
+        comparisons: A `Comparison` for each alternative to this pool. `by_k` has one for each k, if asked.
+        examples: For each row of `x`, the most harmful change found. The model takes both as they are.
+        chances: For each example, the exact chance of the right answer `y`.
+        odds: The chance of every answer, on `x` and on `examples`.
+        folder: Where `evaluate` wrote the report.
+
+    Example:
+
+    >>> report = mtd_tf.evaluate("saved_models/digits", attacks=["fgsm"])
+    >>> report.status, report.passes(0.0)
+    ('inconclusive', False)
+    >>> report.figure("accuracy", attempts=100) == report.resend["100"]
+    True
+    """
 
     name: str
     status: str
     doubts: list[str]
-    """Why the status is "inconclusive"."""
     clean_accuracy: float
     worst_case_accuracy: float
     confidence_interval: tuple[float, float]
-    resend: dict[str, float]
+    resend: sections.Resend
     by_knowledge: dict[str, float | None]
     samples: int
     split: str
@@ -80,53 +113,60 @@ class Report:
     classes: list[str]
     majority_baseline: float
     beats_majority: bool
-    """Whether the clean answers on the whole test set are better than always giving the commonest class."""
     repeat_disagreement: float
-    per_class: dict[str, dict[str, Any]]
-    metrics: dict[str, dict[str, Any]]
-    whole_test_set: dict[str, Any]
+    per_class: dict[str, sections.ClassMetrics]
+    metrics: dict[str, sections.Metrics]
+    whole_test_set: sections.WholeTestSet
     attacks: list[AttackRow]
     not_run: dict[str, str]
     x: Inputs = field(repr=False)
     y: np.ndarray = field(repr=False)
     examples: Inputs = field(repr=False)
-    """For each row of `x`, the worst input found, in the model's raw form."""
     chances: np.ndarray = field(repr=False)
-    """For each example, the exact chance of a right answer."""
     odds: tuple[np.ndarray, np.ndarray] = field(repr=False)
-    """The chance of every answer, on `x` and on `examples`."""
     checks: list[Check] = field(default_factory=list)
     escalated: bool = False
     comparisons: list[Comparison] = field(default_factory=list)
     by_k: list[Comparison] = field(default_factory=list)
-    curve: dict[str, Any] | None = None
-    transfer: dict[str, Any] | None = None
-    detection: dict[str, Any] | None = None
-    certificate: dict[str, Any] | None = None
-    """Against poisoned training data. Only a partitioned pool has one."""
+    curve: sections.BudgetCurve | None = None
+    transfer: sections.MemberTransfer | None = None
+    detection: sections.Detection | None = None
+    certificate: sections.Certificate | None = None
     training: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     seconds: float = 0.0
+    folder: Path | None = field(default=None, repr=False)
+    # Set by `reports.files.for_user`, since pages are drawn a layer above this one.
+    _write: Callable[[Path], None] | None = field(default=None, repr=False, compare=False)
 
     def figure(self, metric: str = "accuracy", attempts: int = 1) -> float:
-        """A worst-case figure, against an attacker who may send each input `attempts` times."""
+        """Gives one worst-case figure.
+
+        Args:
+            metric: `"accuracy"`, `"macro-recall"`, `"macro-f1"` or `"detection-rate"`.
+            attempts: How often the attacker may send each input: 1, 10 or 100.
+        """
         if metric not in METRICS or attempts not in ATTEMPTS:
             raise InputError(f"Unknown metric, or attempts other than {ATTEMPTS}. {suggest(metric, METRICS)}")
         if metric == "accuracy":
             return self.resend[str(attempts)]
         if metric != "detection-rate":
-            return self.metrics["attacked"]["resend"][str(attempts)][metric.replace("-", "_")]
+            summary: Mapping[str, Any] = self.metrics["attacked"]["resend"][str(attempts)]
+            return summary[metric.replace("-", "_")]
         if self.detection is None:
             raise InputError("The detection rate needs --benign CLASS, and test inputs of another class.")
         return self.detection["resend"][str(attempts)]
 
     def passes(self, threshold: float, metric: str = "accuracy", attempts: int = 1) -> bool:
-        """An inconclusive audit never passes, nor does a mean over classes that the sample misses some of."""
+        """Says whether `figure(metric, attempts)` is at least `threshold`, as `--fail-under` does.
+
+        An inconclusive audit never passes, nor does a macro average if the sample misses a class.
+        """
         if metric.startswith("macro") and len(self.per_class) < len(self.whole_test_set["per_class"]):
             return False
         return self.figure(metric, attempts) >= threshold and self.status == "ok"
 
     def to_dict(self) -> dict[str, Any]:
-        """What `report.json` holds: everything but the inputs themselves."""
+        """Gives what `report.json` holds: every figure, and no input."""
 
         def plain(value: Any) -> Any:
             is_rows = isinstance(value, list) and value and is_dataclass(value[0])
@@ -142,7 +182,7 @@ class Report:
         return f"Report({figures}, samples={self.samples}, status={self.status!r})"
 
     def save(self, folder: str | Path) -> None:
-        """Writes `report.json` and `report.html`."""
-        from mtd_tf.reports.files import write_report
-
-        write_report(self, Path(folder))
+        """Writes `report.json` and `report.html` into `folder`. Only an earlier audit's files are replaced."""
+        if self._write is None:
+            raise RuntimeError("Only a report from `mtd_tf.audit` or `mtd_tf.evaluate` can be saved.")
+        self._write(Path(folder))

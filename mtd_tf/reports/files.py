@@ -1,11 +1,14 @@
 """Writing an audit to disk."""
 
 import io
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.files import write_atomically
 from mtd_tf.data.arrays import packed
 from mtd_tf.reports.page import page
@@ -14,6 +17,15 @@ from mtd_tf.reports.saving import save_pair
 
 def write_report(report: Report, folder: Path) -> None:
     save_pair(folder / "report", report.to_dict(), page(report))
+
+
+def for_user(report: Report, task: AuditTask, folder: Path | None = None) -> Report:
+    """`report` with its inputs in the form that the user's model takes, and ready to `save`."""
+    own_form = task.own_form or (lambda x: x)
+    write = partial(write_report, report)  # The page shows the inputs as the attacks saw them.
+    return replace(
+        report, x=own_form(report.x), examples=own_form(report.examples), folder=folder, _write=write
+    )
 
 
 def write_examples(report: Report, path: Path) -> None:

@@ -1,9 +1,9 @@
 """An audit in plain words, for the terminal and the page alike."""
 
 import math
-from typing import Any
 
 from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.sections import Certificate
 
 KNOWLEDGE = {
     "data": "knows the data only",
@@ -61,13 +61,7 @@ def findings(report: Report) -> list[str]:
         )
     if report.certificate is not None:
         said.append(certified(report.certificate, report.k, report.n))
-    return [
-        *report.doubts,
-        *said,
-        *_imbalance(report),
-        *_detection(report),
-        *_moving(report),
-    ]
+    return [*report.doubts, *said, *_imbalance(report), *_detection(report), *_gain_from_randomness(report)]
 
 
 def _imbalance(report: Report) -> list[str]:
@@ -96,7 +90,7 @@ def _detection(report: Report) -> list[str]:
     ]
 
 
-def certified(certificate: dict[str, Any], k: int, n: int) -> str:
+def certified(certificate: Certificate, k: int, n: int) -> str:
     """Names the most poison that costs no more than a tenth of the right answers, and at least one."""
     clean, *poisoned = certificate["curve"]
     holding = [point for point in poisoned if point["full_vote"] >= 0.9 * clean["full_vote"] > 0]
@@ -109,7 +103,7 @@ def certified(certificate: dict[str, Any], k: int, n: int) -> str:
     )
 
 
-def _moving(report: Report) -> list[str]:
+def _gain_from_randomness(report: Report) -> list[str]:
     fixed = [row for row in report.comparisons if row.name in ("best single member", "full vote")]
     if not fixed or report.k == report.n:
         return []

@@ -12,11 +12,11 @@ from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.engine import open_board, run_audit, with_surrogates
 from mtd_tf.auditing.own_models import task_for
-from mtd_tf.auditing.own_report import in_own_form
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Outcome
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.core.errors import InputError
+from mtd_tf.reports.files import for_user
 from mtd_tf.runs.loading import read_threat, validated
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
@@ -100,7 +100,7 @@ def audit(
         undefended=undefended,
     )
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]
-    return in_own_form(run_audit(task, chosen), task)
+    return for_user(run_audit(task, chosen), task)
 
 
 def attack(

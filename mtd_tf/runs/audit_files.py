@@ -1,16 +1,16 @@
 """An audit's config, and where its files go so that they replace neither a user's file nor a better report."""
 
 import itertools
-import json
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.result import ONLY_CHOSEN, Report
 from mtd_tf.auditing.settings import EFFORTS
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import read_json
 from mtd_tf.core.progress import log
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
@@ -30,24 +30,6 @@ def audit_config(
     return load_config(
         {"data": {"source": "data.npz"}, "threat": threat or {}}, label=label, overrides=overrides
     )
-
-
-def _stored_report(folder: Path) -> dict[str, Any]:
-    """The audit in `folder`. Empty if there is none, or it is damaged."""
-    with suppress(OSError, ValueError):
-        stored = json.loads((folder / "report.json").read_bytes())
-        if isinstance(stored, dict) and "worst_case_accuracy" in stored:
-            return stored
-    return {}
-
-
-def check_report_folder(folder: Path) -> None:
-    """Refuses a folder whose report files are not an audit's."""
-    taken = [folder / name for name in _REPORT_FILES if (folder / name).exists()]
-    if taken and not _stored_report(folder) and not RunFolder(folder).exists():
-        raise InputError(
-            f"{taken[0]} is not an audit's report, so it is kept. Give another folder with --out."
-        )
 
 
 def check_examples_file(path: Path, sources: Iterable[Any], report_folder: Path) -> None:
@@ -74,7 +56,7 @@ def folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standard
     """
     own = run.config()
     is_own = is_standard and config.threat == own.threat and config.pool.k == own.pool.k
-    if is_own and not _holds_more(_stored_report(run.path), report):
+    if is_own and not _is_stronger(read_json(run.path / "report.json") or {}, report):
         return run.path
     places = (run.path / "audits" / str(number) for number in itertools.count(1))
     place = next(place for place in places if not place.exists())
@@ -82,9 +64,9 @@ def folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standard
     return place
 
 
-def _holds_more(stored: dict[str, Any], report: Report) -> bool:
-    """Whether a stored audit of the same pool and threat has something that `report` lacks."""
-    is_partial = any("chosen attacks" in doubt for doubt in stored.get("doubts", []))
+def _is_stronger(stored: dict[str, Any], report: Report) -> bool:
+    """Whether a stored audit of the same pool and threat has more effort, samples or sections than `report`."""
+    is_partial = ONLY_CHOSEN in stored.get("doubts", [])
     if is_partial or any(stored.get(key) != getattr(report, key) for key in ("threat", "k", "split")):
         return False
     return (

@@ -14,7 +14,7 @@ from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.joining import as_records
 from mtd_tf.auditing.own_models import task_for
-from mtd_tf.auditing.own_report import OwnReport, in_own_form
+from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
@@ -24,8 +24,9 @@ from mtd_tf.data.groups import group_names
 from mtd_tf.data.labels import as_text, class_ids
 from mtd_tf.data.loading import read_rows, with_class_ids
 from mtd_tf.data.splits import Split
-from mtd_tf.reports.files import write_examples
-from mtd_tf.runs.audit_files import audit_config, check_examples_file, check_report_folder, folder_in_run
+from mtd_tf.reports.files import for_user, write_examples, write_report
+from mtd_tf.reports.saving import check_replaceable
+from mtd_tf.runs.audit_files import audit_config, check_examples_file, folder_in_run
 from mtd_tf.runs.audit_task import run_task
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder, report_folder
@@ -53,7 +54,7 @@ def evaluate(
     save_examples: str | Path | None = None,
     imports: Sequence[str] = (),
     output: str | int | None = None,
-) -> OwnReport:
+) -> Report:
     """Audits a run folder, a `.keras` file or a SavedModel, and writes `report.json` and `report.html`.
 
     Args:
@@ -94,7 +95,7 @@ def evaluate(
         raise InputError("--output is for a model file. A run's members have one output.")
     stays_in_run = folder is not None and out is None
     if not stays_in_run:
-        check_report_folder(destination)
+        check_replaceable(destination / "report")
     config = audit_config(path, overrides, stated, label)
     if save_examples is not None:
         check_examples_file(Path(save_examples), [data, folder and config.data.source], destination)
@@ -115,8 +116,8 @@ def evaluate(
         if folder is not None and stays_in_run:
             is_standard = data is None and split == "test" and not attacks
             destination = folder_in_run(folder, config, report, is_standard=is_standard)
-        report.save(destination)
-    result = in_own_form(report, task, destination)
+        write_report(report, destination)
+    result = for_user(report, task, destination)
     if save_examples is not None:
         if task.own_form is not None:
             report = replace(report, x=as_records(result.x), examples=as_records(result.examples))

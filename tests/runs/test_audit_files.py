@@ -51,7 +51,7 @@ def test_examples_and_reports_replace_only_their_own_kind(small_run, tmp_path, n
         {"save_examples": examples, "data": examples},
         {"out": tmp_path},
     ):
-        with pytest.raises(InputError, match="so it is kept"):
+        with pytest.raises(InputError, match=r"so it is (kept|not overwritten)"):
             mtd_tf.evaluate(small_run, **options)
 
 
