@@ -12,6 +12,8 @@ from mtd_tf.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BENCHMARKS = "".join(script.read_text() for script in (ROOT / "benchmarks").glob("*.py"))
+OF_OTHER_PROGRAMS = {"--nthreads", *re.findall(r'"(--[\w-]+)"', BENCHMARKS)}  # Dask's, and the benchmarks'.
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -52,4 +54,5 @@ def test_commands_and_options_exist(page):
     for name, rest in re.findall(r"\bmtd-tf +([a-z]+)([^\n`|&;#]*)", code):
         assert name in main.commands
         assert set(re.findall(r"(?<!\S)--[\w-]+", rest)) <= options_of(main.commands[name]), name + rest
-    assert set(re.findall(r"`(--[a-z][a-z-]*)(?=[ `])", text)) <= options_of(main, *main.commands.values())
+    alone = set(re.findall(r"`(--[a-z][a-z-]*)(?=[ `])", text))
+    assert alone <= options_of(main, *main.commands.values()) | OF_OTHER_PROGRAMS

@@ -11,7 +11,7 @@ def quickly(monkeypatch):
 
     audit = rotating.run_audit
     monkeypatch.setattr(rotating, "run_audit", lambda task: replace(audit(task, [Noise()]), doubts=[]))
-    monkeypatch.setattr(rotating, "carry_over", lambda *_: {})
+    monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
     monkeypatch.setattr("mtd_tf.runs.pruning._SECONDS_TO_SWITCH", 0)
 
 

@@ -43,7 +43,7 @@ def test_a_pool_no_better_than_the_majority_class_goes_live_only_by_force(tmp_pa
 def test_so_does_a_rotations_candidate(small_run, monkeypatch):
     audit = rotating.run_audit
     monkeypatch.setattr(rotating, "run_audit", lambda task: audit(task, [Noise()]))
-    monkeypatch.setattr(rotating, "carry_over", lambda *_: {})
+    monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
     monkeypatch.setattr("mtd_tf.auditing.metrics.beats_majority", lambda matrix: False)
     options = {"jobs": 1, "overrides": {"rotation.tolerance": 1, "rotation.replace": 1}}
     dropped = mtd_tf.rotate(small_run, **options)
