@@ -1,5 +1,6 @@
 """The commands that make a pool: init, train and run."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -41,7 +42,7 @@ def _trained(
     train_effort: float | None,
     settings: tuple[str, ...],
     **rest: Any,
-) -> Any:
+) -> Path:
     overrides = options.overrides(settings, {"threat.epsilon": epsilon, "training.effort": train_effort})
     loaded = load_config(config, data=data, label=label, model=model, overrides=overrides)
     start_tensorflow(rest["imports"])

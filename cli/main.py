@@ -31,9 +31,8 @@ class Commands(click.Group):
             raise
         except OSError as error:
             place = f": {error.filename}" if error.filename else ""
-            raise BadInput(
-                printable(f"{error.strerror or error}{place}. Mend that and run the command again.")
-            ) from None
+            message = f"{error.strerror or error}{place}. Mend that and run the command again."
+            raise BadInput(printable(message)) from None
         except KeyboardInterrupt:
             click.echo("\nStopped. Finished members are kept; the same command goes on from there.", err=True)
             raise SystemExit(130) from None

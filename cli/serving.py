@@ -50,12 +50,10 @@ def predict(run: Path, data: Path, settings: tuple[str, ...], imports: tuple[str
 @options.force
 @options.settings
 @options.imports
-def export(
-    run: Path, to: Path | None, force: bool, settings: tuple[str, ...], imports: tuple[str, ...]
-) -> None:
+def export(run: Path, settings: tuple[str, ...], **given: Any) -> None:
     """Publish the pool as the next SavedModel version."""
-    _start(run, settings, imports)
-    show_export(mtd_tf.publish(run, to=to, force=force, overrides=settings, imports=imports), run)
+    _start(run, settings, given["imports"])
+    show_export(mtd_tf.publish(run, overrides=settings, **given), run)
 
 
 @click.command()
@@ -86,10 +84,8 @@ def rotate(run: Path, settings: tuple[str, ...], **given: Any) -> None:
         f"Inputs crafted against the old pool left it {percent(old)}, and leave the new {percent(new)}{effect}."
     )
     if done.version is None:
-        click.echo(
-            printable(" ".join(["The candidate was dropped, and the live version stays.", *done.faults])),
-            err=True,
-        )
+        message = " ".join(["The candidate was dropped, and the live version stays.", *done.faults])
+        click.echo(printable(message), err=True)
         raise SystemExit(1)
     say(f"Replaced {done.replaced} members, and published {done.version}")
 

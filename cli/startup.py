@@ -22,12 +22,11 @@ def show_progress() -> None:
 
 
 def start_tensorflow(imports: tuple[str, ...] = ()) -> None:
-    """Call once the arguments are known to be good, since this takes seconds."""
+    """Imports TensorFlow quietly. That takes seconds, so check the arguments first."""
     warnings.filterwarnings("ignore", module="keras|tensorflow")
     if imports:
         # As `python -m` would, and for the worker processes too.
         sys.path.append(str(Path.cwd()))
-        os.environ["PYTHONPATH"] = os.pathsep.join(
-            filter(None, [os.environ.get("PYTHONPATH"), str(Path.cwd())])
-        )
+        paths = [os.environ.get("PYTHONPATH"), str(Path.cwd())]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     import_tensorflow()

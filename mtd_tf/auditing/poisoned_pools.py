@@ -1,4 +1,4 @@
-"""Pools with 0 to n poisoned members, scored exactly from the labels of the members and their twins."""
+"""Pools with 0 to n poisoned members, scored exactly from the labels of the members and of their poisoned copies."""
 
 from itertools import combinations
 from math import comb
@@ -19,19 +19,23 @@ def choices(n: int, size: int) -> list[list[int]]:
     return [sorted(rng.permutation(n)[:size].tolist()) for _ in range(_MOST_CHOICES)]
 
 
-def mixed(clean: np.ndarray, twins: np.ndarray, chosen: list[int]) -> np.ndarray:
-    return np.where(np.isin(np.arange(clean.shape[1]), chosen), twins, clean)
+def mixed(clean: np.ndarray, poisoned: np.ndarray, chosen: list[int]) -> np.ndarray:
+    return np.where(np.isin(np.arange(clean.shape[1]), chosen), poisoned, clean)
 
 
-def sweep(clean: np.ndarray, twins: np.ndarray, y: np.ndarray, k: int, *, wanted: bool = False) -> list[Any]:
-    """For each number of poisoned members, the mean chance of the answer `y` from one member, from `k` and from
-    all. The attacker picks which members to poison: `y` is the right answer, or the one that is `wanted`."""
+def sweep(
+    clean: np.ndarray, poisoned: np.ndarray, y: np.ndarray, k: int, *, wanted: bool = False
+) -> list[Any]:
+    """For each number of poisoned members, the mean chance of the answer `y` from one member, `k` and all.
+
+    The attacker chooses the members: to make `y` rare, or with `wanted` to make it common.
+    """
     n, points = clean.shape[1], []
-    harm = (twins == y[:, None]).mean(axis=0) - (clean == y[:, None]).mean(axis=0)
+    harm = (poisoned == y[:, None]).mean(axis=0) - (clean == y[:, None]).mean(axis=0)
     most_harmed = np.argsort(-harm if wanted else harm, kind="stable").tolist()
     votes = {"one_member": 1, "pool": k, "full_vote": n}
     for size in range(n + 1):
-        pools = [mixed(clean, twins, chosen) for chosen in [*choices(n, size), most_harmed[:size]]]
+        pools = [mixed(clean, poisoned, chosen) for chosen in [*choices(n, size), most_harmed[:size]]]
         found = {
             count: [chance_right(pool, y, count).mean() for pool in pools] for count in set(votes.values())
         }

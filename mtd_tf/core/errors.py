@@ -7,7 +7,7 @@ from mtd_tf.core.escapes import printable
 
 
 class InputError(ValueError):
-    """Something the user gave cannot be used. The message names the cause and what to do."""
+    """Raised for an argument, config or file that cannot be used. The message names the cause and the remedy."""
 
     def __str__(self) -> str:
         return printable(super().__str__())

@@ -1,4 +1,4 @@
-"""Writes that are whole or absent, whenever the process dies."""
+"""Atomic file writes: a file is whole or absent, whenever the process dies."""
 
 import fcntl
 import json

@@ -12,7 +12,7 @@ _pressed = threading.Event()
 
 
 def stop_if_interrupted() -> None:
-    """Call before a step that cannot be undone."""
+    """Raises KeyboardInterrupt if Ctrl-C was pressed. Call it before a step that cannot be undone."""
     if _pressed.is_set():
         raise KeyboardInterrupt
 

@@ -60,14 +60,9 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
     bim = [cells["bim"] for dataset, cells in table.items() if "adaptive" in cells["bim"]]
     headline = "BIM, which the verdict rests on, has not been measured yet."
     if bim:
-        means = [
-            percent(float(np.mean([cell[side]["hybrid"]["accuracy"] for cell in bim]))) for side in _SIDES
-        ]
-        headline = (
-            "Under BIM, HybridMTD keeps {} in the paper, {} here, and {} once the attacker adapts.".format(
-                *means
-            )
-        )
+        means = (np.mean([cell[side]["hybrid"]["accuracy"] for cell in bim]) for side in _SIDES)
+        sentence = "Under BIM, HybridMTD keeps {} in the paper, {} here, and {} once the attacker adapts."
+        headline = sentence.format(*map(percent, means))
     missing = [title for dataset, title in _DATASETS.items() if dataset not in by_dataset]
     points = [f"After {published.HYBRIDMTD}.", "Every cell is one run."]
     points += [f"The first line is a mean over {len(bim)} data sets."] * (len(bim) > 1)
@@ -94,14 +89,8 @@ def _part(name: str, cells: dict[str, Any]) -> Part:
             f"{collision['poisoned_rows']:,} poisons for {collision['targets']} targets, at "
             f"{collision['distance_left']:.0%} of their first distance. The paper gives no such figure."
         )
-        tables.append(
-            Table(
-                f"{name}: collision's success on its targets",
-                ["Defense", *[*_SIDES.values()][1:]],
-                rows,
-                note,
-            )
-        )
+        header = ["Defense", _SIDES["paper_attacker"], _SIDES["adaptive"]]
+        tables.append(Table(f"{name}: collision's success on its targets", header, rows, note))
     text = (
         f"Members had {clean['epochs']:g} epochs on {clean['training_rows']:,} rows. "
         f"The single model is the {clean['single_model']} member."
@@ -146,11 +135,8 @@ def _table_1(name: str, cells: dict[str, Any]) -> Table:
         [title, *(leads(cells[attack].get(side)) for side in _SIDES)]
         for attack, title in [*_ATTACKS.items()][1:]
     ]
-    return Table(
-        f"{name}, Table 1: HybridMTD's lead over MTD / over the single model, in points",
-        ["Attack", *_SIDES.values()],
-        rows,
-    )
+    heading = f"{name}, Table 1: HybridMTD's lead over MTD / over the single model, in points"
+    return Table(heading, ["Attack", *_SIDES.values()], rows)
 
 
 def _figure_2(cells: dict[str, Any]) -> str:
@@ -158,11 +144,9 @@ def _figure_2(cells: dict[str, Any]) -> str:
         return [cell[side][defense]["accuracy"] if side in cell else np.nan for cell in cells.values()]
 
     def draw(axes: Axes) -> None:
-        width = 0.27
-        for turn, (defense, colour) in enumerate(
-            zip(_DEFENSES, (plots.ORANGE, plots.GREY, plots.BLUE), strict=True)
-        ):
-            places = np.arange(len(cells)) + (turn - 1) * width
+        width, colours = 0.27, (plots.ORANGE, plots.GREY, plots.BLUE)
+        for defense, colour, shift in zip(_DEFENSES, colours, (-width, 0, width), strict=True):
+            places = np.arange(len(cells)) + shift
             axes.bar(places, accuracies("paper_attacker", defense), 0.9 * width, color=colour, alpha=0.35)
             axes.bar(
                 places, accuracies("adaptive", defense), 0.5 * width, color=colour, label=_DEFENSES[defense]

@@ -1,4 +1,4 @@
-"""The cells that have been measured on one pool, kept in its run folder so that work resumes."""
+"""Measurements of one pool, a cell of a paper's table each, cached in its run folder so that work resumes."""
 
 import json
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _FILE = "reproduction.json"
 
 
 def _stored(folder: RunFolder) -> dict[str, Any]:
-    """Nothing, if the members have changed since or the file is damaged."""
+    """The stored measurements, or none if the members have changed since or the file is damaged."""
     members = [record.sha256 for record in folder.manifest().pool.records]
     path = folder.path / _FILE
     stored = read_json(path) or {}

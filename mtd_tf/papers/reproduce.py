@@ -83,8 +83,7 @@ def _findings(paper: str, place: Path) -> Findings:
         for name, setup in setups.items()
         if setup["changed"]
     ]
-    trial = "Trial run, too small to compare with the paper. " * any(
-        setup["quick"] for setup in setups.values()
-    )
+    is_trial = any(setup["quick"] for setup in setups.values())
+    trial = "Trial run, too small to compare with the paper. " if is_trial else ""
     figures = found.figures | {"setup": setups}
     return replace(found, headline=trial + found.headline, points=[*warnings, *found.points], figures=figures)

@@ -13,6 +13,7 @@ from mtd_tf.reports.verdict import percent, percent_up
 
 _OPTIMISING = {"fgsm": "FGSM", "igsm": "IGSM", "pgd": "PGD", "cw": "C&W"}
 _GENERATING = {name: f"generator, {epochs} epochs" for name, epochs in GENERATORS.items()}
+_ATTACKERS = ("paper_attacker", "adaptive")
 _COLUMNS = ("Published", "Paper's attacker", "Adaptive attacker")
 _CHOICES = (
     "Keyed inputs are centred on their training mean, and each model keeps its best checkpoint on validation data.",
@@ -43,12 +44,9 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
     clean, counts = cells["clean"], range(0, len(cells["clean"]["keyed"]) + 1, 2)
     rows = [_row(cells, name, keys) for name in published.XOR_SUCCESS for keys in counts]
     headline = "Only clean accuracy has been measured so far."
-    if at_two := [
-        row for row in rows if row["attack"] in _OPTIMISING and row["keys"] == 2 and row["samples"]
-    ]:
-        paper, adaptive = (
-            percent_up(max(row[key] for row in at_two)) for key in ("paper_attacker", "adaptive")
-        )
+    at_two = [row for row in rows if row["attack"] in _OPTIMISING and row["keys"] == 2 and row["samples"]]
+    if at_two:
+        paper, adaptive = (percent_up(max(row[key] for row in at_two)) for key in _ATTACKERS)
         headline = (
             f"With two keys, the paper's attacker reaches its target {paper} of the time at best, "
             f"and one who holds the keys {adaptive}."
@@ -58,10 +56,8 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
         f"Each model had {clean['epochs']:g} epochs of {clean['optimizer']} on {clean['training_rows']:,} images. "
         f"The budget is {clean['epsilon']:g}. Every cell is one run.",
     ]
-    sweeps = {
-        "Figure 5": _OPTIMISING,
-        **{f"Figure {6 + i}": {n: t} for i, (n, t) in enumerate(_GENERATING.items())},
-    }
+    sweeps = {"Figure 5": _OPTIMISING}
+    sweeps |= {f"Figure {number}": {name: _GENERATING[name]} for number, name in enumerate(_GENERATING, 6)}
     parts = [
         Part("Clean accuracy", tables=[_table_iv(clean)]),
         Part(
@@ -126,10 +122,7 @@ def _table(title: str, rows: list[dict[str, Any]], names: dict[str, str], counts
             names[row["attack"]],
             str(row["keys"] or "none"),
             "not available" if row["published"] is None else f"{100 * row['published']:g}%",
-            *(
-                "not run" if row[key] is None else percent_up(row[key])
-                for key in ("paper_attacker", "adaptive")
-            ),
+            *("not run" if row[key] is None else percent_up(row[key]) for key in _ATTACKERS),
             f"{row['samples']:,}" if row["samples"] else "",
         ]
         for row in chosen

@@ -3,6 +3,7 @@
 import difflib
 import io
 import math
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _LARGEST_SIDE = 160
 
 
 def examples(report: Report) -> list[dict[str, Any]]:
-    """Inputs that were right when clean and suffered most, from as many classes as possible."""
+    """The inputs whose chance of a right answer fell most, from as many classes as possible."""
     clean, attacked = report.odds
     harm = clean[np.arange(len(report.y)), report.y] - report.chances
     ranked = [row for row in np.argsort(-harm, kind="stable") if harm[row] > 0]
@@ -33,10 +34,8 @@ def examples(report: Report) -> list[dict[str, Any]]:
             "answer": report.classes[wrong],
             "odds": attacked[row, wrong],
         }
-        shown.append(
-            facts
-            | _view(report, *(inputs.each(lambda c, row=row: c[row], x) for x in (report.x, report.examples)))
-        )
+        before, after = (inputs.each(itemgetter(row), x) for x in (report.x, report.examples))
+        shown.append(facts | _view(report, before, after))
     return shown
 
 
@@ -61,13 +60,9 @@ def _view(report: Report, before: Inputs, after: Inputs) -> dict[str, Any]:
 
 
 def _cell(value: Any) -> str:
-    return (
-        value
-        if isinstance(value, str)
-        else ""
-        if np.isnan(value)
-        else np.format_float_positional(value, trim="-")
-    )
+    if isinstance(value, str):
+        return value
+    return "" if np.isnan(value) else np.format_float_positional(value, trim="-")
 
 
 def _marked_words(before: str, after: str) -> list[tuple[str, str]]:
@@ -82,15 +77,14 @@ def _marked_words(before: str, after: str) -> list[tuple[str, str]]:
 
 
 def _png(image: np.ndarray, low: float, high: float, *, blurred: bool) -> str:
-    """The bytes that an attack picks for a keyed member give away bits of its key, so those are blurred."""
+    """An image as a data URI. One crafted against a keyed member reveals bits of the key unless `blurred`."""
     if image.ndim == 1:
         side = math.isqrt(image.size)
         image = image.reshape(side if side**2 == image.size else 1, -1)
     if image.ndim > 2 and image.shape[2:] != (3,):
         image = image.reshape(*image.shape[:2], -1)[..., 0]
-    picture = Image.fromarray(
-        np.rint(255 * (image.astype(float) - low) / ((high - low) or 1)).clip(0, 255).astype(np.uint8)
-    )
+    levels = np.rint(255 * (image.astype(float) - low) / ((high - low) or 1))
+    picture = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
     picture.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
     if blurred:
         picture = picture.reduce(2).point(lambda level: level // 32 * 36)

@@ -48,16 +48,13 @@ def accuracy_axis(axes: Axes) -> None:
 def budget_curve(report: Report) -> str | None:
     if report.curve is None:
         return None
-    points = report.curve["points"]
+    budgets, accuracies = (
+        [point[key] for point in report.curve["points"]] for key in ("epsilon", "accuracy")
+    )
 
     def draw(axes: Axes) -> None:
         axes.axvline(report.epsilon, color=ORANGE, linestyle="--", label="audited budget")
-        axes.plot(
-            *([point[key] for point in points] for key in ("epsilon", "accuracy")),
-            "o-",
-            color=BLUE,
-            clip_on=False,
-        )
+        axes.plot(budgets, accuracies, "o-", color=BLUE, clip_on=False)
         axes.xaxis.set_major_locator(MaxNLocator(5))
         axes.set_xlabel("budget (epsilon)")
         axes.legend(frameon=False)
@@ -70,16 +67,12 @@ def resend_curve(report: Report) -> str | None:
     if report.k == report.n:
         return None
     attempts = np.geomspace(1, 100, 30)
+    accuracies = [(report.chances**times).mean() for times in attempts]
+    fixed = [row for row in report.comparisons if row.k == report.n or row.name.startswith("undef")]
 
     def draw(axes: Axes) -> None:
-        axes.semilogx(
-            attempts, [(report.chances**times).mean() for times in attempts], color=BLUE, label="this pool"
-        )
-        for row, colour in zip(
-            (row for row in report.comparisons if row.k == report.n or row.name.startswith("undef")),
-            (GREY, ORANGE),
-            strict=False,
-        ):
+        axes.semilogx(attempts, accuracies, color=BLUE, label="this pool")
+        for row, colour in zip(fixed, (GREY, ORANGE), strict=False):
             axes.axhline(row.worst_case_accuracy, color=colour, linestyle="--", label=row.name)
         axes.set_xticks([1, 10, 100], ["1", "10", "100"])
         axes.set_xlabel("attempts per input")
@@ -93,9 +86,9 @@ def certificate_curve(report: Report) -> str | None:
     if report.certificate is None:
         return None
     unit, curve = report.certificate["unit"], report.certificate["curve"]
-    lines = {"full vote": "full_vote"} | (
-        {f"{report.k} random members": "random_vote"} if report.k < report.n else {}
-    )
+    lines = {"full vote": "full_vote"}
+    if report.k < report.n:
+        lines[f"{report.k} random members"] = "random_vote"
 
     def draw(axes: Axes) -> None:
         for (label, key), colour in zip(lines.items(), (BLUE, ORANGE), strict=False):

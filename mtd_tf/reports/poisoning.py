@@ -34,9 +34,8 @@ def poisoning_findings(result: dict[str, Any]) -> Findings:
     if "collision" in attacks:
         headline += f", and the attacker wins {percent_up(attacks['collision']['success'][-1]['pool'])} of the targets"
     parts = [_part(name, found, result) for name, found in attacks.items()]
-    return Findings(
-        f"Poisoning of {result['name']}: {k} of {n} members vote", f"{headline}.", points, parts, result
-    )
+    title = f"Poisoning of {result['name']}: {k} of {n} members vote"
+    return Findings(title, f"{headline}.", points, parts, result)
 
 
 def _in_words(name: str, found: dict[str, Any], result: dict[str, Any]) -> str:
@@ -52,9 +51,8 @@ def _in_words(name: str, found: dict[str, Any], result: dict[str, Any]) -> str:
 
 def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
     is_collision = name == "collision"
-    measure, points = (
-        ("Success on the targets", found["success"]) if is_collision else ("Accuracy", found["accuracy"])
-    )
+    measure = "Success on the targets" if is_collision else "Accuracy"
+    points = found["success" if is_collision else "accuracy"]
     shown, n, k = percent_up if is_collision else percent, result["n"], result["k"]
     votes = {"pool": f"{k} of {n}", "one_member": "one random member", "full_vote": "full vote"}
     rows = [
@@ -74,14 +72,8 @@ def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
 
     def draw(axes: Axes) -> None:
         for (key, label), colour in zip(votes.items(), (plots.BLUE, plots.GREY, plots.ORANGE), strict=True):
-            axes.plot(
-                [point[key] for point in points],
-                ".-",
-                color=colour,
-                label=label,
-                clip_on=False,
-                zorder=3 + (key == "pool"),
-            )
+            shares = [point[key] for point in points]
+            axes.plot(shares, ".-", color=colour, label=label, clip_on=False, zorder=3 + (key == "pool"))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set_xlabel("poisoned members")
         axes.legend(frameon=False)

@@ -17,5 +17,5 @@ def as_text(cell: object) -> object:
 
 
 def safe_csv(table: pd.DataFrame) -> str:
-    """Text that would start a formula gets a leading apostrophe. Numbers, such as -1, stay as they are."""
+    """`table` as CSV. Text that would start a formula gets a leading apostrophe; numbers such as -1 do not."""
     return table.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")

@@ -91,7 +91,7 @@ def _detection(report: Report) -> list[str]:
 
 
 def certified(certificate: Certificate, k: int, n: int) -> str:
-    """Names the most poison that costs no more than a tenth of the right answers, and at least one."""
+    """A sentence on the most poisoned units (one at least) that keep 90% of the certified accuracy."""
     clean, *poisoned = certificate["curve"]
     holding = [point for point in poisoned if point["full_vote"] >= 0.9 * clean["full_vote"] > 0]
     point = (holding or poisoned[:1])[-1]
@@ -112,9 +112,6 @@ def _gain_from_randomness(report: Report) -> list[str]:
     other = f"the {best.name}, which never moves, keeps {percent(best.worst_case_accuracy)}"
     if lead <= _NOTICEABLE:
         return [f"Drawing at random does not help against this attacker: {other}."]
-    undone = (
-        " Resending undoes that gain."
-        if report.resend["100"] <= best.worst_case_accuracy + _NOTICEABLE
-        else ""
-    )
+    is_undone = report.resend["100"] <= best.worst_case_accuracy + _NOTICEABLE
+    undone = " Resending undoes that gain." if is_undone else ""
     return [f"Drawing at random gains {100 * lead:.1f} points at one attempt: {other}.{undone}"]

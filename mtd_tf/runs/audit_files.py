@@ -1,4 +1,4 @@
-"""An audit's config, and where its files go so that they replace neither a user's file nor a better report."""
+"""An audit's config, and where its files go. They never replace a user's file or a stronger report."""
 
 import itertools
 import zipfile
@@ -33,7 +33,7 @@ def audit_config(
 
 
 def check_examples_file(path: Path, sources: Iterable[Any], report_folder: Path) -> None:
-    """Refuses to save examples over anything but earlier examples, and over those if they are a data source."""
+    """Refuses a `path` that is the report, one of the data `sources`, or any other file but earlier examples."""
     if path.resolve() in [(report_folder / name).resolve() for name in _REPORT_FILES]:
         raise InputError(f"{path} is where the report goes. Give --save-examples another name.")
     if not path.exists():
