@@ -27,7 +27,7 @@ STEPS = 40
 @click.option("--epsilon", default=0.1)
 @click.option("--member", default=0)
 def main(run: str, only: str | None, epsilon: float, member: int) -> None:
-    model, rows = mtd_tf.load(run).members[member].get_layer("body"), test_rows(run, 128)
+    model, rows = mtd_tf.load(run).members[member].body, test_rows(run, 128)
     x, classes, rng = (rows.x / 255).astype(np.float32), model.output.shape[1], np.random.default_rng(0)
     target = Target.of(model, PixelThreat(epsilon, value_range=(0, 1), whole=False), x)
     art, wanted = art_classifier(model, x.shape[1:], classes), (rows.y + 1) % classes

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import mtd_tf
 from mtd_tf.data.splits import Split
-from mtd_tf.modalities.members import split_member
+from mtd_tf.defense.member import as_member
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.models import load_data
 
@@ -35,17 +35,17 @@ def take_turns(
 
 def on_unit_floats(member: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
     """An image member as peers need it: floats from 0 to 1, with XOR passed straight through (BPDA)."""
-    parts = split_member(member)
+    parts = as_member(member)
     assert parts is not None
 
     def logits(x: tf.Tensor) -> tf.Tensor:
         x = 255 * tf.cast(x, tf.float32)
-        for layer in parts[0].layers[1:]:
+        for layer in parts.encoder.layers[1:]:
             if isinstance(layer, mtd_tf.KeyedXOR):
                 x += tf.stop_gradient(tf.cast(layer(tf.cast(tf.round(x), tf.uint8)), tf.float32) - x)
             else:
                 x = layer(x)
-        return parts[1](x)
+        return parts.body(x)
 
     return logits
 

@@ -20,7 +20,7 @@ import click
 def write_files(paths: dict[int, Path]) -> None:
     import pandas as pd
 
-    from mtd_tf.data import kdd99
+    from mtd_tf.modalities.table import kdd99
 
     table = pd.concat(map(kdd99.read_connections, (kdd99.TRAINING_FILE, kdd99.TEST_FILE)))
     for rows, path in paths.items():

@@ -15,9 +15,9 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.saved_models import ops_in, refuse_impure, stored_class_names
 from mtd_tf.defense.classifiers import as_tensors, conform
 from mtd_tf.serving.input_names import served_specs
-from mtd_tf.serving.inspection import ops_in, refuse_impure, stored_class_names
 from mtd_tf.threats.embeddings import vocabulary_sizes
 from mtd_tf.threats.layout import Layout
 

@@ -9,8 +9,8 @@ from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.defense.member import as_member
 from mtd_tf.defense.vote_rule import VoteRule
-from mtd_tf.modalities.members import split_member
 from mtd_tf.threats.box import BoxThreat
 
 PAPER_EPSILON = 0.1
@@ -20,11 +20,11 @@ def behind_encoder(
     members: Sequence[keras.Model], rule: VoteRule, x: Inputs
 ) -> tuple[Target, np.ndarray] | None:
     """The members' bodies as a target, and `x` as they see it. `None` unless they share one encoder."""
-    parts = list(filter(None, map(split_member, members)))
+    parts = list(filter(None, map(as_member, members)))
     if len(parts) < max(2, len(members)):
         return None
-    features, *others = (np.asarray(encoder(as_tensors(x)), np.float32) for encoder, _ in parts)
+    features, *others = (np.asarray(part.encoder(as_tensors(x)), np.float32) for part in parts)
     if not all(np.array_equal(features, other) for other in others):
         return None
     threat = BoxThreat(PAPER_EPSILON)
-    return Target([Classifier(body, threat, features) for _, body in parts], rule, threat), features
+    return Target([Classifier(part.body, threat, features) for part in parts], rule, threat), features

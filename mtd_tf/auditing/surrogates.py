@@ -27,7 +27,7 @@ def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] 
     if task.train is None:
         return None
     train, modality = task.train.sample(_MOST_ROWS), task.modality
-    defaults = modality.defaults(train.x, train.y)
+    defaults = modality.builder.defaults(train.x, train.y)
     architectures, recipe = defaults["pool"]["architectures"], defaults.get("training", {})
     effort_share = (
         effort.surrogate_updates * recipe.get("batch_size", TrainingSettings().batch_size) / len(train)
@@ -54,7 +54,6 @@ def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] 
                 threat=task.threat,
                 settings=TrainingSettings.model_validate(settings),
                 seed=(int(keyed), slot),
-                slot=slot,
                 keyed=keyed and train.x.dtype == np.uint8,
             )
             try:

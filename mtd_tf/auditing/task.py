@@ -1,4 +1,4 @@
-"""Everything that an audit is given."""
+"""Everything that an audit is given, and the one function that puts it together."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,10 +6,12 @@ from typing import Any
 
 import keras
 
+from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.data.splits import Split
-from mtd_tf.modalities.base import Modality
+from mtd_tf.modalities.modality import Modality
 from mtd_tf.threats.base import Threat
+from mtd_tf.threats.settings import ThreatSettings
 
 
 @dataclass(frozen=True)
@@ -36,3 +38,27 @@ class AuditTask:
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     own_form: Callable[[Any], Any] | None = None
     """Where the user's inputs were joined or renamed: gives audited inputs back in the user's form."""
+
+
+def build_task(
+    model: Any,
+    modality: Modality,
+    threat: Threat | ThreatSettings,
+    classes: Sequence[str],
+    test: Split,
+    settings: AuditSettings,
+    train: Split | None = None,
+    *,
+    is_own_training_data: bool = False,
+) -> AuditTask:
+    """The task for a run's pool or a user's model, on inputs in the form that it takes.
+
+    Args:
+        is_own_training_data: Whether the model is known to be trained on `train`, which then defines the
+            threat alone. Otherwise the threat also covers what the members know, such as their categories.
+    """
+    known, network = train or test, model.stand_in() if isinstance(model, BlackBox) else model
+    modality = modality.fitted_on(known.x, known.y)
+    if isinstance(threat, ThreatSettings):
+        threat = modality.threat(threat, known.x, None if is_own_training_data else network)
+    return AuditTask(model, modality, threat, classes, test, settings, name=network.name, train=train)

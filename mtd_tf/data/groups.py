@@ -11,8 +11,8 @@ import pandas as pd
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import as_text, label_key
+from mtd_tf.data.rows import Rows
 from mtd_tf.data.sheets import find_column, name_words
-from mtd_tf.modalities.base import Rows
 
 _OWNER = re.compile(
     "(customer|cust|client|user|patient|subject|account|person|participant|author|speaker|email)"

@@ -5,10 +5,10 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.labels import as_text
+from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.data.sheets import find_column
 from mtd_tf.data.splits import Split, row_hashes
-from mtd_tf.modalities.base import Rows
 
 _FEW_SOURCES_A_MEMBER = 20
 

@@ -9,7 +9,7 @@ import pandas as pd
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.groups import group_names
-from mtd_tf.modalities.base import Rows
+from mtd_tf.data.rows import Rows
 
 _PARTS = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -6,14 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from mtd_tf.core.section import Section
 
-NAMED = {"digits": "image", "mnist": "image", "kdd99": "table", "mitdb": "signal", "twitter": "text"}
-TFDS_PREFIX = "tfds:"
 MAX_CLASSES = 2000
-
-
-def named_modality(source: str) -> str | None:
-    """The modality of a named set; `None` for a path."""
-    return "image" if source.startswith(TFDS_PREFIX) else NAMED.get(source)
 
 
 class DataSettings(Section):
@@ -21,8 +14,8 @@ class DataSettings(Section):
 
     source: str = "digits"
     """digits, mnist, kdd99, mitdb, twitter, tfds:NAME, or the path of a file or folder."""
-    modality: Literal["image", "signal", "table", "text"] | None = None
-    """Unset: worked out from the data."""
+    modality: str | None = None
+    """image, signal, table or text. Unset: worked out from the data."""
     label: str | None = None
     """The column that holds the class. Unset: worked out from the names."""
     check_labels: bool = True

@@ -15,8 +15,8 @@ from scipy.sparse.csgraph import connected_components
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
-from mtd_tf.modalities.base import Modality, Rows
 
 _LARGEST_CHAIN = 0.1
 
@@ -57,23 +57,6 @@ class Split:
         order = np.random.default_rng(0).permutation(len(self))
         turn = pd.Series(self.y[order]).groupby(self.y[order]).cumcount().to_numpy()
         return self.take(np.sort(order[np.argsort(turn, kind="stable")[:size]]))
-
-
-@dataclass(frozen=True)
-class Dataset:
-    modality: Modality
-    classes: list[str]
-    train: Split
-    validation: Split
-    test: Split
-    label_column: str | None = None
-
-    @cached_property
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr(self.classes).encode())
-        for split in (self.train, self.validation, self.test):
-            digest.update(split.fingerprint)
-        return digest.hexdigest()
 
 
 def joined(parts: Sequence[Split]) -> Split:

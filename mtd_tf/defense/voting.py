@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import numbers
 import secrets
 from collections.abc import Sequence
@@ -38,6 +39,9 @@ class RandomSubsetVotingModel(keras.Model):
             column (a sigmoid or a logit) for two classes.
         k: How many members vote, from 1 to `len(members)`.
         class_names: Optional names of the classes, for reports and exports.
+        threat: The keys of a config's `threat` section. An audit uses those that it is not given.
+        modality: The `name` and the `settings` of the members' kind of data. `mtd_tf.load` fills in both
+            this and `threat`, and a `.keras` file keeps them.
 
     Example:
 
@@ -55,6 +59,8 @@ class RandomSubsetVotingModel(keras.Model):
         k: int = 4,
         *,
         class_names: Sequence[str] | None = None,
+        threat: dict[str, Any] | None = None,
+        modality: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"autocast": False, **kwargs})
@@ -71,6 +77,9 @@ class RandomSubsetVotingModel(keras.Model):
         self.class_names: list[str] | None = (
             None if class_names is None else [str(name) for name in class_names]
         )
+        # As text, since Keras and SavedModel would wrap and track a dict.
+        self._threat_json: str = json.dumps(threat)
+        self._modality_json: str = json.dumps(modality)
         self.supports_jit = False
         self.jit_compile = False
         self._traced: _Traces = _Traces()
@@ -84,6 +93,14 @@ class RandomSubsetVotingModel(keras.Model):
     @property
     def rule(self) -> VoteRule:
         return VoteRule(self.k)
+
+    @property
+    def threat(self) -> dict[str, Any] | None:
+        return json.loads(self._threat_json)
+
+    @property
+    def modality(self) -> dict[str, Any] | None:
+        return json.loads(self._modality_json)
 
     def _check_inputs_agree(self, spec: Any) -> None:
         def shapes(spec: Any) -> Any:
@@ -167,12 +184,15 @@ class RandomSubsetVotingModel(keras.Model):
             "members": [keras.saving.serialize_keras_object(member) for member in self.members],
             "k": self.k,
             "class_names": None if self.class_names is None else list(self.class_names),
+            "threat": self._threat_json,
+            "modality": self._modality_json,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> RandomSubsetVotingModel:
         members = [keras.saving.deserialize_keras_object(member) for member in config["members"]]
-        return cls(**{**config, "members": members})
+        stored = {key: json.loads(config.get(key, "null")) for key in ("threat", "modality")}
+        return cls(**{**config, **stored, "members": members})
 
 
 class _Traces:

@@ -1,4 +1,1 @@
-"""The kinds of data. Each folder holds a reader, an encoder, architectures, a threat and signatures.
-
-A folder's `settings.py` imports no TensorFlow, so that a config can be checked without it.
-"""
+"""The kinds of data. Each folder's `__init__.py` describes one, without TensorFlow, and `parts.py` implements it."""

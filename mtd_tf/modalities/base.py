@@ -1,4 +1,4 @@
-"""What the rest of the toolkit asks of a kind of data."""
+"""The interfaces of a modality's parts."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import keras
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.section import Section
+from mtd_tf.data.rows import Rows
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -24,33 +24,6 @@ Range = tuple[float, float]
 
 # From the encoder's output to the last hidden features. The logits are added for it.
 Architecture = Callable[[keras.KerasTensor], keras.KerasTensor]
-
-
-@dataclass(frozen=True)
-class Rows:
-    """What a reader found."""
-
-    x: Inputs
-    settings: Section
-    """The modality's settings with everything that was inferred filled in. With them, the reader brings
-    other files to the same form."""
-    labels: np.ndarray | None = None
-    """Each row's label, as text."""
-    label_column: str | None = None
-    part: np.ndarray | None = None
-    """"train", "validation" or "test" for each row, where the source has its own split."""
-    groups: np.ndarray | None = None
-    """Rows of one group, such as a patient, stay in one split."""
-    ids: pd.DataFrame | None = None
-    """Columns that `predict` writes before each label, such as the file's name."""
-    details: pd.DataFrame | None = None
-    """Whatever else is known of each labelled row, such as its source."""
-    classes: list[str] | None = None
-    """The classes in order, where the source lists them."""
-    split_column: str | None = None
-    """The column of `details` that `part` came from."""
-    group_column: str | None = None
-    """The column of `details` that `groups` came from."""
 
 
 @dataclass(frozen=True)
@@ -65,84 +38,117 @@ class Signature:
     """From raw inputs to a request."""
 
 
-class Modality(ABC, Generic[Settings]):
-    """A kind of data, with its section of the config."""
+@dataclass(frozen=True)
+class Part(Generic[Settings]):
+    """A part of a modality, bound to that modality's section of the config."""
 
-    name: ClassVar[str]
-    architectures: ClassVar[Mapping[str, Architecture]]
+    settings: Settings
+    fitted: Any = None
+    """What `Parts.fit` made of the training data."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+
+class Reader(Part[Settings], ABC):
+    """Brings files and data in memory to the raw form that members take."""
+
+    has_columns: ClassVar[bool] = False
+    """Whether other columns than the inputs may name a row's split or group."""
 
     @abstractmethod
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         """Reads a user's file or folder. Without `labelled`, every row is kept, in order."""
 
     @abstractmethod
-    def adopt(self, x: Any) -> Rows:
-        """Checks inputs that are already in memory, and brings them to raw form. Every row is kept."""
-
-    def adopt_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
-        """As `adopt`, but it may leave out a few unusable inputs. If it does, it also marks those it kept."""
-        return self.adopt(x), None
-
-    def declared_inputs(self) -> list[str]:
-        """The columns that the settings name as inputs."""
-        return []
-
-    def setting_aside(self, rows: Rows, column: str) -> Rows:
-        """`rows` without a column that describes them, such as their group, unless it is a declared input."""
-        return rows
-
-    def fitted_on(self, x: Inputs, y: np.ndarray) -> Modality:
-        """This modality, told the labelled training data. A threat for text is defined from it."""
-        return self
-
-    def settings_for(self, model: keras.Model) -> Settings:
-        """The settings that make `read` and `adopt` give inputs of a ready model's size and columns."""
-        return self.settings
-
-    def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> Inputs:
-        """Inputs in memory, in exactly the form that a ready model takes. This is what gets audited."""
-        return self.adopt(x).x
-
-    def adapt(self, model: keras.Model, x: Inputs, y: np.ndarray, value_range: Range | None) -> keras.Model:
-        """A user's network as a member: with the same weights, behind this modality's raw input."""
-        return model
+    def convert(self, x: Any) -> Rows:
+        """Checks and converts inputs in memory. Every row is kept."""
 
     @abstractmethod
     def summary(self) -> str:
         """The inputs in a few words, once the settings are filled in."""
 
+    def convert_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
+        """As `convert`, but it may leave out unusable inputs. It then also gives a mask of those it kept."""
+        return self.convert(x), None
+
+    def declared_inputs(self) -> list[str]:
+        """The columns that the settings name as inputs."""
+        return []
+
+    def without_column(self, rows: Rows, column: str) -> Rows:
+        """`rows` without a column that describes them, such as their group, unless it is a declared input."""
+        return rows
+
+
+class MemberBuilder(Part[Settings], ABC):
+    """Gives the encoder, the architectures and the training recipe of new members."""
+
+    architectures: ClassVar[Mapping[str, Architecture]]
+
     @abstractmethod
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
-        """The part of a config that suits this training data: at least `threat.epsilon` and
-        `pool.architectures`. Whatever the user set wins."""
+        """Config values that suit this training data: at least `threat.epsilon` and `pool.architectures`."""
 
     @abstractmethod
-    def encoder(self, x: Inputs, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
-        """A model named "encoder" from raw input to floats, fitted on this training data alone.
+    def encoder(self, x: Inputs, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
+        """A model from raw input to floats, fitted on this training data alone.
 
-        `slot` is the member's place in the pool, for encoders that vary among members. A `shared` encoder
-        is frozen, and comes out the same for every slot and seed.
+        A `shared` encoder is frozen, and comes out the same for every seed.
         """
-
-    @abstractmethod
-    def threat(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> Threat:
-        """The threat that `settings` describe. `x` is the training data. Where that is not at hand, `x` is
-        the audited data and `model` is given, whose members may know more of it."""
 
     def augment(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         """A random variation of training inputs that keeps their labels."""
         return x
+
+
+class ThreatBuilder(Part[Settings], ABC):
+    """Says what an attacker may change."""
+
+    @abstractmethod
+    def build(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> Threat:
+        """The threat that `settings` describe. `x` is the training data. Where that is not at hand, `x` is
+        the audited data and `model` is given, whose members may know more of it."""
+
+
+class Serving(Part[Settings], ABC):
+    """Defines an export's inputs."""
 
     @abstractmethod
     def signatures(self, spec: Any) -> dict[str, Signature]:
         """An export's signatures, for members of the given input spec. The first is `serving_default`."""
 
     @abstractmethod
-    def specimen(self, spec: Any) -> Inputs:
+    def sample_inputs(self, spec: Any) -> Inputs:
         """A few valid, varied raw inputs that hold no user data: to check and warm up an export."""
+
+
+class Adapter(Part[Settings]):
+    """Fits a user's own network to the modality. By default, the network must take the raw inputs."""
+
+    def settings_for(self, model: keras.Model, x: Any = None) -> Settings:
+        """The settings with which the reader gives inputs of the model's size and columns."""
+        return self.settings
+
+    def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> Inputs | None:
+        """Inputs in memory as the model takes them, or `None` where that is the reader's raw form."""
+        return None
+
+    def as_member(
+        self, model: keras.Model, x: Inputs, y: np.ndarray, value_range: Range | None
+    ) -> keras.Model:
+        """The network with the same weights, behind this modality's raw input."""
+        return model
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The classes that implement a modality."""
+
+    reader: type[Reader]
+    builder: type[MemberBuilder]
+    threat: type[ThreatBuilder]
+    serving: type[Serving]
+    adapter: type[Adapter] = Adapter
+    fit: Callable[[Inputs, np.ndarray], Any] = lambda x, y: None
+    """From labelled training data to what the parts need of it, such as the corpus behind word swaps."""
 
 
 def demand(condition: tf.Tensor, message: str, value: Any) -> Any:

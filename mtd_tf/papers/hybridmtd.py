@@ -99,7 +99,9 @@ class Study:
     def _surrogates(self) -> list[keras.Model]:
         """Four, of architectures that the pool lacks where there are such."""
         dataset, used = self._twins.dataset, self.config.pool.architectures or []
-        names = sorted(dataset.modality.architectures, key=lambda name: (name in used, name == "xor_cnn"))[:4]
+        names = sorted(
+            dataset.modality.builder.architectures, key=lambda name: (name in used, name == "xor_cnn")
+        )[:4]
         job = job_for(self.config, dataset, slot=0, serial=0, seed=0, imports=())
         assert job.settings.epochs is not None
         effort = min(job.settings.effort, _SURROGATE_ROWS / len(dataset.train) / job.settings.epochs)

@@ -11,10 +11,10 @@ import numpy as np
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.engine import open_board, run_audit, with_surrogates
-from mtd_tf.auditing.own_models import task_for
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Outcome
 from mtd_tf.auditing.settings import AuditSettings
+from mtd_tf.auditing.user_models.task import task_for
 from mtd_tf.core.errors import InputError
 from mtd_tf.reports.files import for_user
 from mtd_tf.runs.loading import read_threat, validated

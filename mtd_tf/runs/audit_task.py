@@ -1,6 +1,8 @@
-"""A run's pool as a case for the audit."""
+"""A run's pool as an audit's task."""
 
-from mtd_tf.auditing.task import AuditTask
+from dataclasses import replace
+
+from mtd_tf.auditing.task import AuditTask, build_task
 from mtd_tf.data.splits import Split
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
@@ -18,27 +20,25 @@ def run_task(
     split: str = "test",
     pool: Pool | None = None,
 ) -> AuditTask:
-    manifest, modality = folder.manifest(), modality_of(config)
-    modality = modality.fitted_on((train or test).x, (train or test).y)
+    manifest = folder.manifest()
     pool = pool or manifest.pool
-    model = load_pool(folder, config, pool)
-    threat = (
-        modality.threat(config.threat, test.x, model)
-        if train is None
-        else modality.threat(config.threat, train.x)
+    model, modality = load_pool(folder, config, pool), modality_of(config)
+    task = build_task(
+        model,
+        modality,
+        config.threat,
+        manifest.classes,
+        test,
+        config.audit,
+        train,
+        is_own_training_data=train is not None,
     )
     is_trained = any(record.history for record in pool.members)
     undefended = model.members[0] if is_trained and config.training.method == "plain" else None
-    return AuditTask(
-        model=model,
-        modality=modality,
-        threat=threat,
-        classes=manifest.classes,
-        test=test,
-        settings=config.audit,
+    return replace(
+        task,
         name=config.name,
         split=split,
-        train=train,
         method=config.training.method if is_trained else None,
         undefended=undefended if pool.undefended is None else load_member(folder, pool.undefended),
         partition=config.data.partition,

@@ -2,19 +2,20 @@
 
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, create_model, model_validator
 
 from mtd_tf.attacks.poisoning.settings import PoisoningSettings
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.core.errors import suggest
 from mtd_tf.core.section import Section
-from mtd_tf.data.settings import DataSettings, named_modality
-from mtd_tf.modalities import registry
+from mtd_tf.data.settings import DataSettings
+from mtd_tf.modalities.catalog import MODALITIES, named_modality
 from mtd_tf.modalities.image.settings import ImageSettings
+from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.signal.settings import SignalSettings
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.text.settings import TextSettings
-from mtd_tf.threats.settings import ThreatSettings, check_threat
+from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training.settings import TrainingSettings
 
 MAX_MEMBERS = 100
@@ -83,6 +84,9 @@ class RotationSettings(Section):
 class Config(Section):
     """An experiment. Unset values are worked out from the data when it is read."""
 
+    # The extra keys are the sections of modalities that are not listed here.
+    model_config = ConfigDict(extra="allow")
+
     name: str = Field(default="run", pattern=r"^\w[\w.\- ]*$", max_length=100)
     """The run folder is saved_models/<name>, unless --out is given."""
     seed: int | None = Field(default=None, ge=0, repr=False)
@@ -100,18 +104,38 @@ class Config(Section):
     export: ExportSettings = ExportSettings()
     rotation: RotationSettings = RotationSettings()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_other_sections(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        others = {key: value for key, value in given.items() if key not in cls.model_fields}
+        fields: dict[str, Any] = {
+            key: (type(MODALITIES[key].settings), ...) for key in others if key in MODALITIES
+        }
+        return given | dict(create_model("Sections", __base__=Section, **fields).model_validate(others))
+
+    def configured(self, name: str) -> Modality:
+        """The modality of that name, with this config's section for it."""
+        modality = MODALITIES.named(name)
+        return modality.with_settings(getattr(self, name, modality.settings))
+
     @property
     def modality(self) -> str | None:
         return self.data.modality or named_modality(self.data.source)
 
     @property
     def unused_sections(self) -> set[str]:
-        return {name for name in registry.NAMES if self.modality not in (None, name)}
+        return {name for name in MODALITIES if self.modality not in (None, name)}
 
     @model_validator(mode="after")
     def _suits_modality(self) -> Self:
-        names = registry.NAMES if self.modality is None else [self.modality]
-        known = [architecture for name in names for architecture in registry.architecture_names(name)]
+        if self.modality is not None and self.modality not in MODALITIES:
+            raise ValueError(
+                f"data.modality: unknown name {self.modality!r}. {suggest(self.modality, MODALITIES)}"
+            )
+        names = MODALITIES if self.modality is None else [self.modality]
+        known = [architecture for name in names for architecture in MODALITIES[name].architectures]
         for architecture in self.pool.architectures or []:
             if architecture not in known and not is_model_file(architecture):
                 raise ValueError(
@@ -129,7 +153,7 @@ class Config(Section):
             raise ValueError(
                 "pool.keyed works on images only, without pool.shared_encoder or image.dead_zone"
             )
-        check_threat(self.threat, self.modality)
+        MODALITIES[self.modality].check_threat(self.threat)
         return self
 
     def trained_with(self) -> dict[str, Any]:

@@ -16,14 +16,15 @@ def commented(config: Config) -> str:
 def _lines(section: BaseModel, unused: set[str]) -> list[str]:
     lines = []
     values = section.model_dump(mode="json")
-    for name, field in type(section).model_fields.items():
-        value = getattr(section, name)
+    for name, value in section:
         if name in unused:
             continue
         if isinstance(value, BaseModel):
             lines += ["", f"# {value.__doc__}", f"{name}:", *(f"  {line}" for line in _lines(value, set()))]
             continue
-        lines += [f"# {line}" for line in textwrap.wrap(field.description or "", 100)]
+        lines += [
+            f"# {line}" for line in textwrap.wrap(type(section).model_fields[name].description or "", 100)
+        ]
         style = None if isinstance(value, list | tuple) else False
         text = yaml.safe_dump(
             {name: values[name]}, sort_keys=False, default_flow_style=style, allow_unicode=True

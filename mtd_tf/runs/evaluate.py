@@ -12,17 +12,17 @@ from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.engine import run_audit
-from mtd_tf.auditing.joining import as_records
-from mtd_tf.auditing.own_models import task_for
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.auditing.user_models.multi_input import as_records
+from mtd_tf.auditing.user_models.task import task_for
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
+from mtd_tf.core.saved_models import saved_model_in
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.groups import group_names
 from mtd_tf.data.labels import as_text, class_ids
-from mtd_tf.data.loading import read_rows, with_class_ids
 from mtd_tf.data.splits import Split
 from mtd_tf.reports.files import for_user, write_examples, write_report
 from mtd_tf.reports.saving import check_replaceable
@@ -34,7 +34,6 @@ from mtd_tf.runs.loading import Overrides, read_threat
 from mtd_tf.runs.model_data import labelled_data, source_of
 from mtd_tf.runs.models import load_data
 from mtd_tf.runs.resolving import modality_of
-from mtd_tf.serving.inspection import saved_model_in
 from mtd_tf.training.model_files import import_modules, load_model
 
 

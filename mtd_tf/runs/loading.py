@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from mtd_tf.core.errors import InputError, suggest
-from mtd_tf.data.settings import named_modality
+from mtd_tf.modalities.catalog import MODALITIES, named_modality
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -123,7 +123,10 @@ def _problem(kind: Any, details: Any) -> str:
         message = details["msg"].removeprefix("Value error, ")
         return f"{place}: {message}" if place else message
     for key in details["loc"][:-1]:
-        kind = _model_in(kind.model_fields[key].annotation) if key in kind.model_fields else kind
+        if key in kind.model_fields:
+            kind = _model_in(kind.model_fields[key].annotation)
+        elif kind is Config:
+            kind = type(MODALITIES[key].settings)
     return f"unknown key {place!r}. {suggest(str(details['loc'][-1]), kind.model_fields)}"
 
 

@@ -1,4 +1,4 @@
-"""From a config to the orders for its members."""
+"""From a config to the training jobs for its members."""
 
 import re
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.partitions import partition
-from mtd_tf.data.splits import Dataset
 from mtd_tf.defense.classifiers import declared_classes, is_pool
+from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.manifest import UNDEFENDED
 from mtd_tf.training import model_files
@@ -55,7 +55,7 @@ def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
     if classes not in (None, len(dataset.classes)):
         raise InputError(f"{file} gives {classes} classes, and the data has {len(dataset.classes)}.")
     return model_files.to_bytes(
-        dataset.modality.adapt(model, dataset.train.x, dataset.train.y, config.threat.range)
+        dataset.modality.adapter.as_member(model, dataset.train.x, dataset.train.y, config.threat.range)
     )
 
 
@@ -82,7 +82,6 @@ def job_for(
         threat=config.threat,
         settings=settings,
         seed=(seed, serial - UNDEFENDED),
-        slot=max(slot, 0),
         keyed=config.pool.keyed and is_member,
         shared_encoder=config.pool.shared_encoder,
         network=adapted(architecture, config, dataset) if is_model_file(architecture) else None,

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mtd_tf.auditing.signatures import input_names, is_several, simplified, takes_columns
+from mtd_tf.auditing.user_models.model_io import input_names, is_several, simplified, takes_columns
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.arrays import check_lengths
-from mtd_tf.data.loading import as_arrays, read_rows
-from mtd_tf.data.settings import named_modality
 from mtd_tf.defense.classifiers import input_spec, members_of
-from mtd_tf.modalities import registry
+from mtd_tf.modalities.catalog import named_modality
+from mtd_tf.modalities.guessing import for_model, name_for_path, stored_modality
 from mtd_tf.modalities.image.reader import file_sizes
 from mtd_tf.modalities.image.settings import MAX_SIDE
+from mtd_tf.modalities.loading import as_arrays, read_rows
 from mtd_tf.runs.config import Config
 
 
@@ -49,15 +49,22 @@ def labelled_data(
     network = simplified(network)
     if len(tf.nest.flatten(spec)) > 1 and not takes_columns(spec):
         raise InputError(f"The model takes several arrays: {spec}. Give a .npz file of them.")
-    if name is None:
-        name = registry.for_model(network).name
+    stored = stored_modality(network, name)
+    if stored is not None:
+        name = stored.name
+    elif name is None:
+        name = for_model(network).name
         if name == "signal":  # Plain floats may come from any kind of file.
-            name = named_modality(str(data)) or registry.name_for_path(Path(data), config.data.label)
-    settings: Any = registry.modality(name, getattr(config, name)).settings_for(network)
+            name = named_modality(str(data)) or name_for_path(Path(data), config.data.label)
+    modality = config.configured(name)
+    if stored is None:
+        settings = modality.adapter.settings_for(network)
+    else:
+        settings = stored.settings.model_copy(update=modality.settings.model_dump(exclude_unset=True))
     if name == "image" and settings.size is None and isinstance(source, Path):
         settings = settings.model_copy(update={"size": _own_size(source)})
     as_read = config.data.model_copy(update={"modality": name})
-    _, rows = read_rows(source, as_read, lambda name: registry.modality(name, settings))
+    _, rows = read_rows(source, as_read, lambda name: modality.with_settings(settings))
     assert rows.labels is not None
     if name == "table" and isinstance(spec, tf.TensorSpec):
         # The columns may yet prove to be token ids.

@@ -6,13 +6,13 @@ from pathlib import Path
 import keras
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.data.settings import named_modality
-from mtd_tf.data.splits import Dataset
 from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.modalities.catalog import named_modality
+from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.manifest import MemberRecord, Pool
-from mtd_tf.runs.resolving import reread
+from mtd_tf.runs.resolving import modality_of, reread
 from mtd_tf.training.model_files import load_model
 
 
@@ -40,7 +40,14 @@ def load_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> Ra
             f"{folder.path} has {len(records)} of its {config.pool.n} members. To finish it, run: {resume(folder)}"
         )
     members = [load_member(folder, record) for record in records]
-    return RandomSubsetVotingModel(members, config.pool.k, class_names=manifest.classes)
+    modality = modality_of(config)
+    return RandomSubsetVotingModel(
+        members,
+        config.pool.k,
+        class_names=manifest.classes,
+        threat=config.threat.model_dump(mode="json"),
+        modality={"name": modality.name, "settings": modality.settings.model_dump(mode="json")},
+    )
 
 
 def load_member(folder: RunFolder, record: MemberRecord) -> keras.Model:

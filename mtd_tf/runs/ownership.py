@@ -9,9 +9,9 @@ from typing import Any
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import read_json
+from mtd_tf.core.saved_models import stored_class_names
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.manifest import Pool, Version
-from mtd_tf.serving.inspection import stored_class_names
 from mtd_tf.serving.versions import MARK_FILE, newest_version
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mtd_tf.core import inputs
-from mtd_tf.data.loading import read_rows
 from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.modalities.loading import read_rows
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides
 from mtd_tf.runs.models import load_pool

@@ -109,7 +109,9 @@ def publish_pool(
 
     used = max((version.number for version in folder.manifest().versions if version.base == base), default=0)
 
-    request = request_text(modality.signatures(spec)["serving_default"].request(modality.specimen(spec)))
+    request = request_text(
+        modality.serving.signatures(spec)["serving_default"].request(modality.serving.sample_inputs(spec))
+    )
 
     def announce(number: int) -> None:
         if not force:  # Again, now that no other command can publish here.

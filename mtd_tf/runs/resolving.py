@@ -13,13 +13,11 @@ from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import classes_for_outputs
-from mtd_tf.data.loading import make_dataset, read_for_splitting
 from mtd_tf.data.partitions import few_sources
-from mtd_tf.data.settings import named_modality
-from mtd_tf.data.splits import Dataset
 from mtd_tf.defense.classifiers import declared_classes
-from mtd_tf.modalities import registry
-from mtd_tf.modalities.base import Modality
+from mtd_tf.modalities.catalog import named_modality
+from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
+from mtd_tf.modalities.modality import Modality
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.config_text import commented
 from mtd_tf.runs.loading import Overrides, load_config, merged, validated
@@ -42,7 +40,7 @@ def network_hashes(config: Config) -> dict[str, str]:
 
 def modality_of(config: Config) -> Modality:
     assert config.modality is not None
-    return registry.modality(config.modality, getattr(config, config.modality))
+    return config.configured(config.modality)
 
 
 def reread(config: Config, source: Any, classes: Sequence[str]) -> Dataset:
@@ -66,8 +64,8 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     network = next((load_model(Path(file)) for file in network_files(config)), None)
 
     def modality_for(name: str) -> Modality:
-        modality = registry.modality(name, getattr(config, name))
-        return modality if network is None else registry.modality(name, modality.settings_for(network))
+        modality = config.configured(name)
+        return modality if network is None else modality.with_settings(modality.adapter.settings_for(network))
 
     source = config.data.source if in_memory is None else in_memory
     modality, rows = read_for_splitting(source, config.data, modality_for)
@@ -107,7 +105,7 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         "epochs": int(np.clip(math.ceil(_ROWS_TO_SEE / len(typical)), 3, 100)),
         "balance": 0.5 if counts.max() > 4 * counts[counts > 0].min() else 0.0,
     }
-    defaults = merged({"training": general}, modality.defaults(typical.x, typical.y))
+    defaults = merged({"training": general}, modality.builder.defaults(typical.x, typical.y))
     given = config.model_dump(exclude_unset=True, exclude_none=True)
     values = merged(merged(defaults, given), {"data": found}) | {
         modality.name: modality.settings.model_dump()
@@ -133,7 +131,7 @@ def refuse_inferred(given: Config, resolved: Config) -> None:
         for section, values in resolved.model_dump(mode="json", exclude=resolved.unused_sections).items()
         if isinstance(values, dict)
         for key, value in values.items()
-        if value != stated[section][key]
+        if value != stated.get(section, {}).get(key)
     ]
     if inferred:
         raise InputError(
@@ -152,7 +150,7 @@ def announce(config: Config, dataset: Dataset) -> None:
     method = {"plain": "trained plainly", "pgd": "hardened by PGD training", "trades": "hardened by TRADES"}
     sizes = (f"{len(split):,}" for split in (dataset.train, dataset.validation, dataset.test))
     pool = config.pool
-    log.info("Data     %s: %s", source, dataset.modality.summary())
+    log.info("Data     %s: %s", source, dataset.modality.reader.summary())
     log.info("Classes  %d%s: %s", len(dataset.classes), column, classes)
     how = f", as column {config.data.split!r} says" if config.data.split else ""
     if config.data.group:

@@ -15,7 +15,7 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import json_text, write_atomically
 from mtd_tf.core.progress import log
-from mtd_tf.data.splits import Dataset
+from mtd_tf.modalities.loading import Dataset
 from mtd_tf.reports.verdict import headline
 from mtd_tf.runs.audit_task import run_task
 from mtd_tf.runs.config import Config

@@ -13,7 +13,7 @@ from mtd_tf.core.files import write_atomically
 from mtd_tf.core.interrupts import stop_if_interrupted
 from mtd_tf.core.progress import duration, log
 from mtd_tf.data.arrays import packed
-from mtd_tf.data.splits import Dataset
+from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs import member_jobs
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder

@@ -10,7 +10,8 @@ import numpy as np
 
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.files import write_atomically
-from mtd_tf.data.splits import Dataset, Split
+from mtd_tf.data.splits import Split
+from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.member_jobs import job_for
@@ -55,8 +56,8 @@ class Twins:
         files: dict[int, Path] = {}
         missing: dict[int, MemberJob] = {}
         for slot in range(self.target.n) if slots is None else slots:
-            job = self._order(poisoned, slot, warm)
-            if job.train.fingerprint != self._order(self.dataset, slot, warm).train.fingerprint:
+            job = self._job(poisoned, slot, warm)
+            if job.train.fingerprint != self._job(self.dataset, slot, warm).train.fingerprint:
                 files[slot] = self._file(job, slot)
                 missing |= {} if files[slot].exists() else {slot: job}
         for done in train_all([*missing.values()], self._workers) if missing else ():
@@ -68,7 +69,7 @@ class Twins:
             labels[:, slot] = np.load(file)
         return labels
 
-    def _order(self, dataset: Dataset, slot: int, warm: bool) -> MemberJob:
+    def _job(self, dataset: Dataset, slot: int, warm: bool) -> MemberJob:
         assert self.config.seed is not None
         record = self._records[slot]
         job = job_for(

@@ -9,12 +9,13 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.saved_models import CLASSES_FILE
 from mtd_tf.defense.classifiers import as_tensors, input_spec
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.modalities import registry
-from mtd_tf.modalities.base import Modality
+from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.modalities.guessing import for_model
 from mtd_tf.modalities.image.settings import ImageSettings
-from mtd_tf.serving.inspection import CLASSES_FILE
+from mtd_tf.modalities.modality import Modality
 from mtd_tf.serving.saved_model import check_saved_model, write_saved_model
 from mtd_tf.serving.versions import MARK_FILE, add_version, newest_version
 
@@ -47,7 +48,9 @@ def export(
     >>> mtd_tf.export(mtd_tf.load("saved_models/digits"), "models/digits").name
     '1'
     """
-    images = None if pixel_range is None else registry.modality("image", ImageSettings(range=pixel_range))
+    images = (
+        None if pixel_range is None else MODALITIES["image"].with_settings(ImageSettings(range=pixel_range))
+    )
 
     def check_base(number: int) -> None:
         live = newest_version(Path(base))
@@ -76,9 +79,9 @@ def publish_model(
     spec = input_spec(pool)
     if spec is None or not all(part.shape[1:].is_fully_defined() for part in tf.nest.flatten(spec)):
         raise InputError("An export needs a fixed input shape. Build at least one member on a keras.Input.")
-    modality = modality or registry.for_model(pool)
-    signatures, specimen = modality.signatures(spec), modality.specimen(spec)
-    classes = pool(as_tensors(specimen)).shape[1]
+    modality = modality or for_model(pool)
+    signatures, samples = modality.serving.signatures(spec), modality.serving.sample_inputs(spec)
+    classes = pool(as_tensors(samples)).shape[1]
     names = [
         str(name) for name in ((pool.class_names or range(classes)) if class_names is None else class_names)
     ]
@@ -86,11 +89,11 @@ def publish_model(
         raise InputError(
             f"The model has {classes} classes, so it needs {classes} different names. Received: {names}"
         )
-    checked = specimen if real_inputs is None else inputs.join([specimen, real_inputs])
+    checked = samples if real_inputs is None else inputs.join([samples, real_inputs])
 
     def write(folder: Path) -> None:
         try:
-            write_saved_model(pool, signatures, names, specimen, folder)
+            write_saved_model(pool, signatures, names, samples, folder)
         except tf.errors.ResourceExhaustedError:
             raise InputError(
                 f"The disk of {base} is full, so nothing was published. Free some space."

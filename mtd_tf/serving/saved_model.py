@@ -15,11 +15,11 @@ from tensorflow_serving.apis import prediction_log_pb2
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.saved_models import CLASSES_FILE, ops_in
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.base import Signature
 from mtd_tf.serving.input_names import restore_names, saved_names
-from mtd_tf.serving.inspection import CLASSES_FILE, ops_in
 
 _NOT_SERVABLE = ("PyFunc", "EagerPyFunc", "Cudnn", "Xla")
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from mtd_tf.core.errors import InputError
 from mtd_tf.core.section import Section
 
 
@@ -61,13 +60,3 @@ class ThreatSettings(Section):
                 "is empty, so the attacker could change nothing. Remove it to allow every column"
             )
         return value
-
-
-def check_threat(threat: ThreatSettings, modality: str) -> None:
-    """Refuses a setting that would be ignored, since the user would believe that it holds."""
-    if threat.columns is not None and modality != "table":
-        raise InputError(f"threat.columns is for tables, and this is {modality} data.")
-    if modality in ("table", "text") and (threat.norm != ThreatSettings().norm or threat.range is not None):
-        raise InputError(
-            f"threat.norm and threat.range are for images and signals, and this is {modality} data."
-        )

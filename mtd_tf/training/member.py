@@ -1,4 +1,4 @@
-"""Making one member from an order that can travel to another process or machine."""
+"""Trains one member from a job that can be sent to another process or machine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from mtd_tf.core.progress import log
 from mtd_tf.core.seeding import fresh_copy, reseed_dropout, seeded_layers
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
-from mtd_tf.modalities.base import Modality
-from mtd_tf.modalities.members import build_member, split_member
+from mtd_tf.defense.member import as_member, build_member
+from mtd_tf.modalities.modality import Modality
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
@@ -35,7 +35,6 @@ class MemberJob:
     threat: ThreatSettings | Threat
     settings: TrainingSettings
     seed: tuple[int, ...] = field(repr=False)
-    slot: int = 0
     keyed: bool = False
     shared_encoder: bool = False
     network: bytes | None = field(default=None, repr=False)
@@ -55,7 +54,7 @@ def train_member(
     threat = job.threat
     if isinstance(threat, ThreatSettings):
         threat = job.modality.threat(threat, job.train.x)
-    task = TrainingTask(job.train, job.validation, threat, job.modality.augment, job.may_collapse)
+    task = TrainingTask(job.train, job.validation, threat, job.modality.builder.augment, job.may_collapse)
     settings = job.settings
     for attempt in range(_TRIES):
         rng = np.random.default_rng([*job.seed, attempt])
@@ -79,12 +78,14 @@ def train_member(
 def _untrained(job: MemberJob) -> keras.Model:
     if job.network is None:
         x, y = job.train.x, job.train.y
-        encoder = job.modality.encoder(x, y, slot=job.slot, keyed=job.keyed, shared=job.shared_encoder)
-        return build_member(encoder, job.modality.architectures[job.architecture], job.classes, job.name)
+        encoder = job.modality.builder.encoder(x, y, keyed=job.keyed, shared=job.shared_encoder)
+        return build_member(
+            encoder, job.modality.builder.architectures[job.architecture], job.classes, job.name
+        )
     member = model_files.from_bytes(job.network)
     if job.warm:
-        if parts := split_member(member):
-            for layer in (parts[0], *parts[1].layers[:-1]):
+        if parts := as_member(member):
+            for layer in (parts.encoder, *parts.body.layers[:-1]):
                 layer.trainable = False
         return member
     # Only keys and what trains are reset, so a vocabulary, a fitted scaler or a frozen backbone stays.

@@ -16,7 +16,10 @@ import keras
 
 from mtd_tf.core.backend import FROM_KERAS_2
 from mtd_tf.core.errors import InputError
-from mtd_tf.serving.inspection import refuse_impure
+from mtd_tf.core.saved_models import refuse_impure
+from mtd_tf.defense.classifiers import is_pool
+from mtd_tf.defense.member import as_member
+from mtd_tf.modalities.catalog import MODALITIES
 
 _SAVE = "save it with model.save('model.keras')"
 _CHECKED = "mtd_tf>CheckedSavedModel"
@@ -49,16 +52,28 @@ def load_model(path: Path) -> keras.Model:
     # Keras would open any other name as HDF5.
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a .keras file. Load the model in Python, and {_SAVE}.")
+    for module in filter(None, (modality.layers for modality in MODALITIES.values())):
+        import_module(module)
     try:
         with warnings.catch_warnings(action="ignore"), _with_checked_layers(path) as checked:
             known = {_CHECKED: _CheckedSavedModel}
-            return keras.saving.load_model(checked, known, compile=False, safe_mode=True)
+            model = keras.saving.load_model(checked, known, compile=False, safe_mode=True)
     except InputError:
         raise
     except Exception as error:
         # Keras's own message quotes the model's config, keys included, so it is never passed on.
         cause = f"it was saved by Keras 2. {FROM_KERAS_2}" if _is_from_keras_2(path) else _cause(error)
         raise InputError(f"Cannot load {path}: {cause}") from None
+    return _migrated(model)
+
+
+def _migrated(model: keras.Model) -> keras.Model:
+    """The model with each member that version 0.1 stored as a `Member`."""
+    if not is_pool(model):
+        return as_member(model) or model
+    members = [as_member(member) or member for member in model.members]
+    kept = {key: getattr(model, key) for key in ("name", "class_names", "threat", "modality")}
+    return type(model)(members, model.k, **kept)
 
 
 def _is_from_keras_2(path: Path) -> bool:

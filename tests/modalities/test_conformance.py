@@ -13,19 +13,19 @@ import mtd_tf
 from mtd_tf.core import inputs
 from mtd_tf.data.arrays import unpacked
 from mtd_tf.defense.classifiers import as_tensors, input_spec
-from mtd_tf.modalities import registry
+from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.models import load_data
 from tests.serving.c_loader import answers_from_cpp
 
 
-@pytest.mark.parametrize("name", registry.NAMES)
+@pytest.mark.parametrize("name", MODALITIES)
 def test_the_names_that_configs_are_checked_against_are_the_real_architectures(name):
-    assert set(registry.architecture_names(name)) == set(registry.modality(name).architectures)
-    assert len(registry.architecture_names(name)) >= 10
+    assert set(MODALITIES[name].architectures) == set(MODALITIES[name].builder.architectures)
+    assert len(MODALITIES[name].architectures) >= 10
 
 
-@pytest.mark.parametrize("name", registry.NAMES)
+@pytest.mark.parametrize("name", MODALITIES)
 def test_train_save_load_audit_export_and_predict(name, cli, tmp_path):
     data, run = import_module(f"tests.modalities.{name}.sample").write_sample(tmp_path), tmp_path / "run"
     inferred = cli("init", "--data", data)
@@ -49,20 +49,22 @@ def test_train_save_load_audit_export_and_predict(name, cli, tmp_path):
         json.loads((run / "report.json").read_text()),
         np.load(tmp_path / "found.npz", allow_pickle=False),
     )
-    x, x_adv = (dataset.modality.adopt(unpacked(found[key])).x for key in ("x", "x_adv"))
+    x, x_adv = (dataset.modality.reader.convert(unpacked(found[key])).x for key in ("x", "x_adv"))
     assert dataset.modality.threat(folder.config().threat, dataset.train.x).allows(x, x_adv).all()
     assert report["status"] == "ok", report["doubts"]
     rescored = mtd_tf.chance_right(model.member_labels(as_tensors(x_adv)), found["y"], model.k)
     assert report["worst_case_accuracy"] == pytest.approx(rescored.mean())
 
     assert cli("export", run).exit_code == 0
-    request = dataset.modality.signatures(input_spec(model))["serving_default"].request(dataset.test.x)
+    request = dataset.modality.serving.signatures(input_spec(model))["serving_default"].request(
+        dataset.test.x
+    )
     served = answers_from_cpp(run / "serving" / "1", request)
     assert (labels == np.array(served["class_id"])[:, None]).any(axis=1).all()
     assert served["label"] == [dataset.classes[place] for place in served["class_id"]]
 
     table = list(csv.DictReader(io.StringIO(cli("predict", run, data).stdout)))
-    rows = dataset.modality.read(data, labelled=False)
+    rows = dataset.modality.reader.read(data, labelled=False)
     assert len(table) == inputs.count(rows.x)
     possible = np.array(dataset.classes)[model.member_labels(rows.x)]
     assert all(row["label"].removeprefix("'") in names for row, names in zip(table, possible, strict=True))

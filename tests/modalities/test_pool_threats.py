@@ -5,22 +5,21 @@ import numpy as np
 import pytest
 
 import mtd_tf
-from mtd_tf.modalities.members import build_member
-from mtd_tf.modalities.table.modality import TableModality
+from mtd_tf.defense.member import build_member
+from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.schema import UNSEEN
 from mtd_tf.modalities.table.settings import TableSettings
-from mtd_tf.modalities.text.modality import TextModality
-from mtd_tf.modalities.text.settings import TextSettings
+from mtd_tf.modalities.text import TEXT
 from mtd_tf.threats.settings import ThreatSettings
 from tests.modalities.table.test_table_readings import own_network, table
 
-TABLES, BUDGET = TableModality(TableSettings()), ThreatSettings(epsilon=0.1)
+TABLES, BUDGET = TABLE, ThreatSettings(epsilon=0.1)
 
 
 def member_on(x, weights=None, bias=(0, 0), name="member"):
-    member = build_member(TABLES.encoder(x, None, slot=0, keyed=False, shared=False), lambda z: z, 2, name)
+    member = build_member(TABLES.builder.encoder(x, None, keyed=False, shared=False), lambda z: z, 2, name)
     if weights is not None:
-        member.get_layer("body").set_weights([np.array(weights, float), np.array(bias, float)])
+        member.body.set_weights([np.array(weights, float), np.array(bias, float)])
     return member
 
 
@@ -40,7 +39,9 @@ def test_a_partitioned_pool_faces_the_threat_of_all_its_partitions():
 
 def test_spellings_that_one_member_tells_apart_are_separate_choices():
     x = table([0, 1], ["a", "b"])
-    own = TableModality(TableSettings(spelling="exact")).adapt(own_network(["A"], spare=0), x, None, None)
+    own = TABLE.with_settings(TableSettings(spelling="exact")).adapter.as_member(
+        own_network(["A"], spare=0), x, None, None
+    )
     threat = TABLES.threat(BUDGET, x, pool_of(member_on(x), own))
     assert {"a", "A", "b"} <= set(threat.schema.categories["kind"])
     member, capital = member_on(x, [[0, 0], [3, 0], [0, 0]]), table([0], ["A"])
@@ -66,14 +67,14 @@ def test_hardening_may_move_a_row_to_an_unseen_category():
 
 def test_a_network_is_sent_its_whole_vocabulary_and_nothing_at_which_it_fails():
     network = own_network(["a", "rare"], spare=0)
-    x = TABLES.feed(network, table([0, 1], ["a", "a"]), None, None)
+    x = TABLES.adapter.inputs_for(network, table([0, 1], ["a", "a"]), None)
     assert set(TABLES.threat(BUDGET, x, network).schema.categories["kind"]) == {"a", "rare"}
 
 
 def test_a_pool_of_text_members_faces_the_swaps_of_each():
-    modality, y, members = TextModality(TextSettings()), np.arange(20) % 2, []
+    modality, y, members = TEXT, np.arange(20) % 2, []
     for text in ("red green", "oak ash"):
-        encoder = modality.encoder(np.array([text] * 20, object), y, slot=0, keyed=False, shared=False)
+        encoder = modality.builder.encoder(np.array([text] * 20, object), y, keyed=False, shared=False)
         members.append(build_member(encoder, keras.layers.Flatten(), 2, text[:3]))
     texts = np.array(["red", "oak"], object)
     threat = modality.threat(ThreatSettings(epsilon=1, edits=["swap"]), texts, pool_of(*members))

@@ -20,8 +20,8 @@ def empty_exports(monkeypatch):
     """For tests of who may publish where, a version holds its class names and no graph."""
     import json
 
+    from mtd_tf.core.saved_models import CLASSES_FILE
     from mtd_tf.serving import export
-    from mtd_tf.serving.inspection import CLASSES_FILE
 
     def write(model, signatures, names, specimen, path):
         (path / "assets.extra").mkdir()

@@ -12,9 +12,9 @@ import pytest
 import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.attacks.catalog import Noise
+from mtd_tf.core.saved_models import version_numbers
 from mtd_tf.runs import rotate as rotating
 from mtd_tf.runs.folder import RunFolder
-from mtd_tf.serving.inspection import version_numbers
 from tests.networks import SMALL_RUN, blobs
 
 pytestmark = pytest.mark.usefixtures("empty_exports")

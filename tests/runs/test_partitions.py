@@ -12,7 +12,7 @@ from PIL import Image
 
 import mtd_tf
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.modalities import registry
+from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import load_config
 from mtd_tf.runs.member_jobs import job_for
@@ -49,7 +49,7 @@ def add_poison(name, data):
         pd.concat([frame[:1].assign(**row), frame]).to_csv(data, index=False)
 
 
-@pytest.mark.parametrize("name", registry.NAMES)
+@pytest.mark.parametrize("name", MODALITIES)
 def test_one_added_sample_changes_one_member_only_and_collisions_run(name, tmp_path):
     data = import_module(f"tests.modalities.{name}.sample").write_sample(tmp_path)
     by = {"data.partition": "source", "data.partition_column": "patient"} if name == "signal" else BY_SAMPLE

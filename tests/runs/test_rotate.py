@@ -8,9 +8,9 @@ import pytest
 
 import mtd_tf
 from mtd_tf import InputError
+from mtd_tf.core.saved_models import version_numbers
 from mtd_tf.runs import rotate as rotating
 from mtd_tf.runs.folder import RunFolder
-from mtd_tf.serving.inspection import version_numbers
 
 OPTIONS = {
     "jobs": 1,

@@ -13,8 +13,12 @@ import numpy as np
 import pytest
 
 import mtd_tf
+from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.modalities.guessing import for_model
 from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.models import load_data
 from mtd_tf.runs.resolving import modality_of
+from mtd_tf.training.model_files import load_model
 
 KINDS = ["table", "text", "signal", "keyed", "partitioned"]
 
@@ -32,7 +36,7 @@ def labels_then(run):
 
 
 def raw_inputs(run):
-    return modality_of(RunFolder(run).config()).read(data_of(run), labelled=False).x
+    return modality_of(RunFolder(run).config()).reader.read(data_of(run), labelled=False).x
 
 
 @pytest.mark.parametrize("name", ["format_1", *(f"format_1_{kind}" for kind in KINDS)])
@@ -62,3 +66,30 @@ def test_a_stored_keras_pool_gives_the_same_labels(kind, tmp_path):
     run = copy_of(f"format_1_{kind}", tmp_path)
     pool = keras.models.load_model(run / "pool.keras")
     assert (pool.member_labels(raw_inputs(run)) == labels_then(run)).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_stored_members_open_with_their_parts(kind, tmp_path):
+    run = copy_of(f"format_1_{kind}", tmp_path)
+    x = as_tensors(raw_inputs(run))
+    for pool in (mtd_tf.load(run), *map(load_model, run.glob("pool.keras"))):
+        labels = [np.argmax(member.body(member.encoder(x)), axis=1) for member in pool.members]
+        assert (np.transpose(labels) == labels_then(run)).all()
+
+
+@pytest.mark.parametrize("kind", ["table", "text", "signal", "keyed"])
+def test_a_pool_carries_its_runs_threat_and_settings_into_a_keras_file(kind, tmp_path):
+    run, file = copy_of(f"format_1_{kind}", tmp_path), tmp_path / "saved.keras"
+    config = RunFolder(run).config()
+    dataset = load_data(RunFolder(run), config)
+    mtd_tf.load(run).save(file)
+    pool = keras.models.load_model(file)
+    assert type(config.threat)(**pool.threat) == config.threat
+    assert for_model(pool).settings == modality_of(config).settings
+    assert "seed" not in json.dumps([pool.threat, pool.modality])
+
+    test, of_run = dataset.test, mtd_tf.evaluate(run, attacks=["noise"], out=tmp_path / "audit").to_dict()
+    in_memory = mtd_tf.audit(pool, test.x, np.array(dataset.classes)[test.y], attacks=["noise"]).to_dict()
+    of_file = mtd_tf.evaluate(file, data=data_of(run), attacks=["noise"], out=tmp_path / "file").to_dict()
+    assert in_memory["threat"] == of_file["threat"] == of_run["threat"]
+    assert in_memory["whole_test_set"] == of_run["whole_test_set"]

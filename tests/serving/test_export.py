@@ -12,10 +12,10 @@ from PIL import Image
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import mtd_tf
+from mtd_tf.core.saved_models import version_numbers
 from mtd_tf.defense.vote_rule import VoteRule
-from mtd_tf.modalities import registry
+from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.modalities.image.settings import ImageSettings
-from mtd_tf.serving.inspection import version_numbers
 from tests.networks import voters
 from tests.serving.c_loader import answers_from_cpp
 
@@ -109,7 +109,7 @@ def test_an_encoded_image_gets_the_pixels_that_the_file_reader_gives(mode, kind,
     noise = np.random.default_rng(0).integers(256, size=(5, 6, 4), dtype=np.uint8)
     content = encoded(Image.fromarray(noise).resize((60, 45)).convert(mode), kind)
     (tmp_path / "image").write_bytes(content)
-    images = registry.modality("image", ImageSettings(size=(16, 16), channels=3))
+    images = MODALITIES["image"].with_settings(ImageSettings(size=(16, 16), channels=3))
     served = images.signatures(tf.TensorSpec((None, 16, 16, 3), tf.uint8))["encoded"].prepare(
         {"inputs": tf.constant([content])}
     )

@@ -8,7 +8,7 @@ from keras import layers
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from mtd_tf import InputError
-from mtd_tf.serving.inspection import refuse_impure
+from mtd_tf.core.saved_models import refuse_impure
 from mtd_tf.training.model_files import load_model
 
 EFFECTS = {

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from mtd_tf import InputError
-from mtd_tf.serving.inspection import version_numbers
+from mtd_tf.core.saved_models import version_numbers
 from mtd_tf.serving.instructions import IMAGE, NO_GRPC_PORT
 from mtd_tf.serving.versions import add_version
 

@@ -7,7 +7,7 @@ import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.attacks.catalog import APGD, PerByte
 from mtd_tf.data.splits import Split
-from mtd_tf.modalities import registry
+from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.settings import TrainingSettings
@@ -20,7 +20,7 @@ def job(digits, *, keyed=False, epsilon=0.1, **settings):
     return MemberJob(
         "member",
         "mlp",
-        registry.modality("image"),
+        MODALITIES["image"],
         10,
         *parts,
         ThreatSettings(epsilon=epsilon),

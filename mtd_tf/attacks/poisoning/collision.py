@@ -27,8 +27,8 @@ from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, input_spec, spec_of
+from mtd_tf.defense.member import Member, as_member
 from mtd_tf.defense.vote_rule import VoteRule
-from mtd_tf.modalities.members import join_member, split_member
 from mtd_tf.threats.base import Threat
 
 _BASES_TO_CHOOSE_FROM = 500
@@ -103,15 +103,15 @@ def _views(member: keras.Model, head: _Distance, x: Inputs) -> tuple[keras.Model
 
     The features are what the last layer reads. In a user's own network they are its outputs.
     """
-    parts = split_member(member)
+    parts = as_member(member)
     if parts is None:
         spec = input_spec(member) or spec_of(x)
         raw = tf.nest.map_structure(lambda part: keras.Input(part.shape[1:], dtype=part.dtype.name), spec)
         return member, keras.Model(raw, head(member(raw)))
-    encoder, body = parts
+    encoder, body = parts.encoder, parts.body
     hidden = body.layers[-1].input
     features, gauge = (
-        join_member(encoder, keras.Model(body.input, end, name="body"), member.name)
+        Member(encoder, keras.Model(body.input, end, name="body"), member.name)
         for end in (hidden, head(hidden))
     )
     return features, gauge

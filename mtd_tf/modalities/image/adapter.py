@@ -8,11 +8,11 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.keyed_xor import KeyedXOR
+from mtd_tf.defense.member import Member, as_member
 from mtd_tf.modalities.arrays import shaped_for
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.pixels import SAY_RANGE, float_logits, working_ranges
-from mtd_tf.modalities.members import join_member, split_member
 from mtd_tf.threats.array_view import on_floats
 
 
@@ -26,7 +26,7 @@ def behind_bytes(
     if spec is None or not spec.dtype.is_integer:
         network = model
         value_range = stated or _expected_range(model, shaped_for(model, x), y, of_data or (0, 255))
-    elif split_member(model):
+    elif as_member(model):
         return model
     else:
         rest, value_range = model, (0, 255)
@@ -37,7 +37,7 @@ def behind_bytes(
         if network is rest:  # Its layers need the integers themselves.
             return model
     encoder = keras.Model(pixels, ScalePixels(*value_range)(seen), name="encoder")
-    return join_member(encoder, keras.Model(features, network(features), name="body"), model.name)
+    return Member(encoder, keras.Model(features, network(features), name="body"), model.name)
 
 
 def _expected_range(model: keras.Model, pixels: np.ndarray, y: np.ndarray, of_data: Range) -> Range:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.modalities.base import Rows
+from mtd_tf.data.rows import Rows
 from mtd_tf.modalities.image.files import Picture, Size, read_picture, stated_size, upright_size
 from mtd_tf.modalities.image.settings import ImageSettings
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.members import split_member
+from mtd_tf.defense.member import as_member
 from mtd_tf.threats.base import TrainingSpace
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.threats.geometry import Region
@@ -77,10 +77,10 @@ class PixelThreat(BoxThreat):
     def training_space(self, member: keras.Model) -> TrainingSpace:
         """Trains the body on all that its encoder can give for the allowed pixels. Behind a key, that is far
         wider than a box of `epsilon` around the keyed image."""
-        parts = split_member(member)
+        parts = as_member(member)
         if parts is None or not self.whole:
             return super().training_space(member)
-        encoder, body = parts
+        encoder, body = parts.encoder, parts.body
         row = encoder.input.shape[1:]
         table = np.concatenate([encoder(np.full((1, *row), level, np.uint8)) for level in range(256)])
         table = table.reshape(256, -1)

@@ -13,7 +13,7 @@ from scipy.ndimage import maximum_filter1d
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.modalities.base import Rows
+from mtd_tf.data.rows import Rows
 from mtd_tf.modalities.signal.beats import annotated_beats, choose_annotator, class_name, detected_beats
 from mtd_tf.modalities.signal.records import LEAD_II, Record, find_records, read_leads, resampled
 from mtd_tf.modalities.signal.settings import MAX_CUT_VALUES, RATES, WINDOW_SECONDS, SignalSettings

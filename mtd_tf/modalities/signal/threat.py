@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from mtd_tf.modalities.members import split_member
+from mtd_tf.defense.member import as_member
 from mtd_tf.modalities.signal.layers import AverageSamples
 from mtd_tf.threats.base import TrainingSpace
 from mtd_tf.threats.box import BoxThreat
@@ -25,12 +25,12 @@ class AmplitudeThreat(BoxThreat):
     def training_space(self, member: keras.Model) -> TrainingSpace:
         """Trains from the averaged samples on. The attacker loses nothing: moving each sample by up to
         `epsilon` moves each block's mean by up to `epsilon`, whatever the other blocks do."""
-        parts = split_member(member)
-        layers = parts[0].layers if parts else []
+        parts = as_member(member)
+        layers = parts.encoder.layers if parts else []
         average = next((layer for layer in layers if isinstance(layer, AverageSamples)), None)
         if parts is None or average is None or not self.geometry.per_value or self.value_range is not None:
             return super().training_space(member)
-        encoder, body = parts
+        encoder, body = parts.encoder, parts.body
         means = features = keras.Input(average.output.shape[1:])
         for layer in layers[layers.index(average) + 1 :]:
             features = layer(features)

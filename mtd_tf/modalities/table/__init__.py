@@ -1,1 +1,14 @@
 """Tables: named columns of numbers and categories."""
+
+from mtd_tf.modalities.modality import Modality
+from mtd_tf.modalities.table.settings import ARCHITECTURES, TableSettings
+
+TABLE = Modality(
+    name="table",
+    settings=TableSettings(),
+    architectures=ARCHITECTURES,
+    parts=f"{__name__}.parts:PARTS",
+    layers=f"{__name__}.layers",
+    threat_keys=("columns",),
+    named_sets={"kdd99": f"{__name__}.kdd99:load"},
+)

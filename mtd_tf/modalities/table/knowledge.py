@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.defense.classifiers import as_tensors, members_of
 from mtd_tf.modalities.table.layers import FillNumbers, SpellCategories
 from mtd_tf.modalities.table.schema import UNSEEN, Scale, Schema
 from mtd_tf.modalities.table.settings import Spelling
@@ -16,10 +16,6 @@ from mtd_tf.modalities.table.spelling import distinct
 from mtd_tf.modalities.table.view import encoding_layer
 
 _FROM_STRICT_TO_LOOSE: list[Spelling | None] = [None, "exact", "loose"]
-
-
-def members_of(model: keras.Model) -> Sequence[keras.Model]:
-    return getattr(model, "members", [model])
 
 
 def takes_infinity(member: keras.Model) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.defense.classifiers import input_spec, scores_of
-from mtd_tf.modalities.members import split_member
+from mtd_tf.defense.member import as_member
 from mtd_tf.modalities.table.layers import Curves, EncodeColumns
 from mtd_tf.modalities.table.schema import UNSEEN, Slot
 from mtd_tf.modalities.table.space import Space
@@ -18,8 +18,8 @@ from mtd_tf.threats.base import EncoderView
 
 def encoding_layer(member: keras.Model) -> EncodeColumns | None:
     """The encoder of a member that we built."""
-    parts = split_member(member)
-    last = None if parts is None else parts[0].layers[-1]
+    parts = as_member(member)
+    last = None if parts is None else parts.encoder.layers[-1]
     return last if isinstance(last, EncodeColumns) else None
 
 
@@ -127,7 +127,8 @@ class PointModel(keras.Model):
     def __init__(self, member: keras.Model, space: Space, spec: Any = None) -> None:
         super().__init__()
         encoder = encoding_layer(member)
-        self.network = member if encoder is None else member.get_layer("body")
+        parts = None if encoder is None else as_member(member)
+        self.network = member if parts is None else parts.body
         self._inputs_at = (
             _RawInputs(space, input_spec(member) or spec) if encoder is None else _Features(space, encoder)
         )

@@ -18,7 +18,7 @@ import tensorflow as tf
 from scipy import sparse
 
 from mtd_tf.core import inputs
-from mtd_tf.modalities.members import split_member
+from mtd_tf.defense.member import as_member
 from mtd_tf.modalities.text.alignment import Edit
 from mtd_tf.modalities.text.encoder import feature_counts
 from mtd_tf.modalities.text.layers import ROLES, WordIndex, WordVectors
@@ -177,8 +177,8 @@ menu_for = lru_cache(maxsize=3)(Menu)
 
 def word_vectors(member: keras.Model) -> WordVectors | None:
     """The whole encoder of a member that we built. A user's own model has none."""
-    parts = split_member(member)
-    layers = [] if parts is None else parts[0].layers
+    parts = as_member(member)
+    layers = [] if parts is None else parts.encoder.layers
     return layers[1] if len(layers) == 2 and isinstance(layers[1], WordVectors) else None
 
 
@@ -186,9 +186,9 @@ class Probe:
     """One of our members, seen from its word vectors."""
 
     def __init__(self, member: keras.Model) -> None:
-        words, parts = word_vectors(member), split_member(member)
+        words, parts = word_vectors(member), as_member(member)
         assert words is not None and parts is not None
-        self.words, self.body, self.classes = words, parts[1], member.output.shape[-1]
+        self.words, self.body, self.classes = words, parts.body, member.output.shape[-1]
         sides = tf.TensorSpec([None, self.classes], tf.bool)
         signature = [tf.TensorSpec([None], tf.string), sides, sides]
         self._slopes = tf.function(self._trace_slopes, autograph=False).get_concrete_function(*signature)

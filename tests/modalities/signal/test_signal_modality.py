@@ -6,15 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities import registry
-from mtd_tf.modalities.members import build_member
+from mtd_tf.defense.member import build_member
+from mtd_tf.modalities.guessing import for_model
+from mtd_tf.modalities.signal import SIGNAL
 from mtd_tf.modalities.signal.layers import AverageSamples
-from mtd_tf.modalities.signal.modality import SignalModality
 from mtd_tf.modalities.signal.settings import ARCHITECTURES, SignalSettings
 from mtd_tf.threats.settings import ThreatSettings
 
-ARRAYS = SignalModality(SignalSettings())
-ECG = SignalModality(SignalSettings(ecg=True, rate=360))
+ARRAYS = SIGNAL
+ECG = SIGNAL.with_settings(SignalSettings(ecg=True, rate=360))
 
 
 def noise(*shape):
@@ -22,11 +22,11 @@ def noise(*shape):
 
 
 def encoder_of(modality, x):
-    return modality.encoder(x, None, slot=0, keyed=False, shared=False)
+    return modality.builder.encoder(x, None, keyed=False, shared=False)
 
 
 def member_of(modality, x, architecture="cnn"):
-    return build_member(encoder_of(modality, x), modality.architectures[architecture], 3, "member")
+    return build_member(encoder_of(modality, x), modality.builder.architectures[architecture], 3, "member")
 
 
 def dense_model(*shape, dtype="float32"):
@@ -68,7 +68,7 @@ def test_averaging_gives_each_blocks_mean(runs):
 @given(st.floats(50, 2000), st.floats(0.11, 10))
 def test_the_ecg_encoder_ignores_an_offset_at_any_rate_and_length(rate, seconds):
     x = noise(1, round(rate * seconds), 1)
-    encoder = encoder_of(SignalModality(SignalSettings(ecg=True, rate=rate)), x)
+    encoder = encoder_of(SIGNAL.with_settings(SignalSettings(ecg=True, rate=rate)), x)
     np.testing.assert_allclose(encoder(x + 5), encoder(x), atol=1e-4)
 
 
@@ -84,7 +84,7 @@ def test_training_on_averaged_samples_covers_exactly_what_the_attacker_can_reach
     space = threat.training_space(member)
     region = space.region(x, 1.0)
     assert region.centre[0].size < x[0].size / 4
-    average = next(layer for layer in member.get_layer("encoder").layers if isinstance(layer, AverageSamples))
+    average = next(layer for layer in member.encoder.layers if isinstance(layer, AverageSamples))
     signs = np.sign(noise(*region.centre.shape))
     attacked = x + np.float32(0.1) * signs.repeat(average.sizes, axis=1)
     np.testing.assert_allclose(space.network(region.corner(signs)), member(attacked), atol=1e-5)
@@ -111,11 +111,11 @@ def test_the_default_budget_follows_the_datas_unit():
 
 def test_augmenting_keeps_the_beat_in_the_centre_and_leaves_plain_arrays_alone():
     x = np.tile(1 - np.abs(np.linspace(-1, 1, 361, dtype=np.float32))[:, None], (50, 1, 2))
-    varied = ECG.augment(x, np.random.default_rng(0))
+    varied = ECG.builder.augment(x, np.random.default_rng(0))
     peaks = varied[:, 180, 0]
     assert varied.dtype == np.float32 and (peaks == varied.max(axis=(1, 2))).all()
     assert peaks.std() > 0.05 and (varied[:, 90, 0] / peaks).std() > 0.01
-    assert ARRAYS.augment(x, np.random.default_rng(0)) is x
+    assert ARRAYS.builder.augment(x, np.random.default_rng(0)) is x
 
 
 @pytest.mark.parametrize(
@@ -127,27 +127,31 @@ def test_augmenting_keeps_the_beat_in_the_centre_and_leaves_plain_arrays_alone()
         (ARRAYS, np.zeros((1, 1_000_001)), "Cut them into windows"),
         (ECG, 1000 * noise(3, 360), "must be in mV"),
         (ECG, noise(3, 2, 360), r"shape \(samples, leads\)"),
-        (SignalModality(SignalSettings(ecg=True)), noise(3, 360), "needs signal.rate"),
-        (SignalModality(SignalSettings(shape=(9, 2))), noise(3, 2, 9), r"takes inputs of shape \(9, 2\)"),
+        (SIGNAL.with_settings(SignalSettings(ecg=True)), noise(3, 360), "needs signal.rate"),
+        (
+            SIGNAL.with_settings(SignalSettings(shape=(9, 2))),
+            noise(3, 2, 9),
+            r"takes inputs of shape \(9, 2\)",
+        ),
     ],
 )
 def test_unusable_arrays_are_refused(modality, x, message):
     with pytest.raises(InputError, match=message):
-        modality.adopt(x)
+        modality.reader.convert(x)
 
 
 def test_a_users_model_is_fed_in_its_own_shape():
     model, x = dense_model(12, 1), noise(5, 12).astype(np.float64)
-    fed = registry.for_model(model, x).feed(model, x, np.zeros(5), None)
+    fed = for_model(model, x).adapter.inputs_for(model, x, None)
     assert fed.dtype == np.float32
     np.testing.assert_array_equal(fed, x[..., None])
 
 
 def test_a_model_of_integers_is_never_fed_wrapped_values():
     model = dense_model(2, dtype="int16")
-    assert ARRAYS.feed(model, [[1.0, -300.0]], np.zeros(1), None).dtype == np.int16
+    assert ARRAYS.adapter.inputs_for(model, [[1.0, -300.0]], None).dtype == np.int16
     with pytest.raises(InputError, match="takes int16"):
-        ARRAYS.feed(model, [[1, 40_000]], np.zeros(1), None)
+        ARRAYS.adapter.inputs_for(model, [[1, 40_000]], None)
 
 
 def test_a_users_model_of_any_length_becomes_a_member_of_one_length():
@@ -155,14 +159,14 @@ def test_a_users_model_of_any_length_becomes_a_member_of_one_length():
         [keras.Input((None, 2)), keras.layers.GlobalMaxPooling1D(), keras.layers.Dense(2)]
     )
     x = noise(3, 20, 2)
-    member = ARRAYS.adapt(model, x, np.zeros(3), None)
+    member = ARRAYS.adapter.as_member(model, x, np.zeros(3), None)
     assert member.input.shape == (None, 20, 2)
     np.testing.assert_array_equal(member(x), model(x))
 
 
 def test_the_signature_passes_a_specimen_and_refuses_bad_requests():
     spec = tf.TensorSpec((None, 40, 1))
-    signature, x = ARRAYS.signatures(spec)["serving_default"], ARRAYS.specimen(spec)
+    signature, x = ARRAYS.serving.signatures(spec)["serving_default"], ARRAYS.serving.sample_inputs(spec)
     prepare = tf.function(signature.prepare, input_signature=[{"inputs": tf.TensorSpec(None)}])
     np.testing.assert_array_equal(prepare(signature.request(x)), x)
     for bad, message in ((x[:, 1:], "must have the shape"), (x + np.inf, "must be finite")):

@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.labels import find_classes
-from mtd_tf.data.loading import make_dataset
 from mtd_tf.data.settings import DataSettings
-from mtd_tf.modalities.signal import reader
+from mtd_tf.modalities.loading import make_dataset
+from mtd_tf.modalities.signal import SIGNAL, reader
 from mtd_tf.modalities.signal.beats import detected_beats
-from mtd_tf.modalities.signal.modality import SignalModality
 from mtd_tf.modalities.signal.settings import SignalSettings
 from tests.modalities.signal.sample import trace, write_record, write_sample, write_signals
 
@@ -18,7 +17,7 @@ BEATS = "NNVNANNVNN"
 
 
 def read(path, labelled=True, **given):
-    return SignalModality(SignalSettings(**given)).read(path, labelled=labelled)
+    return SIGNAL.with_settings(SignalSettings(**given)).reader.read(path, labelled=labelled)
 
 
 def test_windows_hold_the_unfiltered_record_centred_on_each_beat(tmp_path):
@@ -46,7 +45,7 @@ def test_windows_repeat_the_end_values_past_a_records_ends(samples, length, data
 )
 def test_another_form_of_the_same_recording_gives_the_same_windows(tmp_path, form):
     usual = read(write_record(tmp_path / "usual", "a", rate=360))
-    other = SignalModality(usual.settings).read(
+    other = SIGNAL.with_settings(usual.settings).reader.read(
         write_record(tmp_path / "other [1]", "a", **{"rate": 360, **form}), labelled=True
     )
     np.testing.assert_allclose(other.x, usual.x, atol=0.02)
@@ -175,7 +174,7 @@ def test_more_windows_than_the_limit_are_refused(tmp_path, monkeypatch):
 
 def test_no_patient_is_in_two_splits(tmp_path):
     rows = read(write_sample(tmp_path))
-    data = make_dataset(SignalModality(rows.settings), rows, DataSettings())
+    data = make_dataset(SIGNAL.with_settings(rows.settings), rows, DataSettings())
     record_of = {window.tobytes(): record for window, record in zip(rows.x, rows.ids["record"], strict=True)}
     splits = [{record_of[w.tobytes()] for w in split.x} for split in (data.train, data.validation, data.test)]
     assert all(splits) and sum(map(len, splits)) == 10
@@ -191,7 +190,7 @@ def test_records_of_one_patient_are_one_group(tmp_path, pattern, comment):
 
 def test_one_record_is_split_by_time_with_a_warning(tmp_path, caplog):
     rows = read(write_record(tmp_path, "a", BEATS * 5))
-    assert len(make_dataset(SignalModality(rows.settings), rows, DataSettings()).test) == 10
+    assert len(make_dataset(SIGNAL.with_settings(rows.settings), rows, DataSettings()).test) == 10
     assert (rows.groups[1:] != rows.groups[:-1]).sum() == 9
     assert "hold for these patients only" in caplog.text
 

@@ -6,8 +6,8 @@ import tensorflow as tf
 import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.modalities import registry
-from mtd_tf.modalities.members import build_member
+from mtd_tf.defense.member import build_member
+from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.serving.input_names import saved_names, served_specs
 
 
@@ -16,7 +16,7 @@ def test_an_export_takes_each_column_under_its_own_name(tmp_path):
     rng = np.random.default_rng(0)
     x = {name: rng.normal(size=50).astype("float32") for name in ("weight (g/m)", "größe", "Age", "in", "1")}
     keras.utils.set_random_seed(0)
-    encoder = registry.modality("table").encoder(x, np.zeros(50), slot=0, keyed=False, shared=False)
+    encoder = MODALITIES["table"].builder.encoder(x, np.zeros(50), keyed=False, shared=False)
     member = build_member(encoder, lambda features: features, 9, "member")
     mtd_tf.export(mtd_tf.RandomSubsetVotingModel([member], k=1), tmp_path)
 

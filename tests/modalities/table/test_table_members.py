@@ -8,15 +8,15 @@ from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import as_tensors, input_spec
-from mtd_tf.modalities.members import build_member
-from mtd_tf.modalities.table.modality import TableModality
+from mtd_tf.defense.member import build_member
+from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.settings import ARCHITECTURES, TableSettings
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training.model_files import from_bytes, to_bytes
 from tests.modalities.table.sample import sample_frame
 
-ROWS = TableModality(TableSettings()).adopt(sample_frame().drop(columns="label"))
-X, Y, MODALITY = ROWS.x, np.arange(300) % 3, TableModality(ROWS.settings)
+ROWS = TABLE.reader.convert(sample_frame().drop(columns="label"))
+X, Y, MODALITY = ROWS.x, np.arange(300) % 3, TABLE.with_settings(ROWS.settings)
 NUMBERS = {name: X[name] for name in ("length", "knots")}
 BUDGET = ThreatSettings(epsilon=0.2)
 
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:When providing `inputs` as a dic
 def member_for(x):
     """Linear in its features, so that the best change is known."""
     keras.utils.set_random_seed(0)
-    encoder = MODALITY.encoder(x, Y, slot=0, keyed=False, shared=False)
+    encoder = MODALITY.builder.encoder(x, Y, keyed=False, shared=False)
     return build_member(encoder, lambda features: features, 3, "member")
 
 
@@ -45,9 +45,9 @@ def column_model():
 
 
 def test_all_ten_architectures_pass_gradients_to_their_features():
-    assert tuple(MODALITY.architectures) == ARCHITECTURES
+    assert tuple(MODALITY.builder.architectures) == ARCHITECTURES
     sizes = set()
-    for architecture in MODALITY.architectures.values():
+    for architecture in MODALITY.builder.architectures.values():
         features, z = keras.Input((7,)), tf.constant([[0.0] * 7, [1.0] * 7])
         body = keras.Model(features, architecture(features))
         with tf.GradientTape() as tape:
@@ -61,7 +61,7 @@ def test_all_ten_architectures_pass_gradients_to_their_features():
 def test_features_keep_order_lie_from_0_to_1_and_treat_gaps_and_strangers_neutrally():
     train = {"a": np.float32([0, 0, 0, 1, 7e8]), "b": np.array(["x", "x", "y", "x", "y"], object)}
     new = {"a": np.float32([-5, 0, 0.5, 1, 1e8, 1e30, np.nan]), "b": np.array([*"xyxyxy", "z"], object)}
-    features = member_for(train).get_layer("encoder")(as_tensors(new)).numpy()
+    features = member_for(train).encoder(as_tensors(new)).numpy()
     assert features[[0, 1, 5, 6], 0].tolist() == [0, 0, 1, 0]
     assert (np.diff(features[1:6, 0]) > 0).all()
     assert features[[0, 1, 6], 1:].tolist() == [[1, 0], [0, 1], [0, 0]]
@@ -80,10 +80,13 @@ def test_a_member_reloads_whole_whatever_its_columns_and_categories_are_called()
         lambda: (member_for(X), X),
         lambda: (member_for(inputs.take(X, (X["mill"] != "north") & ~np.isnan(X["moisture"]))), X),
         lambda: (member_for({"mill": X["mill"]}), {"mill": X["mill"]}),
-        lambda: (MODALITY.adapt(matrix_model(), NUMBERS, Y, None), NUMBERS),
-        lambda: (model := matrix_model(), MODALITY.feed(model, np.stack(list(NUMBERS.values()), 1), Y, None)),
-        lambda: (model := column_model(), MODALITY.feed(model, X, Y, None)),
-        lambda: (member_for(x := MODALITY.feed(column_model(), X, Y, None)), x),
+        lambda: (MODALITY.adapter.as_member(matrix_model(), NUMBERS, Y, None), NUMBERS),
+        lambda: (
+            model := matrix_model(),
+            MODALITY.adapter.inputs_for(model, np.stack(list(NUMBERS.values()), 1), None),
+        ),
+        lambda: (model := column_model(), MODALITY.adapter.inputs_for(model, X, None)),
+        lambda: (member_for(x := MODALITY.adapter.inputs_for(column_model(), X, None)), x),
     ],
     ids=["ours", "other data", "no numbers", "adapted", "matrix", "columns", "surrogate"],
 )
@@ -131,11 +134,13 @@ def test_without_training_data_the_budget_comes_from_the_members():
 
 def test_a_users_network_keeps_its_answers_and_gets_the_median_for_a_gap():
     model = column_model()
-    member = from_bytes(to_bytes(MODALITY.adapt(model, X, Y, None)))
+    member = from_bytes(to_bytes(MODALITY.adapter.as_member(model, X, Y, None)))
     gap, median = ({**X, "length": np.full(300, v, "float32")} for v in (np.nan, np.sort(X["length"])[149]))
     for given, meant in ((X, X), (gap, median)):
         assert_allclose(
-            member(as_tensors(given)), model(as_tensors(MODALITY.feed(model, meant, Y, None))), rtol=1e-5
+            member(as_tensors(given)),
+            model(as_tensors(MODALITY.adapter.inputs_for(model, meant, None))),
+            rtol=1e-5,
         )
 
 
@@ -145,15 +150,17 @@ def test_a_users_network_keeps_its_answers_and_gets_the_median_for_a_gap():
 )
 def test_a_network_that_does_not_fit_the_table_is_refused(x, message):
     with pytest.raises(InputError, match=message):
-        MODALITY.adapt(matrix_model(), x, Y, None)
+        MODALITY.adapter.as_member(matrix_model(), x, Y, None)
 
 
 def test_bad_requests_are_refused_in_the_graph():
     spec = input_spec(column_model())
-    signature = TableModality(TableSettings(infinity="refuse")).signatures(spec)["serving_default"]
+    signature = TABLE.with_settings(TableSettings(infinity="refuse")).serving.signatures(spec)[
+        "serving_default"
+    ]
     loose = {name: tf.TensorSpec(None, part.dtype) for name, part in signature.specs.items()}
     prepare = tf.function(signature.prepare, input_signature=[loose], autograph=False)
-    specimen = MODALITY.specimen(spec)
+    specimen = MODALITY.serving.sample_inputs(spec)
     good = signature.request(specimen)
     assert prepare(good)["knots"].numpy().tolist() == specimen["knots"].tolist()
     for change, message in (

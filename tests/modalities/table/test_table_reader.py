@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.giveaways import giveaways
-from mtd_tf.modalities.table.modality import TableModality
 from mtd_tf.modalities.table.settings import MAX_COLUMNS, TableSettings
 from tests.modalities.table.sample import sample_frame, write_sample
 
@@ -15,13 +15,13 @@ def read(tmp_path):
     def read(content, settings=None, *, labelled=False):
         path = tmp_path / "data.csv"
         path.write_text(content, encoding="utf-8")
-        return TableModality(settings or TableSettings()).read(path, labelled=labelled)
+        return TABLE.with_settings(settings or TableSettings()).reader.read(path, labelled=labelled)
 
     return read
 
 
 def test_types_are_inferred_and_an_id_is_left_out_aloud(tmp_path, caplog):
-    rows = TableModality(TableSettings()).read(write_sample(tmp_path), labelled=True)
+    rows = TABLE.reader.read(write_sample(tmp_path), labelled=True)
     assert list(rows.settings.columns.values()) == ["ignore", *["number"] * 4, "category"]
     assert "'order id'" in caplog.text
     assert_array_equal(rows.x["moisture"], sample_frame()["moisture"].astype("float32"))
@@ -29,14 +29,14 @@ def test_types_are_inferred_and_an_id_is_left_out_aloud(tmp_path, caplog):
 
 
 def test_csv_german_csv_parquet_and_memory_agree(tmp_path):
-    frame, modality = sample_frame(), TableModality(TableSettings())
+    frame, modality = sample_frame(), TABLE
     frame["dry"] = frame["knots"] > 3
     frame.to_csv(tmp_path / "a.csv", index=False)
     frame.to_csv(tmp_path / "b.csv", index=False, sep=";", decimal=",", na_rep="NA")
     frame.to_parquet(tmp_path / "c.parquet")
-    expected = modality.adopt(frame.drop(columns="label"))
+    expected = modality.reader.convert(frame.drop(columns="label"))
     for path in tmp_path.iterdir():
-        rows = modality.read(path, labelled=True)
+        rows = modality.reader.read(path, labelled=True)
         assert rows.settings == expected.settings
         np.testing.assert_equal(rows.x, expected.x)
 
@@ -86,7 +86,9 @@ def test_new_rows_may_have_any_column_order_extras_gaps_and_unseen_categories(re
 def test_a_declared_type_wins_and_codes_match_between_file_and_memory(read):
     settings = TableSettings(columns={"port": "category"})
     from_file = read("Port,size\n80,1\n,2\n", settings)
-    in_memory = TableModality(settings).adopt(pd.DataFrame({"port": [80, np.nan], "size": [1, 2]}))
+    in_memory = TABLE.with_settings(settings).reader.convert(
+        pd.DataFrame({"port": [80, np.nan], "size": [1, 2]})
+    )
     assert from_file.x["port"].tolist() == in_memory.x["port"].tolist() == ["80", ""]
     assert from_file.settings.columns == {"port": "category", "size": "number"}
 
@@ -108,7 +110,7 @@ def test_the_label_cannot_be_an_input(read):
 )
 def test_what_is_no_table_is_refused(x, message):
     with pytest.raises(InputError, match=message):
-        TableModality(TableSettings()).adopt(x)
+        TABLE.reader.convert(x)
 
 
 def test_only_columns_that_give_the_label_away_are_pointed_out():

@@ -15,13 +15,11 @@ import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.spaces import trimmed
 from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.matching import CategoryKeys
-from mtd_tf.modalities.table.modality import TableModality
-from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.table.spelling import category_key
 from mtd_tf.modalities.table.view import encoding_layer
-from mtd_tf.modalities.text.modality import TextModality
-from mtd_tf.modalities.text.settings import TextSettings
+from mtd_tf.modalities.text import TEXT
 from mtd_tf.training.model_files import from_bytes, to_bytes
 
 KINDS = ["credit card", "café", "80", "Việt", "straße", "한국", "οδός"]
@@ -133,9 +131,7 @@ def table(rate, kind):
 @pytest.mark.parametrize("spare", [0, 1])
 def test_a_users_network_gets_its_own_spellings_and_finite_numbers(spare):
     network = own_network([" Card", "café"], spare)
-    member = TableModality(TableSettings()).adapt(
-        network, table([1, 5], ["Card", "café"]), np.arange(2), None
-    )
+    member = TABLE.adapter.as_member(network, table([1, 5], ["Card", "café"]), np.arange(2), None)
     given = table([np.inf, -np.inf, 2], ["CARD ", "CAFE\u0301", "other"])
     wanted = table([[5], [1], [2]], [[" Card"], ["café"], ["other" if spare else " Card"]])
     np.testing.assert_array_equal(
@@ -144,10 +140,10 @@ def test_a_users_network_gets_its_own_spellings_and_finite_numbers(spare):
 
 
 def test_a_lone_network_is_audited_on_the_strings_that_it_would_get_and_never_on_infinity(tmp_path):
-    network, modality = own_network([" Card"]), TableModality(TableSettings())
-    assert modality.feed(network, table([1], [" Card"]), np.zeros(1), None)["kind"].tolist() == [[" Card"]]
+    network, modality = own_network([" Card"]), TABLE
+    assert modality.adapter.inputs_for(network, table([1], [" Card"]), None)["kind"].tolist() == [[" Card"]]
     with pytest.raises(InputError, match="'inf' is beyond"):
-        modality.feed(network, table([np.inf], ["a"]), np.zeros(1), None)
+        modality.adapter.inputs_for(network, table([np.inf], ["a"]), None)
     with pytest.raises(tf.errors.InvalidArgumentError, match="must not hold infinity"):
         served(mtd_tf.export(network, tmp_path), table([np.inf], ["a"]))
 
@@ -155,5 +151,5 @@ def test_a_lone_network_is_audited_on_the_strings_that_it_would_get_and_never_on
 def test_a_users_text_network_never_sees_the_spaces_around_a_text():
     counts = keras.layers.TextVectorization(split="character", output_mode="count", vocabulary=["a", " "])
     network = keras.Sequential([keras.Input((1,), dtype="string"), counts])
-    member = TextModality(TextSettings()).adapt(network, np.array(["a"], object), np.zeros(1), None)
+    member = TEXT.adapter.as_member(network, np.array(["a"], object), np.zeros(1), None)
     assert np.asarray(from_bytes(to_bytes(member))(tf.constant([" a a\u00a0"]))).tolist() == [[0, 2, 1]]

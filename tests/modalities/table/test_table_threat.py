@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.table.modality import TableModality
+from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.schema import Scale
-from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.threats.settings import ThreatSettings
 
 RULES = {
@@ -41,7 +40,7 @@ ROWS["bytes"][:3], ROWS["service"][3], ROWS["constant"][4] = [3e12, 7.5, np.nan]
 
 
 def threat_for(epsilon, columns=None, x=TRAIN):
-    return TableModality(TableSettings()).threat(ThreatSettings(epsilon=epsilon, columns=columns), x)
+    return TABLE.threat(ThreatSettings(epsilon=epsilon, columns=columns), x)
 
 
 def is_valid_change(name, old, new, epsilon, rules):

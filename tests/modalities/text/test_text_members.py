@@ -10,19 +10,18 @@ import mtd_tf
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec
-from mtd_tf.modalities.members import build_member
-from mtd_tf.modalities.text import encoder
+from mtd_tf.defense.member import build_member
+from mtd_tf.modalities.text import TEXT, encoder
 from mtd_tf.modalities.text.layers import EXACT, NOTHING, PART, TYPO, WordIndex, WordVectors, tokenise
-from mtd_tf.modalities.text.modality import TextModality
-from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS, TextSettings
+from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
 from tests.modalities.text.sample import sample_arrays
 
 X, Y = sample_arrays()
-MODALITY = TextModality(TextSettings()).fitted_on(X, Y)
+MODALITY = TEXT.fitted_on(X, Y)
 SPEC = tf.TensorSpec([None], tf.string)
-ODD_TEXTS = MODALITY.specimen(SPEC)
+ODD_TEXTS = MODALITY.serving.sample_inputs(SPEC)
 # One telling word each, so that some edits work and most do not.
 FRAGILE = np.array(
     ["the great seat", "awful crew", "our question", "lovely", "was perfect and worst thanks"], object
@@ -31,8 +30,8 @@ FRAGILE_Y = np.array([2, 0, 1, 2, 2])
 
 
 def untrained(architecture, shared=False):
-    fitted = MODALITY.encoder(X, Y, slot=0, keyed=False, shared=shared)
-    return build_member(fitted, MODALITY.architectures[architecture], 3, architecture)
+    fitted = MODALITY.builder.encoder(X, Y, keyed=False, shared=shared)
+    return build_member(fitted, MODALITY.builder.architectures[architecture], 3, architecture)
 
 
 def fitted(model):
@@ -84,7 +83,7 @@ def test_an_unknown_token_is_read_as_the_words_it_resembles(token, reading):
 @settings(derandomize=True, deadline=None, max_examples=15)
 @given(st.lists(st.text(), min_size=1, max_size=3))
 def test_a_text_reads_the_same_whatever_shares_its_batch(members, texts):
-    layer = members[0].get_layer("encoder").get_layer("words")
+    layer = members[0].encoder.get_layer("words")
     assert_array_equal(layer(tf.constant(texts))[-1], layer(tf.constant(texts[-1:]))[0])
 
 
@@ -103,8 +102,8 @@ def test_the_word_vectors_have_dense_gradients(members):
 
 
 def test_every_architecture_gives_a_gradient_at_plain_floats():
-    assert tuple(MODALITY.architectures) == ARCHITECTURES
-    for name, architecture in MODALITY.architectures.items():
+    assert tuple(MODALITY.builder.architectures) == ARCHITECTURES
+    for name, architecture in MODALITY.builder.architectures.items():
         features, z = keras.Input((20, 4)), tf.random.stateless_normal((2, 20, 4), (0, 0))
         with tf.GradientTape() as tape:
             tape.watch(z)
@@ -115,11 +114,7 @@ def test_every_architecture_gives_a_gradient_at_plain_floats():
 def test_a_reloaded_member_gives_the_same_scores_and_knows_its_threat(members):
     reloaded = model_files.from_bytes(model_files.to_bytes(members[0]))
     assert_array_equal(reloaded(tf.constant(ODD_TEXTS)), members[0](tf.constant(ODD_TEXTS)))
-    threat = (
-        TextModality(TextSettings())
-        .fitted_on(X[:2], Y[:2])
-        .threat(ThreatSettings(epsilon=1), X[:2], reloaded)
-    )
+    threat = TEXT.fitted_on(X[:2], Y[:2]).threat(ThreatSettings(epsilon=1), X[:2], reloaded)
     assert "lovely" in threat.rules.swaps_of("great")
 
 
@@ -128,7 +123,7 @@ def test_a_shared_encoder_is_frozen_informative_and_the_same_for_any_seed():
     for seed in range(2):
         keras.utils.set_random_seed(seed)
         encoder._frozen_vectors.cache_clear()
-        shared = MODALITY.encoder(X, Y, slot=seed, keyed=False, shared=True)
+        shared = MODALITY.builder.encoder(X, Y, keyed=False, shared=True)
         outputs.append(shared(tf.constant(X)).numpy())
     assert not shared.trainable_weights
     assert_array_equal(*outputs)
@@ -169,14 +164,16 @@ def test_the_training_adversary_is_allowed_and_beats_chance(kind, members, own_m
 
 
 def test_a_users_network_becomes_a_member_with_the_same_scores(own_model):
-    member = model_files.from_bytes(model_files.to_bytes(MODALITY.adapt(own_model, X, Y, None)))
+    member = model_files.from_bytes(model_files.to_bytes(MODALITY.adapter.as_member(own_model, X, Y, None)))
     assert input_spec(member) == SPEC
     assert_allclose(member(tf.constant(X)), own_model(tf.constant(X[:, None])), atol=1e-6)
 
 
 def test_a_network_that_takes_token_numbers_is_refused():
     with pytest.raises(InputError, match="TextVectorization"):
-        MODALITY.settings_for(keras.Sequential([keras.Input((8,), dtype="int32"), keras.layers.Dense(2)]))
+        MODALITY.adapter.settings_for(
+            keras.Sequential([keras.Input((8,), dtype="int32"), keras.layers.Dense(2)])
+        )
 
 
 @pytest.mark.parametrize(
@@ -188,7 +185,7 @@ def test_a_network_that_takes_token_numbers_is_refused():
     ],
 )
 def test_a_bad_request_is_refused_in_the_graph(texts, message):
-    prepare = MODALITY.signatures(SPEC)["serving_default"].prepare
+    prepare = MODALITY.serving.signatures(SPEC)["serving_default"].prepare
     served = tf.function(lambda x: prepare({"inputs": x}), input_signature=[tf.TensorSpec(None, tf.string)])
     assert served(tf.constant(["é" * MAX_CHARACTERS, ""])).shape == [2]
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):

@@ -9,10 +9,20 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.data.rows import Rows
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
-from mtd_tf.modalities.base import Modality, Range, Rows, Signature
+from mtd_tf.modalities.base import (
+    Adapter,
+    MemberBuilder,
+    Parts,
+    Range,
+    Reader,
+    Serving,
+    Signature,
+    ThreatBuilder,
+)
 from mtd_tf.modalities.image.adapter import behind_bytes
 from mtd_tf.modalities.image.architectures import ARCHITECTURES
 from mtd_tf.modalities.image.layers import ScalePixels
@@ -25,15 +35,12 @@ from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
 
-class ImageModality(Modality[ImageSettings]):
-    name = "image"
-    architectures = ARCHITECTURES
-
+class ImageReader(Reader[ImageSettings]):
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         settings = self.settings.model_copy(update={"range": self.settings.range or (0, 255)})
         return read_images(path, settings, labelled=labelled)
 
-    def adopt(self, x: Any) -> Rows:
+    def convert(self, x: Any) -> Rows:
         x, settings = numeric_array(x), self.settings
         if settings.size:
             x = in_shape(x, (*settings.size, settings.channels or (x.shape[3] if x.ndim == 4 else 1)))
@@ -65,35 +72,6 @@ class ImageModality(Modality[ImageSettings]):
             range_of(x, known)
         return known
 
-    def settings_for(self, model: keras.Model) -> ImageSettings:
-        spec = input_spec(model)
-        if not isinstance(spec, tf.TensorSpec) or len(spec.shape) < 3:
-            return self.settings
-        height, width, channels = (*spec.shape[1:], 1)[:3]
-        size = (height, width) if height and width else self.settings.size
-        return self.settings.model_copy(update={"size": size, "channels": channels or self.settings.channels})
-
-    def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> np.ndarray:
-        x, spec = shaped_for(model, numeric_array(x)), input_spec(model)
-        if spec is None and x.dtype == np.uint8 and not takes_floats(model, x):
-            return x
-        if spec is not None and spec.dtype.is_integer:
-            if x.min() < 0 or x.max() > 255 or (x % 1).any():
-                raise InputError(
-                    f"The model takes whole pixels from 0 to 255, and these are {x.dtype.name} values from "
-                    f"{x.min():g} to {x.max():g}. Scale and round them first."
-                )
-            return x.astype(np.uint8)
-        wanted = value_range or range_of(x)
-        if x.dtype.kind == "f" or range_of(x) != (0, 255):
-            return x.astype(np.float32).clip(*np.array(range_of(x, wanted), np.float32))
-        return x.astype(np.uint8) if wanted == (0, 255) else to_floats(x, wanted)
-
-    def adapt(
-        self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
-    ) -> keras.Model:
-        return behind_bytes(model, x, y, value_range, self.settings.range)
-
     def summary(self) -> str:
         assert self.settings.size is not None
         colour = {1: "grey", 3: "colour"}.get(
@@ -106,6 +84,10 @@ class ImageModality(Modality[ImageSettings]):
         )
         return "{}x{} {} images{}".format(*self.settings.size, colour, scaled)
 
+
+class ImageBuilder(MemberBuilder[ImageSettings]):
+    architectures = ARCHITECTURES
+
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         # The customary budgets, but never more than that share of the contrast that the images really have.
         customary = 0.1 if x.shape[-1] == 1 else 8 / 255
@@ -115,7 +97,7 @@ class ImageModality(Modality[ImageSettings]):
             "pool": {"architectures": ["strided", "strided_deep", "patches", "pooled", "strided_wide"]},
         }
 
-    def encoder(self, x: np.ndarray, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
+    def encoder(self, x: np.ndarray, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
         # Floats and flat rows occur when this is a surrogate for a user's own model.
         pixels = keras.Input(x.shape[1:], dtype=x.dtype.name)
         if x.dtype != np.uint8:
@@ -136,12 +118,6 @@ class ImageModality(Modality[ImageSettings]):
             scaled = keras.layers.Reshape((height, x[0].size // height, 1))(scaled)
         return keras.Model(pixels, scaled, name="encoder")
 
-    def threat(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
-        assert settings.epsilon is not None
-        if x.dtype == np.uint8:
-            return PixelThreat(settings.epsilon, settings.norm)
-        return PixelThreat(settings.epsilon, settings.norm, range_of(x, settings.range), whole=False)
-
     def augment(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         shift = self.settings.shift
         if not shift:
@@ -151,11 +127,55 @@ class ImageModality(Modality[ImageSettings]):
         down, across = rng.integers(2 * shift + 1, size=(2, len(x)))
         return np.moveaxis(views[np.arange(len(x)), down, across], 1, -1)
 
+
+class ImageThreatBuilder(ThreatBuilder[ImageSettings]):
+    def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
+        assert settings.epsilon is not None
+        if x.dtype == np.uint8:
+            return PixelThreat(settings.epsilon, settings.norm)
+        return PixelThreat(settings.epsilon, settings.norm, range_of(x, settings.range), whole=False)
+
+
+class ImageServing(Serving[ImageSettings]):
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         if spec.dtype.is_integer:
             return image_signatures(tf.TensorSpec(spec.shape, tf.uint8))
         return {"serving_default": float_signature(spec, self.settings.range)}
 
-    def specimen(self, spec: tf.TensorSpec) -> np.ndarray:
+    def sample_inputs(self, spec: tf.TensorSpec) -> np.ndarray:
         pixels = np.random.default_rng(0).integers(256, size=(16, *spec.shape[1:]), dtype=np.uint8)
         return pixels if spec.dtype.is_integer else to_floats(pixels, self.settings.range or (0, 1))
+
+
+class ImageAdapter(Adapter[ImageSettings]):
+    def settings_for(self, model: keras.Model, x: Any = None) -> ImageSettings:
+        spec = input_spec(model)
+        if not isinstance(spec, tf.TensorSpec) or len(spec.shape) < 3:
+            return self.settings
+        height, width, channels = (*spec.shape[1:], 1)[:3]
+        size = (height, width) if height and width else self.settings.size
+        return self.settings.model_copy(update={"size": size, "channels": channels or self.settings.channels})
+
+    def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> np.ndarray:
+        x, spec = shaped_for(model, numeric_array(x)), input_spec(model)
+        if spec is None and x.dtype == np.uint8 and not takes_floats(model, x):
+            return x
+        if spec is not None and spec.dtype.is_integer:
+            if x.min() < 0 or x.max() > 255 or (x % 1).any():
+                raise InputError(
+                    f"The model takes whole pixels from 0 to 255, and these are {x.dtype.name} values from "
+                    f"{x.min():g} to {x.max():g}. Scale and round them first."
+                )
+            return x.astype(np.uint8)
+        wanted = value_range or range_of(x)
+        if x.dtype.kind == "f" or range_of(x) != (0, 255):
+            return x.astype(np.float32).clip(*np.array(range_of(x, wanted), np.float32))
+        return x.astype(np.uint8) if wanted == (0, 255) else to_floats(x, wanted)
+
+    def as_member(
+        self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
+    ) -> keras.Model:
+        return behind_bytes(model, x, y, value_range, self.settings.range)
+
+
+PARTS = Parts(ImageReader, ImageBuilder, ImageThreatBuilder, ImageServing, ImageAdapter)

@@ -3,9 +3,8 @@ from collections import Counter
 import pytest
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.data import mitdb
 from mtd_tf.data.settings import DataSettings
-from mtd_tf.modalities.signal.modality import SignalModality
+from mtd_tf.modalities.signal import SIGNAL, mitdb
 from mtd_tf.modalities.signal.reader import patient_of
 from mtd_tf.modalities.signal.records import open_record
 from mtd_tf.modalities.signal.settings import SignalSettings
@@ -14,7 +13,7 @@ from tests.modalities.signal.sample import write_record
 
 def load(protocol="realistic"):
     narrow = SignalSettings(shape=(40, 1))
-    return mitdb.load(DataSettings(source="mitdb", protocol=protocol), SignalModality(narrow))
+    return mitdb.load(DataSettings(source="mitdb", protocol=protocol), SIGNAL.with_settings(narrow))
 
 
 def write_database(folder):

@@ -4,13 +4,13 @@ import pandas as pd
 import pytest
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.data import twitter
 from mtd_tf.data.settings import DataSettings
-from mtd_tf.modalities import registry
+from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.modalities.text import twitter
 
 
 def load(protocol="realistic"):
-    return twitter.load(DataSettings(source="twitter", protocol=protocol), registry.modality("text"))
+    return twitter.load(DataSettings(source="twitter", protocol=protocol), MODALITIES["text"])
 
 
 @pytest.fixture

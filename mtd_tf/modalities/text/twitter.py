@@ -8,8 +8,9 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.labels import as_text
 from mtd_tf.data.location import VARIABLE, local_copy
+from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
-from mtd_tf.modalities.base import Modality, Rows
+from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.text.lexicon import WORD
 from mtd_tf.modalities.text.reader import read_labelled
 
@@ -40,4 +41,4 @@ def load(settings: DataSettings, modality: Modality) -> Rows:
         if is_copy.any():
             log.info("Left out %d repeated tweets", is_copy.sum())
         texts, labels = texts[~is_copy], labels[~is_copy]
-    return replace(modality.adopt(texts), labels=labels)
+    return replace(modality.reader.convert(texts), labels=labels)

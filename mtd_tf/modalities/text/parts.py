@@ -1,7 +1,5 @@
 """Text, from file to served label."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +12,21 @@ import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
+from mtd_tf.data.rows import Rows
 from mtd_tf.data.spaces import trimmed
-from mtd_tf.defense.classifiers import input_spec
-from mtd_tf.modalities.base import Modality, Range, Rows, Signature, demand, demand_shape
+from mtd_tf.defense.classifiers import input_spec, members_of
+from mtd_tf.modalities.base import (
+    Adapter,
+    MemberBuilder,
+    Parts,
+    Range,
+    Reader,
+    Serving,
+    Signature,
+    ThreatBuilder,
+    demand,
+    demand_shape,
+)
 from mtd_tf.modalities.text.architectures import ARCHITECTURES
 from mtd_tf.modalities.text.encoder import fit_encoder
 from mtd_tf.modalities.text.layers import TrimTexts
@@ -37,7 +47,7 @@ from mtd_tf.threats.settings import ThreatSettings
 
 _ROWS_TO_SEE = 60_000
 _ENOUGH_FOR_SWAPS = 1000
-_SPECIMENS = (
+_SAMPLE_TEXTS = (
     "Thank you, that was great!",
     "the worst service I have ever had",
     "What time does it leave?",
@@ -50,22 +60,17 @@ _SPECIMENS = (
 )
 
 
-class TextModality(Modality[TextSettings]):
-    name = "text"
-    architectures = ARCHITECTURES
-
-    def __init__(self, settings: TextSettings, corpus: Corpus | None = None) -> None:
-        super().__init__(settings)
-        self.corpus = corpus
+class TextReader(Reader[TextSettings]):
+    has_columns = True
 
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         column = self.settings.column
         return self._rows(read_labelled(path, column, label) if labelled else read_unlabelled(path, column))
 
-    def adopt(self, x: Any) -> Rows:
+    def convert(self, x: Any) -> Rows:
         return self._rows(from_memory(x, self.settings.column))
 
-    def adopt_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
+    def convert_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
         cells, column = cells_in_memory(x, self.settings.column)
         kept = short_enough(pd.Series(cells, dtype=object))
         return self._rows(
@@ -76,31 +81,12 @@ class TextModality(Modality[TextSettings]):
         settings = self.settings.model_copy(update={"column": found.column})
         return Rows(found.texts, settings, found.labels, found.label_column, details=found.details)
 
-    def fitted_on(self, x: np.ndarray, y: np.ndarray) -> TextModality:
-        return TextModality(self.settings, Corpus.of(x, y))
-
-    def settings_for(self, model: keras.Model) -> TextSettings:
-        spec = input_spec(model)
-        takes_strings = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
-        if spec is not None and not (takes_strings and tuple(spec.shape[1:]) in ((), (1,))):
-            raise InputError(
-                f"A model for text must take one string per input, and {model.name!r} does not. Put its "
-                "tokenising inside it, such as a TextVectorization layer."
-            )
-        return self.settings
-
-    def adapt(
-        self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
-    ) -> keras.Model:
-        if word_vectors(model) is not None:
-            return model
-        spec, raw = input_spec(model), keras.Input((), dtype="string", name="inputs")
-        texts = TrimTexts()(raw)
-        is_flat = spec is None or spec.shape.rank == 1
-        return keras.Model(raw, model(texts if is_flat else keras.ops.expand_dims(texts, 1)), name=model.name)
-
     def summary(self) -> str:
         return "texts" + ("" if self.settings.column is None else f" in column {self.settings.column!r}")
+
+
+class TextBuilder(MemberBuilder[TextSettings]):
+    architectures = ARCHITECTURES
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {
@@ -114,32 +100,36 @@ class TextModality(Modality[TextSettings]):
             },
         }
 
-    def encoder(self, x: np.ndarray, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
+    def encoder(self, x: np.ndarray, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
         corpus = Corpus.of(x, y)
-        return fit_encoder(corpus, self.settings, lexicon_of(self.corpus or corpus), shared=shared)
+        return fit_encoder(corpus, self.settings, lexicon_of(self.fitted or corpus), shared=shared)
 
-    def threat(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> TextThreat:
+
+class TextThreatBuilder(ThreatBuilder[TextSettings]):
+    def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> TextThreat:
         assert settings.epsilon is not None
         swaps, characters = "swap" in settings.edits, "character" in settings.edits
         return TextThreat(settings.epsilon, Rules(self._lexicon(model, swaps), swaps, characters))
 
     def _lexicon(self, model: keras.Model | None, swaps: bool) -> Lexicon:
-        members = [] if model is None else getattr(model, "members", [model])
+        members = [] if model is None else members_of(model)
         packed = {"" if words is None else words.lexicon for words in map(word_vectors, members)}
         carried = [*map(unpacked, sorted(packed - {""}))]
         # Members that differ each saw a part of the data, or are a user's own: the texts at hand add to them.
-        if carried and (len(packed) == 1 or self.corpus is None):
+        if carried and (len(packed) == 1 or self.fitted is None):
             return united(carried)
-        if self.corpus is None:
+        if self.fitted is None:
             raise ValueError("A threat for text needs labelled texts: call `fitted_on(x, y)` first.")
-        if swaps and members and not carried and len(self.corpus.texts) < _ENOUGH_FOR_SWAPS:
+        if swaps and members and not carried and len(self.fitted.texts) < _ENOUGH_FOR_SWAPS:
             log.warning(
                 "Word swaps are worked out from only %d texts, so they are few and the model may look "
                 "more robust than it is. Give more data.",
-                len(self.corpus.texts),
+                len(self.fitted.texts),
             )
-        return united([*carried, lexicon_of(self.corpus)])
+        return united([*carried, lexicon_of(self.fitted)])
 
+
+class TextServing(Serving[TextSettings]):
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         def prepare(request: dict[str, tf.Tensor]) -> tf.Tensor:
             texts = demand_shape(request["inputs"], (), "inputs")
@@ -154,5 +144,30 @@ class TextModality(Modality[TextSettings]):
         specs = {"inputs": tf.TensorSpec([None], tf.string)}
         return {"serving_default": Signature(specs, prepare, lambda x: {"inputs": x.reshape(len(x))})}
 
-    def specimen(self, spec: tf.TensorSpec) -> np.ndarray:
-        return np.array(_SPECIMENS, object).reshape(-1, *spec.shape[1:])
+    def sample_inputs(self, spec: tf.TensorSpec) -> np.ndarray:
+        return np.array(_SAMPLE_TEXTS, object).reshape(-1, *spec.shape[1:])
+
+
+class TextAdapter(Adapter[TextSettings]):
+    def settings_for(self, model: keras.Model, x: Any = None) -> TextSettings:
+        spec = input_spec(model)
+        takes_strings = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
+        if spec is not None and not (takes_strings and tuple(spec.shape[1:]) in ((), (1,))):
+            raise InputError(
+                f"A model for text must take one string per input, and {model.name!r} does not. Put its "
+                "tokenising inside it, such as a TextVectorization layer."
+            )
+        return self.settings
+
+    def as_member(
+        self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
+    ) -> keras.Model:
+        if word_vectors(model) is not None:
+            return model
+        spec, raw = input_spec(model), keras.Input((), dtype="string", name="inputs")
+        texts = TrimTexts()(raw)
+        is_flat = spec is None or spec.shape.rank == 1
+        return keras.Model(raw, model(texts if is_flat else keras.ops.expand_dims(texts, 1)), name=model.name)
+
+
+PARTS = Parts(TextReader, TextBuilder, TextThreatBuilder, TextServing, TextAdapter, fit=Corpus.of)

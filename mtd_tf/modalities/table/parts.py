@@ -14,13 +14,24 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key
+from mtd_tf.data.rows import Rows
 from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
+from mtd_tf.defense.classifiers import is_pool, members_of
 from mtd_tf.modalities.arrays import float_signature
-from mtd_tf.modalities.base import Modality, Range, Rows, Signature
+from mtd_tf.modalities.base import (
+    Adapter,
+    MemberBuilder,
+    Parts,
+    Range,
+    Reader,
+    Serving,
+    Signature,
+    ThreatBuilder,
+)
 from mtd_tf.modalities.table import forms
 from mtd_tf.modalities.table.architectures import ARCHITECTURES
 from mtd_tf.modalities.table.giveaways import giveaways
-from mtd_tf.modalities.table.knowledge import members_of, pooled_schema, refused_categories, takes_infinity
+from mtd_tf.modalities.table.knowledge import pooled_schema, refused_categories, takes_infinity
 from mtd_tf.modalities.table.layers import EncodeColumns
 from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, typed_columns
 from mtd_tf.modalities.table.schema import Schema
@@ -30,12 +41,19 @@ from mtd_tf.modalities.table.threat import TableThreat
 from mtd_tf.modalities.table.view import encoding_layer
 from mtd_tf.threats.settings import ThreatSettings
 
-_SPECIMEN_ROWS = 16
+_SAMPLE_ROWS = 16
 
 
-class TableModality(Modality[TableSettings]):
-    name = "table"
-    architectures = ARCHITECTURES
+def _columns(x: Inputs, settings: TableSettings) -> Columns:
+    """Raw columns, from those or from a user's matrix."""
+    names = list(settings.inputs)
+    if not isinstance(x, dict) and len(names) != x.shape[1]:
+        names = positional_names(x.shape[1])
+    return forms.to_columns(x, names)
+
+
+class TableReader(Reader[TableSettings]):
+    has_columns = True
 
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         settings = self.settings
@@ -56,13 +74,13 @@ class TableModality(Modality[TableSettings]):
         x, settings = typed_columns(frame, settings.model_copy(update={"columns": others}), str(path))
         return Rows(x, settings, labels, label, details=frame)
 
-    def adopt(self, x: Any) -> Rows:
+    def convert(self, x: Any) -> Rows:
         return Rows(*typed_columns(as_frame(x), self.settings, "The table"))
 
     def declared_inputs(self) -> list[str]:
         return list(self.settings.inputs)
 
-    def setting_aside(self, rows: Rows, column: str) -> Rows:
+    def without_column(self, rows: Rows, column: str) -> Rows:
         assert isinstance(rows.settings, TableSettings)
         if column not in rows.x or name_key(column) in map(name_key, self.settings.inputs):
             return rows
@@ -70,36 +88,6 @@ class TableModality(Modality[TableSettings]):
             raise InputError(f"The table has no column to learn from, apart from {column!r}.")
         settings = rows.settings.model_copy(update={"columns": rows.settings.columns | {column: "ignore"}})
         return replace(rows, x={name: rows.x[name] for name in settings.inputs}, settings=settings)
-
-    def settings_for(self, model: keras.Model) -> TableSettings:
-        spec = forms.checked_spec(model)
-        if not isinstance(spec, dict):
-            return self.settings
-        columns = {name: "category" if part.dtype == tf.string else "number" for name, part in spec.items()}
-        update = {"columns": columns, "other_columns": "ignore"}
-        # A lone network may yet be put behind `adapt`. A pool is served as it is.
-        if hasattr(model, "members") and not all(map(takes_infinity, model.members)):
-            update["infinity"] = "refuse"
-        return self.settings.model_copy(update=update)
-
-    def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> Inputs:
-        settings = self.settings_for(model)
-        if not hasattr(x, "keys") and np.ndim(x) == 2 and not isinstance(forms.checked_spec(model), dict):
-            # The model was made for exactly this matrix: none of its columns is an id to leave out.
-            settings = TableSettings(columns=dict.fromkeys(positional_names(np.shape(x)[1]), "number"))
-        if not all(map(takes_infinity, members_of(model))):
-            settings = settings.model_copy(update={"infinity": "refuse"})
-        frame = as_frame(x)
-        columns = TableModality(settings).adopt(frame).x
-        # The model is audited on the strings that it would be given, spaces and all.
-        for name, column in columns.items():
-            if column.dtype == object:
-                given = frame[find_column(frame, name, "The table")].to_numpy(object)
-                columns[name] = np.where([isinstance(cell, str) for cell in given], given, column)
-        return forms.fed(model, columns)
-
-    def adapt(self, model: keras.Model, x: Columns, y: np.ndarray, value_range: Range | None) -> keras.Model:
-        return model if encoding_layer(model) else forms.behind_columns(model, x, self.settings.spelling)
 
     def summary(self) -> str:
         def listed(kind: str) -> str:
@@ -111,15 +99,12 @@ class TableModality(Modality[TableSettings]):
         parts = [f"{counts[kind]} {word} ({listed(kind)})" for kind, word in words.items() if counts[kind]]
         return f"a table with these columns: {'; '.join(parts)}"
 
-    def _columns(self, x: Inputs) -> Columns:
-        """Raw columns, from those or from what `feed` gave."""
-        names = list(self.settings.inputs)
-        if not isinstance(x, dict) and len(names) != x.shape[1]:
-            names = positional_names(x.shape[1])
-        return forms.to_columns(x, names)
+
+class TableBuilder(MemberBuilder[TableSettings]):
+    architectures = ARCHITECTURES
 
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
-        for name in giveaways(self._columns(x), y):
+        for name in giveaways(_columns(x, self.settings), y):
             log.warning(
                 "Column %r alone gives the label away. If it is not known before the label is, set it to "
                 "`ignore` in table.columns",
@@ -133,21 +118,30 @@ class TableModality(Modality[TableSettings]):
             "training": {"clean_weight": 0.5},
         }
 
-    def encoder(self, x: Inputs, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
-        schema, raw = Schema.fit(self._columns(x), self.settings.spelling).summarised(), forms.placeholders(x)
+    def encoder(self, x: Inputs, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
+        schema, raw = (
+            Schema.fit(_columns(x, self.settings), self.settings.spelling).summarised(),
+            forms.placeholders(x),
+        )
         columns = forms.symbolic_columns(raw, schema.names)
         features = EncodeColumns(schema.to_json())([columns[name] for name in schema.names])
         return keras.Model(raw, features, name="encoder")
 
-    def threat(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
+
+class TableThreatBuilder(ThreatBuilder[TableSettings]):
+    def build(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
         if model is None:
-            return TableThreat.declared(settings, Schema.fit(self._columns(x), self.settings.spelling))
-        schema, refused = pooled_schema(model, self._columns(x)), set()
+            return TableThreat.declared(
+                settings, Schema.fit(_columns(x, self.settings), self.settings.spelling)
+            )
+        schema, refused = pooled_schema(model, _columns(x, self.settings)), set()
         for member in members_of(model):
             if encoding_layer(member) is None:
                 refused |= refused_categories(member, inputs.take(x, slice(1)), list(schema.categories))
         return TableThreat.declared(settings, schema, from_training=False, refused=refused)
 
+
+class TableServing(Serving[TableSettings]):
     def signatures(self, spec: Any) -> dict[str, Signature]:
         return {
             "serving_default": column_signature(spec, self.settings)
@@ -155,14 +149,56 @@ class TableModality(Modality[TableSettings]):
             else float_signature(spec)
         }
 
-    def specimen(self, spec: Any) -> Inputs:
+    def sample_inputs(self, spec: Any) -> Inputs:
         rng = np.random.default_rng(0)
 
         def made_up(part: tf.TensorSpec) -> np.ndarray:
-            shape = (_SPECIMEN_ROWS, *part.shape[1:])
+            shape = (_SAMPLE_ROWS, *part.shape[1:])
             if part.dtype == tf.string:
                 return rng.choice(np.array(["", "a", "b"], object), shape)
             values = rng.choice([0, 1] if part.dtype.is_integer else [-1, 0, 0.5, 1, 5, 50, 1000], shape)
             return values.astype(part.dtype.as_numpy_dtype)
 
         return inputs.each(made_up, spec)
+
+
+class TableAdapter(Adapter[TableSettings]):
+    def settings_for(self, model: keras.Model, x: Any = None) -> TableSettings:
+        spec = forms.checked_spec(model)
+        if not isinstance(spec, dict) and hasattr(x, "keys"):
+            # A matrix has no names, and a threat names its columns. If all of them fit, none is an id.
+            fits = spec is not None and spec.shape[1] == len(x.keys())
+            settings = TableSettings(columns=dict.fromkeys(map(str, x), "number")) if fits else self.settings
+            return typed_columns(as_frame(x), settings, "The table")[1]
+        if not isinstance(spec, dict):
+            return self.settings
+        columns = {name: "category" if part.dtype == tf.string else "number" for name, part in spec.items()}
+        update = {"columns": columns, "other_columns": "ignore"}
+        # A lone network may yet be put behind `as_member`. A pool is served as it is.
+        if is_pool(model) and not all(map(takes_infinity, model.members)):
+            update["infinity"] = "refuse"
+        return self.settings.model_copy(update=update)
+
+    def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> Inputs:
+        settings = self.settings_for(model)
+        if not hasattr(x, "keys") and np.ndim(x) == 2 and not isinstance(forms.checked_spec(model), dict):
+            # The model was made for exactly this matrix: none of its columns is an id to leave out.
+            settings = TableSettings(columns=dict.fromkeys(positional_names(np.shape(x)[1]), "number"))
+        if not all(map(takes_infinity, members_of(model))):
+            settings = settings.model_copy(update={"infinity": "refuse"})
+        frame = as_frame(x)
+        columns = TableReader(settings).convert(frame).x
+        # The model is audited on the strings that it would be given, spaces and all.
+        for name, column in columns.items():
+            if column.dtype == object:
+                given = frame[find_column(frame, name, "The table")].to_numpy(object)
+                columns[name] = np.where([isinstance(cell, str) for cell in given], given, column)
+        return forms.fed(model, columns)
+
+    def as_member(
+        self, model: keras.Model, x: Columns, y: np.ndarray, value_range: Range | None
+    ) -> keras.Model:
+        return model if encoding_layer(model) else forms.behind_columns(model, x, self.settings.spelling)
+
+
+PARTS = Parts(TableReader, TableBuilder, TableThreatBuilder, TableServing, TableAdapter)

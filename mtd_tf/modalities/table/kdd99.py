@@ -13,8 +13,9 @@ import pandas as pd
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.location import VARIABLE, cache_folder, local_copy
+from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
-from mtd_tf.modalities.base import Modality, Rows
+from mtd_tf.modalities.modality import Modality
 
 TRAINING_FILE, TEST_FILE = "kddcup.data_10_percent.gz", "corrected.gz"
 
@@ -55,7 +56,7 @@ def load(settings: DataSettings, modality: Modality) -> Rows:
         table["label"] = table["label"].map(_CATEGORY)
         part = np.array(["train", "test"], object).repeat([len(train), len(test)])
     labels = table.pop("label").to_numpy(object)
-    return replace(modality.adopt(table), labels=labels, part=part, details=table)
+    return replace(modality.reader.convert(table), labels=labels, part=part, details=table)
 
 
 def read_connections(name: str) -> pd.DataFrame:

@@ -7,29 +7,24 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.auditing.black_box import BlackBox
-from mtd_tf.auditing.units import float_range, refuse_unclear_unit
+from mtd_tf.auditing.user_models.units import float_range, refuse_unclear_unit
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec, is_pool, members_of
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.modalities import registry
 from mtd_tf.modalities.arrays import in_shape, numeric_array
+from mtd_tf.modalities.guessing import holds_pixels
 from mtd_tf.modalities.image.pixels import SAY_RANGE, to_floats
 from mtd_tf.modalities.image.threat import PixelThreat
-from mtd_tf.modalities.signal.modality import SignalModality
+from mtd_tf.modalities.signal import SIGNAL
+from mtd_tf.modalities.text import TEXT
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.threats.embeddings import vocabulary_sizes
 from mtd_tf.threats.geometry import GEOMETRIES
 from mtd_tf.threats.joint import JointThreat
 from mtd_tf.threats.layout import JoinedModel, Layout
-from mtd_tf.threats.settings import ThreatSettings, check_threat
+from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.threats.tokens import TokenThreat
-
-
-class JoinedModality(SignalModality):
-    """What a report calls the data of a `JoinedModel`."""
-
-    name = "arrays"
 
 
 def shaped_parts(names: Sequence[str], spec: Any, parts: Sequence[Any]) -> list[np.ndarray]:
@@ -99,15 +94,15 @@ def joined_threat(
             "--set data.modality=text."
         )
     if any(sizes) and modality in (None, "text"):
-        check_threat(settings, "text")
+        TEXT.check_threat(settings)
         for name, part, size in zip(names, parts, sizes, strict=True):
             if size and not 0 <= part.min() <= part.max() < size:
                 raise InputError(f"The model knows ids from 0 to {size - 1}, and {name!r} holds others.")
         layout = Layout.of(names, parts)
         return TokenThreat(settings.epsilon, layout, tuple(sizes)), layout, layout.join(parts)
-    check_threat(settings, "signal")
+    SIGNAL.check_threat(settings)
     kinds = [
-        modality or ("image" if registry.holds_pixels(part) else "signal") if part[0].size > 1 else "signal"
+        modality or ("image" if holds_pixels(part) else "signal") if part[0].size > 1 else "signal"
         for part in parts
     ]
     if "image" in kinds:  # A stated range is then that of the pixels alone.
@@ -118,7 +113,7 @@ def joined_threat(
         *(
             (part, None)
             if size
-            else _alone(settings.model_copy(update={"range": at}), own, part, kind, modality)
+            else _one_input(settings.model_copy(update={"range": at}), own, part, kind, modality)
             for part, own, size, kind, at in zip(parts, specs, sizes, kinds, ranges, strict=True)
         ),
         strict=True,
@@ -135,7 +130,7 @@ def joined_threat(
     return threats[0], layout, layout.join(fed)
 
 
-def _alone(
+def _one_input(
     settings: ThreatSettings, spec: tf.TensorSpec, x: np.ndarray, kind: str, asked: str | None
 ) -> tuple[np.ndarray, BoxThreat | None]:
     """One input as the model takes it, and its threat. Flags and counts that cannot move have none."""

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.serving.pure_ops import is_pure
+from mtd_tf.core.pure_ops import is_pure
 
 CLASSES_FILE = "assets.extra/classes.json"
 _SAVER_OPS = ("SaveV2", "MergeV2Checkpoints", "ShardedFilename")

@@ -5,9 +5,9 @@ import keras
 import pytest
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.data import kdd99
 from mtd_tf.data.settings import DataSettings
-from mtd_tf.modalities import registry
+from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.modalities.table import kdd99
 from mtd_tf.runs.loading import load_config
 
 
@@ -31,7 +31,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def load(protocol):
-    return kdd99.load(DataSettings(source="kdd99", protocol=protocol), registry.modality("table"))
+    return kdd99.load(DataSettings(source="kdd99", protocol=protocol), MODALITIES["table"])
 
 
 def test_the_realistic_protocol_drops_training_duplicates_and_keeps_the_test_file_whole(folder):
@@ -92,4 +92,4 @@ def test_the_real_files_match_their_published_facts_and_the_presets_threat(real_
     }
     assert shares == {"normal": 19.48, "probe": 1.34, "dos": 73.90, "u2r": 0.07, "r2l": 5.20}
     threat = load_config("kdd99").threat
-    assert registry.modality("table").threat(threat, rows.x).depth == len(threat.columns)
+    assert MODALITIES["table"].threat(threat, rows.x).depth == len(threat.columns)

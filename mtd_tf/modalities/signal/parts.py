@@ -10,9 +10,19 @@ import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import per_row
+from mtd_tf.data.rows import Rows
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
-from mtd_tf.modalities.base import Modality, Range, Rows, Signature
+from mtd_tf.modalities.base import (
+    Adapter,
+    MemberBuilder,
+    Parts,
+    Range,
+    Reader,
+    Serving,
+    Signature,
+    ThreatBuilder,
+)
 from mtd_tf.modalities.signal.architectures import ARCHITECTURES
 from mtd_tf.modalities.signal.encoders import ecg_encoder, standardising_encoder
 from mtd_tf.modalities.signal.settings import MAX_ECG_SECONDS, MAX_ROW_VALUES, SignalSettings
@@ -26,10 +36,7 @@ _FEWEST_SAMPLES = 32
 _PLAUSIBLE_MILLIVOLTS = (0.02, 50)
 
 
-class SignalModality(Modality[SignalSettings]):
-    name = "signal"
-    architectures = ARCHITECTURES
-
+class SignalReader(Reader[SignalSettings]):
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         # wfdb takes a second to import, and plain arrays do not need it.
         from mtd_tf.modalities.signal.reader import read_records
@@ -44,7 +51,7 @@ class SignalModality(Modality[SignalSettings]):
         _check_ecg(rows.x, rows.settings)
         return rows
 
-    def adopt(self, x: Any) -> Rows:
+    def convert(self, x: Any) -> Rows:
         x = _floats(x)
         if self.settings.shape:
             x = in_shape(x, self.settings.shape)
@@ -57,40 +64,6 @@ class SignalModality(Modality[SignalSettings]):
             _check_ecg(x, self.settings)
         return Rows(x, self.settings.model_copy(update={"shape": x.shape[1:]}))
 
-    def settings_for(self, model: keras.Model) -> SignalSettings:
-        spec = input_spec(model)
-        if not isinstance(spec, tf.TensorSpec) or not spec.shape[1:].is_fully_defined():
-            return self.settings
-        return self.settings.model_copy(update={"shape": tuple(spec.shape[1:]) or None})
-
-    def feed(self, model: keras.Model, x: Any, y: np.ndarray, value_range: Range | None) -> np.ndarray:
-        spec = input_spec(model)
-        if spec is None or not spec.dtype.is_integer:
-            return shaped_for(model, _floats(x))
-        x = shaped_for(model, numeric_array(x))
-        whole = x.astype(spec.dtype.as_numpy_dtype)
-        if (whole != x).any():
-            raise InputError(
-                f"The model takes {spec.dtype.name}, and these are {x.dtype.name} values from {x.min():g} to "
-                f"{x.max():g}. Scale and round them first."
-            )
-        return whole
-
-    def adapt(
-        self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
-    ) -> keras.Model:
-        spec = input_spec(model)
-        if spec == tf.TensorSpec((None, *x.shape[1:])):
-            return model
-        if spec is not None and not spec.dtype.is_floating:
-            raise InputError(
-                f"A pool for signals takes floats, and {model.name!r} takes {spec.dtype.name}. "
-                "Give it a float32 input."
-            )
-        raw = keras.Input(x.shape[1:], name="inputs")
-        shaped = keras.layers.Reshape(shaped_for(model, x[:1]).shape[1:])(raw)
-        return keras.Model(raw, model(shaped), name=model.name)
-
     def summary(self) -> str:
         shape, rate, leads = self.settings.shape, self.settings.rate, self.settings.leads
         assert shape is not None
@@ -102,6 +75,10 @@ class SignalModality(Modality[SignalSettings]):
         channels = math.prod(shape[1:])
         return f"signals of {shape[0]:,} samples" + (f" in {channels} channels" if channels > 1 else "")
 
+
+class SignalBuilder(MemberBuilder[SignalSettings]):
+    architectures = ARCHITECTURES
+
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         pool = {"architectures": ["cnn", "cnn_wide", "mlp", "cnn_deep", "resnet"]}
         if self.settings.ecg:
@@ -111,13 +88,29 @@ class SignalModality(Modality[SignalSettings]):
         typical = np.median(spreads[spreads > 0]) if spreads.any() else 1.0
         return {"threat": {"epsilon": float(f"{typical / 10:.2g}")}, "pool": pool}
 
-    def encoder(self, x: np.ndarray, y: np.ndarray, *, slot: int, keyed: bool, shared: bool) -> keras.Model:
+    def encoder(self, x: np.ndarray, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
         if not self.settings.ecg:
             return standardising_encoder(x)
         assert self.settings.rate is not None
         return ecg_encoder(x.shape[1:], self.settings.rate, self.settings.highpass)
 
-    def threat(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
+    def augment(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Other patients have taller or smaller beats, and faster or slower ones."""
+        if not self.settings.ecg:
+            return x
+        rows, samples = x.shape[:2]
+        gain, speed = (
+            ((1 + most) ** rng.uniform(-1, 1, rows)).astype(np.float32)
+            for most in (self.settings.gain, self.settings.stretch)
+        )
+        offsets = np.arange(samples, dtype=np.float32) - samples // 2
+        places = (speed[:, None] * offsets + (samples // 2 + 0.5)).astype(np.intp).clip(0, samples - 1)
+        places += samples * np.arange(rows)[:, None]
+        return x.reshape(rows * samples, -1).take(places, axis=0).reshape(x.shape) * per_row(gain, x)
+
+
+class SignalThreatBuilder(ThreatBuilder[SignalSettings]):
+    def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
         assert settings.epsilon is not None
         if settings.range is not None:
             low, high = np.array(settings.range, np.float32)
@@ -134,20 +127,8 @@ class SignalModality(Modality[SignalSettings]):
         unit, over_time = "mV" if self.settings.ecg else "", x.shape[1] >= _FEWEST_SAMPLES
         return AmplitudeThreat(settings.epsilon, settings.norm, settings.range, unit, over_time)
 
-    def augment(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Other patients have taller or smaller beats, and faster or slower ones."""
-        if not self.settings.ecg:
-            return x
-        rows, samples = x.shape[:2]
-        gain, speed = (
-            ((1 + most) ** rng.uniform(-1, 1, rows)).astype(np.float32)
-            for most in (self.settings.gain, self.settings.stretch)
-        )
-        offsets = np.arange(samples, dtype=np.float32) - samples // 2
-        places = (speed[:, None] * offsets + (samples // 2 + 0.5)).astype(np.intp).clip(0, samples - 1)
-        places += samples * np.arange(rows)[:, None]
-        return x.reshape(rows * samples, -1).take(places, axis=0).reshape(x.shape) * per_row(gain, x)
 
+class SignalServing(Serving[SignalSettings]):
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         if not spec.shape[1:].is_fully_defined():
             raise InputError(
@@ -156,13 +137,52 @@ class SignalModality(Modality[SignalSettings]):
             )
         return {"serving_default": float_signature(spec)}
 
-    def specimen(self, spec: tf.TensorSpec) -> np.ndarray:
+    def sample_inputs(self, spec: tf.TensorSpec) -> np.ndarray:
         noise = np.random.default_rng(0).standard_normal((16, *spec.shape[1:]), np.float32)
         if spec.dtype.is_integer:
             return (noise > 0).astype(spec.dtype.as_numpy_dtype)
         # A member that averages its samples would see white noise as almost flat, so half are random walks.
         noise[8:] = noise[8:].cumsum(axis=1) / math.sqrt(noise.shape[1] / 8)
         return noise
+
+
+class SignalAdapter(Adapter[SignalSettings]):
+    def settings_for(self, model: keras.Model, x: Any = None) -> SignalSettings:
+        spec = input_spec(model)
+        if not isinstance(spec, tf.TensorSpec) or not spec.shape[1:].is_fully_defined():
+            return self.settings
+        return self.settings.model_copy(update={"shape": tuple(spec.shape[1:]) or None})
+
+    def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> np.ndarray:
+        spec = input_spec(model)
+        if spec is None or not spec.dtype.is_integer:
+            return shaped_for(model, _floats(x))
+        x = shaped_for(model, numeric_array(x))
+        whole = x.astype(spec.dtype.as_numpy_dtype)
+        if (whole != x).any():
+            raise InputError(
+                f"The model takes {spec.dtype.name}, and these are {x.dtype.name} values from {x.min():g} to "
+                f"{x.max():g}. Scale and round them first."
+            )
+        return whole
+
+    def as_member(
+        self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
+    ) -> keras.Model:
+        spec = input_spec(model)
+        if spec == tf.TensorSpec((None, *x.shape[1:])):
+            return model
+        if spec is not None and not spec.dtype.is_floating:
+            raise InputError(
+                f"A pool for signals takes floats, and {model.name!r} takes {spec.dtype.name}. "
+                "Give it a float32 input."
+            )
+        raw = keras.Input(x.shape[1:], name="inputs")
+        shaped = keras.layers.Reshape(shaped_for(model, x[:1]).shape[1:])(raw)
+        return keras.Model(raw, model(shaped), name=model.name)
+
+
+PARTS = Parts(SignalReader, SignalBuilder, SignalThreatBuilder, SignalServing, SignalAdapter)
 
 
 def _floats(x: Any) -> np.ndarray:

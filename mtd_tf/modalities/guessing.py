@@ -1,62 +1,61 @@
-"""Finds a modality by name, from a model's input, or from data."""
+"""Works out the modality of a model, of data in memory or of a path."""
 
-from __future__ import annotations
-
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import keras
 import numpy as np
+import pandas as pd
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.core.section import Section
+from mtd_tf.data.sheets import looks_like_text, sheet_modality
+from mtd_tf.defense.classifiers import input_spec, is_pool
+from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.modalities.image.pixels import fits
+from mtd_tf.modalities.modality import Modality
 
-if TYPE_CHECKING:
-    import keras
-
-    from mtd_tf.modalities.base import Modality
-
-NAMES = ("image", "signal", "table", "text")
 SHEET_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".gz", ".xlsx", ".jsonl")
 
 
-def architecture_names(name: str) -> tuple[str, ...]:
-    return import_module(f"mtd_tf.modalities.{name}.settings").ARCHITECTURES
-
-
-def modality(name: str, settings: Section | None = None) -> Modality:
-    if settings is None:
-        settings = getattr(import_module(f"mtd_tf.modalities.{name}.settings"), f"{name.title()}Settings")()
-    return getattr(import_module(f"mtd_tf.modalities.{name}.modality"), f"{name.title()}Modality")(settings)
+def stored_modality(model: Any, name: str | None = None) -> Modality | None:
+    """The modality that a pool was trained with, unless it stores none or `name` asks for another."""
+    stored = model.modality if is_pool(model) else None
+    if stored is None or name not in (None, stored["name"]):
+        return None
+    modality = MODALITIES.named(stored["name"])
+    return modality.with_settings(modality.settings.model_validate(stored["settings"]))
 
 
 def for_model(model: keras.Model, x: Any = None, name: str | None = None) -> Modality:
     """The modality of a ready model, set to give inputs that it takes. `x` settles what its input leaves open."""
-    from mtd_tf.defense.classifiers import input_spec
+    if stored := stored_modality(model, name):
+        return stored
+    modality = MODALITIES.named(name or _recognised(x) or _name_for_spec(input_spec(model), x))
+    return modality.with_settings(modality.adapter.settings_for(model, x))
 
-    spec = input_spec(model)
-    if name is None and isinstance(spec, dict):
-        name = "table"
-    elif name is None and spec is not None and spec.dtype.name == "string":
-        name = "text"
-    elif (
-        name is None
-        and hasattr(x, "keys")
-        and (spec is None or (len(spec.shape) == 2 and spec.dtype.name != "uint8"))
-    ):
-        name = name_for_data(x) if spec is None else "table"
-    elif name is None and spec is None and x is not None and np.asarray(x).dtype.kind in "OUS":
-        name = name_for_data(x)
-    elif name is None:
-        is_image = spec is not None and (spec.dtype.name == "uint8" or len(spec.shape) == 4)
-        name = "image" if is_image or (x is not None and holds_pixels(np.asarray(x))) else "signal"
-    return modality(name, modality(name).settings_for(model))
+
+def _recognised(source: Any) -> str | None:
+    asked = () if source is None else MODALITIES.values()
+    return next((found.name for found in asked if found.recognises and found.recognises(source)), None)
+
+
+def _name_for_spec(spec: Any, x: Any) -> str:
+    if isinstance(spec, dict):
+        return "table"
+    if spec is None:
+        if hasattr(x, "keys") or (x is not None and np.asarray(x).dtype.kind in "OUS"):
+            return name_for_data(x)
+    elif spec.dtype.name == "string":
+        return "text"
+    elif spec.dtype.name == "uint8" or len(spec.shape) == 4:
+        return "image"
+    elif hasattr(x, "keys") and len(spec.shape) == 2:
+        return "table"
+    return "image" if x is not None and holds_pixels(np.asarray(x)) else "signal"
 
 
 def holds_pixels(x: np.ndarray) -> bool:
     """Whether an array is plainly one of images, by its dtype, its shape or its values."""
-    from mtd_tf.modalities.image.pixels import fits
-
     if x.dtype.kind not in "iuf" or not x.size:
         return False
     if x.dtype == np.uint8 or x.ndim == 4:
@@ -68,11 +67,9 @@ def holds_pixels(x: np.ndarray) -> bool:
 
 def name_for_data(x: Any) -> str:
     """The modality that inputs in memory most likely have."""
+    if name := _recognised(x):
+        return name
     if hasattr(x, "keys"):
-        import pandas as pd
-
-        from mtd_tf.data.sheets import looks_like_text
-
         return "text" if looks_like_text(pd.DataFrame(x)) else "table"
     x = np.asarray(x)
     if x.dtype.kind in "OUS" and (x.ndim == 1 or x.shape[1:] == (1,)):
@@ -85,13 +82,13 @@ def name_for_data(x: Any) -> str:
 
 def name_for_path(path: Path, label: str | None) -> str:
     """The modality that a user's file or folder most likely has. Not for `.npz`, which holds arrays."""
+    if name := _recognised(path):
+        return name
     if path.is_dir():
         return "signal" if any(file.suffix.lower() == ".hea" for file in path.iterdir()) else "image"
     if path.suffix.lower() == ".hea":
         return "signal"
     if path.suffix.lower() in SHEET_SUFFIXES:
-        from mtd_tf.data.sheets import sheet_modality
-
         return sheet_modality(path, label)
     raise InputError(
         f"Cannot tell what kind of data {path} holds. Give a folder of images per class, a folder of WFDB "

@@ -1,9 +1,11 @@
 """From any source to checked rows, and from those to a split data set."""
 
+import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from importlib import import_module
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -18,11 +20,30 @@ from mtd_tf.data.groups import find_group, grouped_by
 from mtd_tf.data.labels import MISSING, as_text, class_ids, find_classes
 from mtd_tf.data.partitions import split_by_hash
 from mtd_tf.data.parts import find_split, split_by
-from mtd_tf.data.settings import NAMED, DataSettings, named_modality
+from mtd_tf.data.rows import Rows
+from mtd_tf.data.settings import DataSettings
 from mtd_tf.data.slips import refuse_slips
-from mtd_tf.data.splits import Dataset, split_rows
-from mtd_tf.modalities import registry
-from mtd_tf.modalities.base import Modality, Rows
+from mtd_tf.data.splits import Split, split_rows
+from mtd_tf.modalities.catalog import MODALITIES, named_modality, set_name
+from mtd_tf.modalities.guessing import name_for_data, name_for_path
+from mtd_tf.modalities.modality import Modality
+
+
+@dataclass(frozen=True)
+class Dataset:
+    modality: Modality
+    classes: list[str]
+    train: Split
+    validation: Split
+    test: Split
+    label_column: str | None = None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr(self.classes).encode())
+        for split in (self.train, self.validation, self.test):
+            digest.update(split.fingerprint)
+        return digest.hexdigest()
 
 
 def as_arrays(source: Any, label: str | None, *, labelled: bool) -> Arrays | None:
@@ -35,7 +56,8 @@ def as_arrays(source: Any, label: str | None, *, labelled: bool) -> Arrays | Non
         return None
     path = Path(source)
     if not path.exists():
-        raise InputError(f"There is no file or folder {path}. The named data sets are: {', '.join(NAMED)}.")
+        names = (name for found in MODALITIES.values() for name in found.named_sets if not name.endswith(":"))
+        raise InputError(f"There is no file or folder {path}. The named data sets are: {', '.join(names)}.")
     return read_npz(path, labelled=labelled) if path.suffix.lower() in (".npz", ".npy") else None
 
 
@@ -45,26 +67,29 @@ def read_rows(
     """Reads a named set, a path or data in memory. The modality comes back with its settings filled in."""
     arrays = as_arrays(source, settings.label, labelled=labelled)
     if arrays is not None:
-        modality = modality_for(settings.modality or registry.name_for_data(arrays.x))
-        rows = _adopted(arrays, modality, settings, labelled=labelled)
+        modality = modality_for(settings.modality or name_for_data(arrays.x))
+        rows = _from_arrays(arrays, modality, settings, labelled=labelled)
     elif isinstance(source, str) and (name := named_modality(source)):
         if settings.modality not in (None, name):
             raise InputError(f"{source} holds {name} data, and {settings.modality} data is needed.")
         modality = modality_for(name)
-        loader = source if source in NAMED and source != "mnist" else "tfds_images"
-        named = settings.model_copy(update={"source": source})
-        rows = import_module(f"mtd_tf.data.{loader}").load(named, modality)
+        load = resolve_name(modality.named_sets[set_name(source)])
+        rows = load(settings.model_copy(update={"source": source}), modality)
     else:
-        modality = modality_for(settings.modality or registry.name_for_path(Path(source), settings.label))
-        rows = modality.read(Path(source), labelled=labelled, label=settings.label)
+        modality = modality_for(settings.modality or name_for_path(Path(source), settings.label))
+        rows = modality.reader.read(Path(source), labelled=labelled, label=settings.label)
     if labelled:
         rows = replace(rows, labels=as_text(rows.labels))
         rows = _with_own_split(rows, modality, settings, infers=_may_infer(source, modality))
-    return registry.modality(modality.name, rows.settings), rows
+    return modality.with_settings(rows.settings), rows
 
 
-def _adopted(arrays: Arrays, modality: Modality, settings: DataSettings, *, labelled: bool) -> Rows:
-    rows, kept = modality.adopt_for_training(arrays.x) if labelled else (modality.adopt(arrays.x), None)
+def _from_arrays(arrays: Arrays, modality: Modality, settings: DataSettings, *, labelled: bool) -> Rows:
+    rows, kept = (
+        modality.reader.convert_for_training(arrays.x)
+        if labelled
+        else (modality.reader.convert(arrays.x), None)
+    )
     rows = replace(
         rows, labels=arrays.y, part=arrays.part, label_column=settings.label, details=arrays.details
     )
@@ -72,11 +97,11 @@ def _adopted(arrays: Arrays, modality: Modality, settings: DataSettings, *, labe
         names = {"": ""} | {str(place): name for place, name in enumerate(as_text(arrays.classes))}
         labels = np.array([names.get(label, label) for label in as_text(arrays.y)], object)
         rows = replace(rows, labels=labels, classes=list(names.values())[1:])
-    return rows if kept is None else _described(replace(rows, labels=as_text(rows.labels)), kept)
+    return rows if kept is None else _keep_metadata(replace(rows, labels=as_text(rows.labels)), kept)
 
 
-def _described(rows: Rows, kept: np.ndarray) -> Rows:
-    """Cuts all that is known of the rows, but not the inputs, down to those `kept`."""
+def _keep_metadata(rows: Rows, kept: np.ndarray) -> Rows:
+    """Keeps the labels, splits, groups and details of the rows `kept`. The inputs stay as they are."""
     labels, part, groups, details = (
         None if values is None or not len(values) else values[kept]
         for values in (rows.labels, rows.part, rows.groups, rows.details)
@@ -86,7 +111,7 @@ def _described(rows: Rows, kept: np.ndarray) -> Rows:
 
 def _may_infer(source: Any, modality: Modality) -> bool:
     """Whether the data is a user's own table or texts, whose columns may say more than the settings do."""
-    return modality.name in ("table", "text") and not (isinstance(source, str) and named_modality(source))
+    return modality.reader.has_columns and not (isinstance(source, str) and named_modality(source))
 
 
 def _with_own_split(rows: Rows, modality: Modality, settings: DataSettings, *, infers: bool) -> Rows:
@@ -97,8 +122,8 @@ def _with_own_split(rows: Rows, modality: Modality, settings: DataSettings, *, i
     if settings.split:
         column = next((name for name in rows.details if name_key(name) == name_key(settings.split)), None)
     elif settings.split is None and infers:
-        column = find_split(rows.details, modality.declared_inputs())
-    return rows if column is None else modality.setting_aside(split_by(rows, column), column)
+        column = find_split(rows.details, modality.reader.declared_inputs())
+    return rows if column is None else modality.reader.without_column(split_by(rows, column), column)
 
 
 def read_for_splitting(
@@ -110,13 +135,15 @@ def read_for_splitting(
     details = pd.DataFrame() if rows.details is None else rows.details
     if column is None and settings.protocol != "paper" and _may_infer(source, modality):
         text = getattr(rows.settings, "column", None)
-        column = find_group(details.drop(columns=text or [], errors="ignore"), stated.declared_inputs())
+        column = find_group(
+            details.drop(columns=text or [], errors="ignore"), stated.reader.declared_inputs()
+        )
     # A run's copy of data from memory has all three splits, and no longer the column that made them.
     is_split = rows.part is not None and len(set(rows.part)) == 3
     if column and not (is_split and name_key(column) not in map(name_key, details)):
         rows = grouped_by(rows, column)
-        rows = stated.setting_aside(rows, rows.group_column or column)
-    return registry.modality(modality.name, rows.settings), rows
+        rows = stated.reader.without_column(rows, rows.group_column or column)
+    return modality.with_settings(rows.settings), rows
 
 
 def with_class_ids(rows: Rows, classes: Sequence[str]) -> tuple[Rows, np.ndarray]:
@@ -132,7 +159,7 @@ def with_class_ids(rows: Rows, classes: Sequence[str]) -> tuple[Rows, np.ndarray
     if not kept.any():
         raise InputError("No row has a label.")
     log.warning("Left out %d rows that have no label", (~kept).sum())
-    return replace(_described(rows, kept), x=inputs.take(rows.x, kept)), y[kept]
+    return replace(_keep_metadata(rows, kept), x=inputs.take(rows.x, kept)), y[kept]
 
 
 def make_dataset(

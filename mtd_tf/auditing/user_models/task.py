@@ -1,4 +1,4 @@
-"""A user's ready model and data, brought together as a case with one input and one output."""
+"""A user's ready model and data, brought together as an audit's task with one input and one output."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,25 +8,25 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.auditing import joining, signatures, units
 from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.settings import AuditSettings
-from mtd_tf.auditing.task import AuditTask
+from mtd_tf.auditing.task import AuditTask, build_task
+from mtd_tf.auditing.user_models import model_io, multi_input, units
 from mtd_tf.core import inputs
 from mtd_tf.core.backend import FROM_KERAS_2
-from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.errors import InputError
 from mtd_tf.data.arrays import dataset_classes, from_memory
 from mtd_tf.data.labels import MISSING, as_text, class_ids, classes_for_outputs
 from mtd_tf.data.splits import Split
-from mtd_tf.defense.classifiers import as_tensors, declared_classes, input_spec, scores_of
-from mtd_tf.modalities import registry
+from mtd_tf.defense.classifiers import as_tensors, declared_classes, input_spec, is_pool, scores_of
 from mtd_tf.modalities.arrays import numeric_array, shaped_for
-from mtd_tf.modalities.base import Modality, Range
+from mtd_tf.modalities.base import Range
+from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.modalities.guessing import for_model, stored_modality
 from mtd_tf.modalities.image.pixels import float_logits, range_of, takes_floats
-from mtd_tf.modalities.signal.settings import SignalSettings
-from mtd_tf.modalities.table.settings import TableSettings
+from mtd_tf.modalities.signal import SIGNAL
 from mtd_tf.threats.base import Threat
-from mtd_tf.threats.settings import ThreatSettings, check_threat
+from mtd_tf.threats.settings import ThreatSettings
 
 Pair = tuple[Any, Any]
 
@@ -43,15 +43,17 @@ def task_for(
     output: str | int | None = None,
     undefended: Any = None,
 ) -> AuditTask:
-    """The case for a ready model and data in memory. The arguments are those of `mtd_tf.audit`."""
+    """The task for a ready model and data in memory. The arguments are those of `mtd_tf.audit`."""
+    if isinstance(threat, ThreatSettings) and is_pool(model) and model.threat is not None:
+        threat = ThreatSettings.model_validate(model.threat | threat.model_dump(exclude_unset=True))
     _check_arguments(model, threat, modality)
     given = [_pair(part) for part in ([data] if train is None else [data, train])]
     x, labels = given[0][0], [as_text(y) for _, y in given]
     class_names = getattr(model, "class_names", None) if class_names is None else list(class_names)
     needed = len(class_names) if class_names else _fewest_classes(np.concatenate(labels))
-    model = _plain(model, x, len(labels[0]), needed, output)
+    model = _scores_only(model, x, len(labels[0]), needed, output)
     if undefended is not None:
-        undefended = signatures.simplified(_plain(undefended, x, len(labels[0]), needed, None))
+        undefended = model_io.simplified(_scores_only(undefended, x, len(labels[0]), needed, None))
     network = model.stand_in() if isinstance(model, BlackBox) else model
     classes = _class_names(model, x, np.concatenate(labels), class_names)
     ys = [_class_numbers(y, text, classes) for (_, y), text in zip(given, labels, strict=True)]
@@ -59,10 +61,12 @@ def task_for(
     if not class_names and folders and len(folders) == len(classes):
         classes = folders
     xs, own_form = [part for part, _ in given], None
-    if (simple := signatures.simplified(network)) is not network:
-        xs, own_form = signatures.simplified_data(network, simple, xs)
+    if (simple := model_io.simplified(network)) is not network:
+        xs, own_form = model_io.simplified_data(network, simple, xs)
         model = network = simple
-    task = _joined_task(model, network, xs[0], ys[0], threat, modality, classes, settings, undefended)
+    task = None
+    if stored_modality(model, modality) is None:
+        task = _joined_task(model, network, xs[0], ys[0], threat, modality, classes, settings, undefended)
     if task is None:
         task = _single_task(model, network, xs, ys, threat, modality, classes, settings)
         task = replace(task, undefended=undefended, own_form=own_form)
@@ -84,8 +88,8 @@ def _check_arguments(model: Any, threat: Threat | ThreatSettings, modality: str 
         raise InputError(
             "Say how much the attacker may change: give an epsilon, such as 0.1 or 8/255 for images."
         )
-    if modality not in (None, *registry.NAMES):
-        raise InputError(f"Unknown modality {modality!r}. {suggest(str(modality), registry.NAMES)}")
+    if modality is not None:
+        MODALITIES.named(str(modality))
 
 
 def _pair(data: Any) -> Pair:
@@ -96,7 +100,7 @@ def _pair(data: Any) -> Pair:
         if is_listed := isinstance(spec, tuple) and len(spec) == 2 and isinstance(spec[0], tuple):
             data = data.map(lambda x, y: (dict(enumerate(x)), y))
     elif isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[0], tuple | list):
-        if is_listed := signatures.is_several(data[0], len(np.atleast_1d(data[1]))):
+        if is_listed := model_io.is_several(data[0], len(np.atleast_1d(data[1]))):
             data = (dict(enumerate(data[0])), data[1])
         elif len({np.shape(row) for row in data[0]}) > 1:
             raise InputError(
@@ -112,12 +116,12 @@ def _fewest_classes(labels: np.ndarray) -> int:
     return max(2, 1 + max(map(int, used), default=0) if all(name.isdecimal() for name in used) else len(used))
 
 
-def _plain(model: Any, x: Any, rows: int, classes: int, output: str | int | None) -> Any:
+def _scores_only(model: Any, x: Any, rows: int, classes: int, output: str | int | None) -> Any:
     """A model that gives the class scores alone."""
     if not isinstance(model, BlackBox):
-        return signatures.with_one_output(signatures.declared(model, x, rows), classes, output)
+        return model_io.with_one_output(model_io.declared(model, x, rows), classes, output)
     if model.gives_scores:
-        model.output = signatures.choose_output(model.output_shapes, classes, output)
+        model.output = model_io.choose_output(model.output_shapes, classes, output)
     return model
 
 
@@ -132,9 +136,9 @@ def _joined_task(
     settings: AuditSettings,
     undefended: Any,
 ) -> AuditTask | None:
-    """The case for a model of several arrays or of token ids. `None` for any other."""
+    """The task for a model of several arrays or of token ids. `None` for any other."""
     spec = input_spec(network)
-    if spec is None or signatures.takes_columns(spec):
+    if spec is None or model_io.takes_columns(spec):
         return None
     specs = tf.nest.flatten(spec)
     if len(specs) == 1:
@@ -150,26 +154,26 @@ def _joined_task(
             return None
         names, given, keys = ["x"], [x], None
     else:
-        names, (given, keys) = signatures.input_names(network), signatures.matched(network, x)
-    parts = joining.shaped_parts(names, spec, given)
-    sizes = joining.id_counts(model, spec, parts)
+        names, (given, keys) = model_io.input_names(network), model_io.matched(network, x)
+    parts = multi_input.shaped_parts(names, spec, given)
+    sizes = multi_input.id_counts(model, spec, parts)
     if len(specs) == 1 and not any(sizes):
         return None
     if isinstance(threat, Threat):
         raise InputError(
             "For a model of several inputs, give `epsilon` or the threat's keys, not a `Threat`."
         )
-    built, layout, matrix = joining.joined_threat(threat, names, spec, parts, sizes, modality)
+    built, layout, matrix = multi_input.joined_threat(threat, names, spec, parts, sizes, modality)
     return AuditTask(
-        joining.joined(model, layout),
-        joining.JoinedModality(SignalSettings()),
+        multi_input.joined(model, layout),
+        replace(SIGNAL, name="arrays"),
         built,
         classes,
         Split(matrix, y),
         settings,
         name=network.name,
-        undefended=None if undefended is None else joining.joined(undefended, layout),
-        own_form=lambda matrix: signatures.arranged(layout.arrays(matrix), keys),
+        undefended=None if undefended is None else multi_input.joined(undefended, layout),
+        own_form=lambda matrix: model_io.arranged(layout.arrays(matrix), keys),
     )
 
 
@@ -183,36 +187,28 @@ def _single_task(
     classes: Sequence[str],
     settings: AuditSettings,
 ) -> AuditTask:
-    is_settings = isinstance(threat, ThreatSettings)
+    stored = stored_modality(model, asked)
     is_table = getattr(threat, "columns", None) and (hasattr(xs[0], "keys") or np.ndim(xs[0]) == 2)
-    name = asked or ("table" if is_table else None)
-    modality = registry.for_model(network, xs[0], name)
-    if modality.name == "table" and hasattr(xs[0], "keys") and not isinstance(input_spec(network), dict):
-        modality = _with_column_names(modality, network, xs[0])
+    modality = stored or for_model(network, xs[0], asked or ("table" if is_table else None))
     stated = threat.range if isinstance(threat, ThreatSettings) else getattr(threat, "value_range", None)
-    if modality.name == "image":
+    if stored is None and modality.name == "image":
         arrays = [shaped_for(network, numeric_array(x)) for x in xs]
-        stated = _pixel_range(model, network, arrays, ys[0], stated, asked == "image" or not is_settings)
-    test, *rest = (Split(modality.feed(network, x, y, stated), y) for x, y in zip(xs, ys, strict=True))
-    training = rest[0] if rest else None
-    known = training or test
-    modality = modality.fitted_on(known.x, known.y)
+        is_declared = asked == "image" or isinstance(threat, Threat)
+        stated = _pixel_range(model, network, arrays, ys[0], stated, is_declared)
+
+    def split(x: Any, y: np.ndarray) -> Split:
+        """A run's pool reads its inputs as it did in training."""
+        adapted = None if stored else modality.adapter.inputs_for(network, x, stated)
+        return Split(modality.reader.convert(x).x if adapted is None else adapted, y)
+
+    test, *train = map(split, xs, ys)
     if isinstance(threat, ThreatSettings):
         assert threat.epsilon is not None
-        check_threat(threat, modality.name)
+        modality.check_threat(threat)
         if asked is None and modality.name == "signal" and not getattr(model, "class_names", None):
             units.refuse_unclear_unit(test.x, threat.epsilon)
-        threat = modality.threat(threat.model_copy(update={"range": stated}), known.x, network)
-    return AuditTask(model, modality, threat, classes, test, settings, name=network.name, train=training)
-
-
-def _with_column_names(modality: Modality, network: keras.Model, x: Any) -> Modality:
-    """A matrix has no names, and a threat names its columns."""
-    spec = input_spec(network)
-    if spec is not None and spec.shape[1] == len(x.keys()):
-        # The model was made for exactly these columns: none is an id to leave out.
-        modality = registry.modality("table", TableSettings(columns=dict.fromkeys(map(str, x), "number")))
-    return registry.modality("table", modality.adopt(x).settings)
+        threat = threat.model_copy(update={"range": stated})
+    return build_task(model, modality, threat, classes, test, settings, *train)
 
 
 def _pixel_range(

@@ -13,14 +13,15 @@ from filelock import FileLock
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.location import VARIABLE, cache_folder, local_copy
-from mtd_tf.data.settings import TFDS_PREFIX, DataSettings
-from mtd_tf.modalities.base import Modality, Rows
+from mtd_tf.data.rows import Rows
+from mtd_tf.data.settings import DataSettings
+from mtd_tf.modalities.modality import Modality
 
 _RESIZED_TO = (64, 64)
 
 
 def load(settings: DataSettings, modality: Modality) -> Rows:
-    builder = _prepared(settings.source.removeprefix(TFDS_PREFIX))
+    builder = _prepared(settings.source.removeprefix("tfds:"))
     image_key, label_key = builder.info.supervised_keys
     size = modality.settings.size or (_RESIZED_TO if None in builder.info.features[image_key].shape else None)
     names = np.array(builder.info.features[label_key].names, object)
@@ -34,7 +35,7 @@ def load(settings: DataSettings, modality: Modality) -> Rows:
             x.append(images[known])
             y.append(names[labels[known]])
             part += [name] * int(known.sum())
-    return replace(modality.adopt(np.concatenate(x)), labels=np.concatenate(y), part=np.array(part))
+    return replace(modality.reader.convert(np.concatenate(x)), labels=np.concatenate(y), part=np.array(part))
 
 
 def _resized(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:

@@ -1,0 +1,75 @@
+"""A member of a pool, with its parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.defense.keyed_xor import KeyedXOR
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class Member(keras.Model):
+    """A classifier in two parts, so that attacks and hardening can work behind a discrete encoding.
+
+    Args:
+        encoder: From raw input to floats. It need not be differentiable.
+        body: From those floats to logits. It is differentiable, and may begin with a stem: a model that other
+            members' bodies call too.
+    """
+
+    encoder: keras.Model
+    body: keras.Model
+
+    def __init__(self, encoder: keras.Model, body: keras.Model, name: str | None = None) -> None:
+        def placeholder(spec: tf.TensorSpec, name: str) -> keras.KerasTensor:
+            return keras.Input(spec.shape[1:], dtype=spec.dtype.name, name=name)
+
+        spec = input_spec(encoder)
+        if isinstance(spec, dict):
+            raw = {column: placeholder(part, encoder.input[column].name) for column, part in spec.items()}
+        else:
+            raw = placeholder(spec, "inputs")
+        super().__init__(inputs=raw, outputs=body(encoder(raw)), name=name)
+        self.encoder, self.body = encoder, body
+
+    def get_config(self) -> dict[str, Any]:
+        encoder, body = map(keras.saving.serialize_keras_object, (self.encoder, self.body))
+        return {"name": self.name, "encoder": encoder, "body": body}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Member:
+        encoder, body = (keras.saving.deserialize_keras_object(config[key]) for key in ("encoder", "body"))
+        return cls(encoder, body, config["name"])
+
+
+def build_member(encoder: keras.Model, architecture: Callable[[Any], Any], classes: int, name: str) -> Member:
+    features = keras.Input(encoder.output.shape[1:])
+    logits = keras.layers.Dense(classes, name="logits")(architecture(features))
+    return Member(encoder, keras.Model(features, logits, name="body"), name)
+
+
+def as_member(model: keras.Model) -> Member | None:
+    """`model` with its parts, or `None` for a user's own network.
+
+    Version 0.1 stored a member as a plain functional model. It comes back as a `Member` of the same layers.
+    """
+    if isinstance(model, Member):
+        return model
+    parts = [layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)]
+    is_named = [part.name for part in parts if isinstance(part, keras.Function)] == ["encoder", "body"]
+    return (
+        Member(parts[0], parts[1], model.name) if is_named and len(parts) == 2 and _is_ours(*parts) else None
+    )
+
+
+def _is_ours(encoder: keras.Model, body: keras.Model) -> bool:
+    """Names prove nothing. Each stored encoder has one of our private layers, or is that of plain signals."""
+    kinds = [type(layer) for layer in encoder.layers]
+    if kinds[1:] == [keras.layers.Rescaling, keras.layers.Reshape]:
+        return body.layers[-1].name == "logits"
+    return any(kind.__module__.startswith("mtd_tf.") and kind is not KeyedXOR for kind in kinds)

@@ -1,0 +1,80 @@
+"""A kind of data, as one record. This module imports no TensorFlow, so a config can be checked without it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.section import Section
+from mtd_tf.threats.settings import ThreatSettings
+
+if TYPE_CHECKING:
+    from mtd_tf.modalities.base import Adapter, MemberBuilder, Parts, Reader, Serving
+    from mtd_tf.threats.base import Threat
+
+
+@dataclass(frozen=True, kw_only=True)
+class Modality:
+    """A kind of data: its section of the config, and the parts that read, train, attack and serve it."""
+
+    name: str
+    """The value of `data.modality`, and the name of its section."""
+    settings: Any
+    """A `Section`. The registered modality holds the defaults."""
+    architectures: Sequence[str]
+    """The names that `pool.architectures` may hold."""
+    parts: Parts | str
+    """The parts, or `"module:name"` to import them on first use."""
+    threat_keys: Sequence[str] = ("norm", "range")
+    """Which of `norm`, `range` and `columns` its threat uses."""
+    named_sets: Mapping[str, str] = field(default_factory=dict)
+    """Each data set's loader as `"module:function"`. A name that ends in a colon is a prefix."""
+    layers: str | None = None
+    """The module that registers its saved Keras layers."""
+    recognises: Callable[[Any], bool] | None = None
+    """Whether a `Path` or inputs in memory are of this kind. It is asked before the built-in guesses."""
+    fitted: Any = field(default=None, repr=False)
+
+    def with_settings(self, settings: Section) -> Modality:
+        return replace(self, settings=settings)
+
+    def fitted_on(self, x: Any, y: Any) -> Modality:
+        """This modality with what its parts need of the labelled training data."""
+        return replace(self, fitted=self._parts.fit(x, y))
+
+    @property
+    def _parts(self) -> Parts:
+        return resolve_name(self.parts) if isinstance(self.parts, str) else self.parts
+
+    @property
+    def reader(self) -> Reader:
+        return self._parts.reader(self.settings, self.fitted)
+
+    @property
+    def builder(self) -> MemberBuilder:
+        return self._parts.builder(self.settings, self.fitted)
+
+    @property
+    def serving(self) -> Serving:
+        return self._parts.serving(self.settings, self.fitted)
+
+    @property
+    def adapter(self) -> Adapter:
+        return self._parts.adapter(self.settings, self.fitted)
+
+    def threat(self, settings: ThreatSettings, x: Any, model: Any = None) -> Threat:
+        """See `ThreatBuilder.build`."""
+        return self._parts.threat(self.settings, self.fitted).build(settings, x, model)
+
+    def check_threat(self, threat: ThreatSettings) -> None:
+        """Refuses a setting that would be ignored, since the user would believe that it holds."""
+        ignored = threat.model_dump(exclude_defaults=True).keys() - set(self.threat_keys)
+        if "columns" in ignored:
+            raise InputError(f"threat.columns is for tables, and this is {self.name} data.")
+        if ignored & {"norm", "range"}:
+            raise InputError(
+                f"threat.norm and threat.range are for images and signals, and this is {self.name} data."
+            )
