@@ -6,6 +6,7 @@ from .defense.certificates import certified_radius as certified_radius
 from .defense.keyed_xor import KeyedXOR as KeyedXOR
 from .defense.odds import chance_right as chance_right
 from .defense.voting import RandomSubsetVotingModel as RandomSubsetVotingModel
+from .modalities.catalog import register_modality as register_modality
 from .papers.reproduce import reproduce as reproduce
 from .runs.audit import attack as attack
 from .runs.audit import audit as audit

@@ -24,6 +24,7 @@ from mtd_tf.data.delimited import name_key
 from mtd_tf.data.groups import group_names
 from mtd_tf.data.labels import as_text, class_ids
 from mtd_tf.data.splits import Split
+from mtd_tf.modalities.loading import read_rows, with_class_ids
 from mtd_tf.reports.files import for_user, write_examples, write_report
 from mtd_tf.reports.saving import check_replaceable
 from mtd_tf.runs.audit_files import audit_config, check_examples_file, folder_in_run

@@ -28,7 +28,7 @@ def write_saved_model(
     model: RandomSubsetVotingModel,
     signatures: dict[str, Signature],
     names: Sequence[str],
-    specimen: Inputs,
+    samples: Inputs,
     path: Path,
 ) -> None:
     """Every signature gives the label and its number, and nothing else: scores or votes would guide an attack."""
@@ -58,7 +58,7 @@ def write_saved_model(
     (path / ".gitignore").write_text("# An export holds the weights and keys.\n*\n")
     with tf.io.TFRecordWriter(str(path / "assets.extra" / "tf_serving_warmup_requests")) as writer:
         for name, signature in signatures.items():
-            writer.write(_warm_up(name, signature.request(specimen)))
+            writer.write(_warm_up(name, signature.request(samples)))
 
 
 def _warm_up(signature: str, request: dict[str, np.ndarray]) -> bytes:
