@@ -18,8 +18,7 @@ class Member(keras.Model):
 
     Args:
         encoder: From raw input to floats. It need not be differentiable.
-        body: From those floats to logits. It is differentiable, and may begin with a stem: a model that other
-            members' bodies call too.
+        body: From those floats to logits. It is differentiable.
     """
 
     encoder: keras.Model

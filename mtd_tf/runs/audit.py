@@ -54,7 +54,8 @@ def audit(
         x: Held-out inputs: an array, a list or dict of arrays, a DataFrame, strings, or a `tf.data.Dataset` of
             `(input, label)` pairs.
         y: Their labels: class numbers, one-hot rows or names. Omit it if `x` is a dataset.
-        epsilon: The attacker's budget. For images, a share of the pixel range, such as `0.3` or `"8/255"`.
+        epsilon: The attacker's budget. A run's pool has its own threat, of which this and `threat` replace
+            only the keys that they give. For images, a share of the pixel range, such as `0.3` or `"8/255"`.
         threat: A `Threat`, or the keys of a config's `threat` section as a mapping or a YAML file.
         effort: `"quick"`, `"standard"` or `"thorough"`.
         attacks: Run only these, each on every input. The result is then inconclusive.

@@ -17,6 +17,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import PARTIAL, read_json, write_atomically
 from mtd_tf.core.interrupts import interruptible
 from mtd_tf.core.progress import log
+from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.loading import Overrides, merged, nested, read_yaml, validated
 from mtd_tf.runs.manifest import FORMAT, Manifest, MemberRecord
@@ -129,7 +130,8 @@ class RunFolder:
 
     def check_same(self, wanted: dict[str, Any], trained: dict[str, Any], advice: str) -> None:
         # A setting that is missing from the record is newer than the run, and had its earlier value then.
-        defaults = merged(Config().model_dump(mode="json"), nested(earlier_settings(trained)))
+        sections = {name: modality.settings for name, modality in MODALITIES.items()}
+        defaults = merged(Config(**sections).model_dump(mode="json"), nested(earlier_settings(trained)))
         changed = [
             f"{section}.{key} ({_short(was)}, not {_short(value)})"
             for section, values in wanted.items()

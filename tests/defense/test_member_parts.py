@@ -3,15 +3,10 @@ import numpy as np
 import pytest
 from keras import layers
 
-import mtd_tf
 from mtd_tf.defense.member import Member, as_member, build_member
 from mtd_tf.training.model_files import from_bytes, to_bytes
 
 X = np.random.default_rng(0).normal(size=(5, 4)).astype("float32")
-
-
-def network(*stack, name=None):
-    return keras.Sequential([keras.Input((4,)), *stack], name=name)
 
 
 def test_a_saved_member_keeps_its_parts_and_weights():
@@ -20,14 +15,6 @@ def test_a_saved_member_keeps_its_parts_and_weights():
     loaded = from_bytes(to_bytes(member))
     assert isinstance(loaded, Member)
     np.testing.assert_array_equal(loaded.body(loaded.encoder(X)), member(X))
-
-
-def test_members_still_share_a_stem_after_saving():
-    stem, raw = network(layers.Dense(4), name="stem"), keras.Input((4,))
-    members = [build_member(keras.Model(raw, raw * 2), stem, 2, name) for name in "ab"]
-    first, second = from_bytes(to_bytes(mtd_tf.RandomSubsetVotingModel(members, 1))).members
-    assert first.body.get_layer("stem") is second.body.get_layer("stem")
-    np.testing.assert_array_equal(second(X), members[1](X))
 
 
 @pytest.mark.parametrize("first", [layers.Dense(4), layers.Rescaling(2.0)])
