@@ -3,7 +3,7 @@ VENV ?= .venv
 FLOORS ?= build/floors
 BIN := $(VENV)/bin
 
-.PHONY: run test test-floors lint install
+.PHONY: run test test-floors mutations lint install
 
 run: install
 	$(BIN)/mtd-tf run
@@ -17,6 +17,10 @@ test-floors:
 	sed -n 's/^    \([a-z].*\)>=/\1==/p' setup.cfg | sed 's/\[.*\]//' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --no-compile --constraint $(FLOORS)/floors.txt --editable '.[dask]' hypothesis pytest
 	$(FLOORS)/bin/pytest $(TESTS)
+
+# Plants deliberate bugs in a copy of the source, and fails if the tests miss one.
+mutations: install
+	$(BIN)/python -m tests.mutations
 
 lint: install
 	$(BIN)/ruff check .
