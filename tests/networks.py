@@ -1,7 +1,11 @@
 """Small classifiers that are made without the code under test."""
 
+from collections import Counter
+from itertools import combinations
+
 import keras
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import mtd_tf
@@ -61,4 +65,44 @@ def blobs(shape, *, dtype=np.uint8, rows=240, classes=3):
 def exact_accuracy(model, x, y):
     """From plain Keras calls, so that it is independent of the audit's own scoring."""
     labels = np.stack([np.argmax(member(x), axis=1) for member in getattr(model, "members", [model])], axis=1)
-    return mtd_tf.chance_right(labels, y, getattr(model, "k", 1))
+    k = getattr(model, "k", 1)
+    return np.array([vote_by_brute_force(row, answer, k) for row, answer in zip(labels, y, strict=True)])
+
+
+def linear(kernel, bias, *first, dtype="float32", shape=None):
+    """`first` are layers that come before the linear one."""
+    dense = keras.layers.Dense(len(bias))
+    model = keras.Sequential([keras.Input(shape or (len(kernel),), dtype=dtype), *first, dense])
+    dense.set_weights([np.float32(kernel), np.float32(bias)])
+    return model
+
+
+def linear_weights(images, y):
+    """The kernel and bias of a linear classifier of uint8 images, for pixels from 0 to 1."""
+    fitted = LogisticRegression(C=0.1).fit(images.reshape(len(y), -1) / 255, y)
+    return fitted.coef_.T, fitted.intercept_
+
+
+def linear_on_images(kernel, bias, dtype="uint8"):
+    scaling = keras.layers.Rescaling(1 / 255 if dtype == "uint8" else 1)
+    return linear(kernel, bias, scaling, keras.layers.Flatten(), dtype=dtype, shape=(8, 8, 1))
+
+
+def linear_worst_case(kernel, bias, images, y, levels):
+    """The exact accuracy of a linear classifier when each pixel may move by `levels`: each rival class gains
+    most at one corner of the box."""
+    pixels = images.reshape(len(y), -1, 1).astype(int)
+    low, high = (np.clip(pixels + shift, 0, 255) / 255 for shift in (-levels, levels))
+    gain = kernel - kernel.T[y][:, :, None]
+    leads = np.maximum(low * gain, high * gain).sum(axis=1) + bias - bias[y][:, None]
+    return (leads <= 0).all(axis=1).mean()
+
+
+def vote_by_brute_force(labels, answer, k):
+    """The chance of `answer`, from every subset of `k` of one input's labels."""
+    shares = []
+    for subset in combinations(labels, k):
+        counts = Counter(subset)
+        tied = [label for label, count in counts.items() if count == max(counts.values())]
+        shares.append((answer in tied) / len(tied))
+    return np.mean(shares)

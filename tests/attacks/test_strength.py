@@ -16,13 +16,7 @@ from mtd_tf.attacks.gradients import Gradients
 from mtd_tf.attacks.jsma import best_pairs
 from mtd_tf.attacks.target import Target
 from mtd_tf.threats.box import BoxThreat
-
-
-def linear(kernel, bias, *first, dtype="float32"):
-    dense = keras.layers.Dense(len(bias))
-    model = keras.Sequential([keras.Input((len(kernel),), dtype=dtype), *first, dense])
-    dense.set_weights([np.float32(kernel), np.float32(bias)])
-    return model
+from tests.networks import linear
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)

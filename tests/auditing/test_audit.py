@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from itertools import product
 
 import keras
 import numpy as np
@@ -8,7 +10,14 @@ from sklearn import metrics as sk
 import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.auditing import metrics
-from tests.networks import exact_accuracy
+from tests.networks import (
+    exact_accuracy,
+    linear,
+    linear_on_images,
+    linear_weights,
+    linear_worst_case,
+    vote_by_brute_force,
+)
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +38,92 @@ def test_the_worst_case_is_what_the_examples_really_do(audited):
     assert report.confidence_interval[0] < report.worst_case_accuracy < report.confidence_interval[1]
 
 
-def test_more_knowledge_never_leaves_more(audited):
+def test_the_figures_by_class_are_those_of_the_examples(audited):
+    model, report = audited
+    chances = exact_accuracy(model, report.examples, report.y)
+    recalls = [chances[report.y == label].mean() for label in range(10)]
+    assert report.figure("macro-recall") == pytest.approx(np.mean(recalls))
+
+
+def test_the_last_attack_leaves_the_worst_case_and_queries_alone_leave_more(audited):
     report = audited[1]
-    left = [row.accuracy for row in report.attacks if row.cumulative]
-    assert left == sorted(left, reverse=True)
-    assert left[-1] == report.worst_case_accuracy == report.by_knowledge["everything"]
+    last = [row for row in report.attacks if row.cumulative][-1]
+    assert last.accuracy == report.worst_case_accuracy == report.by_knowledge["everything"]
     assert report.by_knowledge["queries"] > report.worst_case_accuracy
-    curve = [point["accuracy"] for point in report.curve["points"]]
-    assert curve == sorted(curve, reverse=True)
+
+
+@pytest.fixture(scope="module")
+def linear_audit(digits):
+    weights, (x, y) = linear_weights(*digits[0]), digits[1]
+    return weights, mtd_tf.audit(linear_on_images(*weights), x[:24], y[:24], epsilon="32/255", effort="quick")
+
+
+def test_a_linear_model_gets_its_exact_worst_case_at_every_budget(linear_audit):
+    weights, report = linear_audit
+    curve = {round(255 * point["epsilon"]): point["accuracy"] for point in report.curve["points"]}
+    exact = {
+        levels: linear_worst_case(*weights, report.x, report.y, levels) for levels in (0, 8, 16, 32, 48, 64)
+    }
+    assert len(set(exact.values())) >= 4
+    assert curve == pytest.approx(exact)
+    assert report.worst_case_accuracy == pytest.approx(exact[32])
+
+
+def test_the_gate_opens_up_to_the_exact_worst_case_and_only_without_doubts(linear_audit):
+    weights, report = linear_audit
+    exact = linear_worst_case(*weights, report.x, report.y, 32)
+    assert report.passes(exact - 0.001) and not report.passes(exact + 0.001)
+    assert not replace(report, status="inconclusive").passes(0)
+
+
+def test_the_gate_counts_every_attempt(audited):
+    model, report = audited
+    left = (exact_accuracy(model, report.examples, report.y) ** 100).mean()
+    assert report.passes(left + 0.001) and report.passes(left - 0.001, attempts=100)
+    assert not report.passes(left + 0.001, attempts=100)
+
+
+def test_a_mean_over_classes_never_passes_if_the_sample_misses_one(linear_audit, digits):
+    model = linear_on_images(*linear_audit[0])
+    report = replace(mtd_tf.audit(model, *digits[1], epsilon=0.1, attacks=["noise"], samples=5), status="ok")
+    assert report.passes(0) and not report.passes(0, "macro-recall")
+
+
+def test_a_pool_gets_the_worst_case_of_a_search_through_every_allowed_input():
+    """Inputs of two whole numbers, which may each move by 3."""
+    rng = np.random.default_rng(0)
+    angles = 2 * np.pi * np.arange(3) / 3
+    truth = np.stack([np.cos(angles), np.sin(angles)])
+    kernels = truth + 0.35 * rng.standard_normal((5, 2, 3))
+    biases = rng.standard_normal((5, 3)) - 128 * kernels.sum(axis=1)
+    members = [
+        linear(kernel, bias, keras.layers.Rescaling(1.0), dtype="uint8")
+        for kernel, bias in zip(kernels, biases, strict=True)
+    ]
+    x = rng.integers(113, 144, (40, 2))
+    y = np.argmax((x - 128) @ truth, axis=1)
+
+    def chance(point, answer):
+        return vote_by_brute_force(np.argmax(point @ kernels + biases, axis=1), answer, 3)
+
+    moves = list(product(range(-3, 4), repeat=2))
+    exact = np.array([min(chance(x[row] + move, y[row]) for move in moves) for row in range(len(x))])
+    model = mtd_tf.RandomSubsetVotingModel(members, 3)
+    report = mtd_tf.audit(model, x.astype(np.uint8), y, epsilon="3/255", effort="quick", modality="image")
+    assert 0 == exact.min() < exact[exact < 1].max() < exact.max() == 1
+    assert report.chances == pytest.approx(exact)
+
+
+@pytest.mark.parametrize("fault", ["a failed self-check", "proposals outside the threat"])
+def test_a_fault_of_the_attacks_leaves_the_audit_inconclusive(fault, linear_audit, monkeypatch):
+    weights, sound = linear_audit
+    if fault == "a failed self-check":
+        monkeypatch.setattr("mtd_tf.auditing.checks._MOST_UNBOUNDED_ACCURACY", -1)
+    else:
+        monkeypatch.setattr("mtd_tf.attacks.noise.Noise.propose", lambda self, target, batch, rng: ~batch.x)
+    report = mtd_tf.audit(linear_on_images(*weights), sound.x, sound.y, epsilon="32/255", effort="quick")
+    assert (sound.status, report.status) == ("ok", "inconclusive")
+    assert report.worst_case_accuracy == sound.worst_case_accuracy
 
 
 def test_what_cannot_run_has_no_figure(audited):

@@ -1,4 +1,7 @@
-"""One network, dressed in the ways that hide gradients or change its input, keeps one worst case."""
+"""One network, dressed in the ways that hide gradients or change its input, keeps one worst case.
+
+The network is linear, so that worst case is known exactly.
+"""
 
 import keras
 import numpy as np
@@ -7,21 +10,32 @@ import tensorflow as tf
 from keras import layers, ops
 
 import mtd_tf
-from tests.networks import trained
+from tests.networks import linear_on_images, linear_weights, linear_worst_case, trained
 
 OPTIONS = {"epsilon": 25 / 255, "effort": "quick", "samples": 120}
 
 
 @pytest.fixture(scope="module")
-def core(digits):
-    return trained((digits[0][0] / 255).astype(np.float32), digits[0][1])
+def digits(digits):
+    """Only as many test images as are attacked."""
+    return digits[0], tuple(part[: OPTIONS["samples"]] for part in digits[1])
 
 
 @pytest.fixture(scope="module")
-def reference(core, digits):
-    report = mtd_tf.audit(core, digits[1][0] / 255, digits[1][1], **OPTIONS)
-    assert 0.2 < report.worst_case_accuracy < 0.7
-    return report.worst_case_accuracy
+def weights(digits):
+    return linear_weights(*digits[0])
+
+
+@pytest.fixture(scope="module")
+def core(weights):
+    return linear_on_images(*weights, dtype="float32")
+
+
+@pytest.fixture(scope="module")
+def reference(weights, digits):
+    exact = linear_worst_case(*weights, *digits[1], levels=25)
+    assert 0.2 < exact < linear_worst_case(*weights, *digits[1], levels=0) - 0.15
+    return exact
 
 
 class Subclassed(keras.Model):
@@ -40,6 +54,7 @@ class NoGradient(layers.Layer):
 
 KEY = np.random.default_rng(0).integers(256, size=(8, 8, 1), dtype=np.uint8)
 DRESSES = {
+    "none": ("float32", lambda core, x: core(x)),
     "large logits": ("float32", lambda core, x: 300 * core(x)),
     "saturated softmax": ("float32", lambda core, x: layers.Softmax()(300 * core(x))),
     "averaged softmax": ("float32", lambda core, x: layers.Average()([ops.softmax(core(x))] * 2)),
@@ -81,7 +96,11 @@ def test_a_subclassed_model_and_one_hot_labels(core, reference, digits):
 
 
 def test_bytes_are_scaled_to_the_range_that_a_float_model_wants(core, reference, digits):
-    report = mtd_tf.audit(core, *digits[1], **OPTIONS)
+    def useless_outside_0_to_1(core, x):
+        outside = ops.sum(layers.Flatten()(ops.relu(-x) + ops.relu(x - 1)), axis=1, keepdims=True)
+        return core(x) + outside * np.arange(10, dtype=np.float32)
+
+    report = mtd_tf.audit(dressed(core, "float32", useless_outside_0_to_1), *digits[1], **OPTIONS)
     assert "0 to 1" in report.threat
     assert report.worst_case_accuracy == pytest.approx(reference, abs=0.01)
 
@@ -90,7 +109,7 @@ def test_gradients_that_cannot_be_recovered_bring_queries_and_doubt(core, refere
     model, (x, y) = dressed(core, "float32", lambda core, x: NoGradient()(core(x))), digits[1]
     report = mtd_tf.audit(model, x / 255, y, **OPTIONS)
     assert report.escalated and report.status == "inconclusive"
-    assert report.worst_case_accuracy < reference + 0.1
+    assert reference - 1e-9 <= report.worst_case_accuracy < reference + 0.1
 
 
 def test_a_single_sigmoid(digits):

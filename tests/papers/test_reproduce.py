@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -42,7 +43,19 @@ def test_quick_xor(cli, tmp_path):
     assert "Only clean accuracy" in " ".join(other.stdout.split())
 
 
-def test_quick_hybridmtd_runs_in_parts_and_repeats_none(cli, tmp_path, monkeypatch):
+@pytest.fixture
+def small_surrogates(monkeypatch):
+    """Only the first surrogate keeps its architecture, since each new one takes seconds to trace."""
+    train_all = hybridmtd.train_all
+
+    def with_mlps(jobs, workers):
+        assert len({job.architecture for job in jobs} - {"mlp"}) == 4
+        return train_all([jobs[0], *(replace(job, architecture="mlp") for job in jobs[1:])], workers)
+
+    monkeypatch.setattr(hybridmtd, "train_all", with_mlps)
+
+
+def test_quick_hybridmtd_runs_in_parts_and_repeats_none(cli, tmp_path, monkeypatch, small_surrogates):
     small = [*SMALL, "--set=pool.n=5", "--out", tmp_path / "out"]
     digits = [*small, "--dataset=mnist", "--set=data.source=digits"]
     assert "not run" in cli("reproduce", "hybridmtd", *digits, "--attack=bim").stdout

@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +9,21 @@ import pytest
 
 import mtd_tf
 from mtd_tf import InputError
+from mtd_tf.auditing.engine import run_audit
 from mtd_tf.core.saved_models import version_numbers
 from mtd_tf.runs import rotate as rotating
 from mtd_tf.runs.folder import RunFolder
+from tests.networks import linear_on_images, linear_weights, linear_worst_case
 
 OPTIONS = {
     "jobs": 1,
     "overrides": {"rotation.tolerance": 1, "rotation.replace": 1, "rotation.keep": 2, "audit.samples": 20},
 }
+
+
+@pytest.fixture
+def quickly(quickly, empty_exports):
+    """Only the first test needs a graph in its export."""
 
 
 def serials(run):
@@ -74,13 +82,13 @@ def test_a_worse_candidate_is_dropped_and_new_data_replaces_every_member(small_r
 @pytest.mark.parametrize("failing", [2, 6, 7])
 def test_a_disk_that_fills_at_any_write_loses_nothing(small_run, quickly, monkeypatch, failing):
     mtd_tf.publish(small_run)
-    writes, replace = [], Path.replace
+    writes, rename = [], Path.replace
 
     def until_full(self, target):
         writes.append(target)
         if len(writes) >= failing:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return replace(self, target)
+        return rename(self, target)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(Path, "replace", until_full)
@@ -105,3 +113,50 @@ def test_data_that_cannot_be_learned_does_not_block_later_rotations(small_run, d
     with pytest.raises(InputError, match="collapsed"):
         mtd_tf.rotate(small_run, data=(blank, digits[0][1][:300]), **OPTIONS)
     assert RunFolder(small_run).manifest().candidate is None and serials(small_run) == [0, 1, 2]
+
+
+@pytest.fixture
+def gate(small_run, empty_exports, monkeypatch):
+    """A rotation that trains nothing, and is told what the audits of the old pool and the candidate find."""
+    monkeypatch.setattr(rotating, "make_members", lambda *_: [])
+    monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
+    monkeypatch.setattr("mtd_tf.runs.pruning._SECONDS_TO_SWITCH", 0)
+
+    def rotate(old, new, **options):
+        audits = iter([old, new])
+        monkeypatch.setattr(rotating, "run_audit", lambda task: next(audits)(task))
+        return mtd_tf.rotate(small_run, jobs=1, overrides={"rotation.tolerance": 0.05}, **options)
+
+    return rotate
+
+
+def test_the_gate_drops_a_candidate_that_is_as_accurate_but_easier_to_fool(gate, digits):
+    kernel, bias = linear_weights(*digits[0])
+    fragile = kernel.copy()
+    fragile[0] = np.arange(10) * 3  # The first pixel is black in every digit.
+    exact = []
+
+    def audit_of(kernel):
+        def audit(task):
+            report = run_audit(replace(task, model=linear_on_images(kernel, bias)))
+            exact.append(linear_worst_case(kernel, bias, report.x, report.y, 25))
+            return report
+
+        return audit
+
+    rotation = gate(audit_of(kernel), audit_of(fragile))
+    assert rotation.candidate["clean accuracy"] == rotation.baseline["clean accuracy"]
+    assert [rotation.baseline["worst case"], rotation.candidate["worst case"]] == pytest.approx(exact)
+    assert rotation.version is None and ["worst case" in fault for fault in rotation.faults] == [True]
+
+
+def test_small_losses_cannot_add_up_and_force_lifts_no_doubt_about_the_attacks(gate, small_run):
+    report = mtd_tf.evaluate(small_run, attacks=["noise"])
+
+    def finding(worst_case, *doubts):
+        return lambda task: replace(report, worst_case_accuracy=worst_case, doubts=list(doubts))
+
+    assert gate(finding(0.5), finding(0.451)).version is not None
+    assert gate(finding(0.451), finding(0.449)).version is None
+    doubted = gate(finding(0.451), finding(0.9, "Self-check failed."), force=True)
+    assert doubted.faults == ["Self-check failed."] and version_numbers(small_run / "serving") == [1]
