@@ -76,7 +76,7 @@ BUGS = [
         "threat: a whole budget loses a pixel level",
         "math.floor(reach + 1e-6)",
         "math.floor(reach - 1e-6)",
-        f"{AUDIT} every_budget",
+        f"{GEOMETRY} pixel_levels",
     ),
     Bug(
         "threat: the ascent drops the rows that still stand",
@@ -166,7 +166,7 @@ def _run_pytest(copy: Path, tests: list[str]) -> None:
     sys.dont_write_bytecode = True
     chosen = " or ".join(f"({' and '.join(Path(test).name.split())})" for test in tests)
     files = sorted({f"tests/{test.split()[0]}" for test in tests})
-    with open(copy / "log.txt", "w") as sys.stdout:
+    with (copy / "log.txt").open("w") as sys.stdout:
         sys.exit(pytest.main(["-x", "-q", "--tb=short", "-k", chosen, *files]))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.threats.geometry import GEOMETRIES
 
@@ -76,3 +77,10 @@ def test_the_threat_allows_the_whole_budget_and_no_more(norm):
     x = np.zeros((3, 4), np.float32)
     moved = np.float32([[2, 0, 0, 0], [2.01, 2.01, 2.01, 0], [-1, 0, 0, 0]])
     assert BoxThreat(BUDGET, norm, (0, 5)).allows(x, moved).tolist() == [True, False, False]
+
+
+def test_a_budget_of_whole_pixel_levels_reaches_exactly_that_many():
+    black, shades = np.zeros((256, 1), np.uint8), np.arange(256, dtype=np.uint8)[:, None]
+    for levels in range(1, 256):
+        threat = PixelThreat(levels / 255)
+        assert shades[threat.allows(black, shades)].max() == threat.region(black).high.max() == levels
