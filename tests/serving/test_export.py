@@ -110,10 +110,13 @@ def test_an_encoded_image_gets_the_pixels_that_the_file_reader_gives(mode, kind,
     content = encoded(Image.fromarray(noise).resize((60, 45)).convert(mode), kind)
     (tmp_path / "image").write_bytes(content)
     images = MODALITIES["image"].with_settings(ImageSettings(size=(16, 16), channels=3))
-    served = images.signatures(tf.TensorSpec((None, 16, 16, 3), tf.uint8))["encoded"].prepare(
+    served = images.serving.signatures(tf.TensorSpec((None, 16, 16, 3), tf.uint8))["encoded"].prepare(
         {"inputs": tf.constant([content])}
     )
-    assert np.abs(served.numpy().astype(int) - images.read(tmp_path / "image", labelled=False).x).max() <= 2
+    assert (
+        np.abs(served.numpy().astype(int) - images.reader.read(tmp_path / "image", labelled=False).x).max()
+        <= 2
+    )
 
 
 def test_it_is_private_and_warms_up_every_signature(keyed_export):

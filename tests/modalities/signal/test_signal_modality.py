@@ -105,7 +105,9 @@ def test_a_range_that_the_data_leaves_is_refused():
 
 def test_the_default_budget_follows_the_datas_unit():
     x = noise(500, 40, 2)
-    budgets = [m.builder.defaults(data, None)["threat"]["epsilon"] for m, data in ((ARRAYS, 1000 * x), (ECG, 3 * x))]
+    budgets = [
+        m.builder.defaults(data, None)["threat"]["epsilon"] for m, data in ((ARRAYS, 1000 * x), (ECG, 3 * x))
+    ]
     assert budgets == [100, 0.1]
 
 
