@@ -12,17 +12,9 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.rows import Rows
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.keyed_xor import KeyedXOR
+from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
-from mtd_tf.modalities.base import (
-    Adapter,
-    MemberBuilder,
-    Parts,
-    Range,
-    Reader,
-    Serving,
-    Signature,
-    ThreatBuilder,
-)
+from mtd_tf.modalities.base import Range, Signature
 from mtd_tf.modalities.image.adapter import behind_bytes
 from mtd_tf.modalities.image.architectures import ARCHITECTURES
 from mtd_tf.modalities.image.layers import ScalePixels
@@ -35,7 +27,7 @@ from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
 
-class ImageReader(Reader[ImageSettings]):
+class ImageReader(base.Reader[ImageSettings]):
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         settings = self.settings.model_copy(update={"range": self.settings.range or (0, 255)})
         return read_images(path, settings, labelled=labelled)
@@ -85,7 +77,7 @@ class ImageReader(Reader[ImageSettings]):
         return "{}x{} {} images{}".format(*self.settings.size, colour, scaled)
 
 
-class ImageBuilder(MemberBuilder[ImageSettings]):
+class ImageBuilder(base.MemberBuilder[ImageSettings]):
     architectures = ARCHITECTURES
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
@@ -128,7 +120,7 @@ class ImageBuilder(MemberBuilder[ImageSettings]):
         return np.moveaxis(views[np.arange(len(x)), down, across], 1, -1)
 
 
-class ImageThreatBuilder(ThreatBuilder[ImageSettings]):
+class ImageThreatBuilder(base.ThreatBuilder[ImageSettings]):
     def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
         assert settings.epsilon is not None
         if x.dtype == np.uint8:
@@ -136,7 +128,7 @@ class ImageThreatBuilder(ThreatBuilder[ImageSettings]):
         return PixelThreat(settings.epsilon, settings.norm, range_of(x, settings.range), whole=False)
 
 
-class ImageServing(Serving[ImageSettings]):
+class ImageServing(base.Serving[ImageSettings]):
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         if spec.dtype.is_integer:
             return image_signatures(tf.TensorSpec(spec.shape, tf.uint8))
@@ -147,7 +139,7 @@ class ImageServing(Serving[ImageSettings]):
         return pixels if spec.dtype.is_integer else to_floats(pixels, self.settings.range or (0, 1))
 
 
-class ImageAdapter(Adapter[ImageSettings]):
+class ImageAdapter(base.Adapter[ImageSettings]):
     def settings_for(self, model: keras.Model, x: Any = None) -> ImageSettings:
         spec = input_spec(model)
         if not isinstance(spec, tf.TensorSpec) or len(spec.shape) < 3:
@@ -178,4 +170,4 @@ class ImageAdapter(Adapter[ImageSettings]):
         return behind_bytes(model, x, y, value_range, self.settings.range)
 
 
-PARTS = Parts(ImageReader, ImageBuilder, ImageThreatBuilder, ImageServing, ImageAdapter)
+PARTS = base.Parts(ImageReader, ImageBuilder, ImageThreatBuilder, ImageServing, ImageAdapter)

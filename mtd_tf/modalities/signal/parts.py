@@ -12,17 +12,9 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import per_row
 from mtd_tf.data.rows import Rows
 from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
-from mtd_tf.modalities.base import (
-    Adapter,
-    MemberBuilder,
-    Parts,
-    Range,
-    Reader,
-    Serving,
-    Signature,
-    ThreatBuilder,
-)
+from mtd_tf.modalities.base import Range, Signature
 from mtd_tf.modalities.signal.architectures import ARCHITECTURES
 from mtd_tf.modalities.signal.encoders import ecg_encoder, standardising_encoder
 from mtd_tf.modalities.signal.settings import MAX_ECG_SECONDS, MAX_ROW_VALUES, SignalSettings
@@ -36,7 +28,7 @@ _FEWEST_SAMPLES = 32
 _PLAUSIBLE_MILLIVOLTS = (0.02, 50)
 
 
-class SignalReader(Reader[SignalSettings]):
+class SignalReader(base.Reader[SignalSettings]):
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         # wfdb takes a second to import, and plain arrays do not need it.
         from mtd_tf.modalities.signal.reader import read_records
@@ -76,7 +68,7 @@ class SignalReader(Reader[SignalSettings]):
         return f"signals of {shape[0]:,} samples" + (f" in {channels} channels" if channels > 1 else "")
 
 
-class SignalBuilder(MemberBuilder[SignalSettings]):
+class SignalBuilder(base.MemberBuilder[SignalSettings]):
     architectures = ARCHITECTURES
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
@@ -109,7 +101,7 @@ class SignalBuilder(MemberBuilder[SignalSettings]):
         return x.reshape(rows * samples, -1).take(places, axis=0).reshape(x.shape) * per_row(gain, x)
 
 
-class SignalThreatBuilder(ThreatBuilder[SignalSettings]):
+class SignalThreatBuilder(base.ThreatBuilder[SignalSettings]):
     def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
         assert settings.epsilon is not None
         if settings.range is not None:
@@ -128,7 +120,7 @@ class SignalThreatBuilder(ThreatBuilder[SignalSettings]):
         return AmplitudeThreat(settings.epsilon, settings.norm, settings.range, unit, over_time)
 
 
-class SignalServing(Serving[SignalSettings]):
+class SignalServing(base.Serving[SignalSettings]):
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         if not spec.shape[1:].is_fully_defined():
             raise InputError(
@@ -146,7 +138,7 @@ class SignalServing(Serving[SignalSettings]):
         return noise
 
 
-class SignalAdapter(Adapter[SignalSettings]):
+class SignalAdapter(base.Adapter[SignalSettings]):
     def settings_for(self, model: keras.Model, x: Any = None) -> SignalSettings:
         spec = input_spec(model)
         if not isinstance(spec, tf.TensorSpec) or not spec.shape[1:].is_fully_defined():
@@ -182,7 +174,7 @@ class SignalAdapter(Adapter[SignalSettings]):
         return keras.Model(raw, model(shaped), name=model.name)
 
 
-PARTS = Parts(SignalReader, SignalBuilder, SignalThreatBuilder, SignalServing, SignalAdapter)
+PARTS = base.Parts(SignalReader, SignalBuilder, SignalThreatBuilder, SignalServing, SignalAdapter)
 
 
 def _floats(x: Any) -> np.ndarray:

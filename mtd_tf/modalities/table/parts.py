@@ -17,17 +17,9 @@ from mtd_tf.data.delimited import name_key
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
 from mtd_tf.defense.classifiers import is_pool, members_of
+from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature
-from mtd_tf.modalities.base import (
-    Adapter,
-    MemberBuilder,
-    Parts,
-    Range,
-    Reader,
-    Serving,
-    Signature,
-    ThreatBuilder,
-)
+from mtd_tf.modalities.base import Range, Signature
 from mtd_tf.modalities.table import forms
 from mtd_tf.modalities.table.architectures import ARCHITECTURES
 from mtd_tf.modalities.table.giveaways import giveaways
@@ -52,7 +44,7 @@ def _columns(x: Inputs, settings: TableSettings) -> Columns:
     return forms.to_columns(x, names)
 
 
-class TableReader(Reader[TableSettings]):
+class TableReader(base.Reader[TableSettings]):
     has_columns = True
 
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
@@ -100,7 +92,7 @@ class TableReader(Reader[TableSettings]):
         return f"a table with these columns: {'; '.join(parts)}"
 
 
-class TableBuilder(MemberBuilder[TableSettings]):
+class TableBuilder(base.MemberBuilder[TableSettings]):
     architectures = ARCHITECTURES
 
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
@@ -128,7 +120,7 @@ class TableBuilder(MemberBuilder[TableSettings]):
         return keras.Model(raw, features, name="encoder")
 
 
-class TableThreatBuilder(ThreatBuilder[TableSettings]):
+class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
     def build(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
         if model is None:
             return TableThreat.declared(
@@ -141,7 +133,7 @@ class TableThreatBuilder(ThreatBuilder[TableSettings]):
         return TableThreat.declared(settings, schema, from_training=False, refused=refused)
 
 
-class TableServing(Serving[TableSettings]):
+class TableServing(base.Serving[TableSettings]):
     def signatures(self, spec: Any) -> dict[str, Signature]:
         return {
             "serving_default": column_signature(spec, self.settings)
@@ -162,7 +154,7 @@ class TableServing(Serving[TableSettings]):
         return inputs.each(made_up, spec)
 
 
-class TableAdapter(Adapter[TableSettings]):
+class TableAdapter(base.Adapter[TableSettings]):
     def settings_for(self, model: keras.Model, x: Any = None) -> TableSettings:
         spec = forms.checked_spec(model)
         if not isinstance(spec, dict) and hasattr(x, "keys"):
@@ -201,4 +193,4 @@ class TableAdapter(Adapter[TableSettings]):
         return model if encoding_layer(model) else forms.behind_columns(model, x, self.settings.spelling)
 
 
-PARTS = Parts(TableReader, TableBuilder, TableThreatBuilder, TableServing, TableAdapter)
+PARTS = base.Parts(TableReader, TableBuilder, TableThreatBuilder, TableServing, TableAdapter)

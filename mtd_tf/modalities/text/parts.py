@@ -15,18 +15,8 @@ from mtd_tf.core.progress import log
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.spaces import trimmed
 from mtd_tf.defense.classifiers import input_spec, members_of
-from mtd_tf.modalities.base import (
-    Adapter,
-    MemberBuilder,
-    Parts,
-    Range,
-    Reader,
-    Serving,
-    Signature,
-    ThreatBuilder,
-    demand,
-    demand_shape,
-)
+from mtd_tf.modalities import base
+from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
 from mtd_tf.modalities.text.architectures import ARCHITECTURES
 from mtd_tf.modalities.text.encoder import fit_encoder
 from mtd_tf.modalities.text.layers import TrimTexts
@@ -60,7 +50,7 @@ _SAMPLE_TEXTS = (
 )
 
 
-class TextReader(Reader[TextSettings]):
+class TextReader(base.Reader[TextSettings]):
     has_columns = True
 
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
@@ -85,7 +75,7 @@ class TextReader(Reader[TextSettings]):
         return "texts" + ("" if self.settings.column is None else f" in column {self.settings.column!r}")
 
 
-class TextBuilder(MemberBuilder[TextSettings]):
+class TextBuilder(base.MemberBuilder[TextSettings]):
     architectures = ARCHITECTURES
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
@@ -105,7 +95,7 @@ class TextBuilder(MemberBuilder[TextSettings]):
         return fit_encoder(corpus, self.settings, lexicon_of(self.fitted or corpus), shared=shared)
 
 
-class TextThreatBuilder(ThreatBuilder[TextSettings]):
+class TextThreatBuilder(base.ThreatBuilder[TextSettings]):
     def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> TextThreat:
         assert settings.epsilon is not None
         swaps, characters = "swap" in settings.edits, "character" in settings.edits
@@ -129,7 +119,7 @@ class TextThreatBuilder(ThreatBuilder[TextSettings]):
         return united([*carried, lexicon_of(self.fitted)])
 
 
-class TextServing(Serving[TextSettings]):
+class TextServing(base.Serving[TextSettings]):
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         def prepare(request: dict[str, tf.Tensor]) -> tf.Tensor:
             texts = demand_shape(request["inputs"], (), "inputs")
@@ -148,7 +138,7 @@ class TextServing(Serving[TextSettings]):
         return np.array(_SAMPLE_TEXTS, object).reshape(-1, *spec.shape[1:])
 
 
-class TextAdapter(Adapter[TextSettings]):
+class TextAdapter(base.Adapter[TextSettings]):
     def settings_for(self, model: keras.Model, x: Any = None) -> TextSettings:
         spec = input_spec(model)
         takes_strings = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
@@ -170,4 +160,4 @@ class TextAdapter(Adapter[TextSettings]):
         return keras.Model(raw, model(texts if is_flat else keras.ops.expand_dims(texts, 1)), name=model.name)
 
 
-PARTS = Parts(TextReader, TextBuilder, TextThreatBuilder, TextServing, TextAdapter, fit=Corpus.of)
+PARTS = base.Parts(TextReader, TextBuilder, TextThreatBuilder, TextServing, TextAdapter, fit=Corpus.of)
