@@ -51,9 +51,7 @@ def show_report(report: Report) -> None:
 @click.option("--aim", type=click.Choice(AIMS), help="Which members a chosen attack aims at. Default: pool.")
 @click.option("--targeted", is_flag=True, help="A chosen attack aims for a random wrong class.")
 @click.option("--target-class", metavar="CLASS", help="A chosen attack aims for this class.")
-@click.option(
-    "--samples", type=click.IntRange(min=1), metavar="N", help="Attack a fixed random subset of this size."
-)
+@click.option("--samples", type=options.COUNT, metavar="N", help="Attack a fixed random subset of this size.")
 @click.option("--benign", metavar="CLASS", help="Also report detection and false-alarm rates.")
 @click.option("--all-k", is_flag=True, help="Also show what each k from 1 to n would give.")
 @click.option(
@@ -80,9 +78,8 @@ def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int
 
     RUN_OR_MODEL is a run folder, a .keras file or a SavedModel.
     """
-    flags = {key: given.pop(name) for key, name in _CONFIG_KEYS.items()}
-    flags["audit.balanced"] = metric == "macro-recall"
-    overrides = options.overrides(given.pop("settings"), flags)
+    given["balanced"] = metric == "macro-recall"
+    overrides = options.overrides(given)
     threat = read_threat(given["threat"]) if given["threat"] else None
     if not subject.exists():
         RunFolder.open(subject)
@@ -99,14 +96,3 @@ def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int
             cause = f"the {metric} is {percent(figure)}, under {percent(fail_under)}"
         click.echo(f"Failed: {cause}.", err=True)
         raise SystemExit(1)
-
-
-_CONFIG_KEYS = {
-    "threat.epsilon": "epsilon",
-    "threat.norm": "norm",
-    "threat.range": "value_range",
-    "audit.effort": "effort",
-    "audit.samples": "samples",
-    "audit.benign": "benign",
-    "audit.all_k": "all_k",
-}

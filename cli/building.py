@@ -33,18 +33,8 @@ def init(config: str | None, data: str | None, label: str | None, settings: tupl
         write_whole(mtd_tf.init(loaded, data=data))
 
 
-def _trained(
-    config: str | None,
-    data: str | None,
-    label: str | None,
-    model: str | None,
-    epsilon: str | None,
-    train_effort: float | None,
-    settings: tuple[str, ...],
-    **rest: Any,
-) -> Path:
-    overrides = options.overrides(settings, {"threat.epsilon": epsilon, "training.effort": train_effort})
-    loaded = load_config(config, data=data, label=label, model=model, overrides=overrides)
+def _trained(config: str | None, data: str | None, label: str | None, model: str | None, **rest: Any) -> Path:
+    loaded = load_config(config, data=data, label=label, model=model, overrides=options.overrides(rest))
     start_tensorflow(rest["imports"])
     return mtd_tf.train(loaded, **rest)
 

@@ -1,8 +1,5 @@
 """The commands that run an experiment: poison and reproduce."""
 
-from __future__ import annotations
-
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,14 +17,14 @@ if TYPE_CHECKING:
     from mtd_tf.reports.findings import Findings
 
 
-def _show(findings: Findings) -> None:
+def _show(findings: "Findings") -> None:
     say(f"\n{findings.text()}\n\nReport: {findings.page}")
 
 
 @click.command()
 @click.option(
     "--attack",
-    "attacks",
+    "poisonings",
     type=click.Choice(ATTACKS),
     multiple=True,
     help="Run only this attack. Default: all.",
@@ -35,30 +32,19 @@ def _show(findings: Findings) -> None:
 @click.option("--share", type=float, metavar="S", help="The share of labels to flip. Default: 0.5.")
 @click.option("--targets", type=int, metavar="N", help="Test inputs for a collision to aim at. Default: 10.")
 @options.training
-def poison(config: str | None, settings: tuple[str, ...], **given: Any) -> None:
+def poison(config: str | None, **given: Any) -> None:
     """Measure what poisoned training data does to a pool.
 
     CONFIG is a preset, a YAML file or a run folder. Each attack trains the pool once more. Run again, it resumes.
     """
-    given["attacks"] = list(given["attacks"]) or None
-    overrides = options.overrides(settings, {key: given.pop(name) for key, name in _CONFIG_KEYS.items()})
+    given["poisonings"] = list(given["poisonings"]) or None
+    overrides = options.overrides(given)
     if config is not None and RunFolder(config).exists():
         RunFolder(config).config(overrides)
     else:
-        load_config(
-            config, data=given["data"], label=given["label"], model=given["model"], overrides=overrides
-        )
+        load_config(config, overrides=overrides, **{key: given[key] for key in ("data", "label", "model")})
     start_tensorflow(given["imports"])
     _show(mtd_tf.poison(config, overrides=overrides, **given))
-
-
-_CONFIG_KEYS = {
-    "poisoning.attacks": "attacks",
-    "poisoning.share": "share",
-    "poisoning.targets": "targets",
-    "threat.epsilon": "epsilon",
-    "training.effort": "train_effort",
-}
 
 
 @click.command(
@@ -75,7 +61,7 @@ _CONFIG_KEYS = {
 @click.option("--out", type=options.PATH, metavar="DIR", help="Default: saved_models/reproduce-<paper>.")
 @options.settings
 @options.workers
-def reproduce(paper: str, out: Path | None, settings: tuple[str, ...], **given: Any) -> None:
+def reproduce(paper: str, settings: tuple[str, ...], **given: Any) -> None:
     """Rerun a paper's experiments, beside an adaptive attacker.
 
     Run again, it resumes, and the page shows everything measured so far.
@@ -83,4 +69,4 @@ def reproduce(paper: str, out: Path | None, settings: tuple[str, ...], **given: 
     for preset in checked_scope(paper, given["datasets"], given["attacks"]).presets.values():
         load_config(preset, overrides=settings)
     start_tensorflow()
-    _show(mtd_tf.reproduce(paper, out=out, overrides=settings, **given))
+    _show(mtd_tf.reproduce(paper, overrides=settings, **given))

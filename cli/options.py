@@ -10,6 +10,16 @@ from mtd_tf.runs.loading import nested
 
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
+_CONFIG_KEYS = {
+    "epsilon": "threat.epsilon",
+    "norm": "threat.norm",
+    "value_range": "threat.range",
+    "train_effort": "training.effort",
+    "poisonings": "poisoning.attacks",
+    **{name: f"poisoning.{name}" for name in ("share", "targets")},
+    **{name: f"audit.{name}" for name in ("effort", "samples", "benign", "all_k", "balanced")},
+}
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -40,12 +50,7 @@ source = together(
     label,
 )
 workers = together(
-    click.option(
-        "--jobs",
-        type=click.IntRange(min=1),
-        metavar="N",
-        help="Members to train at once. Default: one per core.",
-    ),
+    click.option("--jobs", type=COUNT, metavar="N", help="Members to train at once. Default: one per core."),
     click.option("--scheduler", metavar="ADDRESS", help="Train on a running Dask cluster."),
 )
 training = together(
@@ -65,7 +70,8 @@ training = together(
 )
 
 
-def overrides(settings: tuple[str, ...], flags: dict[str, Any] | None = None) -> dict[str, Any]:
-    """`--set` values, then the flags that stand for config keys and were given."""
-    given = {key: value for key, value in (flags or {}).items() if value is not None and value is not False}
-    return nested(settings) | given
+def overrides(given: dict[str, Any]) -> dict[str, Any]:
+    """Takes the config values out of a command's options: those of `--set`, then the flags that were given."""
+    flags = {key: given.pop(name, None) for name, key in _CONFIG_KEYS.items()}
+    stated = {key: value for key, value in flags.items() if value is not None and value is not False}
+    return nested(given.pop("settings")) | stated

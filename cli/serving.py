@@ -76,13 +76,10 @@ def rotate(run: Path, settings: tuple[str, ...], **given: Any) -> None:
     done = mtd_tf.rotate(run, overrides=settings, **given)
     for name, figure in done.candidate.items():
         say(f"Validation {name}: {percent(figure)} (baseline {percent(done.baseline[name])})")
-    old, new, lost = (
-        done.old_attacks[key] for key in ("old_pool_accuracy", "new_pool_accuracy", "effect_lost")
-    )
+    old, new = (percent(done.old_attacks[f"{age}_pool_accuracy"]) for age in ("old", "new"))
+    lost = done.old_attacks["effect_lost"]
     effect = "" if lost is None else f": they lose {lost:.0%} of their effect"
-    say(
-        f"Inputs crafted against the old pool left it {percent(old)}, and leave the new {percent(new)}{effect}."
-    )
+    say(f"Inputs crafted against the old pool left it {old}, and leave the new {new}{effect}.")
     if done.version is None:
         message = " ".join(["The candidate was dropped, and the live version stays.", *done.faults])
         click.echo(printable(message), err=True)

@@ -1,11 +1,9 @@
 """A SavedModel under attack: it can be asked, and nothing more."""
 
-from __future__ import annotations
-
 import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -36,10 +34,9 @@ class BlackBox:
             raise InputError(f"{path} has no `serving_default` signature. Export it with model.export().")
         self._call = self._loaded.signatures["serving_default"]
         self._specs = served_specs(path)
-        self.gives_scores = "class_id" not in self._call.structured_outputs
-        self.output_shapes = {
-            name: tuple(out.shape) for name, out in sorted(self._call.structured_outputs.items())
-        }
+        outputs = self._call.structured_outputs
+        self.gives_scores = "class_id" not in outputs
+        self.output_shapes = {name: tuple(output.shape) for name, output in sorted(outputs.items())}
         self.output = next(iter(self.output_shapes))
         """Which of them holds the scores."""
         self._layout: Layout | None = None
@@ -52,7 +49,7 @@ class BlackBox:
         """How many classes its scores have."""
         return max((2, *self.output_shapes[self.output][1:])) if self.gives_scores else None
 
-    def behind(self, layout: Layout) -> BlackBox:
+    def behind(self, layout: Layout) -> Self:
         """The same SavedModel, taking its inputs as one matrix."""
         joined = copy.copy(self)
         joined._layout = layout
@@ -115,9 +112,8 @@ class BlackBoxTarget(Target):
         return self.box.gives_scores and not self.box.is_random
 
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        scores = np.stack(
-            [self.box.scores(x, self.classes) for _ in range(DRAWS if self.box.is_random else 1)]
-        )
+        draws = DRAWS if self.box.is_random else 1
+        scores = np.stack([self.box.scores(x, self.classes) for _ in range(draws)])
         mean = scores.mean(axis=0, keepdims=True)
         are_odds = (mean >= 0).all() and np.allclose(mean.sum(axis=-1), 1, atol=1e-3)
         return scores.argmax(axis=-1).T, np.log(mean + 1e-38) if are_odds else mean

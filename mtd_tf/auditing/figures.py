@@ -29,19 +29,16 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
     clean_odds, worst_odds = rule.odds(board.clean.labels, count), rule.odds(board.labels, count)
     clean, worst = metrics.confusion(clean_odds, y), metrics.confusion(worst_odds, y)
     attacked = _metrics(worst, classes)
-    attacked["resend"] = {
-        str(times): metrics.summary(
-            metrics.confusion(metrics.after_resending(worst_odds, y, times), y), classes
-        )
-        for times in ATTEMPTS
-    }
+    attacked["resend"] = {}
+    for times in ATTEMPTS:
+        resent = metrics.after_resending(worst_odds, y, times)
+        attacked["resend"][str(times)] = metrics.summary(metrics.confusion(resent, y), classes)
     # Clean figures cost little, so they are also given for every test input.
     whole = task.test if board.target.members else Split(board.x, y)
     labels = board.target.labels(whole.x) if len(whole) > len(y) else board.clean.labels
     batches = inputs.batches(len(whole), 4096)
-    matrix = np.asarray(
-        sum(metrics.confusion(rule.odds(labels[rows], count), whole.y[rows]) for rows in batches)
-    )
+    counts = (metrics.confusion(rule.odds(labels[rows], count), whole.y[rows]) for rows in batches)
+    matrix = np.asarray(sum(counts))
     return Report(
         name=task.name,
         status="inconclusive",

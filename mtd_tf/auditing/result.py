@@ -176,9 +176,8 @@ class Report:
         return {"format": REPORT_FORMAT, **shown}
 
     def __repr__(self) -> str:
-        figures = (
-            f"clean_accuracy={self.clean_accuracy:.4f}, worst_case_accuracy={self.worst_case_accuracy:.4f}"
-        )
+        clean, worst = self.clean_accuracy, self.worst_case_accuracy
+        figures = f"clean_accuracy={clean:.4f}, worst_case_accuracy={worst:.4f}"
         return f"Report({figures}, samples={self.samples}, status={self.status!r})"
 
     def save(self, folder: str | Path) -> None:

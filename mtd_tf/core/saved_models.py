@@ -44,9 +44,8 @@ def ops_in(path: Path) -> set[str]:
     for graph in (meta.graph_def for meta in _meta_graphs(path)):
         functions = graph.library.function
         used |= {node.op for nodes in (graph.node, *(f.node_def for f in functions)) for node in nodes}
-        used |= {
-            "XlaMustCompile" for f in functions if "_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b
-        }
+        must = "_XlaMustCompile"
+        used |= {"XlaMustCompile" for f in functions if must in f.attr and f.attr[must].b}
     return used
 
 

@@ -1,11 +1,9 @@
 """The keyed projection of "Adversarial Attacks Neutralization via Data Set Randomization"."""
 
-from __future__ import annotations
-
 import base64
 import math
 import secrets
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -81,7 +79,7 @@ class KeyedXOR(keras.layers.Layer):
         return {**super().get_config(), "key": packed}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> KeyedXOR:
+    def from_config(cls, config: dict[str, Any]) -> Self:
         key = config["key"]
         if key is not None:
             key = np.frombuffer(base64.b64decode(key["base64"]), np.uint8).reshape(key["shape"])

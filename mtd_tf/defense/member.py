@@ -1,9 +1,7 @@
 """A member of a pool, with its parts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
@@ -41,7 +39,7 @@ class Member(keras.Model):
         return {"name": self.name, "encoder": encoder, "body": body}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Member:
+    def from_config(cls, config: dict[str, Any]) -> Self:
         encoder, body = (keras.saving.deserialize_keras_object(config[key]) for key in ("encoder", "body"))
         return cls(encoder, body, config["name"])
 

@@ -1,12 +1,10 @@
 """The vote of a random subset, after "HybridMTD" by Tahayori, Saad, Mamun and Samet."""
 
-from __future__ import annotations
-
 import json
 import numbers
 import secrets
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -189,7 +187,7 @@ class RandomSubsetVotingModel(keras.Model):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> RandomSubsetVotingModel:
+    def from_config(cls, config: dict[str, Any]) -> Self:
         members = [keras.saving.deserialize_keras_object(member) for member in config["members"]]
         stored = {key: json.loads(config.get(key, "null")) for key in ("threat", "modality")}
         return cls(**{**config, **stored, "members": members})

@@ -99,22 +99,14 @@ class Study:
     def _surrogates(self) -> list[keras.Model]:
         """Four, of architectures that the pool lacks where there are such."""
         dataset, used = self._twins.dataset, self.config.pool.architectures or []
-        names = sorted(
-            dataset.modality.builder.architectures, key=lambda name: (name in used, name == "xor_cnn")
-        )[:4]
+        known = dataset.modality.builder.architectures
+        names = sorted(known, key=lambda name: (name in used, name == "xor_cnn"))[:4]
         job = job_for(self.config, dataset, slot=0, serial=0, seed=0, imports=())
         assert job.settings.epochs is not None
         effort = min(job.settings.effort, _SURROGATE_ROWS / len(dataset.train) / job.settings.epochs)
-        settings = job.settings.model_copy(update={"effort": effort})
+        job = replace(job, settings=job.settings.model_copy(update={"effort": effort}), network=None)
         member_jobs = [
-            replace(
-                job,
-                name=f"surrogate_{name}",
-                architecture=name,
-                settings=settings,
-                seed=(turn,),
-                network=None,
-            )
+            replace(job, name=f"surrogate_{name}", architecture=name, seed=(turn,))
             for turn, name in enumerate(names)
         ]
         return [model_files.from_bytes(done.content) for done in train_all(member_jobs, self.workers)]
@@ -145,13 +137,13 @@ class Study:
             self._by_defense(mixed(twins.clean, trial.labels, four)) | {"single": shared["single"]}
             for four in choices(twins.target.n, 4)
         ]
+        targets, wanted = trial.targets, trial.wanted
+
+        def won(pools: list[Answers], name: str, k: int) -> float:
+            return float(np.mean([chance_right(pool[name][targets], wanted, k) for pool in pools]))
+
         success = {
-            attacker: {
-                name: float(
-                    np.mean([chance_right(pool[name][trial.targets], trial.wanted, k) for pool in pools])
-                )
-                for name, k in self._voters.items()
-            }
+            attacker: {name: won(pools, name, k) for name, k in self._voters.items()}
             for attacker, pools in (("paper_attacker", fours), ("adaptive", [shared]))
         }
         return self._cell(fours, [shared], twins.test.y) | trial.facts | {"success": success}
@@ -167,17 +159,13 @@ class Study:
         classes = self._twins.dataset.classes
 
         def figures(pools: list[Answers], name: str) -> dict[str, float]:
-            odds = np.mean(
-                [VoteRule(self._voters[name]).odds(pool[name], len(classes)) for pool in pools], axis=0
-            )
+            rule = VoteRule(self._voters[name])
+            odds = np.mean([rule.odds(pool[name], len(classes)) for pool in pools], axis=0)
             matrix = metrics.confusion(odds, y)
             rows = metrics.per_class(matrix, classes).values()
             weights = [row["support"] for row in rows] if self.name in WEIGHTED else None
-            means = {
-                key: float(np.average([row[key] for row in rows], weights=weights))
-                for key in ("f1", "recall")
-            }
-            return {"accuracy": float(matrix.trace() / len(y)), **means}
+            f1, recall = (np.average([row[key] for row in rows], weights=weights) for key in ("f1", "recall"))
+            return {"accuracy": float(matrix.trace() / len(y)), "f1": float(f1), "recall": float(recall)}
 
         return {
             "samples": len(y),

@@ -53,15 +53,11 @@ class Evasion:
             "cw": CarliniWagner(steps=2 * steps, searches=self.size.searches),
         }[name]
         shares = np.array_split(np.arange(len(self.goal)), self.size.draws)
-        fours = np.random.default_rng(0).permuted(np.tile(np.arange(self.pool.n), (len(shares), 1)), axis=1)[
-            :, :4
-        ]
-        at_four = np.concatenate(
-            [
-                self._proposed(replace(attack, aim="four", members=tuple(sorted(four))), self.pool, rows)
-                for four, rows in zip(fours.tolist(), shares, strict=True)
-            ]
-        )
+        members = np.tile(np.arange(self.pool.n), (len(shares), 1))
+        fours = np.random.default_rng(0).permuted(members, axis=1)[:, :4]
+        aimed = [replace(attack, aim="four", members=tuple(sorted(four))) for four in fours.tolist()]
+        proposals = [self._proposed(one, self.pool, rows) for one, rows in zip(aimed, shares, strict=True)]
+        at_four = np.concatenate(proposals)
         sent = {"single": self._proposed(attack, self.defenses["single"]), "mtd": at_four, "hybrid": at_four}
         if isinstance(attack, JSMA):
             attack = replace(attack, gamma=2 * attack.gamma)
@@ -69,14 +65,9 @@ class Evasion:
         return self._answers(sent, lambda defense: further)
 
     def transfer(self, surrogates: Target) -> tuple[Answers, Answers]:
-        """Ours has no weights either, but also runs longer and may query."""
-        usual, longer = (
-            self._proposed(attack, surrogates)
-            for attack in (
-                BIM(steps=self.size.steps, stop_early=False),
-                PGD(steps=2 * self.size.steps, stop_early=False),
-            )
-        )
+        """Neither attacker has the weights. The adaptive one also runs longer, and may query."""
+        usual = self._proposed(BIM(steps=self.size.steps, stop_early=False), surrogates)
+        longer = self._proposed(PGD(steps=2 * self.size.steps, stop_early=False), surrogates)
 
         def queried(defense: Target) -> list[np.ndarray]:
             board = self._board(defense, [usual, longer])

@@ -72,9 +72,8 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
         Part("Why figures may differ", _CAUSES),
         Part("What we chose", _CHOICES),
     ]
-    return Findings(
-        "HybridMTD, reproduced", headline, points, parts, {"paper": "hybridmtd", "datasets": table}
-    )
+    figures = {"paper": "hybridmtd", "datasets": table}
+    return Findings("HybridMTD, reproduced", headline, points, parts, figures)
 
 
 def _part(name: str, cells: dict[str, Any]) -> Part:
@@ -100,21 +99,17 @@ def _part(name: str, cells: dict[str, Any]) -> Part:
 
 
 def _table_2(name: str, cells: dict[str, Any]) -> Table:
-    def shown(cell: dict[str, Any], side: str, defense: str) -> str:
+    def shown(attack: str, side: str, defense: str) -> str:
+        cell = cells[attack]
         if side not in cell:
             return "not run"
         values = [cell[side][defense][metric] for metric in published.METRICS]
-        return " / ".join(
-            f"{100 * value:.2f}" if side == "published" else percent(value)[:-1] for value in values
-        )
+        texts = (f"{100 * value:.2f}" if side == "published" else percent(value)[:-1] for value in values)
+        return " / ".join(texts)
 
+    samples = {attack: f"{cell.get('samples', 0):,}" for attack, cell in cells.items()}
     rows = [
-        [
-            title,
-            label,
-            *(shown(cells[attack], side, defense) for side in _SIDES),
-            f"{cells[attack].get('samples', 0):,}",
-        ]
+        [title, label, *(shown(attack, side, defense) for side in _SIDES), samples[attack]]
         for attack, title in _ATTACKS.items()
         for defense, label in _DEFENSES.items()
     ]
@@ -126,10 +121,8 @@ def _table_1(name: str, cells: dict[str, Any]) -> Table:
     def leads(figures: dict[str, Any] | None) -> str:
         if figures is None:
             return "not run"
-        hybrid = figures["hybrid"]["accuracy"]
-        return " / ".join(
-            f"{100 * (hybrid - figures[other]['accuracy']):+.2f}" for other in ("mtd", "single")
-        )
+        hybrid, *others = (figures[name]["accuracy"] for name in ("hybrid", "mtd", "single"))
+        return " / ".join(f"{100 * (hybrid - other):+.2f}" for other in others)
 
     rows = [
         [title, *(leads(cells[attack].get(side)) for side in _SIDES)]
@@ -147,13 +140,10 @@ def _figure_2(cells: dict[str, Any]) -> str:
         width, colours = 0.27, (plots.ORANGE, plots.GREY, plots.BLUE)
         for defense, colour, shift in zip(_DEFENSES, colours, (-width, 0, width), strict=True):
             places = np.arange(len(cells)) + shift
-            axes.bar(places, accuracies("paper_attacker", defense), 0.9 * width, color=colour, alpha=0.35)
-            axes.bar(
-                places, accuracies("adaptive", defense), 0.5 * width, color=colour, label=_DEFENSES[defense]
-            )
-            axes.hlines(
-                accuracies("published", defense), places - 0.45 * width, places + 0.45 * width, color="black"
-            )
+            printed, paper, adaptive = (accuracies(side, defense) for side in _SIDES)
+            axes.bar(places, paper, 0.9 * width, color=colour, alpha=0.35)
+            axes.bar(places, adaptive, 0.5 * width, color=colour, label=_DEFENSES[defense])
+            axes.hlines(printed, places - 0.45 * width, places + 0.45 * width, color="black")
         axes.set_xticks(range(len(cells)), [_ATTACKS[attack] for attack in cells])
         axes.figure.legend(frameon=False, loc="outside upper center", ncols=3)
         plots.accuracy_axis(axes)

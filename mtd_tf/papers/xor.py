@@ -75,10 +75,8 @@ class Study:
         names = [name for name in attacks if name not in ("clean", "generator")]
         names += [*GENERATORS] * ("generator" in attacks)
         names += sorted({cell for name in names for cell in adaptive_for(name)})
-        return [
-            "clean",
-            *(f"{name}/{keys}" for keys in range(0, self.config.pool.n + 1, 2) for name in names),
-        ]
+        key_counts = range(0, self.config.pool.n + 1, 2)
+        return ["clean", *(f"{name}/{keys}" for keys in key_counts for name in names)]
 
     @cached_property
     def _data(self) -> Any:
@@ -97,20 +95,17 @@ class Study:
     def measure(self, cell: str) -> dict[str, Any]:
         if cell == "clean":
             return self._clean()
-        name, keys = cell.split("/")
-        undefended, *pools = self._members
-        informed, blind = (
-            pool.only(range(int(keys))).voting(1) if int(keys) else undefended for pool in pools
-        )
+        name, count = cell.split("/")
+        keys, (undefended, *pools) = int(count), self._members
+        informed, blind = (pool.only(range(keys)).voting(1) if keys else undefended for pool in pools)
         if name in GENERATORS:
-            return self._success(
-                Generator(epochs=GENERATORS[name], aim="redrawn"), blind, self.size.generated
-            )
+            generator = Generator(epochs=GENERATORS[name], aim="redrawn")
+            return self._success(generator, blind, self.size.generated)
         if name == "adaptive-unbounded":
             informed = replace(informed, threat=informed.threat.unbounded(self._data.test.x))
         if name.startswith("adaptive"):
-            climb = PerByte if int(keys) else APGD
-            return self._success(climb(steps=self.size.steps), informed, self.size.samples)
+            search = PerByte if keys else APGD
+            return self._success(search(steps=self.size.steps), informed, self.size.samples)
         return self._success(self._attack(name), blind, self.size.samples)
 
     def _attack(self, name: str) -> Attack:
@@ -130,11 +125,8 @@ class Study:
         board = Scoreboard(target, test.x, Goal(test.y, target.classes, wanted), rng)
         outcome = board.run_on(attack, np.arange(len(test)))
         right = target.labels(outcome.x_adv) == test.y[:, None]
-        return {
-            "success": float(outcome.success.mean()),
-            "accuracy": float(right.mean()),
-            "samples": len(test),
-        }
+        success, accuracy = float(outcome.success.mean()), float(right.mean())
+        return {"success": success, "accuracy": accuracy, "samples": len(test)}
 
     def _clean(self) -> dict[str, Any]:
         (undefended, pool, _), validation = self._members, self._data.validation

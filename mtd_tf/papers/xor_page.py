@@ -58,28 +58,20 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
     ]
     sweeps = {"Figure 5": _OPTIMISING}
     sweeps |= {f"Figure {number}": {name: _GENERATING[name]} for number, name in enumerate(_GENERATING, 6)}
+    targeted = [
+        _table("Table VI: attack success", rows, _OPTIMISING, (0, 2)),
+        _table("Table IX: the generator's success", rows, _GENERATING, (0, 2)),
+    ]
+    tables, charts = [], []
+    for title, names in sweeps.items():
+        if len(counts) > 2:
+            tables.append(_table(f"{title}: success by the number of keys", rows, names, counts[2:]))
+        charts.append((_chart(rows, names), f"{title}: attack success ({', '.join(names.values())})."))
+    lacking = "Our copy of the paper lacks these figures. Its text gives a few of their values."
     parts = [
         Part("Clean accuracy", tables=[_table_iv(clean)]),
-        Part(
-            "Targeted attacks",
-            tables=[
-                _table("Table VI: attack success", rows, _OPTIMISING, (0, 2)),
-                _table("Table IX: the generator's success", rows, _GENERATING, (0, 2)),
-            ],
-        ),
-        Part(
-            "More keys",
-            ["Our copy of the paper lacks these figures. Its text gives a few of their values."],
-            [
-                _table(f"{title}: success by the number of keys", rows, names, counts[2:])
-                for title, names in sweeps.items()
-                if len(counts) > 2
-            ],
-            [
-                (_chart(rows, names), f"{title}: attack success ({', '.join(names.values())}).")
-                for title, names in sweeps.items()
-            ],
-        ),
+        Part("Targeted attacks", tables=targeted),
+        Part("More keys", [lacking], tables, charts),
         Part("Why figures may differ", _CAUSES),
         Part("What we chose", _CHOICES),
     ]
@@ -105,12 +97,9 @@ def _table_iv(clean: dict[str, Any]) -> Table:
     keyed = np.array(clean["keyed"])
     ours = {"undefended": clean["undefended"], "min": keyed.min(), "max": keyed.max(), "mean": keyed.mean()}
     names = {"undefended": "No defense", "min": "Lowest key", "max": "Highest key", "mean": "Mean over keys"}
-    rows = [
-        [title, f"{100 * published.XOR_TABLE_IV[key]:g}%", percent(ours[key])] for key, title in names.items()
-    ]
-    rows.append(
-        ["Standard deviation", f"{100 * published.XOR_TABLE_IV['std']:g}%", f"{keyed.std(ddof=1):.2%}"]
-    )
+    printed = {key: f"{100 * share:g}%" for key, share in published.XOR_TABLE_IV.items()}
+    rows = [[title, printed[key], percent(ours[key])] for key, title in names.items()]
+    rows.append(["Standard deviation", printed["std"], f"{keyed.std(ddof=1):.2%}"])
     note = f"{len(keyed)} keys, on {clean['samples']:,} validation images."
     return Table("Table IV: validation accuracy", ("Model", "Published", "Ours"), rows, note)
 
@@ -139,12 +128,9 @@ def _chart(rows: list[dict[str, Any]], names: dict[str, str]) -> str:
         for number, ((name, title), marker) in enumerate(zip(names.items(), "os^D", strict=False)):
             first = "" if number == 0 else "_"
             label = title if len(names) > 1 else "paper's attacker"
-            axes.plot(
-                *series(name, "paper_attacker"), marker=marker, ms=4, lw=1, color=plots.BLUE, label=label
-            )
-            axes.plot(
-                *series(name, "adaptive"), ".-", color=plots.ORANGE, label=f"{first}adaptive", clip_on=False
-            )
+            paper, adaptive = (series(name, attacker) for attacker in _ATTACKERS)
+            axes.plot(*paper, marker=marker, ms=4, lw=1, color=plots.BLUE, label=label)
+            axes.plot(*adaptive, ".-", color=plots.ORANGE, label=f"{first}adaptive", clip_on=False)
             axes.plot(*series(name, "published"), "x", color="black", label=f"{first}published")
         axes.set_xticks(sorted({row["keys"] for row in rows} - {0}))
         axes.set_xlabel("keys (r)")

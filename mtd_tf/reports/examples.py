@@ -29,11 +29,8 @@ def examples(report: Report) -> list[dict[str, Any]]:
     shown = []
     for row in rows:
         wrong = np.where(np.arange(len(report.classes)) == report.y[row], -1, attacked[row]).argmax()
-        facts = {
-            "truth": report.classes[report.y[row]],
-            "answer": report.classes[wrong],
-            "odds": attacked[row, wrong],
-        }
+        truth, answer = report.classes[report.y[row]], report.classes[wrong]
+        facts = {"truth": truth, "answer": answer, "odds": attacked[row, wrong]}
         before, after = (inputs.each(itemgetter(row), x) for x in (report.x, report.examples))
         shown.append(facts | _view(report, before, after))
     return shown
@@ -47,9 +44,8 @@ def _view(report: Report, before: Inputs, after: Inputs) -> dict[str, Any]:
         return {"words": _marked_words(*(str(np.ravel(text)[0]) for text in (before, after)))}
     if report.modality == "image":
         low, high = (0, 255) if before.dtype == np.uint8 else (float(report.x.min()), float(report.x.max()))
-        return {
-            "images": [_png(before, low, high, blurred=False), _png(after, low, high, blurred=report.keyed)]
-        }
+        images = [_png(before, low, high, blurred=False), _png(after, low, high, blurred=report.keyed)]
+        return {"images": images}
 
     def draw(axes: Axes) -> None:
         for values, colour, label in ((before, plots.GREY, "clean"), (after, plots.ORANGE, "attacked")):

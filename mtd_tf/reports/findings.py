@@ -1,11 +1,9 @@
 """An experiment's result as JSON, one page and terminal text: for `poison` and `reproduce`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from mtd_tf.reports import terminal
 from mtd_tf.reports.page import template
@@ -41,14 +39,12 @@ class Findings:
     """What the JSON file holds."""
     page: Path | None = None
 
-    def saved(self, stem: Path) -> Findings:
+    def saved(self, stem: Path) -> Self:
         """Writes `<stem>.json` and `<stem>.html`."""
         save_pair(stem, {"format": 1, **self.figures}, template("findings.html.j2").render(f=self))
         return replace(self, page=stem.with_suffix(".html"))
 
     def text(self) -> str:
         tables = (table for part in self.parts for table in part.tables)
-        blocks = [
-            f"{table.title}\n{terminal.table(table.header, table.rows, table.labels)}" for table in tables
-        ]
+        blocks = [f"{one.title}\n{terminal.table(one.header, one.rows, one.labels)}" for one in tables]
         return "\n\n".join([terminal.lead(self.headline, self.points), *blocks])

@@ -45,20 +45,24 @@ def accuracy_axis(axes: Axes) -> None:
     axes.set_axisbelow(True)
 
 
+def accuracy_by(axes: Axes, label: str) -> None:
+    """Finishes a chart of accuracies: the label of its x axis, its legend and its y axis."""
+    axes.set_xlabel(label)
+    axes.legend(frameon=False)
+    accuracy_axis(axes)
+
+
 def budget_curve(report: Report) -> str | None:
     if report.curve is None:
         return None
-    budgets, accuracies = (
-        [point[key] for point in report.curve["points"]] for key in ("epsilon", "accuracy")
-    )
+    points = report.curve["points"]
+    budgets, accuracies = ([point[key] for point in points] for key in ("epsilon", "accuracy"))
 
     def draw(axes: Axes) -> None:
         axes.axvline(report.epsilon, color=ORANGE, linestyle="--", label="audited budget")
         axes.plot(budgets, accuracies, "o-", color=BLUE, clip_on=False)
         axes.xaxis.set_major_locator(MaxNLocator(5))
-        axes.set_xlabel("budget (epsilon)")
-        axes.legend(frameon=False)
-        accuracy_axis(axes)
+        accuracy_by(axes, "budget (epsilon)")
 
     return chart(draw)
 
@@ -75,9 +79,7 @@ def resend_curve(report: Report) -> str | None:
         for row, colour in zip(fixed, (GREY, ORANGE), strict=False):
             axes.axhline(row.worst_case_accuracy, color=colour, linestyle="--", label=row.name)
         axes.set_xticks([1, 10, 100], ["1", "10", "100"])
-        axes.set_xlabel("attempts per input")
-        axes.legend(frameon=False)
-        accuracy_axis(axes)
+        accuracy_by(axes, "attempts per input")
 
     return chart(draw)
 
@@ -94,9 +96,7 @@ def certificate_curve(report: Report) -> str | None:
         for (label, key), colour in zip(lines.items(), (BLUE, ORANGE), strict=False):
             axes.plot([point[key] for point in curve], ".-", color=colour, label=label, clip_on=False)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set_xlabel(f"poisoned {unit}s")
-        axes.legend(frameon=False)
-        accuracy_axis(axes)
+        accuracy_by(axes, f"poisoned {unit}s")
 
     return chart(draw)
 

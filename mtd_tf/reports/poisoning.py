@@ -63,21 +63,16 @@ def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
         for point in points
         if point["poisoned"] == n or point["poisoned"] % (n // _MOST_ROWS + 1) == 0
     ]
-    table = Table(
-        f"{_TITLES[name]}: {measure.lower()}",
-        ["Poisoned members", *votes.values(), f"{k} of {n}, by chance"],
-        rows,
-        "For the most harmful choice of members, among up to 21 tried. The last column is their mean.",
-    )
+    header = ["Poisoned members", *votes.values(), f"{k} of {n}, by chance"]
+    note = "For the most harmful choice of members, among up to 21 tried. The last column is their mean."
+    table = Table(f"{_TITLES[name]}: {measure.lower()}", header, rows, note)
 
     def draw(axes: Axes) -> None:
         for (key, label), colour in zip(votes.items(), (plots.BLUE, plots.GREY, plots.ORANGE), strict=True):
             shares = [point[key] for point in points]
             axes.plot(shares, ".-", color=colour, label=label, clip_on=False, zorder=3 + (key == "pool"))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set_xlabel("poisoned members")
-        axes.legend(frameon=False)
-        plots.accuracy_axis(axes)
+        plots.accuracy_by(axes, "poisoned members")
 
     text = []
     if is_collision:

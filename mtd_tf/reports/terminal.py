@@ -29,14 +29,10 @@ def summary(report: Report) -> str:
 
 
 def _comparisons(rows: Sequence[Comparison]) -> str:
-    cells = [
-        (
-            row.name,
-            *map(percent, (row.clean_accuracy, row.worst_case_accuracy, row.resend["100"])),
-            f"{row.members_run:.2f}",
-        )
-        for row in rows
-    ]
+    cells = []
+    for row in rows:
+        accuracies = map(percent, (row.clean_accuracy, row.worst_case_accuracy, row.resend["100"]))
+        cells.append((row.name, *accuracies, f"{row.members_run:.2f}"))
     return table(("Model", "clean", "worst case", "100 attempts", "members run"), cells)
 
 

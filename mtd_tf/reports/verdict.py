@@ -51,14 +51,11 @@ def findings(report: Report) -> list[str]:
         f"inputs{drawn}; the worst case's 95% interval is {percent(low)} to {percent(high)}.",
     ]
     if report.balanced:
-        whole = report.whole_test_set
-        said.append(
-            f"Of all {whole['samples']:,} clean inputs, as they come, {percent(whole['accuracy'])} are right."
-        )
+        samples, accuracy = report.whole_test_set["samples"], percent(report.whole_test_set["accuracy"])
+        said.append(f"Of all {samples:,} clean inputs, as they come, {accuracy} are right.")
     if report.k < report.n:
-        said.append(
-            f"An attacker who may resend each input 100 times leaves {percent(report.resend['100'])}."
-        )
+        left = percent(report.resend["100"])
+        said.append(f"An attacker who may resend each input 100 times leaves {left}.")
     if report.certificate is not None:
         said.append(certified(report.certificate, report.k, report.n))
     return [*report.doubts, *said, *_imbalance(report), *_detection(report), *_gain_from_randomness(report)]
@@ -66,9 +63,8 @@ def findings(report: Report) -> list[str]:
 
 def _imbalance(report: Report) -> list[str]:
     is_even = report.whole_test_set["majority_baseline"] < 1.2 / len(report.per_class) + 0.05
-    if is_even and (
-        report.worst_case_accuracy > report.majority_baseline or report.worst_case_accuracy < 0.01
-    ):
+    worst = report.worst_case_accuracy
+    if is_even and (worst > report.majority_baseline or worst < 0.01):
         return []
     attacked = report.metrics["attacked"]
     name, weakest = min(report.per_class.items(), key=lambda item: item[1]["worst_case_recall"])

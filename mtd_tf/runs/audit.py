@@ -22,6 +22,7 @@ from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
 ThreatLike = Threat | ThreatSettings | Mapping[str, Any] | str | Path | None
+_EVERY_INPUT = 2**62
 
 
 def audit(
@@ -82,12 +83,8 @@ def audit(
     True
     >>> report.save("audit")
     """
-    asked = {
-        "effort": effort,
-        "samples": 2**62 if samples is None else samples,
-        "benign": benign,
-        "all_k": all_k,
-    }
+    samples = _EVERY_INPUT if samples is None else samples
+    asked = {"effort": effort, "samples": samples, "benign": benign, "all_k": all_k}
     settings = validated(AuditSettings, asked, "these options")
     task = task_for(
         model,
@@ -131,15 +128,8 @@ def attack(
     >>> outcome.x_adv.shape == x_test.shape
     True
     """
-    task = task_for(
-        model,
-        (x, y),
-        threat_from(threat, epsilon),
-        AuditSettings(samples=2**62),
-        train=train,
-        modality=modality,
-        output=output,
-    )
+    limits, settings = threat_from(threat, epsilon), AuditSettings(samples=_EVERY_INPUT)
+    task = task_for(model, (x, y), limits, settings, train=train, modality=modality, output=output)
     chosen = with_surrogates(attack_named(method) if isinstance(method, str) else method, task)
     board = open_board(task)
     if obstacle := chosen.obstacle(board.target):
@@ -156,6 +146,5 @@ def threat_from(threat: ThreatLike, epsilon: float | str | None) -> Threat | Thr
     if isinstance(threat, ThreatSettings):
         threat = threat.model_dump(exclude_unset=True)
     values = read_threat(Path(threat)) if isinstance(threat, str | Path) else dict(threat or {})
-    return validated(
-        ThreatSettings, values if epsilon is None else values | {"epsilon": epsilon}, "the threat"
-    )
+    budget = {} if epsilon is None else {"epsilon": epsilon}
+    return validated(ThreatSettings, values | budget, "the threat")

@@ -27,25 +27,23 @@ def audit_config(
     if RunFolder(subject).exists():
         return RunFolder(subject).config(overrides, threat)
     # The default source holds images, and the model's data may be of any kind.
-    return load_config(
-        {"data": {"source": "data.npz"}, "threat": threat or {}}, label=label, overrides=overrides
-    )
+    values = {"data": {"source": "data.npz"}, "threat": threat or {}}
+    return load_config(values, label=label, overrides=overrides)
 
 
 def check_examples_file(path: Path, sources: Iterable[Any], report_folder: Path) -> None:
     """Refuses a `path` that is the report, one of the data `sources`, or any other file but earlier examples."""
+    advice = "Give --save-examples another name."
     if path.resolve() in [(report_folder / name).resolve() for name in _REPORT_FILES]:
-        raise InputError(f"{path} is where the report goes. Give --save-examples another name.")
+        raise InputError(f"{path} is where the report goes. {advice}")
     if not path.exists():
         return
     if any(isinstance(s, str | Path) and Path(s).exists() and path.samefile(s) for s in sources):
-        raise InputError(f"{path} is the audit's data, so it is kept. Give --save-examples another name.")
+        raise InputError(f"{path} is the audit's data, so it is kept. {advice}")
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         if set(archive.namelist()) == _EXAMPLE_ARRAYS:
             return
-    raise InputError(
-        f"{path} does not hold saved examples, so it is kept. Give --save-examples another name."
-    )
+    raise InputError(f"{path} does not hold saved examples, so it is kept. {advice}")
 
 
 def folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standard: bool) -> Path:

@@ -23,18 +23,13 @@ def run_task(
     manifest = folder.manifest()
     pool = pool or manifest.pool
     model, modality = load_pool(folder, config, pool), modality_of(config)
+    classes, threat, has_train = manifest.classes, config.threat, train is not None
     task = build_task(
-        model,
-        modality,
-        config.threat,
-        manifest.classes,
-        test,
-        config.audit,
-        train,
-        is_own_training_data=train is not None,
+        model, modality, threat, classes, test, config.audit, train, is_own_training_data=has_train
     )
     is_trained = any(record.history for record in pool.members)
     undefended = model.members[0] if is_trained and config.training.method == "plain" else None
+    histories = {member.name: kept.history for member, kept in zip(model.members, pool.members, strict=True)}
     return replace(
         task,
         name=config.name,
@@ -42,7 +37,5 @@ def run_task(
         method=config.training.method if is_trained else None,
         undefended=undefended if pool.undefended is None else load_member(folder, pool.undefended),
         partition=config.data.partition,
-        histories={
-            member.name: record.history for member, record in zip(model.members, pool.members, strict=True)
-        },
+        histories=histories,
     )

@@ -110,9 +110,7 @@ class Config(Section):
         if not isinstance(given, dict):
             return given
         others = {key: value for key, value in given.items() if key not in cls.model_fields}
-        fields: dict[str, Any] = {
-            key: (type(MODALITIES[key].settings), ...) for key in others if key in MODALITIES
-        }
+        fields: Any = {key: (type(MODALITIES[key].settings), ...) for key in others if key in MODALITIES}
         return given | dict(create_model("Sections", __base__=Section, **fields).model_validate(others))
 
     def configured(self, name: str) -> Modality:
@@ -131,16 +129,13 @@ class Config(Section):
     @model_validator(mode="after")
     def _suits_modality(self) -> Self:
         if self.modality is not None and self.modality not in MODALITIES:
-            raise ValueError(
-                f"data.modality: unknown name {self.modality!r}. {suggest(self.modality, MODALITIES)}"
-            )
+            hint = suggest(self.modality, MODALITIES)
+            raise ValueError(f"data.modality: unknown name {self.modality!r}. {hint}")
         names = MODALITIES if self.modality is None else [self.modality]
         known = [architecture for name in names for architecture in MODALITIES[name].architectures]
-        for architecture in self.pool.architectures or []:
-            if architecture not in known and not is_model_file(architecture):
-                raise ValueError(
-                    f"pool.architectures: unknown name {architecture!r}. {suggest(architecture, known)}"
-                )
+        for name in self.pool.architectures or []:
+            if name not in known and not is_model_file(name):
+                raise ValueError(f"pool.architectures: unknown name {name!r}. {suggest(name, known)}")
         files = [*self.pool.members, *filter(is_model_file, self.pool.architectures or [])]
         if self.data.partition and (files or self.pool.shared_encoder):
             raise ValueError(
@@ -158,10 +153,8 @@ class Config(Section):
 
     def trained_with(self) -> dict[str, Any]:
         """The settings that shaped the members. All others may change in an existing run."""
-        free: dict[str, Any] = dict.fromkeys(
-            ("name", "seed", "audit", "poisoning", "export", "rotation"), True
-        )
-        free |= dict.fromkeys(self.unused_sections, True)
+        sections = ("name", "seed", "audit", "poisoning", "export", "rotation", *self.unused_sections)
+        free: dict[str, Any] = dict.fromkeys(sections, True)
         free |= {"data": {"source"}, "pool": set() if self.data.partition else {"k"}}
         if self.training.method == "plain":
             free["threat"] = {"epsilon", "norm", "columns", "edits"}

@@ -22,12 +22,10 @@ def _lines(section: BaseModel, unused: set[str]) -> list[str]:
         if isinstance(value, BaseModel):
             lines += ["", f"# {value.__doc__}", f"{name}:", *(f"  {line}" for line in _lines(value, set()))]
             continue
-        lines += [
-            f"# {line}" for line in textwrap.wrap(type(section).model_fields[name].description or "", 100)
-        ]
+        meaning = type(section).model_fields[name].description or ""
+        lines += [f"# {line}" for line in textwrap.wrap(meaning, 100)]
         style = None if isinstance(value, list | tuple) else False
-        text = yaml.safe_dump(
-            {name: values[name]}, sort_keys=False, default_flow_style=style, allow_unicode=True
-        )
+        entry = {name: values[name]}
+        text = yaml.safe_dump(entry, sort_keys=False, default_flow_style=style, allow_unicode=True)
         lines += text.splitlines()
     return lines

@@ -139,9 +139,8 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
     rows, y = with_class_ids(rows, folder.manifest().classes)
     columns = {} if rows.details is None else {name_key(name): rows.details[name] for name in rows.details}
     owners = columns.get(name_key(config.data.group)) if config.data.group else None
-    test = Split(rows.x, y, groups=None if owners is None else group_names(owners)).take(
-        _test_part(rows.part, len(y))
-    )
+    groups = None if owners is None else group_names(owners)
+    test = Split(rows.x, y, groups=groups).take(_test_part(rows.part, len(y)))
     try:
         dataset = load_data(folder, config)
     except InputError as error:
@@ -170,9 +169,8 @@ def _task_of_model(path: Path, data: Any, config: Config, output: str | int | No
         raise InputError(f"{path} is a model without data. Give labelled test data with --data.")
     if "k" in config.pool.model_fields_set:
         raise InputError("pool.k can be changed for a run folder only.")
-    x, labels, part, modality = labelled_data(
-        model.stand_in() if isinstance(model, BlackBox) else model, data, config
-    )
+    network = model.stand_in() if isinstance(model, BlackBox) else model
+    x, labels, part, modality = labelled_data(network, data, config)
     has_label = as_text(labels) != ""
     if not has_label.all():
         log.warning("Left out %d rows that have no label", (~has_label).sum())
@@ -183,13 +181,6 @@ def _task_of_model(path: Path, data: Any, config: Config, output: str | int | No
         return (taken, labels[rows]) if rows.any() else None
 
     is_test = _test_part(part, len(labels))
-    task = task_for(
-        model,
-        pick(is_test),
-        config.threat,
-        config.audit,
-        train=pick(~is_test),
-        modality=modality,
-        output=output,
-    )
+    test, train = pick(is_test), pick(~is_test)
+    task = task_for(model, test, config.threat, config.audit, train=train, modality=modality, output=output)
     return replace(task, name=path.name)

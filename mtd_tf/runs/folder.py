@@ -1,14 +1,12 @@
 """The run folder: private, locked while it changes, and whole at every moment."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 from filelock import FileLock, Timeout
@@ -32,7 +30,7 @@ class RunFolder:
         self.path = Path(path)
 
     @classmethod
-    def open(cls, path: str | Path) -> RunFolder:
+    def open(cls, path: str | Path) -> Self:
         folder = cls(path)
         if not folder.exists():
             named = DEFAULT_PARENT / Path(path).name
@@ -68,12 +66,9 @@ class RunFolder:
                 f"Another command is working on {self.path}. Try again when it has ended."
             ) from None
         try:
-            for leftover in [
-                file
-                for inside in ("", "members/", "poisoned/")
-                for file in self.path.glob(f"{inside}{PARTIAL}*")
-            ]:
-                leftover.unlink()
+            for inside in ("", "members/", "poisoned/"):
+                for leftover in list(self.path.glob(f"{inside}{PARTIAL}*")):
+                    leftover.unlink()
             if self.report() is None and (self.path / "report.json").exists():
                 log.warning("The run's report.json is damaged, and was moved to earlier_reports/.")
                 self._retire("report", "")
@@ -86,15 +81,13 @@ class RunFolder:
         path = self.path / "manifest.json"
         try:
             values = json.loads(path.read_bytes())
-            is_newer = values["format"] > FORMAT
+            is_newer = (number := values["format"]) > FORMAT
         except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{path} is damaged. Restore it from a backup, or train into a new folder."
             ) from None
         if is_newer:
-            raise InputError(
-                f"{self.path} has format {values['format']}, from a newer mtd-tf. Upgrade to open it."
-            )
+            raise InputError(f"{self.path} has format {number}, from a newer mtd-tf. Upgrade to open it.")
         return validated(Manifest, values, str(path))
 
     def commit(self, manifest: Manifest, **changes: Any) -> Manifest:
@@ -118,9 +111,8 @@ class RunFolder:
             values["threat"] = {"epsilon": stored.threat.epsilon, **threat}
         config = validated(Config, merged(values, nested(overrides)))
         as_trained = config.model_copy(update={"threat": stored.threat}).trained_with()
-        self.check_same(
-            as_trained, stored.trained_with(), "To change that, train into a new folder with --out."
-        )
+        advice = "To change that, train into a new folder with --out."
+        self.check_same(as_trained, stored.trained_with(), advice)
         return config
 
     def with_earlier_settings(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -139,9 +131,8 @@ class RunFolder:
             if (was := trained.get(section, {}).get(key, defaults[section][key])) != value
         ]
         if changed:
-            raise InputError(
-                f"{self.path} was trained with other settings: {', '.join(changed[:5])}. {advice}"
-            )
+            listed = ", ".join(changed[:5])
+            raise InputError(f"{self.path} was trained with other settings: {listed}. {advice}")
 
     def write_config(self, config: Config) -> None:
         if not (self.path / ".gitignore").exists():

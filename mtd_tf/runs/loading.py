@@ -26,19 +26,16 @@ class _Loader(yaml.SafeLoader):
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
-            raise yaml.MarkedYAMLError(
-                problem="aliases are not supported", problem_mark=self.peek_event().start_mark
-            )
+            start = self.peek_event().start_mark
+            raise yaml.MarkedYAMLError(problem="aliases are not supported", problem_mark=start)
         return super().compose_node(parent, index)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
+            seen.add(name)
         return super().construct_mapping(node, deep)
 
 
@@ -196,9 +193,8 @@ def _values_of(source: str | Path | Mapping[str, Any] | Config | None) -> dict[s
         return {"name": source, **parse_yaml(preset.read_bytes(), str(source))}
     path = Path(source)
     if not path.is_file():
-        raise InputError(
-            f"{str(source)!r} is neither a preset nor a YAML file. {suggest(str(source), preset_names())}"
-        )
+        hint = suggest(str(source), preset_names())
+        raise InputError(f"{str(source)!r} is neither a preset nor a YAML file. {hint}")
     name = re.sub(r"[^\w.\-]+", "-", path.stem).strip("-.") or "run"
     return _anchored({"name": name, **read_yaml(path)}, path.absolute().parent)
 

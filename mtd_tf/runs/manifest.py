@@ -1,8 +1,6 @@
 """`manifest.json`: what a run folder holds. Replacing this one file commits every change to a run."""
 
-from __future__ import annotations
-
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from mtd_tf.core.section import Section
 
@@ -38,7 +36,7 @@ class Pool(Section):
     def records(self) -> list[MemberRecord]:
         return [*self.members, *filter(None, [self.undefended])]
 
-    def with_record(self, record: MemberRecord) -> Pool:
+    def with_record(self, record: MemberRecord) -> Self:
         if record.slot == UNDEFENDED:
             return self.model_copy(update={"undefended": record})
         members = [record, *(member for member in self.members if member.slot != record.slot)]

@@ -32,9 +32,8 @@ def is_ready(config: Config, slot: int, serial: int) -> bool:
 def needs_undefended(config: Config) -> bool:
     """Whether the first member cannot stand for the undefended model."""
     trains = len(config.pool.members) < config.pool.n
-    return config.pool.baseline is not None or (
-        trains and (config.pool.keyed or config.training.method != "plain" or bool(config.data.partition))
-    )
+    is_defended = config.pool.keyed or config.training.method != "plain" or bool(config.data.partition)
+    return config.pool.baseline is not None or (trains and is_defended)
 
 
 def short_name(architecture: str) -> str:
@@ -54,13 +53,12 @@ def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
     classes = declared_classes(model)
     if classes not in (None, len(dataset.classes)):
         raise InputError(f"{file} gives {classes} classes, and the data has {len(dataset.classes)}.")
-    return model_files.to_bytes(
-        dataset.modality.adapter.as_member(model, dataset.train.x, dataset.train.y, config.threat.range)
-    )
+    member = dataset.modality.adapter.as_member(model, dataset.train.x, dataset.train.y, config.threat.range)
+    return model_files.to_bytes(member)
 
 
 def job_for(
-    config: Config, dataset: Dataset, *, slot: int, serial: int, seed: int, imports: Sequence[str]
+    config: Config, dataset: Dataset, slot: int, serial: int, seed: int, imports: Sequence[str]
 ) -> MemberJob:
     architecture, is_member = architecture_at(config, slot), slot != UNDEFENDED
     modality, train, validation = dataset.modality, dataset.train, dataset.validation

@@ -77,9 +77,8 @@ def _own_size(folder: Path) -> tuple[int, int]:
     sizes = file_sizes(folder)
     height, width = sizes.most_common(1)[0][0]
     if len(sizes) > 1 or max(height, width) > MAX_SIDE:
-        found = (
-            f"have {len(sizes)} sizes, most often" if len(sizes) > 1 else f"are over {MAX_SIDE} a side, at"
-        )
+        count = len(sizes)
+        found = f"have {count} sizes, most often" if count > 1 else f"are over {MAX_SIDE} a side, at"
         raise InputError(
             f"The model takes images of any size, and these {found} {height}x{width}. Give the size that you serve: "
             "--set 'image.size=[HEIGHT, WIDTH]', or overrides={'image.size': [HEIGHT, WIDTH]} in Python."
@@ -89,10 +88,8 @@ def _own_size(folder: Path) -> tuple[int, int]:
 
 def _arrays_in(path: Path) -> dict[str, np.ndarray]:
     """Empty for a file that cannot be read: `read_npz` explains those."""
-    with (
-        suppress(ValueError, TypeError, EOFError, zipfile.BadZipFile),
-        np.load(path, allow_pickle=False) as file,
-    ):
+    unreadable = (ValueError, TypeError, EOFError, zipfile.BadZipFile)
+    with suppress(*unreadable), np.load(path, allow_pickle=False) as file:
         return dict(file)
     return {}
 

@@ -73,11 +73,11 @@ def poison(
     with folder.locked():
         settings = folder.config(overrides)
         dataset, balanced = load_data(folder, settings), settings.audit.balanced
-        test = (
-            dataset.test.sample_evenly(_MOST_EVEN_ROWS) if balanced else dataset.test.sample(_MOST_TEST_ROWS)
-        )
+        whole = dataset.test
+        test = whole.sample_evenly(_MOST_EVEN_ROWS) if balanced else whole.sample(_MOST_TEST_ROWS)
         twins = Twins(folder, settings, dataset, test, Workers(jobs, scheduler), imports)
         unit, k = settings.data.partition, settings.pool.k
+        attacks = dict.fromkeys(settings.poisoning.attacks)
         result = {
             "name": settings.name,
             "n": settings.pool.n,
@@ -86,10 +86,7 @@ def poison(
             "balanced": balanced,
             "training_rows": len(dataset.train),
             "certificate": certificate(twins.clean, test.y, twins.target.rule, unit) if unit else None,
-            "attacks": {
-                name: _scored(twins, _trial(twins, name))
-                for name in dict.fromkeys(settings.poisoning.attacks)
-            },
+            "attacks": {name: _scored(twins, _trial(twins, name)) for name in attacks},
         }
         return poisoning_findings(result).saved(folder.path / "poisoning")
 

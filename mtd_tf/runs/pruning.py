@@ -24,9 +24,8 @@ def prune(folder: RunFolder, keep: int) -> None:
             remove_version(folder.path / version.base, version.number)
         elif holds(folder, version):
             log.warning("%s was left: another copy of this run published it.", path_of(folder, version))
-    manifest = folder.commit(
-        manifest, versions=[version for version in manifest.versions if version not in old]
-    )
+    kept = [version for version in manifest.versions if version not in old]
+    manifest = folder.commit(manifest, versions=kept)
     # A copy of data may since have been named by its full path.
     sources = {(folder.path / pool.source).resolve() for pool in manifest.pools}
     in_use = [file for file in manifest.unused if (folder.path / file).resolve() in sources]

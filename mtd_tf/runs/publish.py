@@ -106,12 +106,9 @@ def publish_pool(
 ) -> Path:
     """Publishes `model` and makes `pool` the run's own. The rename of the export decides both."""
     modality, spec = modality_of(config), input_spec(model)
-
     used = max((version.number for version in folder.manifest().versions if version.base == base), default=0)
-
-    request = request_text(
-        modality.serving.signatures(spec)["serving_default"].request(modality.serving.sample_inputs(spec))
-    )
+    signature = modality.serving.signatures(spec)["serving_default"]
+    request = request_text(signature.request(modality.serving.sample_inputs(spec)))
 
     def announce(number: int) -> None:
         if not force:  # Again, now that no other command can publish here.

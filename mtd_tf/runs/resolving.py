@@ -107,9 +107,8 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     }
     defaults = merged({"training": general}, modality.builder.defaults(typical.x, typical.y))
     given = config.model_dump(exclude_unset=True, exclude_none=True)
-    values = merged(merged(defaults, given), {"data": found}) | {
-        modality.name: modality.settings.model_dump()
-    }
+    values = merged(merged(defaults, given), {"data": found})
+    values[modality.name] = modality.settings.model_dump()
     values = merged(values, {"pool": {"n": config.pool.n, "k": config.pool.k}})
     return validated(Config, values), dataset
 
@@ -157,14 +156,9 @@ def announce(config: Config, dataset: Dataset) -> None:
         how += f"; rows that share a value of {config.data.group!r} stay together (data.group)"
     log.info("Split    %s train, %s validation, %s test%s", *sizes, how)
     log.info("Threat   the attacker may %s", threat.describe())
-    log.info(
-        "Pool     %d of %d%s members vote, %s%s",
-        pool.k,
-        pool.n,
-        " keyed" * pool.keyed,
-        method[config.training.method],
-        f", each on its own {config.data.partition}s" if config.data.partition else "",
-    )
+    own = f", each on its own {config.data.partition}s" if config.data.partition else ""
+    trained = method[config.training.method] + own
+    log.info("Pool     %d of %d%s members vote, %s", pool.k, pool.n, " keyed" * pool.keyed, trained)
 
 
 def init(config: Any = None, *, data: Any = None, label: str | None = None, overrides: Overrides = ()) -> str:

@@ -48,8 +48,7 @@ def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = (
         if not force:
             check_may_supersede(folder, base)
         model = load_pool(folder, config, earlier[-1].pool)
-        versions = [
-            v.model_copy(update={"state": "withdrawn"}) if v in same else v for v in manifest.versions
-        ]
+        withdrawn = {"state": "withdrawn"}
+        versions = [v.model_copy(update=withdrawn) if v in same else v for v in manifest.versions]
         folder.commit(manifest, versions=versions)
         return publish_pool(folder, config, earlier[-1].pool, model, base, force=force)

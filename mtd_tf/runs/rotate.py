@@ -108,9 +108,8 @@ def rotate(
         else:
             real = dataset.validation.sample(64).x
             for base in bases:
-                version = publish_pool(
-                    folder, config, candidate.pool, new.model, base, real, force=force and base == bases[-1]
-                )
+                is_forced = force and base == bases[-1]
+                version = publish_pool(folder, config, candidate.pool, new.model, base, real, force=is_forced)
             result = replace(result, version=version)
         record = asdict(result) | {"version": result.version and str(result.version)}
         write_atomically(folder.path / "rotation.json", json_text(record))
@@ -201,20 +200,16 @@ def _judge(
     def figures(report: Report) -> dict[str, float]:
         found = {"clean accuracy": report.clean_accuracy, "worst case": report.worst_case_accuracy}
         # Where one class dominates, accuracy alone would pass a pool that always answers it.
-        return found | (
-            {"worst-case macro-recall": report.figure("macro-recall")} if config.training.balance else {}
-        )
+        if config.training.balance:
+            found["worst-case macro-recall"] = report.figure("macro-recall")
+        return found
 
     manifest = folder.manifest()
     log.info("Auditing the old pool and the candidate on validation data")
     old, new = task_of(manifest.pool), task_of(candidate.pool)
     old_report, new_report = run_audit(old), run_audit(new)
-    conditions = {
-        "k": config.pool.k,
-        **config.model_dump(
-            mode="json", include={"threat": True, "audit": {"effort", "samples", "balanced"}}
-        ),
-    }
+    relevant: dict[str, Any] = {"threat": True, "audit": {"effort", "samples", "balanced"}}
+    conditions = {"k": config.pool.k, **config.model_dump(mode="json", include=relevant)}
     standard = manifest.standard
     if standard is None or standard.conditions != conditions or reset:
         log.info("The present pool sets the baseline for this and later rotations")
@@ -227,9 +222,8 @@ def _judge(
         standard = Baseline(conditions=conditions, figures=figures(measured))
         if is_own_data:  # Otherwise the old pool may have been trained on these rows.
             folder.commit(manifest, standard=standard)
-    tolerance = (
-        max(0.02, 6 / new_report.samples) if config.rotation.tolerance is None else config.rotation.tolerance
-    )
+    if (tolerance := config.rotation.tolerance) is None:
+        tolerance = max(0.02, 6 / new_report.samples)
     reached = figures(new_report)
     faults = [
         f"Its {name} is {reached[name]:.1%}, more than {100 * tolerance:.1f} points below the baseline's {figure:.1%}."

@@ -82,14 +82,10 @@ def train(
             folder.retire_report()
         assert resolved.seed is not None
         # The run's seed made only its first pool, and may have leaked since.
-        seed = (
-            resolved.seed
-            if all(serial == slot for slot, serial in serials.items())
-            else secrets.randbits(128)
-        )
-        for record in make_members(
-            folder, resolved, dataset, serials, seed, Workers(jobs, scheduler), imports
-        ):
+        is_first_pool = all(serial == slot for slot, serial in serials.items())
+        seed = resolved.seed if is_first_pool else secrets.randbits(128)
+        workers = Workers(jobs, scheduler)
+        for record in make_members(folder, resolved, dataset, serials, seed, workers, imports):
             manifest = folder.commit(manifest, pool=manifest.pool.with_record(record))
     return folder.path
 
@@ -108,14 +104,8 @@ def make_members(
     def store(slot: int, content: bytes, **facts: Any) -> MemberRecord:
         architecture = member_jobs.architecture_at(config, slot)
         name = member_jobs.member_name(slot, serials[slot], architecture)
-        return folder.store(
-            name,
-            content,
-            serial=serials[slot],
-            slot=slot,
-            architecture=member_jobs.short_name(architecture),
-            **facts,
-        )
+        short = member_jobs.short_name(architecture)
+        return folder.store(name, content, serial=serials[slot], slot=slot, architecture=short, **facts)
 
     slots = []
     for slot in serials:
@@ -123,25 +113,16 @@ def make_members(
             yield store(slot, member_jobs.adapted(member_jobs.architecture_at(config, slot), config, dataset))
         else:
             slots.append(slot)
-    wanted = [
-        member_jobs.job_for(config, dataset, slot=slot, serial=serials[slot], seed=seed, imports=imports)
-        for slot in slots
-    ]
-    for done in train_all(wanted, workers) if wanted else ():
+    wanted = [member_jobs.job_for(config, dataset, slot, serials[slot], seed, imports) for slot in slots]
+    for done in train_all(wanted, workers):
         yield store(slots[done.index], done.content, history=done.history, seconds=round(done.seconds, 1))
         stop_if_interrupted()
         last = done.history[-1]
         robust = last.get("validation_robust_accuracy")
         attacked = "" if robust is None else f", {robust:.1%} under a short attack"
-        name, clean = wanted[done.index].name, last["validation_accuracy"]
-        log.info(
-            "Trained %s in %s: %s accuracy %.1f%%%s",
-            name,
-            duration(done.seconds),
-            "training" if config.data.partition and slots[done.index] != UNDEFENDED else "validation",
-            100 * clean,
-            attacked,
-        )
+        split = "training" if config.data.partition and slots[done.index] != UNDEFENDED else "validation"
+        accuracy = f"{split} accuracy {last['validation_accuracy']:.1%}{attacked}"
+        log.info("Trained %s in %s: %s", wanted[done.index].name, duration(done.seconds), accuracy)
 
 
 def _start_or_resume(

@@ -1,4 +1,4 @@
-"""Poisoned twins: a run's members as they would have come out on other training data."""
+"""Copies of a run's members, called twins, that are trained on poisoned data."""
 
 import hashlib
 import io
@@ -60,7 +60,7 @@ class Twins:
             if job.train.fingerprint != self._job(self.dataset, slot, warm).train.fingerprint:
                 files[slot] = self._file(job, slot)
                 missing |= {} if files[slot].exists() else {slot: job}
-        for done in train_all([*missing.values()], self._workers) if missing else ():
+        for done in train_all([*missing.values()], self._workers):
             twin, content = model_files.from_bytes(done.content), io.BytesIO()
             np.save(content, Target.of(twin, self.target.threat, self.test.x).labels(self.test.x)[:, 0])
             write_atomically(files[[*missing][done.index]], content.getvalue())
@@ -72,21 +72,13 @@ class Twins:
     def _job(self, dataset: Dataset, slot: int, warm: bool) -> MemberJob:
         assert self.config.seed is not None
         record = self._records[slot]
-        job = job_for(
-            self._as_trained,
-            dataset,
-            slot=slot,
-            serial=record.serial,
-            seed=self.config.seed,
-            imports=self._imports,
-        )
+        job = job_for(self._as_trained, dataset, slot, record.serial, self.config.seed, self._imports)
         job = replace(job, may_collapse=True)
         if not warm:
             return job
         settings = job.settings.model_copy(update={"ramp": 0})
-        return replace(
-            job, settings=settings, warm=True, network=(self.folder.path / record.file).read_bytes()
-        )
+        network = (self.folder.path / record.file).read_bytes()
+        return replace(job, settings=settings, warm=True, network=network)
 
     def _file(self, job: MemberJob, slot: int) -> Path:
         digest = hashlib.sha256(f"{self._records[slot].sha256} {job.warm}".encode())

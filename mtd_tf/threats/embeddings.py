@@ -80,12 +80,8 @@ class LookupProbe:
     def _traced(self, x: tf.Tensor) -> tuple[tf.Tensor, list[tf.Operation]]:
         parts = self._member.layout.split(x)
         scores = scores_of(lambda x, training: self._member.answer(parts), x)
-        found = [
-            (number, op)
-            for number, part in enumerate(parts)
-            if self._sizes[number]
-            for op in lookups_of(part)
-        ]
+        with_ids = np.flatnonzero(self._sizes).tolist()
+        found = [(number, op) for number in with_ids for op in lookups_of(parts[number])]
         self._owners = [number for number, _ in found]
         return logits_of(scores), [op for _, op in found]
 
@@ -99,13 +95,12 @@ class LookupProbe:
         return [tf.reshape(tf.cast(g, tf.float32), (tf.shape(x)[0], -1, tf.shape(g)[-1])) for g in slopes]
 
     def logits(self, x: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [self._logits(x[rows]) for rows in inputs.batches(len(x), inputs.batch_size(x))]
-        )
+        batches = inputs.batches(len(x), inputs.batch_size(x))
+        return np.concatenate([self._logits(x[rows]) for rows in batches])
 
     def slopes(
         self, row: np.ndarray, margin_gradients: np.ndarray
     ) -> list[tuple[int, np.ndarray | None, np.ndarray]]:
-        """For each lookup: its input's number, its table, and each contest's gradient, (contests, places, width)."""
+        """For each lookup: its input's number, its table, and each margin's gradient, (margins, places, width)."""
         found = self._slopes(np.tile(row, (len(margin_gradients), 1)), margin_gradients.astype(np.float32))
         return list(zip(self._owners, self.tables, (slope.numpy() for slope in found), strict=True))

@@ -1,11 +1,9 @@
 """Several inputs as one matrix, and a model behind that matrix, so that attacks see one array."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -24,7 +22,7 @@ class Layout:
     dtypes: tuple[np.dtype, ...]
 
     @classmethod
-    def of(cls, names: Sequence[str], parts: Sequence[np.ndarray]) -> Layout:
+    def of(cls, names: Sequence[str], parts: Sequence[np.ndarray]) -> Self:
         return cls(tuple(names), tuple(part.shape[1:] for part in parts), tuple(part.dtype for part in parts))
 
     @property
@@ -68,7 +66,7 @@ class JoinedModel(keras.Model):
     def call(self, x: tf.Tensor) -> Any:
         return self.answer(self.layout.split(x))
 
-    def on_floats(self) -> JoinedModel:
+    def on_floats(self) -> "JoinedModel":
         """The same layers with floats in place of bytes, so that those have gradients, if they accept floats."""
 
         def placeholder(raw: keras.KerasTensor) -> keras.KerasTensor:

@@ -143,14 +143,10 @@ class TokenThreat(DiscreteThreat):
             rivals = np.argsort(np.where(up, -start, np.inf))[: min(up.sum(), _RIVALS)]
             margin_gradients = np.eye(len(start), dtype=np.float32)[rivals]
             margin_gradients[:, held] -= 1
-            slopes = [
-                probe.slopes(now, margin_gradients * weight)
-                for weight, probe in zip(weights, probes, strict=True)
-            ]
+            pairs = zip(weights, probes, strict=True)
+            lookups = [one for weight, probe in pairs for one in probe.slopes(now, margin_gradients * weight)]
             proposals = [
-                self._along(
-                    clean, now, [(*pair, slope[rival]) for found in slopes for *pair, slope in found], rng
-                )
+                self._along(clean, now, [(*pair, slope[rival]) for *pair, slope in lookups], rng)
                 for rival in range(len(rivals))
             ]
             tried = np.unique(np.concatenate(proposals), axis=0)
@@ -188,10 +184,8 @@ class TokenThreat(DiscreteThreat):
         together = now.copy()
         fits = np.cumsum(now[where] == clean[where]) <= self.epsilon - (now != clean).sum()
         together[where[fits]] = what[fits, 0]
-        singles = self._edited(
-            clean, now, np.r_[where, where[:4].repeat(3)], np.r_[what[:, 0], what[:4, 1:].ravel()], rng
-        )
-        return np.vstack([singles, together])
+        single_places, single_ids = np.r_[where, where[:4].repeat(3)], np.r_[what[:, 0], what[:4, 1:].ravel()]
+        return np.vstack([self._edited(clean, now, single_places, single_ids, rng), together])
 
 
 def _promise(table: np.ndarray | None, slope: np.ndarray, own: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ _SECONDS_TO_CONNECT = 15
 
 @contextmanager
 def dask_backend(address: str) -> Iterator[None]:
-    """Orders travel inside their tasks, so the scheduler can give a lost worker's member to another."""
+    """Member jobs travel inside their tasks, so the scheduler can give a lost worker's member to another."""
     try:
         from distributed import Client
     except ImportError:
@@ -22,10 +22,7 @@ def dask_backend(address: str) -> Iterator[None]:
         client = Client(address, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
-    with (
-        client,
-        joblib.parallel_config("dask", n_jobs=-1, wait_for_workers_timeout=60),
-        warnings.catch_warnings(),
-    ):
+    backend = {"n_jobs": -1, "wait_for_workers_timeout": 60}
+    with client, joblib.parallel_config("dask", **backend), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         yield

@@ -47,12 +47,10 @@ class Trained:
 
 def train_all(member_jobs: Sequence[MemberJob], workers: Workers) -> Iterator[Trained]:
     """Yields each member as soon as it is done. A member that is refused stops none of the others."""
-    refusals = []
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        _backend(workers, len(member_jobs)),
-        _watching(Path(folder), len(member_jobs)),
-    ):
+    if not member_jobs:
+        return
+    refusals, count = [], len(member_jobs)
+    with tempfile.TemporaryDirectory() as folder, _backend(workers, count), _watching(Path(folder), count):
         calls = (joblib.delayed(_train)(index, job, Path(folder)) for index, job in enumerate(member_jobs))
         for result in joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls):
             if isinstance(result, InputError):
@@ -117,10 +115,8 @@ def _watching(folder: Path, members: int) -> Iterator[None]:
                 first = first or ((now, share) if share else None)
                 if first and not estimated and now - first[0] > _SECONDS_TO_MEASURE and share > first[1]:
                     estimated = True
-                    left = (now - first[0]) * (1 - share) / (share - first[1])
-                    log.info(
-                        "Training will take roughly %s more. Stop it at any time: it resumes.", duration(left)
-                    )
+                    left = duration((now - first[0]) * (1 - share) / (share - first[1]))
+                    log.info("Training will take roughly %s more. Stop it at any time: it resumes.", left)
 
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()

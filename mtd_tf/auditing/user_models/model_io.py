@@ -49,10 +49,8 @@ def choose_output(shapes: Mapping[str, Any], classes: int, wanted: str | int | N
 def is_several(x: Any, rows: int | None) -> bool:
     """Whether `x` holds an array per input, and is not a list of rows."""
     if isinstance(x, list | tuple):
-        return (
-            all(np.ndim(part) and hasattr(part, "shape") and len(part) == rows for part in x)
-            and len(x) != rows
-        )
+        are_arrays = all(np.ndim(part) and hasattr(part, "shape") and len(part) == rows for part in x)
+        return are_arrays and len(x) != rows
     return isinstance(x, Mapping)
 
 
@@ -75,9 +73,8 @@ def declared(model: Any, x: Any, rows: int) -> keras.Model:
             failure = error
     if is_model and not several:
         return model
-    raise InputError(
-        f"{model.name} cannot be called on inputs of the shapes {[a.shape for a in arrays]}."
-    ) from failure
+    shapes = [array.shape for array in arrays]
+    raise InputError(f"{model.name} cannot be called on inputs of the shapes {shapes}.") from failure
 
 
 def _placeholder(array: np.ndarray, name: str | None, attempt: int) -> keras.KerasTensor:
@@ -128,9 +125,8 @@ def matched(model: keras.Model, x: Any) -> tuple[list[Any], list[str] | None]:
             return list(x), None
     elif len(names) == 1:
         return [x], None
-    form = "a dict with those keys" + (
-        "" if isinstance(input_spec(model), dict) else ", or a list in that order"
-    )
+    as_list = "" if isinstance(input_spec(model), dict) else ", or a list in that order"
+    form = f"a dict with those keys{as_list}"
     raise InputError(
         f"{model.name} takes the inputs {names}. Give {form}; in a .npz file, an array of each name, and `y`."
     )
@@ -149,9 +145,8 @@ def simplified(model: keras.Model) -> keras.Model:
     if is_pool(model) or isinstance(spec, dict) == takes_columns(spec):
         return model
     if takes_columns(spec):
-        return keras.Model(
-            dict(zip(input_names(model), model.inputs, strict=True)), model.outputs[0], name=model.name
-        )
+        columns = dict(zip(input_names(model), model.inputs, strict=True))
+        return keras.Model(columns, model.outputs[0], name=model.name)
     return keras.Model(model.inputs[0], model.outputs[0], name=model.name) if len(spec) == 1 else model
 
 

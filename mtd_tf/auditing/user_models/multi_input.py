@@ -33,15 +33,13 @@ def shaped_parts(names: Sequence[str], spec: Any, parts: Sequence[Any]) -> list[
     for name, own, part in zip(names, tf.nest.flatten(spec), map(np.asarray, parts), strict=True):
         try:
             values = numeric_array(part[:, None] if part.ndim == 1 else part)
-            shaped.append(
-                in_shape(values, tuple(own.shape[1:])) if len(own.shape) > 1 else values.reshape(len(part))
-            )
+            shape = tuple(own.shape[1:])
+            shaped.append(in_shape(values, shape) if shape else values.reshape(len(part)))
         except ValueError as error:
             raise InputError(f"The input {name!r}: {error}") from None
-    if len({len(part) for part in shaped}) > 1:
-        raise InputError(
-            f"Each input needs one row per label. Their lengths: {[len(part) for part in shaped]}"
-        )
+    lengths = [len(part) for part in shaped]
+    if len(set(lengths)) > 1:
+        raise InputError(f"Each input needs one row per label. Their lengths: {lengths}")
     return shaped
 
 
@@ -84,9 +82,8 @@ def joined_threat(
     """The threat on all the inputs, their layout, and the joined data."""
     assert settings.epsilon is not None
     specs = tf.nest.flatten(spec)
-    has_measurements = any(
-        not size and not np.isin(part, (0, 1)).all() for size, part in zip(sizes, parts, strict=True)
-    )
+    others = (part for size, part in zip(sizes, parts, strict=True) if not size)
+    has_measurements = any(not np.isin(part, (0, 1)).all() for part in others)
     if any(sizes) and has_measurements and modality is None:
         raise InputError(
             "The model takes both ids and measurements, and one epsilon cannot bound both. To replace ids, pass "
@@ -105,19 +102,12 @@ def joined_threat(
         modality or ("image" if holds_pixels(part) else "signal") if part[0].size > 1 else "signal"
         for part in parts
     ]
-    if "image" in kinds:  # A stated range is then that of the pixels alone.
-        ranges = [settings.range if kind == "image" else None for kind in kinds]
-    else:
-        ranges = [settings.range] * len(parts)
-    fed, threats = zip(
-        *(
-            (part, None)
-            if size
-            else _one_input(settings.model_copy(update={"range": at}), own, part, kind, modality)
-            for part, own, size, kind, at in zip(parts, specs, sizes, kinds, ranges, strict=True)
-        ),
-        strict=True,
-    )
+    pairs = []
+    for part, own, size, kind in zip(parts, specs, sizes, kinds, strict=True):
+        has_range = kind == "image" or "image" not in kinds  # Beside an image, a range is the pixels' alone.
+        limits = settings if has_range else settings.model_copy(update={"range": None})
+        pairs.append((part, None) if size else _one_input(limits, own, part, kind, modality))
+    fed, threats = zip(*pairs, strict=True)
     layout = Layout.of(names, fed)
     if not any(threats):
         raise InputError(f"An epsilon of {settings.epsilon:g} allows no change to any of the model's inputs.")
@@ -154,9 +144,8 @@ def _one_input(
             raise InputError(f"One input's pixels are bytes, and the model takes floats. {SAY_RANGE}")
         x = to_floats(x, settings.range)
     low, high = float_range(x, settings.range, is_declared_image=asked == "image")
-    return x.astype(np.float32).clip(low, high), PixelThreat(
-        settings.epsilon, settings.norm, (low, high), whole=False
-    )
+    threat = PixelThreat(settings.epsilon, settings.norm, (low, high), whole=False)
+    return x.astype(np.float32).clip(low, high), threat
 
 
 def as_records(parts: Any) -> Any:
@@ -165,6 +154,5 @@ def as_records(parts: Any) -> Any:
         parts = {f"x{place}": part for place, part in enumerate(parts)}
     if not isinstance(parts, dict) or any(part.dtype == object for part in parts.values()):
         return parts
-    return np.rec.fromarrays(
-        list(parts.values()), dtype=[(name, part.dtype, part.shape[1:]) for name, part in parts.items()]
-    )
+    fields = [(name, part.dtype, part.shape[1:]) for name, part in parts.items()]
+    return np.rec.fromarrays(list(parts.values()), dtype=fields)

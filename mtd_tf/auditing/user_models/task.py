@@ -78,9 +78,8 @@ def task_for(
 
 
 def _check_arguments(model: Any, threat: Threat | ThreatSettings, modality: str | None) -> None:
-    if any(
-        kind.__module__.startswith(("tf_keras.", "tensorflow.python.keras.")) for kind in type(model).__mro__
-    ):
+    modules = (kind.__module__ for kind in type(model).__mro__)
+    if any(module.startswith(("tf_keras.", "tensorflow.python.keras.")) for module in modules):
         raise InputError(f"`model` is a Keras 2 model, and mtd-tf needs Keras 3. {FROM_KERAS_2}")
     if not isinstance(model, keras.Layer | BlackBox):
         raise InputError(f"`model` must be a Keras model. Received: {type(model).__name__}")
@@ -145,12 +144,8 @@ def _joined_task(
         is_stated = isinstance(spec, dict) or modality not in (None, "text") or isinstance(threat, Threat)
         is_stated |= getattr(threat, "columns", None) is not None
         is_other_table = hasattr(x, "keys") and np.shape(x)[1:] != tuple(specs[0].shape[1:])
-        if (
-            is_stated
-            or is_other_table
-            or np.asarray(x).dtype.kind not in "iuf"
-            or specs[0].dtype == tf.string
-        ):
+        takes_text = specs[0].dtype == tf.string
+        if is_stated or is_other_table or np.asarray(x).dtype.kind not in "iuf" or takes_text:
             return None
         names, given, keys = ["x"], [x], None
     else:
