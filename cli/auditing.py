@@ -41,13 +41,7 @@ def show_report(report: Report) -> None:
 )
 @click.option("--threat", type=options.PATH, metavar="FILE", help="YAML with the keys of the threat section.")
 @click.option("--effort", type=click.Choice(EFFORTS), help="How hard to attack. Default: standard.")
-@click.option(
-    "--attack",
-    "attacks",
-    multiple=True,
-    metavar="NAME",
-    help="Run only this attack, such as pgd, jsma or cw.",
-)
+@options.names("--attack", "attacks", help="Run only this attack, such as pgd, jsma or cw.")
 @click.option("--aim", type=click.Choice(AIMS), help="Which members a chosen attack aims at. Default: pool.")
 @click.option("--targeted", is_flag=True, help="A chosen attack aims for a random wrong class.")
 @click.option("--target-class", metavar="CLASS", help="A chosen attack aims for this class.")

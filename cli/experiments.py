@@ -55,8 +55,8 @@ def poison(config: str | None, **given: Any) -> None:
 )
 @click.argument("paper", type=click.Choice(PAPERS, case_sensitive=False))
 @click.option("--quick", is_flag=True, help="Little data and short training: a trial run, not a result.")
-@click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Run only this data set.")
-@click.option("--attack", "attacks", multiple=True, metavar="NAME", help="Run only this attack.")
+@options.names("--dataset", "datasets", help="Run only this data set.")
+@options.names("--attack", "attacks", help="Run only this attack.")
 @click.option("--samples", type=click.IntRange(min=10), metavar="N", help="Attack this many test inputs.")
 @click.option("--out", type=options.PATH, metavar="DIR", help="Default: saved_models/reproduce-<paper>.")
 @options.settings

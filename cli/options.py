@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
+names = partial(click.option, multiple=True, metavar="NAME")
 settings = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Set a config value, such as pool.k=3."
 )

@@ -59,9 +59,8 @@ def as_member(model: keras.Model) -> Member | None:
         return model
     parts = [layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)]
     is_named = [part.name for part in parts if isinstance(part, keras.Function)] == ["encoder", "body"]
-    return (
-        Member(parts[0], parts[1], model.name) if is_named and len(parts) == 2 and _is_ours(*parts) else None
-    )
+    is_stored_member = is_named and len(parts) == 2 and _is_ours(*parts)
+    return Member(parts[0], parts[1], model.name) if is_stored_member else None
 
 
 def _is_ours(encoder: keras.Model, body: keras.Model) -> bool:

@@ -72,9 +72,7 @@ class RandomSubsetVotingModel(keras.Model):
             )
         self.members: list[keras.Model] = members
         self.k: int = int(k)
-        self.class_names: list[str] | None = (
-            None if class_names is None else [str(name) for name in class_names]
-        )
+        self.class_names: list[str] | None = None if class_names is None else list(map(str, class_names))
         # As text, since Keras and SavedModel would wrap and track a dict.
         self._threat_json: str = json.dumps(threat)
         self._modality_json: str = json.dumps(modality)
@@ -121,11 +119,10 @@ class RandomSubsetVotingModel(keras.Model):
     def call(self, inputs: Any) -> tf.Tensor:
         # Traced even when called eagerly: reading a member's last operation takes a graph.
         spec = spec_of(inputs)
-        if repr(spec) not in self._traced.functions:
-            self._traced.functions[repr(spec)] = tf.function(
-                self._vote, input_signature=[spec], autograph=False
-            )
-        return self._traced.functions[repr(spec)](inputs)
+        functions = self._traced.functions
+        if repr(spec) not in functions:
+            functions[repr(spec)] = tf.function(self._vote, input_signature=[spec], autograph=False)
+        return functions[repr(spec)](inputs)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """Gives each row's winner, one-hot. As `keras.Model.predict`, and also takes strings or a DataFrame."""
@@ -172,9 +169,8 @@ class RandomSubsetVotingModel(keras.Model):
         noise = tf.random.stateless_uniform((rows, len(self.members)), seed, dtype=tf.float64)
         voters = [_Voter(member, inputs) for member in self.members]
         classes = _agreed_classes([voter.classes for voter in voters])
-        return tf.one_hot(
-            self.rule.poll(voters, tf.math.top_k(noise, len(voters)).indices, classes)[0], classes
-        )
+        order = tf.math.top_k(noise, len(voters)).indices
+        return tf.one_hot(self.rule.poll(voters, order, classes)[0], classes)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -50,13 +50,10 @@ _CAUSES = (
 
 
 def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
-    table = {
-        dataset: {
-            attack: {"published": row} | by_dataset.get(dataset, {}).get(attack, {})
-            for attack, row in rows.items()
-        }
-        for dataset, rows in published.hybridmtd_table_2().items()
-    }
+    table: dict[str, dict[str, Any]] = {}
+    for dataset, rows in published.hybridmtd_table_2().items():
+        ours = by_dataset.get(dataset, {})
+        table[dataset] = {attack: {"published": row} | ours.get(attack, {}) for attack, row in rows.items()}
     bim = [cells["bim"] for dataset, cells in table.items() if "adaptive" in cells["bim"]]
     headline = "BIM, which the verdict rests on, has not been measured yet."
     if bim:

@@ -105,17 +105,13 @@ def _table_iv(clean: dict[str, Any]) -> Table:
 
 
 def _table(title: str, rows: list[dict[str, Any]], names: dict[str, str], counts: Any) -> Table:
-    chosen = [row for row in rows if row["attack"] in names and row["keys"] in counts]
-    cells = [
-        [
-            names[row["attack"]],
-            str(row["keys"] or "none"),
-            "not available" if row["published"] is None else f"{100 * row['published']:g}%",
-            *("not run" if row[key] is None else percent_up(row[key]) for key in _ATTACKERS),
-            f"{row['samples']:,}" if row["samples"] else "",
-        ]
-        for row in chosen
-    ]
+    cells = []
+    for row in rows:
+        if row["attack"] in names and row["keys"] in counts:
+            printed = "not available" if row["published"] is None else f"{100 * row['published']:g}%"
+            ours = ("not run" if row[key] is None else percent_up(row[key]) for key in _ATTACKERS)
+            samples = f"{row['samples']:,}" if row["samples"] else ""
+            cells.append([names[row["attack"]], str(row["keys"] or "none"), printed, *ours, samples])
     return Table(title, ("Attack", "Keys", *_COLUMNS, "Images"), cells, labels=2)
 
 

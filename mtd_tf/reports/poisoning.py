@@ -55,14 +55,11 @@ def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
     points = found["success" if is_collision else "accuracy"]
     shown, n, k = percent_up if is_collision else percent, result["n"], result["k"]
     votes = {"pool": f"{k} of {n}", "one_member": "one random member", "full_vote": "full vote"}
-    rows = [
-        [
-            f"{n} (the training set)" if point["poisoned"] == n else str(point["poisoned"]),
-            *(shown(point[key]) for key in (*votes, "pool_on_average")),
-        ]
-        for point in points
-        if point["poisoned"] == n or point["poisoned"] % (n // _MOST_ROWS + 1) == 0
-    ]
+    rows = []
+    for point in points:
+        if (count := point["poisoned"]) == n or count % (n // _MOST_ROWS + 1) == 0:
+            label = f"{n} (the training set)" if count == n else str(count)
+            rows.append([label, *(shown(point[key]) for key in (*votes, "pool_on_average"))])
     header = ["Poisoned members", *votes.values(), f"{k} of {n}, by chance"]
     note = "For the most harmful choice of members, among up to 21 tried. The last column is their mean."
     table = Table(f"{_TITLES[name]}: {measure.lower()}", header, rows, note)

@@ -86,17 +86,9 @@ def audit(
     samples = _EVERY_INPUT if samples is None else samples
     asked = {"effort": effort, "samples": samples, "benign": benign, "all_k": all_k}
     settings = validated(AuditSettings, asked, "these options")
-    task = task_for(
-        model,
-        x if y is None else (x, y),
-        threat_from(threat, epsilon),
-        settings,
-        train=train,
-        class_names=class_names,
-        modality=modality,
-        output=output,
-        undefended=undefended,
-    )
+    data, limits = x if y is None else (x, y), threat_from(threat, epsilon)
+    about_model: dict[str, Any] = {"class_names": class_names, "modality": modality, "output": output}
+    task = task_for(model, data, limits, settings, train=train, undefended=undefended, **about_model)
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]
     return for_user(run_audit(task, chosen), task)
 

@@ -43,15 +43,6 @@ def run(
     >>> finished.export.name
     '1'
     """
-    folder = train(
-        config,
-        data=data,
-        label=label,
-        model=model,
-        out=out,
-        overrides=overrides,
-        jobs=jobs,
-        scheduler=scheduler,
-        imports=imports,
-    )
+    source: dict[str, Any] = {"data": data, "label": label, "model": model, "out": out}
+    folder = train(config, **source, overrides=overrides, jobs=jobs, scheduler=scheduler, imports=imports)
     return Finished(folder, evaluate(folder), publish(folder, force=force))

@@ -62,8 +62,8 @@ def may_supersede(folder: RunFolder, base: str) -> bool:
     )
 
 
-def check_may_supersede(folder: RunFolder, base: str) -> None:
-    if not may_supersede(folder, base):
+def check_may_supersede(folder: RunFolder, base: str, *, force: bool) -> None:
+    if not force and not may_supersede(folder, base):
         raise InputError(
             f"{newest_version(folder.path / base)} was published by another run or program, or by the run that "
             "this one was copied from. A new version would take its place, so nothing was published. "

@@ -50,32 +50,23 @@ def poison(
     ['flip']
     """
     import_modules(imports)
+    source: dict[str, Any] = {"data": data, "label": label, "model": model, "out": out}
     if isinstance(config, str | Path) and RunFolder(config).exists():
-        if any(value is not None for value in (data, label, model, out)):
+        if any(value is not None for value in source.values()):
             raise InputError(f"{config} is a run folder, so it takes no --data, --label, --model or --out.")
         folder = RunFolder(config)
     else:
         # The attacks are this command's own, and must not stay in the run's config.
-        for_training = nested(overrides)
-        overrides = {"poisoning": for_training.pop("poisoning", {})}
-        path = train(
-            config,
-            data=data,
-            label=label,
-            model=model,
-            out=out,
-            overrides=for_training,
-            jobs=jobs,
-            scheduler=scheduler,
-            imports=imports,
-        )
+        others = nested(overrides)
+        overrides = {"poisoning": others.pop("poisoning", {})}
+        path = train(config, **source, overrides=others, jobs=jobs, scheduler=scheduler, imports=imports)
         folder = RunFolder(path)
     with folder.locked():
         settings = folder.config(overrides)
         dataset, balanced = load_data(folder, settings), settings.audit.balanced
         whole = dataset.test
         test = whole.sample_evenly(_MOST_EVEN_ROWS) if balanced else whole.sample(_MOST_TEST_ROWS)
-        twins = Twins(folder, settings, dataset, test, Workers(jobs, scheduler), imports)
+        twins = Twins(folder, settings, dataset, test, Workers(jobs, scheduler, imports))
         unit, k = settings.data.partition, settings.pool.k
         attacks = dict.fromkeys(settings.poisoning.attacks)
         result = {

@@ -64,8 +64,7 @@ def publish(
         base = _DEFAULT_BASE if chosen is None else str(Path(chosen).resolve())
         if chosen is not None and Path(base).resolve() == (folder.path / _DEFAULT_BASE).resolve():
             base = _DEFAULT_BASE
-        if not force:
-            check_may_supersede(folder, base)
+        check_may_supersede(folder, base, force=force)
         model = load_pool(folder, config)
         check_beats_majority(folder, config, model, force=force)
         return publish_pool(folder, config, manifest.pool, model, base, force=force)
@@ -111,15 +110,13 @@ def publish_pool(
     request = request_text(signature.request(modality.serving.sample_inputs(spec)))
 
     def announce(number: int) -> None:
-        if not force:  # Again, now that no other command can publish here.
-            check_may_supersede(folder, base)
+        check_may_supersede(folder, base, force=force)  # Again, now that no other command can publish here.
         offer_request(folder.path / base, request)
         folder.commit(folder.manifest(), publishing=Version(base=base, number=number, k=model.k, pool=pool))
 
     version = publish_model(
         model,
         folder.path / base,
-        None,
         modality=modality,
         real_inputs=real_inputs,
         extra_files={MARK_FILE: json.dumps(mark_for(folder, pool)), VERSION_REQUEST: request},

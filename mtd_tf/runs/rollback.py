@@ -45,8 +45,7 @@ def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = (
             )
         config = folder.config({"pool.k": earlier[-1].k})
         base = last_base(folder, config, force=force)
-        if not force:
-            check_may_supersede(folder, base)
+        check_may_supersede(folder, base, force=force)
         model = load_pool(folder, config, earlier[-1].pool)
         withdrawn = {"state": "withdrawn"}
         versions = [v.model_copy(update=withdrawn) if v in same else v for v in manifest.versions]

@@ -95,7 +95,7 @@ def rotate(
         load_pool(folder, config)
         try:
             dataset, candidate = _plan(folder, config, manifest, data)
-            candidate = _train(folder, config, dataset, candidate, Workers(jobs, scheduler), imports)
+            candidate = _train(folder, config, dataset, candidate, Workers(jobs, scheduler, imports))
         except InputError:
             # Resuming would meet the same bad data again, on every later rotation.
             begun = folder.manifest().candidate
@@ -132,8 +132,7 @@ def _refuse_partitioned(folder: RunFolder) -> None:
 def _bases(folder: RunFolder, config: Config, force: bool) -> list[str]:
     """Every folder that still serves a leaked version of this run's, and then where the last export went."""
     last = last_base(folder, config, force=force)
-    if not force:
-        check_may_supersede(folder, last)
+    check_may_supersede(folder, last, force=force)
     newest = {version.base: version for version in folder.manifest().versions}
     leaked = [base for base, version in newest.items() if version.state == "barred" and base != last]
     own = [base for base in leaked if may_supersede(folder, base)]
@@ -146,17 +145,12 @@ def _bases(folder: RunFolder, config: Config, force: bool) -> list[str]:
 
 
 def _train(
-    folder: RunFolder,
-    config: Config,
-    dataset: Dataset,
-    candidate: Candidate,
-    workers: Workers,
-    imports: Sequence[str],
+    folder: RunFolder, config: Config, dataset: Dataset, candidate: Candidate, workers: Workers
 ) -> Candidate:
     manifest = folder.commit(folder.manifest(), candidate=candidate)
     made = {record.serial for record in candidate.pool.records if folder.is_intact(record)}
     missing = {slot: serial for slot, serial in candidate.serials.items() if serial not in made}
-    for record in make_members(folder, config, dataset, missing, secrets.randbits(128), workers, imports):
+    for record in make_members(folder, config, dataset, missing, secrets.randbits(128), workers):
         candidate = candidate.model_copy(update={"pool": candidate.pool.with_record(record)})
         folder.commit(manifest, candidate=candidate)
     return candidate

@@ -2,7 +2,7 @@
 
 import io
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,20 +84,14 @@ def train(
         # The run's seed made only its first pool, and may have leaked since.
         is_first_pool = all(serial == slot for slot, serial in serials.items())
         seed = resolved.seed if is_first_pool else secrets.randbits(128)
-        workers = Workers(jobs, scheduler)
-        for record in make_members(folder, resolved, dataset, serials, seed, workers, imports):
+        workers = Workers(jobs, scheduler, imports)
+        for record in make_members(folder, resolved, dataset, serials, seed, workers):
             manifest = folder.commit(manifest, pool=manifest.pool.with_record(record))
     return folder.path
 
 
 def make_members(
-    folder: RunFolder,
-    config: Config,
-    dataset: Dataset,
-    serials: Mapping[int, int],
-    seed: int,
-    workers: Workers,
-    imports: Sequence[str],
+    folder: RunFolder, config: Config, dataset: Dataset, serials: dict[int, int], seed: int, workers: Workers
 ) -> Iterator[MemberRecord]:
     """Makes and stores a member for each slot in `serials`, yielding each record as it is ready."""
 
@@ -113,7 +107,7 @@ def make_members(
             yield store(slot, member_jobs.adapted(member_jobs.architecture_at(config, slot), config, dataset))
         else:
             slots.append(slot)
-    wanted = [member_jobs.job_for(config, dataset, slot, serials[slot], seed, imports) for slot in slots]
+    wanted = [member_jobs.job_for(config, dataset, at, serials[at], seed, workers.imports) for at in slots]
     for done in train_all(wanted, workers):
         yield store(slots[done.index], done.content, history=done.history, seconds=round(done.seconds, 1))
         stop_if_interrupted()

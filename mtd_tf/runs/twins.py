@@ -28,16 +28,10 @@ class Twins:
     """
 
     def __init__(
-        self,
-        folder: RunFolder,
-        config: Config,
-        dataset: Dataset,
-        test: Split,
-        workers: Workers,
-        imports: Sequence[str] = (),
+        self, folder: RunFolder, config: Config, dataset: Dataset, test: Split, workers: Workers
     ) -> None:
         self.folder, self.config, self.dataset, self.test = folder, config, dataset, test
-        self._workers, self._imports = workers, imports
+        self._workers = workers
         # A twin is hardened against the threat that its member was, whatever the attacker is allowed now.
         self._as_trained = folder.config()
         self._records = folder.manifest().pool.members
@@ -72,7 +66,7 @@ class Twins:
     def _job(self, dataset: Dataset, slot: int, warm: bool) -> MemberJob:
         assert self.config.seed is not None
         record = self._records[slot]
-        job = job_for(self._as_trained, dataset, slot, record.serial, self.config.seed, self._imports)
+        job = job_for(self._as_trained, dataset, slot, record.serial, self.config.seed, self._workers.imports)
         job = replace(job, may_collapse=True)
         if not warm:
             return job

@@ -48,9 +48,9 @@ def export(
     >>> mtd_tf.export(mtd_tf.load("saved_models/digits"), "models/digits").name
     '1'
     """
-    images = (
-        None if pixel_range is None else MODALITIES["image"].with_settings(ImageSettings(range=pixel_range))
-    )
+    images = None
+    if pixel_range is not None:
+        images = MODALITIES["image"].with_settings(ImageSettings(range=pixel_range))
 
     def check_base(number: int) -> None:
         live = newest_version(Path(base))
@@ -66,7 +66,7 @@ def export(
 def publish_model(
     model: keras.Model,
     base: Path,
-    class_names: Sequence[str] | None,
+    class_names: Sequence[str] | None = None,
     *,
     modality: Modality | None = None,
     real_inputs: Inputs = None,
@@ -82,9 +82,8 @@ def publish_model(
     modality = modality or for_model(pool)
     signatures, samples = modality.serving.signatures(spec), modality.serving.sample_inputs(spec)
     classes = pool(as_tensors(samples)).shape[1]
-    names = [
-        str(name) for name in ((pool.class_names or range(classes)) if class_names is None else class_names)
-    ]
+    given = (pool.class_names or range(classes)) if class_names is None else class_names
+    names = [str(name) for name in given]
     if len(set(names)) != classes or len(names) != classes:
         raise InputError(
             f"The model has {classes} classes, so it needs {classes} different names. Received: {names}"

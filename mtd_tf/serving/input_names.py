@@ -51,10 +51,8 @@ def restore_names(path: Path, saved: dict[str, str]) -> None:
 
 def served_specs(path: Path) -> dict[str, tf.TensorSpec]:
     """The inputs of `serving_default`, as TF Serving names them."""
-    signature = (
-        SavedModel.FromString((path / _FILE).read_bytes()).meta_graphs[0].signature_def["serving_default"]
-    )
+    graph = SavedModel.FromString((path / _FILE).read_bytes()).meta_graphs[0]
     return {
         name: tf.TensorSpec(tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype))
-        for name, info in sorted(signature.inputs.items())
+        for name, info in sorted(graph.signature_def["serving_default"].inputs.items())
     }

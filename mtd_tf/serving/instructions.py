@@ -40,10 +40,8 @@ def instructions(version: Path, name: str) -> str:
     serve = ["docker", "run", "--rm", "-p", "127.0.0.1:8501:8501", "-v", f"{base}:/models/{name}:ro"]
     request = base / REQUEST_FILE if _is_offered(version) else version.absolute() / VERSION_REQUEST
     ask = ["curl", "-d", f"@{request}", f"http://localhost:8501/v1/models/{name}:predict"]
-    return "\n".join(
-        [
-            f"Exported {version}. It holds the weights and keys, so keep it private.",
-            f"  Serve it: {shlex.join([*serve, '-e', f'MODEL_NAME={name}', IMAGE, *NO_GRPC_PORT])}",
-            f"  Ask it:   {shlex.join(ask)}",
-        ]
+    return (
+        f"Exported {version}. It holds the weights and keys, so keep it private.\n"
+        f"  Serve it: {shlex.join([*serve, '-e', f'MODEL_NAME={name}', IMAGE, *NO_GRPC_PORT])}\n"
+        f"  Ask it:   {shlex.join(ask)}"
     )

@@ -31,9 +31,7 @@ def write_saved_model(
     samples: Inputs,
     path: Path,
 ) -> None:
-    """Every signature gives the label and its number, and nothing else: scores or votes would guide an attack."""
-
-    saved = saved_names(name for signature in signatures.values() for name in signature.specs)
+    """Every signature gives the label and its number, and nothing else: scores or votes would guide an attack."""    saved = saved_names(name for signature in signatures.values() for name in signature.specs)
 
     def endpoint(signature: Signature) -> Any:
         def answer(request: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -41,9 +39,8 @@ def write_saved_model(
             class_id = tf.argmax(model(signature.prepare(request)), axis=1)
             return {"label": tf.gather(tf.constant(list(names)), class_id), "class_id": class_id}
 
-        named = {
-            saved[n]: tf.TensorSpec(spec.shape, spec.dtype, saved[n]) for n, spec in signature.specs.items()
-        }
+        specs = signature.specs.items()
+        named = {saved[name]: tf.TensorSpec(spec.shape, spec.dtype, saved[name]) for name, spec in specs}
         return tf.function(answer, input_signature=[named], autograph=False)
 
     archive = keras.export.ExportArchive()

@@ -17,12 +17,9 @@ MARK_FILE = "assets.extra/published_by.json"
 
 def newest_version(base: Path) -> Path | None:
     """The version that TF Serving serves."""
-    numbers = version_numbers(base)
-    return (
-        next((entry for entry in base.iterdir() if _is_numbered(entry, numbers[-1])), None)
-        if numbers
-        else None
-    )
+    if not (numbers := version_numbers(base)):
+        return None
+    return next((entry for entry in base.iterdir() if _is_numbered(entry, numbers[-1])), None)
 
 
 def _is_numbered(entry: Path, number: int) -> bool:

@@ -31,10 +31,12 @@ class Workers:
     Args:
         jobs: Local processes. `None`: one per core, or a single one where there is a GPU.
         scheduler: The address of a running Dask scheduler, in place of local processes.
+        imports: Trusted modules that define the custom layers of members.
     """
 
     jobs: int | None = None
     scheduler: str | None = None
+    imports: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
