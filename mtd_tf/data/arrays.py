@@ -14,10 +14,7 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, suggest
 
 _SUFFIXES = {"_train": "train", "_val": "validation", "_valid": "validation", "_test": "test"}
-_KEEPING_LABELS = {
-    f"{step}Dataset"
-    for step in ("Cache", "Prefetch", "Shuffle", "Take", "Skip", "Batch", "Unbatch", "Filter")
-}
+_KEEPING_LABELS = {"Cache", "Prefetch", "Shuffle", "Take", "Skip", "Batch", "Unbatch", "Filter"}
 
 
 @dataclass(frozen=True)
@@ -47,9 +44,8 @@ def unpacked(x: Any) -> Any:
 def read_npz(path: Path, *, labelled: bool) -> Arrays:
     try:
         loaded = np.load(path, allow_pickle=False)
-        found = (
-            {"x": loaded} if isinstance(loaded, np.ndarray) else {k.lower(): loaded[k] for k in loaded.files}
-        )
+        named = {"x": loaded} if isinstance(loaded, np.ndarray) else loaded
+        found = {name.lower(): named[name] for name in named}
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(
             f"{path} is damaged, or holds Python objects, which are not loaded because they can run code. "
@@ -68,9 +64,8 @@ def read_npz(path: Path, *, labelled: bool) -> Arrays:
         raise InputError(
             f"{path} must hold rows of one shape. Its inputs have shapes {[p.shape for p in x]}."
         )
-    part = (
-        None if suffixes == [""] else np.repeat([_SUFFIXES[s] for s in suffixes], [len(piece) for piece in x])
-    )
+    sizes = [len(piece) for piece in x]
+    part = None if suffixes == [""] else np.repeat([_SUFFIXES[suffix] for suffix in suffixes], sizes)
     y = None
     if labelled:
         for suffix, piece in zip(suffixes, x, strict=True):
@@ -82,13 +77,11 @@ def read_npz(path: Path, *, labelled: bool) -> Arrays:
 def _details(found: dict[str, np.ndarray], suffixes: list[str]) -> pd.DataFrame:
     """The other arrays that have one value for each row."""
     names = {name.removesuffix(suffixes[0]) for name in found} - {"x", "y"}
-    return pd.DataFrame(
-        {
-            name: np.concatenate([found[name + suffix] for suffix in suffixes])
-            for name in sorted(names)
-            if all(np.shape(found.get(name + s, 0)) == found[f"x{s}"].shape[:1] for s in suffixes)
-        }
-    )
+    columns = {}
+    for name in sorted(names):
+        if all(np.shape(found.get(name + s, 0)) == found[f"x{s}"].shape[:1] for s in suffixes):
+            columns[name] = np.concatenate([found[name + suffix] for suffix in suffixes])
+    return pd.DataFrame(columns)
 
 
 def check_lengths(x: Any, y: Any, name: str = "`x`") -> None:
@@ -149,8 +142,9 @@ def from_splits(datasets: Sequence[tf.data.Dataset]) -> Arrays:
 
 
 def dataset_classes(data: tf.data.Dataset) -> list[str] | None:
-    """Keras hangs them on a dataset from a folder, and `cache` or `prefetch` gives a new one without them."""
-    while not hasattr(data, "class_names") and type(data).__name__.strip("_") in _KEEPING_LABELS:
+    """The `class_names` of a Keras dataset, looked for behind steps such as `cache` that drop them."""
+    steps = {f"{step}Dataset" for step in _KEEPING_LABELS}
+    while not hasattr(data, "class_names") and type(data).__name__.strip("_") in steps:
         data = data._input_dataset
     names = getattr(data, "class_names", None)
     return [*map(str, names)] if names else None

@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import TextIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.data.cells import ROWS, TEXT, Chunk, Layout, Note, Sheet, body_chunks, used_width
+from mtd_tf.data.cells import ROWS, Chunk, Layout, Note, Sheet, body_chunks, used_width
 
 MAX_CELL_CHARACTERS = 1_000_000
 
@@ -75,17 +74,22 @@ def header_naming(rows: list[Record], expected: Collection[str]) -> Record | Non
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+def reading_text(path: Path, how: str = "with the encoding UTF-8") -> Iterator[None]:
+    """Names the cause where reading a text file fails. `how` says how to save it instead."""
     try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or with the encoding UTF-8."
-        ) from None
+        yield
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it {how}.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    how = "as 'CSV UTF-8', or with the encoding UTF-8"
+    with reading_text(path, how), opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        yield file
 
 
 def _has_quotes(path: Path) -> bool:
@@ -101,10 +105,6 @@ def _batches(path: Path, layout: Layout, quote: str | None, last_row: int | None
     with _opened(path) as file:
         while done != last_row and (lines := file.readlines(characters)):
             count = min(len(lines), last_row - done) if last_row else len(lines)
-            if (plain := _split_plain(lines[:count], separator, quote)) is not None:
-                yield plain
-                done += count
-                continue
             # A quoted cell may run on past these lines.
             reader = csv.reader(
                 chain(lines, file), delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
@@ -122,18 +122,6 @@ def _batches(path: Path, layout: Layout, quote: str | None, last_row: int | None
                 ) from None
             yield pa.array(rows, ROWS)
             done += len(rows)
-
-
-def _split_plain(lines: list[str], separator: str, quote: str | None) -> pa.ListArray | None:
-    """What `csv.reader` makes of the lines, only faster. `None` unless every separator ends a cell."""
-    texts = pc.ascii_rtrim(pa.array(lines, TEXT), "\r\n")
-    cell = f'([^"{separator}]*| *"[^"{separator}]*")'
-    is_plain = not quote or pc.all(pc.match_substring_regex(texts, f"^{cell}([{separator}]{cell})*$")).as_py()
-    if not is_plain or max(map(len, lines)) > MAX_CELL_CHARACTERS:
-        return None
-    rows = pc.split_pattern(texts, separator)
-    cells = pc.ascii_trim(pc.ascii_ltrim(rows.values, " "), quote or "")
-    return pa.ListArray.from_arrays(rows.offsets, cells)
 
 
 def _sample(path: Path, separator: str) -> list[Record]:

@@ -1,4 +1,4 @@
-"""The column that names whose each row is. Rows of one customer in two splits would flatter any model."""
+"""The column that groups rows, such as a customer's id. A group in two splits would inflate the test score."""
 
 import re
 from collections.abc import Collection
@@ -53,9 +53,8 @@ def find_group(details: pd.DataFrame, declared: Collection[str]) -> str | None:
                 f"or a category. If the model will meet new values, split by it with --set 'data.group={name}'. "
                 "If not, give its type in table.columns, or use --set data.group=false."
             )
-    repeating = {
-        name: ids for name, ids in found.items() if ids.duplicated().mean() > _STRAY_REPEATS
-    } or found
+    often = {name: ids for name, ids in found.items() if ids.duplicated().mean() > _STRAY_REPEATS}
+    repeating = often or found
     for name, groups in repeating.items():
         # An order belongs to one customer, so keeping customers together keeps orders together too.
         if all((groups.groupby(other).nunique() <= 1).all() for other in repeating.values()):
@@ -69,10 +68,8 @@ def find_group(details: pd.DataFrame, declared: Collection[str]) -> str | None:
 
 
 def _kind_of_id(name: str, cells: pd.Series) -> Literal["owner", "other"] | None:
-    words, sample = (
-        name_words(name),
-        pd.Series(as_text(cells.iloc[:: max(1, len(cells) // 2000)]), dtype=object),
-    )
+    words = name_words(name)
+    sample = pd.Series(as_text(cells.iloc[:: max(1, len(cells) // 2000)]), dtype=object)
     sample = sample[sample != ""].str.lower()
     if sample.empty or sample.str.fullmatch(r"-?\d*[.,]\d+").any() or _KIND_WORDS.intersection(words):
         return None

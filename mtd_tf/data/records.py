@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.cells import TEXT, Chunk, Note, Sheet
-from mtd_tf.data.delimited import header_naming, open_grid
+from mtd_tf.data.delimited import header_naming, open_grid, reading_text
 
 _PARQUET_ROWS_AT_ONCE = 32_768
 _JSON_LINES_AT_ONCE = 5000
@@ -112,10 +112,9 @@ def open_json_lines(path: Path, most_rows: int | None) -> Sheet:
     def chunks(note: Note) -> Iterator[Chunk]:
         for frame in _json_frames(path, most_rows):
             columns = frame.reindex(columns=header).to_numpy(object, na_value="").T
-            try:
-                yield frame.index.to_numpy(), [pa.array([*map(str, cells)], TEXT) for cells in columns]
-            except UnicodeError:
-                raise _not_utf8(path) from None
+            with reading_text(path):  # JSON can spell half of a surrogate pair.
+                texts = [pa.array([*map(str, cells)], TEXT) for cells in columns]
+            yield frame.index.to_numpy(), texts
         for name in filter(holds_lists.get, holds_lists):
             note(f"left out column {name!r}, which holds lists")
 
@@ -123,20 +122,11 @@ def open_json_lines(path: Path, most_rows: int | None) -> Sheet:
 
 
 def _json_frames(path: Path, most_rows: int | None) -> Iterator[pd.DataFrame]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            lines = ((number, line) for number, line in islice(enumerate(file, 1), most_rows) if line.strip())
-            while batch := dict(islice(lines, _JSON_LINES_AT_ONCE)):
-                records = [_record(path, number, line) for number, line in batch.items()]
-                yield pd.DataFrame(records, list(batch), dtype=object)
-    except UnicodeError:
-        raise _not_utf8(path) from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _not_utf8(path: Path) -> InputError:
-    return InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.")
+    with reading_text(path), path.open(encoding="utf-8-sig") as file:
+        lines = ((number, line) for number, line in islice(enumerate(file, 1), most_rows) if line.strip())
+        while batch := dict(islice(lines, _JSON_LINES_AT_ONCE)):
+            records = [_record(path, number, line) for number, line in batch.items()]
+            yield pd.DataFrame(records, list(batch), dtype=object)
 
 
 def _record(path: Path, number: int, line: str) -> dict[str, Any]:

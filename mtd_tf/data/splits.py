@@ -1,11 +1,10 @@
 """Train, validation and test splits that stay apart. They never depend on a run's seed."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -42,17 +41,17 @@ class Split:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: np.ndarray | slice) -> Split:
+    def take(self, rows: np.ndarray | slice) -> Self:
         sources, groups = (None if names is None else names[rows] for names in (self.sources, self.groups))
-        return Split(inputs.take(self.x, rows), self.y[rows], sources, groups)
+        return replace(self, x=inputs.take(self.x, rows), y=self.y[rows], sources=sources, groups=groups)
 
-    def sample(self, size: int | None) -> Split:
+    def sample(self, size: int | None) -> Self:
         """A fixed random subset, in the data's own order. A smaller sample lies inside a larger one."""
         if size is None or size >= len(self):
             return self
         return self.take(np.sort(np.random.default_rng(0).permutation(len(self))[:size]))
 
-    def sample_evenly(self, size: int | None) -> Split:
+    def sample_evenly(self, size: int | None) -> Self:
         """A fixed random subset with as many rows of each class as it can have."""
         order = np.random.default_rng(0).permutation(len(self))
         turn = pd.Series(self.y[order]).groupby(self.y[order]).cumcount().to_numpy()

@@ -1,4 +1,4 @@
-"""What images and signals share: checking an array, shaping it for a model, and serving floats."""
+"""What images and signals share: checking an array, shaping it for a model, dense layers, and serving floats."""
 
 import math
 from typing import Any
@@ -30,9 +30,8 @@ def numeric_array(x: Any) -> np.ndarray:
 def in_shape(x: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
     """`x` with rows of `shape`, where that takes only flattening, unflattening or an axis of length 1."""
     row = x.shape[1:]
-    if len(row) == len(shape) and all(
-        wanted in (None, found) for wanted, found in zip(shape, row, strict=True)
-    ):
+    fits = all(wanted in (None, found) for wanted, found in zip(shape, row, strict=False))
+    if len(row) == len(shape) and fits:
         return x
     if len(shape) == len(row) + 1 and shape[-1] == 1 and None in shape:
         return in_shape(x[..., None], shape)
@@ -47,6 +46,13 @@ def in_shape(x: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
 def shaped_for(model: keras.Model, x: np.ndarray) -> np.ndarray:
     spec = input_spec(model)
     return x if spec is None else in_shape(x, tuple(spec.shape[1:]))
+
+
+def flat_dense(x: keras.KerasTensor, *widths: int) -> keras.KerasTensor:
+    x = keras.layers.Flatten()(x)
+    for width in widths:
+        x = keras.layers.Dense(width, activation="relu")(x)
+    return x
 
 
 def float_signature(spec: tf.TensorSpec, value_range: Range | None = None) -> Signature:

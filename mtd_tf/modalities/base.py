@@ -1,7 +1,5 @@
 """The interfaces of a modality's parts."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -85,11 +85,8 @@ def read_rows(
 
 
 def _from_arrays(arrays: Arrays, modality: Modality, settings: DataSettings, *, labelled: bool) -> Rows:
-    rows, kept = (
-        modality.reader.convert_for_training(arrays.x)
-        if labelled
-        else (modality.reader.convert(arrays.x), None)
-    )
+    reader = modality.reader
+    rows, kept = reader.convert_for_training(arrays.x) if labelled else (reader.convert(arrays.x), None)
     rows = replace(
         rows, labels=arrays.y, part=arrays.part, label_column=settings.label, details=arrays.details
     )
@@ -135,9 +132,8 @@ def read_for_splitting(
     details = pd.DataFrame() if rows.details is None else rows.details
     if column is None and settings.protocol != "paper" and _may_infer(source, modality):
         text = getattr(rows.settings, "column", None)
-        column = find_group(
-            details.drop(columns=text or [], errors="ignore"), stated.reader.declared_inputs()
-        )
+        others = details.drop(columns=text or [], errors="ignore")
+        column = find_group(others, stated.reader.declared_inputs())
     # A run's copy of data from memory has all three splits, and no longer the column that made them.
     is_split = rows.part is not None and len(set(rows.part)) == 3
     if column and not (is_split and name_key(column) not in map(name_key, details)):
@@ -170,10 +166,7 @@ def make_dataset(
     classes = list(listed or find_classes(rows.labels, join_accents=settings.check_labels))
     rows, y = with_class_ids(rows, classes)
     if not listed and settings.check_labels and _may_infer(settings.source, modality):
-        refuse_slips(
-            y,
-            classes,
-            pd.RangeIndex(len(y)) if rows.details is None or rows.details.empty else rows.details.index,
-        )
+        numbers = pd.RangeIndex(len(y)) if rows.details is None or rows.details.empty else rows.details.index
+        refuse_slips(y, classes, numbers)
     train, validation, test = (split_by_hash if settings.partition else split_rows)(rows, y, settings)
     return Dataset(modality.fitted_on(train.x, train.y), classes, train, validation, test, rows.label_column)

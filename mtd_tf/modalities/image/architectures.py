@@ -8,7 +8,7 @@ from functools import partial
 
 from keras import KerasTensor, layers
 
-from mtd_tf.modalities.base import Architecture
+from mtd_tf.modalities.arrays import flat_dense
 
 
 def _conv(x: KerasTensor, filters: int, size: int = 3, stride: int = 1) -> KerasTensor:
@@ -22,18 +22,11 @@ def _pool(x: KerasTensor, kind: type[layers.Layer] = layers.MaxPooling2D) -> Ker
     return kind(2, padding="same")(x) if max(x.shape[1:3]) > 4 else x
 
 
-def _dense(x: KerasTensor, *widths: int) -> KerasTensor:
-    x = layers.Flatten()(x)
-    for width in widths:
-        x = layers.Dense(width, activation="relu")(x)
-    return x
-
-
 def _head(x: KerasTensor, *widths: int) -> KerasTensor:
     """Halves large feature maps first, so that the dense layers' size does not grow with the image."""
     while x.shape[1] * x.shape[2] > 81:
         x = _conv(x, x.shape[-1], 3, 2)
-    return _dense(x, *widths)
+    return flat_dense(x, *widths)
 
 
 def _thumbnail(x: KerasTensor) -> KerasTensor:
@@ -75,11 +68,11 @@ def mobilenet(x: KerasTensor) -> KerasTensor:
     return layers.GlobalAveragePooling2D()(layers.ReLU(6.0)(layers.Conv2D(128, 1)(x)))
 
 
-def mlp(x: KerasTensor, widths: tuple[int, ...]) -> KerasTensor:
-    return _dense(_thumbnail(x), *widths)
+def _mlp(x: KerasTensor, widths: tuple[int, ...]) -> KerasTensor:
+    return flat_dense(_thumbnail(x), *widths)
 
 
-def recurrent(x: KerasTensor, kind: type[layers.Layer], units: int) -> KerasTensor:
+def _recurrent(x: KerasTensor, kind: type[layers.Layer], units: int) -> KerasTensor:
     """Reads the image in at most eight bands, from the top. Unrolled, so that an export has no cuDNN op."""
     x = _thumbnail(x)
     band = -(-x.shape[1] // 8)
@@ -119,22 +112,9 @@ def pooled(x: KerasTensor) -> KerasTensor:
     return _head(_conv(_pool(_conv(x, 32, 5, 2), layers.AveragePooling2D), 64), 192)
 
 
-ARCHITECTURES: dict[str, Architecture] = {
-    "cnn": cnn,
-    "cnn_deep": cnn_deep,
-    "cnn_wide": cnn_wide,
-    "lenet5": lenet5,
-    "mobilenet": mobilenet,
-    "mlp": partial(mlp, widths=(256, 128)),
-    "mlp_deep": partial(mlp, widths=(256, 192, 128, 64)),
-    "rnn": partial(recurrent, kind=layers.SimpleRNN, units=192),
-    "lstm": partial(recurrent, kind=layers.LSTM, units=96),
-    "gru": partial(recurrent, kind=layers.GRU, units=96),
-    "mlp_wide": partial(mlp, widths=(768,)),
-    "xor_cnn": xor_cnn,
-    "strided": strided,
-    "strided_deep": strided_deep,
-    "strided_wide": strided_wide,
-    "patches": patches,
-    "pooled": pooled,
-}
+mlp = partial(_mlp, widths=(256, 128))
+mlp_deep = partial(_mlp, widths=(256, 192, 128, 64))
+rnn = partial(_recurrent, kind=layers.SimpleRNN, units=192)
+lstm = partial(_recurrent, kind=layers.LSTM, units=96)
+gru = partial(_recurrent, kind=layers.GRU, units=96)
+mlp_wide = partial(_mlp, widths=(768,))

@@ -56,9 +56,8 @@ def read_picture(file: Path, size: Size, channels: int | None) -> Picture:
         mode = "L" if channels == 1 or Image.getmodebase(image.mode) == "L" else "RGB"
         image = image if image.mode == mode else image.convert(mode)
         pixels = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR)).reshape(*size, -1)
-        has_colour = (
-            not channels and mode == "RGB" and (_has_colour(pixels) or _has_colour(np.asarray(image)))
-        )
+        may_have_colour = not channels and mode == "RGB"
+        has_colour = may_have_colour and (_has_colour(pixels) or _has_colour(np.asarray(image)))
         # The further frames of a camera's JPEG are previews and depth maps.
         has_more_frames = opened.format != "MPO" and getattr(opened, "is_animated", False)
         return Picture(pixels, (image.height, image.width), has_colour, has_more_frames)

@@ -23,16 +23,14 @@ def upright(image: tf.Tensor, file: tf.Tensor, is_png: tf.Tensor) -> tf.Tensor:
     def turned() -> tf.Tensor:
         exif, xmp = tf.cond(is_png, lambda: _png_metadata(file), lambda: _jpeg_metadata(file))
         orientation = _exif_orientation(exif, otherwise=_xmp_orientation(xmp))
-        swapped = tf.cond(
-            _among(orientation, 5, 6, 7, 8), lambda: tf.transpose(image, (1, 0, 2)), lambda: image
-        )
+        is_sideways = _among(orientation, 5, 6, 7, 8)
+        swapped = tf.cond(is_sideways, lambda: tf.transpose(image, (1, 0, 2)), lambda: image)
         mirrored = tf.stack([_among(orientation, 3, 4, 7, 8), _among(orientation, 2, 3, 6, 7)])
         return tf.reverse(swapped, tf.where(mirrored)[:, 0])
 
     # One scan spares most files the walk through their parts. In RE2, \C is any byte.
-    has_metadata = tf.strings.regex_full_match(
-        file, r"\C*(Exif\x00|eXIf|exif\x00|adobe\.com/xap|\.xmp\x00)\C*"
-    )
+    markers = r"\C*(Exif\x00|eXIf|exif\x00|adobe\.com/xap|\.xmp\x00)\C*"
+    has_metadata = tf.strings.regex_full_match(file, markers)
     return tf.ensure_shape(tf.cond(has_metadata, turned, lambda: image), (None, None, None))
 
 

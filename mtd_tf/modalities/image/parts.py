@@ -15,12 +15,12 @@ from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
 from mtd_tf.modalities.base import Range, Signature
+from mtd_tf.modalities.image import architectures as bodies
 from mtd_tf.modalities.image.adapter import behind_bytes
-from mtd_tf.modalities.image.architectures import ARCHITECTURES
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.pixels import fits, range_of, takes_floats, to_bytes, to_floats
 from mtd_tf.modalities.image.reader import read_images
-from mtd_tf.modalities.image.settings import MAX_SIDE, ImageSettings
+from mtd_tf.modalities.image.settings import ARCHITECTURES, MAX_SIDE, ImageSettings
 from mtd_tf.modalities.image.signatures import image_signatures
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.threats.base import Threat
@@ -65,20 +65,15 @@ class ImageReader(base.Reader[ImageSettings]):
         return known
 
     def summary(self) -> str:
-        assert self.settings.size is not None
-        colour = {1: "grey", 3: "colour"}.get(
-            self.settings.channels or 0, f"{self.settings.channels}-channel"
-        )
-        scaled = (
-            ""
-            if self.settings.range in (None, (0, 255))
-            else ", {:g} to {:g} read as 0 to 255".format(*self.settings.range)
-        )
-        return "{}x{} {} images{}".format(*self.settings.size, colour, scaled)
+        size, channels, limits = self.settings.size, self.settings.channels, self.settings.range or (0, 255)
+        assert size is not None
+        colour = {1: "grey", 3: "colour"}.get(channels or 0, f"{channels}-channel")
+        scaled = "" if limits == (0, 255) else ", {:g} to {:g} read as 0 to 255".format(*limits)
+        return "{}x{} {} images{}".format(*size, colour, scaled)
 
 
 class ImageBuilder(base.MemberBuilder[ImageSettings]):
-    architectures = ARCHITECTURES
+    architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         # The customary budgets, but never more than that share of the contrast that the images really have.

@@ -118,9 +118,8 @@ def _read_each(read: Callable[[Path], Found], files: list[Path]) -> tuple[dict[P
     else:
         with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as threads:
             results = list(threads.map(attempt, files))
-    found = {
-        f: result for f, result in zip(files, results, strict=True) if not isinstance(result, InputError)
-    }
+    pairs = zip(files, results, strict=True)
+    found = {file: result for file, result in pairs if not isinstance(result, InputError)}
     return found, [str(result) for result in results if isinstance(result, InputError)]
 
 
@@ -143,12 +142,8 @@ def _image_files(path: Path) -> list[Path]:
         return [path]
     # Two levels are spelled out because `rglob` does not enter linked folders, and class folders often are.
     found = {file for pattern in ("**/*", "*/**/*", "*/*/**/*") for file in path.glob(pattern)}
-    visible = sorted(
-        file
-        for file in found
-        if file.is_file()
-        and not any(name.startswith((".", "__MACOSX")) for name in file.relative_to(path).parts)
-    )
+    below = {file: file.relative_to(path).parts for file in found if file.is_file()}
+    visible = sorted(f for f in below if not any(name.startswith((".", "__MACOSX")) for name in below[f]))
     files = [file for file in visible if file.suffix.lower() in _SUFFIXES]
     if not files:
         raise InputError(f"{path} holds no image files ({', '.join(sorted(_SUFFIXES))}).")

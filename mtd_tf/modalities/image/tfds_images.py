@@ -64,9 +64,7 @@ def _prepared(name: str) -> Any:
             try:
                 with redirect_stdout(io.StringIO()):
                     builder.download_and_prepare(download_config=config)
-            except (
-                Exception
-            ) as error:  # tfds passes on whatever its many download and archive libraries raise.
+            except Exception as error:  # tfds passes on whatever its download libraries raise.
                 raise InputError(
                     f"Could not download or unpack {name} ({type(error).__name__}). Check the network, or put "
                     f"the original files in ${VARIABLE}/{builder.name}/."

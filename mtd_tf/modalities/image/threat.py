@@ -55,9 +55,8 @@ class PixelThreat(BoxThreat):
     def describe(self) -> str:
         limits = "{:g} to {:g}".format(*self.value_range)
         levels = f" ({self.reach:g} levels)" if self.whole and self.geometry.per_value else ""
-        return "change " + self.geometry.in_words(
-            f"{self.epsilon:.3g} of the range {limits}{levels}", "pixel", "image"
-        )
+        budget = f"{self.epsilon:.3g} of the range {limits}{levels}"
+        return "change " + self.geometry.in_words(budget, "pixel", "image")
 
     def distortion(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
         return super().distortion(x, x_adv) / self.span

@@ -8,7 +8,7 @@ from functools import partial
 
 from keras import KerasTensor, layers
 
-from mtd_tf.modalities.base import Architecture
+from mtd_tf.modalities.arrays import flat_dense
 
 _SHORT, _LONG = 32, 256
 
@@ -27,37 +27,30 @@ def _stem(x: KerasTensor) -> KerasTensor:
     return layers.AveragePooling1D(-(-x.shape[1] // 64), padding="same")(x)
 
 
-def _dense(x: KerasTensor, *widths: int) -> KerasTensor:
-    x = layers.Flatten()(x)
-    for width in widths:
-        x = layers.Dense(width, activation="relu")(x)
-    return x
-
-
 def cnn(x: KerasTensor) -> KerasTensor:
-    return _dense(_conv(_conv(_stem(x), 16, 8, 3), 32, 5, 2), 96)
+    return flat_dense(_conv(_conv(_stem(x), 16, 8, 3), 32, 5, 2), 96)
 
 
 def cnn_deep(x: KerasTensor) -> KerasTensor:
     x = _conv(_conv(_stem(x), 16, 7, 3), 24, 5, 2)
-    return _dense(_conv(_conv(x, 32, 3, 2), 48, 3, 2), 96, 48)
+    return flat_dense(_conv(_conv(x, 32, 3, 2), 48, 3, 2), 96, 48)
 
 
 def cnn_wide(x: KerasTensor) -> KerasTensor:
-    return _dense(_conv(_conv(_stem(x), 32, 12, 4), 48, 4, 3), 128)
+    return flat_dense(_conv(_conv(_stem(x), 32, 12, 4), 48, 4, 3), 128)
 
 
 def resnet(x: KerasTensor) -> KerasTensor:
     x = _conv(_conv(_stem(x), 16, 8, 4), 32, 4, 2)
     block = layers.Conv1D(32, 3, padding="same")(_conv(x, 16, 3))
-    return _dense(layers.ReLU()(layers.Add()([x, block])), 96)
+    return flat_dense(layers.ReLU()(layers.Add()([x, block])), 96)
 
 
 def dilated(x: KerasTensor) -> KerasTensor:
     x = _conv(_stem(x), 16, 10, 5)
     for rate in (2, 4):
         x = layers.Conv1D(16, 3, padding="same", dilation_rate=rate, activation="relu")(x)
-    return _dense(x, 96)
+    return flat_dense(x, 96)
 
 
 def multiscale(x: KerasTensor) -> KerasTensor:
@@ -66,31 +59,23 @@ def multiscale(x: KerasTensor) -> KerasTensor:
     x = layers.Concatenate()([_conv(x, 12, size, 2) for size in (5, 17)])
     if x.shape[1] > _SHORT:
         x = layers.MaxPooling1D(3, padding="same")(x)
-    return _dense(_conv(x, 32, 4, 2), 96)
+    return flat_dense(_conv(x, 32, 4, 2), 96)
 
 
-def mlp(x: KerasTensor, widths: tuple[int, ...]) -> KerasTensor:
-    return _dense(_stem(x), *widths)
+def _mlp(x: KerasTensor, widths: tuple[int, ...]) -> KerasTensor:
+    return flat_dense(_stem(x), *widths)
 
 
-def recurrent(x: KerasTensor, kind: type[layers.Layer], units: int) -> KerasTensor:
+def _recurrent(x: KerasTensor, kind: type[layers.Layer], units: int) -> KerasTensor:
     """Reads the signal in at most six stretches. Unrolled, so that an export has no cuDNN op."""
     x = _conv(_stem(x), 16, 8, 4)
     stretch = -(-x.shape[1] // 6)
     x = layers.ZeroPadding1D((0, -x.shape[1] % stretch))(x)
     x = layers.Reshape((x.shape[1] // stretch, stretch * x.shape[2]))(x)
-    return _dense(kind(units, return_sequences=True, unroll=True, use_cudnn=False)(x), 64)
+    return flat_dense(kind(units, return_sequences=True, unroll=True, use_cudnn=False)(x), 64)
 
 
-ARCHITECTURES: dict[str, Architecture] = {
-    "cnn": cnn,
-    "cnn_deep": cnn_deep,
-    "cnn_wide": cnn_wide,
-    "resnet": resnet,
-    "dilated": dilated,
-    "multiscale": multiscale,
-    "mlp": partial(mlp, widths=(256, 128)),
-    "mlp_deep": partial(mlp, widths=(192, 128, 96, 64)),
-    "lstm": partial(recurrent, kind=layers.LSTM, units=48),
-    "gru": partial(recurrent, kind=layers.GRU, units=48),
-}
+mlp = partial(_mlp, widths=(256, 128))
+mlp_deep = partial(_mlp, widths=(192, 128, 96, 64))
+lstm = partial(_recurrent, kind=layers.LSTM, units=48)
+gru = partial(_recurrent, kind=layers.GRU, units=48)

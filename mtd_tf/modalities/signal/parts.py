@@ -15,9 +15,9 @@ from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
 from mtd_tf.modalities.base import Range, Signature
-from mtd_tf.modalities.signal.architectures import ARCHITECTURES
+from mtd_tf.modalities.signal import architectures as bodies
 from mtd_tf.modalities.signal.encoders import ecg_encoder, standardising_encoder
-from mtd_tf.modalities.signal.settings import MAX_ECG_SECONDS, MAX_ROW_VALUES, SignalSettings
+from mtd_tf.modalities.signal.settings import ARCHITECTURES, MAX_ECG_SECONDS, MAX_ROW_VALUES, SignalSettings
 from mtd_tf.modalities.signal.threat import AmplitudeThreat
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
@@ -69,7 +69,7 @@ class SignalReader(base.Reader[SignalSettings]):
 
 
 class SignalBuilder(base.MemberBuilder[SignalSettings]):
-    architectures = ARCHITECTURES
+    architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         pool = {"architectures": ["cnn", "cnn_wide", "mlp", "cnn_deep", "resnet"]}
@@ -91,10 +91,8 @@ class SignalBuilder(base.MemberBuilder[SignalSettings]):
         if not self.settings.ecg:
             return x
         rows, samples = x.shape[:2]
-        gain, speed = (
-            ((1 + most) ** rng.uniform(-1, 1, rows)).astype(np.float32)
-            for most in (self.settings.gain, self.settings.stretch)
-        )
+        gain = ((1 + self.settings.gain) ** rng.uniform(-1, 1, rows)).astype(np.float32)
+        speed = ((1 + self.settings.stretch) ** rng.uniform(-1, 1, rows)).astype(np.float32)
         offsets = np.arange(samples, dtype=np.float32) - samples // 2
         places = (speed[:, None] * offsets + (samples // 2 + 0.5)).astype(np.intp).clip(0, samples - 1)
         places += samples * np.arange(rows)[:, None]

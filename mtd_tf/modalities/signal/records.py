@@ -95,9 +95,8 @@ def open_record(header: Path) -> Record:
         layout = next(filter(None, found.segments)) if segments else found
     if not found.fs > 0:
         raise InputError(f"{header} gives a sampling rate of {found.fs}. Correct its first line.")
-    return Record(
-        header, float(found.fs), leads, layout.samps_per_frame or [], found.comments or [], files, segments
-    )
+    per_frame, comments = layout.samps_per_frame or [], found.comments or []
+    return Record(header, float(found.fs), leads, per_frame, comments, files, segments)
 
 
 def find_records(path: Path) -> list[Record]:

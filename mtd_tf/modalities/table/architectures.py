@@ -8,8 +8,6 @@ from functools import partial
 
 from keras import KerasTensor, layers
 
-from mtd_tf.modalities.base import Architecture
-
 
 def _centred(x: KerasTensor) -> KerasTensor:
     """Features lie from 0 to 1, and are mostly 0: stretching them speeds up learning."""
@@ -22,7 +20,7 @@ def _dense(x: KerasTensor, *widths: int) -> KerasTensor:
     return x
 
 
-def mlp(x: KerasTensor, widths: tuple[int, ...]) -> KerasTensor:
+def _mlp(x: KerasTensor, widths: tuple[int, ...]) -> KerasTensor:
     return _dense(_centred(x), *widths)
 
 
@@ -67,19 +65,12 @@ def cnn(x: KerasTensor) -> KerasTensor:
     return _dense(layers.Flatten()(x), 64)
 
 
-def recurrent(x: KerasTensor, kind: type[layers.Layer]) -> KerasTensor:
+def _recurrent(x: KerasTensor, kind: type[layers.Layer]) -> KerasTensor:
     return kind(48, unroll=True, use_cudnn=False)(_tokens(x, 3, 40))
 
 
-ARCHITECTURES: dict[str, Architecture] = {
-    "mlp": partial(mlp, widths=(128, 64)),
-    "mlp_deep": partial(mlp, widths=(96, 64, 64, 48)),
-    "mlp_wide": partial(mlp, widths=(256,)),
-    "residual": residual,
-    "gated": gated,
-    "cross": cross,
-    "binned": binned,
-    "cnn": cnn,
-    "lstm": partial(recurrent, kind=layers.LSTM),
-    "gru": partial(recurrent, kind=layers.GRU),
-}
+mlp = partial(_mlp, widths=(128, 64))
+mlp_deep = partial(_mlp, widths=(96, 64, 64, 48))
+mlp_wide = partial(_mlp, widths=(256,))
+lstm = partial(_recurrent, kind=layers.LSTM)
+gru = partial(_recurrent, kind=layers.GRU)

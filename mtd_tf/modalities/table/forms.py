@@ -36,12 +36,9 @@ def placeholders(x: Inputs, taken: str = "") -> Any:
 
     if not isinstance(x, dict):
         return placeholder(x, "inputs")
-    return {
-        name: placeholder(
-            column, name if _PLAIN_NAME.fullmatch(name) and name != taken else f"column_{place}"
-        )
-        for place, (name, column) in enumerate(x.items())
-    }
+    plain = {name for name in x if _PLAIN_NAME.fullmatch(name) and name != taken}
+    names = {name: name if name in plain else f"column_{place}" for place, name in enumerate(x)}
+    return {name: placeholder(column, names[name]) for name, column in x.items()}
 
 
 def symbolic_columns(raw: Any, names: Iterable[str]) -> dict[str, keras.KerasTensor]:

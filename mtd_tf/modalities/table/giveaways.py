@@ -21,11 +21,11 @@ def giveaways(x: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     seen, held_out = order[::2], order[1::2]
     found = []
     for name, column in sample.x.items():
-        values = (
-            pd.factorize(column)[0] if column.dtype == object else column.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
-        )[:, None]
+        is_category = column.dtype == object
+        numbers = pd.factorize(column)[0] if is_category else column.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+        values = numbers[:, None]
         # With a leaf for each number, a tree would recognise a customer's rows and call that a giveaway.
-        leaves = None if column.dtype == object else 3 * max(2, len(np.unique(sample.y)))
+        leaves = None if is_category else 3 * max(2, len(np.unique(sample.y)))
         tree = DecisionTreeClassifier(max_leaf_nodes=leaves, random_state=0).fit(values[seen], sample.y[seen])
         right = pd.Series(tree.predict(values[held_out]) == sample.y[held_out])
         if right.groupby(sample.y[held_out]).mean().mean() >= _TOO_GOOD:

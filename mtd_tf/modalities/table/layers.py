@@ -28,11 +28,8 @@ class Curves:
         x = tf.minimum(tf.maximum(x, self._knots[:, 0]), self._knots[:, -1])
         after = tf.transpose(tf.searchsorted(self._knots, tf.transpose(x), side="right"))
         piece = tf.clip_by_value(after - 1, 0, size - 2) + np.arange(columns, dtype=np.int32) * size
-        start, end, bottom, top = (
-            tf.gather(table.ravel(), piece + step)
-            for table in (self._knots, self._heights)
-            for step in (0, 1)
-        )
+        start, end = (tf.gather(self._knots.ravel(), piece + step) for step in (0, 1))
+        bottom, top = (tf.gather(self._heights.ravel(), piece + step) for step in (0, 1))
         return bottom + tf.math.divide_no_nan(x - start, end - start) * (top - bottom)
 
 

@@ -44,13 +44,9 @@ def single_moves(
     current: Columns, options: dict[str, Options], most: int, rng: np.random.Generator
 ) -> tuple[Columns, np.ndarray]:
     """Up to `most` different copies of each row with one column changed, and the row that each came from."""
-    waits = np.concatenate(
-        [
-            np.where(_is_new(o.values, current[name]), rng.exponential(1 / o.weights, o.values.shape), np.inf)
-            for name, o in options.items()
-        ],
-        axis=1,
-    )
+    is_new = np.hstack([_is_new(option.values, current[name]) for name, option in options.items()])
+    draws = [rng.exponential(1 / option.weights, option.values.shape) for option in options.values()]
+    waits = np.where(is_new, np.hstack(draws), np.inf)
     first = np.argsort(waits, axis=1)[:, :most]
     rows, turn = np.nonzero(np.isfinite(np.take_along_axis(waits, first, axis=1)))
     drawn = first[rows, turn]

@@ -1,30 +1,14 @@
 """Numbers as people write them: with either decimal mark, grouped digits, or a currency or percent sign."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-_MISSING = (
-    "",
-    "na",
-    "n/a",
-    "#n/a",
-    "#div/0!",
-    "<na>",
-    "nan",
-    "null",
-    "none",
-    "?",
-    "-",
-    "--",
-    ".",
-    "\u2013",
-    "\u2014",
-)
+_MISSING_WORDS = ("na", "n/a", "#n/a", "#div/0!", "<na>", "nan", "null", "none")
+_MISSING_MARKS = ("", "?", "-", "--", ".", "\u2013", "\u2014")
 _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "\u221e")
 }
@@ -42,9 +26,9 @@ class Numerals:
     """By decimal mark. NaN where a cell is missing or is no number."""
 
     @classmethod
-    def of(cls, codes: np.ndarray, distinct: pd.Series) -> Numerals:
+    def of(cls, codes: np.ndarray, distinct: pd.Series) -> Self:
         text = distinct.str.lower()
-        missing = text.isin(_MISSING).to_numpy(bool)
+        missing = text.isin(_MISSING_WORDS + _MISSING_MARKS).to_numpy(bool)
         words = text.map(_WORDS).to_numpy(float, na_value=np.nan)
         text = text.str.replace("\u2212", "-").str.replace("[ \u00a0]?[$€£¥][ \u00a0]?", "", regex=True)
         text = text.str.replace(r"^\((.+)\)$", r"-\1", regex=True)
@@ -67,16 +51,15 @@ class Numerals:
         return [mark for mark in ".," if not self.unread(mark).any()]
 
     @property
-    def two_faced(self) -> np.ndarray:
+    def ambiguous(self) -> np.ndarray:
         """For each distinct cell, whether it is another number under each mark."""
         return np.abs(np.nan_to_num(self.readings["."]) - np.nan_to_num(self.readings[","])) > 0
 
     @property
     def mostly_numbers(self) -> bool:
         unread, filled = self.unread(self.best_mark), ~self.missing
-        return bool(
-            unread[self.codes].sum() <= 0.2 * filled[self.codes].sum() and unread.sum() <= filled.sum() / 3
-        )
+        most_rows_read = unread[self.codes].sum() <= 0.2 * filled[self.codes].sum()
+        return bool(most_rows_read and unread.sum() <= filled.sum() / 3)
 
 
 def _read(text: pd.Series, mark: str) -> np.ndarray:

@@ -20,14 +20,14 @@ from mtd_tf.defense.classifiers import is_pool, members_of
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Range, Signature
+from mtd_tf.modalities.table import architectures as bodies
 from mtd_tf.modalities.table import forms
-from mtd_tf.modalities.table.architectures import ARCHITECTURES
 from mtd_tf.modalities.table.giveaways import giveaways
 from mtd_tf.modalities.table.knowledge import pooled_schema, refused_categories, takes_infinity
 from mtd_tf.modalities.table.layers import EncodeColumns
 from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, typed_columns
 from mtd_tf.modalities.table.schema import Schema
-from mtd_tf.modalities.table.settings import TableSettings
+from mtd_tf.modalities.table.settings import ARCHITECTURES, TableSettings
 from mtd_tf.modalities.table.signatures import column_signature
 from mtd_tf.modalities.table.threat import TableThreat
 from mtd_tf.modalities.table.view import encoding_layer
@@ -93,7 +93,7 @@ class TableReader(base.Reader[TableSettings]):
 
 
 class TableBuilder(base.MemberBuilder[TableSettings]):
-    architectures = ARCHITECTURES
+    architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
 
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
         for name in giveaways(_columns(x, self.settings), y):
@@ -111,10 +111,8 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         }
 
     def encoder(self, x: Inputs, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
-        schema, raw = (
-            Schema.fit(_columns(x, self.settings), self.settings.spelling).summarised(),
-            forms.placeholders(x),
-        )
+        schema = Schema.fit(_columns(x, self.settings), self.settings.spelling).summarised()
+        raw = forms.placeholders(x)
         columns = forms.symbolic_columns(raw, schema.names)
         features = EncodeColumns(schema.to_json())([columns[name] for name in schema.names])
         return keras.Model(raw, features, name="encoder")
@@ -122,11 +120,10 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
 
 class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
     def build(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
+        columns = _columns(x, self.settings)
         if model is None:
-            return TableThreat.declared(
-                settings, Schema.fit(_columns(x, self.settings), self.settings.spelling)
-            )
-        schema, refused = pooled_schema(model, _columns(x, self.settings)), set()
+            return TableThreat.declared(settings, Schema.fit(columns, self.settings.spelling))
+        schema, refused = pooled_schema(model, columns), set()
         for member in members_of(model):
             if encoding_layer(member) is None:
                 refused |= refused_categories(member, inputs.take(x, slice(1)), list(schema.categories))
@@ -135,11 +132,8 @@ class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
 
 class TableServing(base.Serving[TableSettings]):
     def signatures(self, spec: Any) -> dict[str, Signature]:
-        return {
-            "serving_default": column_signature(spec, self.settings)
-            if isinstance(spec, dict)
-            else float_signature(spec)
-        }
+        signature = column_signature(spec, self.settings) if isinstance(spec, dict) else float_signature(spec)
+        return {"serving_default": signature}
 
     def sample_inputs(self, spec: Any) -> Inputs:
         rng = np.random.default_rng(0)

@@ -37,9 +37,8 @@ def as_frame(x: Any) -> pd.DataFrame:
     elif hasattr(x, "keys"):
         arrays = {name: np.asarray(x[name]) for name in x}
         shapes = {name: array.shape for name, array in arrays.items()}
-        if len({shape[:1] for shape in shapes.values()}) != 1 or any(
-            not shape or shape[1:] not in ((), (1,)) for shape in shapes.values()
-        ):
+        are_columns = all(shape and shape[1:] in ((), (1,)) for shape in shapes.values())
+        if not are_columns or len({shape[0] for shape in shapes.values()}) != 1:
             raise InputError(f"A table's columns must each hold one value per row. Received shapes: {shapes}")
         frame = pd.DataFrame({name: array.ravel() for name, array in arrays.items()})
     else:
@@ -182,11 +181,11 @@ class _Column:
                 "is not a number like the rest of the column. Correct it, or leave the cell empty. "
                 "To train on the column as categories, set its type in table.columns.",
             )
-        if len(numerals.marks) == 1 or not numerals.two_faced.any():
+        if len(numerals.marks) == 1 or not numerals.ambiguous.any():
             return numerals.marks[0]
         if file_mark is None and (not trusts_points or self._factors[1].str.contains(",").any()):
             raise self._fault(
-                numerals.two_faced[numerals.codes],
+                numerals.ambiguous[numerals.codes],
                 "could have a decimal mark or a thousands separator. Give the decimal mark in "
                 "table.decimal, or save the numbers with a decimal point in a file separated by commas.",
             )

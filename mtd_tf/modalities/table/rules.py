@@ -1,9 +1,8 @@
 """What an attacker may do to one column, and the checks on what a user declared."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ class Span:
     whole: bool
 
     @classmethod
-    def around(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, epsilon: float) -> Span:
+    def around(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, epsilon: float) -> Self:
         start = scale.filled(column)
         low, high = scale.reach(start, epsilon)
         # Quantiles put no limit on a tail. Unless the user sets one, it ends where the training data does.
@@ -43,18 +42,16 @@ class Span:
         if scale.whole:
             low, high = np.ceil(low), np.floor(high)
         is_near_median = (low <= scale.median) & (scale.median <= high)
-        return cls(
-            start, low, high, is_near_median & (scale.has_blanks and rule == ColumnRule()), scale.whole
-        )
+        may_blank = is_near_median & (scale.has_blanks and rule == ColumnRule())
+        return cls(start, low, high, may_blank, scale.whole)
 
     @property
     def is_open(self) -> np.ndarray:
         return self.low <= self.high
 
     def holds(self, values: np.ndarray) -> np.ndarray:
-        inside = (
-            (self.low <= values) & (values <= self.high) & ((values == np.rint(values)) | (not self.whole))
-        )
+        is_valid = (values == np.rint(values)) | (not self.whole)
+        inside = (self.low <= values) & (values <= self.high) & (is_valid)
         return inside | (np.isnan(values) & self.may_blank)
 
     def hull(self) -> tuple[np.ndarray, np.ndarray]:
@@ -99,11 +96,9 @@ def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> 
 
 def in_words(name: str, rule: ColumnRule) -> str:
     limits: list[str] = [] if rule.direction == "any" else [rule.direction]
-    limits += [
-        f"{word} {bound:,.10g}" for word, bound in (("min", rule.min), ("max", rule.max)) if bound is not None
-    ]
+    bounds = (("min", rule.min), ("max", rule.max))
+    limits += [f"{word} {bound:,.10g}" for word, bound in bounds if bound is not None]
     if rule.values is not None:
-        limits.append(
-            "to " + " or ".join(rule.values) if len(rule.values) <= 4 else f"{len(rule.values)} values"
-        )
+        is_few = len(rule.values) <= 4
+        limits.append("to " + " or ".join(rule.values) if is_few else f"{len(rule.values)} values")
     return f"{name} ({', '.join(limits)})" if limits else name

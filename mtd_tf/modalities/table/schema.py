@@ -1,12 +1,11 @@
 """What the training data says about each column. This module imports no TensorFlow."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -35,14 +34,14 @@ class Scale:
     has_blanks: bool
 
     @classmethod
-    def fit(cls, column: np.ndarray) -> Scale:
+    def fit(cls, column: np.ndarray) -> Self:
         finite, is_blank = column[np.isfinite(column)], np.isnan(column)
         known = column[~is_blank].clip(finite.min(), finite.max()) if len(finite) else np.zeros(1, np.float32)
         values, counts = np.unique(known, return_counts=True)
         return cls(values, counts, not (values % 1).any(), bool(is_blank.any()))
 
     @classmethod
-    def pooled(cls, scales: Sequence[Scale]) -> Scale:
+    def pooled(cls, scales: Sequence[Self]) -> Self:
         """The distribution of all their rows together."""
         values, places = np.unique(np.concatenate([scale.values for scale in scales]), return_inverse=True)
         counts = np.bincount(places, np.concatenate([scale.counts for scale in scales])).astype(int)
@@ -84,7 +83,7 @@ class Scale:
         high = np.searchsorted(self._ranks, self._up_to(column) + rows, "right")
         return stops[low], stops[high]
 
-    def thinned(self) -> Scale:
+    def thinned(self) -> Self:
         """A summary of bounded size, which is exact at its own values and keeps every heavy tie."""
         if len(self.values) <= _QUANTILE_KNOTS + _TAIL_KNOTS + 1:
             return self
@@ -113,7 +112,7 @@ class Schema:
     """`None`: strings are matched as they are."""
 
     @classmethod
-    def fit(cls, x: dict[str, np.ndarray], spelling: Spelling | None = None) -> Schema:
+    def fit(cls, x: dict[str, np.ndarray], spelling: Spelling | None = None) -> Self:
         def by_frequency(column: np.ndarray) -> list[str]:
             counts = pd.Series(column, dtype=object).value_counts().to_dict()
             totals: Counter[str] = Counter()
@@ -148,13 +147,11 @@ class Schema:
             slots += [(name, "is", value) for value in values] + [(name, "unseen", "")] * with_unseen
         return slots
 
-    def summarised(self) -> Schema:
+    def summarised(self) -> Self:
         """What a member keeps."""
-        return Schema(
-            {name: scale.thinned() for name, scale in self.numbers.items()},
-            {name: values[:ENCODED_CATEGORIES] for name, values in self.categories.items()},
-            self.spelling,
-        )
+        numbers = {name: scale.thinned() for name, scale in self.numbers.items()}
+        categories = {name: values[:ENCODED_CATEGORIES] for name, values in self.categories.items()}
+        return replace(self, numbers=numbers, categories=categories)
 
     def to_json(self) -> str:
         numbers = {
@@ -164,7 +161,7 @@ class Schema:
         return json.dumps({"numbers": numbers, "categories": self.categories, "spelling": self.spelling})
 
     @classmethod
-    def from_json(cls, text: str) -> Schema:
+    def from_json(cls, text: str) -> Self:
         saved = json.loads(text)
         numbers = {
             name: Scale(np.array(values, np.float32), np.array(counts), whole, has_blanks)

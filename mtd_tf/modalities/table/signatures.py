@@ -33,11 +33,8 @@ def _checked(
 ) -> tf.Tensor:
     column = demand(tf.size(column) == rows, f"`{name}` must have as many rows as `{first}`.", column)
     if spec.dtype.is_integer:
-        fits = (
-            (column == tf.round(column))
-            & (column >= float(spec.dtype.min))
-            & (column <= float(spec.dtype.max))
-        )
+        in_range = (column >= float(spec.dtype.min)) & (column <= float(spec.dtype.max))
+        fits = (column == tf.round(column)) & in_range
         column = demand(fits, f"`{name}` must hold whole numbers that fit in {spec.dtype.name}.", column)
     elif spec.dtype == tf.string:
         # A run may hold members that were stored before they did this themselves.

@@ -131,20 +131,17 @@ class TableThreat(ContinuousThreat):
         old, new = self._columns(x), self._columns(x_adv)
         valid = {name: span.holds(new[name]) for name, span in self._spans(old).items()}
         for name, choices in self._choices.items():
-            valid[name] = (self.rules[name].values is None) | np.isin(
-                self.space.codes(name, new[name]), self.space.codes(name, np.array(choices, object))
-            )
-        same = {
-            name: (old[name] == new[name]) | ((old[name] != old[name]) & (new[name] != new[name]))
-            for name in old
-        }
+            allowed = self.space.codes(name, np.array(choices, object))
+            is_free = self.rules[name].values is None
+            valid[name] = is_free | np.isin(self.space.codes(name, new[name]), allowed)
+        both_nan = {name: (old[name] != old[name]) & (new[name] != new[name]) for name in old}
+        same = {name: (old[name] == new[name]) | both_nan[name] for name in old}
         return np.all([same[name] | valid.get(name, False) for name in old], axis=0)
 
     def distortion(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
         old, new = self._columns(x), self._columns(x_adv)
-        shifts = [
-            s.shift(s.filled(old[name]), s.filled(new[name])) for name, s in self.schema.numbers.items()
-        ]
+        scales = self.schema.numbers.items()
+        shifts = [s.shift(s.filled(old[name]), s.filled(new[name])) for name, s in scales]
         return np.max([np.zeros(inputs.count(old)), *shifts], axis=0)
 
     def scaled(self, factor: float) -> Self | None:

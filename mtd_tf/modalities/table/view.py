@@ -76,9 +76,8 @@ class _Features:
         slots, places = space.slots[len(space.position) :], defaultdict(list)
         for place, slot in enumerate(slots):
             places[as_read(slot)].append(place)
-        marks = [
-            places[as_read(slot)] or [len(slots)] for slot in encoder.schema.slots()[len(self._numbers) :]
-        ]
+        mark_slots = encoder.schema.slots()[len(self._numbers) :]
+        marks = [places[as_read(slot)] or [len(slots)] for slot in mark_slots]
         self._marks = list(zip_longest(*marks, fillvalue=len(slots)))
 
     def __call__(self, z: tf.Tensor) -> tf.Tensor:
@@ -112,9 +111,8 @@ class _RawInputs:
         if space.position:
             columns = dict(zip(space.position, tf.unstack(self._snapping.numbers(z), axis=1), strict=True))
         for name, group in space.group.items():
-            columns[name] = tf.gather(
-                [*space.schema.categories[name], UNSEEN], tf.argmax(z[:, group], axis=1)
-            )
+            known = [*space.schema.categories[name], UNSEEN]
+            columns[name] = tf.gather(known, tf.argmax(z[:, group], axis=1))
         return {
             name: tf.reshape(tf.cast(columns[name], part.dtype), (-1, *part.shape[1:]))
             for name, part in spec.items()

@@ -66,9 +66,8 @@ class Adversary:
             gains = probe.gains(texts, options, shifts, up, down)
             peaks = np.flatnonzero(gains == np.maximum.reduceat(gains, starts[:-1]).repeat(np.diff(starts)))
             rows = options.row[options.site[peaks]]
-            ranked = np.split(
-                peaks[np.lexsort((-gains[peaks], rows))], np.searchsorted(rows, range(1, len(texts)))
-            )
+            row_starts = np.searchsorted(rows, range(1, len(texts)))
+            ranked = np.split(peaks[np.lexsort((-gains[peaks], rows))], row_starts)
             for skipped in range(_TRIES_PER_RIVAL):
                 yield [map(options.edit, best[skipped:]) for best in ranked]
 

@@ -1,9 +1,7 @@
 """The fewest edits that turn one text into another. It reads only the strings, so it can judge any attack."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -31,8 +29,8 @@ class Edit(NamedTuple):
     def on(self, text: str) -> str:
         return text[: self.start] + self.new + text[self.end :]
 
-    def moved(self, by: int) -> Edit:
-        return Edit(self.start + by, self.end + by, self.new, self.is_swap)
+    def moved(self, by: int) -> Self:
+        return type(self)(self.start + by, self.end + by, self.new, self.is_swap)
 
 
 def applied(text: str, edits: Iterable[Edit]) -> str:

@@ -8,8 +8,6 @@ from functools import partial
 
 from keras import KerasTensor, layers
 
-from mtd_tf.modalities.base import Architecture
-
 
 def _total(x: KerasTensor) -> KerasTensor:
     """The sum over the positions, scaled so that its size does not grow with their number."""
@@ -27,7 +25,7 @@ def _conv(x: KerasTensor, filters: int, size: int, dilation: int = 1) -> KerasTe
     )(x)
 
 
-def bag(x: KerasTensor, widths: tuple[int, ...], activation: str = "relu") -> KerasTensor:
+def _bag(x: KerasTensor, widths: tuple[int, ...], activation: str = "relu") -> KerasTensor:
     x = _total(x)
     for width in widths:
         x = layers.Dense(width, activation=activation)(x)
@@ -70,7 +68,7 @@ def cnn_wide(x: KerasTensor) -> KerasTensor:
     return _total_and_peak(layers.Concatenate()([_conv(x, 20, size) for size in (1, 2, 4)]))
 
 
-def recurrent(x: KerasTensor, kind: type[layers.Layer]) -> KerasTensor:
+def _recurrent(x: KerasTensor, kind: type[layers.Layer]) -> KerasTensor:
     """Reads in at most 16 steps, from the end so that the empty positions come first."""
     step = -(-x.shape[1] // 16)
     words = layers.Rescaling(step)(layers.AveragePooling1D(step, padding="same")(x))
@@ -78,18 +76,9 @@ def recurrent(x: KerasTensor, kind: type[layers.Layer]) -> KerasTensor:
     return _total_and_peak(kind(32, return_sequences=True, go_backwards=True, unroll=True, **options)(words))
 
 
-ARCHITECTURES: dict[str, Architecture] = {
-    "bag": partial(bag, widths=(32,)),
-    "bag_wide": partial(bag, widths=(128,), activation="gelu"),
-    "bag_deep": partial(bag, widths=(48, 32), activation="elu"),
-    "bag_gated": bag_gated,
-    "bag_skip": bag_skip,
-    "word_mlp": word_mlp,
-    "attention": attention,
-    "cnn": cnn,
-    "cnn_deep": cnn_deep,
-    "cnn_wide": cnn_wide,
-    "rnn": partial(recurrent, kind=layers.SimpleRNN),
-    "lstm": partial(recurrent, kind=layers.LSTM),
-    "gru": partial(recurrent, kind=layers.GRU),
-}
+bag = partial(_bag, widths=(32,))
+bag_wide = partial(_bag, widths=(128,), activation="gelu")
+bag_deep = partial(_bag, widths=(48, 32), activation="elu")
+rnn = partial(_recurrent, kind=layers.SimpleRNN)
+lstm = partial(_recurrent, kind=layers.LSTM)
+gru = partial(_recurrent, kind=layers.GRU)

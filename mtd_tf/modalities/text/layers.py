@@ -48,9 +48,8 @@ class _Table:
     def __call__(self, strings: tf.Tensor) -> tf.Tensor:
         hashes = self._hashes(strings)
         places = tf.searchsorted(self.hashes, hashes)
-        return tf.where(
-            tf.gather(self.hashes, places) == hashes, tf.gather(self.numbers, places), self.missing
-        )
+        is_known = tf.gather(self.hashes, places) == hashes
+        return tf.where(is_known, tf.gather(self.numbers, places), self.missing)
 
 
 class WordIndex:
@@ -102,9 +101,8 @@ class WordIndex:
         return tf.math.unsorted_segment_min(self._shortened(shortened), owners, tf.size(tokens))
 
     def _longest_part(self, tokens: tf.Tensor, *, leading: bool) -> tf.Tensor:
-        sizes = tf.ragged.range(
-            _SHORTEST_PART, tf.clip_by_value(_length(tokens), _SHORTEST_PART, _LONGEST_WORD)
-        )
+        longest_size = tf.clip_by_value(_length(tokens), _SHORTEST_PART, _LONGEST_WORD)
+        sizes = tf.ragged.range(_SHORTEST_PART, longest_size)
         owners, size = sizes.value_rowids(), sizes.values
         words = self._known(_characters(tf.gather(tokens, owners), 0 * size if leading else -size, size))
         ranked = tf.where(words < self.size, size * self.size + words, -1)
@@ -177,9 +175,8 @@ class WordVectors(keras.layers.Layer):
         features = self.index.features(tokens.values)
         used = tf.where(features != NOTHING)
         cells = tf.gather(row * self.length + position, used[:, 0])
-        sums = tf.math.unsorted_segment_sum(
-            self.vectors(tf.gather_nd(features, used)), cells, rows * self.length
-        )
+        vectors = self.vectors(tf.gather_nd(features, used))
+        sums = tf.math.unsorted_segment_sum(vectors, cells, rows * self.length)
         return tf.reshape(sums, (rows, self.length, self.width))
 
     def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:

@@ -3,8 +3,6 @@
 No model and no seed enters the rule, so every member and every run on the same data faces the same threat.
 """
 
-from __future__ import annotations
-
 import base64
 import json
 import re
@@ -16,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -55,10 +54,9 @@ class Corpus:
     digest: bytes
 
     @classmethod
-    def of(cls, texts: np.ndarray, y: np.ndarray) -> Corpus:
-        return cls(
-            texts, y, pd.util.hash_array(texts, categorize=False).tobytes() + y.astype("<i4").tobytes()
-        )
+    def of(cls, texts: np.ndarray, y: np.ndarray) -> Self:
+        digest = pd.util.hash_array(texts, categorize=False).tobytes() + y.astype("<i4").tobytes()
+        return cls(texts, y, digest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +77,8 @@ class Lexicon:
     def packed(self) -> str:
         places = {word: place for place, word in enumerate(self.swaps)}
         swaps = {word: [places[other] for other in others] for word, others in self.swaps.items()}
-        return base64.b64encode(
-            zlib.compress(json.dumps([swaps, self.alphabet, self.telling]).encode())
-        ).decode()
+        compressed = zlib.compress(json.dumps([swaps, self.alphabet, self.telling]).encode())
+        return base64.b64encode(compressed).decode()
 
 
 def united(lexicons: Sequence[Lexicon]) -> Lexicon:
@@ -101,9 +98,8 @@ def united(lexicons: Sequence[Lexicon]) -> Lexicon:
 def unpacked(packed: str) -> Lexicon:
     swaps, alphabet, telling = json.loads(zlib.decompress(base64.b64decode(packed)))
     words = list(swaps)
-    return Lexicon(
-        {word: tuple(words[place] for place in swaps[word]) for word in words}, alphabet, tuple(telling)
-    )
+    named = {word: tuple(words[place] for place in swaps[word]) for word in words}
+    return Lexicon(named, alphabet, tuple(telling))
 
 
 @lru_cache(maxsize=2)

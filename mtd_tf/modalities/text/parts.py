@@ -17,7 +17,7 @@ from mtd_tf.data.spaces import trimmed
 from mtd_tf.defense.classifiers import input_spec, members_of
 from mtd_tf.modalities import base
 from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
-from mtd_tf.modalities.text.architectures import ARCHITECTURES
+from mtd_tf.modalities.text import architectures as bodies
 from mtd_tf.modalities.text.encoder import fit_encoder
 from mtd_tf.modalities.text.layers import TrimTexts
 from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, united, unpacked
@@ -30,7 +30,7 @@ from mtd_tf.modalities.text.reader import (
     read_unlabelled,
     short_enough,
 )
-from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
+from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS, TextSettings
 from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.modalities.text.threat import TextThreat
 from mtd_tf.threats.settings import ThreatSettings
@@ -63,9 +63,8 @@ class TextReader(base.Reader[TextSettings]):
     def convert_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
         cells, column = cells_in_memory(x, self.settings.column)
         kept = short_enough(pd.Series(cells, dtype=object))
-        return self._rows(
-            replace(from_memory(cells[kept], None), column=column)
-        ), None if kept.all() else kept
+        rows = self._rows(replace(from_memory(cells[kept], None), column=column))
+        return rows, None if kept.all() else kept
 
     def _rows(self, found: Texts) -> Rows:
         settings = self.settings.model_copy(update={"column": found.column})
@@ -76,7 +75,7 @@ class TextReader(base.Reader[TextSettings]):
 
 
 class TextBuilder(base.MemberBuilder[TextSettings]):
-    architectures = ARCHITECTURES
+    architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {

@@ -98,10 +98,7 @@ class Menu:
         pages = self._pages_of(texts)
         edits, start, position, counts, sizes, features, changes = zip(*pages, strict=True)
         ends = np.append(0, np.concatenate(sizes).cumsum()).astype(np.int32)
-        change = sparse.csr_array(
-            (np.concatenate(changes, dtype=np.float32), np.concatenate(features), ends),
-            (len(ends) - 1, self.offsets[-1]),
-        )
+        entries = (np.concatenate(changes, dtype=np.float32), np.concatenate(features), ends)
         each = np.concatenate(counts)
         return Options(
             edits=list(chain.from_iterable(edits)),
@@ -110,7 +107,7 @@ class Menu:
             position=np.concatenate(position),
             first=np.append(0, each.cumsum()),
             site=np.repeat(np.arange(len(each)), each),
-            change=change,
+            change=sparse.csr_array(entries, (len(ends) - 1, self.offsets[-1])),
         )
 
     def _pages_of(self, texts: np.ndarray) -> list[_Page]:
@@ -154,22 +151,14 @@ class Menu:
         is_new[1:] = (np.diff(reading[order]) != 0) | (np.diff(owner[order]) != 0)
         kept = order[is_new & (reading[order] != 0)]
         change, flat = change[kept], [edit for own in edits for edit in own]
-        bounds, sizes = np.searchsorted(owner[kept], np.arange(len(sites) + 1)), np.diff(change.indptr)
-        sizes, features, changes = (
-            sizes.astype(np.int16),
-            change.indices.astype(np.int32),
-            change.data.astype(np.int8),
-        )
+        bounds = np.searchsorted(owner[kept], np.arange(len(sites) + 1))
+        sizes = np.diff(change.indptr).astype(np.int16)
+        features, changes = change.indices.astype(np.int32), change.data.astype(np.int8)
         for place, site in enumerate(sites):
             own = slice(bounds[place], bounds[place + 1])
             cells = slice(change.indptr[own.start], change.indptr[own.stop])
-            self._known[site] = _Readings(
-                lengths[0][len(sites) + place],
-                [flat[edit] for edit in kept[own]],
-                sizes[own],
-                features[cells],
-                changes[cells],
-            )
+            tokens, distinct = lengths[0][len(sites) + place], [flat[edit] for edit in kept[own]]
+            self._known[site] = _Readings(tokens, distinct, sizes[own], features[cells], changes[cells])
 
 
 menu_for = lru_cache(maxsize=3)(Menu)

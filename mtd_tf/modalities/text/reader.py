@@ -11,7 +11,7 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.data.delimited import name_key
+from mtd_tf.data.delimited import name_key, reading_text
 from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 
@@ -52,9 +52,8 @@ def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
     frame = frame[short_enough(frame[text])]
     if column is None:
         _point_out_unused(frame.drop(columns=[text, label]), frame[label])
-    return Texts(
-        _checked(frame[text], path), text, frame[label].to_numpy(object), label, frame.drop(columns=label)
-    )
+    texts = _checked(frame[text], path)
+    return Texts(texts, text, frame[label].to_numpy(object), label, frame.drop(columns=label))
 
 
 def short_enough(cells: pd.Series) -> np.ndarray:
@@ -93,12 +92,8 @@ def _has_header(lines: list[str], column: str) -> bool:
 
 
 def _lines(path: Path) -> list[str]:
-    try:
+    with reading_text(path):
         content = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if not content:
         raise InputError(f"{path} is empty.")
     return content.removesuffix("\n").split("\n")
@@ -190,9 +185,7 @@ def _class_given_away(cells: pd.Series, labels: pd.Series) -> str | None:
         # A value that was not seen counts as most filled cells do.
         unseen = share.drop("", errors="ignore").mean()
         guess, truth = cells.iloc[1::2].map(share).fillna(unseen) > 0.5, is_it.iloc[1::2]
-        if (
-            min(truth.sum(), (~truth).sum()) >= _FEWEST_ROWS
-            and (guess == truth).groupby(truth).mean().min() >= _TOO_GOOD
-        ):
+        is_enough = min(truth.sum(), (~truth).sum()) >= _FEWEST_ROWS
+        if is_enough and (guess == truth).groupby(truth).mean().min() >= _TOO_GOOD:
             return label
     return None

@@ -99,10 +99,8 @@ def by_trial(
             edits = rules.every_edit(text)
         else:
             # A model that reads characters may fall to any typo, so some are always drawn at random.
-            edits = [
-                *rules.likely_edits(text, known, rng)[:trials],
-                *rules.random_edits(text, trials // 2, rng),
-            ]
+            edits = rules.likely_edits(text, known, rng)[:trials]
+            edits += rules.random_edits(text, trials // 2, rng)
         distinct = {edit.on(text): edit for edit in edits}
         if not distinct:
             yield iter(())

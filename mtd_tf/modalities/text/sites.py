@@ -59,9 +59,8 @@ class Rules:
         return self.lexicon.swaps.get(word.lower(), ()) + (self.lexicon.telling if self.any_meaning else ())
 
     def swaps_at(self, site: Site) -> list[Edit]:
-        return (
-            [Edit(0, len(site.own), word, True) for word in self.swaps_of(site.own)] if site.is_word else []
-        )
+        words = self.swaps_of(site.own) if site.is_word else ()
+        return [Edit(0, len(site.own), word, True) for word in words]
 
     def typos_at(self, site: Site, alphabet: str | None = None) -> Iterator[Edit]:
         """The character edits, counted from the start of `site.text`. `alphabet` narrows the lexicon's."""
