@@ -18,7 +18,7 @@ Chunk = tuple[Sequence[int] | np.ndarray, list[pa.Array]]
 """Some rows' numbers, counted from 1 as a spreadsheet shows them, and their cells by column."""
 
 Note = Callable[[str], object]
-"""Is told what was skipped or filled in."""
+"""Receives a message on what was skipped or filled in."""
 
 _NOTES = {
     "repeats": "skipped {:,} repeats of the header, the first in row {}",

@@ -1,7 +1,7 @@
 """Excel workbooks, Parquet and JSON Lines as cells of text. This module imports no TensorFlow."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from mtd_tf.core.progress import log
 from mtd_tf.data.cells import TEXT, Chunk, Note, Sheet
 from mtd_tf.data.delimited import header_naming, open_grid, reading_text
 
+_INDEX = "__index_level_"
 _PARQUET_ROWS_AT_ONCE = 32_768
 _JSON_LINES_AT_ONCE = 5000
 # Numbers stay as written: pandas would round a long id once its column has a gap.
@@ -61,14 +62,9 @@ def open_parquet(path: Path, most_rows: int | None) -> Sheet:
     for batch in _parquet_batches(path, most_rows):
         fields = list(batch.schema)
         left_out |= {place for place, cells in enumerate(batch.columns) if not _can_be_text(cells)}
-    names = {}
-    for place, field in enumerate(fields):
-        if field.name.startswith("__index_level_"):
-            continue
-        if place in left_out:
-            log.warning("%s: left out column %r, which holds %s", path.name, field.name, field.type)
-        else:
-            names[place] = field.name
+    names = {place: field.name for place, field in enumerate(fields) if not field.name.startswith(_INDEX)}
+    for place in sorted(left_out & names.keys()):
+        log.warning("%s: left out column %r, which holds %s", path.name, names.pop(place), fields[place].type)
 
     def chunks(note: Note) -> Iterator[Chunk]:
         done = 0
@@ -126,7 +122,7 @@ def _json_frames(path: Path, most_rows: int | None) -> Iterator[pd.DataFrame]:
         lines = ((number, line) for number, line in islice(enumerate(file, 1), most_rows) if line.strip())
         while batch := dict(islice(lines, _JSON_LINES_AT_ONCE)):
             records = [_record(path, number, line) for number, line in batch.items()]
-            yield pd.DataFrame(records, list(batch), dtype=object)
+            yield pd.json_normalize(records).set_axis(list(batch))
 
 
 def _record(path: Path, number: int, line: str) -> dict[str, Any]:
@@ -136,16 +132,4 @@ def _record(path: Path, number: int, line: str) -> dict[str, Any]:
         record = None
     if not isinstance(record, dict):
         raise InputError(f'{path}, line {number} is not one JSON object, such as {{"amount": 5}}.')
-    if dict not in map(type, record.values()):
-        return record
-    # The order of `pandas.json_normalize`, which is slower: plain keys come first.
-    return dict(_flat(sorted(record.items(), key=lambda item: isinstance(item[1], dict))))
-
-
-def _flat(items: Iterable[tuple[str, Any]], parent: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in items:
-        name = f"{parent}.{key}" if parent else key
-        if isinstance(value, dict):
-            yield from _flat(value.items(), name)
-        else:
-            yield name, value
+    return record

@@ -1,7 +1,7 @@
 """Bodies for images of any size and channel count.
 
-The first eleven are the HybridMTD paper's families; the paper gives no layer sizes. The last five stride
-where others pool, which makes the many passes of adversarial training affordable on a CPU.
+`settings.py` lists them. The HybridMTD paper names its families but gives no layer sizes. The strided ones
+stride where others pool, which makes the many passes of adversarial training affordable on a CPU.
 """
 
 from functools import partial

@@ -63,23 +63,17 @@ def read_picture(file: Path, size: Size, channels: int | None) -> Picture:
         return Picture(pixels, (image.height, image.width), has_colour, has_more_frames)
 
 
-def upright_size(file: Path) -> Size:
-    """The size of `file` once it is turned as its EXIF data says."""
+def upright_size(file: Path, *, header_only: bool = False) -> Size:
+    """The size of `file` once it is turned as its EXIF data says.
+
+    `header_only` spares unpacking a PNG, whose EXIF data may come last.
+    """
     with _opened(file) as image:
-        return _turned_size(image, image.getexif())
-
-
-def stated_size(file: Path) -> Size:
-    """The upright size by the header alone. It spares unpacking a PNG, whose EXIF data may come last."""
-    with _opened(file) as image:
-        return _turned_size(image, Image.Image.getexif(image))
-
-
-def _turned_size(image: Image.Image, exif: Image.Exif) -> Size:
-    width, height = image.size
-    if isinstance(image, TiffImagePlugin.TiffImageFile):  # Some versions of Pillow have turned its size.
-        width, height = exif[ExifTags.Base.ImageWidth], exif[ExifTags.Base.ImageLength]
-    return (width, height) if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else (height, width)
+        exif = Image.Image.getexif(image) if header_only else image.getexif()
+        width, height = image.size
+        if isinstance(image, TiffImagePlugin.TiffImageFile):  # Some versions of Pillow have turned its size.
+            width, height = exif[ExifTags.Base.ImageWidth], exif[ExifTags.Base.ImageLength]
+        return (width, height) if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else (height, width)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import pandas as pd
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.rows import Rows
-from mtd_tf.modalities.image.files import Picture, Size, read_picture, stated_size, upright_size
+from mtd_tf.modalities.image.files import Picture, Size, read_picture, upright_size
 from mtd_tf.modalities.image.settings import ImageSettings
 
 Found = TypeVar("Found")
@@ -68,13 +68,9 @@ def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
     for row, picture in zip(x, pictures.values(), strict=True):
         row[:] = picture.pixels[..., :channels]
     names = [file.relative_to(path).as_posix() if path.is_dir() else file.name for file in pictures]
-    return Rows(
-        x,
-        settings.model_copy(update={"size": size, "channels": channels}),
-        None if labels is None else labels[kept],
-        part=None if part is None else part[kept],
-        ids=pd.DataFrame({"file": names}),
-    )
+    settings = settings.model_copy(update={"size": size, "channels": channels})
+    labels, part = (None if values is None else values[kept] for values in (labels, part))
+    return Rows(x, settings, labels, part=part, ids=pd.DataFrame({"file": names}))
 
 
 def file_sizes(path: Path) -> Counter[Size]:
@@ -91,7 +87,7 @@ def _pictures(files: list[Path], settings: ImageSettings) -> tuple[dict[Path, Pi
 
     if settings.size:
         return read_at(settings.size)
-    expected = _default_size(_read_each(stated_size, files)[0].values())
+    expected = _default_size(_read_each(partial(upright_size, header_only=True), files)[0].values())
     pictures, faults = read_at(expected)
     # Headers can mislead: a file may prove damaged, or give its rotation after its pixels.
     size = _default_size(picture.file_size for picture in pictures.values())

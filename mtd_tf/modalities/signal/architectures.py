@@ -1,4 +1,4 @@
-"""Bodies for signals of any length and channel count.
+"""Bodies for signals of any length and channel count. `settings.py` lists them.
 
 The HybridMTD paper uses mostly CNNs, deeper and wider ones and fully connected ones, and gives no layer
 sizes. These stride early, which makes the many passes of adversarial training affordable on a CPU.

@@ -18,6 +18,8 @@ from mtd_tf.modalities.signal.beats import annotated_beats, choose_annotator, cl
 from mtd_tf.modalities.signal.records import LEAD_II, Record, find_records, read_leads, resampled
 from mtd_tf.modalities.signal.settings import MAX_CUT_VALUES, RATES, WINDOW_SECONDS, SignalSettings
 
+RecordLeads = tuple[Record, Sequence[str]]
+
 _BEAT_SECONDS = 0.2
 _STRETCHES = 10
 # A comment such as "patient 12", or the line that MIT-BIH's two records of one man, 201 and 202, share.
@@ -107,11 +109,7 @@ def _usual_leads(records: Sequence[Record], wanted: int) -> list[str]:
 
 
 def cut_records(
-    records: Sequence[tuple[Record, Sequence[str]]],
-    settings: SignalSettings,
-    annotator: str | None,
-    *,
-    labelled: bool,
+    records: Sequence[RecordLeads], settings: SignalSettings, annotator: str | None, *, labelled: bool
 ) -> Rows:
     """A row for each beat of each record, from the given leads. `settings` are filled in."""
     assert settings.shape is not None
@@ -174,11 +172,8 @@ def _beats_of(
         table = table[~spoilt]
     elif spoilt.any():
         log.warning(
-            "%d beats of record %s have invalid samples, so their labels are guesses. "
-            "The first is at sample %d.",
-            spoilt.sum(),
-            record.name,
-            table["sample"][spoilt].iloc[0],
+            f"{spoilt.sum()} beats of record {record.name} have invalid samples, so their labels are guesses. "
+            f"The first is at sample {table['sample'][spoilt].iloc[0]}."
         )
     signal, ratio = resampled(signal, rate, settings.rate)
     centres = np.rint(table["sample"].to_numpy() * ratio).astype(np.int64)

@@ -7,18 +7,8 @@ from pydantic import Field, model_validator
 
 from mtd_tf.core.section import Section
 
-ARCHITECTURES = (
-    "cnn",
-    "cnn_deep",
-    "cnn_wide",
-    "resnet",
-    "dilated",
-    "multiscale",
-    "mlp",
-    "mlp_deep",
-    "lstm",
-    "gru",
-)
+_CONVOLUTIONAL = ("cnn", "cnn_deep", "cnn_wide", "resnet", "dilated", "multiscale")
+ARCHITECTURES = (*_CONVOLUTIONAL, "mlp", "mlp_deep", "lstm", "gru")
 
 MAX_ROW_VALUES = 1_000_000
 """The most values in one input."""

@@ -1,4 +1,4 @@
-"""Bodies for tables of any width.
+"""Bodies for tables of any width. `settings.py` lists them.
 
 The HybridMTD paper names only an MLP for its table. The others are the usual families for tabular data,
 sized so that a pool trains in minutes on a CPU.

@@ -51,7 +51,7 @@ class Span:
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         is_valid = (values == np.rint(values)) | (not self.whole)
-        inside = (self.low <= values) & (values <= self.high) & (is_valid)
+        inside = (self.low <= values) & (values <= self.high) & is_valid
         return inside | (np.isnan(values) & self.may_blank)
 
     def hull(self) -> tuple[np.ndarray, np.ndarray]:

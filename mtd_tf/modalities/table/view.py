@@ -124,12 +124,10 @@ class PointModel(keras.Model):
 
     def __init__(self, member: keras.Model, space: Space, spec: Any = None) -> None:
         super().__init__()
-        encoder = encoding_layer(member)
-        parts = None if encoder is None else as_member(member)
-        self.network = member if parts is None else parts.body
-        self._inputs_at = (
-            _RawInputs(space, input_spec(member) or spec) if encoder is None else _Features(space, encoder)
-        )
+        encoder, parts = encoding_layer(member), as_member(member)
+        spec = input_spec(member) or spec
+        self.network = member if encoder is None or parts is None else parts.body
+        self._inputs_at = _RawInputs(space, spec) if encoder is None else _Features(space, encoder)
         self.built = True
 
     def call(self, z: tf.Tensor, training: bool = False) -> Any:

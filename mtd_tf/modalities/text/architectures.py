@@ -1,4 +1,4 @@
-"""Bodies for word vectors of shape (positions, width), which are zero after a text's end.
+"""Bodies for word vectors of shape (positions, width), which are zero after a text's end. `settings.py` lists them.
 
 The bags add the words up first. They are the cheapest, and their gradient is the same at every position, so
 that adversarial training sees what any edit would do. The others read words one by one, or in order.

@@ -30,23 +30,23 @@ def tokenise(texts: tf.Tensor) -> tf.RaggedTensor:
     return tf.strings.split(tf.strings.regex_replace(texts, f"[{UNSPACED}{_SYMBOLS}]", r" \0 "))
 
 
+def _hashes(strings: tf.Tensor) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_fast(strings, tf.int64.max)
+
+
 class _Table:
     """From strings to numbers, by binary search among their hashes."""
 
     def __init__(self, entries: Mapping[str, int], missing: int) -> None:
         with tf.init_scope():
-            hashes = self._hashes(tf.constant(list(entries), tf.string)).numpy()
+            hashes = _hashes(tf.constant(list(entries), tf.string)).numpy()
             order = np.argsort(hashes)
             self.hashes = tf.constant(np.append(hashes[order], tf.int64.max))
             self.numbers = tf.constant(np.append(np.array([*entries.values()])[order], missing), tf.int32)
         self.missing = missing
 
-    @staticmethod
-    def _hashes(strings: tf.Tensor) -> tf.Tensor:
-        return tf.strings.to_hash_bucket_fast(strings, tf.int64.max)
-
     def __call__(self, strings: tf.Tensor) -> tf.Tensor:
-        hashes = self._hashes(strings)
+        hashes = _hashes(strings)
         places = tf.searchsorted(self.hashes, hashes)
         is_known = tf.gather(self.hashes, places) == hashes
         return tf.where(is_known, tf.gather(self.numbers, places), self.missing)

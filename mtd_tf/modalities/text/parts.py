@@ -18,19 +18,12 @@ from mtd_tf.defense.classifiers import input_spec, members_of
 from mtd_tf.modalities import base
 from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
 from mtd_tf.modalities.text import architectures as bodies
+from mtd_tf.modalities.text import reader
 from mtd_tf.modalities.text.encoder import fit_encoder
 from mtd_tf.modalities.text.layers import TrimTexts
 from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, united, unpacked
 from mtd_tf.modalities.text.ranking import word_vectors
-from mtd_tf.modalities.text.reader import (
-    Texts,
-    cells_in_memory,
-    from_memory,
-    read_labelled,
-    read_unlabelled,
-    short_enough,
-)
-from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS, TextSettings
+from mtd_tf.modalities.text.settings import ARCHITECTURES, BAGS, MAX_CHARACTERS, TextSettings
 from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.modalities.text.threat import TextThreat
 from mtd_tf.threats.settings import ThreatSettings
@@ -54,19 +47,20 @@ class TextReader(base.Reader[TextSettings]):
     has_columns = True
 
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
-        column = self.settings.column
-        return self._rows(read_labelled(path, column, label) if labelled else read_unlabelled(path, column))
+        if labelled:
+            return self._rows(reader.read_labelled(path, self.settings.column, label))
+        return self._rows(reader.read_unlabelled(path, self.settings.column))
 
     def convert(self, x: Any) -> Rows:
-        return self._rows(from_memory(x, self.settings.column))
+        return self._rows(reader.from_memory(x, self.settings.column))
 
     def convert_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
-        cells, column = cells_in_memory(x, self.settings.column)
-        kept = short_enough(pd.Series(cells, dtype=object))
-        rows = self._rows(replace(from_memory(cells[kept], None), column=column))
+        cells, column = reader.cells_in_memory(x, self.settings.column)
+        kept = reader.short_enough(pd.Series(cells, dtype=object))
+        rows = self._rows(replace(reader.from_memory(cells[kept], None), column=column))
         return rows, None if kept.all() else kept
 
-    def _rows(self, found: Texts) -> Rows:
+    def _rows(self, found: reader.Texts) -> Rows:
         settings = self.settings.model_copy(update={"column": found.column})
         return Rows(found.texts, settings, found.labels, found.label_column, details=found.details)
 
@@ -80,7 +74,7 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {
             "threat": {"epsilon": 1},
-            "pool": {"architectures": ["bag", "bag_wide", "bag_deep", "bag_gated", "bag_skip"]},
+            "pool": {"architectures": list(BAGS)},
             "training": {
                 "epochs": int(np.clip(math.ceil(_ROWS_TO_SEE / len(x)), 2, 30)),
                 "batch_size": 128 if len(x) >= 2000 else 32,

@@ -61,12 +61,9 @@ def short_enough(cells: pd.Series) -> np.ndarray:
     is_long = np.array([isinstance(cell, str) and len(cell) > MAX_CHARACTERS for cell in cells])
     if not 0 < is_long.mean() <= _MOST_LEFT_OUT:
         return np.ones(len(cells), bool)
-    log.warning(
-        "Left out %d rows whose text has over %s characters, the first in row %s",
-        is_long.sum(),
-        f"{MAX_CHARACTERS:,}",
-        cells.index[is_long.argmax()],
-    )
+    limit, first = f"{MAX_CHARACTERS:,}", cells.index[is_long.argmax()]
+    message = "Left out %d rows whose text has over %s characters, the first in row %s"
+    log.warning(message, is_long.sum(), limit, first)
     return ~is_long
 
 

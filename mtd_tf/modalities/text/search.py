@@ -15,6 +15,8 @@ from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.threats.ascent import margins
 from mtd_tf.threats.base import EditGuide
 
+Rankings = Iterator[Iterator[Edit]]
+
 _MOST_RIVALS = 3
 _FEWEST_TRIALS = 1000
 _TRIALS_PER_CANDIDATE = 6
@@ -54,9 +56,7 @@ def rivals(logits: np.ndarray, up: np.ndarray, most: int) -> list[np.ndarray]:
     return [np.arange(up.shape[1]) == rival[:, None] for rival in nearest.T]
 
 
-def by_gradient(
-    rules: Rules, texts: np.ndarray, views: list[View], guide: EditGuide
-) -> Iterator[Iterator[Edit]]:
+def by_gradient(rules: Rules, texts: np.ndarray, views: list[View], guide: EditGuide) -> Rankings:
     """For each text, one edit for each way that the members can read it, the most promising first."""
     probes = [view.probe for view in views if view.probe is not None]
     vocabularies = tuple(dict.fromkeys(probe.words.vocabulary for probe in probes))
@@ -90,7 +90,7 @@ def _in_turn(options: Options, own: slice, gains: np.ndarray) -> np.ndarray:
 
 def by_trial(
     rules: Rules, texts: np.ndarray, views: list[View], guide: EditGuide, most: int, rng: np.random.Generator
-) -> Iterator[Iterator[Edit]]:
+) -> Rankings:
     """For each text, a long list of likely edits, in order of what they do to the members."""
     known = frozenset(rules.lexicon.swaps).union(*(view.vocabulary for view in views))
     trials = max(_FEWEST_TRIALS, _TRIALS_PER_CANDIDATE * most)
@@ -110,9 +110,7 @@ def by_trial(
         yield map(edits.__getitem__, np.argsort(-guide.weights[:, row] @ found, kind="stable"))
 
 
-def at_random(
-    rules: Rules, texts: np.ndarray, most: int, rng: np.random.Generator
-) -> Iterator[Iterator[Edit]]:
+def at_random(rules: Rules, texts: np.ndarray, most: int, rng: np.random.Generator) -> Rankings:
     for text in texts:
         if rules.about_how_many(text) <= 2 * most:
             edits = rules.every_edit(text)

@@ -4,21 +4,9 @@ from pydantic import Field
 
 from mtd_tf.core.section import Section
 
-ARCHITECTURES = (
-    "bag",
-    "bag_wide",
-    "bag_deep",
-    "bag_gated",
-    "bag_skip",
-    "word_mlp",
-    "attention",
-    "cnn",
-    "cnn_deep",
-    "cnn_wide",
-    "rnn",
-    "lstm",
-    "gru",
-)
+BAGS = ("bag", "bag_wide", "bag_deep", "bag_gated", "bag_skip")
+"""The default pool."""
+ARCHITECTURES = (*BAGS, "word_mlp", "attention", "cnn", "cnn_deep", "cnn_wide", "rnn", "lstm", "gru")
 
 MAX_CHARACTERS = 20_000
 """The longest text that is read, or accepted by an export."""

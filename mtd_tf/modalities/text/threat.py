@@ -69,10 +69,8 @@ class TextThreat(DiscreteThreat):
                 "insert, delete or replace a character, or exchange two neighbours, even if that makes "
                 f"another word (typing a-z, 0-9, space, '.' or '-'{others and ', or one of ' + others})"
             )
-        edits = (
-            "1 edit to a text, which may" if self.depth == 1 else f"{self.depth} edits to a text. Each may"
-        )
-        return f"make {edits} {'; or '.join(kinds)}. Adding, dropping or rephrasing words is not covered"
+        edits = f"{self.depth} edits to a text. Each" if self.depth > 1 else "1 edit to a text, which"
+        return f"make {edits} may {'; or '.join(kinds)}. Adding, dropping or rephrasing words is not covered"
 
     def _script(self, old: str, new: str, most: int) -> list[Edit] | None:
         return fewest_edits(old, new, self.rules.swaps_of, self.rules.alphabet, most)
