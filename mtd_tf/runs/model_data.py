@@ -101,7 +101,8 @@ def _undeclared_arrays(path: Path) -> tuple[Any, np.ndarray, None] | None:
     if y is None or len(x) < 2 or "x" in map(str.lower, x):
         return None
     for name, part in x.items():
-        check_lengths(np.atleast_1d(part), y, f"{path}: `{name}`")    numbered = [f"x{place}" for place in range(len(x))]
+        check_lengths(np.atleast_1d(part), y, f"{path}: `{name}`")
+    numbered = [f"x{place}" for place in range(len(x))]
     return [x[name] for name in numbered] if set(x) == set(numbered) else x, y, None
 
 

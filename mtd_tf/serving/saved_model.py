@@ -31,7 +31,8 @@ def write_saved_model(
     samples: Inputs,
     path: Path,
 ) -> None:
-    """Every signature gives the label and its number, and nothing else: scores or votes would guide an attack."""    saved = saved_names(name for signature in signatures.values() for name in signature.specs)
+    """Every signature gives the label and its number, and nothing else: scores or votes would guide an attack."""
+    saved = saved_names(name for signature in signatures.values() for name in signature.specs)
 
     def endpoint(signature: Signature) -> Any:
         def answer(request: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
