@@ -124,7 +124,7 @@ def test_a_custom_layer_needs_its_module_named(cli, test_file, tmp_path, monkeyp
     keras.Sequential([keras.Input((8, 8, 1)), *layers]).save("custom.keras")
     command = ["evaluate", "custom.keras", "--data", test_file, "--epsilon", 0.1, "--attack", "fgsm"]
     assert "--import MODULE" in cli(*command).stderr
-    assert cli(*command, "--import", "my_layers").exit_code == 0
+    assert cli(*command, "--range", 0, 1, "--import", "my_layers").exit_code == 0
     assert (tmp_path / "custom-audit" / "report.html").is_file()
 
 
