@@ -59,6 +59,8 @@ class APGD(Attack):
         steps: Steps in each climb.
         rivals: After the untargeted climbs, climb toward each of this many wrong classes, the nearest first.
         restarts: Untargeted climbs.
+        full_climbs: After this many climbs, the others give up on an input once it has stalled far from
+            falling. `None`: none does.
     """
 
     name = "apgd"
@@ -66,6 +68,7 @@ class APGD(Attack):
     steps: int = 50
     rivals: int = 3
     restarts: int = 1
+    full_climbs: int | None = None
 
     def title(self, target: Target) -> str:
         return f"{super().title(target)}-{self.steps}"
@@ -74,11 +77,13 @@ class APGD(Attack):
         threat, goal = target.continuous, batch.goal
         region = threat.region(batch.x)
         search = GradientSearch(target, region, rng)
-        for restart in range(self.restarts):
-            # A soft maximum first, which feels out every wrong class; then the plain margin.
-            loss = Loss(goal) if restart % 2 else Loss(goal, sharpness=2.0)
-            search.climb(region.random_point(rng), loss, self.step_rule, self.steps)
+        # A soft maximum first, which feels out every wrong class; then the plain margin.
+        losses = [
+            Loss(goal) if restart % 2 else Loss(goal, sharpness=2.0) for restart in range(self.restarts)
+        ]
         if goal.wanted is None and goal.classes > 2 and self.rivals:
-            for rival in goal.rivals(target.run(batch.x)[1])[: self.rivals]:
-                search.climb(region.random_point(rng), Loss(goal, rival), self.step_rule, self.steps)
+            losses += [Loss(goal, rival) for rival in goal.rivals(target.run(batch.x)[1])[: self.rivals]]
+        for number, loss in enumerate(losses):
+            gives_up = self.full_climbs is not None and number >= self.full_climbs
+            search.climb(region.random_point(rng), loss, self.step_rule, self.steps, gives_up=gives_up)
         return threat.realise(batch.x, search.best.x)

@@ -1,5 +1,6 @@
 """One classifier as an attacker sees it: real answers, logits on a common scale, and gradients."""
 
+import math
 import re
 from functools import cached_property
 from typing import Any
@@ -8,19 +9,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.attacks.packing import Packing
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import (
-    as_tensors,
     input_spec,
     labels_of,
     logits_of,
     scores_of,
     spec_of,
 )
-from mtd_tf.threats.array_view import straight_through
 from mtd_tf.threats.ascent import margin_gradient
+from mtd_tf.threats.backprop import input_gradients
 from mtd_tf.threats.base import ContinuousThreat, EncoderView, Threat
 
 _TYPICAL_MARGIN = 4.0
@@ -38,9 +39,13 @@ class Classifier:
         self.model, self.name, self._threat = model, model.name, threat
         self._sample = inputs.take(x, slice(inputs.batch_size(x, 256)))
         self.spec = spec_of(self._sample)
-        self.traced = tf.function(self._answer, input_signature=[self.spec], autograph=False)
+        self.size = sum(math.prod(weight.shape) for weight in model.weights)
+        self.packing = Packing(self.spec)
         self._takes_log, self._scale = False, 1.0
         try:
+            self.traced = tf.function(self._answer, autograph=False).get_concrete_function(
+                *self.packing.specs
+            )
             outputs = self.run(self._sample)[1]
         except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
             lines = re.sub(r"\x1b\[\d+m", "", str(error)).split("\n\nArguments")[0].split()
@@ -57,14 +62,17 @@ class Classifier:
         alone = [self.run(inputs.take(self._sample, row))[1] for row in inputs.batches(len(together), 1)]
         return not np.allclose(together, np.concatenate(alone), rtol=0.01, atol=0.005 * _TYPICAL_MARGIN)
 
-    def _answer(self, x: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        spec = input_spec(self.model)
+    def _answer(self, *packed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        spec, x = input_spec(self.model), self.packing.unpack(packed)
         scores = scores_of(self.model, {name: x[name] for name in spec} if isinstance(spec, dict) else x)
         return labels_of(scores), logits_of(scores)
 
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """The real model's labels and scaled logits for one batch of raw inputs."""
-        labels, logits = (part.numpy() for part in self.traced(as_tensors(x)))
+        return self.run_packed(self.packing.pack(x))
+
+    def run_packed(self, packed: list[tf.Tensor]) -> tuple[np.ndarray, np.ndarray]:
+        labels, logits = (part.numpy() for part in self.traced(*packed))
         logits = np.log(np.maximum(logits, 1e-30)) if self._takes_log else logits
         return labels, self._scale * np.nan_to_num(logits, posinf=1e30, neginf=-1e30)
 
@@ -86,7 +94,7 @@ class Classifier:
         view, row = self.view, self._threat.embed(self._sample).shape[1:]
 
         def gradient(z: tf.Tensor, up: tf.Tensor, down: tf.Tensor, sharpness: tf.Tensor) -> Any:
-            with straight_through(z.graph):
+            with input_gradients(z.graph):
                 scores, encoded = view.trace(z)
             logits = logits_of(scores)
             logits = self._scale * (tf.math.log(logits + 1e-30) if self._takes_log else logits)

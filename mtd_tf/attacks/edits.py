@@ -13,6 +13,8 @@ from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.base import EditGuide
 
+_MOST_STALLS = 2
+
 
 @dataclass(frozen=True, kw_only=True)
 class EditSearch(Attack):
@@ -23,7 +25,7 @@ class EditSearch(Attack):
         candidates: Edits scored for each input in the beam, at each step.
         beam: Inputs kept for each row between steps.
         extra_steps: Steps beyond those that spend the budget, each of which may replace an earlier edit.
-        warm: Start from the best input so far.
+        warm: Start from the best input so far, and leave a row after two steps in a row with no progress.
     """
 
     name = "edits"
@@ -45,8 +47,9 @@ class EditSearch(Attack):
         threat: Any = target.threat
         beam, owners = batch.best if self.warm else batch.x, np.arange(len(batch.goal))
         best = Best(beam, target.score(beam, batch.goal))
+        stalls = np.zeros(len(owners), int)
         for _ in range(threat.depth + self.extra_steps):
-            stands = best.chance[owners] > 0
+            stands = (best.chance[owners] > 0) & ((stalls[owners] < _MOST_STALLS) | (not self.warm))
             beam, owners = inputs.take(beam, stands), owners[stands]
             if not len(owners):
                 break
@@ -61,7 +64,11 @@ class EditSearch(Attack):
             ranked = np.lexsort((verdict.gap, verdict.chance, owners))
             rank = np.arange(len(ranked)) - np.searchsorted(owners[ranked], owners[ranked])
             top, kept = ranked[rank == 0], ranked[rank < self.beam]
-            best.offer(owners[top], inputs.take(found, top), verdict.take(top))
+            stalls[owners[top]] = np.where(
+                best.offer(owners[top], inputs.take(found, top), verdict.take(top)),
+                0,
+                stalls[owners[top]] + 1,
+            )
             beam, owners = inputs.take(found, kept), owners[kept]
         return best.x
 

@@ -1,6 +1,7 @@
 """Gradient ascent on a pool. Every step is scored by the exact odds of the vote."""
 
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from mtd_tf.threats.ascent import Feedback, StepRule, ascend
 from mtd_tf.threats.geometry import Region
 
 _CAP_SHARPNESS = 3.0
+_STEPS_BEFORE_GIVING_UP, _HOPE = 4, 3.0
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,24 @@ class GradientSearch:
         self.best = Best(region.centre)
 
     def climb(
-        self, start: np.ndarray, loss: Loss, rule: type[PoolStep], steps: int, rows: np.ndarray | None = None
+        self,
+        start: np.ndarray,
+        loss: Loss,
+        rule: type[PoolStep],
+        steps: int,
+        rows: np.ndarray | None = None,
+        *,
+        gives_up: bool = False,
     ) -> np.ndarray:
-        """Works on the rows, of those given, that still stand. Gives the point where each row's loss peaked."""
+        """Works on the rows, of those given, that still stand. Gives the point where each row's loss peaked.
+
+        If it `gives_up`, it leaves a row that has stalled: one so far from falling that it would stand even if the
+        gradient's best corner gained three times what it promises.
+        """
         rows = self.best.standing if rows is None else np.intersect1d(rows, self.best.standing)
         peaks, heights = start.copy(), np.full(len(start), -np.inf)
+
+        taken = count()
 
         def evaluate(z: np.ndarray, region: Region, left: Any) -> PoolFeedback:
             own, real = rows[left], self.target.continuous.snap(region, z)
@@ -91,6 +106,9 @@ class GradientSearch:
             higher = value > heights[own]
             peaks[own[higher]], heights[own[higher]] = z[higher], value[higher]
             gradient, is_done = members.combined(weights), score.chance == 0
+            if gives_up and next(taken) >= _STEPS_BEFORE_GIVING_UP:
+                promised = (gradient * (region.corner(gradient) - z)).reshape(len(z), -1).sum(axis=1)
+                is_done |= score.gap > _HOPE * promised
             return PoolFeedback(
                 gradient, is_done, loss=own_loss, value=value, members=members, weights=weights
             )

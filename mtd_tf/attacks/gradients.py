@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.attacks.packing import padded_rows
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import per_row
 
@@ -31,11 +32,16 @@ class Gradients:
         sharpness: float | np.ndarray = MARGIN_SHARPNESS,
     ) -> Self:
         """`sides` and `sharpness` are as for `margin_gradient`. Each member may have a sharpness of its own."""
-        point = (tf.constant(z, tf.float32), *map(tf.constant, sides))
+        rows = padded_rows(len(z))
+        point = (tf.constant(z[rows], tf.float32), *(tf.constant(side[rows]) for side in sides))
         each = np.broadcast_to(np.float32(sharpness), target.n)
-        found = [member.gradient(*point, own) for member, own in zip(target.members, each, strict=True)]
+        found = [
+            member.gradient(*point, tf.constant(own))
+            for member, own in zip(target.members, each, strict=True)
+        ]
         logits, raw = zip(*found, strict=True)
-        return cls(target, np.nan_to_num(np.stack(logits)), [np.asarray(own) for own in raw])
+        scaled = np.nan_to_num(np.stack(logits)[:, : len(z)])
+        return cls(target, scaled, [np.asarray(own)[:, : len(z)] for own in raw])
 
     @property
     def encoded(self) -> list[np.ndarray]:

@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.packing import padded_rows
 from mtd_tf.attacks.score import Score
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.defense.classifiers import as_tensors, is_pool, members_of
+from mtd_tf.defense.classifiers import is_pool, members_of
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.base import ContinuousThreat, Threat
 
@@ -67,8 +68,10 @@ class Target:
 
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """For one batch: every member's label, (rows, members), and scaled logits, (members, rows, classes)."""
-        labels, logits = zip(*(member.run(x) for member in self.members), strict=True)
-        return np.stack(labels, axis=1), np.stack(logits)
+        rows = inputs.count(x)
+        packed = self.members[0].packing.pack(inputs.take(x, padded_rows(rows)))
+        labels, logits = zip(*(member.run_packed(packed) for member in self.members), strict=True)
+        return np.stack(labels, axis=1)[:rows], np.stack(logits)[:, :rows]
 
     def labels(self, x: Inputs) -> np.ndarray:
         """Every member's label, (rows, members), for any number of inputs."""
@@ -83,15 +86,20 @@ class Target:
 
     def ask(self, x: Inputs, rng: np.random.Generator) -> np.ndarray:
         """One answer per row, as a caller gets it: from freshly drawn members."""
-        return self._poll(as_tensors(x), self.rule.draw(inputs.count(x), self.n, rng)).numpy()
+        turns = self.rule.draw(inputs.count(x), self.n, rng)
+        return self._poll(tf.constant(turns), *self.members[0].packing.pack(x)).numpy()
 
     @cached_property
     def _poll(self) -> Any:
-        def poll(x: Any, turns: tf.Tensor) -> tf.Tensor:
+        def poll(turns: tf.Tensor, *packed: tf.Tensor) -> tf.Tensor:
             def voter(member: Classifier) -> Any:
-                return lambda rows: member.traced(inputs.each(lambda column: tf.gather(column, rows), x))[0]
+                def labels(rows: tf.Tensor) -> tf.Tensor:
+                    padded = tf.pad(rows, [(0, -tf.size(rows) % 8)])
+                    return member.traced(*(tf.gather(part, padded) for part in packed))[0][: tf.size(rows)]
+
+                return labels
 
             return self.rule.poll([*map(voter, self.members)], turns, self.classes)[0]
 
-        specs = [self.members[0].spec, tf.TensorSpec((None, self.n), tf.int32)]
-        return tf.function(poll, input_signature=specs, autograph=False)
+        specs = (tf.TensorSpec((None, self.n), tf.int32), *self.members[0].packing.specs)
+        return tf.function(poll, autograph=False).get_concrete_function(*specs)

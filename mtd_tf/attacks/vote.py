@@ -30,11 +30,13 @@ class VoteAttack(Attack):
     Args:
         steps: Steps in each climb.
         rivals: Besides building on the best input so far, start afresh toward this many wrong classes.
+        gives_up: Leave an input once a climb has stalled far from the next member.
     """
 
     name = "vote"
     steps: int = 30
     rivals: int = 2
+    gives_up: bool = False
 
     def title(self, target: Target) -> str:
         return f"{super().title(target)}-{self.steps}"
@@ -50,7 +52,13 @@ class VoteAttack(Attack):
             goal.rivals(target.run(batch.best)[1])[: self.rivals] if is_open else [None] * min(2, self.rivals)
         ):
             # A short climb on everyone shows which members give way toward this class.
-            start = search.climb(region.random_point(rng), Loss(goal, rival), coarse, self.steps // 3 + 1)
+            start = search.climb(
+                region.random_point(rng),
+                Loss(goal, rival),
+                coarse,
+                self.steps // 3 + 1,
+                gives_up=self.gives_up,
+            )
             self._recruit(search, batch, start, Loss(goal, rival), coarse)
         return threat.realise(batch.x, search.best.x)
 
@@ -68,6 +76,8 @@ class VoteAttack(Attack):
 
         rows, quorum = np.arange(len(goal)), next_quorum()
         while len(rows):
-            start = search.climb(start, replace(loss, quorum=quorum), rule, self.steps, rows)
+            start = search.climb(
+                start, replace(loss, quorum=quorum), rule, self.steps, rows, gives_up=self.gives_up
+            )
             before, quorum = quorum, np.maximum(quorum, next_quorum())
             rows = np.flatnonzero(quorum > before)

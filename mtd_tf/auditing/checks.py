@@ -1,6 +1,6 @@
 """The audit's checks on itself: the signs of masked gradients that Athalye et al. and Carlini et al. list."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from mtd_tf.auditing.result import Check
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import BudgetCurve
 from mtd_tf.core import inputs
+from mtd_tf.core.threads import in_threads
 from mtd_tf.threats.base import Threat
 
 _BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)
@@ -30,6 +31,13 @@ def attacked(board: Scoreboard, stages: Iterable[Stage]) -> Scoreboard:
     for stage in stages:
         board.run(stage.attack, stage.patience)
     return board
+
+
+def side_by_side(jobs: Sequence[tuple[Scoreboard, list[Stage]]]) -> list[Scoreboard]:
+    """Attacks boards that do not depend on each other. A search over edits is Python's work, and gains nothing."""
+    if all(board.target.has_gradients for board, _ in jobs):
+        return in_threads(lambda job: attacked(*job), jobs)
+    return [attacked(*job) for job in jobs]
 
 
 def afresh(board: Scoreboard, rows: np.ndarray, threat: Threat | None = None) -> Scoreboard:
@@ -91,8 +99,9 @@ def _budget_curve(board: Scoreboard, effort: Effort) -> tuple[Check, BudgetCurve
     threats = {threat.epsilon: threat for threat in map(own.scaled, _BUDGET_FACTORS) if threat is not None}
     lowest = board.clean.chance[rows]
     alone, points = [], [{"epsilon": 0.0, "accuracy": float(lowest.mean())}]
-    for epsilon, threat in threats.items():
-        side = attacked(afresh(board, rows, threat), plans.brief_attacks(board.target, effort))
+    stages = plans.brief_attacks(board.target, effort)
+    sides = side_by_side([(afresh(board, rows, threat), stages) for threat in threats.values()])
+    for epsilon, side in zip(threats, sides, strict=True):
         board.submit_all(side.best.x, rows)
         alone.append(side.accuracy)
         lowest = np.minimum(lowest, side.best.chance)

@@ -10,8 +10,8 @@ import numpy as np
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
-from mtd_tf.auditing.checks import attacked, spread
-from mtd_tf.auditing.plans import Effort
+from mtd_tf.auditing.checks import attacked, side_by_side, spread
+from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Comparison
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import MemberTransfer
@@ -31,17 +31,24 @@ class Alternatives(NamedTuple):
 
 def ways_to_answer(task: AuditTask, board: Scoreboard, effort: Effort) -> Alternatives:
     """Attacks the undefended model, the best member and other values of k, each starting from the pool's examples."""
-    target, effort, sides = board.target, replace(effort, spares_none=False), {}
+    target, effort = board.target, replace(effort, spares_none=False)
+    others: dict[str | int, tuple[Target, Effort]] = {}
     if task.undefended is not None:
-        sides["undefended model"] = _undefended(board, task.undefended, effort)
-    if target.n == 1:
-        return Alternatives([_compared(name, side) for name, side in sides.items()], [], None)
-    transfer = _member_transfer(board, effort)
-    sides["best single member"] = _beside(board, target.only([_best_member(board, transfer)]), effort)
+        others["undefended model"] = _undefended(board, task.undefended), effort
+    transfer = _member_transfer(board, effort) if target.n > 1 else None
+    if transfer is not None:
+        others["best single member"] = target.only([_best_member(board, transfer)]), effort
     if task.settings.effort == "thorough" and not task.settings.all_k:
         effort = replace(plans.EFFORTS["standard"], spares_none=False)
-    others = set(range(1, target.n + 1) if task.settings.all_k else (1, target.n)) - {target.rule.k}
-    at_k = {k: _beside(board, target.voting(k), effort) for k in sorted(others)}
+    ks = set(range(1, target.n + 1) if task.settings.all_k else (1, target.n)) - {target.rule.k}
+    others = {k: (target.voting(k), effort) for k in sorted(ks)} | others
+    found = dict(
+        zip(others, side_by_side([_beside(board, *other) for other in others.values()]), strict=True)
+    )
+    sides = {name: side for name, side in found.items() if isinstance(name, str)}
+    at_k = {k: found[k] for k in ks}
+    if transfer is None:
+        return Alternatives([_compared(name, side) for name, side in sides.items()], [], None)
     # An input that was found against one way of answering may be the worst for another.
     for finder, other in permutations([board, *sides.values(), *at_k.values()], 2):
         other.submit_all(inputs.take(finder.best.x, other.best.standing), other.best.standing)
@@ -61,35 +68,30 @@ def _compared(name: str, board: Scoreboard) -> Comparison:
     )
 
 
-def _beside(board: Scoreboard, target: Target, effort: Effort) -> Scoreboard:
-    """Attacks another target on the same inputs, starting from what `board` has found."""
+def _beside(board: Scoreboard, target: Target, effort: Effort) -> tuple[Scoreboard, list[Stage]]:
+    """A board for another target on the same inputs, which starts from what `board` has found, and its attacks."""
     side = Scoreboard(target, board.x, board.goal, board.rng)
     side.submit_all(board.best.x)
-    # The sweep does not depend on k, so the same members need no second one.
-    sweep = [] if target.members is board.target.members else plans.short_attacks(target, effort)
-    return attacked(
-        side, [*sweep, *plans.long_attacks(target, effort), *plans.random_searches(target, effort)[-1:]]
-    )
+    if target.members is board.target.members:
+        return side, plans.at_another_k(target, effort)
+    stages = [*plans.short_attacks(target, effort), *plans.long_attacks(target, effort)]
+    return side, [*stages, *plans.random_searches(target, effort)[-1:]]
 
 
-def _undefended(board: Scoreboard, model: keras.Model, effort: Effort) -> Scoreboard:
-    known = [member for member in board.target.members if member.model is model]
-    target = (
-        Target(known, VoteRule(1), board.target.threat)
-        if known
-        else Target.of(model, board.target.threat, board.x)
-    )
-    return _beside(board, target, effort)
+def _undefended(board: Scoreboard, model: keras.Model) -> Target:
+    known, threat = [member for member in board.target.members if member.model is model], board.target.threat
+    return Target(known, VoteRule(1), threat) if known else Target.of(model, threat, board.x)
 
 
 def _member_transfer(board: Scoreboard, effort: Effort) -> MemberTransfer:
     """Attacks each member alone, and scores every member on the result."""
     target, rows = board.target, spread(np.arange(len(board.goal)), effort.side_rows)
-    x, goal, table = inputs.take(board.x, rows), board.goal.take(rows), []
-    for place in range(min(target.n, _MOST_SOURCES)):
-        alone = target.only([place])
-        side = attacked(Scoreboard(alone, x, goal, board.rng), plans.short_attacks(alone, effort))
-        table.append((board.submit(rows, side.best.x)[0] == goal.y[:, None]).mean(axis=0).tolist())
+    x, goal = inputs.take(board.x, rows), board.goal.take(rows)
+    alone = [target.only([place]) for place in range(min(target.n, _MOST_SOURCES))]
+    sides = side_by_side(
+        [(Scoreboard(one, x, goal, board.rng), plans.short_attacks(one, effort)) for one in alone]
+    )
+    table = [(board.submit(rows, side.best.x)[0] == goal.y[:, None]).mean(axis=0).tolist() for side in sides]
     return {"samples": len(rows), "members": [member.name for member in target.members], "accuracy": table}
 
 

@@ -50,9 +50,17 @@ class Effort:
     spares_none: bool = True
     """Whether the first long attacks go to every input that still stands."""
 
+    trusts_gradients: bool = True
+    """Whether further climbs may give up on an input where the gradient promises far too little."""
+
     def escalated(self) -> Effort:
         return replace(
-            self, steps=2 * self.steps, rivals=9, queries=4 * self.queries, patience=2 * self.patience
+            self,
+            steps=2 * self.steps,
+            rivals=9,
+            queries=4 * self.queries,
+            patience=2 * self.patience,
+            trusts_gradients=False,
         )
 
 
@@ -96,23 +104,42 @@ def short_attacks(target: Target, effort: Effort) -> list[Stage]:
     if not target.has_gradients:
         return _usable(target, [Stage(EditSearch(candidates=effort.steps // 2, beam=1, extra_steps=0))])
     climb = PerByte if is_keyed(target) else APGD
-    return [Stage(climb(steps=effort.steps // 3, rivals=effort.rivals // 3 + 1))]
+    return [
+        Stage(
+            climb(
+                steps=effort.steps // 3,
+                rivals=effort.rivals // 3 + 1,
+                full_climbs=0 if _may_give_up(target, effort) else None,
+            )
+        )
+    ]
 
 
 def long_attacks(target: Target, effort: Effort) -> list[Stage]:
     """Long adaptive attacks, starting with the inputs that are nearest to falling."""
     steps, rivals = effort.steps, effort.rivals
     attacks: list[Attack] = [
-        APGD(steps=steps, rivals=min(rivals, 4) if target.n > 1 else rivals, restarts=1 + rivals // 3),
+        APGD(
+            steps=steps,
+            rivals=min(rivals, 4) if target.n > 1 else rivals,
+            restarts=1 + rivals // 3,
+            full_climbs=1 if _may_give_up(target, effort) else None,
+        ),
         PerByte(steps=steps, rivals=rivals if is_keyed(target) else 0),
         Smooth(steps=2 * steps // 3, rivals=min(rivals, 2)),
-        VoteAttack(steps=2 * steps // 3, rivals=min(rivals, 4)),
+        VoteAttack(steps=2 * steps // 3, rivals=min(rivals, 4), gives_up=_may_give_up(target, effort)),
         EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
     ]
     # As in AutoAttack, no input passes on a short attack alone. The specialists may stop early.
     main = (EditSearch, PerByte if is_keyed(target) else APGD)
     stages = [Stage(a, None if effort.spares_none and type(a) in main else effort.patience) for a in attacks]
     return _usable(target, stages)
+
+
+def at_another_k(target: Target, effort: Effort) -> list[Stage]:
+    """Only the attacks whose aim depends on k. The others have already run on the same members."""
+    stages = [*long_attacks(target, effort), *random_searches(target, effort)[-1:]]
+    return [stage for stage in stages if not isinstance(stage.attack, APGD | Smooth)]
 
 
 def added_attacks() -> list[Stage]:
@@ -144,7 +171,7 @@ def random_searches(target: Target, effort: Effort) -> list[Stage]:
 
 def brief_attacks(target: Target, effort: Effort) -> list[Stage]:
     """The least that gives a fair figure: for the curve and the self-checks."""
-    vote = VoteAttack(steps=effort.steps // 3, rivals=0)
+    vote = VoteAttack(steps=effort.steps // 3, rivals=0, gives_up=_may_give_up(target, effort))
     return [*short_attacks(target, effort), *(_usable(target, [Stage(vote)]) if target.n > 1 else [])]
 
 
@@ -156,6 +183,11 @@ def unbounded_attacks(effort: Effort, x: Inputs) -> list[Attack]:
         CarliniWagner(aim="four", steps=effort.steps, searches=3),
         Generator(aim="four", epochs=64, targeted=True),
     ]
+
+
+def _may_give_up(target: Target, effort: Effort) -> bool:
+    """Behind a key, a gradient promises nothing about the bytes that are allowed."""
+    return effort.trusts_gradients and not is_keyed(target)
 
 
 def _usable(target: Target, stages: list[Stage]) -> list[Stage]:

@@ -10,8 +10,12 @@ from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.threads import in_threads
 
-_TRANCHE = 96
+_FIRST_TRANCHE, _TRANCHE, _BATCH = 32, 96, 256
+_REACH = 2.0
+_PARTS, _WORK_FOR_A_THREAD = 4, 4e7
+"""A batch is shared among threads in parts of at least this many rows times weights."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Scoreboard:
     """For each input, the allowed change found so far that leaves the lowest chance of a right answer."""
 
     def __init__(self, target: Target, x: Inputs, goal: Goal, rng: np.random.Generator) -> None:
-        self.target, self.x, self.goal, self.rng = target, x, goal, rng
+        self.target, self.x, self.goal, self.rng = target, x, goal, rng.spawn(1)[0]
         self.clean = target.score(x, goal, one_by_one=target.depends_on_batch)
         self.best = Best(x, self.clean)
         self.labels = self.clean.labels.copy()
@@ -62,53 +66,63 @@ class Scoreboard:
     def prepare(self, attack: Attack) -> Attack:
         return attack.prepared(self.target, Batch(self.x, self.goal, self.best.x), self.rng)
 
-    def try_on(self, attack: Attack, rows: np.ndarray) -> Outcome:
-        """Runs a prepared attack on one batch."""
-        x, goal, before = inputs.take(self.x, rows), self.goal.take(rows), self.best.chance[rows]
-        aim = attack.goal_for(goal, self.rng)
-        x_adv = attack.propose(self.target, Batch(x, aim, inputs.take(self.best.x, rows)), self.rng)
-        labels, allowed = self.submit(rows, x_adv)
-        if attack.bounded and not allowed.all():
-            self.refused[attack.name] = self.refused.get(attack.name, 0) + int((~allowed).sum())
-        if attack.queries() is not None:
-            lowered = rows[self.best.chance[rows] < before]
-            self.by_search[lowered] = self.best.chance[lowered]
-        chance, success = (
-            goal.chance_to_hold(labels, self.target.rule),
-            1 - aim.chance_to_hold(labels, self.target.rule),
-        )
-        return Outcome(x_adv, chance, success, allowed, self.target.threat.distortion(x, x_adv))
-
     def run_on(self, attack: Attack, rows: np.ndarray) -> Outcome:
         """Runs an attack on exactly these rows, whatever was found for them before."""
-        attack = self.prepare(attack)
-        parts = [self.try_on(attack, rows[batch]) for batch in inputs.batches(len(rows), self._batch_size)]
-        return Outcome(*(inputs.join([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+        attack, rule, threat, parts = self.prepare(attack), self.target.rule, self.target.threat, []
+        for batch in inputs.batches(len(rows), self._most_rows(_BATCH)):
+            goal = self.goal.take(rows[batch])
+            aim = attack.goal_for(goal, self.rng)
+            x_adv, labels, allowed = self._try(attack, rows[batch], aim)
+            chance, success = goal.chance_to_hold(labels, rule), 1 - aim.chance_to_hold(labels, rule)
+            distortion = threat.distortion(inputs.take(self.x, rows[batch]), x_adv)
+            parts.append((x_adv, chance, success, allowed, distortion))
+        return Outcome(*map(inputs.join, zip(*parts, strict=True)))
 
     def run(self, attack: Attack, patience: float | None = None) -> int:
         """Runs an attack on the inputs that still stand, and gives how many it was tried on.
 
-        With `patience`, it takes them in order of how near they are to falling, and stops once that share of
-        all inputs, and at least 48, has been tried in a row with no gain.
+        With `patience`, it takes them in order of how near they are to falling. It stops once the next is over
+        twice as far as it has moved any, or once that share of all inputs, and at least 48, brought no gain.
         """
         rows = self.best.standing
         if not len(rows):
             return 0
         attack = self.prepare(attack)
         rows = rows[np.argsort(self.best.gap[rows], kind="stable")]
-        size = self._batch_size if patience is None else min(_TRANCHE, self._batch_size)
-        last_gain = 0
-        for batch in inputs.batches(len(rows), size):
-            before = self.best.chance[rows[batch]]
-            self.try_on(attack, rows[batch])
-            gains = np.flatnonzero(self.best.chance[rows[batch]] < before)
-            last_gain = batch.start + gains[-1] + 1 if len(gains) else last_gain
-            if patience is not None and batch.stop - last_gain >= max(
-                _TRANCHE // 2, patience * len(self.goal)
-            ):
-                return batch.stop
-        return len(rows)
+        chances, gaps = self.best.chance[rows], self.best.gap[rows]
+        done = 0
+        while done < len(rows):
+            size = _BATCH if patience is None else _TRANCHE if done else _FIRST_TRANCHE
+            batch = rows[done : done + self._most_rows(size)]
+            self._try(attack, batch, attack.goal_for(self.goal.take(batch), self.rng))
+            done += len(batch)
+            if patience is not None and _FIRST_TRANCHE <= done < len(rows):
+                fell = self.best.chance[rows] < chances
+                moved = np.where(fell, gaps, gaps - self.best.gap[rows]).max()
+                in_vain = done - np.flatnonzero(fell).max(initial=-1) - 1
+                if gaps[done] > _REACH * moved or in_vain >= max(_TRANCHE // 2, patience * len(self.goal)):
+                    break
+        return done
 
-    @property
-    def _batch_size(self) -> int:
-        return inputs.batch_size(self.x, 256)
+    def _most_rows(self, wanted: int) -> int:
+        return min(wanted, _PARTS * inputs.batch_size(self.x))
+
+    def _try(self, attack: Attack, rows: np.ndarray, aim: Goal) -> tuple[Inputs, np.ndarray, np.ndarray]:
+        """Runs a prepared attack on some rows. Gives its proposals, their labels, and which were allowed."""
+        batch, before = (
+            Batch(inputs.take(self.x, rows), aim, inputs.take(self.best.x, rows)),
+            self.best.chance[rows],
+        )
+        # The parts never depend on the machine, so neither does the result.
+        work = len(rows) * sum(member.size for member in self.target.members) * self.target.has_gradients
+        count = _PARTS if work > _PARTS**2 * _WORK_FOR_A_THREAD else 2 if work > 2 * _WORK_FOR_A_THREAD else 1
+        size = min(-(-len(rows) // count), inputs.batch_size(self.x))
+        parts = [(batch.take(part), self.rng.spawn(1)[0]) for part in inputs.batches(len(rows), size)]
+        x_adv = inputs.join(in_threads(lambda part: attack.propose(self.target, *part), parts))
+        labels, allowed = self.submit(rows, x_adv)
+        if attack.bounded and not allowed.all():
+            self.refused[attack.name] = self.refused.get(attack.name, 0) + int((~allowed).sum())
+        if attack.queries() is not None:
+            lowered = rows[self.best.chance[rows] < before]
+            self.by_search[lowered] = self.best.chance[lowered]
+        return x_adv, labels, allowed

@@ -1,7 +1,8 @@
 """The models that an attacker who knows the data would train."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.plans import Effort
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.threads import in_threads
 from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.threats.base import ContinuousThreat
 from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.settings import TrainingSettings
 
@@ -33,33 +36,36 @@ def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] 
         effort.surrogate_updates * recipe.get("batch_size", TrainingSettings().batch_size) / len(train)
     )
 
+    def surrogate(keyed: bool, slot: int) -> Classifier | None:
+        method = "plain" if keyed else task.method or ("plain", "pgd")[slot % 2]
+        settings = recipe | {
+            "method": method,
+            "epochs": 1,
+            "effort": min(effort_share, 100),
+            "balance": 0.5,
+        }
+        job = MemberJob(
+            name=f"surrogate_{slot}",
+            architecture=architectures[slot % len(architectures)],
+            modality=modality,
+            classes=len(task.classes),
+            train=train,
+            validation=train.sample(64),
+            threat=task.threat,
+            settings=TrainingSettings.model_validate(settings),
+            seed=(int(keyed), slot),
+            keyed=keyed and train.x.dtype == np.uint8,
+        )
+        try:
+            return Classifier(train_member(job)[0], task.threat, task.test.x)
+        except InputError:
+            return None
+
     @cache
     def trained(keyed: bool) -> Target:
-        members = []
-        for slot in range(effort.surrogates):
-            method = "plain" if keyed else task.method or ("plain", "pgd")[slot % 2]
-            settings = recipe | {
-                "method": method,
-                "epochs": 1,
-                "effort": min(effort_share, 100),
-                "balance": 0.5,
-            }
-            job = MemberJob(
-                name=f"surrogate_{slot}",
-                architecture=architectures[slot % len(architectures)],
-                modality=modality,
-                classes=len(task.classes),
-                train=train,
-                validation=train.sample(64),
-                threat=task.threat,
-                settings=TrainingSettings.model_validate(settings),
-                seed=(int(keyed), slot),
-                keyed=keyed and train.x.dtype == np.uint8,
-            )
-            try:
-                members.append(Classifier(train_member(job)[0], task.threat, task.test.x))
-            except InputError:
-                continue
+        # Hardening against edits is Python's work, and gains nothing from threads.
+        each: Any = in_threads if isinstance(task.threat, ContinuousThreat) else map
+        members = [*filter(None, each(partial(surrogate, keyed), range(effort.surrogates)))]
         if not members:
             raise NoSurrogates
         return Target(members, VoteRule(len(members)), task.threat)

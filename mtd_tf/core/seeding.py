@@ -1,6 +1,7 @@
 """Repeatable weights that differ between members, without leaving the caller's process seeded."""
 
 import random
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,16 +9,19 @@ from typing import Any
 import keras
 import numpy as np
 
+_ONE_AT_A_TIME = threading.RLock()
+
 
 @contextmanager
 def seeded_layers(rng: np.random.Generator) -> Iterator[None]:
     """Keras takes the seed of each new initializer and dropout layer from Python's `random`."""
-    before = random.getstate()
-    random.seed(rng.bytes(16))
-    try:
-        yield
-    finally:
-        random.setstate(before)
+    with _ONE_AT_A_TIME:
+        before = random.getstate()
+        random.seed(rng.bytes(16))
+        try:
+            yield
+        finally:
+            random.setstate(before)
 
 
 def fresh_copy(model: keras.Model) -> keras.Model:

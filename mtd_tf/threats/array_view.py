@@ -13,12 +13,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.core import inputs
 from mtd_tf.defense.classifiers import scores_of
+from mtd_tf.threats.backprop import STEPS
 from mtd_tf.threats.base import EncoderView
 
-_STEPS = {"Round", "Rint", "Floor", "Ceil", "Sign", "StopGradient"}
 _CLIPS = {"Relu", "Relu6", "Minimum", "Maximum", "ClipByValue"}
-_FLATTENS = _STEPS | _CLIPS | {"FloorDiv", "FloorMod", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"}
+_FLATTENS = STEPS | _CLIPS | {"FloorDiv", "FloorMod", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"}
 _PER_VALUE = _FLATTENS | set(
     """Identity IdentityN Cast EnsureShape Reshape ExpandDims Squeeze Add AddV2 Sub Mul RealDiv DivNoNan Neg
     Abs Square Sqrt Pow Exp Log Log1p Tanh Sigmoid Select SelectV2
@@ -53,31 +54,28 @@ class ArrayView(EncoderView):
         return scores, _table_ends(raw, scores)[0]
 
     def encoded(self, z: np.ndarray) -> np.ndarray:
-        return self._traced_encoder(z).numpy() if self._at_tables else z[None]
+        return self._traced_encoder(tf.constant(z)).numpy() if self._at_tables else z[None]
 
     @cached_property
     def _traced_encoder(self) -> Any:
         def encoded(z: tf.Tensor) -> tf.Tensor:
             return tf.stack([tf.reshape(tf.cast(own, tf.float32), tf.shape(z)) for own in self.trace(z)[1]])
 
-        return tf.function(encoded, input_signature=[tf.TensorSpec(self.spec.shape)], autograph=False)
+        return tf.function(encoded, autograph=False).get_concrete_function(tf.TensorSpec(self.spec.shape))
 
     def _read_tables(self, low: float, high: float) -> None:
         shape = tuple(self.spec.shape[1:])
         grid = np.linspace(low, high, _LEVELS, dtype=np.float32)
         # The same table for every pixel is the usual case, and is kept once.
-        levels = [_collapsed(self.encoded(np.full((1, *shape), value))[:, 0]) for value in grid]
+        flat = np.broadcast_to(grid.reshape(-1, *(1,) * len(shape)), (_LEVELS, *shape))
+        batches = (self.encoded(flat[rows]) for rows in inputs.batches(_LEVELS, inputs.batch_size(flat)))
+        levels = [_collapsed(level) for batch in batches for level in batch.swapaxes(0, 1)]
         tables = np.stack(np.broadcast_arrays(*levels), axis=1)
         offsets = (grid - grid.mean()).reshape(1, -1, *(1,) * len(shape))
         self.slopes = (tables * offsets).sum(axis=1) / (offsets**2).sum()
         bend = tables - tables.mean(axis=1, keepdims=True) - self.slopes[:, None] * offsets
         if np.abs(bend).max() > 1e-3 * np.ptp(tables, axis=1).max():
             self.tables, self.grid = tables, grid
-
-
-def straight_through(graph: tf.Graph) -> Any:
-    """A context in which rounding passes gradients on unchanged: Athalye et al.'s BPDA."""
-    return graph.gradient_override_map(dict.fromkeys(_STEPS, "Identity"))
 
 
 def _collapsed(array: np.ndarray) -> np.ndarray:

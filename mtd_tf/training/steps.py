@@ -11,8 +11,8 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, logits_of, scores_of, spec_of
-from mtd_tf.threats.array_view import straight_through
 from mtd_tf.threats.ascent import Feedback, GradientStep, ascend, margin_gradient
+from mtd_tf.threats.backprop import input_gradients
 from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
 from mtd_tf.threats.geometry import Region
 from mtd_tf.training.settings import TrainingSettings
@@ -79,7 +79,7 @@ class RegionTrainer(Trainer):
         return logits_of(scores_of(self.network, z))
 
     def _trace_gradient(self, z: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        with straight_through(z.graph):
+        with input_gradients(z.graph):
             logits = self._trace_logits(z)
         truth = tf.one_hot(y, logits.shape[-1], True, False)
         gradient = tf.gradients(logits, z, margin_gradient(logits, ~truth, truth, 1.0))[0]
