@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class AttackLog:
         self.board = board
         self.rows: list[AttackRow] = []
         self.not_run: dict[str, str] = {}
+        self._chances: list[np.ndarray] = []
+        """After each cumulative row."""
         self.levels: dict[str, float | None] = dict.fromkeys(("data", "queries", "everything"))
 
     def _can_run(self, attack: Attack) -> bool:
@@ -56,6 +59,21 @@ class AttackLog:
                 AttackRow(name, knowledge, board.accuracy, True, tried, _since(started), attack.queries())
             )
             self.levels[knowledge] = board.accuracy
+            self._chances.append(board.best.chance.copy())
+
+    def prepend(self, first: Self) -> None:
+        """Takes in the attacks of a weaker attacker on the same inputs, as if they had run before these."""
+        board, left = self.board, first.board.best.chance
+        board.submit_all(first.board.best.x)
+        board.by_search = np.minimum(board.by_search, first.board.by_search)
+        board.refused |= first.board.refused
+        after = [float(np.minimum(chance, left).mean()) for chance in self._chances]
+        self.rows = [
+            *first.rows,
+            *(replace(row, accuracy=own) for row, own in zip(self.rows, after, strict=True)),
+        ]
+        self.not_run = first.not_run | self.not_run
+        self.levels = first.levels | {"everything": board.accuracy}
 
     def alone(self, attack: Attack, most: int | None = None) -> None:
         """Attacks all inputs, or `most` of them, and reports this attack's own effect."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,17 @@ from mtd_tf.attacks.transfer import Transfer
 from mtd_tf.auditing import comparisons, plans
 from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.black_box import BlackBox, BlackBoxTarget
-from mtd_tf.auditing.checks import self_checks
+from mtd_tf.auditing.checks import afresh, self_checks
 from mtd_tf.auditing.doubts import doubts_about
 from mtd_tf.auditing.figures import benign_class, detection_figures, report_of
-from mtd_tf.auditing.plans import Effort
+from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import bar
+from mtd_tf.core.threads import in_background
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.box import BoxThreat
 
@@ -98,15 +100,25 @@ def _full_audit(task: AuditTask, log: AttackLog) -> Report:
 
 
 def _attack(task: AuditTask, log: AttackLog, effort: Effort, show: Callable[[float], None]) -> None:
-    target = log.board.target
-    stages = plans.black_box_attacks(target, effort, surrogates_for(task, effort))
-    if target.members:
-        for plan in (plans.paper_attacks, plans.short_attacks, plans.long_attacks, plans.random_searches):
-            stages += plan(target, effort)
-    stages += plans.added_attacks()
-    for number, stage in enumerate(stages, 1):
-        log.cumulative(stage)
-        show(number / len(stages))
+    def run(
+        log: AttackLog, stages: list[Stage], show: Callable[[float], None] = lambda share: None
+    ) -> AttackLog:
+        for number, stage in enumerate(stages, 1):
+            log.cumulative(stage)
+            show(number / len(stages))
+        return log
+
+    board, target = log.board, log.board.target
+    black_box = plans.black_box_attacks(target, effort, surrogates_for(task, effort))
+    white_box = plans.white_box_attacks(target, effort) if target.members else []
+    if target.has_gradients:
+        # Training surrogates takes about as long as all the attacks on the weights, and needs nothing of them.
+        outsider = in_background(
+            partial(run, AttackLog(afresh(board, np.arange(len(board.goal)))), black_box)
+        )
+        run(log, [*white_box, *plans.added_attacks()], show).prepend(outsider())
+    else:
+        run(log, [*black_box, *white_box, *plans.added_attacks()], show)
     if log.levels["data"] and "transfer" in log.not_run:
         log.levels["data"] = None  # Noise alone is no figure for that attacker.
 

@@ -92,6 +92,12 @@ def black_box_attacks(
     return stages
 
 
+def white_box_attacks(target: Target, effort: Effort) -> list[Stage]:
+    """The attacker who holds the weights and keys."""
+    plans = (paper_attacks, short_attacks, long_attacks, random_searches)
+    return [stage for plan in plans for stage in plan(target, effort)]
+
+
 def paper_attacks(target: Target, effort: Effort) -> list[Stage]:
     """The papers' attacks within the budget, aimed at the whole pool."""
     attacks = [FGSM(), BIM(steps=10), PGD(steps=effort.steps // 3)]

@@ -6,18 +6,16 @@ from functools import cache
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
-import joblib
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MOST_THREADS = 4
+_THREADS = 6
 _this_thread = threading.local()
 
 
 @cache
 def _pool() -> ThreadPool:
     """Its threads are daemons, so Ctrl-C does not wait for them."""
-    return ThreadPool(min(joblib.cpu_count(), _MOST_THREADS), setattr, (_this_thread, "is_worker", True))
+    return ThreadPool(_THREADS, setattr, (_this_thread, "is_worker", True))
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -25,3 +23,11 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
     if len(items) < 2 or hasattr(_this_thread, "is_worker"):
         return [*map(function, items)]
     return _pool().map(function, items, chunksize=1)
+
+
+def in_background(function: Callable[[], Result]) -> Callable[[], Result]:
+    """Starts `function` beside the caller. What comes back waits for its result."""
+    pool = ThreadPool(1)
+    result = pool.apply_async(function)
+    pool.close()
+    return result.get
