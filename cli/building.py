@@ -20,12 +20,12 @@ _CONFIG = "\n  ".join(["\b\nCONFIG is a YAML file, or one of these presets:", *p
 @click.command(epilog=_CONFIG)
 @options.source
 @options.settings
-def init(config: str | None, data: str | None, label: str | None, settings: tuple[str, ...]) -> None:
+def init(config: str | None, data: str | None, label: str | None, **rest: Any) -> None:
     """Print a commented config to start from.
 
     With --data it holds what was inferred from that data.
     """
-    loaded = load_config(config, data=data, label=label, overrides=settings)
+    loaded = load_config(config, data=data, label=label, overrides=options.overrides(rest))
     if data is None and not loaded.data.partition:
         write_whole(commented(loaded))
     else:

@@ -46,10 +46,12 @@ force = click.option(
 )
 label = click.option("--label", metavar="COLUMN", help="The column that holds the class.")
 epsilon = click.option("--epsilon", metavar="E", help="The attacker's budget, such as 0.3 or 8/255.")
+benign = click.option("--benign", metavar="CLASS", help="For a detector: the class that raises no alarm.")
 source = together(
     click.argument("config", required=False),
     click.option("--data", metavar="PATH", help="Your own data: a folder, .npz, .csv, .tsv or .parquet."),
     label,
+    benign,
 )
 workers = together(
     click.option("--jobs", type=COUNT, metavar="N", help="Members to train at once. Default: one per core."),

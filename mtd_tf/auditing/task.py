@@ -58,7 +58,7 @@ def build_task(
             threat alone. Otherwise the threat also covers what the members know, such as their categories.
     """
     known, network = train or test, model.stand_in() if isinstance(model, BlackBox) else model
-    modality = modality.fitted_on(known.x, known.y)
+    modality = modality.fitted_on(known.x, known.y).with_benign(settings.benign, classes)
     if isinstance(threat, ThreatSettings):
         threat = modality.threat(threat, known.x, None if is_own_training_data else network)
     return AuditTask(model, modality, threat, classes, test, settings, name=network.name, train=train)

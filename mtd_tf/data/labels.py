@@ -85,6 +85,14 @@ def class_ids(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     return np.array(found, np.int32)[codes]
 
 
+def class_number(name: str, classes: Sequence[str]) -> int:
+    """The place in `classes` of a class that a user names."""
+    number = int(class_ids(as_text([name]), classes)[0])
+    if number == MISSING:
+        raise InputError(f"{name!r} names no class. The classes are: {', '.join(classes)}.")
+    return number
+
+
 def classes_for_outputs(labels: np.ndarray, outputs: int) -> list[str]:
     """Names for a model that has none: labels that are output numbers stay so, and others go in order."""
     numbers = [str(place) for place in range(outputs)]

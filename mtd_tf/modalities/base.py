@@ -43,6 +43,8 @@ class Part(Generic[Settings]):
     settings: Settings
     fitted: Any = None
     """What `Parts.fit` made of the training data."""
+    benign: int | None = None
+    """The number of the class that raises no alarm, if one is named."""
 
 
 class Reader(Part[Settings], ABC):

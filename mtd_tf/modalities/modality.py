@@ -37,9 +37,16 @@ class Modality:
     recognises: Callable[[Any], bool] | None = None
     """Whether a `Path` or inputs in memory are of this kind. It is asked before the built-in guesses."""
     fitted: Any = field(default=None, repr=False)
+    benign: int | None = None
+    """The number of the class that raises no alarm, if one is named."""
 
     def with_settings(self, settings: Section) -> Modality:
         return replace(self, settings=settings)
+
+    def with_benign(self, name: str | None, classes: Sequence[str]) -> Modality:
+        from mtd_tf.data.labels import class_number
+
+        return replace(self, benign=None if name is None else class_number(name, classes))
 
     def fitted_on(self, x: Any, y: Any) -> Modality:
         """This modality with what its parts need of the labelled training data."""
@@ -51,23 +58,23 @@ class Modality:
 
     @property
     def reader(self) -> Reader:
-        return self._parts.reader(self.settings, self.fitted)
+        return self._parts.reader(self.settings, self.fitted, self.benign)
 
     @property
     def builder(self) -> MemberBuilder:
-        return self._parts.builder(self.settings, self.fitted)
+        return self._parts.builder(self.settings, self.fitted, self.benign)
 
     @property
     def serving(self) -> Serving:
-        return self._parts.serving(self.settings, self.fitted)
+        return self._parts.serving(self.settings, self.fitted, self.benign)
 
     @property
     def adapter(self) -> Adapter:
-        return self._parts.adapter(self.settings, self.fitted)
+        return self._parts.adapter(self.settings, self.fitted, self.benign)
 
     def threat(self, settings: ThreatSettings, x: Any, model: Any = None) -> Threat:
         """See `ThreatBuilder.build`."""
-        return self._parts.threat(self.settings, self.fitted).build(settings, x, model)
+        return self._parts.threat(self.settings, self.fitted, self.benign).build(settings, x, model)
 
     def check_threat(self, threat: ThreatSettings) -> None:
         """Refuses a setting that would be ignored, since the user would believe that it holds."""

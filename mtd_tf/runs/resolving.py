@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,7 @@ def modality_of(config: Config) -> Modality:
 def reread(config: Config, source: Any, classes: Sequence[str]) -> Dataset:
     """Data in the form and with the classes of a resolved config."""
     modality, rows = read_for_splitting(source, config.data, lambda name: modality_of(config))
-    return make_dataset(modality, rows, config.data, classes)
+    return make_dataset(modality.with_benign(config.audit.benign, classes), rows, config.data, classes)
 
 
 def config_for(
@@ -86,6 +87,8 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     is_named = config.data.classes or len(rows.classes or []) == outputs
     classes = classes_for_outputs(rows.labels, outputs) if outputs and not is_named else None
     dataset = make_dataset(modality, rows, config.data, classes)
+    modality = modality.with_benign(config.audit.benign, dataset.classes)
+    dataset = replace(dataset, modality=dataset.modality.with_benign(config.audit.benign, dataset.classes))
 
     typical = dataset.train
     found: dict[str, Any] = {"modality": modality.name, "label": dataset.label_column}
