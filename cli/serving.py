@@ -7,7 +7,7 @@ import click
 
 import mtd_tf
 from mtd_tf.cli import options
-from mtd_tf.cli.output import say, write_whole
+from mtd_tf.cli.output import say, write_all_or_nothing
 from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.core.escapes import printable
 from mtd_tf.reports.verdict import percent
@@ -35,8 +35,10 @@ def predict(run: Path, data: Path, settings: tuple[str, ...], imports: tuple[str
     """Label new data: CSV on standard output, a row per input."""
     _start(run, settings, imports)
     from mtd_tf.reports.spreadsheet import safe_csv
+    from mtd_tf.runs.predict import predict_in_chunks
 
-    write_whole(safe_csv(mtd_tf.predict(run, data, overrides=settings, imports=imports)))
+    tables = predict_in_chunks(run, data, overrides=settings, imports=imports)
+    write_all_or_nothing(safe_csv(table, header=place == 0) for place, table in enumerate(tables))
 
 
 @click.command()

@@ -24,6 +24,7 @@ _LABEL_ENDINGS = {"label", "target", "sentiment"}
 _TEXT_NAMES = {"text", "tweet", "review", "message", "sentence", "comment", "body", "content"}
 _ID_WORDS = {"id", "uuid", "guid", "index", "idx", "rowid", "unnamed"}
 _SAMPLE_ROWS = 2000
+_BLOCK_BYTES = 16_000_000
 
 
 def read_sheet(path: Path, expected: Collection[str] = ()) -> pd.DataFrame:
@@ -57,6 +58,24 @@ def read_sheet_in_chunks(path: Path, expected: Collection[str] = ()) -> Iterator
     yield from _frames(Path(path), expected, None, notes.append)
     for note in notes:
         log.warning("%s: %s", Path(path).name, note)
+
+
+def read_sheet_in_blocks(
+    path: Path, expected: Collection[str] = (), *, quietly: bool = False
+) -> Iterator[pd.DataFrame]:
+    """As `read_sheet_in_chunks`, in frames so large that a fixed cost for each column no longer counts."""
+    frames = (
+        _frames(path, expected, None, lambda _: None) if quietly else read_sheet_in_chunks(path, expected)
+    )
+    block, size = [], 0
+    for frame in frames:
+        block.append(frame)
+        size += frame.memory_usage(deep=True).sum()
+        if size >= _BLOCK_BYTES:
+            yield pd.concat(block)
+            block, size = [], 0
+    if block:
+        yield pd.concat(block)
 
 
 def _frames(

@@ -1,7 +1,7 @@
 """The interfaces of a modality's parts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -64,6 +64,11 @@ class Reader(Part[Settings], ABC):
     @abstractmethod
     def summary(self) -> str:
         """The inputs in a few words, once the settings are filled in."""
+
+    def read_in_chunks(self, path: Path) -> Iterator[Rows]:
+        """The rows that `read` gives without labels, in order, a bounded number at a time. The settings are those
+        of a trained run. An error may come after earlier chunks were given."""
+        yield self.read(path, labelled=False)
 
     def convert_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
         """As `convert`, but it may leave out unusable inputs. It then also gives a mask of those it kept."""

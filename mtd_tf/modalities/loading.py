@@ -1,7 +1,7 @@
 """From any source to checked rows, and from those to a split data set."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +27,8 @@ from mtd_tf.data.splits import Split, split_rows
 from mtd_tf.modalities.catalog import MODALITIES, named_modality, set_name
 from mtd_tf.modalities.guessing import name_for_data, name_for_path
 from mtd_tf.modalities.modality import Modality
+
+_ARRAY_SUFFIXES = (".npz", ".npy")
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def as_arrays(source: Any, label: str | None, *, labelled: bool) -> Arrays | Non
     if not path.exists():
         names = (name for found in MODALITIES.values() for name in found.named_sets if not name.endswith(":"))
         raise InputError(f"There is no file or folder {path}. The named data sets are: {', '.join(names)}.")
-    return read_npz(path, labelled=labelled) if path.suffix.lower() in (".npz", ".npy") else None
+    return read_npz(path, labelled=labelled) if path.suffix.lower() in _ARRAY_SUFFIXES else None
 
 
 def read_rows(
@@ -82,6 +84,14 @@ def read_rows(
         rows = replace(rows, labels=as_text(rows.labels))
         rows = _with_own_split(rows, modality, settings, infers=_may_infer(source, modality))
     return modality.with_settings(rows.settings), rows
+
+
+def read_in_chunks(source: Any, settings: DataSettings, modality: Modality) -> Iterator[Rows]:
+    """Unlabelled rows for a trained run. Files and folders come a chunk at a time, and arrays whole."""
+    if isinstance(source, Path) and source.exists() and source.suffix.lower() not in _ARRAY_SUFFIXES:
+        yield from modality.reader.read_in_chunks(source)
+    else:
+        yield read_rows(source, settings, lambda name: modality, labelled=False)[1]
 
 
 def _from_arrays(arrays: Arrays, modality: Modality, settings: DataSettings, *, labelled: bool) -> Rows:

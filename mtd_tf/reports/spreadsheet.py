@@ -16,6 +16,13 @@ def as_text(cell: object) -> object:
     return "'" * bool(_STARTS_FORMULA.match(cell)) + _AFTER_SEPARATOR.sub("'", cell)
 
 
-def safe_csv(table: pd.DataFrame) -> str:
+def safe_csv(table: pd.DataFrame, *, header: bool = True) -> str:
     """`table` as CSV. Text that would start a formula gets a leading apostrophe; numbers such as -1 do not."""
-    return table.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n")
+    safe = table.apply(_as_texts).rename(columns=as_text)
+    return safe.to_csv(index=False, header=header, lineterminator="\n")
+
+
+def _as_texts(column: pd.Series) -> pd.Series:
+    if column.dtype.kind in "biuf":
+        return column
+    return column.map({cell: as_text(cell) for cell in column.unique()})

@@ -1,6 +1,7 @@
 """`mtd-tf predict`: labels new data with a run's pool."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.modalities.loading import read_rows
+from mtd_tf.modalities.loading import read_in_chunks
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides
 from mtd_tf.runs.models import load_pool
@@ -35,18 +37,29 @@ def predict(
     >>> mtd_tf.predict("saved_models/digits", x_test[:3])["label"].size
     3
     """
+    return pd.concat(predict_in_chunks(run, data, overrides=overrides, imports=imports), ignore_index=True)
+
+
+def predict_in_chunks(
+    run: str | Path, data: Any, *, overrides: Overrides = (), imports: Sequence[str] = ()
+) -> Iterator[pd.DataFrame]:
+    """The rows of `predict`, a chunk at a time. A fault in a late row is raised after earlier chunks were given."""
     import_modules(imports)
     folder = RunFolder.open(run)
     config = folder.config(overrides)
-    source = Path(data) if isinstance(data, str) else data
-    _, rows = read_rows(source, config.data, lambda name: modality_of(config), labelled=False)
-    model, classes = load_pool(folder, config), folder.manifest().classes
-    answers, radii = [], []
-    for batch in inputs.batches(inputs.count(rows.x), inputs.batch_size(rows.x, 4096)):
-        x = as_tensors(inputs.take(rows.x, batch))
-        answers.append(np.argmax(model(x), axis=1))
+    chunks = read_in_chunks(Path(data) if isinstance(data, str) else data, config.data, modality_of(config))
+    first = next(chunks)  # Most faults show here, before the wait for the members.
+    model, classes = load_pool(folder, config), np.array(folder.manifest().classes, object)
+
+    def columns(x: Inputs) -> pd.DataFrame:
+        x = as_tensors(x)
+        answers = np.argmax(model(x), axis=1)
+        found = pd.DataFrame({"label": classes[answers]})
         if config.data.partition:
-            radii.append(certified_radius(model.member_labels(x), answers[-1]))
-    table = pd.DataFrame() if rows.ids is None else rows.ids.reset_index(drop=True)
-    table = table.assign(label=[classes[answer] for answer in np.concatenate(answers)])
-    return table.assign(radius=np.concatenate(radii)) if radii else table
+            found["radius"] = certified_radius(model.member_labels(x), answers)
+        return found
+
+    for rows in chain([first], chunks):
+        batches = inputs.batches(inputs.count(rows.x), inputs.batch_size(rows.x, 4096))
+        table = pd.concat([columns(inputs.take(rows.x, batch)) for batch in batches], ignore_index=True)
+        yield table if rows.ids is None else rows.ids.reset_index(drop=True).assign(**table)

@@ -1,6 +1,7 @@
 """Images, from file to served label."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from mtd_tf.modalities.image import architectures as bodies
 from mtd_tf.modalities.image.adapter import behind_bytes
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.pixels import fits, range_of, takes_floats, to_bytes, to_floats
-from mtd_tf.modalities.image.reader import read_images
+from mtd_tf.modalities.image.reader import image_chunks, read_images
 from mtd_tf.modalities.image.settings import ARCHITECTURES, MAX_SIDE, ImageSettings
 from mtd_tf.modalities.image.signatures import image_signatures
 from mtd_tf.modalities.image.threat import PixelThreat
@@ -31,6 +32,10 @@ class ImageReader(base.Reader[ImageSettings]):
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         settings = self.settings.model_copy(update={"range": self.settings.range or (0, 255)})
         return read_images(path, settings, labelled=labelled)
+
+    def read_in_chunks(self, path: Path) -> Iterator[Rows]:
+        is_fixed = self.settings.size and self.settings.channels
+        return image_chunks(path, self.settings) if is_fixed else super().read_in_chunks(path)
 
     def convert(self, x: Any) -> Rows:
         x, settings = numeric_array(x), self.settings

@@ -1,9 +1,11 @@
 """Reads image files: one, a folder of them, or a folder per class."""
 
+import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.rows import Rows
@@ -31,6 +34,7 @@ _MAX_UNREADABLE_SHARE = 0.01
 # Smaller files spend their time in Python, where threads only wait for each other.
 _BYTES_WORTH_THREADS = 16_000
 _MAX_THREADS = 4
+_PIXELS_AT_ONCE, _MOST_FILES_AT_ONCE = 8_000_000, 4096
 
 
 def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
@@ -45,10 +49,7 @@ def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
     Example:
         rows = read_images(Path("pets"), ImageSettings(size=(32, 32)), labelled=True)
     """
-    if settings.channels not in (None, 1, 3):
-        raise InputError(
-            f"Image files give 1 or 3 channels, and {settings.channels} are needed. Use a .npz file."
-        )
+    _check_channels(settings)
     files = _image_files(path)
     labels = part = None
     if labelled:
@@ -60,17 +61,55 @@ def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
         log.warning(
             "Left out %d of %d images that cannot be read. %s", len(faults), len(files), _some(faults)
         )
-    if animated := [file for file, picture in pictures.items() if picture.has_more_frames]:
+    _note_frames(_animated(pictures))
+    labels, part = (None if values is None else values[kept] for values in (labels, part))
+    return replace(_as_rows(path, pictures, settings), labels=labels, part=part)
+
+
+def image_chunks(path: Path, settings: ImageSettings) -> Iterator[Rows]:
+    """The rows of `read_images` without labels, a bounded number at a time. Size and channels must be set."""
+    assert settings.size and settings.channels
+    _check_channels(settings)
+    files, faults, animated = _image_files(path), [], []
+    at_once = int(np.clip(_PIXELS_AT_ONCE // math.prod(settings.size), _MAX_THREADS, _MOST_FILES_AT_ONCE))
+    for batch in inputs.batches(len(files), at_once):
+        pictures, unreadable = _pictures(files[batch], settings)
+        faults += unreadable
+        animated += _animated(pictures)
+        # After a fault, the rest is read only so that the error can count them all.
+        if not faults:
+            yield _as_rows(path, pictures, settings)
+    if faults:
+        _check_few(faults, np.zeros(len(files), bool), None)
+    _note_frames(animated)
+
+
+def _check_channels(settings: ImageSettings) -> None:
+    if settings.channels not in (None, 1, 3):
+        raise InputError(
+            f"Image files give 1 or 3 channels, and {settings.channels} are needed. Use a .npz file."
+        )
+
+
+def _animated(pictures: dict[Path, Picture]) -> list[Path]:
+    return [file for file, picture in pictures.items() if picture.has_more_frames]
+
+
+def _note_frames(animated: list[Path]) -> None:
+    if animated:
         log.warning("Read only the first frame or page of %d files, such as %s", len(animated), animated[0])
+
+
+def _as_rows(path: Path, pictures: dict[Path, Picture], settings: ImageSettings) -> Rows:
     channels = settings.channels or (3 if any(picture.has_colour for picture in pictures.values()) else 1)
     size = next(iter(pictures.values())).pixels.shape[:2]
     x = np.empty((len(pictures), *size, channels), np.uint8)
     for row, picture in zip(x, pictures.values(), strict=True):
         row[:] = picture.pixels[..., :channels]
-    names = [file.relative_to(path).as_posix() if path.is_dir() else file.name for file in pictures]
+    top = path if path.is_dir() else path.parent
+    names = [file.relative_to(top).as_posix() for file in pictures]
     settings = settings.model_copy(update={"size": size, "channels": channels})
-    labels, part = (None if values is None else values[kept] for values in (labels, part))
-    return Rows(x, settings, labels, part=part, ids=pd.DataFrame({"file": names}))
+    return Rows(x, settings, ids=pd.DataFrame({"file": names}))
 
 
 def file_sizes(path: Path) -> Counter[Size]:

@@ -1,6 +1,7 @@
 """Signals, and any other plain float arrays, from file to served label."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,15 @@ class SignalReader(base.Reader[SignalSettings]):
         assert isinstance(rows.settings, SignalSettings)
         _check_ecg(rows.x, rows.settings)
         return rows
+
+    def read_in_chunks(self, path: Path) -> Iterator[Rows]:
+        from mtd_tf.modalities.signal.reader import record_chunks
+
+        spans = []
+        for rows in record_chunks(path, self.settings):
+            spans.append(np.ptp(rows.x, axis=1))
+            yield rows
+        _check_millivolts(_spread_evenly(np.concatenate(spans)))
 
     def convert(self, x: Any) -> Rows:
         x = _floats(x)
@@ -194,7 +204,14 @@ def _check_ecg(x: np.ndarray, settings: SignalSettings) -> None:
             f"ECG windows must have the shape (samples, leads) and last from 0.1 to {MAX_ECG_SECONDS} s. "
             f"Received: {x.shape[1:]} at {settings.rate:g} Hz."
         )
-    spans = np.ptp(x[:: max(1, len(x) // 1000)], axis=1)
+    _check_millivolts(np.ptp(_spread_evenly(x), axis=1))
+
+
+def _spread_evenly(rows: np.ndarray) -> np.ndarray:
+    return rows[:: max(1, len(rows) // 1000)]
+
+
+def _check_millivolts(spans: np.ndarray) -> None:
     span = np.median(spans[spans > 0]) if spans.any() else 1.0
     if not _PLAUSIBLE_MILLIVOLTS[0] <= span <= _PLAUSIBLE_MILLIVOLTS[1]:
         raise InputError(

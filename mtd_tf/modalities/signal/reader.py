@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import maximum_filter1d
 
+from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.rows import Rows
@@ -22,6 +23,8 @@ RecordLeads = tuple[Record, Sequence[str]]
 
 _BEAT_SECONDS = 0.2
 _STRETCHES = 10
+_VALUES_AT_ONCE = 8_000_000
+_IDS = ["record", "sample"]
 # A comment such as "patient 12", or the line that MIT-BIH's two records of one man, 201 and 202, share.
 _PATIENT = r"(?i)^(?:patient|subject)\W*(?:id\W*)?(\S*\d\S*)|^68 M 1960 2851 x1$"
 
@@ -37,6 +40,33 @@ class _Beats:
 
 
 def read_records(path: Path, settings: SignalSettings, *, labelled: bool) -> Rows:
+    rows = cut_records(*_chosen(path, settings, labelled), labelled=labelled)
+    return _splittable(rows) if labelled else rows
+
+
+def record_chunks(path: Path, settings: SignalSettings) -> Iterator[Rows]:
+    """The rows of `read_records` without labels, with one record's signal and a few of its windows in memory."""
+    chosen, settings, annotator = _chosen(path, settings, labelled=False)
+    assert settings.shape is not None
+    has_beats, at_once = False, max(1, _VALUES_AT_ONCE // math.prod(settings.shape))
+    for record, leads in chosen:
+        beats = _beats_of(record, leads, settings, annotator, labelled=False)
+        for batch in inputs.batches(len(beats.centres), at_once):
+            has_beats = True
+            x = windows(beats.signal, beats.centres[batch], settings.shape[0]).reshape(-1, *settings.shape)
+            yield Rows(x, settings, ids=beats.table[_IDS].iloc[batch])
+    if not has_beats:
+        raise _no_beats(chosen)
+
+
+def _no_beats(records: Sequence[RecordLeads]) -> InputError:
+    return InputError(f"Found no beats in {_names([record for record, _ in records])}.")
+
+
+def _chosen(
+    path: Path, settings: SignalSettings, labelled: bool
+) -> tuple[list[RecordLeads], SignalSettings, str | None]:
+    """The records to read, the filled-in settings and the annotator."""
     records = find_records(path)
     annotator = settings.annotator or choose_annotator(records)
     if labelled:
@@ -52,9 +82,7 @@ def read_records(path: Path, settings: SignalSettings, *, labelled: bool) -> Row
                 "Leave it out, or train on a lead that it has, with signal.leads."
             )
         log.warning("Left out %d records that do not have %s: %s", len(lacking), leads, _names(lacking))
-    chosen = [(record, settings.leads) for record in records if record.has(settings.leads)]
-    rows = cut_records(chosen, settings, annotator, labelled=labelled)
-    return _splittable(rows) if labelled else rows
+    return [(record, settings.leads) for record in records if record.has(settings.leads)], settings, annotator
 
 
 def _names(records: Sequence[Record]) -> str:
@@ -124,13 +152,13 @@ def cut_records(
             )
     table = pd.concat([beats.table for beats in found], ignore_index=True)
     if table.empty:
-        raise InputError(f"Found no beats in {_names([record for record, _ in records])}.")
+        raise _no_beats(records)
     x = np.empty((len(table), *settings.shape), np.float32)
     pieces = np.split(x, np.cumsum([len(beats.centres) for beats in found])[:-1])
     for piece, beats in zip(pieces, found, strict=True):
         piece[:] = windows(beats.signal, beats.centres, settings.shape[0]).reshape(piece.shape)
     labels = table["label"].to_numpy(object) if labelled else None
-    ids, details = table[["record", "sample"]], table[["record", "patient"]]
+    ids, details = table[_IDS], table[["record", "patient"]]
     return Rows(x, settings, labels, groups=table["patient"].to_numpy(), ids=ids, details=details)
 
 

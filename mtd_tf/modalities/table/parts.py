@@ -1,12 +1,14 @@
 """Tables, from file to served label."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from mtd_tf.core import inputs
@@ -22,6 +24,7 @@ from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Range, Signature
 from mtd_tf.modalities.table import architectures as bodies
 from mtd_tf.modalities.table import forms
+from mtd_tf.modalities.table.chunks import frames_with_evidence
 from mtd_tf.modalities.table.giveaways import giveaways
 from mtd_tf.modalities.table.knowledge import pooled_schema, refused_categories, takes_infinity
 from mtd_tf.modalities.table.layers import EncodeColumns
@@ -52,10 +55,7 @@ class TableReader(base.Reader[TableSettings]):
         expected = [*settings.inputs, *([label] if labelled and label else [])]
         frame = read_sheet(path, expected)
         if not labelled:
-            used = set(map(name_key, settings.inputs))
-            ids = [name for name in frame if is_named_like_an_id(name) and name_key(name) not in used]
-            x, settings = typed_columns(frame, settings, str(path))
-            return Rows(x, settings, ids=frame[ids].reset_index(drop=True) if ids else None)
+            return self._unlabelled(frame, len(frame), path)
         label = find_label(frame, label, path)
         if label in settings.inputs:
             raise InputError(
@@ -65,6 +65,18 @@ class TableReader(base.Reader[TableSettings]):
         others = {name: kind for name, kind in settings.columns.items() if name != label}
         x, settings = typed_columns(frame, settings.model_copy(update={"columns": others}), str(path))
         return Rows(x, settings, labels, label, details=frame)
+
+    def read_in_chunks(self, path: Path) -> Iterator[Rows]:
+        for frame, length in frames_with_evidence(path, self.settings):
+            yield self._unlabelled(frame, length, path)
+
+    def _unlabelled(self, frame: pd.DataFrame, length: int, path: Path) -> Rows:
+        """The first `length` rows of `frame`."""
+        used = set(map(name_key, self.settings.inputs))
+        names = [name for name in frame if is_named_like_an_id(name) and name_key(name) not in used]
+        x, settings = typed_columns(frame, self.settings, str(path))
+        ids = frame[names].iloc[:length].reset_index(drop=True) if names else None
+        return Rows(inputs.take(x, slice(length)), settings, ids=ids)
 
     def convert(self, x: Any) -> Rows:
         return Rows(*typed_columns(as_frame(x), self.settings, "The table"))

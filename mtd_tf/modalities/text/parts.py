@@ -1,6 +1,7 @@
 """Text, from file to served label."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,9 @@ class TextReader(base.Reader[TextSettings]):
         if labelled:
             return self._rows(reader.read_labelled(path, self.settings.column, label))
         return self._rows(reader.read_unlabelled(path, self.settings.column))
+
+    def read_in_chunks(self, path: Path) -> Iterator[Rows]:
+        return map(self._rows, reader.unlabelled_chunks(path, self.settings.column))
 
     def convert(self, x: Any) -> Rows:
         return self._rows(reader.from_memory(x, self.settings.column))

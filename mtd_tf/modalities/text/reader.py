@@ -1,8 +1,9 @@
 """Reads texts: a column of a sheet, the lines of a .txt file, or strings in memory."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ import pandas as pd
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key, reading_text
-from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
+from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet, read_sheet_in_blocks
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 
 _USUAL_NAME = re.compile(r"text|tweet|review|message|sentence|comment|body|content", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SAMPLE_ROWS = 5000
+_LINES_AT_ONCE = 16_384
 _FEWEST_ROWS = 10
 _TOO_GOOD = 0.99
 _MOST_LEFT_OUT = 0.05
@@ -69,14 +71,37 @@ def short_enough(cells: pd.Series) -> np.ndarray:
 
 def read_unlabelled(path: Path, column: str | None) -> Texts:
     """Every row is kept. A .txt file has a text on each line, unless its first line names `column`."""
+    chunks = list(unlabelled_chunks(path, column))
+    return Texts(np.concatenate([chunk.texts for chunk in chunks]), chunks[0].column)
+
+
+def unlabelled_chunks(path: Path, column: str | None) -> Iterator[Texts]:
+    """The texts of `read_unlabelled`, a bounded number at a time."""
     if path.suffix.lower() == ".txt":
         lines = _lines(path)
-        if column is None or not _has_header(lines, column):
-            rows = pd.Series([*map(str.strip, lines)], pd.RangeIndex(1, len(lines) + 1), object)
-            return Texts(_checked(rows, path), column)
-    frame = read_sheet(path, [column] if column else [])
-    found = _text_column(frame, path) if column is None else find_column(frame, column, path)
-    return Texts(_checked(frame[found], path), column or found)
+        first = list(islice(lines, 2))
+        if not first:
+            raise InputError(f"{path} is empty.")
+        if column is None or not _has_header(first, column):
+            lines, done = chain(first, lines), 0
+            while texts := [line.strip() for line in islice(lines, _LINES_AT_ONCE)]:
+                yield Texts(
+                    _checked(pd.Series(texts, np.arange(len(texts)) + done + 1, object), path), column
+                )
+                done += len(texts)
+            return
+    name = column or _text_column(_even_sample(path), path)
+    for frame in read_sheet_in_blocks(path, [column] if column else []):
+        yield Texts(_checked(frame[find_column(frame, name, path)], path), name)
+
+
+def _even_sample(path: Path) -> pd.DataFrame:
+    step = max(1, sum(map(len, read_sheet_in_blocks(path, quietly=True))) // _SAMPLE_ROWS)
+    pieces, done = [], 0
+    for frame in read_sheet_in_blocks(path, quietly=True):
+        pieces.append(frame.take(np.arange(-done % step, len(frame), step)))
+        done += len(frame)
+    return pd.concat(pieces)
 
 
 def _has_header(lines: list[str], column: str) -> bool:
@@ -88,12 +113,9 @@ def _has_header(lines: list[str], column: str) -> bool:
     return False
 
 
-def _lines(path: Path) -> list[str]:
-    with reading_text(path):
-        content = path.read_text(encoding="utf-8-sig")
-    if not content:
-        raise InputError(f"{path} is empty.")
-    return content.removesuffix("\n").split("\n")
+def _lines(path: Path) -> Iterator[str]:
+    with reading_text(path), path.open(encoding="utf-8-sig") as file:
+        yield from (line.removesuffix("\n") for line in file)
 
 
 def from_memory(x: Any, column: str | None) -> Texts:
