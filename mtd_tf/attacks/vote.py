@@ -12,6 +12,9 @@ from mtd_tf.attacks.per_byte import ByteStep
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs, per_row
 
+_MOST_SOLOS = 8
+_CHANCE_FIRST = 100
+
 
 class FineStep(AutoStep):
     """For a start that is already good."""
@@ -30,12 +33,14 @@ class VoteAttack(Attack):
     Args:
         steps: Steps in each climb.
         rivals: Besides building on the best input so far, start afresh toward this many wrong classes.
+        solos: Also attack each member alone, and go on from this many of the results, the most promising.
         gives_up: Leave an input once a climb has stalled far from the next member.
     """
 
     name = "vote"
     steps: int = 30
     rivals: int = 2
+    solos: int = 0
     gives_up: bool = False
 
     def title(self, target: Target) -> str:
@@ -47,6 +52,8 @@ class VoteAttack(Attack):
         search = GradientSearch(target, region, rng)
         coarse, fine = (ByteStep, ByteStep) if is_keyed(target) else (AutoStep, FineStep)
         self._recruit(search, batch, threat.embed(batch.best), Loss(goal), fine)
+        for start in self._solo_starts(search, batch, coarse) if self.solos and target.n > 1 else ():
+            self._recruit(search, batch, start, Loss(goal), fine)
         is_open = goal.wanted is None and goal.classes > 2
         for rival in (
             goal.rivals(target.run(batch.best)[1])[: self.rivals] if is_open else [None] * min(2, self.rivals)
@@ -61,6 +68,19 @@ class VoteAttack(Attack):
             )
             self._recruit(search, batch, start, Loss(goal, rival), coarse)
         return threat.realise(batch.x, search.best.x)
+
+    def _solo_starts(self, search: GradientSearch, batch: Batch, rule: type[PoolStep]) -> np.ndarray:
+        """What fools one member often nearly fools those like it, which a climb on everyone never shows."""
+        target, region, rng, points, gaps = search.target, search.region, search.rng, [], []
+        loss = Loss(batch.goal, sharpness=2.0)
+        for place in rng.permutation(target.n)[:_MOST_SOLOS]:
+            alone = GradientSearch(target.only([place]), region, rng)
+            points.append(
+                alone.climb(region.random_point(rng), loss, rule, self.steps // 3 + 1, gives_up=self.gives_up)
+            )
+            score = target.score(target.continuous.realise(batch.x, points[-1]), batch.goal)
+            gaps.append(score.gap + _CHANCE_FIRST * score.chance)
+        return np.stack(points)[np.argsort(gaps, axis=0)[: self.solos], np.arange(len(batch.goal))]
 
     def _recruit(
         self, search: GradientSearch, batch: Batch, start: np.ndarray, loss: Loss, rule: type[PoolStep]

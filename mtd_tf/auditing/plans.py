@@ -95,7 +95,10 @@ def black_box_attacks(
 def white_box_attacks(target: Target, effort: Effort) -> list[Stage]:
     """The attacker who holds the weights and keys."""
     plans = (paper_attacks, short_attacks, long_attacks, random_searches)
-    return [stage for plan in plans for stage in plan(target, effort)]
+    # New members give way once others have, so the attack on the vote gets the last word too.
+    again = VoteAttack(steps=effort.steps, rivals=0, solos=3, gives_up=_may_give_up(target, effort))
+    last = _usable(target, [Stage(again, effort.patience)]) if target.n > 1 else []
+    return [*(stage for plan in plans for stage in plan(target, effort)), *last]
 
 
 def paper_attacks(target: Target, effort: Effort) -> list[Stage]:
@@ -133,7 +136,9 @@ def long_attacks(target: Target, effort: Effort) -> list[Stage]:
         ),
         PerByte(steps=steps, rivals=rivals if is_keyed(target) else 0),
         Smooth(steps=2 * steps // 3, rivals=min(rivals, 2)),
-        VoteAttack(steps=2 * steps // 3, rivals=min(rivals, 4), gives_up=_may_give_up(target, effort)),
+        VoteAttack(
+            steps=2 * steps // 3, rivals=min(rivals, 4), solos=2, gives_up=_may_give_up(target, effort)
+        ),
         EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
     ]
     # As in AutoAttack, no input passes on a short attack alone. The specialists may stop early.
@@ -144,7 +149,10 @@ def long_attacks(target: Target, effort: Effort) -> list[Stage]:
 
 def at_another_k(target: Target, effort: Effort) -> list[Stage]:
     """Only the attacks whose aim depends on k. The others have already run on the same members."""
-    stages = [*long_attacks(target, effort), *random_searches(target, effort)[-1:]]
+    stages = [
+        *long_attacks(target, replace(effort, rivals=(effort.rivals + 1) // 3)),
+        *random_searches(target, effort)[-1:],
+    ]
     return [stage for stage in stages if not isinstance(stage.attack, APGD | Smooth)]
 
 
