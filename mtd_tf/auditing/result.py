@@ -137,6 +137,7 @@ class Report:
     folder: Path | None = field(default=None, repr=False)
     # Set by `reports.files.for_user`, since pages are drawn a layer above this one.
     _write: Callable[[Path], None] | None = field(default=None, repr=False, compare=False)
+    _draw: Callable[[], str] | None = field(default=None, repr=False, compare=False)
 
     def figure(self, metric: str = "accuracy", attempts: int = 1) -> float:
         """Gives one worst-case figure.
@@ -179,6 +180,10 @@ class Report:
         clean, worst = self.clean_accuracy, self.worst_case_accuracy
         figures = f"clean_accuracy={clean:.4f}, worst_case_accuracy={worst:.4f}"
         return f"Report({figures}, samples={self.samples}, status={self.status!r})"
+
+    def _repr_html_(self) -> str | None:
+        """What Jupyter shows."""
+        return self._draw() if self._draw else None
 
     def save(self, folder: str | Path) -> None:
         """Writes `report.json` and `report.html` into `folder`. Only an earlier audit's files are replaced."""

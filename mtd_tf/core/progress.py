@@ -1,8 +1,9 @@
 """Progress on standard error: sentences through the `mtd_tf` logger, bars through rich.
 
-Both are silent until that logger is set to INFO, as the command line does.
+Both are silent until that logger is set to INFO, as the command line and `shown` do.
 """
 
+import html
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +27,28 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _SECONDS_BETWEEN_LINES = 30
 
 
+@contextmanager
+def shown() -> Iterator[None]:
+    """Shows progress to a Python caller, unless the program has set the logger's level or already receives it."""
+    if log.level or log.handlers or log.isEnabledFor(logging.INFO):
+        yield
+        return
+    log.addFilter(_print_progress)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.setLevel(logging.NOTSET)
+        log.removeFilter(_print_progress)
+
+
+def _print_progress(record: logging.LogRecord) -> bool:
+    """Warnings still go to the program's own handlers."""
+    if record.levelno == logging.INFO:
+        console.print(record.getMessage(), soft_wrap=True)
+    return record.levelno > logging.INFO
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
@@ -35,6 +58,10 @@ def duration(seconds: float) -> str:
 @contextmanager
 def bar(title: str) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the share done. Into a file or pipe, it writes a line now and then."""
+    if console.is_jupyter and log.isEnabledFor(logging.INFO):
+        with _notebook_bar(title) as show:
+            yield show
+        return
     if not (console.is_terminal and log.isEnabledFor(logging.INFO)):
         yield _line_writer(title)
         return
@@ -42,6 +69,27 @@ def bar(title: str) -> Iterator[Callable[[float], None]]:
     with Progress(*parts, TimeRemainingColumn(), console=console, transient=True) as progress:
         task = progress.add_task(printable(title), total=1.0)
         yield lambda done: progress.update(task, completed=done)
+
+
+@contextmanager
+def _notebook_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """rich's own bar would need ipywidgets."""
+    from IPython.display import DisplayHandle
+
+    output, drawn = DisplayHandle(), 0
+
+    def show(done: float) -> None:
+        nonlocal drawn
+        if (percent := int(100 * done)) != drawn:
+            drawn = percent
+            text = f'{html.escape(title)} <progress max="100" value="{percent}"></progress> {percent}%'
+            output.update({"text/html": text, "text/plain": f"{printable(title)} {percent}%"}, raw=True)
+
+    output.display({"text/plain": printable(title)}, raw=True)
+    try:
+        yield show
+    finally:
+        output.update({"text/plain": ""}, raw=True)
 
 
 def _line_writer(title: str) -> Callable[[float], None]:

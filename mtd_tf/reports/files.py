@@ -11,7 +11,7 @@ from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.files import write_atomically
 from mtd_tf.data.arrays import packed
-from mtd_tf.reports.page import page
+from mtd_tf.reports.page import framed_page, page
 from mtd_tf.reports.saving import save_pair
 
 
@@ -24,7 +24,12 @@ def for_user(report: Report, task: AuditTask, folder: Path | None = None) -> Rep
     own_form = task.own_form or (lambda x: x)
     write = partial(write_report, report)  # The page shows the inputs as the attacks saw them.
     return replace(
-        report, x=own_form(report.x), examples=own_form(report.examples), folder=folder, _write=write
+        report,
+        x=own_form(report.x),
+        examples=own_form(report.examples),
+        folder=folder,
+        _write=write,
+        _draw=partial(framed_page, report),
     )
 
 

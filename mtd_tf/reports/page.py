@@ -1,5 +1,7 @@
 """`report.html`: one page that needs no other file, no network and no script."""
 
+import html
+
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from mtd_tf.auditing.result import Report
@@ -27,3 +29,9 @@ def page(report: Report) -> str:
         loss_curves=plots.training_curves(report, "loss", "validation_loss"),
         accuracy_curves=plots.training_curves(report, "validation_accuracy", "validation_robust_accuracy"),
     )
+
+
+def framed_page(report: Report) -> str:
+    """The page inside another, such as a notebook. The empty sandbox keeps its styles in and lets nothing run."""
+    style = "width: 100%; height: 44rem; border: 1px solid #8884; resize: vertical"
+    return f'<iframe sandbox="" title="Audit report" style="{style}" srcdoc="{html.escape(page(report))}"></iframe>'

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import keras
+
 from mtd_tf.auditing.result import Report
+from mtd_tf.core.progress import shown
 from mtd_tf.runs.evaluate import evaluate
 from mtd_tf.runs.loading import Overrides
 from mtd_tf.runs.publish import publish
@@ -19,6 +22,7 @@ class Finished:
     export: Path
 
 
+@shown()
 def run(
     config: Any = None,
     *,
@@ -31,6 +35,7 @@ def run(
     jobs: int | None = None,
     scheduler: str | None = None,
     imports: Sequence[str] = (),
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
 ) -> Finished:
     """Trains, audits and exports a pool. The arguments are those of `train`, and `force` is that of `publish`.
 
@@ -44,5 +49,13 @@ def run(
     '1'
     """
     source: dict[str, Any] = {"data": data, "label": label, "model": model, "out": out}
-    folder = train(config, **source, overrides=overrides, jobs=jobs, scheduler=scheduler, imports=imports)
+    folder = train(
+        config,
+        **source,
+        overrides=overrides,
+        jobs=jobs,
+        scheduler=scheduler,
+        imports=imports,
+        callbacks=callbacks,
+    )
     return Finished(folder, evaluate(folder), publish(folder, force=force))

@@ -3,15 +3,17 @@
 import io
 import secrets
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import write_atomically
 from mtd_tf.core.interrupts import stop_if_interrupted
-from mtd_tf.core.progress import duration, log
+from mtd_tf.core.progress import duration, log, shown
 from mtd_tf.data.arrays import packed
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs import member_jobs
@@ -20,12 +22,14 @@ from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.runs.loading import Overrides, validated
 from mtd_tf.runs.manifest import UNDEFENDED, Manifest, MemberRecord, Pool
 from mtd_tf.runs.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
+from mtd_tf.training.callbacks import checked, jobs_for
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers, train_all
 
 _NEW_FOLDER = "Nothing was changed. Choose a new folder with --out, or delete this one."
 
 
+@shown()
 def train(
     config: Any = None,
     *,
@@ -37,6 +41,7 @@ def train(
     jobs: int | None = None,
     scheduler: str | None = None,
     imports: Sequence[str] = (),
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
 ) -> Path:
     """Trains a pool. If its run folder exists, only the missing members are trained.
 
@@ -51,6 +56,8 @@ def train(
         jobs: How many members train at once. `None`: one per core.
         scheduler: The address of a Dask scheduler to train on.
         imports: Trusted modules that define custom layers.
+        callbacks: Keras callbacks, which see each member in turn, with a tenth of its training as an epoch.
+            `TensorBoard` and `CSVLogger` write a log per member. With one of your own, members train in this process.
 
     Returns:
         The run folder.
@@ -60,6 +67,8 @@ def train(
     >>> mtd_tf.train("config.yaml", out="saved_models/mine", jobs=1).name
     'mine'
     """
+    callbacks = checked(callbacks)
+    jobs = jobs_for(callbacks, jobs, scheduler)
     loaded, in_memory = config_for(config, data, label=label, model=model, overrides=overrides)
     import_modules(imports)
     folder = RunFolder(out or DEFAULT_PARENT / loaded.name)
@@ -85,13 +94,19 @@ def train(
         is_first_pool = all(serial == slot for slot, serial in serials.items())
         seed = resolved.seed if is_first_pool else secrets.randbits(128)
         workers = Workers(jobs, scheduler, imports)
-        for record in make_members(folder, resolved, dataset, serials, seed, workers):
+        for record in make_members(folder, resolved, dataset, serials, seed, workers, callbacks):
             manifest = folder.commit(manifest, pool=manifest.pool.with_record(record))
     return folder.path
 
 
 def make_members(
-    folder: RunFolder, config: Config, dataset: Dataset, serials: dict[int, int], seed: int, workers: Workers
+    folder: RunFolder,
+    config: Config,
+    dataset: Dataset,
+    serials: dict[int, int],
+    seed: int,
+    workers: Workers,
+    callbacks: tuple[keras.callbacks.Callback, ...] = (),
 ) -> Iterator[MemberRecord]:
     """Makes and stores a member for each slot in `serials`, yielding each record as it is ready."""
 
@@ -108,7 +123,7 @@ def make_members(
         else:
             slots.append(slot)
     wanted = [member_jobs.job_for(config, dataset, at, serials[at], seed, workers.imports) for at in slots]
-    for done in train_all(wanted, workers):
+    for done in train_all([replace(job, callbacks=callbacks) for job in wanted], workers):
         yield store(slots[done.index], done.content, history=done.history, seconds=round(done.seconds, 1))
         stop_if_interrupted()
         last = done.history[-1]

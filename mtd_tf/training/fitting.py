@@ -12,6 +12,7 @@ from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.splits import Split
 from mtd_tf.threats.base import Threat
+from mtd_tf.training.callbacks import as_logs, attached
 from mtd_tf.training.settings import TrainingSettings
 from mtd_tf.training.steps import Trainer, trainer_for
 
@@ -35,6 +36,7 @@ class TrainingTask:
     threat: Threat
     augment: Callable[[Inputs, np.random.Generator], Inputs]
     may_collapse: bool = False
+    callbacks: tuple[keras.callbacks.Callback, ...] = ()
 
 
 def fit(
@@ -55,23 +57,35 @@ def fit(
     validation = sample(_VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS)
 
     history: History = []
-    losses, best = [], (-1.0, member.get_weights())
-    for done in range(at_once, updates + at_once, at_once):
-        progress = min(1.0, done / updates)
-        rows = train.take(next(order))
-        share = min(1.0, progress / settings.ramp) if settings.ramp else 1.0
-        losses.append(trainer.train(Split(task.augment(rows.x, rng), rows.y), share, rng))
-        if not math.isfinite(losses[-1]):
-            raise TrainingFailed("diverged: its loss stopped being a number")
-        if progress == 1 or progress * _CHECKPOINTS >= len(history) + 1:
-            figures, merit = _validate(trainer, validation, rng)
-            history.append({"epoch": done * size / len(train), "loss": float(np.mean(losses)), **figures})
-            losses = []
-            # An early checkpoint wins only by luck, or because the budget had not yet grown.
-            if progress > 0.5 and merit >= best[0]:
-                best = (merit, member.get_weights())
-        on_progress(progress)
-    member.set_weights(best[1])
+    losses: list[float] = []
+    best = (-1.0, member.get_weights())
+    ramp = math.ceil(settings.ramp * _CHECKPOINTS) if trainer.hardens else 0
+    with attached(task.callbacks, member, trainer.optimizer, epochs=_CHECKPOINTS, ramp=ramp) as hooks:
+        for done in range(at_once, updates + at_once, at_once):
+            progress = min(1.0, done / updates)
+            rows = train.take(next(order))
+            share = min(1.0, progress / settings.ramp) if settings.ramp else 1.0
+            if not losses:
+                hooks.on_epoch_begin(len(history))
+            hooks.on_train_batch_begin(len(losses))
+            losses.append(trainer.train(Split(task.augment(rows.x, rng), rows.y), share, rng))
+            if not math.isfinite(losses[-1]):
+                raise TrainingFailed("diverged: its loss stopped being a number")
+            hooks.on_train_batch_end(len(losses) - 1, {"loss": losses[-1]})
+            if progress == 1 or progress * _CHECKPOINTS >= len(history) + 1:
+                figures, merit = _validate(trainer, validation, rng)
+                history.append({"epoch": done * size / len(train), "loss": float(np.mean(losses)), **figures})
+                hooks.on_epoch_end(len(history) - 1, as_logs(history[-1]))
+                losses = []
+                # No callback stops a member before it has trained against the whole budget.
+                stops = member.stop_training and len(history) > ramp
+                # An early checkpoint wins only by luck, or because the budget had not yet grown.
+                if (progress > 0.5 or stops) and merit >= best[0]:
+                    best = (merit, member.get_weights())
+                if stops:
+                    break
+            on_progress(progress)
+        member.set_weights(best[1])
     # A partition may hold one class only.
     if not task.may_collapse and len(np.unique(train.y)) > 1:
         _refuse_constant(trainer, train.sample_evenly(1000), rng)

@@ -44,6 +44,7 @@ class MemberJob:
     """Go on from `network`'s weights and keys, and in a member that we built, train only the last layer."""
     may_collapse: bool = False
     """Keep a member that gives a constant answer: to measure poisoning, never to ship."""
+    callbacks: tuple[keras.callbacks.Callback, ...] = ()
 
 
 def train_member(
@@ -54,7 +55,9 @@ def train_member(
     threat = job.threat
     if isinstance(threat, ThreatSettings):
         threat = job.modality.threat(threat, job.train.x)
-    task = TrainingTask(job.train, job.validation, threat, job.modality.builder.augment, job.may_collapse)
+    task = TrainingTask(
+        job.train, job.validation, threat, job.modality.builder.augment, job.may_collapse, job.callbacks
+    )
     settings = job.settings
     for attempt in range(_TRIES):
         rng = np.random.default_rng([*job.seed, attempt])
