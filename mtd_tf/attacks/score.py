@@ -35,8 +35,9 @@ class Score:
 class Best:
     """The most harmful candidate so far for each row: the lowest chance, and then the smallest gap."""
 
-    def __init__(self, x: Inputs, score: Score | None = None) -> None:
+    def __init__(self, x: Inputs, score: Score | None = None, may_change: np.ndarray | None = None) -> None:
         self.x = inputs.copy(x)
+        self.may_change = np.ones(inputs.count(x), bool) if may_change is None else may_change
         unscored = np.full(inputs.count(x), np.inf)
         self.chance = np.array(unscored if score is None else score.chance)
         self.gap = np.array(unscored if score is None else score.gap)
@@ -45,11 +46,12 @@ class Best:
         """Keeps the candidates that do more harm, and says which did."""
         chance = self.chance[rows]
         better = (score.chance < chance) | ((score.chance == chance) & (score.gap < self.gap[rows]))
+        better &= self.may_change[rows]
         inputs.put(self.x, rows[better], inputs.take(candidates, better))
         self.chance[rows[better]], self.gap[rows[better]] = score.chance[better], score.gap[better]
         return better
 
     @property
     def standing(self) -> np.ndarray:
-        """The rows on which the vote can still be right."""
-        return np.flatnonzero(self.chance > 0)
+        """The rows that may change, and on which the vote can still be right."""
+        return np.flatnonzero((self.chance > 0) & self.may_change)

@@ -38,7 +38,7 @@ class Scoreboard:
     def __init__(self, target: Target, x: Inputs, goal: Goal, rng: np.random.Generator) -> None:
         self.target, self.x, self.goal, self.rng = target, x, goal, rng.spawn(1)[0]
         self.clean = target.score(x, goal, one_by_one=target.depends_on_batch)
-        self.best = Best(x, self.clean)
+        self.best = Best(x, self.clean, target.threat.attackers(goal.y))
         self.labels = self.clean.labels.copy()
         self.by_search = np.ones(len(goal))
         """The chance that was left wherever an attack without gradients lowered it."""
@@ -119,6 +119,8 @@ class Scoreboard:
         size = min(-(-len(rows) // count), inputs.batch_size(self.x))
         parts = [(batch.take(part), self.rng.spawn(1)[0]) for part in inputs.batches(len(rows), size)]
         x_adv = inputs.join(in_threads(lambda part: attack.propose(self.target, *part), parts))
+        if (is_exempt := ~self.best.may_change[rows]).any():
+            inputs.put(x_adv, np.flatnonzero(is_exempt), inputs.take(batch.x, is_exempt))
         labels, allowed = self.submit(rows, x_adv)
         if attack.bounded and not allowed.all():
             self.refused[attack.name] = self.refused.get(attack.name, 0) + int((~allowed).sum())

@@ -19,6 +19,12 @@ class Threat(ABC):
     epsilon: float
     norm: str
     """What `distortion` measures, such as "linf" or "edits"."""
+    exempt: int | None = None
+    """A class whose inputs never change, since nobody gains by raising an alarm against themselves."""
+
+    def attackers(self, y: np.ndarray) -> np.ndarray:
+        """For each label, whether that input may change."""
+        return np.not_equal(y, -1 if self.exempt is None else self.exempt)
 
     @abstractmethod
     def describe(self) -> str:

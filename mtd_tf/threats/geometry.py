@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import tensorflow as tf
@@ -31,7 +31,17 @@ class Region(ABC):
         return self.centre, self.low, self.high, self.radius
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(array[rows] for array in self.arrays))
+        return self.with_arrays(*(array[rows] for array in self.arrays))
+
+    def with_arrays(self, *arrays: Any) -> Self:
+        """The same geometry around other rows, given as arrays or as tensors."""
+        return replace(self, **dict(zip(("centre", "low", "high", "radius"), arrays, strict=True)))
+
+    def only(self, may_change: np.ndarray) -> Self:
+        """The same region, in which the other rows stay at their centre."""
+        is_free = per_row(may_change, self.centre)
+        low, high = (np.where(is_free, edge, self.centre) for edge in (self.low, self.high))
+        return self if may_change.all() else replace(self, low=low, high=high)
 
     def random_point(self, rng: np.random.Generator) -> np.ndarray:
         noise = rng.random(self.centre.shape, np.float32)

@@ -67,10 +67,10 @@ class RegionTrainer(Trainer):
     """Attacks each batch inside the compiled step."""
 
     def __init__(self, member: keras.Model, threat: ContinuousThreat, example: Split, *rest: Any) -> None:
-        self.space = threat.training_space(member)
+        self.space, self._attackers = threat.training_space(member), threat.attackers
         super().__init__(self.space.network, *rest)
         region = self.space.region(inputs.take(example.x, slice(1)), 1.0)
-        self._geometry, z, y = type(region), spec_of(region.centre), spec_of(example.y)
+        self._geometry, z, y = region.with_arrays, spec_of(region.centre), spec_of(example.y)
         self._gradient = tf.function(self._trace_gradient, input_signature=[z, y], autograph=False)
         self._logits = tf.function(self._trace_logits, input_signature=[z], autograph=False)
         self._step = tf.function(self._trace_step, input_signature=[z, (z,) * 4, y], autograph=False)
@@ -101,6 +101,7 @@ class RegionTrainer(Trainer):
 
     def train(self, rows: Split, share: float, rng: np.random.Generator) -> float:
         region = self.space.region(rows.x, share * self.settings.overshoot if self.hardens else 0.0)
+        region = region.only(self._attackers(rows.y))
         start = region.random_point(rng) if self.hardens else region.centre
         batches = inputs.batches(len(rows), self.settings.batch_size)
         return float(
@@ -108,7 +109,7 @@ class RegionTrainer(Trainer):
         )
 
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
-        region = self.space.region(rows.x, float(attacked))
+        region = self.space.region(rows.x, float(attacked)).only(self._attackers(rows.y))
         z = (
             self._attacked(region.random_point(rng), region, rows.y, _VALIDATION_STEPS)
             if attacked
