@@ -15,7 +15,7 @@ test: install
 test-floors:
 	$(PYTHON) -m venv --clear $(FLOORS)
 	sed -n 's/^    \([a-z].*\)>=/\1==/p' setup.cfg | sed 's/\[.*\]//' > $(FLOORS)/floors.txt
-	$(FLOORS)/bin/pip install --quiet --no-compile --constraint $(FLOORS)/floors.txt --editable '.[dask]' hypothesis pytest
+	$(FLOORS)/bin/pip install --quiet --no-compile --constraint $(FLOORS)/floors.txt --editable '.[dask,serve]' hypothesis pytest
 	$(FLOORS)/bin/pytest $(TESTS)
 
 # Plants deliberate bugs in a copy of the source, and fails if the tests miss one.
@@ -32,5 +32,5 @@ install: $(VENV)/installed
 
 $(VENV)/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,dask]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,dask,serve]'
 	touch $@

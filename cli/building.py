@@ -56,4 +56,4 @@ def run(force: bool, **given: Any) -> None:
     """
     folder = _trained(**given)
     show_report(mtd_tf.evaluate(folder))
-    show_export(mtd_tf.publish(folder, force=force), folder)
+    show_export(mtd_tf.publish(folder, force=force))

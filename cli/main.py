@@ -53,6 +53,7 @@ for command in (
     building.train,
     auditing.evaluate,
     serving.export,
+    serving.serve,
     serving.predict,
     serving.rotate,
     serving.rollback,

@@ -1,5 +1,7 @@
-"""The commands that put a pool to use: predict, export, rotate and rollback."""
+"""The commands that put a pool to use: predict, export, serve, rotate and rollback."""
 
+import signal
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,13 @@ from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.core.escapes import printable
 from mtd_tf.reports.verdict import percent
 from mtd_tf.runs.folder import RunFolder
-from mtd_tf.serving.instructions import instructions
+from mtd_tf.serving.instructions import first_request, instructions
 
 run_argument = click.argument("run", type=options.PATH)
 
 
-def show_export(version: Path, run: Path) -> None:
-    say(instructions(version, RunFolder(run).config().name))
+def show_export(version: Path) -> None:
+    say(instructions(version))
 
 
 def _start(run: Path, settings: tuple[str, ...], imports: tuple[str, ...]) -> None:
@@ -47,7 +49,7 @@ def predict(run: Path, data: Path, settings: tuple[str, ...], imports: tuple[str
     "--to",
     type=options.PATH,
     metavar="BASE",
-    help="The folder that TF Serving watches. Default: RUN/serving.",
+    help="The folder that the server watches. Default: RUN/serving.",
 )
 @options.force
 @options.settings
@@ -55,7 +57,39 @@ def predict(run: Path, data: Path, settings: tuple[str, ...], imports: tuple[str
 def export(run: Path, settings: tuple[str, ...], **given: Any) -> None:
     """Publish the pool as the next SavedModel version."""
     _start(run, settings, given["imports"])
-    show_export(mtd_tf.publish(run, overrides=settings, **given), run)
+    show_export(mtd_tf.publish(run, overrides=settings, **given))
+
+
+@click.command()
+@click.argument("run_or_base", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    default=8501,
+    help="Default: 8501. 0: any that is free.",
+)
+@click.option("--max-request-mb", default=16.0, metavar="MIB", help="The largest request. Default: 16.")
+def serve(run_or_base: Path, **given: Any) -> None:
+    """Answer REST requests from the newest export.
+
+    It takes TF Serving's predict, status and metadata calls, for a model named `pool`. It is not TF Serving,
+    and is meant for trying out and for small deployments.
+    """
+    start_tensorflow()
+    from mtd_tf.serving.versions import newest_version
+
+    stop = threading.Event()
+    with mtd_tf.serve(run_or_base, **given) as server:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
+        version = newest_version(server.base) or server.base
+        say(f"Serving {version} at {server.url}, and following new versions. Ctrl-C stops it.")
+        say(f"  Ask it: {first_request(version, server.url)}")
+        # A signal that lands on another thread does not end a wait.
+        while not stop.wait(0.5):
+            pass
 
 
 @click.command()

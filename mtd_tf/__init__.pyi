@@ -20,5 +20,6 @@ from .runs.publish import publish as publish
 from .runs.resolving import init as init
 from .runs.rollback import rollback as rollback
 from .runs.rotate import rotate as rotate
+from .runs.serve import serve as serve
 from .runs.train import train as train
 from .serving.export import export as export

@@ -1,7 +1,6 @@
 """The commands that serve a fresh export and send it a first request."""
 
 import json
-import re
 import shlex
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from mtd_tf.core.files import write_atomically
 
+MODEL_NAME = "pool"
 REQUEST_FILE = "request.json"
 VERSION_REQUEST = f"assets.extra/{REQUEST_FILE}"
 IMAGE = "tensorflow/serving:2.20.0"
@@ -35,13 +35,23 @@ def _is_offered(version: Path) -> bool:
     return own.is_file() and shared.is_file() and own.read_bytes() == shared.read_bytes()
 
 
-def instructions(version: Path, name: str) -> str:
-    base, name = version.parent.absolute(), re.sub(r"[^A-Za-z0-9_.-]+", "_", name)
-    serve = ["docker", "run", "--rm", "-p", "127.0.0.1:8501:8501", "-v", f"{base}:/models/{name}:ro"]
-    request = base / REQUEST_FILE if _is_offered(version) else version.absolute() / VERSION_REQUEST
-    ask = ["curl", "-d", f"@{request}", f"http://localhost:8501/v1/models/{name}:predict"]
+def first_request(version: Path, url: str) -> str:
+    """A command that calls the model at `url`. Without a stored request, it asks what the model takes."""
+    request = (
+        version.parent / REQUEST_FILE if _is_offered(version) else version / VERSION_REQUEST
+    ).absolute()
+    return shlex.join(
+        ["curl", "-d", f"@{request}", f"{url}:predict"] if request.is_file() else ["curl", f"{url}/metadata"]
+    )
+
+
+def instructions(version: Path) -> str:
+    base = version.parent.absolute()
+    docker = ["docker", "run", "--rm", "-p", "127.0.0.1:8501:8501", "-v", f"{base}:/models/{MODEL_NAME}:ro"]
+    docker += ["-e", f"MODEL_NAME={MODEL_NAME}", IMAGE, *NO_GRPC_PORT]
     return (
         f"Exported {version}. It holds the weights and keys, so keep it private.\n"
-        f"  Serve it: {shlex.join([*serve, '-e', f'MODEL_NAME={name}', IMAGE, *NO_GRPC_PORT])}\n"
-        f"  Ask it:   {shlex.join(ask)}"
+        f"  Serve it: {shlex.join(['mtd-tf', 'serve', str(base)])}\n"
+        f"  Ask it:   {first_request(version, f'http://localhost:8501/v1/models/{MODEL_NAME}')}\n"
+        f"  Or serve it with TF Serving: {shlex.join(docker)}"
     )

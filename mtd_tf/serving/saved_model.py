@@ -21,6 +21,7 @@ from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.base import Signature
 from mtd_tf.serving.input_names import restore_names, saved_names
 
+WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
 _NOT_SERVABLE = ("PyFunc", "EagerPyFunc", "Cudnn", "Xla")
 
 
@@ -54,7 +55,7 @@ def write_saved_model(
     (path / "assets.extra").mkdir()
     (path / CLASSES_FILE).write_text(json.dumps(list(names)))
     (path / ".gitignore").write_text("# An export holds the weights and keys.\n*\n")
-    with tf.io.TFRecordWriter(str(path / "assets.extra" / "tf_serving_warmup_requests")) as writer:
+    with tf.io.TFRecordWriter(str(path / WARM_UP_FILE)) as writer:
         for name, signature in signatures.items():
             writer.write(_warm_up(name, signature.request(samples)))
 

@@ -81,7 +81,7 @@ def test_another_model_is_superseded_only_by_force_and_never_deleted(small_run, 
     newest = mtd_tf.publish(small_run, to=base)
     prune(RunFolder(small_run), keep=1)
     assert version_numbers(base) == [7, 9] and before.items() <= contents(base).items()
-    assert f"@{newest}/assets.extra/request.json" in instructions(newest, "pool")
+    assert f"@{newest}/assets.extra/request.json" in instructions(newest)
 
 
 def test_a_run_that_was_superseded_neither_rotates_nor_rolls_back_over_its_successor(small_run, tmp_path):

@@ -1,0 +1,86 @@
+"""A REST server that runs in background threads, so that it works in a notebook too."""
+
+import asyncio
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Self
+
+from aiohttp import web
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.serving.instructions import MODEL_NAME
+from mtd_tf.serving.routes import application
+from mtd_tf.serving.watcher import Watcher
+
+_SECONDS_BETWEEN_POLLS = 0.5
+_SECONDS_TO_FINISH = 10
+_WORKERS = 4
+
+
+class Server:
+    """Answers from the newest version under `base` until it is closed. `url` is the model's address."""
+
+    def __init__(self, base: Path, host: str, port: int, most_bytes: int) -> None:
+        self.base, self._watcher = base, Watcher(base)
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            listener = socket.create_server((host, port), family=family)
+        except (OSError, OverflowError) as error:
+            raise InputError(
+                f"Cannot listen on {host}, port {port}: {error}. Try another --port or --host."
+            ) from None
+        address, self.port = listener.getsockname()[:2]
+        self.url = (
+            f"http://{f'[{address}]' if ':' in address else address}:{self.port}/v1/models/{MODEL_NAME}"
+        )
+        if not address.startswith(("127.", "::1")):
+            log.warning(
+                "Whoever can reach %s may query the model: there is no password and no rate limit.", address
+            )
+        self._closing = threading.Event()
+        # The socket already queues callers, so nobody need wait for these to start.
+        self._threads = [
+            threading.Thread(target=asyncio.run, args=[self._listen(listener, most_bytes)], daemon=True),
+            threading.Thread(target=self._follow, daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        """Finishes the requests under way, and frees the port and the model."""
+        self._closing.set()
+        for thread in self._threads:
+            thread.join()
+        self._watcher.live = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Server({self.url!r})"
+
+    async def _listen(self, listener: socket.socket, most_bytes: int) -> None:
+        with ThreadPoolExecutor(_WORKERS) as workers:
+            app = application(self._watcher, workers, most_bytes)
+            runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SECONDS_TO_FINISH)
+            await runner.setup()
+            await web.SockSite(runner, listener).start()
+            # Waiting in an executor's thread would keep a program that never closes us from ending.
+            while not self._closing.is_set():
+                await asyncio.sleep(0.1)
+            await runner.cleanup()
+
+    def _follow(self) -> None:
+        reported = None
+        while not self._closing.wait(_SECONDS_BETWEEN_POLLS):
+            try:
+                self._watcher.poll()
+            except OSError as error:
+                if reported != (reported := str(error)):
+                    log.warning("Cannot look for a new version, and will try again: %s", error)

@@ -1,0 +1,31 @@
+import shutil
+
+import pytest
+
+import mtd_tf
+from benchmarks.serve_soak import call, clients, connect, wait_for
+from mtd_tf.serving.instructions import instructions
+
+
+@pytest.mark.usefixtures("quickly")
+def test_eight_clients_lose_no_request_through_a_rotation_a_rollback_and_a_damaged_version(
+    small_run, tmp_path
+):
+    base = mtd_tf.publish(small_run, to=tmp_path / "live").parent
+    assert f"Serve it: mtd-tf serve {base}\n" in instructions(base / "1")
+    request = (base / "request.json").read_bytes()
+    with mtd_tf.serve(small_run, port=0) as server:
+        with clients(server.port, request, pause=0.05) as counts:
+            mtd_tf.rotate(
+                small_run, jobs=1, force=True, overrides={"rotation.tolerance": 1, "audit.samples": 8}
+            )
+            wait_for(server.port, 2)
+            mtd_tf.rollback(small_run)
+            wait_for(server.port, 3)
+            (base / "4").mkdir()
+            wait_for(server.port, 4, "END")
+        assert counts.keys() == {"good", "malformed"}
+        shutil.rmtree(base / "3")
+        wait_for(server.port, None)
+        with connect(server.port) as connection:
+            assert call(connection, "pool:predict", request)[0] == 404
