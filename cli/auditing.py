@@ -8,14 +8,14 @@ import click
 import mtd_tf
 from mtd_tf.attacks.settings import AIMS
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.settings import ATTEMPTS, EFFORTS, METRICS
+from mtd_tf.auditing.settings import ATTEMPTS, EFFORTS, METRICS, is_url
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say
 from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.core.errors import InputError
 from mtd_tf.reports import terminal
 from mtd_tf.reports.verdict import percent
-from mtd_tf.runs.audit_files import audit_config
+from mtd_tf.runs.audit_files import audit_config, local_name
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import read_threat
 
@@ -25,7 +25,7 @@ def show_report(report: Report) -> None:
 
 
 @click.command()
-@click.argument("subject", metavar="RUN_OR_MODEL", type=options.PATH)
+@click.argument("subject", metavar="RUN_OR_MODEL")
 @click.option("--data", metavar="PATH", help="Labelled data to attack. Default: a run's own test split.")
 @options.label
 @click.option(
@@ -65,23 +65,26 @@ def show_report(report: Report) -> None:
     "--attempts", type=click.Choice(ATTEMPTS), default=1, help="How often --fail-under's attacker may resend."
 )
 @click.option("--output", metavar="NAME", help="Which of a model's outputs holds the class scores.")
+@options.baseline
 @options.settings
 @options.imports
-def evaluate(subject: Path, fail_under: float | None, metric: str, attempts: int, **given: Any) -> None:
+def evaluate(subject: str, fail_under: float | None, metric: str, attempts: int, **given: Any) -> None:
     """Attack a pool or a model, and report the worst case.
 
-    RUN_OR_MODEL is a run folder, a .keras file or a SavedModel.
+    RUN_OR_MODEL is a run folder, a .keras file, a SavedModel, or a URL such as
+    http://localhost:8501/v1/models/NAME.
     """
     given["balanced"] = metric == "macro-recall"
     overrides = options.overrides(given)
     threat = read_threat(given["threat"]) if given["threat"] else None
-    if not subject.exists():
-        RunFolder.open(subject)
-    config = audit_config(subject, overrides, threat)
+    limits, path = options.limits(given), local_name(subject)
+    if not is_url(subject) and not path.exists():
+        RunFolder.open(path)
+    config = audit_config(path, overrides, threat)
     if metric == "detection-rate" and config.audit.benign is None:
         raise InputError("--metric detection-rate needs --benign CLASS.")
     start_tensorflow(given["imports"])
-    report = mtd_tf.evaluate(subject, overrides=overrides, **given)
+    report = mtd_tf.evaluate(subject, overrides=overrides, limits=limits, **given)
     show_report(report)
     if fail_under is not None and not report.passes(fail_under, metric, attempts):
         figure = report.figure(metric, attempts)

@@ -6,13 +6,14 @@ from typing import Any
 import click
 
 import mtd_tf
+from mtd_tf.auditing.settings import EndpointLimits
 from mtd_tf.cli import options
 from mtd_tf.cli.auditing import show_report
 from mtd_tf.cli.output import say, write_whole
 from mtd_tf.cli.serving import show_export
 from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.runs.config_text import commented
-from mtd_tf.runs.loading import load_config, preset_names
+from mtd_tf.runs.loading import load_config, preset_names, validated
 
 _CONFIG = "\n  ".join(["\b\nCONFIG is a YAML file, or one of these presets:", *preset_names()])
 
@@ -48,12 +49,19 @@ def train(**given: Any) -> None:
 
 @click.command(epilog=_CONFIG)
 @options.training
+@options.baseline
 @options.force
-def run(force: bool, **given: Any) -> None:
+def run(force: bool, baseline: str | None, **given: Any) -> None:
     """Train, audit and export: the main job.
 
     With no argument it uses the bundled digits, and needs no network.
     """
+    limits, beside = validated(EndpointLimits, options.limits(given), "these limits"), None
+    if baseline is not None:  # A wrong path should not cost a training.
+        start_tensorflow(given["imports"])
+        from mtd_tf.runs.own_models import open_model
+
+        beside = open_model(baseline, limits)
     folder = _trained(**given)
-    show_report(mtd_tf.evaluate(folder))
+    show_report(mtd_tf.evaluate(folder, baseline=beside))
     show_export(mtd_tf.publish(folder, force=force))

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from mtd_tf.auditing.settings import EndpointLimits
 from mtd_tf.runs.loading import nested
 
 Decorator = Callable[[Any], Any]
@@ -44,6 +45,15 @@ force = click.option(
     is_flag=True,
     help="Publish even a pool no better than the majority class, or over another model's version.",
 )
+baseline = together(
+    click.option(
+        "--baseline", metavar="MODEL", help="Show your model beside it: a .keras file, a SavedModel or a URL."
+    ),
+    click.option("--max-queries", type=COUNT, metavar="N", help="Inputs to send to a URL. Default: 100000."),
+    click.option("--rate", type=float, metavar="R", help="Requests a second to a URL. Default: 20."),
+    click.option("--timeout", type=float, metavar="S", help="Seconds to wait for a URL. Default: 30."),
+    click.option("--retries", type=int, metavar="N", help="Further tries of a failed request. Default: 3."),
+)
 label = click.option("--label", metavar="COLUMN", help="The column that holds the class.")
 epsilon = click.option("--epsilon", metavar="E", help="The attacker's budget, such as 0.3 or 8/255.")
 benign = click.option("--benign", metavar="CLASS", help="For a detector: the class that raises no alarm.")
@@ -79,3 +89,9 @@ def overrides(given: dict[str, Any]) -> dict[str, Any]:
     flags = {key: given.pop(name, None) for name, key in _CONFIG_KEYS.items()}
     stated = {key: value for key, value in flags.items() if value is not None and value is not False}
     return nested(given.pop("settings")) | stated
+
+
+def limits(given: dict[str, Any]) -> dict[str, Any]:
+    """Takes the limits on a URL out of a command's options."""
+    stated = {name: given.pop(name) for name in EndpointLimits.model_fields}
+    return {name: value for name, value in stated.items() if value is not None}

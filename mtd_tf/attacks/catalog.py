@@ -10,6 +10,7 @@ from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.jsma import JSMA
 from mtd_tf.attacks.label_only import LabelOnly
+from mtd_tf.attacks.local_search import LocalSearch
 from mtd_tf.attacks.noise import Noise
 from mtd_tf.attacks.per_byte import PerByte
 from mtd_tf.attacks.pgd import BIM, FGSM, PGD
@@ -29,6 +30,7 @@ ATTACKS = Registry[type[Attack]](
     OwnKeys,
     LabelOnly,
     Square,
+    LocalSearch,
     FGSM,
     BIM,
     PGD,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mtd_tf.attacks.base import Attack, Batch
+from mtd_tf.attacks.base import Attack, Batch, Knowledge
 from mtd_tf.attacks.gradient_search import Loss
 from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
@@ -19,7 +19,8 @@ _MOST_STALLS = 2
 @dataclass(frozen=True, kw_only=True)
 class EditSearch(Attack):
     """After Ebrahimi et al., "HotFlip: White-Box Adversarial Examples for Text Classification". Gradients only
-    rank the edits; every candidate is then scored from its raw form, on the real members.
+    rank the edits; every candidate is then scored from its raw form, on the real members. Without members,
+    the edits are drawn at random.
 
     Args:
         candidates: Edits scored for each input in the beam, at each step.
@@ -35,9 +36,10 @@ class EditSearch(Attack):
     extra_steps: int = 1
     warm: bool = False
 
+    def knowledge(self, target: Target) -> Knowledge:
+        return "everything" if target.members else "queries"
+
     def obstacle(self, target: Target) -> str | None:
-        if not target.members:
-            return "it needs the model's weights"
         return None if hasattr(target.threat, "edits") else "it is for text and tables"
 
     def title(self, target: Target) -> str:
@@ -53,7 +55,7 @@ class EditSearch(Attack):
             beam, owners = inputs.take(beam, stands), owners[stands]
             if not len(owners):
                 break
-            guide = _guide(target, beam, batch.take(owners))
+            guide = _guide(target, beam, batch.take(owners)) if target.members else None
             found, parents = threat.edits(
                 inputs.take(batch.x, owners), beam, most=self.candidates, rng=rng, guide=guide
             )

@@ -1,99 +1,127 @@
-"""A SavedModel under attack: it can be asked, and nothing more."""
+"""A model that can be asked and nothing more, such as an estimator, a function or an endpoint."""
 
-import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.score import Score
 from mtd_tf.attacks.target import Target
+from mtd_tf.auditing.replies import ReplyReader
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.core.saved_models import ops_in, refuse_impure, stored_class_names
-from mtd_tf.defense.classifiers import as_tensors, conform
-from mtd_tf.serving.input_names import served_specs
-from mtd_tf.threats.embeddings import vocabulary_sizes
-from mtd_tf.threats.layout import Layout
+from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.threats.base import Cuts, Threat
 
 DRAWS = 32
+_REPEATS = 3
+_ROWS_TRIED_ALONE = 8
 
 
-class BlackBox:
-    """The `serving_default` signature of a SavedModel."""
+class OutOfQueries(InputError):
+    """The next request would pass the cap on queries, so it was not sent."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        used = ops_in(path)
-        refuse_impure(path)
-        self._loaded = tf.saved_model.load(str(path))
-        if "serving_default" not in self._loaded.signatures:
-            raise InputError(f"{path} has no `serving_default` signature. Export it with model.export().")
-        self._call = self._loaded.signatures["serving_default"]
-        self._specs = served_specs(path)
-        outputs = self._call.structured_outputs
-        self.gives_scores = "class_id" not in outputs
-        self.output_shapes = {name: tuple(output.shape) for name, output in sorted(outputs.items())}
-        self.output = next(iter(self.output_shapes))
-        """Which of them holds the scores."""
-        self._layout: Layout | None = None
-        self.is_random = any("Random" in op or "NonDeterministic" in op for op in used)
-        self._is_probability = "Sigmoid" in used
-        self.class_names = stored_class_names(path)
 
-    @property
-    def outputs(self) -> int | None:
-        """How many classes its scores have."""
-        return max((2, *self.output_shapes[self.output][1:])) if self.gives_scores else None
+class BlackBox(ABC):
+    """A subclass says how its model is called. `adapt` and `expect` come before the first question."""
 
-    def behind(self, layout: Layout) -> Self:
-        """The same SavedModel, taking its inputs as one matrix."""
-        joined = copy.copy(self)
-        joined._layout = layout
-        return joined
+    name: str
+    specs: Any = None
+    """What the model takes, as a `TensorSpec` or a dict or list of them."""
+    class_names: list[str] | None = None
+    is_random = False
+    queries_left: float = math.inf
+    doubts: Sequence[str] = ()
+    """Why its audit may not say `ok`, whatever is found."""
+    reader: ReplyReader
+    prepare: Callable[[Inputs], Any] = staticmethod(lambda x: x)
+    """From inputs as they are attacked to those of `specs`, where the two differ."""
+
+    @abstractmethod
+    def reply(self, x: Any) -> Any:
+        """The model's own output for inputs of `specs`."""
+
+    def adapt(self, like: Any) -> None:  # noqa: B027
+        """Learns from the user's data whatever the model does not say about its inputs."""
+
+    def expect(self, classes: Sequence[str], output: str | int | None = None) -> None:
+        self.reader = ReplyReader(self.name, classes, output)
+
+    def own_form(self, x: Inputs) -> Any:
+        """Inputs of `specs` as the user gave them."""
+        return x
+
+    def cuts(self, x: Inputs) -> Cuts | None:
+        """Where the model's answer can change, if that can be read from it."""
+        return None
 
     def vocabulary_sizes(self) -> list[int]:
-        """For each input, how many ids the model knows; 0 for one that it does not look up."""
-        if not self.gives_scores:
-            return [0] * len(self._specs)
-        return vocabulary_sizes(lambda x, training: self._call(**x), self._specs, list(self._specs.values()))
+        """For each input, how many ids the model knows; 0 for one that it is not seen to look up."""
+        return [0] * len(tf.nest.flatten(self.specs))
 
     def stand_in(self) -> keras.Model:
         """A Keras model with the same raw input, for working out the modality."""
-
-        def placeholder(spec: tf.TensorSpec) -> keras.KerasTensor:
-            # Our own exports take pixels as int32.
-            is_bytes = spec.dtype.is_integer and not self.gives_scores and len(self._specs) == 1
-            return keras.Input(spec.shape[1:], dtype="uint8" if is_bytes else spec.dtype.name)
-
-        raw: Any = tf.nest.map_structure(placeholder, dict(self._specs))
-        raw = next(iter(raw.values())) if len(raw) == 1 else raw
+        raw = placeholders_for(self.specs)
         return keras.Model(raw, tf.nest.map_structure(lambda x: keras.layers.Identity()(x), raw))
 
-    def scores(self, x: Inputs, classes: int) -> np.ndarray:
-        if self._layout is not None:
-            x = dict(zip(self._specs, self._layout.arrays(x), strict=True))
-        named = as_tensors(x if isinstance(x, dict) else dict.fromkeys(self._specs, x))
-        answer = self._call(**{name: conform(named[name], spec) for name, spec in self._specs.items()})
-        if not self.gives_scores:
-            return np.eye(classes, dtype=np.float32)[answer["class_id"].numpy()]
-        scores = answer[self.output].numpy().astype(np.float32).reshape(inputs.count(x), -1)
-        if scores.shape[1] > 1:
-            return scores
-        # One column is a sigmoid's probability, or else a logit.
-        self._is_probability &= bool(((scores >= 0) & (scores <= 1)).all())
-        return np.hstack([1 - scores if self._is_probability else -scores, scores])
+    def answers(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's class number and logits, asked once."""
+        parts = [
+            self.reader.read(self.reply(self.prepare(inputs.take(x, rows))), rows.stop - rows.start)
+            for rows in inputs.batches(inputs.count(x), inputs.batch_size(x, 16_384))
+        ]
+        width = len(self.reader.classes)
+        logits = [np.pad(own, [(0, 0), (0, width - own.shape[1])]) for _, own in parts]
+        return np.concatenate([labels for labels, _ in parts]), np.concatenate(logits)
+
+    def varies_on(self, x: Inputs, repeats: int = _REPEATS) -> bool:
+        """Whether the same inputs get other answers when they are sent again."""
+        first = self.answers(x)
+        return any(_differ(first, self.answers(x)) for _ in range(repeats))
+
+
+def placeholders_for(specs: Any) -> Any:
+    """Keras inputs for `specs`, whose keys may be any text."""
+    flat = enumerate(tf.nest.flatten(specs))
+    raw = [keras.Input(own.shape[1:], dtype=own.dtype.name, name=f"column_{place}") for place, own in flat]
+    return tf.nest.pack_sequence_as(specs, raw)
+
+
+def _differ(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:
+    return bool((first[0] != second[0]).any()) or not np.allclose(first[1], second[1], rtol=1e-3, atol=1e-3)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BlackBoxTarget(Target):
-    """Scores a random SavedModel by asking it `DRAWS` times; its "labels" are those answers."""
+    """A target without members. A random one is scored by asking it `DRAWS` times; its "labels" are the answers."""
 
     box: BlackBox
     class_count: int
+    draws: int
+    reads_batch: bool = False
+
+    @classmethod
+    def asking(cls, box: BlackBox, threat: Threat, x: Inputs, classes: int) -> Self:
+        """Finds out on the clean inputs `x` whether the model is random, or reads the rest of its batch."""
+        box.is_random = box.is_random or box.varies_on(x)
+        reads_batch = False
+        if not box.is_random:
+            some = min(_ROWS_TRIED_ALONE, inputs.count(x))
+            alone = [box.answers(inputs.take(x, row)) for row in inputs.batches(some, 1)]
+            reads_batch = _differ(
+                [part[:some] for part in box.answers(x)], [*map(np.concatenate, zip(*alone, strict=True))]
+            )
+        draws = DRAWS if box.is_random else 1
+        return cls(
+            [], VoteRule(1), threat, box=box, class_count=classes, draws=draws, reads_batch=reads_batch
+        )
 
     @property
     def n(self) -> int:
@@ -109,14 +137,35 @@ class BlackBoxTarget(Target):
 
     @property
     def has_scores(self) -> bool:
-        return self.box.gives_scores and not self.box.is_random
+        return self.box.reader.has_scores and self.draws == 1
+
+    @property
+    def depends_on_batch(self) -> bool:
+        return self.reads_batch
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether to spare it questions that no attack needs."""
+        return self.draws > 1 or self.reads_batch or self.box.queries_left < math.inf
+
+    def _answers(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        labels, logits = self.box.answers(x)
+        if unknown := self.box.reader.classes[self.classes :]:
+            raise InputError(
+                f"{self.box.name} answered {unknown[0][:60]!r}, which is not among the classes "
+                f"{self.box.reader.classes[: min(self.classes, 20)]}. Give data of every class, or class_names."
+            )
+        return labels, logits
 
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        draws = DRAWS if self.box.is_random else 1
-        scores = np.stack([self.box.scores(x, self.classes) for _ in range(draws)])
-        mean = scores.mean(axis=0, keepdims=True)
-        are_odds = (mean >= 0).all() and np.allclose(mean.sum(axis=-1), 1, atol=1e-3)
-        return scores.argmax(axis=-1).T, np.log(mean + 1e-38) if are_odds else mean
+        labels, logits = zip(*(self._answers(x) for _ in range(self.draws)), strict=True)
+        return np.stack(labels, axis=1), np.mean(logits, axis=0, keepdims=True)
+
+    def score(self, x: Inputs, goal: Goal, *, one_by_one: bool = False) -> Score:
+        """A call to an estimator or a server costs far more than a row does, so the batches are its own."""
+        if one_by_one:
+            return super().score(x, goal, one_by_one=True)
+        return Score.of(*self.run(x), goal, self.rule)
 
     def ask(self, x: Inputs, rng: np.random.Generator) -> np.ndarray:
-        return self.box.scores(x, self.classes).argmax(axis=-1)
+        return self._answers(x)[0]

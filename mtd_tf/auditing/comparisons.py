@@ -48,18 +48,18 @@ def ways_to_answer(task: AuditTask, board: Scoreboard, effort: Effort) -> Altern
     sides = {name: side for name, side in found.items() if isinstance(name, str)}
     at_k = {k: found[k] for k in ks}
     if transfer is None:
-        return Alternatives([_compared(name, side) for name, side in sides.items()], [], None)
+        return Alternatives([compared(name, side) for name, side in sides.items()], [], None)
     # An input that was found against one way of answering may be the worst for another.
     for finder, other in permutations([board, *sides.values(), *at_k.values()], 2):
         other.submit_all(inputs.take(finder.best.x, other.best.standing), other.best.standing)
     names = {1: "plain MTD (one random member)", target.n: "full vote"}
     sides |= {name: at_k[k] for k, name in names.items() if k in at_k} | {"this pool": board}
     at_k[target.rule.k] = board
-    by_k = [_compared(f"k = {k}", at_k[k]) for k in sorted(at_k) if task.settings.all_k]
-    return Alternatives([_compared(name, side) for name, side in sides.items()], by_k, transfer)
+    by_k = [compared(f"k = {k}", at_k[k]) for k in sorted(at_k) if task.settings.all_k]
+    return Alternatives([compared(name, side) for name, side in sides.items()], by_k, transfer)
 
 
-def _compared(name: str, board: Scoreboard) -> Comparison:
+def compared(name: str, board: Scoreboard) -> Comparison:
     labels = np.repeat(board.clean.labels[spread(np.arange(len(board.goal)), 1000)], _DRAWS_FOR_COST, axis=0)
     clean = float(board.clean.chance.mean())
     cost = float(board.target.rule.play(labels, np.random.default_rng(0))[1].mean())

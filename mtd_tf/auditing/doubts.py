@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mtd_tf.auditing.black_box import BlackBoxTarget
+from mtd_tf.auditing.black_box import DRAWS, BlackBoxTarget
 from mtd_tf.auditing.result import ONLY_CHOSEN, Report
 from mtd_tf.auditing.scoreboard import Scoreboard
 
@@ -14,6 +14,14 @@ _READS_ITS_BATCH = (
     "The model's answer to an input depends on the rest of its batch, as when batch normalisation runs in "
     "training mode. Each input was scored alone. An attacker who fills the batch can do more."
 )
+_ONLY_QUERIES = (
+    "The model can only be queried, and not every allowed input could be tried. That takes a smaller threat: whole "
+    "numbers or a tree ensemble, listed categories, or one edit to a text. For a network, audit its .keras file."
+)
+_RANDOM = (
+    f"The model answers at random and can only be queried, so each input is scored from {DRAWS} answers, too few "
+    "for the resend figures. For a pool's exact odds, audit its run folder."
+)
 _NOTHING_TO_OVERSTATE = 0.01
 
 
@@ -22,7 +30,8 @@ def doubts_about(report: Report, board: Scoreboard, *, is_full: bool) -> list[st
     doubts = [NO_BETTER_THAN_MAJORITY] * (not report.beats_majority)
     doubts += [_READS_ITS_BATCH] * board.target.depends_on_batch
     metrics = ["accuracy", "macro-recall", *["detection-rate"] * (report.detection is not None)]
-    if max(map(report.figure, metrics)) > _NOTHING_TO_OVERSTATE:
+    is_queried = isinstance(board.target, BlackBoxTarget)
+    if is_queried or max(map(report.figure, metrics)) > _NOTHING_TO_OVERSTATE:
         doubts += [*[ONLY_CHOSEN] * (not is_full), *_about_attacks(report, board)]
     return doubts
 
@@ -34,6 +43,8 @@ def _about_attacks(report: Report, board: Scoreboard) -> Iterator[str]:
     for name, count in board.refused.items():
         yield f"The threat refused {count} proposals of {name}."
     if isinstance(board.target, BlackBoxTarget):
-        yield "A SavedModel can only be queried. For the worst case, audit its run folder or .keras file."
+        yield from board.target.box.doubts
+        if not report.exhaustive:
+            yield _RANDOM if board.target.box.is_random else _ONLY_QUERIES
     if any(member.is_random for member in board.target.members):
         yield "A member is random itself, so its answers cannot be scored exactly."

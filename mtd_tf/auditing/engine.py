@@ -19,14 +19,14 @@ from mtd_tf.auditing.checks import afresh, self_checks
 from mtd_tf.auditing.doubts import doubts_about
 from mtd_tf.auditing.figures import benign_class, detection_figures, report_of
 from mtd_tf.auditing.plans import Effort, Stage
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.query_audit import query_audit
+from mtd_tf.auditing.result import Comparison, Report
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import bar
 from mtd_tf.core.threads import in_background
-from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.box import BoxThreat
 
 
@@ -34,9 +34,7 @@ def open_board(task: AuditTask) -> Scoreboard:
     """The sample of the test data, judged clean. The audit's own randomness is fixed, so it repeats."""
     sample = (task.test.sample_evenly if task.settings.balanced else task.test.sample)(task.settings.samples)
     if isinstance(task.model, BlackBox):
-        target: Target = BlackBoxTarget(
-            [], VoteRule(1), task.threat, box=task.model, class_count=len(task.classes)
-        )
+        target: Target = BlackBoxTarget.asking(task.model, task.threat, sample.x, len(task.classes))
     else:
         target = Target.of(task.model, task.threat, sample.x)
     if {member.classes for member in target.members} - {len(task.classes)}:
@@ -56,9 +54,26 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     benign_class(task)
     log = AttackLog(open_board(task))
     report = _chosen_attacks(task, log, attacks) if attacks else _full_audit(task, log)
+    if task.baselines and not attacks and not task.figure_only:
+        report = replace(report, comparisons=_with_baselines(task, log.board, report.comparisons))
     doubts = doubts_about(report, log.board, is_full=not attacks)
     seconds = round(time.monotonic() - started, 1)
     return replace(report, status="inconclusive" if doubts else "ok", doubts=doubts, seconds=seconds)
+
+
+def _with_baselines(task: AuditTask, board: Scoreboard, rows: list[Comparison]) -> list[Comparison]:
+    """Each baseline gets an audit of its own on the same inputs, which starts from what `board` has found."""
+    added, plain = [], task.settings.model_copy(update={"benign": None})
+    for name, model in task.baselines.items():
+        own = replace(task, model=model, settings=plain, train=None, partition=None, figure_only=True)
+        log = AttackLog(open_board(own))
+        log.board.submit_all(board.best.x)
+        report = _full_audit(own, log)
+        basis = "weights" if all(check.passed for check in report.checks) else "in doubt"
+        if isinstance(model, BlackBox):
+            basis = "exhaustive" if report.exhaustive else "queries"
+        added.append(replace(comparisons.compared(name, log.board), basis=basis))
+    return [*added, *rows, *[comparisons.compared("this model", board)] * (board.target.n == 1)]
 
 
 def _chosen_attacks(task: AuditTask, log: AttackLog, attacks: Sequence[Attack]) -> Report:
@@ -74,10 +89,9 @@ def _chosen_attacks(task: AuditTask, log: AttackLog, attacks: Sequence[Attack]) 
 def _full_audit(task: AuditTask, log: AttackLog) -> Report:
     board, effort = log.board, plans.EFFORTS[task.settings.effort]
     with bar("Attacking") as show:
-        _attack(task, log, effort, lambda share: show(0.6 * share))
         if not board.target.members:
-            log.not_run["attacks with gradients, and the self-checks"] = "a SavedModel can only be queried"
-            return replace(report_of(task, log), detection=detection_figures(task, board, None))
+            return query_audit(task, log, show)
+        _attack(task, log, effort, lambda share: show(0.6 * share))
         checks, curve = self_checks(board, effort)
         if escalated := not all(check.passed for check in checks):
             for stage in plans.escalation(board.target, effort, board.x):
@@ -110,7 +124,7 @@ def _attack(task: AuditTask, log: AttackLog, effort: Effort, show: Callable[[flo
 
     board, target = log.board, log.board.target
     black_box = plans.black_box_attacks(target, effort, surrogates_for(task, effort))
-    white_box = plans.white_box_attacks(target, effort) if target.members else []
+    white_box = plans.white_box_attacks(target, effort)
     if target.has_gradients:
         # Training surrogates takes about as long as all the attacks on the weights, and needs nothing of them.
         outsider = in_background(

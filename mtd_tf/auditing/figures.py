@@ -5,6 +5,7 @@ import numpy as np
 from mtd_tf.attacks.gradients import is_keyed
 from mtd_tf.auditing import metrics
 from mtd_tf.auditing.attack_log import AttackLog
+from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Scoreboard
@@ -34,7 +35,8 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
         resent = metrics.after_resending(worst_odds, y, times)
         attacked["resend"][str(times)] = metrics.summary(metrics.confusion(resent, y), classes)
     # Clean figures cost little, so they are also given for every test input.
-    whole = task.test if board.target.members else Split(board.x, y)
+    is_costly = isinstance(board.target, BlackBoxTarget) and board.target.is_costly
+    whole = Split(board.x, y) if is_costly else task.test
     labels = board.target.labels(whole.x) if len(whole) > len(y) else board.clean.labels
     batches = inputs.batches(len(whole), 4096)
     counts = (metrics.confusion(rule.odds(labels[rows], count), whole.y[rows]) for rows in batches)

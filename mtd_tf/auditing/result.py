@@ -50,6 +50,15 @@ class Comparison:
     resend: sections.Resend
     members_run: float
     """Per clean input, on average."""
+    basis: str = "weights"
+    """What the worst case rests on: attacks on the `"weights"`, such attacks `"in doubt"`, `"queries"` alone, or an
+    `"exhaustive"` search."""
+
+    @property
+    def title(self) -> str:
+        """The name, with a mark where the worst case has another basis than the pool's."""
+        marks = {"in doubt": " (self-checks failed)", "queries": " (queries only)", "exhaustive": " (exact)"}
+        return self.name + marks.get(self.basis, "")
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,7 @@ class Report:
         metrics: The `"clean"` and the `"attacked"` `Metrics`.
         attacks: An `AttackRow` for each attack, in the order run. `not_run` says why others were left out.
         comparisons: A `Comparison` for each alternative to this pool. `by_k` has one for each k, if asked.
+        exhaustive: Whether a model that can only be queried was tried on every allowed input.
         examples: For each row of `x`, the most harmful change found. The model takes both as they are.
         chances: For each example, the exact chance of the right answer `y`.
         odds: The chance of every answer, on `x` and on `examples`.
@@ -126,6 +136,7 @@ class Report:
     odds: tuple[np.ndarray, np.ndarray] = field(repr=False)
     checks: list[Check] = field(default_factory=list)
     escalated: bool = False
+    exhaustive: bool = False
     comparisons: list[Comparison] = field(default_factory=list)
     by_k: list[Comparison] = field(default_factory=list)
     curve: sections.BudgetCurve | None = None

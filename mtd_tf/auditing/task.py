@@ -31,6 +31,9 @@ class AuditTask:
     method: str | None = None
     """How the model was trained, if that is known."""
     undefended: keras.Model | None = None
+    baselines: dict[str, Any] = field(default_factory=dict)
+    """Further rows of the comparison, by name: Keras models that take the same inputs, or black boxes from
+    `user_models.queried.beside`."""
     partition: str | None = None
     """"sample" or "source", only if each of those is known to have shaped one member alone."""
     figure_only: bool = False

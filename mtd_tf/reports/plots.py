@@ -72,7 +72,7 @@ def resend_curve(report: Report) -> str | None:
         return None
     attempts = np.geomspace(1, 100, 30)
     accuracies = [(report.chances**times).mean() for times in attempts]
-    fixed = [row for row in report.comparisons if row.k == report.n or row.name.startswith("undef")]
+    fixed = [row for row in report.comparisons if row.k == report.n > 1 or row.name.startswith("undef")]
 
     def draw(axes: Axes) -> None:
         axes.semilogx(attempts, accuracies, color=BLUE, label="this pool")

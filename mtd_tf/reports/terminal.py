@@ -32,7 +32,7 @@ def _comparisons(rows: Sequence[Comparison]) -> str:
     cells = []
     for row in rows:
         accuracies = map(percent, (row.clean_accuracy, row.worst_case_accuracy, row.resend["100"]))
-        cells.append((row.name, *accuracies, f"{row.members_run:.2f}"))
+        cells.append((row.title, *accuracies, f"{row.members_run:.2f}"))
     return table(("Model", "clean", "worst case", "100 attempts", "members run"), cells)
 
 

@@ -39,6 +39,8 @@ def headline(report: Report) -> str:
     kept = report.worst_case_accuracy / max(report.clean_accuracy, 1e-9)
     if kept < 0.1:
         return f"Broken: under attack only {worst} of the answers stay right."
+    if report.exhaustive:
+        return f"Under every allowed change, {worst} of the answers stay right."
     return f"Under the strongest attacks tried, {worst} of the answers stay right."
 
 
@@ -58,7 +60,23 @@ def findings(report: Report) -> list[str]:
         said.append(f"An attacker who may resend each input 100 times leaves {left}.")
     if report.certificate is not None:
         said.append(certified(report.certificate, report.k, report.n))
-    return [*report.doubts, *said, *_imbalance(report), *_detection(report), *_gain_from_randomness(report)]
+    return [
+        *report.doubts,
+        *said,
+        *_imbalance(report),
+        *_detection(report),
+        *_gain_from_randomness(report),
+        *_queries_only(report),
+    ]
+
+
+def _queries_only(report: Report) -> list[str]:
+    return [
+        f"The figure for {row.name}, {percent(row.worst_case_accuracy)}, comes from queries alone. "
+        "Its true worst case may be lower."
+        for row in report.comparisons
+        if row.basis == "queries"
+    ]
 
 
 def _imbalance(report: Report) -> list[str]:

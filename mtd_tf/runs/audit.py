@@ -18,6 +18,7 @@ from mtd_tf.auditing.user_models.task import task_for
 from mtd_tf.core.errors import InputError
 from mtd_tf.reports.files import for_user
 from mtd_tf.runs.loading import read_threat, validated
+from mtd_tf.runs.own_models import open_model, with_baseline
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -26,7 +27,7 @@ _EVERY_INPUT = 2**62
 
 
 def audit(
-    model: keras.Model,
+    model: Any,
     x: Any,
     y: Any = None,
     *,
@@ -37,13 +38,14 @@ def audit(
     samples: int | None = None,
     train: Any = None,
     undefended: keras.Model | None = None,
+    baseline: Any = None,
     class_names: Sequence[str] | None = None,
     benign: str | int | None = None,
     all_k: bool = False,
     modality: str | None = None,
     output: str | int | None = None,
 ) -> Report:
-    """Attacks a voting model or any Keras classifier, and reports its worst-case accuracy.
+    """Attacks a voting model, a Keras classifier, an estimator or a function, and reports its worst-case accuracy.
 
     Every attack that suits the model and the threat proposes changed inputs. Proposals outside the threat's
     budget are discarded, and each input keeps the most harmful of the rest. A random vote is scored by its
@@ -51,7 +53,9 @@ def audit(
     sanity check suggests that the attacks failed, the report's `status` is `"inconclusive"`.
 
     Args:
-        model: The classifier. It may take uint8 or floats, and give logits, a softmax or one sigmoid.
+        model: The classifier. It may take uint8 or floats, and give logits, a softmax or one sigmoid. A fitted
+            scikit-learn classifier or pipeline, or a function from a batch in the form of `x` to labels or scores,
+            can only be queried: it is `"ok"` only if every allowed input could be tried.
         x: Held-out inputs: an array, a list or dict of arrays, a DataFrame, strings, or a `tf.data.Dataset` of
             `(input, label)` pairs.
         y: Their labels: class numbers, one-hot rows or names. Omit it if `x` is a dataset.
@@ -63,6 +67,8 @@ def audit(
         samples: Attack a fixed random subset of this size. `None`: all of `x`.
         train: `(x, y)` to train surrogate models on. Without it, transfer attacks are listed as not run.
         undefended: A model to audit beside this one, for comparison.
+        baseline: The model that you run today, to show beside this one: any `model`, a `.keras` file, a SavedModel
+            or a URL.
         class_names: The names of the classes, in the order of the model's outputs.
         benign: For a detector, the class that raises no alarm.
         all_k: Also attack the pool at every number of voters.
@@ -88,13 +94,15 @@ def audit(
     settings = validated(AuditSettings, asked, "these options")
     data, limits = x if y is None else (x, y), threat_from(threat, epsilon)
     about_model: dict[str, Any] = {"class_names": class_names, "modality": modality, "output": output}
-    task = task_for(model, data, limits, settings, train=train, undefended=undefended, **about_model)
+    task = task_for(_opened(model), data, limits, settings, train=train, undefended=undefended, **about_model)
+    if baseline is not None:
+        task = with_baseline(task, open_model(baseline), getattr(limits, "range", None), like=x)
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]
     return for_user(run_audit(task, chosen), task)
 
 
 def attack(
-    model: keras.Model,
+    model: Any,
     x: Any,
     y: Any,
     method: Attack | str,
@@ -121,13 +129,17 @@ def attack(
     True
     """
     limits, settings = threat_from(threat, epsilon), AuditSettings(samples=_EVERY_INPUT)
-    task = task_for(model, (x, y), limits, settings, train=train, modality=modality, output=output)
+    task = task_for(_opened(model), (x, y), limits, settings, train=train, modality=modality, output=output)
     chosen = with_surrogates(attack_named(method) if isinstance(method, str) else method, task)
     board = open_board(task)
     if obstacle := chosen.obstacle(board.target):
         raise InputError(f"Cannot run {chosen.name}: {obstacle}.")
     outcome = board.run_on(chosen, np.arange(len(board.goal)))
     return outcome if task.own_form is None else replace(outcome, x_adv=task.own_form(outcome.x_adv))
+
+
+def _opened(model: Any) -> Any:
+    return open_model(model) if isinstance(model, str | Path) else model
 
 
 def threat_from(threat: ThreatLike, epsilon: float | str | None) -> Threat | ThreatSettings:

@@ -1,6 +1,7 @@
 """An audit's config, and where its files go. They never replace a user's file or a stronger report."""
 
 import itertools
+import re
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mtd_tf.auditing.result import ONLY_CHOSEN, Report
-from mtd_tf.auditing.settings import EFFORTS
+from mtd_tf.auditing.settings import EFFORTS, is_url
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import read_json
 from mtd_tf.core.progress import log
@@ -18,6 +19,14 @@ from mtd_tf.runs.loading import Overrides, load_config
 
 _REPORT_FILES = ("report.json", "report.html")
 _EXAMPLE_ARRAYS = {"x.npy", "y.npy", "x_adv.npy", "chance.npy"}
+
+
+def local_name(subject: str | Path) -> Path:
+    """A path as it is. For a URL, a name after its model that holds none of its secrets."""
+    if not is_url(subject):
+        return Path(subject)
+    found = re.search(r"/models/([\w-]+)", re.split("[?#]", str(subject))[0])
+    return Path(f"{found[1] if found else 'model'}.url")
 
 
 def audit_config(

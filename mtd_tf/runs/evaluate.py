@@ -1,6 +1,6 @@
-"""`mtd-tf evaluate`: audits a run folder, a `.keras` file or a SavedModel."""
+"""`mtd-tf evaluate`: audits a run folder, a `.keras` file, a SavedModel or a URL."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.settings import EndpointLimits, is_url
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.auditing.user_models.multi_input import as_records
 from mtd_tf.auditing.user_models.task import task_for
@@ -27,15 +28,16 @@ from mtd_tf.data.splits import Split
 from mtd_tf.modalities.loading import read_rows, with_class_ids
 from mtd_tf.reports.files import for_user, write_examples, write_report
 from mtd_tf.reports.saving import check_replaceable
-from mtd_tf.runs.audit_files import audit_config, check_examples_file, folder_in_run
+from mtd_tf.runs.audit_files import audit_config, check_examples_file, folder_in_run, local_name
 from mtd_tf.runs.audit_task import run_task
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder, report_folder
-from mtd_tf.runs.loading import Overrides, read_threat
+from mtd_tf.runs.loading import Overrides, read_threat, validated
 from mtd_tf.runs.model_data import labelled_data, source_of
 from mtd_tf.runs.models import load_data
+from mtd_tf.runs.own_models import open_model, with_baseline
 from mtd_tf.runs.resolving import modality_of
-from mtd_tf.training.model_files import import_modules, load_model
+from mtd_tf.training.model_files import import_modules
 
 
 def evaluate(
@@ -54,11 +56,13 @@ def evaluate(
     save_examples: str | Path | None = None,
     imports: Sequence[str] = (),
     output: str | int | None = None,
+    baseline: Any = None,
+    limits: Mapping[str, float] | None = None,
 ) -> Report:
-    """Audits a run folder, a `.keras` file or a SavedModel, and writes `report.json` and `report.html`.
+    """Audits a run folder, a `.keras` file, a SavedModel or a URL, and writes `report.json` and `report.html`.
 
     Args:
-        subject: What to audit.
+        subject: What to audit. A URL names a model of TF Serving's REST API, as in `http://host:8501/v1/models/m`.
         data: Labelled data to attack, as a path or in memory. A run has its own by default.
         label: The column of `data` that holds the class.
         split: `"validation"` audits a run on that split, for choosing settings without touching the test data.
@@ -71,6 +75,10 @@ def evaluate(
         save_examples: A `.npz` file for the inputs, their labels and the worst change found for each.
         imports: Trusted modules that define custom layers.
         output: For a model file: the name or place of the output that holds the class scores.
+        baseline: The model that you run today, to show beside this one on the same inputs and threat: a Keras
+            model or its file, a SavedModel, a URL, a scikit-learn classifier, or a function.
+        limits: For a URL: `max_queries` (100,000 inputs), `rate` (20 requests a second), `timeout` (30 seconds)
+            and `retries` (3).
 
     Returns:
         A `Report`.
@@ -88,8 +96,12 @@ def evaluate(
             attack_named(name, aim=aim)
     stated = None if threat is None else read_threat(Path(threat))
     import_modules(imports)
-    path, destination = Path(subject), report_folder(subject, out)
-    is_run = RunFolder(path).exists() or not (path.suffix or saved_model_in(path))
+    if attacks and baseline is not None:
+        raise InputError("A baseline is compared in a full audit. Leave out --attack.")
+    allowance = validated(EndpointLimits, dict(limits or {}), "these limits")
+    path = local_name(subject)
+    destination = report_folder(path, out)
+    is_run = not is_url(subject) and (RunFolder(path).exists() or not (path.suffix or saved_model_in(path)))
     folder = RunFolder.open(path) if is_run else None
     if folder is not None and output is not None:
         raise InputError("--output is for a model file. A run's members have one output.")
@@ -101,10 +113,17 @@ def evaluate(
         check_examples_file(Path(save_examples), [data, folder and config.data.source], destination)
     # A report in the run folder must describe the pool that is there when it is written.
     with folder.locked() if folder is not None and stays_in_run else nullcontext():
+        beside = None if baseline is None else open_model(baseline, allowance)
         if folder is not None:
             task = _task_of_run(folder, folder.config(overrides, stated), data, label, split)
         else:
-            task = _task_of_model(path, data, config, output)
+            if data is None:
+                raise InputError("A model comes without data. Give labelled test data with --data.")
+            model = open_model(subject, allowance)
+            task = replace(
+                _task_of_model(model, data, config, output), name=model.name if is_url(subject) else path.name
+            )
+        task = with_baseline(task, beside, config.threat.range)
         wanted = None if target_class is None else int(class_ids(as_text([target_class]), task.classes)[0])
         options: dict[str, Any] = {"aim": aim, "targeted": targeted, "target_class": wanted}
         chosen = [attack_named(name, **options) if isinstance(name, str) else name for name in attacks]
@@ -162,14 +181,10 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
     return run_task(folder, config, dataset.train, test.take(~seen))
 
 
-def _task_of_model(path: Path, data: Any, config: Config, output: str | int | None) -> AuditTask:
-    saved = saved_model_in(path)
-    model = load_model(path) if saved is None else BlackBox(saved)
-    if data is None:
-        raise InputError(f"{path} is a model without data. Give labelled test data with --data.")
+def _task_of_model(model: Any, data: Any, config: Config, output: str | int | None) -> AuditTask:
     if "k" in config.pool.model_fields_set:
         raise InputError("pool.k can be changed for a run folder only.")
-    network = model.stand_in() if isinstance(model, BlackBox) else model
+    network = (None if model.specs is None else model.stand_in()) if isinstance(model, BlackBox) else model
     x, labels, part, modality = labelled_data(network, data, config)
     has_label = as_text(labels) != ""
     if not has_label.all():
@@ -182,5 +197,4 @@ def _task_of_model(path: Path, data: Any, config: Config, output: str | int | No
 
     is_test = _test_part(part, len(labels))
     test, train = pick(is_test), pick(~is_test)
-    task = task_for(model, test, config.threat, config.audit, train=train, modality=modality, output=output)
-    return replace(task, name=path.name)
+    return task_for(model, test, config.threat, config.audit, train=train, modality=modality, output=output)

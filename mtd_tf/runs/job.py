@@ -11,8 +11,10 @@ from mtd_tf.auditing.result import Report
 from mtd_tf.core.progress import shown
 from mtd_tf.runs.evaluate import evaluate
 from mtd_tf.runs.loading import Overrides
+from mtd_tf.runs.own_models import open_model
 from mtd_tf.runs.publish import publish
 from mtd_tf.runs.train import train
+from mtd_tf.training.model_files import import_modules
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,11 @@ def run(
     jobs: int | None = None,
     scheduler: str | None = None,
     imports: Sequence[str] = (),
+    baseline: Any = None,
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
 ) -> Finished:
-    """Trains, audits and exports a pool. The arguments are those of `train`, and `force` is that of `publish`.
+    """Trains, audits and exports a pool. The arguments are those of `train`, `force` is that of `publish`,
+    and `baseline` that of `evaluate`.
 
     Returns:
         The run's `folder`, its `report`, and the folder of its `export`.
@@ -48,6 +52,8 @@ def run(
     >>> finished.export.name
     '1'
     """
+    import_modules(imports)
+    baseline = None if baseline is None else open_model(baseline)  # A wrong path should not cost a training.
     source: dict[str, Any] = {"data": data, "label": label, "model": model, "out": out}
     folder = train(
         config,
@@ -58,4 +64,4 @@ def run(
         imports=imports,
         callbacks=callbacks,
     )
-    return Finished(folder, evaluate(folder), publish(folder, force=force))
+    return Finished(folder, evaluate(folder, baseline=baseline), publish(folder, force=force))

@@ -27,12 +27,15 @@ def source_of(data: Any) -> Any:
 
 
 def labelled_data(
-    network: keras.Model, data: Any, config: Config
+    network: keras.Model | None, data: Any, config: Config
 ) -> tuple[Any, np.ndarray, np.ndarray | None, str | None]:
-    """The inputs, their labels, each row's split if the source has one, and the modality if that is known."""
+    """The inputs, their labels, each row's split if the source has one, and the modality if that is known.
+
+    `network` is `None` for an endpoint that does not say what it takes.
+    """
     source = source_of(data)
     name: str | None = config.data.modality
-    spec = input_spec(network)
+    spec = None if network is None else input_spec(network)
     is_nested = isinstance(spec, dict | list | tuple)
     is_npz = isinstance(source, Path) and source.suffix.lower() == ".npz" and source.is_file()
     if is_nested and is_npz and (named := _named_arrays(source, input_names(members_of(network)[0]))):
@@ -46,6 +49,10 @@ def labelled_data(
     if (arrays := as_arrays(source, config.data.label, labelled=True)) is not None:
         x = arrays.x if hasattr(arrays.x, "keys") else np.asarray(arrays.x)
         return x, np.asarray(arrays.y), arrays.part, name
+    if network is None:
+        modality, rows = read_rows(source, config.data, config.configured)
+        assert rows.labels is not None
+        return rows.x, rows.labels, rows.part, modality.name
     network = simplified(network)
     if len(tf.nest.flatten(spec)) > 1 and not takes_columns(spec):
         raise InputError(f"The model takes several arrays: {spec}. Give a .npz file of them.")

@@ -1,7 +1,7 @@
 """The two kinds of threat: continuous ones project, discrete ones list edits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +11,19 @@ import tensorflow as tf
 
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.geometry import Region
+
+Cuts = Sequence[np.ndarray | None]
+"""What a model can tell apart in each column of its input, or `None` for a column where that is unknown. For
+numbers: the ascending float32 values at which its scores may change. For categories: those that it knows."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Candidates for one input, made only as they are asked for. `Threat.allows` still judges each."""
+
+    size: int
+    """How many there are, at most."""
+    batches: Iterator[Inputs]
 
 
 class Threat(ABC):
@@ -49,6 +62,13 @@ class Threat(ABC):
     @abstractmethod
     def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         """A random allowed change to each row."""
+
+    def every_change(self, row: Inputs, cuts: Cuts | None = None) -> Changes | None:
+        """Every input that is allowed around `row`, a batch of one; or `None` if they cannot be listed.
+
+        With `cuts`, one allowed input may stand for all those that the model cannot tell from it.
+        """
+        return None
 
 
 class EncoderView(ABC):

@@ -9,8 +9,9 @@ import numpy as np
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import per_row, row_norms
 from mtd_tf.threats.array_view import ArrayView
-from mtd_tf.threats.base import ContinuousThreat, EncoderView
+from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EncoderView
 from mtd_tf.threats.geometry import GEOMETRIES, Region
+from mtd_tf.threats.listing import every_array
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,9 @@ class BoxThreat(ContinuousThreat):
         if whole:
             real = np.clip(real, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         return real.astype(x.dtype)
+
+    def every_change(self, row: np.ndarray, cuts: Cuts | None = None) -> Changes | None:
+        return every_array(row, self.region(row), cuts) if self.norm == "linf" else None
 
     def view(self, member: keras.Model, spec: Any) -> EncoderView:
         return ArrayView(member, spec, self.value_range)

@@ -58,9 +58,10 @@ def id_counts(model: Any, spec: Any, parts: Sequence[np.ndarray]) -> list[int]:
 
 
 def joined(model: Any, layout: Layout) -> Any:
-    """A classifier, a pool or a SavedModel behind `layout`."""
+    """A classifier, a pool or a black box behind `layout`."""
     if isinstance(model, BlackBox):
-        return model.behind(layout)
+        model.prepare = lambda matrix: tf.nest.pack_sequence_as(model.specs, layout.arrays(matrix))
+        return model
     if any(input_spec(member) is None for member in members_of(model)):
         raise InputError(
             "For several inputs or for token ids, each member needs a keras.Input for each input."

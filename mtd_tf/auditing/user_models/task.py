@@ -6,12 +6,15 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.auditing.task import AuditTask, build_task
 from mtd_tf.auditing.user_models import model_io, multi_input, units
+from mtd_tf.auditing.user_models.functions import black_box_of
+from mtd_tf.auditing.user_models.queried import classes_for, finished
 from mtd_tf.core import inputs
 from mtd_tf.core.backend import FROM_KERAS_2
 from mtd_tf.core.errors import InputError
@@ -47,21 +50,31 @@ def task_for(
     if isinstance(threat, ThreatSettings) and is_pool(model) and model.threat is not None:
         threat = ThreatSettings.model_validate(model.threat | threat.model_dump(exclude_unset=True))
     _check_arguments(model, threat, modality)
+    box = None if isinstance(model, keras.Layer) else black_box_of(model)
     given = [_pair(part) for part in ([data] if train is None else [data, train])]
     x, labels = given[0][0], [as_text(y) for _, y in given]
+    model = box or model
     class_names = getattr(model, "class_names", None) if class_names is None else list(class_names)
     needed = len(class_names) if class_names else _fewest_classes(np.concatenate(labels))
-    model = _scores_only(model, x, len(labels[0]), needed, output)
     if undefended is not None:
         undefended = model_io.simplified(_scores_only(undefended, x, len(labels[0]), needed, None))
-    network = model.stand_in() if isinstance(model, BlackBox) else model
-    classes = _class_names(model, x, np.concatenate(labels), class_names)
+    if box is None:
+        model = network = _scores_only(model, x, len(labels[0]), needed, output)
+        classes = _class_names(model, x, np.concatenate(labels), class_names)
+    else:
+        box.adapt(data[0] if isinstance(data, tuple) and isinstance(data[0], list | pd.Series) else x)
+        network, classes = box.stand_in(), classes_for(box, np.concatenate(labels), class_names)
+        box.expect(classes, output)
+        given = [
+            (part, text if set(text) <= set(classes) and np.ndim(y) == 1 else y)
+            for (part, y), text in zip(given, labels, strict=True)
+        ]
     ys = [_class_numbers(y, text, classes) for (_, y), text in zip(given, labels, strict=True)]
     folders = dataset_classes(data) if isinstance(data, tf.data.Dataset) else None
     if not class_names and folders and len(folders) == len(classes):
         classes = folders
     xs, own_form = [part for part, _ in given], None
-    if (simple := model_io.simplified(network)) is not network:
+    if box is None and (simple := model_io.simplified(network)) is not network:
         xs, own_form = model_io.simplified_data(network, simple, xs)
         model = network = simple
     task = None
@@ -70,6 +83,8 @@ def task_for(
     if task is None:
         task = _single_task(model, network, xs, ys, threat, modality, classes, settings)
         task = replace(task, undefended=undefended, own_form=own_form)
+    if box is not None:
+        task = finished(task, box, threat, x)
     if not task.threat.allows(*[task.test.sample(2000).x] * 2).all():
         raise InputError(
             f"Some clean inputs lie outside the threat's own range. The attacker may {task.threat.describe()}."
@@ -81,8 +96,6 @@ def _check_arguments(model: Any, threat: Threat | ThreatSettings, modality: str 
     modules = (kind.__module__ for kind in type(model).__mro__)
     if any(module.startswith(("tf_keras.", "tensorflow.python.keras.")) for module in modules):
         raise InputError(f"`model` is a Keras 2 model, and mtd-tf needs Keras 3. {FROM_KERAS_2}")
-    if not isinstance(model, keras.Layer | BlackBox):
-        raise InputError(f"`model` must be a Keras model. Received: {type(model).__name__}")
     if isinstance(threat, ThreatSettings) and threat.epsilon is None:
         raise InputError(
             "Say how much the attacker may change: give an epsilon, such as 0.1 or 8/255 for images."
@@ -117,11 +130,7 @@ def _fewest_classes(labels: np.ndarray) -> int:
 
 def _scores_only(model: Any, x: Any, rows: int, classes: int, output: str | int | None) -> Any:
     """A model that gives the class scores alone."""
-    if not isinstance(model, BlackBox):
-        return model_io.with_one_output(model_io.declared(model, x, rows), classes, output)
-    if model.gives_scores:
-        model.output = model_io.choose_output(model.output_shapes, classes, output)
-    return model
+    return model_io.with_one_output(model_io.declared(model, x, rows), classes, output)
 
 
 def _joined_task(
@@ -222,16 +231,14 @@ def _pixel_range(
         extremes = np.array([(part.min(), part.max()) for part in xs])
         return units.float_range(extremes, stated, is_declared_image=is_declared)
     if stated is None and isinstance(model, BlackBox):
-        return units.range_for_bytes(lambda floats: model.scores(floats, len(model.class_names or ())), x, y)
+        return units.range_for_bytes(lambda floats: model.answers(floats)[1], x, y)
     return stated or units.range_for_bytes(float_logits(network), x, y)
 
 
 def _class_names(model: Any, x: Any, labels: np.ndarray, given: Sequence[str] | None) -> list[str]:
     if given:
         return [str(name) for name in given]
-    outputs = model.outputs if isinstance(model, BlackBox) else declared_classes(model)
-    if outputs is None and isinstance(model, BlackBox):
-        raise InputError(f"{model.path} names no classes. Audit its run folder or .keras file.")
+    outputs = declared_classes(model)
     if outputs is None:
         row = tf.nest.map_structure(lambda column: column[:1], inputs.each(np.asarray, x))
         outputs = max(2, scores_of(model, as_tensors(row)).shape[-1])

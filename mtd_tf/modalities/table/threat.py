@@ -11,6 +11,7 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.modalities.table.forms import in_form_of, to_columns
+from mtd_tf.modalities.table.listing import every_row
 from mtd_tf.modalities.table.moves import Options, category_options, number_options, single_moves
 from mtd_tf.modalities.table.reader import Columns
 from mtd_tf.modalities.table.rules import Rules, Span, checked_rules, in_words
@@ -18,7 +19,7 @@ from mtd_tf.modalities.table.schema import UNSEEN, Schema
 from mtd_tf.modalities.table.space import Space
 from mtd_tf.modalities.table.spelling import distinct
 from mtd_tf.modalities.table.view import PointModel, TableView
-from mtd_tf.threats.base import ContinuousThreat, EditGuide, EncoderView, TrainingSpace
+from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EditGuide, EncoderView, TrainingSpace
 from mtd_tf.threats.geometry import LinfRegion, Region
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -198,6 +199,9 @@ class TableThreat(ContinuousThreat):
         for group in self.space.group.values():
             z[:, group] = region.high[:, group] * rng.uniform(_OWN_SCORE, 1, z[:, group].shape)
         return self.realise(x, z)
+
+    def every_change(self, row: Inputs, cuts: Cuts | None = None) -> Changes | None:
+        return every_row(self, row, cuts)
 
     def view(self, member: keras.Model, spec: Any) -> EncoderView:
         return TableView(member, self.space, spec)

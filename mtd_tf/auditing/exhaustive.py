@@ -1,0 +1,55 @@
+"""Trying every input that the threat allows, where those are few enough."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.threats.base import Changes, Cuts
+
+_ROWS_AT_ONCE = 4096
+_SHARE_WITHOUT_HOPE = 0.1
+"""Of the allowance, for the smallest searches, where not all of them fit."""
+
+
+Searches = list[tuple[int, Changes]]
+
+
+def searches_for(board: Scoreboard, cuts: Cuts | None, allowance: float) -> Searches:
+    """Of the inputs that still stand, those whose every change can be tried in `allowance` queries together."""
+    threat, standing = board.target.threat, board.best.standing
+    listed = {row: threat.every_change(inputs.take(board.x, slice(row, row + 1)), cuts) for row in standing}
+    searches = sorted(((row, own) for row, own in listed.items() if own), key=lambda pair: pair[1].size)
+    if len(searches) < len(standing) or sum(own.size for _, own in searches) > allowance:
+        allowance *= _SHARE_WITHOUT_HOPE
+    return [(row, own) for row, own in searches if (allowance := allowance - min(own.size, 2**62)) >= 0]
+
+
+def exhaust(board: Scoreboard, chosen: Searches) -> None:
+    threat = board.target.threat
+    for rows, candidates in _pooled(board, chosen):
+        allowed = threat.allows(inputs.take(board.x, rows), candidates)
+        if allowed.any():
+            rows, candidates = rows[allowed], inputs.take(candidates, allowed)
+            fooling = np.flatnonzero(board.target.score(candidates, board.goal.take(rows)).chance == 0)
+            first = fooling[np.unique(rows[fooling], return_index=True)[1]]
+            board.submit_all(inputs.take(candidates, first), rows[first])
+
+
+def _pooled(board: Scoreboard, searches: Searches) -> Iterator[tuple[np.ndarray, Inputs]]:
+    """Candidates and their rows, in batches large enough to be worth a call. A row that has fallen is left."""
+    rows: list[int] = []
+    parts = []
+    for row, changes in searches:
+        for part in changes.batches:
+            if board.best.chance[row] == 0:
+                break
+            rows += [row] * inputs.count(part)
+            parts.append(part)
+            if len(rows) >= _ROWS_AT_ONCE:
+                yield np.array(rows), inputs.join(parts)
+                rows, parts = [], []
+    if rows:
+        yield np.array(rows), inputs.join(parts)

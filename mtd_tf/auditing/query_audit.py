@@ -1,0 +1,140 @@
+"""The audit of a model that can only be queried: transfer, searches, and then every allowed input if possible."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.label_only import LabelOnly
+from mtd_tf.attacks.local_search import LocalSearch
+from mtd_tf.attacks.noise import Noise
+from mtd_tf.attacks.square import Square
+from mtd_tf.attacks.transfer import Transfer
+from mtd_tf.auditing import plans
+from mtd_tf.auditing.attack_log import AttackLog
+from mtd_tf.auditing.black_box import DRAWS, BlackBoxTarget, OutOfQueries
+from mtd_tf.auditing.exhaustive import exhaust, searches_for
+from mtd_tf.auditing.figures import benign_class, detection_figures, report_of
+from mtd_tf.auditing.plans import Effort, Stage
+from mtd_tf.auditing.result import AttackRow, Report
+from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.surrogates import surrogates_for
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
+from mtd_tf.threats.base import ContinuousThreat, Cuts
+
+_LOCAL_STEPS, _EXHAUSTIVE_STEPS = 8, 20_000
+"""Times the effort's queries: for each input, and for all of them together."""
+_LONG_STEPS = 4
+"""Likewise, for the one search that a large array gets."""
+_REPEATS = 8
+
+
+def query_audit(task: AuditTask, log: AttackLog, show: Callable[[float], None]) -> Report:
+    """The report is `exhaustive` only if every input that stands was tried with every allowed change."""
+    effort, benign = plans.EFFORTS[task.settings.effort], benign_class(task)
+    is_exact, evading = False, None
+    try:
+        for stage in (Stage(Noise()), Stage(Transfer(surrogates=surrogates_for(task, effort)))):
+            log.cumulative(stage)
+        if "transfer" in log.not_run:
+            log.levels["data"] = None  # Noise alone is no figure for that attacker.
+        is_covered = _search(log, effort, show)
+        # With two classes, the benign answer is the only wrong one.
+        if benign is not None and len(task.classes) > 2 and (log.board.goal.y != benign).any():
+            evading, is_evasion_covered = _evade(log.board, benign, effort)
+            is_covered &= is_evasion_covered
+        if _proves_random(log):
+            evading = None
+        is_exact = is_covered and not _target(log.board).box.is_random
+    except OutOfQueries:
+        log.not_run["further attacks"] = "the cap on queries was reached"
+    log.not_run["attacks with gradients, and the self-checks"] = "the model can only be queried"
+    if is_exact:
+        log.levels |= dict.fromkeys(("queries", "everything"), log.board.accuracy)
+    detection = detection_figures(task, log.board, evading)
+    return replace(report_of(task, log), detection=detection, exhaustive=is_exact)
+
+
+def _target(board: Scoreboard) -> BlackBoxTarget:
+    assert isinstance(board.target, BlackBoxTarget)
+    return board.target
+
+
+def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bool:
+    """Runs the query attacks, and says whether they covered every allowed input."""
+    board, target = log.board, _target(log.board)
+    cuts = target.box.cuts(board.x)
+    if _exhaust(log, cuts, _LOCAL_STEPS * effort.queries * len(board.best.standing), in_part=False):
+        return True  # That was cheaper than searching.
+    searches: list[Square | LabelOnly | LocalSearch] = []
+    if not target.has_scores:
+        searches.append(LabelOnly(steps=effort.queries))
+    elif isinstance(target.threat, ContinuousThreat):
+        searches.append(Square(steps=effort.queries))
+    if not LocalSearch.suits(target, board.x):
+        searches = [replace(search, steps=_LONG_STEPS * search.steps) for search in searches]
+    elif target.draws == 1:
+        searches.append(LocalSearch(steps=_LOCAL_STEPS * effort.queries))
+    for done, search in enumerate(searches):
+        # Under a cap, each search gets an even share, and one share is kept for the last steps.
+        share = target.box.queries_left / (len(searches) - done + 1) / max(1, len(board.best.standing))
+        steps = int(min(search.steps, share - target.draws - 1))
+        if steps > 0:
+            log.cumulative(Stage(replace(search, steps=steps)))
+        else:
+            log.not_run[search.name] = "the cap on queries leaves too few"
+        show((done + 1) / (len(searches) + 1))
+    for stage in plans.added_attacks():
+        log.cumulative(stage)
+    return _exhaust(log, cuts, _EXHAUSTIVE_STEPS * effort.queries, in_part=True)
+
+
+def _exhaust(log: AttackLog, cuts: Cuts | None, allowance: float, *, in_part: bool) -> bool:
+    """Says whether every input that stood was searched in full. If not, some are only with `in_part`."""
+    board, target, started = log.board, _target(log.board), time.monotonic()
+    if target.draws > 1 or target.depends_on_batch:
+        log.not_run["exhaustive"] = "the model does not always give an input the same answer"
+        return False
+    spare = target.box.queries_left - (_REPEATS + 2) * len(board.goal)
+    chosen = searches_for(board, cuts, min(allowance, spare))
+    left = len(board.best.standing) - len(chosen)
+    if chosen and (in_part or not left):
+        exhaust(board, chosen)
+        _record(log, "exhaustive", len(chosen), started)
+    if left and in_part:
+        log.not_run[f"exhaustive, on {left:,} inputs"] = "their allowed changes are too many to try"
+    return not left
+
+
+def _evade(board: Scoreboard, benign: int, effort: Effort) -> tuple[Scoreboard, bool]:
+    rows = np.flatnonzero(board.goal.y != benign)
+    goal = Goal(board.goal.y[rows], board.goal.classes, np.full(len(rows), benign))
+    side = Scoreboard(board.target, inputs.take(board.x, rows), goal, board.rng)
+    side.submit_all(inputs.take(board.best.x, rows))
+    is_covered = _search(AttackLog(side), effort, lambda share: None)
+    board.submit_all(side.best.x, rows)
+    return side, is_covered
+
+
+def _proves_random(log: AttackLog) -> bool:
+    """A random vote may agree on every clean input, and not on what the attacks found. That is then scored anew."""
+    board, target, started = log.board, _target(log.board), time.monotonic()
+    if target.box.is_random or not target.box.varies_on(board.best.x, _REPEATS):
+        return False
+    target.box.is_random = True
+    with suppress(OutOfQueries):
+        again = Scoreboard(replace(target, draws=DRAWS), board.x, board.goal, board.rng)
+        again.submit_all(board.best.x)
+        log.board = again
+        _record(log, "the same inputs, sent repeatedly", len(board.goal), started)
+    return True
+
+
+def _record(log: AttackLog, name: str, tried: int, started: float) -> None:
+    seconds = round(time.monotonic() - started, 2)
+    log.rows.append(AttackRow(name, "queries", log.board.accuracy, True, tried, seconds))
+    log.levels["queries"] = log.board.accuracy

@@ -1,0 +1,162 @@
+"""A model behind TF Serving's REST predict call."""
+
+import json
+import re
+import time
+from base64 import b64encode
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import numpy as np
+import tensorflow as tf
+import urllib3
+from tensorflow.core.framework.types_pb2 import DataType
+
+from mtd_tf.auditing.black_box import OutOfQueries
+from mtd_tf.auditing.settings import EndpointLimits
+from mtd_tf.auditing.user_models.forms import Form
+from mtd_tf.auditing.user_models.served import ServedBox
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+
+_MODEL_PATH = re.compile(r"(.*/models/([^/:]+)(?:/(?:versions|labels)/[^/:]+)?)(?::predict|/metadata)?/?")
+_ROWS_PER_REQUEST, _VALUES_PER_REQUEST = 256, 100_000
+_MOST_REPLY_BYTES = 64 * 2**20
+_MAY_PASS = (408, 429, 500, 502, 503, 504)
+_FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
+
+
+class Endpoint(ServedBox):
+    """Sends only to `url`, and follows no redirect. Its user, password and query string are never shown."""
+
+    def __init__(self, url: str, limits: EndpointLimits) -> None:
+        try:
+            parts = urlsplit(url)
+            path, _ = _MODEL_PATH.fullmatch(parts.path), parts.port
+        except ValueError:
+            path = None
+        if path is None or not parts.hostname:
+            raise InputError(
+                "The URL must look like http://HOST:8501/v1/models/NAME. Percent-encode a password's / ? and #."
+            )
+        host = parts.netloc.rpartition("@")[2]
+        self.model_name, self.name = path[2], f"{path[2]} at {host}"
+        self._base, self._query = f"{parts.scheme}://{host}{path[1]}", parts.query and f"?{parts.query}"
+        self._limits, self.queries_left, self._next_turn = limits, limits.max_queries, 0.0
+        self._headers = {"Content-Type": "application/json"}
+        given = [parts.username, parts.password, *(p.rpartition("=")[2] for p in parts.query.split("&"))]
+        secrets = {*given, *(unquote(s) for s in given if s), *dict(parse_qsl(parts.query)).values()}
+        if parts.username is not None:
+            token = b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+            self._headers["Authorization"] = f"Basic {token}"
+            secrets.add(token)
+        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+        self._connections = urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(total=limits.timeout))
+        self._read_metadata()
+
+    def _read_metadata(self) -> None:
+        """A server without it gets the inputs in the form of the data."""
+        status, body = self._send("GET", "/metadata")
+        if status in (401, 403):
+            raise self._failure(status, body)
+        try:
+            signature = json.loads(body)["metadata"]["signature_def"]["signature_def"]["serving_default"]
+            specs = {name: _spec(described) for name, described in sorted(signature["inputs"].items())}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return
+        if specs and all(spec.shape.rank for spec in specs.values()):
+            self.declare(specs, signature.get("outputs", ()))
+
+    def adapt(self, like: Any) -> None:
+        if self.specs is None:
+            specs = Form(like).specs
+            if isinstance(specs, list | tuple):
+                raise InputError(f"{self.name} gives no metadata, so its inputs need names: give a dict.")
+            self.declare(specs if isinstance(specs, dict) else {"inputs": specs}, ())
+
+    def request(self, named: dict[str, np.ndarray]) -> Any:
+        rows = inputs.count(named)
+        if rows > self.queries_left:
+            raise self._out_of_queries()
+        values = sum(part[:1].size for part in named.values())
+        size = int(np.clip(_VALUES_PER_REQUEST // values, 1, _ROWS_PER_REQUEST))
+        found = [
+            row for part in inputs.batches(rows, size) for row in self._predict(inputs.take(named, part))
+        ]
+        if all(isinstance(row, dict) and row.keys() == found[0].keys() for row in found):
+            return {name: [row[name] for row in found] for name in found[0]}
+        return found
+
+    def _predict(self, named: dict[str, np.ndarray]) -> list[Any]:
+        rows = [*zip(*(part.tolist() for part in named.values()), strict=True)]
+        instances = [dict(zip(named, row, strict=True)) if len(named) > 1 else row[0] for row in rows]
+        status, body = self._send("POST", ":predict", json.dumps({"instances": instances}), len(rows))
+        if status != 200:
+            raise self._failure(status, body)
+        try:
+            predictions = json.loads(body)["predictions"]
+        except (ValueError, LookupError, TypeError):
+            predictions = None
+        if not isinstance(predictions, list) or len(predictions) != len(rows):
+            raise InputError(f"{self.name} did not answer with one of `predictions` for each of `instances`.")
+        return predictions
+
+    def _send(self, method: str, call: str, body: str | None = None, queries: int = 0) -> tuple[int, bytes]:
+        """Every attempt counts against the cap and the rate, since the server may have done its work."""
+        url, tries = self._base + call + self._query, self._limits.retries + 1
+        for attempt in range(tries):
+            if queries > self.queries_left:
+                raise self._out_of_queries()
+            self.queries_left -= queries
+            time.sleep(max(0.0, self._next_turn - time.monotonic()))
+            self._next_turn, wait = time.monotonic() + 1 / self._limits.rate, _FIRST_WAIT * 2**attempt
+            try:
+                reply = self._connections.request(
+                    method, url, body=body, headers=self._headers, redirect=False, preload_content=False
+                )
+                content = self._content(reply)
+            except (urllib3.exceptions.HTTPError, OSError) as error:
+                # Its message may quote the URL.
+                failure = InputError(f"{self.name} gave no answer in {tries} tries: {type(error).__name__}.")
+            else:
+                if reply.status not in _MAY_PASS:
+                    return reply.status, content
+                failure, asked = self._failure(reply.status, content), reply.headers.get("Retry-After", "")
+                wait = float(asked) if asked.isdecimal() else wait
+            self._next_turn = max(self._next_turn, time.monotonic() + min(wait, _LONGEST_WAIT))
+        raise failure
+
+    def _content(self, reply: Any) -> bytes:
+        """The whole body, within the time-out however slowly it comes."""
+        content, deadline = bytearray(), time.monotonic() + self._limits.timeout
+        with reply:
+            while chunk := reply.read1(2**16):
+                content += chunk
+                if len(content) > _MOST_REPLY_BYTES:
+                    raise InputError(f"{self.name} sent a reply of over {_MOST_REPLY_BYTES >> 20} MB.")
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+            reply.release_conn()
+        return bytes(content)
+
+    def _failure(self, status: int, body: bytes) -> InputError:
+        if 300 <= status < 400:
+            return InputError(
+                f"{self.name} redirects (HTTP {status}), which is not followed. Give the final URL."
+            )
+        said = body[:10_000].decode(errors="replace")
+        for secret in self._secrets:
+            said = said.replace(secret, "***").replace(json.dumps(secret)[1:-1], "***")
+        return InputError(f"{self.name} answered HTTP {status}: {' '.join(said.split())[:300]}")
+
+    def _out_of_queries(self) -> OutOfQueries:
+        return OutOfQueries(
+            f"{self.name} would get over {self._limits.max_queries:,} queries. Raise --max-queries, or lower --samples."
+        )
+
+
+def _spec(described: dict[str, Any]) -> tf.TensorSpec:
+    sizes = [int(dimension["size"]) for dimension in described["tensor_shape"].get("dim", [])]
+    return tf.TensorSpec(
+        [None if size < 0 else size for size in sizes], tf.as_dtype(DataType.Value(described["dtype"]))
+    )

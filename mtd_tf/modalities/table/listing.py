@@ -1,0 +1,51 @@
+"""Every row that a table's threat allows."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.modalities.table.forms import in_form_of
+from mtd_tf.threats.base import Changes, Cuts
+from mtd_tf.threats.listing import combinations, other_numbers
+
+if TYPE_CHECKING:
+    from mtd_tf.modalities.table.threat import TableThreat
+
+
+def every_row(threat: TableThreat, row: Inputs, cuts: Cuts | None) -> Changes | None:
+    """As `Threat.every_change`."""
+    own = threat._columns(row)
+    spans, choices, others = threat._spans(own), threat._choices, []
+    for (name, cell), known in zip(own.items(), cuts or [None] * len(own), strict=True):
+        values: np.ndarray | None = cell[:0]
+        if span := spans.get(name):
+            values = other_numbers(cell[0], span.low[0], span.high[0], known, whole=span.whole)
+            if values is not None and span.may_blank[0] and not np.isnan(cell[0]):
+                values = np.append(values, np.float32(np.nan))
+        elif name in choices:
+            values = _other_categories(
+                cell[0], choices[name], known, is_free=threat.rules[name].values is None
+            )
+        if values is None:
+            return None
+        others.append(values)
+    return combinations(
+        [*own.values()],
+        others,
+        len(own),
+        lambda columns: in_form_of(row, dict(zip(own, columns, strict=True))),
+    )
+
+
+def _other_categories(
+    own: str, choices: list[str], known: np.ndarray | None, *, is_free: bool
+) -> np.ndarray | None:
+    """A free column takes any string, so only the model's own list of categories can bound it."""
+    if is_free:
+        if known is None:
+            return None
+        choices = [*choices, *known] if len(known) else []
+    return np.array([choice for choice in dict.fromkeys(choices) if choice != own], object)

@@ -1,0 +1,75 @@
+"""Opening the model that a user runs today: as the subject of an audit, or as a baseline beside it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from mtd_tf.auditing.settings import EndpointLimits, is_url
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.auditing.user_models import model_io
+from mtd_tf.auditing.user_models.endpoint import Endpoint
+from mtd_tf.auditing.user_models.functions import black_box_of
+from mtd_tf.auditing.user_models.multi_input import joined
+from mtd_tf.auditing.user_models.queried import beside
+from mtd_tf.auditing.user_models.served import SavedModelBox
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.saved_models import saved_model_in
+from mtd_tf.defense.classifiers import declared_classes, input_spec, is_pool, spec_of
+from mtd_tf.modalities.base import Range
+from mtd_tf.threats.layout import JoinedModel
+from mtd_tf.training.model_files import load_model
+
+_PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
+
+
+def open_model(given: Any, limits: EndpointLimits | None = None) -> Any:
+    """A Keras model or a black box, from a URL, a `.keras` file, a SavedModel, an estimator or a function."""
+    if not isinstance(given, str | Path):
+        return given if isinstance(given, keras.Layer) else black_box_of(given)
+    if is_url(given):
+        return Endpoint(str(given), limits or EndpointLimits())
+    path = Path(given)
+    if path.suffix.lower() in _PICKLES:
+        raise InputError(
+            f"{path} looks like a pickle, and loading one can run code. If you trust it, load it in Python and "
+            "give the estimator to mtd_tf.audit, or as `baseline` to mtd_tf.evaluate."
+        )
+    if (saved := saved_model_in(path)) is None:
+        return load_model(path)
+    box = SavedModelBox(saved, path.name)
+    return box.differentiable() or box
+
+
+def with_baseline(
+    task: AuditTask, model: Any, pixel_range: Range | None = None, like: Any = None
+) -> AuditTask:
+    """`task` with a row for an opened `model`. `like` holds the inputs as the user gave them, if that is known."""
+    if model is None:
+        return task
+    if isinstance(model, keras.Layer):
+        model = _on_inputs_of(task, model, pixel_range)
+    else:
+        model = beside(task, model, like, pixel_range)
+    return replace(task, baselines={"your model": model, **task.baselines})
+
+
+def _on_inputs_of(task: AuditTask, model: Any, pixel_range: Range | None) -> keras.Model:
+    names, known = getattr(model, "class_names", None), task.train or task.test
+    x = (task.own_form or (lambda x: x))(inputs.take(task.test.x, slice(8)))
+    model = model_io.with_one_output(model_io.declared(model, x, 8), len(task.classes), None)
+    classes = declared_classes(model)
+    if classes not in (None, len(task.classes)) or (names and list(names) != list(task.classes)):
+        raise InputError(
+            f"The baseline has the classes {names or classes}, and the data {list(task.classes)}."
+        )
+    if isinstance(task.model, JoinedModel):
+        return joined(model, task.model.layout)
+    model = model_io.simplified(model)
+    if is_pool(model) or input_spec(model) == spec_of(known.x):
+        return model
+    is_raw = isinstance(known.x, dict) or known.x.dtype != np.float32 or task.modality.name == "signal"
+    return task.modality.adapter.as_member(model, known.x, known.y, pixel_range) if is_raw else model

@@ -1,0 +1,88 @@
+"""Listing every allowed input, for a threat that gives each column a few values to choose from."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from mtd_tf.core.inputs import Inputs, batches
+from mtd_tf.threats.base import Changes, Cuts
+from mtd_tf.threats.geometry import Region
+
+_MOST_WHOLE_NUMBERS = 100_000
+_MOST_VALUES = 256
+_CELLS_AT_ONCE = 500_000
+
+
+def other_numbers(
+    own: float, low: float, high: float, cuts: np.ndarray | None, *, whole: bool
+) -> np.ndarray | None:
+    """The float32 numbers from `low` to `high` that must be tried besides `own`, or `None` if they are too many.
+
+    With `cuts`, that is the middle of each stretch between them. Without, it is every number.
+    """
+    if cuts is not None:
+        starts = np.array([low, *cuts[(low < cuts) & (cuts <= high)]], np.float32)
+        ends = np.array([*np.nextafter(starts[1:], np.float32(-np.inf)), high], np.float32)
+        if whole:
+            starts, ends = np.ceil(starts), np.floor(ends)
+        middles = ((starts.astype(float) + ends) / 2)[starts <= ends]
+        values = (np.floor(middles) if whole else middles).astype(np.float32)
+        is_own = np.searchsorted(cuts, values, "right") == np.searchsorted(cuts, own, "right")
+        return values[~is_own | np.isnan(own)]
+    if low < high and not (whole and high - low <= _MOST_WHOLE_NUMBERS):
+        return None
+    values = np.unique(
+        np.array(
+            [*np.arange(np.ceil(float(low)), np.floor(float(high)) + 1)] if low < high else [low], np.float32
+        )
+    )
+    return values[(values != own) & (low <= high)]
+
+
+def combinations(
+    own: Sequence[np.ndarray],
+    others: Sequence[np.ndarray],
+    most_changed: int,
+    as_inputs: Callable[[list[np.ndarray]], Inputs],
+) -> Changes:
+    """Every row in which at most `most_changed` columns take one of their `others`, and the rest their `own`."""
+    # ways[i][j]: how many rows the columns from i on can make, with at most j of them changed.
+    ways = [[1] * (most_changed + 1)]
+    for values in reversed(others):
+        later = ways[0]
+        ways.insert(0, [1, *(later[j + 1] + len(values) * later[j] for j in range(most_changed))])
+
+    def numbered(rank: np.ndarray) -> Inputs:
+        left, columns = np.full(len(rank), most_changed), []
+        for first, values, later in zip(own, others, map(np.array, ways[1:]), strict=True):
+            changes = rank >= later[left]
+            rank = rank - changes * later[left]
+            left = left - changes
+            choice, rank = np.divmod(rank, later[left])
+            columns.append(np.concatenate([first, values])[choice + changes])
+        return as_inputs(columns)
+
+    def listed() -> Iterator[Inputs]:
+        for part in batches(ways[0][-1], max(1, _CELLS_AT_ONCE // len(own))):
+            yield numbered(np.arange(part.start, part.stop))
+
+    return Changes(ways[0][-1], listed())
+
+
+def every_array(row: np.ndarray, region: Region, cuts: Cuts | None) -> Changes | None:
+    """As `Threat.every_change`, for an array whose values each move within bounds of their own."""
+    if row.size > _MOST_VALUES or (row.astype(np.float32) != row).any():
+        return None
+    others = []
+    for own, low, high, known in zip(
+        row.flat, region.low.flat, region.high.flat, cuts or [None] * row.size, strict=True
+    ):
+        if (values := other_numbers(own, low, high, known, whole=row.dtype.kind in "iu")) is None:
+            return None
+        others.append(values)
+    return combinations(
+        [*row.reshape(-1, 1)],
+        others,
+        row.size,
+        lambda columns: np.stack(columns, 1).reshape(-1, *row.shape[1:]).astype(row.dtype),
+    )
