@@ -27,15 +27,20 @@ def searches_for(board: Scoreboard, cuts: Cuts | None, allowance: float) -> Sear
     return [(row, own) for row, own in searches if (allowance := allowance - min(own.size, 2**62)) >= 0]
 
 
-def exhaust(board: Scoreboard, chosen: Searches) -> None:
-    threat = board.target.threat
+def exhaust(board: Scoreboard, chosen: Searches) -> bool:
+    """Submits each row's worst candidate, and says whether all did as much harm when they were sent again."""
+    repeats = True
     for rows, candidates in _pooled(board, chosen):
-        allowed = threat.allows(inputs.take(board.x, rows), candidates)
+        allowed = board.target.threat.allows(inputs.take(board.x, rows), candidates)
         if allowed.any():
             rows, candidates = rows[allowed], inputs.take(candidates, allowed)
-            fooling = np.flatnonzero(board.target.score(candidates, board.goal.take(rows)).chance == 0)
-            first = fooling[np.unique(rows[fooling], return_index=True)[1]]
-            board.submit_all(inputs.take(candidates, first), rows[first])
+            chance = board.target.score(candidates, board.goal.take(rows)).chance
+            ranked = np.lexsort((chance, rows))
+            worst = ranked[np.unique(rows[ranked], return_index=True)[1]]
+            worst = worst[chance[worst] < board.best.chance[rows[worst]]]
+            board.submit_all(inputs.take(candidates, worst), rows[worst])
+            repeats &= bool((board.best.chance[rows[worst]] <= chance[worst]).all())
+    return repeats
 
 
 def _pooled(board: Scoreboard, searches: Searches) -> Iterator[tuple[np.ndarray, Inputs]]:

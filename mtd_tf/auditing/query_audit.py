@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -43,13 +42,13 @@ def query_audit(task: AuditTask, log: AttackLog, show: Callable[[float], None]) 
         if "transfer" in log.not_run:
             log.levels["data"] = None  # Noise alone is no figure for that attacker.
         is_covered = _search(log, effort, show)
+        if _proves_random(log):
+            _search(log, effort, show)
         # With two classes, the benign answer is the only wrong one.
         if benign is not None and len(task.classes) > 2 and (log.board.goal.y != benign).any():
             evading, is_evasion_covered = _evade(log.board, benign, effort)
             is_covered &= is_evasion_covered
-        if _proves_random(log):
-            evading = None
-        is_exact = is_covered and not _target(log.board).box.is_random
+        is_exact = is_covered and not (_target(log.board).box.is_random or log.board.target.depends_on_batch)
     except OutOfQueries:
         log.not_run["further attacks"] = "the cap on queries was reached"
     log.not_run["attacks with gradients, and the self-checks"] = "the model can only be queried"
@@ -96,14 +95,11 @@ def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bo
 def _exhaust(log: AttackLog, cuts: Cuts | None, allowance: float, *, in_part: bool) -> bool:
     """Says whether every input that stood was searched in full. If not, some are only with `in_part`."""
     board, target, started = log.board, _target(log.board), time.monotonic()
-    if target.draws > 1 or target.depends_on_batch:
-        log.not_run["exhaustive"] = "the model does not always give an input the same answer"
-        return False
-    spare = target.box.queries_left - (_REPEATS + 2) * len(board.goal)
-    chosen = searches_for(board, cuts, min(allowance, spare))
+    spare = target.box.queries_left - (_REPEATS + 1 + target.draws) * len(board.goal)
+    chosen = searches_for(board, cuts, min(allowance, spare) / target.draws)
     left = len(board.best.standing) - len(chosen)
     if chosen and (in_part or not left):
-        exhaust(board, chosen)
+        target.box.is_random |= not exhaust(board, chosen)
         _record(log, "exhaustive", len(chosen), started)
     if left and in_part:
         log.not_run[f"exhaustive, on {left:,} inputs"] = "their allowed changes are too many to try"
@@ -123,14 +119,13 @@ def _evade(board: Scoreboard, benign: int, effort: Effort) -> tuple[Scoreboard, 
 def _proves_random(log: AttackLog) -> bool:
     """A random vote may agree on every clean input, and not on what the attacks found. That is then scored anew."""
     board, target, started = log.board, _target(log.board), time.monotonic()
-    if target.box.is_random or not target.box.varies_on(board.best.x, _REPEATS):
+    if target.draws > 1 or not (target.box.is_random or target.box.varies_on(board.best.x, _REPEATS)):
         return False
     target.box.is_random = True
-    with suppress(OutOfQueries):
-        again = Scoreboard(replace(target, draws=DRAWS), board.x, board.goal, board.rng)
-        again.submit_all(board.best.x)
-        log.board = again
-        _record(log, "the same inputs, sent repeatedly", len(board.goal), started)
+    again = Scoreboard(replace(target, draws=DRAWS), board.x, board.goal, board.rng)
+    again.submit_all(board.best.x)
+    log.board = again
+    _record(log, "the same inputs, sent repeatedly", len(board.goal), started)
     return True
 
 

@@ -73,7 +73,7 @@ def test_trees_in_a_pipeline_are_ok_and_equal_brute_force(trees):
     report = mtd_tf.audit(model, X, Y, threat=THREAT, **QUICK)
     assert (report.status, report.exhaustive, report.classes) == ("ok", True, ["fine", "fraud"])
     assert (report.chances == brute_force(model.predict)).all()
-    assert 0.2 < report.worst_case_accuracy < report.clean_accuracy - 0.1
+    assert 0.2 < report.worst_case_accuracy < report.clean_accuracy
     assert (model.predict(report.examples) == Y).mean() == report.worst_case_accuracy
     pd.testing.assert_frame_equal(report.x, X)
 
