@@ -9,6 +9,8 @@ from mtd_tf.threats.base import Changes, Cuts
 from mtd_tf.threats.geometry import Region
 
 _MOST_WHOLE_NUMBERS = 100_000
+_LARGEST_EXACT = 2**24
+"""Beyond it, float32 skips whole numbers."""
 _MOST_VALUES = 256
 _CELLS_AT_ONCE = 500_000
 
@@ -29,7 +31,8 @@ def other_numbers(
         values = (np.floor(middles) if whole else middles).astype(np.float32)
         is_own = np.searchsorted(cuts, values, "right") == np.searchsorted(cuts, own, "right")
         return values[~is_own | np.isnan(own)]
-    if low < high and not (whole and high - low <= _MOST_WHOLE_NUMBERS):
+    is_countable = whole and high - low <= _MOST_WHOLE_NUMBERS and max(-low, high) <= _LARGEST_EXACT
+    if low < high and not is_countable:
         return None
     values = np.unique(
         np.array(
