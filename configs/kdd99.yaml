@@ -5,6 +5,8 @@ threat:
   # Each number below may pass over this share of its column's training values.
   # Ties are free, so a column that is nearly always 0, such as `hot`, is held only by its `max`.
   epsilon: 0.1
+  # Normal connections are attacked too, so that the figure also covers forced false alarms.
+  benign_attacks: true
   # An intruder can add to a connection and spread connections out, but cannot take away what the attack
   # needs. So the protocol, service, flag, error rates, and the victim's records of logins and root access
   # are not listed, and stay fixed.

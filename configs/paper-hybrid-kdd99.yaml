@@ -6,6 +6,8 @@ data:
   protocol: paper
 threat:
   epsilon: 0.1
+  max_columns: all
+  benign_attacks: true
 pool:
   n: 10
   k: 4

@@ -5,6 +5,7 @@ from typing import Any
 from mtd_tf.attacks.apgd import APGD
 from mtd_tf.attacks.base import AimedAttack, Attack
 from mtd_tf.attacks.carlini_wagner import CarliniWagner
+from mtd_tf.attacks.columns import ColumnSearch
 from mtd_tf.attacks.differences import Differences
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.generator import Generator
@@ -41,6 +42,7 @@ ATTACKS = Registry[type[Attack]](
     Smooth,
     VoteAttack,
     EditSearch,
+    ColumnSearch,
     JSMA,
     CarliniWagner,
     Generator,

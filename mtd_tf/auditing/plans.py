@@ -11,6 +11,7 @@ from mtd_tf.attacks.apgd import APGD
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.catalog import ATTACKS
+from mtd_tf.attacks.columns import ColumnSearch
 from mtd_tf.attacks.differences import Differences
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.generator import Generator
@@ -139,10 +140,12 @@ def long_attacks(target: Target, effort: Effort) -> list[Stage]:
         VoteAttack(
             steps=2 * steps // 3, rivals=min(rivals, 4), solos=2, gives_up=_may_give_up(target, effort)
         ),
-        EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
+        ColumnSearch(rounds=2 + rivals // 2, mixes=steps)
+        if getattr(target.threat, "ties_columns", False)
+        else EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
     ]
     # As in AutoAttack, no input passes on a short attack alone. The specialists may stop early.
-    main = (EditSearch, PerByte if is_keyed(target) else APGD)
+    main = (EditSearch, ColumnSearch, PerByte if is_keyed(target) else APGD)
     stages = [Stage(a, None if effort.spares_none and type(a) in main else effort.patience) for a in attacks]
     return _usable(target, stages)
 

@@ -99,6 +99,14 @@ class MemberBuilder(Part[Settings], ABC):
         A `shared` encoder is frozen, and comes out the same for every seed.
         """
 
+    def defaults_under(self, threat: ThreatSettings, x: Inputs) -> dict[str, Any]:
+        """Config values for a new run that follow from what its config says of the threat. They replace `defaults`."""
+        return {}
+
+    def architecture(self, name: str, encoder: keras.Model) -> Architecture:
+        """The body of that name, to go behind `encoder`."""
+        return self.architectures[name]
+
     def augment(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         """A random variation of training inputs that keeps their labels."""
         return x

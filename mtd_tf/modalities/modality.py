@@ -79,9 +79,11 @@ class Modality:
     def check_threat(self, threat: ThreatSettings) -> None:
         """Refuses a setting that would be ignored, since the user would believe that it holds."""
         ignored = threat.model_dump(exclude_defaults=True).keys() - set(self.threat_keys)
-        if "columns" in ignored:
-            raise InputError(f"threat.columns is for tables, and this is {self.name} data.")
+        for key in ("columns", "relations", "max_columns"):
+            if key in ignored and getattr(threat, key) != "all":
+                raise InputError(f"threat.{key} is for tables, and this is {self.name} data.")
         if ignored & {"norm", "range"}:
             raise InputError(
-                f"threat.norm and threat.range are for images and signals, and this is {self.name} data."
+                f"threat.range is for images and signals, and threat.norm for those and tables. "
+                f"This is {self.name} data."
             )

@@ -6,6 +6,8 @@ EARLIER_VALUES: dict[str, Any] = {
     "data.group": False,
     "data.split": False,
     "data.check_labels": False,
+    "threat.max_columns": "all",
+    "threat.benign_attacks": True,
     "table.spelling": "exact",
     "table.infinity": "refuse",
 }

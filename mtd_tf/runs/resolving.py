@@ -109,11 +109,14 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         "balance": 0.5 if counts.max() > 4 * counts[counts > 0].min() else 0.0,
     }
     defaults = merged({"training": general}, modality.builder.defaults(typical.x, typical.y))
+    if not config.data.partition:  # A partitioned pool takes no setting from its data.
+        defaults = merged(defaults, modality.builder.defaults_under(config.threat, typical.x))
     given = config.model_dump(exclude_unset=True, exclude_none=True)
     values = merged(merged(defaults, given), {"data": found})
-    values[modality.name] = modality.settings.model_dump()
+    values[modality.name] = modality.settings.model_dump() | defaults.get(modality.name, {})
     values = merged(values, {"pool": {"n": config.pool.n, "k": config.pool.k}})
-    return validated(Config, values), dataset
+    resolved = validated(Config, values)
+    return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))
 
 
 def _with_stated_decimal(config: Config, in_memory: Any) -> tuple[Config, Dataset]:

@@ -21,8 +21,8 @@ def _from_fraction(value: Any) -> Any:
 class ColumnRule(Section):
     """How an attacker may change one column of a table."""
 
-    direction: Literal["any", "up", "down"] = "any"
-    """Which way a number may move."""
+    direction: Literal["any", "up", "down", "none"] = "any"
+    """Which way a number may move. With `none`, a column of any type is fixed."""
     min: float | None = None
     """The lowest value that a number may be moved to."""
     max: float | None = None
@@ -37,11 +37,17 @@ class ThreatSettings(Section):
     epsilon: Annotated[float, BeforeValidator(_from_fraction), Field(gt=0)] | None = None
     """The budget: a share of the pixel range, a signal's own unit, a shift in quantiles, or a count of edits."""
     norm: Literal["linf", "l2"] = "linf"
-    """How a change to an image or signal is measured."""
+    """How a change is measured. For a table, `l2` scales each column from its training minimum to its maximum."""
     range: tuple[float, float] | None = None
     """The lowest and highest valid value of a float input. Unset: read from the data."""
     columns: dict[str, ColumnRule] | None = None
-    """The table columns that an attacker controls. Unset: all of them."""
+    """The table columns that an attacker controls. Unset: for a new run, its numbers but yes/no ones; else all."""
+    max_columns: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    """How many of those may change in one row. Unset: 3 where a new run chooses the columns, and otherwise all."""
+    relations: list[Annotated[str, Field(max_length=2000)]] = Field(default=[], max_length=500)
+    """What every row of a table satisfies, such as `a + 3 * b <= c`, `a > 0 implies b > 0` or `c == a / b`."""
+    benign_attacks: bool | None = None
+    """Whether table rows of the class audit.benign change too. Unset: not in a new run, and otherwise they do."""
     edits: list[Literal["swap", "character"]] = Field(default=["swap", "character"], min_length=1)
     """The kinds of edit allowed in a text."""
 

@@ -83,7 +83,7 @@ def _untrained(job: MemberJob) -> keras.Model:
         x, y = job.train.x, job.train.y
         encoder = job.modality.builder.encoder(x, y, keyed=job.keyed, shared=job.shared_encoder)
         return build_member(
-            encoder, job.modality.builder.architectures[job.architecture], job.classes, job.name
+            encoder, job.modality.builder.architecture(job.architecture, encoder), job.classes, job.name
         )
     member = model_files.from_bytes(job.network)
     if job.warm:

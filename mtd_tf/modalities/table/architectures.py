@@ -4,9 +4,13 @@ The HybridMTD paper names only an MLP for its table. The others are the usual fa
 sized so that a pool trains in minutes on a CPU.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 from keras import KerasTensor, layers
+
+from mtd_tf.modalities.table.ensembling import SharedEnsemble
 
 
 def _centred(x: KerasTensor) -> KerasTensor:
@@ -48,11 +52,37 @@ def cross(x: KerasTensor) -> KerasTensor:
     return _dense(layers.Concatenate()([crossed, _dense(_centred(x), 64)]), 48)
 
 
-def binned(x: KerasTensor, bins: int = 4) -> KerasTensor:
+def _bins(x: KerasTensor, bins: int) -> KerasTensor:
     """Gives each stretch of a feature its own weights: Gorishniy et al.'s piecewise linear encoding."""
     # Hinges span the same functions as clipped bins, and leave a gradient at 0 and 1.
     hinges = [layers.ReLU()(layers.Rescaling(bins, offset=-step)(x)) for step in range(1, bins)]
-    return _dense(layers.Concatenate()([_centred(x), *hinges]), 64, 64)
+    return layers.Concatenate()([_centred(x), *hinges])
+
+
+def binned(x: KerasTensor) -> KerasTensor:
+    return _dense(_bins(x, 4), 64, 64)
+
+
+def tabm(x: KerasTensor) -> KerasTensor:
+    return SharedEnsemble((64, 64), 4, 0.1)(_centred(x))
+
+
+def piecewise(x: KerasTensor) -> KerasTensor:
+    """`tabm` on the piecewise linear encoding."""
+    return SharedEnsemble((48, 48), 4, 0.1)(_bins(x, 4))
+
+
+def anchored(x: KerasTensor, anchors: Sequence[bool] | None = None) -> KerasTensor:
+    """Linear in the numbers, with weights that a network chooses from the `anchors`: yes/no columns and categories.
+
+    A small L2 budget cannot move those. The worst move of the rest then follows from one gradient, so hardening
+    meets the true worst case, and cannot learn to mislead its own attack.
+    """
+    mask = np.zeros(x.shape[-1], np.float32) if anchors is None else np.array(anchors, np.float32)
+    context = _dense(_centred(layers.Rescaling(mask.tolist())(x)), 64, 48)
+    numbers = layers.Dense(32)(layers.Rescaling((8 * (1 - mask)).tolist())(x))
+    gates = layers.Dense(32, activation="sigmoid")(context)
+    return layers.Concatenate()([context, layers.Multiply()([gates, numbers])])
 
 
 def _tokens(x: KerasTensor, count: int, size: int) -> KerasTensor:

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.modalities.table import ensembling  # noqa: F401  (registers its layer with these)
 from mtd_tf.modalities.table.matching import CategoryKeys, tidied
 from mtd_tf.modalities.table.schema import Schema
 
@@ -56,13 +57,15 @@ class EncodeColumns(keras.layers.Layer):
 
     Args:
         schema: A `Schema` as JSON. Keras would lose categories with line breaks from a vocabulary file.
+        linear: Scale each number from its training minimum to its maximum instead.
     """
 
-    def __init__(self, schema: str, **kwargs: Any) -> None:
+    def __init__(self, schema: str, linear: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.schema = Schema.from_json(schema)
+        self.schema, self.linear = Schema.from_json(schema), linear
         scales = self.schema.numbers.values()
-        self._curves = Curves([scale.values for scale in scales], [scale.positions() for scale in scales])
+        curves = [scale.curve(linear) for scale in scales]
+        self._curves = Curves([values for values, _ in curves], [positions for _, positions in curves])
         self._medians = np.array([scale.median for scale in scales], np.float32)
         self._matcher = _Matcher(self.schema)
 
@@ -83,7 +86,7 @@ class EncodeColumns(keras.layers.Layer):
         return keras.KerasTensor((columns[0].shape[0], len(self.schema.slots())), "float32")
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "schema": self.schema.to_json()}
+        return {**super().get_config(), "schema": self.schema.to_json(), "linear": self.linear}
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")

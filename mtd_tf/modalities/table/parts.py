@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from mtd_tf.modalities.base import Range, Signature
 from mtd_tf.modalities.table import architectures as bodies
 from mtd_tf.modalities.table import forms
 from mtd_tf.modalities.table.chunks import frames_with_evidence
+from mtd_tf.modalities.table.defaults import for_threat
 from mtd_tf.modalities.table.giveaways import giveaways
 from mtd_tf.modalities.table.knowledge import pooled_schema, refused_categories, takes_infinity
 from mtd_tf.modalities.table.layers import EncodeColumns
@@ -122,11 +124,25 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
             "training": {"clean_weight": 0.5},
         }
 
+    def defaults_under(self, threat: ThreatSettings, x: Inputs) -> dict[str, Any]:
+        return for_threat(threat, self.settings, _columns(x, self.settings))
+
+    def architecture(self, name: str, encoder: keras.Model) -> base.Architecture:
+        if name != "anchored":
+            return self.architectures[name]
+        schema = encoder.layers[-1].schema
+        anchors = [
+            role != "position" or len(schema.numbers[of].values) <= 2 for of, role, _ in schema.slots()
+        ]
+        return partial(bodies.anchored, anchors=anchors)
+
     def encoder(self, x: Inputs, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
         schema = Schema.fit(_columns(x, self.settings), self.settings.spelling).summarised()
         raw = forms.placeholders(x)
         columns = forms.symbolic_columns(raw, schema.names)
-        features = EncodeColumns(schema.to_json())([columns[name] for name in schema.names])
+        features = EncodeColumns(schema.to_json(), self.settings.scaling == "range")(
+            [columns[name] for name in schema.names]
+        )
         return keras.Model(raw, features, name="encoder")
 
 
@@ -134,12 +150,16 @@ class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
     def build(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
         columns = _columns(x, self.settings)
         if model is None:
-            return TableThreat.declared(settings, Schema.fit(columns, self.settings.spelling))
+            return TableThreat.declared(
+                settings, Schema.fit(columns, self.settings.spelling), columns, benign=self.benign
+            )
         schema, refused = pooled_schema(model, columns), set()
         for member in members_of(model):
             if encoding_layer(member) is None:
                 refused |= refused_categories(member, inputs.take(x, slice(1)), list(schema.categories))
-        return TableThreat.declared(settings, schema, from_training=False, refused=refused)
+        return TableThreat.declared(
+            settings, schema, columns, benign=self.benign, from_training=False, refused=refused
+        )
 
 
 class TableServing(base.Serving[TableSettings]):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.sheets import find_column
-from mtd_tf.modalities.table.schema import Scale, Schema
+from mtd_tf.modalities.table.schema import UNSEEN, Scale, Schema
 from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
 from mtd_tf.threats.settings import ColumnRule
 
@@ -29,9 +29,11 @@ class Span:
     whole: bool
 
     @classmethod
-    def around(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, epsilon: float) -> Self:
+    def around(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, epsilon: float, linear: bool) -> Self:
+        """`epsilon` is a shift in quantiles, or if `linear` a share of the training range."""
         start = scale.filled(column)
-        low, high = scale.reach(start, epsilon)
+        step = np.float32(epsilon * scale.width)
+        low, high = (start - step, start + step) if linear else scale.reach(start, epsilon)
         # Quantiles put no limit on a tail. Unless the user sets one, it ends where the training data does.
         low = np.maximum(low, np.minimum(start, scale.values[0]) if rule.min is None else _limit(rule.min))
         high = np.minimum(high, np.maximum(start, scale.values[-1]) if rule.max is None else _limit(rule.max))
@@ -43,7 +45,17 @@ class Span:
             low, high = np.ceil(low), np.floor(high)
         is_near_median = (low <= scale.median) & (scale.median <= high)
         may_blank = is_near_median & (scale.has_blanks and rule == ColumnRule())
+        if linear and epsilon < 1:  # Making or filling a gap costs as much as a yes/no column.
+            may_blank, high = may_blank & False, np.where(np.isnan(column), np.nextafter(low, -np.inf), high)
         return cls(start, low, high, may_blank, scale.whole)
+
+    @classmethod
+    def derived(cls, start: np.ndarray, rule: ColumnRule) -> Self:
+        """A derived column goes wherever its equation takes it, unless its rule sets a bound."""
+        low = np.full_like(start, _limit(-np.inf if rule.min is None else rule.min))
+        high = np.full_like(start, _limit(np.inf if rule.max is None else rule.max))
+        low, high = (start if rule.direction == way else edge for way, edge in (("up", low), ("down", high)))
+        return cls(start, low, high, np.ones(len(start), bool), False)
 
     @property
     def is_open(self) -> np.ndarray:
@@ -84,17 +96,44 @@ def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> 
             raise InputError(
                 f"threat.columns: {name!r} holds numbers, so it takes direction, min and max, not values."
             )
-        if name in schema.categories and rule != ColumnRule(values=rule.values):
+        if name in schema.categories and rule.direction != "none" and rule != ColumnRule(values=rule.values):
             raise InputError(
                 f"threat.columns: {name!r} holds categories, so it takes values, not direction, min or max."
             )
         if rule.min is not None and rule.max is not None and rule.min > rule.max:
             raise InputError(f"threat.columns: {name!r} has a min of {rule.min:g}, above its max.")
         rules[name] = rule
-    return rules
+    return {name: rule for name, rule in rules.items() if rule.direction != "none"}
 
 
-def in_words(name: str, rule: ColumnRule) -> str:
+def described(
+    rules: Rules, schema: Schema, choices: Mapping[str, list[str]], epsilon: float, linear: bool
+) -> str:
+    """Completes "The attacker may ...", for what single columns may do."""
+
+    def listed(names: list[str], kind: str, total: int) -> str:
+        words = [_in_words(name, rules[name]) for name in names]
+        if words == names and len(names) == total > 3:
+            return f"each of the {total} columns of {kind}"
+        shown = 8 if words == names else 30
+        return ", ".join(words[:shown]) + (f" and {len(words) - shown} more" if len(words) > shown else "")
+
+    parts = []
+    if numbers := [name for name in rules if name in schema.numbers]:
+        moved = listed(numbers, "numbers", len(schema.numbers))
+        far = "" if linear else f" past up to {100 * epsilon:.3g}% of the column's training values"
+        parts.append(f"move {moved}{far}")
+    if choices:
+        parts.append(
+            f"choose any valid category for {listed(list(choices), 'categories', len(schema.categories))}"
+        )
+        if any(UNSEEN in values for values in choices.values()):
+            parts[-1] += ", even an empty or unseen one"
+    length = f", by an L2 length of up to {epsilon:g} in all, where a column's training range counts as 1"
+    return ", and ".join(parts) + length * linear
+
+
+def _in_words(name: str, rule: ColumnRule) -> str:
     limits: list[str] = [] if rule.direction == "any" else [rule.direction]
     bounds = (("min", rule.min), ("max", rule.max))
     limits += [f"{word} {bound:,.10g}" for word, bound in bounds if bound is not None]

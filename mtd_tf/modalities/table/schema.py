@@ -102,6 +102,16 @@ class Scale:
         quantile = (middle - middle[0]) / (middle[-1] - middle[0])
         return ((quantile + np.linspace(0, 1, len(middle))) / 2).astype(np.float32)
 
+    @property
+    def width(self) -> float:
+        return float(self.values[-1]) - float(self.values[0])
+
+    def curve(self, linear: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Values and their positions: by `positions`, or if `linear` from the minimum to the maximum."""
+        if linear and self.width:
+            return self.values[[0, -1]], np.array([0, 1], np.float32)
+        return self.values, self.positions()
+
 
 @dataclass(frozen=True, eq=False)
 class Schema:

@@ -6,7 +6,21 @@ from pydantic import Field
 
 from mtd_tf.core.section import Section
 
-ARCHITECTURES = ("mlp", "mlp_deep", "mlp_wide", "residual", "gated", "cross", "binned", "cnn", "lstm", "gru")
+ARCHITECTURES = (
+    "mlp",
+    "mlp_deep",
+    "mlp_wide",
+    "residual",
+    "gated",
+    "cross",
+    "binned",
+    "tabm",
+    "piecewise",
+    "anchored",
+    "cnn",
+    "lstm",
+    "gru",
+)
 
 MAX_COLUMNS = 2000
 """The most input columns that a table may have."""
@@ -32,6 +46,8 @@ class TableSettings(Section):
     """The decimal mark. Unset: that which each file shows. One whose numbers all read both ways needs it."""
     spelling: Spelling = "loose"
     """With `loose`, categories that differ only in letter case, spacing or how accents are encoded are one."""
+    scaling: Literal["quantiles", "range"] | None = None
+    """How members read a number: by its quantile, or from minimum to maximum. Unset: `range` under an L2 threat."""
     infinity: Literal["clip", "refuse"] = "clip"
     """With `clip`, an infinity counts as the highest or lowest number of its column in training."""
 

@@ -14,10 +14,11 @@ class Space:
 
     A row is missing a number whose flag is above one half, and has the category with the highest score.
     Each column's scores end with one for "a category that training did not have".
+    Positions follow the training quantiles, or if `linear` are scaled from the minimum to the maximum.
     """
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
+    def __init__(self, schema: Schema, *, linear: bool = False) -> None:
+        self.schema, self.linear = schema, linear
         self.slots = schema.slots(with_unseen=True)
         places = {slot: place for place, slot in enumerate(self.slots)}
         self.position = {name: places[name, "position", ""] for name in schema.numbers}
@@ -26,7 +27,7 @@ class Space:
             name: slice(places[name, "unseen", ""] - len(values), places[name, "unseen", ""] + 1)
             for name, values in schema.categories.items()
         }
-        self.curves = {name: _curve(scale) for name, scale in schema.numbers.items()}
+        self.curves = {name: _curve(scale, linear) for name, scale in schema.numbers.items()}
         self._indexes = {
             name: pd.Index([*map(schema.key, values)], dtype=object)
             for name, values in schema.categories.items()
@@ -46,6 +47,22 @@ class Space:
         keys = pd.Index([*map(self.schema.key, spellings)], dtype=object)
         return index.get_indexer(keys)[places] % (len(index) + 1)
 
+    def cells(self, x: dict[str, np.ndarray]) -> np.ndarray:
+        """The rows as one matrix in the order of `schema.names`, with each category as its code."""
+        columns = [self.codes(name, x[name]) if name in self.group else x[name] for name in self.schema.names]
+        return np.stack(columns, axis=1, dtype=float)
+
+    def rows(self, x: dict[str, np.ndarray], cells: np.ndarray) -> dict[str, np.ndarray]:
+        """`x` with those cells. A category that stays keeps its spelling."""
+        new = dict(x)
+        for name, column in zip(self.schema.names, cells.T, strict=True):
+            if name in self.group:
+                chosen = np.array([*self.schema.categories[name], ""], object)[column.astype(int)]
+                new[name] = np.where(column == self.codes(name, x[name]), x[name], chosen)
+            else:
+                new[name] = column.astype(np.float32)
+        return new
+
     def points(self, x: dict[str, np.ndarray]) -> np.ndarray:
         rows = len(next(iter(x.values())))
         z = np.zeros((rows, len(self.slots)), np.float32)
@@ -58,13 +75,12 @@ class Space:
         return z
 
 
-def _curve(scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+def _curve(scale: Scale, linear: bool) -> tuple[np.ndarray, np.ndarray]:
     """Values and their positions. They go on past the training range, where a user's network may differ."""
-    summary = scale.thinned()
-    values, positions = summary.values, summary.positions()
+    values, positions = scale.thinned().curve(linear)
     width = max(float(values[-1]) - float(values[0]), 1e-3 * float(np.abs(values).max())) or 1.0
 
     def extended(inner: np.ndarray, steps: np.ndarray) -> np.ndarray:
         return np.concatenate([inner[0] - steps[::-1], inner, inner[-1] + steps]).astype(np.float32)
 
-    return extended(values, width * _TAILS), extended(positions, _TAIL_POSITIONS)
+    return extended(values, width * _TAILS), extended(positions, _TAILS if linear else _TAIL_POSITIONS)

@@ -1,7 +1,8 @@
-"""The threat for tables, whose budget is a shift in each column's training quantiles."""
+"""The threat for tables, whose budget is a shift in each column's training quantiles, or an L2 length."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import keras
@@ -10,18 +11,21 @@ import numpy as np
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.modalities.table.constraints import Constraints, differ
 from mtd_tf.modalities.table.forms import in_form_of, to_columns
 from mtd_tf.modalities.table.listing import every_row
-from mtd_tf.modalities.table.moves import Options, category_options, number_options, single_moves
+from mtd_tf.modalities.table.moves import Options, category_options, number_options
+from mtd_tf.modalities.table.reach import Reach
 from mtd_tf.modalities.table.reader import Columns
-from mtd_tf.modalities.table.rules import Rules, Span, checked_rules, in_words
+from mtd_tf.modalities.table.region import SharedRegion
+from mtd_tf.modalities.table.rules import Rules, Span, checked_rules, described
 from mtd_tf.modalities.table.schema import UNSEEN, Schema
 from mtd_tf.modalities.table.space import Space
 from mtd_tf.modalities.table.spelling import distinct
 from mtd_tf.modalities.table.view import PointModel, TableView
 from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EditGuide, EncoderView, TrainingSpace
 from mtd_tf.threats.geometry import LinfRegion, Region
-from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.threats.settings import ColumnRule, ThreatSettings
 
 # A row's own category never scores 0, so a forbidden one, which always does, is never the highest.
 _OWN_SCORE = 1e-3
@@ -29,33 +33,40 @@ _OWN_SCORE = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class TableThreat(ContinuousThreat):
-    """Lets an attacker change the columns in `rules`, all at once.
+    """Lets an attacker change the columns in `rules`: at most `most` of them, and within `constraints`.
 
     A number may pass over at most `epsilon` of its column's training rows, and stays whole if those all are.
     A category may become any that its rule allows, whatever the budget. A rule that lists none allows every
-    string, for which the search tries the known ones, the empty one and an unseen one.
+    string, for which the search tries the known ones, the empty one and an unseen one. Under L2, all
+    the changes of a row share `epsilon` instead; see `Reach.costs`.
     """
 
     epsilon: float
     space: Space
     rules: Rules
     norm: str = "quantiles"
+    most: int | None = None
+    constraints: Constraints = field(default_factory=Constraints)
+    exempt: int | None = None
 
     @classmethod
     def declared(
         cls,
         settings: ThreatSettings,
         schema: Schema,
+        data: Columns,
         *,
+        benign: int | None = None,
         from_training: bool = True,
         refused: Collection[tuple[str, str]] = (),
     ) -> Self:
-        """The threat that a config describes. Unless `schema` is `from_training`, it may lack categories.
+        """The threat that a config describes. Unless `data` is `from_training`, `schema` may lack categories.
 
         `refused` holds the columns and odd categories to which the model gives no answer.
         """
         assert settings.epsilon is not None
-        if settings.epsilon > 1:
+        is_l2 = settings.norm == "l2"
+        if settings.epsilon > 1 and not is_l2:
             raise InputError(
                 "For tables, epsilon is a shift in each column's training quantiles, at most 1. "
                 f"Received: {settings.epsilon:g}. For {settings.epsilon:g}%, write {settings.epsilon:g}/100."
@@ -74,8 +85,17 @@ class TableThreat(ContinuousThreat):
             odd = [value for value in ("", UNSEEN) if (name, value) not in refused]
             added = odd if rule.values is None else rule.values
             categories[name] = distinct([*categories[name], *added], schema.spelling)
-        threat = cls(settings.epsilon, Space(replace(schema, categories=categories)), rules)
-        if not any(map(threat._can_change, rules)):
+        space, constraints = Space(replace(schema, categories=categories), linear=is_l2), Constraints()
+        if texts := settings.relations:
+            constraints = Constraints.checked(
+                texts, space.schema, space.cells(data), from_training=from_training
+            )
+        most = settings.max_columns if isinstance(settings.max_columns, int) else None
+        exempt = benign if settings.benign_attacks is False else None
+        threat = cls(
+            settings.epsilon, space, rules, "l2" if is_l2 else "quantiles", most, constraints, exempt
+        )
+        if not threat.movable:
             raise InputError(
                 "The threat allows no change to any training row, so an audit would mean nothing. "
                 "Name other columns in threat.columns, or widen their bounds."
@@ -90,10 +110,34 @@ class TableThreat(ContinuousThreat):
         return to_columns(x, self.schema.names)
 
     def _span(self, name: str, column: np.ndarray) -> Span:
-        return Span.around(column, self.schema.numbers[name], self.rules[name], self.epsilon)
+        rule = self.rules.get(name, ColumnRule())
+        return Span.around(column, self.schema.numbers[name], rule, self.epsilon, self.space.linear)
 
     def _spans(self, x: Columns) -> dict[str, Span]:
-        return {name: self._span(name, x[name]) for name in self.rules if name in self.schema.numbers}
+        return {name: self._span(name, x[name]) for name in self._free if name in self.schema.numbers}
+
+    @property
+    def _derived(self) -> list[str]:
+        return [self.schema.names[place] for place in self.constraints.derived]
+
+    @property
+    def _free(self) -> list[str]:
+        derived = self._derived
+        return [name for name in self.rules if name not in derived]
+
+    @cached_property
+    def movable(self) -> list[str]:
+        """The columns that the attacker can change, apart from those that only follow."""
+        return [name for name in self.schema.names if name in self._free and self._can_change(name)]
+
+    @property
+    def _limit(self) -> int | None:
+        return self.most if self.most is not None and self.most < len(self.movable) else None
+
+    @property
+    def ties_columns(self) -> bool:
+        """Whether what one column may do depends on the others."""
+        return self.space.linear or self._limit is not None or bool(self.constraints.relations)
 
     @property
     def _choices(self) -> dict[str, list[str]]:
@@ -101,55 +145,75 @@ class TableThreat(ContinuousThreat):
         return {
             name: known[name] if rule.values is None else rule.values
             for name, rule in self.rules.items()
-            if name in known
+            if name in known and not (self.space.linear and self.epsilon**2 < 2)
         }
 
     def _can_change(self, name: str) -> bool:
         if name in self.schema.categories:
-            return bool(self._choices[name]) and len(self.schema.categories[name]) > 1
+            return bool(self._choices.get(name)) and len(self.schema.categories[name]) > 1
         span = self._span(name, self.schema.numbers[name].values)
         return bool((np.less(*span.hull()) | span.may_blank).any())
 
     def describe(self) -> str:
-        def listed(names: list[str], kind: str, total: int) -> str:
-            words = [in_words(name, self.rules[name]) for name in names]
-            if words == names and len(names) == total > 3:
-                return f"each of the {total} columns of {kind}"
-            return ", ".join(words[:30]) + (f" and {len(words) - 30} more" if len(words) > 30 else "")
+        rules = {name: self.rules[name] for name in self._free}
+        words = described(rules, self.schema, self._choices, self.epsilon, self.space.linear)
+        if self._limit is not None:
+            words += f", but in no more than {self._limit} column{'s' * (self._limit > 1)} of a row"
+        if count := len({relation.text for relation in self.constraints.relations}):
+            words += f", keeping to {count} relation{'s' * (count > 1)} between columns"
+        return words + ". Rows of the benign class stay as they are" * (self.exempt is not None)
 
-        parts = []
-        if numbers := [name for name in self.rules if name in self.schema.numbers]:
-            moved = listed(numbers, "numbers", len(self.schema.numbers))
-            parts.append(f"move {moved} past up to {100 * self.epsilon:.3g}% of the column's training values")
-        if self._choices:
-            swapped = listed(list(self._choices), "categories", len(self.schema.categories))
-            parts.append(f"choose any valid category for {swapped}")
-            if any(UNSEEN in choices for choices in self._choices.values()):
-                parts[-1] += ", even an empty or unseen one"
-        return ", and ".join(parts)
+    def cells(self, x: Inputs) -> np.ndarray:
+        return self.space.cells(self._columns(x))
+
+    def rows(self, x: Inputs, cells: np.ndarray) -> Inputs:
+        """The inputs that `cells` stand for, which were made of `x`."""
+        return in_form_of(x, self.space.rows(self._columns(x), cells))
+
+    def reach(self, x: Inputs, spans: dict[str, Span] | None = None) -> Reach:
+        columns, scales = self._columns(x), self.schema.numbers
+        spans = self._spans(columns) if spans is None else spans
+        original = self.space.cells(columns)
+        start, low, high = original.copy(), np.ones_like(original), np.zeros_like(original)
+        for name in self._derived:
+            span = Span.derived(scales[name].filled(columns[name]), self.rules.get(name, ColumnRule()))
+            spans = spans | {name: span}
+        for name, span in spans.items():
+            place = self.space.position[name]
+            start[:, place], low[:, place], high[:, place] = span.start, span.low, span.high
+        categories = len(self.schema.categories)
+        whole = np.array([scale.whole for scale in scales.values()] + [True] * categories)
+        widths = np.array([scale.width or 1.0 for scale in scales.values()] + [np.nan] * categories)
+        length = self.epsilon if self.space.linear else None
+        return Reach(original, start, low, high, whole, widths, self._limit, length, self.constraints)
 
     def allows(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
         old, new = self._columns(x), self._columns(x_adv)
-        valid = {name: span.holds(new[name]) for name, span in self._spans(old).items()}
+        spans = self._spans(old)
+        valid: dict[str, Any] = dict.fromkeys(self._derived, True)
+        valid |= {name: span.holds(new[name]) for name, span in spans.items()}
         for name, choices in self._choices.items():
             allowed = self.space.codes(name, np.array(choices, object))
             is_free = self.rules[name].values is None
             valid[name] = is_free | np.isin(self.space.codes(name, new[name]), allowed)
-        both_nan = {name: (old[name] != old[name]) & (new[name] != new[name]) for name in old}
-        same = {name: (old[name] == new[name]) | both_nan[name] for name in old}
-        return np.all([same[name] | valid.get(name, False) for name in old], axis=0)
+        alone = np.all([~differ(old[name], new[name]) | valid.get(name, False) for name in old], axis=0)
+        return alone & self.reach(x, spans).holds(self.cells(x_adv)) if self.ties_columns else alone
 
     def distortion(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
+        if self.space.linear:
+            return np.sqrt(self.reach(x).costs(self.cells(x_adv)).sum(axis=1))
         old, new = self._columns(x), self._columns(x_adv)
-        scales = self.schema.numbers.items()
+        scales = [item for item in self.schema.numbers.items() if item[0] not in self._derived]
         shifts = [s.shift(s.filled(old[name]), s.filled(new[name])) for name, s in scales]
         return np.max([np.zeros(inputs.count(old)), *shifts], axis=0)
 
     def scaled(self, factor: float) -> Self | None:
-        return replace(self, epsilon=min(1.0, self.epsilon * factor)) if factor > 0 else None
+        epsilon = min(np.inf if self.space.linear else 1.0, self.epsilon * factor)
+        return replace(self, epsilon=epsilon) if factor > 0 else None
 
     def unbounded(self, x: Inputs) -> Self:
-        return replace(self, epsilon=1.0, rules=checked_rules(None, self.schema))
+        epsilon = (2 * len(self.schema.names) + 1) ** 0.5 if self.space.linear else 1.0
+        return type(self)(epsilon, self.space, checked_rules(None, self.schema), self.norm)
 
     def embed(self, x: Inputs) -> np.ndarray:
         return self.space.points(self._columns(x))
@@ -158,7 +222,9 @@ class TableThreat(ContinuousThreat):
         space, columns = self.space, self._columns(x)
         centre = space.points(columns)
         low, high = centre.copy(), centre.copy()
-        for name, span in self._spans(columns).items():
+        # Hardening knows no relations, so there a derived column moves like any other.
+        spans = self._spans(columns) | {name: self._span(name, columns[name]) for name in self._derived}
+        for name, span in spans.items():
             place = space.position[name]
             low[:, place], high[:, place] = (space.positions(name, edge) for edge in span.hull())
             if name in space.flag:
@@ -168,12 +234,29 @@ class TableThreat(ContinuousThreat):
             group = space.group[name]
             low[:, group] *= _OWN_SCORE
             high[:, group.start + space.codes(name, np.array(choices, object))] = 1
-        return LinfRegion(centre, low, high, np.maximum(high - centre, centre - low))
+        radius = (
+            np.full_like(centre, self.epsilon) if space.linear else np.maximum(high - centre, centre - low)
+        )
+        if not self.ties_columns:
+            return LinfRegion(centre, low, high, radius)
+        rows = columns if self.constraints.relations or space.linear else None
+        return SharedRegion(centre, low, high, radius, self._owners, self._limit, space.linear, rows)
+
+    @cached_property
+    def _owners(self) -> tuple[int, ...]:
+        places = {name: place for place, name in enumerate(self.schema.names)} | dict.fromkeys(
+            self._derived, -1
+        )
+        return tuple(places[name] for name, _, _ in self.space.slots)
+
+    def snap(self, region: Region, z: np.ndarray) -> np.ndarray:
+        rows = region.rows if isinstance(region, SharedRegion) else None
+        return z if rows is None else self.embed(self.realise(rows, z))
 
     def realise(self, x: Inputs, z: np.ndarray) -> Inputs:
         space, old = self.space, self._columns(x)
-        new = dict(old)
-        for name, span in self._spans(old).items():
+        new, spans = dict(old), self._spans(old)
+        for name, span in spans.items():
             at = z[:, space.position[name]]
             # A float32 position cannot tell large neighbours apart, so edges and centre are matched exactly.
             wanted = space.numbers(name, at)
@@ -190,9 +273,15 @@ class TableThreat(ContinuousThreat):
             known = self.schema.categories[name]
             best = z[:, space.group[name]].argmax(axis=1)
             new[name] = np.where(best == len(known), old[name], np.array([*known, ""], object)[best])
-        return in_form_of(x, new)
+        if not self.ties_columns:
+            return in_form_of(x, new)
+        reach, cells = self.reach(x, spans), space.cells(new)
+        return self.rows(x, reach.settled(cells, reach.costs(cells)))
 
     def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:
+        if self.ties_columns and not self.space.linear:
+            cells = self.cells(replace(self, most=None, constraints=Constraints()).sample(x, rng))
+            return self.rows(x, self.reach(x).settled(cells, rng.random(cells.shape)))
         region = self.region(x)
         z = region.corner(rng.standard_normal(region.centre.shape, np.float32))
         # A corner ties half of the categories, and the first of those would always win.
@@ -220,7 +309,21 @@ class TableThreat(ContinuousThreat):
     @property
     def depth(self) -> int:
         """As `DiscreteThreat.depth`: one edit for each column that can change."""
-        return sum(map(self._can_change, self.rules))
+        return self._limit or len(self.movable)
+
+    def options(self, x: Inputs, current: np.ndarray, inner: int, rng: np.random.Generator) -> Options:
+        """Values for single cells of `current`, which were made of `x`. See `number_options`."""
+        spans, choices, parts = self._spans(self._columns(x)), self._choices, {}
+        reach = self.reach(x, spans)
+        for place, name in enumerate(self.schema.names):
+            if name in choices:
+                codes = self.space.codes(name, np.array(choices[name], object))
+                parts[place] = category_options(codes, reach.original[:, place])
+            elif name in spans:
+                values, weights = number_options(self.space, reach, place, current, inner, rng)
+                blank = np.where(spans[name].may_blank, np.nan, values[:, 0])
+                parts[place] = np.column_stack([values, blank]), np.append(weights, 2)
+        return Options.joined(parts)
 
     def edits(
         self,
@@ -232,11 +335,11 @@ class TableThreat(ContinuousThreat):
         guide: EditGuide | None = None,
     ) -> tuple[Inputs, np.ndarray]:
         """As `DiscreteThreat.edits`, one column at a time. They ignore `guide`, to check on the gradients."""
-        old, now = self._columns(x), self._columns(current)
-        options: dict[str, Options] = {
-            name: number_options(self.space, name, span, old[name], now[name], rng)
-            for name, span in self._spans(old).items()
-        }
-        options |= {name: category_options(choices, old[name]) for name, choices in self._choices.items()}
-        edited, rows = single_moves(now, options, most, rng)
-        return in_form_of(x, edited), rows
+        now = self.cells(current)
+        options = self.options(x, now, 1, rng)
+        rows, taken = options.drawn(now, most, rng)
+        cells = options.applied(now, rows, taken)
+        if self.ties_columns:
+            priority = np.where(differ(now[rows], cells), np.inf, rng.random(cells.shape))
+            cells = self.reach(x).take(rows).settled(cells, priority)
+        return self.rows(inputs.take(x, rows), cells), rows

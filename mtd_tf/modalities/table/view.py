@@ -67,6 +67,7 @@ class _Features:
     def __init__(self, space: Space, encoder: EncodeColumns) -> None:
         self._snapping, self._encoder = _Snapping(space), encoder
         self._numbers = [space.position[name] for name in encoder.schema.numbers]
+        self._trend = None if space.linear == encoder.linear else _trend(space, encoder)
 
         def as_read(slot: Slot) -> Slot:
             return (*slot[:2], encoder.schema.key(slot[2]))
@@ -84,11 +85,25 @@ class _Features:
         parts = []
         if self._numbers:
             numbers = tf.gather(self._snapping.numbers(z), self._numbers, axis=1)
-            parts.append(_through(self._encoder.positions(numbers), _picked(z, self._numbers)))
+            at = _picked(z, self._numbers)
+            parts.append(
+                _through(self._encoder.positions(numbers), self._trend.at(at) if self._trend else at)
+            )
         if self._marks:
             marks = tf.concat([*self._snapping.marks(z), tf.zeros_like(z[:, :1])], axis=1)
             parts.append(tf.add_n([_picked(marks, list(places)) for places in self._marks]))
         return tf.concat(parts, axis=1)
+
+
+def _trend(space: Space, encoder: EncodeColumns) -> Curves:
+    """From the space's positions to the encoder's, coarsely: the slope at one point says little of a move."""
+    knots, heights = [], []
+    for name, scale in encoder.schema.numbers.items():
+        values = np.unique(np.interp(np.linspace(0, 1, 5), scale.positions(), scale.values))
+        at, to = space.positions(name, values), np.interp(values, *scale.curve(encoder.linear))
+        knots.append(np.concatenate([at[:1] - 1, at, at[-1:] + 1]))
+        heights.append(np.concatenate([to[:1] - 1, to, to[-1:] + 1]))
+    return Curves(knots, heights)
 
 
 def _picked(matrix: tf.Tensor, columns: list[int]) -> tf.Tensor:
