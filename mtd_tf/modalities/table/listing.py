@@ -19,9 +19,13 @@ def every_row(threat: TableThreat, row: Inputs, cuts: Cuts | None) -> Changes | 
     """As `Threat.every_change`."""
     own = threat._columns(row)
     spans, choices, others = threat._spans(own), threat._choices, []
+    names, constraints = threat.schema.names, threat.constraints
+    # Where other columns have a say, one number cannot stand for its neighbours.
+    tied = {names[place] for relation in constraints.relations for place in relation.columns}
     for (name, cell), known in zip(own.items(), cuts or [None] * len(own), strict=True):
         values: np.ndarray | None = cell[:0]
         if span := spans.get(name):
+            known = None if name in tied or threat.space.linear else known
             values = other_numbers(cell[0], span.low[0], span.high[0], known, whole=span.whole)
             if values is not None and span.may_blank[0] and not np.isnan(cell[0]):
                 values = np.append(values, np.float32(np.nan))
@@ -32,12 +36,17 @@ def every_row(threat: TableThreat, row: Inputs, cuts: Cuts | None) -> Changes | 
         if values is None:
             return None
         others.append(values)
-    return combinations(
-        [*own.values()],
-        others,
-        len(own),
-        lambda columns: in_form_of(row, dict(zip(own, columns, strict=True))),
-    )
+
+    def as_inputs(columns: list[np.ndarray]) -> Inputs:
+        new = dict(zip(own, columns, strict=True))
+        if constraints.equations:
+            cells = threat.space.cells(new)
+            new = threat.space.rows(
+                new, constraints.derive(threat.cells(row).repeat(len(cells), axis=0), cells)
+            )
+        return in_form_of(row, new)
+
+    return combinations([*own.values()], others, min(threat.most or len(own), len(own)), as_inputs)
 
 
 def _other_categories(
