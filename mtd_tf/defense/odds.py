@@ -41,6 +41,17 @@ def chance_right(labels: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
     return chance
 
 
+def odds_among(labels: np.ndarray, backs: np.ndarray, k: int) -> np.ndarray:
+    """For each row and class, the chance that the class wins and that all k voters are among the members that
+    back it. `backs` has the shape (rows, classes, members)."""
+    counts, odds = backs.sum(axis=-1), np.zeros(backs.shape[:2])
+    for count in np.unique(counts[counts >= k]).tolist():
+        rows, answers = np.nonzero(counts == count)
+        among = labels[rows][backs[rows, answers]].reshape(-1, count)
+        odds[rows, answers] = comb(count, k) / comb(labels.shape[1], k) * chance_right(among, answers, k)
+    return odds
+
+
 def _tallies(labels: np.ndarray) -> np.ndarray:
     """For each row, how many members say -1, and then how many say each other class, in rising order."""
     rows, width = len(labels), labels.shape[1] + 1

@@ -2,17 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from scipy.stats import hypergeom
 
 from mtd_tf.defense.certificates import certified_radius
-from mtd_tf.defense.odds import chance_right
+from mtd_tf.defense.odds import chance_right, odds_among
 
 Voter = Callable[[tf.Tensor], tf.Tensor]
 """In a graph: from the numbers of some rows to one member's labels for them."""
+
+
+class Answers(NamedTuple):
+    """For each row: the winning class, the calibrated chance of each class, and the flag."""
+
+    class_id: tf.Tensor
+    scores: tf.Tensor
+    unsure: tf.Tensor
+
+
+def leads(logits: Any) -> Any:
+    """How far each class's logit is above the highest of the others, for arrays or tensors."""
+    is_tensor = tf.is_tensor(logits)
+    top = tf.math.top_k(logits, 2).values[..., ::-1] if is_tensor else np.partition(logits, -2)[..., -2:]
+    second, first = top[..., :1], top[..., 1:]
+    return logits - (tf if is_tensor else np).where(logits == first, second, first)
 
 
 @dataclass(frozen=True)
@@ -20,10 +36,16 @@ class VoteRule:
     """`k` members are drawn for each input, and the class with the most votes wins.
 
     A tie goes to the tied class whose voter was drawn first, which by symmetry is a uniform tie-break.
-    Members' `labels` always have the shape (rows, members).
+    Members' `labels` always have the shape (rows, members), and their `logits` (members, rows, classes).
     """
 
     k: int
+    margin: float | None = None
+    """An answer is flagged unless every voter gives it this lead. At 0, or unset, that is when they disagree.
+    Below 0, a voter that only just prefers another class lets it pass."""
+    slope: float = np.nan
+    biases: tuple[float, ...] = (0.0,)
+    """With `slope`, these make scores of the `pooled` logits. Until they are fitted, the scores are NaN."""
 
     @property
     def fewest_to_win(self) -> int:
@@ -55,6 +77,27 @@ class VoteRule:
         )
         return tf.argmax(standing(ballots), axis=1), tf.math.count_nonzero(ballots, axis=1)
 
+    def decide(self, labels: tf.Tensor, logits: tf.Tensor) -> Answers:
+        """In a graph: all that the vote can tell, from the k voters in the order drawn."""
+        voters = [lambda rows, own=own: tf.gather(own, rows) for own in tf.unstack(labels, self.k, axis=1)]
+        turns = tf.broadcast_to(tf.range(self.k), tf.shape(labels))
+        answers = self.poll(voters, turns, logits.shape[-1])[0]
+        least = tf.gather(tf.reduce_min(leads(logits), axis=0), answers, batch_dims=1)
+        scores = tf.nn.softmax(self.slope * self.pooled(logits) + np.array(self.biases))
+        return Answers(answers, scores, ~(least >= (self.margin or 0.0)))
+
+    def pooled(self, logits: Any) -> tf.Tensor:
+        """The k voters' median log-probability of each class. Unlike a mean, one fooled voter cannot drag it
+        far; and for two classes and an odd k, it ranks every alarm above every other answer."""
+        by_voter = tf.transpose(tf.nn.log_softmax(tf.cast(logits, tf.float64)), (1, 2, 0))
+        upper = tf.math.top_k(by_voter, self.k // 2 + 1).values
+        return tf.reduce_mean(upper[..., (self.k - 1) // 2 :], axis=-1)
+
+    def pooled_at_random(self, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`pooled` for a draw from all members' logits."""
+        drawn = self.draw(logits.shape[1], len(logits), rng)[:, : self.k]
+        return self.pooled(np.take_along_axis(logits, drawn.T[..., None], axis=0)).numpy()
+
     def play(self, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """`poll` on labels that are already known, with a draw from `rng`."""
         voters = [lambda rows, own=own: tf.gather(own, rows) for own in labels.T.astype(np.int32)]
@@ -77,6 +120,10 @@ class VoteRule:
             odds[rows, answer] = self.chance(labels, answer)
         return odds
 
+    def unflagged_odds(self, labels: np.ndarray, lead: np.ndarray) -> np.ndarray:
+        """The exact chance that each class is answered and not flagged, from the `leads` of the logits."""
+        return odds_among(labels, np.moveaxis(lead >= (self.margin or 0.0), 0, -1), self.k)
+
     def guaranteed_chance(self, labels: np.ndarray, y: np.ndarray, changed: int) -> np.ndarray:
         """A lower bound on the chance of `y`, however `changed` members change. It supposes that all the wrong
         members agree, which is the worst they can do."""
@@ -86,10 +133,16 @@ class VoteRule:
         bound = by_right_members[np.maximum((labels == y[:, None]).sum(axis=1) - changed, 0)]
         return np.maximum(bound, certified_radius(labels, y) >= changed) if k == n else bound
 
-    def quorum(self, fooled: np.ndarray) -> np.ndarray:
+    def shortfalls(self, lead: np.ndarray) -> np.ndarray:
+        """From each member's lead for one class, (members, rows), to what it lacks for that class to win
+        unflagged: all need the margin, and enough of them must also vote for it."""
+        must_vote = (-lead).argsort(axis=0).argsort(axis=0) < self.fewest_to_win
+        return np.where(must_vote, max(self.margin or 0.0, 0.0), self.margin or 0.0) - lead
+
+    def quorum(self, fooled: np.ndarray, *, unflagged: bool = False) -> np.ndarray:
         """From which members are `fooled` now, (rows, members), to how many an attack must fool next: enough
-        to win a vote, and one more than now."""
-        return np.clip(fooled.sum(axis=1) + 1, self.fewest_to_win, fooled.shape[1])
+        to win a vote, or to fill it if the answer must go `unflagged`, and one more than now."""
+        return np.clip(fooled.sum(axis=1) + 1, self.k if unflagged else self.fewest_to_win, fooled.shape[1])
 
 
 def _ballots(voter: Voter, due: tf.Tensor) -> tf.Tensor:

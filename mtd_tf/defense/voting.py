@@ -2,24 +2,20 @@
 
 import json
 import numbers
-import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.defense.classifiers import (
-    class_count,
-    conform,
-    declared_classes,
-    input_spec,
-    labels_of,
-    scores_of,
-    spec_of,
-)
-from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.core.inputs import batch_size, batches, count, take
+from mtd_tf.defense.calibration import fit_decision
+from mtd_tf.defense.classifiers import as_tensors, declared_classes, input_spec, spec_of
+from mtd_tf.defense.decision import Decision, Reading
+from mtd_tf.defense.vote_rule import Answers, VoteRule
+from mtd_tf.defense.voters import Voter, as_column, hear_all, secret_turns
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -40,6 +36,7 @@ class RandomSubsetVotingModel(keras.Model):
         threat: The keys of a config's `threat` section. An audit uses those that it is not given.
         modality: The `name` and the `settings` of the members' kind of data. `mtd_tf.load` fills in both
             this and `threat`, and a `.keras` file keeps them.
+        decision: The threshold, the flag's margin and the calibration, as `calibrated` fits them.
 
     Example:
 
@@ -59,6 +56,7 @@ class RandomSubsetVotingModel(keras.Model):
         class_names: Sequence[str] | None = None,
         threat: dict[str, Any] | None = None,
         modality: dict[str, Any] | None = None,
+        decision: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"autocast": False, **kwargs})
@@ -76,6 +74,9 @@ class RandomSubsetVotingModel(keras.Model):
         # As text, since Keras and SavedModel would wrap and track a dict.
         self._threat_json: str = json.dumps(threat)
         self._modality_json: str = json.dumps(modality)
+        self._decision: Decision | None = None if decision is None else Decision(**decision)
+        if self._decision and (self._decision.k, len(self._decision.readings)) != (k, len(members)):
+            raise ValueError("`decision` was fitted for another k or other members. Fit it with `calibrated`.")
         self.supports_jit = False
         self.jit_compile = False
         self._traced: _Traces = _Traces()
@@ -88,7 +89,15 @@ class RandomSubsetVotingModel(keras.Model):
 
     @property
     def rule(self) -> VoteRule:
-        return VoteRule(self.k)
+        return VoteRule(self.k) if self._decision is None else replace(self._decision.rule, k=self.k)
+
+    @property
+    def decision(self) -> dict[str, Any] | None:
+        return None if self._decision is None else self._decision.model_dump(mode="json")
+
+    @property
+    def readings(self) -> Sequence[Reading]:
+        return [Reading()] * len(self.members) if self._decision is None else self._decision.readings
 
     @property
     def threat(self) -> dict[str, Any] | None:
@@ -117,12 +126,68 @@ class RandomSubsetVotingModel(keras.Model):
         return keras.KerasTensor((output.shape[0], max((2, *output.shape[1:]))), dtype="float32")
 
     def call(self, inputs: Any) -> tf.Tensor:
+        return self._run(self._vote, inputs)
+
+    def _run(self, method: Callable[[Any], Any], inputs: Any) -> Any:
         # Traced even when called eagerly: reading a member's last operation takes a graph.
-        spec = spec_of(inputs)
-        functions = self._traced.functions
-        if repr(spec) not in functions:
-            functions[repr(spec)] = tf.function(self._vote, input_signature=[spec], autograph=False)
-        return functions[repr(spec)](inputs)
+        spec, functions = spec_of(inputs), self._traced.functions
+        if (key := f"{method.__name__} {spec!r}") not in functions:
+            functions[key] = tf.function(method, input_signature=[spec], autograph=False)
+        return functions[key](inputs)
+
+    def decide(self, x: Any) -> Answers:
+        """Gives one batch's `class_id`, calibrated `scores` and `unsure` flag, as tensors. All k voters run.
+
+        The scores are NaN unless the pool is `calibrated`, as a run's is.
+
+        Example:
+
+        >>> mtd_tf.load("saved_models/digits").decide(x_test[:5]).scores.shape
+        TensorShape([5, 10])
+        """
+        return self._run(self._decide, self._tensors(x))
+
+    def calibrated(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        benign: int | None = None,
+        false_alarms: float | None = None,
+        review: float | None = None,
+    ) -> Self:
+        """Gives a pool of the same members, with its scores, threshold and flag fitted to held-out data.
+
+        Args:
+            x: Clean inputs that no member was trained on.
+            y: Their class numbers.
+            benign: The number of the class that raises no alarm.
+            false_alarms: The share of benign inputs that may raise an alarm. `None`: members answer as trained.
+            review: The share of inputs that may be flagged `unsure`. `None`: those on which the voters disagree.
+
+        Example:
+
+        >>> model = mtd_tf.load("saved_models/digits").calibrated(x_test, y_test, review=0.25)
+        >>> model.decision["review"]
+        0.25
+        """
+        if not all(share is None or 0 < share < 1 for share in (false_alarms, review)):
+            raise ValueError(f"A share must lie between 0 and 1. Received: {false_alarms=}, {review=}")
+        if false_alarms is not None and benign is None:
+            raise ValueError("`false_alarms` needs `benign`, the number of the class that raises no alarm.")
+        plain, y = self.with_decision(None), np.asarray(y)
+        x = tf.nest.map_structure(np.asarray, self._tensors(x))
+        parts = (as_tensors(take(x, rows)) for rows in batches(count(x), batch_size(x, 4096)))
+        logits = np.concatenate([plain._run(plain._hear_members, part)[1] for part in parts], axis=1)
+        if y.shape != logits.shape[1:2] or not np.isin(y, np.arange(logits.shape[2])).all():
+            raise ValueError(f"`y` must hold a class number below {logits.shape[2]} for each row of `x`.")
+        shares = {"false_alarms": false_alarms, "review": review}
+        return self.with_decision(fit_decision(logits, y.astype(int), self.k, benign=benign, **shares).model_dump())
+
+    def with_decision(self, decision: dict[str, Any] | None) -> Self:
+        """Gives a pool of the same members with another pool's `decision`, or with none."""
+        known: dict[str, Any] = {"class_names": self.class_names, "threat": self.threat, "modality": self.modality}
+        return type(self)(self.members, self.k, decision=decision, name=self.name, **known)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """Gives each row's winner, one-hot. As `keras.Model.predict`, and also takes strings or a DataFrame."""
@@ -147,30 +212,38 @@ class RandomSubsetVotingModel(keras.Model):
         >>> mtd_tf.chance_right(model.member_labels(x_test[:5]), y_test[:5], model.k).shape
         (5,)
         """
-        x = tf.nest.map_structure(tf.convert_to_tensor, self._accepted(x))
-        voters = [_Voter(member, x) for member in self.members]
-        return np.stack([voter.label(voter.inputs) for voter in voters], axis=1)
+        return self._run(self._hear_members, self._tensors(x))[0].numpy()
+
+    def _tensors(self, x: Any) -> Any:
+        return tf.nest.map_structure(tf.convert_to_tensor, self._accepted(x))
 
     def _accepted(self, x: Any) -> Any:
         spec = input_spec(self)
         if isinstance(spec, dict) and hasattr(x, "keys"):
             if missing := [name for name in spec if name not in x]:
                 raise ValueError(f"`x` lacks columns that the members take: {missing}")
-            return {name: _as_column(x[name], part) for name, part in spec.items()}
+            return {name: as_column(x[name], part) for name, part in spec.items()}
         is_text = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
-        return _as_column(x, spec) if is_text and not isinstance(x, tf.data.Dataset) else x
+        return as_column(x, spec) if is_text and not isinstance(x, tf.data.Dataset) else x
+
+    def _voters(self, inputs: Any, *, with_logits: bool = False) -> list[Voter]:
+        pairs = zip(self.members, self.readings, strict=True)
+        voters = [Voter(member, reading, inputs, with_logits=with_logits) for member, reading in pairs]
+        _agreed_classes([voter.classes for voter in voters])
+        return voters
 
     def _vote(self, inputs: Any) -> tf.Tensor:
-        rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
-        # Every seeded generator would replay its draws in each process that loads an export.
-        seed = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)
-        # That op's generator has only a 32-bit seed, which a caller could search. These 128 bits are the system's.
-        seed = tf.bitwise.bitwise_xor(seed, np.frombuffer(secrets.token_bytes(16), np.int64))
-        noise = tf.random.stateless_uniform((rows, len(self.members)), seed, dtype=tf.float64)
-        voters = [_Voter(member, inputs) for member in self.members]
-        classes = _agreed_classes([voter.classes for voter in voters])
-        order = tf.math.top_k(noise, len(voters)).indices
-        return tf.one_hot(self.rule.poll(voters, order, classes)[0], classes)
+        voters = self._voters(inputs)
+        classes = voters[0].classes
+        return tf.one_hot(self.rule.poll(voters, secret_turns(inputs, len(voters)), classes)[0], classes)
+
+    def _decide(self, inputs: Any) -> Answers:
+        voters = self._voters(inputs, with_logits=True)
+        return self.rule.decide(*hear_all(voters, secret_turns(inputs, len(voters)), self.k))
+
+    def _hear_members(self, inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        heard = [voter.answer(voter.inputs) for voter in self._voters(inputs, with_logits=True)]
+        return tf.stack([labels for labels, _ in heard], axis=1), tf.stack([logits for _, logits in heard])
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -180,12 +253,13 @@ class RandomSubsetVotingModel(keras.Model):
             "class_names": None if self.class_names is None else list(self.class_names),
             "threat": self._threat_json,
             "modality": self._modality_json,
+            "decision": json.dumps(self.decision),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         members = [keras.saving.deserialize_keras_object(member) for member in config["members"]]
-        stored = {key: json.loads(config.get(key, "null")) for key in ("threat", "modality")}
+        stored = {key: json.loads(config.get(key, "null")) for key in ("threat", "modality", "decision")}
         return cls(**{**config, **stored, "members": members})
 
 
@@ -196,46 +270,7 @@ class _Traces:
         self.functions: dict[str, Any] = {}
 
 
-class _Voter:
-    """One member inside the traced vote."""
-
-    def __init__(self, member: keras.Model, inputs: Any) -> None:
-        spec = input_spec(member)
-        if isinstance(spec, dict):
-            inputs = {name: inputs[name] for name in spec}
-        self.inputs = inputs if spec is None else tf.nest.map_structure(conform, inputs, spec)
-
-        def label(x: Any) -> tf.Tensor:
-            scores = scores_of(member, x)
-            self.classes = class_count(scores)
-            return labels_of(scores)
-
-        # Inlined, a member that is not drawn would still cost a visit to each of its ops.
-        traced = tf.function(label, autograph=False, experimental_attributes={"_noinline": True})
-        self.label = traced.get_concrete_function(spec_of(self.inputs))
-
-    def __call__(self, rows: tf.Tensor) -> tf.Tensor:
-        return self.label(tf.nest.map_structure(lambda x: tf.gather(x, rows), self.inputs))
-
-
 def _agreed_classes(counts: list[int]) -> int:
     if len(set(counts)) > 1:
         raise ValueError(f"`members` must have the same number of classes. Received: {counts}")
     return counts[0]
-
-
-def _as_column(values: Any, spec: tf.TensorSpec) -> Any:
-    if tf.is_tensor(values):
-        return values
-    if spec.dtype != tf.string:
-        return np.asarray(values, dtype=np.float32 if spec.dtype.is_floating else None)
-    cells = np.asarray(values, dtype=object)
-    text = [cell if isinstance(cell, str | bytes) else _as_text(cell) for cell in cells.ravel()]
-    return tf.constant(text, tf.string, shape=cells.shape)
-
-
-def _as_text(cell: Any) -> str:
-    """A missing value is the empty string, and a whole number that pandas holds as 80.0 is "80"."""
-    if isinstance(cell, numbers.Real) and not isinstance(cell, bool):
-        return "" if cell != cell else str(int(float(cell)) if float(cell).is_integer() else cell)
-    return "" if cell is None or type(cell).__name__ == "NAType" else str(cell)

@@ -1,0 +1,155 @@
+"""Fits a `Decision` to the members' logits on held-out data. Logits have the shape (members, rows, classes)."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import log_softmax
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.defense.decision import Decision, Reading
+from mtd_tf.defense.vote_rule import VoteRule, leads
+
+_ROUNDING = 1e-4
+"""Logits that are closer than this may swap places in another batch or on another machine."""
+_BIAS_DEVIATION = 2.0
+
+
+def fit_decision(
+    outputs: np.ndarray,
+    y: np.ndarray,
+    k: int,
+    *,
+    benign: int | None = None,
+    false_alarms: float | None = None,
+    review: float | None = None,
+) -> Decision:
+    """Each step works on what the one before gives: temperatures, offsets, the margin, the calibration."""
+    check_enough(y, benign, false_alarms, review)
+    rule, outputs = VoteRule(k), np.nan_to_num(outputs.astype(float), posinf=1e30, neginf=-1e30)
+    takes_log = [bool((own >= 0).all() and np.allclose(own.sum(axis=1), 1, atol=1e-3)) for own in outputs]
+    logits = np.stack([np.log(own + 1e-30) if log else own for own, log in zip(outputs, takes_log, strict=True)])
+    scales = np.array([_inverse_temperature(own, y) for own in logits])
+    logits *= scales[:, None, None]
+    offsets, shift = np.zeros(len(logits)), np.zeros(logits.shape[-1])
+    if false_alarms is None:
+        benign = None
+    else:
+        assert benign is not None
+        threshold = Threshold(logits[:, y == benign], benign, rule)
+        offsets = threshold.offsets(_last_within(threshold.false_alarms, threshold.rows, false_alarms))
+        logits, shift[benign] = shifted(logits, benign, offsets), offsets.mean()
+    readings = tuple(
+        Reading(takes_log=log, scale=scale, benign=benign, offset=offset)
+        for log, scale, offset in zip(takes_log, scales, offsets, strict=True)
+    )
+    slope, biases = _calibration(rule.pooled_at_random(logits, np.random.default_rng(0)) - shift, y)
+    return Decision(
+        k=k,
+        false_alarms=false_alarms,
+        review=review,
+        readings=readings,
+        margin=None if review is None else margin_for(logits, rule, review),
+        slope=slope,
+        biases=tuple(biases - slope * shift),
+    )
+
+
+def check_enough(y: np.ndarray, benign: int | None, false_alarms: float | None, review: float | None) -> None:
+    """A share of less than one input cannot be measured, so a threshold for it would be a guess."""
+    for name, share, count, kind in (
+        ("false_alarms", false_alarms, (y == benign).sum(), "benign "),
+        ("review", review, len(y), ""),
+    ):
+        if share is not None and share * count < 1 - 1e-9:
+            raise InputError(
+                f"decision.{name} is {share:g}, which takes at least {math.ceil(1 / share - 1e-9):,} {kind}"
+                f"validation inputs to measure, and there are {count:,}. Allow a larger share, or give more data."
+            )
+
+
+def shifted(logits: np.ndarray, benign: int, offsets: np.ndarray) -> np.ndarray:
+    return logits + offsets[:, None, None] * (np.arange(logits.shape[-1]) == benign)
+
+
+class Threshold:
+    """The thresholds at which every member raises an alarm on the same number of benign inputs."""
+
+    def __init__(self, logits: np.ndarray, benign: int, rule: VoteRule) -> None:
+        self._logits, self._benign, self._rule, self.rows = logits, benign, rule, logits.shape[1]
+        self._against = np.sort(-leads(logits)[..., benign], axis=1)
+
+    def offsets(self, alarms: int) -> np.ndarray:
+        return np.array([_cut(own, alarms) for own in self._against])
+
+    def alarm_rate(self, logits: np.ndarray, alarms: int) -> np.ndarray:
+        """For each row of any `logits`, the exact chance that the vote raises an alarm."""
+        labels = shifted(logits, self._benign, self.offsets(alarms)).argmax(axis=-1).T
+        return 1 - self._rule.chance(labels, np.full(len(labels), self._benign))
+
+    def false_alarms(self, alarms: int) -> float:
+        return float(self.alarm_rate(self._logits, alarms).mean())
+
+
+def margin_for(logits: np.ndarray, rule: VoteRule, share: float) -> float:
+    """The highest margin at which the vote flags at most `share` of these inputs."""
+    labels, lead = logits.argmax(axis=-1).T, leads(logits)
+    # Only a class that some member gives can be the answer.
+    shortfalls = np.sort(-lead[:, (lead >= 0).any(axis=0)].ravel())
+
+    def flagged(doubters: int) -> float:
+        odds = replace(rule, margin=-_cut(shortfalls, doubters)).unflagged_odds(labels, lead)
+        return float(1 - odds.sum(axis=1).mean())
+
+    return -_cut(shortfalls, _last_within(flagged, len(shortfalls), share))
+
+
+def _last_within(rate: Callable[[int], float], steps: int, most: float) -> int:
+    return max(0, bisect_right(range(steps), most + 1e-12, key=rate) - 1)
+
+
+def _cut(rising: np.ndarray, above: int) -> float:
+    """A value that at most `above` of the sorted values pass. It lies midway in a gap, since real data repeats
+    itself, and rounding would send all the copies of a value on the cut to either side."""
+    below = rising[-above - 1]
+    higher = rising[np.searchsorted(rising, below + _ROUNDING) :]
+    return float(below + higher[0]) / 2 if len(higher) else float(below + 100 * _ROUNDING)
+
+
+def _entropy(logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    """Cross-entropy and its gradient, against Platt's targets: data without a mistake does not prove certainty."""
+    rows, classes = logits.shape
+    doubt = 1 / (np.bincount(y)[y] + 2)
+    targets = np.repeat(doubt[:, None] / (classes - 1), classes, axis=1)
+    targets[np.arange(rows), y] = 1 - doubt
+    log_chances = log_softmax(logits, axis=1)
+    return float(-(targets * log_chances).sum()), np.exp(log_chances) - targets
+
+
+def _unit(logits: np.ndarray) -> float:
+    return float(np.median(np.ptp(logits, axis=1))) or 1.0
+
+
+def _inverse_temperature(logits: np.ndarray, y: np.ndarray) -> float:
+    """Guo et al., "On Calibration of Modern Neural Networks". It puts all members' leads on one scale."""
+    unit = _unit(logits)
+    best = minimize_scalar(lambda power: _entropy(np.exp(power) / unit * logits, y)[0], bounds=(-2, 5))
+    return float(np.exp(best.x) / unit)
+
+
+def _calibration(pooled: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    """One slope, and a bias for each class, which undoes a balanced training's shift of the priors."""
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        slope, biases = values[0], values[1:]
+        entropy, gradient = _entropy(slope * pooled + biases, y)
+        pull = biases / _BIAS_DEVIATION**2
+        return entropy + pull @ biases / 2, np.r_[(gradient * pooled).sum(), gradient.sum(axis=0) + pull]
+
+    classes = pooled.shape[1]
+    bounds = [(1e-3, None), *[(None, None)] * classes]
+    values = minimize(loss, np.r_[1.0, np.zeros(classes)], jac=True, bounds=bounds).x
+    return float(values[0]), values[1:]

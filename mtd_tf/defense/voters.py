@@ -1,0 +1,78 @@
+"""Members inside a traced vote: what they are fed, and which of them are drawn."""
+
+import numbers
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import class_count, conform, input_spec, scores_of, spec_of
+from mtd_tf.defense.decision import Reading
+
+
+class Voter:
+    """One member on one batch. Called with the numbers of some rows, it gives its labels for them, and with
+    `with_logits` its logits too."""
+
+    def __init__(self, member: keras.Model, reading: Reading, inputs: Any, *, with_logits: bool = False) -> None:
+        spec = input_spec(member)
+        if isinstance(spec, dict):
+            inputs = {name: inputs[name] for name in spec}
+        self.inputs = inputs if spec is None else tf.nest.map_structure(conform, inputs, spec)
+
+        def answer(x: Any) -> Any:
+            scores = scores_of(member, x)
+            self.classes = class_count(scores)
+            labels = reading.labels(scores)
+            return (labels, reading.logits(scores)) if with_logits else labels
+
+        # Inlined, a member that is not drawn would still cost a visit to each of its ops.
+        traced = tf.function(answer, autograph=False, experimental_attributes={"_noinline": True})
+        self.answer = traced.get_concrete_function(spec_of(self.inputs))
+
+    def __call__(self, rows: tf.Tensor) -> Any:
+        return self.answer(tf.nest.map_structure(lambda x: tf.gather(x, rows), self.inputs))
+
+
+def secret_turns(inputs: Any, n: int) -> tf.Tensor:
+    """In a graph: for each row, a permutation that says when each of `n` members is drawn."""
+    rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
+    # Every seeded generator would replay its draws in each process that loads an export.
+    seed = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)
+    # That op's generator has only a 32-bit seed, which a caller could search. These 128 bits are the system's.
+    seed = tf.bitwise.bitwise_xor(seed, np.frombuffer(secrets.token_bytes(16), np.int64))
+    return tf.math.top_k(tf.random.stateless_uniform((rows, n), seed, dtype=tf.float64), n).indices
+
+
+def hear_all(voters: Sequence[Voter], turns: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """In a graph: the labels, (rows, k), and the logits, (k, rows, classes), of each row's first k voters."""
+
+    def hear(voter: Voter, rows: tf.Tensor) -> Any:
+        nothing = tf.zeros([0], tf.int32), tf.zeros([0, voter.classes])
+        return tf.cond(tf.size(rows) > 0, lambda: voter(rows), lambda: nothing)
+
+    own_turns = tf.unstack(turns, len(voters), axis=1)
+    due = [tf.cast(tf.where(own < k)[:, 0], tf.int32) for own in own_turns]
+    seats = [rows * k + tf.gather(own, rows) for own, rows in zip(own_turns, due, strict=True)]
+    labels, logits = (tf.dynamic_stitch(seats, part) for part in zip(*map(hear, voters, due), strict=True))
+    return tf.reshape(labels, (-1, k)), tf.transpose(tf.reshape(logits, (-1, k, voters[0].classes)), (1, 0, 2))
+
+
+def as_column(values: Any, spec: tf.TensorSpec) -> Any:
+    if tf.is_tensor(values):
+        return values
+    if spec.dtype != tf.string:
+        return np.asarray(values, dtype=np.float32 if spec.dtype.is_floating else None)
+    cells = np.asarray(values, dtype=object)
+    text = [cell if isinstance(cell, str | bytes) else _as_text(cell) for cell in cells.ravel()]
+    return tf.constant(text, tf.string, shape=cells.shape)
+
+
+def _as_text(cell: Any) -> str:
+    """A missing value is the empty string, and a whole number that pandas holds as 80.0 is "80"."""
+    if isinstance(cell, numbers.Real) and not isinstance(cell, bool):
+        return "" if cell != cell else str(int(float(cell)) if float(cell).is_integer() else cell)
+    return "" if cell is None or type(cell).__name__ == "NAType" else str(cell)
