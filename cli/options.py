@@ -18,6 +18,7 @@ _CONFIG_KEYS = {
     "norm": "threat.norm",
     "value_range": "threat.range",
     "train_effort": "training.effort",
+    "false_alarms": "decision.false_alarms",
     "poisonings": "poisoning.attacks",
     **{name: f"poisoning.{name}" for name in ("share", "targets")},
     **{name: f"audit.{name}" for name in ("effort", "samples", "benign", "all_k", "balanced")},
@@ -56,12 +57,20 @@ baseline = together(
 )
 label = click.option("--label", metavar="COLUMN", help="The column that holds the class.")
 epsilon = click.option("--epsilon", metavar="E", help="The attacker's budget, such as 0.3 or 8/255.")
-benign = click.option("--benign", metavar="CLASS", help="For a detector: the class that raises no alarm.")
+detector = together(
+    click.option("--benign", metavar="CLASS", help="For a detector: the class that raises no alarm."),
+    click.option(
+        "--false-alarms",
+        type=float,
+        metavar="SHARE",
+        help="Set the threshold: the share of that class that may raise one.",
+    ),
+)
 source = together(
     click.argument("config", required=False),
     click.option("--data", metavar="PATH", help="Your own data: a folder, .npz, .csv, .tsv or .parquet."),
     label,
-    benign,
+    detector,
 )
 workers = together(
     click.option("--jobs", type=COUNT, metavar="N", help="Members to train at once. Default: one per core."),

@@ -14,6 +14,7 @@ from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.core.escapes import printable
 from mtd_tf.reports.verdict import percent
 from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.loading import Overrides
 from mtd_tf.serving.instructions import first_request, instructions
 
 run_argument = click.argument("run", type=options.PATH)
@@ -23,7 +24,7 @@ def show_export(version: Path) -> None:
     say(instructions(version))
 
 
-def _start(run: Path, settings: tuple[str, ...], imports: tuple[str, ...]) -> None:
+def _start(run: Path, settings: Overrides, imports: tuple[str, ...]) -> None:
     RunFolder.open(run).config(settings)
     start_tensorflow(imports)
 
@@ -31,10 +32,12 @@ def _start(run: Path, settings: tuple[str, ...], imports: tuple[str, ...]) -> No
 @click.command()
 @run_argument
 @click.argument("data", metavar="INPUT", type=click.Path(exists=True, path_type=Path))
+@options.detector
 @options.settings
 @options.imports
-def predict(run: Path, data: Path, settings: tuple[str, ...], imports: tuple[str, ...]) -> None:
-    """Label new data: CSV on standard output, a row per input."""
+def predict(run: Path, data: Path, imports: tuple[str, ...], **given: Any) -> None:
+    """Label and score new data: CSV on standard output, a row per input."""
+    settings = options.overrides(given)
     _start(run, settings, imports)
     from mtd_tf.reports.spreadsheet import safe_csv
     from mtd_tf.runs.predict import predict_in_chunks
@@ -51,11 +54,13 @@ def predict(run: Path, data: Path, settings: tuple[str, ...], imports: tuple[str
     metavar="BASE",
     help="The folder that the server watches. Default: RUN/serving.",
 )
+@options.detector
 @options.force
 @options.settings
 @options.imports
-def export(run: Path, settings: tuple[str, ...], **given: Any) -> None:
+def export(run: Path, **given: Any) -> None:
     """Publish the pool as the next SavedModel version."""
+    settings = options.overrides(given)
     _start(run, settings, given["imports"])
     show_export(mtd_tf.publish(run, overrides=settings, **given))
 

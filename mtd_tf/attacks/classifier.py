@@ -13,13 +13,8 @@ from mtd_tf.attacks.packing import Packing
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.defense.classifiers import (
-    input_spec,
-    labels_of,
-    logits_of,
-    scores_of,
-    spec_of,
-)
+from mtd_tf.defense.classifiers import input_spec, scores_of, spec_of
+from mtd_tf.defense.decision import Reading
 from mtd_tf.threats.ascent import margin_gradient
 from mtd_tf.threats.backprop import input_gradients
 from mtd_tf.threats.base import ContinuousThreat, EncoderView, Threat
@@ -35,13 +30,13 @@ class Classifier:
     every classifier. Large logits therefore hide nothing, and no member drowns out the others.
     """
 
-    def __init__(self, model: keras.Model, threat: Threat, x: Inputs) -> None:
-        self.model, self.name, self._threat = model, model.name, threat
+    def __init__(self, model: keras.Model, threat: Threat, x: Inputs, reading: Reading | None = None) -> None:
+        self.model, self.name, self._threat, self.reading = model, model.name, threat, reading or Reading()
         self._sample = inputs.take(x, slice(inputs.batch_size(x, 256)))
         self.spec = spec_of(self._sample)
         self.size = sum(math.prod(weight.shape) for weight in model.weights)
         self.packing = Packing(self.spec)
-        self._takes_log, self._scale = False, 1.0
+        self._takes_log, self.scale = False, 1.0
         try:
             self.traced = tf.function(self._answer, autograph=False).get_concrete_function(
                 *self.packing.specs
@@ -54,7 +49,7 @@ class Classifier:
         self.is_random = not np.allclose(outputs, self.run(self._sample)[1], rtol=1e-3, atol=1e-4)
         self._takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
         second, best = np.sort(self.run(self._sample)[1], axis=1)[:, -2:].T
-        self._scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)
+        self.scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)
         self.depends_on_batch = not self.is_random and self._answers_otherwise_alone()
 
     def _answers_otherwise_alone(self) -> bool:
@@ -65,7 +60,7 @@ class Classifier:
     def _answer(self, *packed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         spec, x = input_spec(self.model), self.packing.unpack(packed)
         scores = scores_of(self.model, {name: x[name] for name in spec} if isinstance(spec, dict) else x)
-        return labels_of(scores), logits_of(scores)
+        return self.reading.labels(scores), self.reading.logits(scores)
 
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """The real model's labels and scaled logits for one batch of raw inputs."""
@@ -74,12 +69,12 @@ class Classifier:
     def run_packed(self, packed: list[tf.Tensor]) -> tuple[np.ndarray, np.ndarray]:
         labels, logits = (part.numpy() for part in self.traced(*packed))
         logits = np.log(np.maximum(logits, 1e-30)) if self._takes_log else logits
-        return labels, self._scale * np.nan_to_num(logits, posinf=1e30, neginf=-1e30)
+        return labels, self.scale * np.nan_to_num(logits, posinf=1e30, neginf=-1e30)
 
     @property
     def own_sharpness(self) -> float:
         """The sharpness that undoes the scaling, as far as the model's own logits are of a usable size."""
-        return float(np.clip(1 / self._scale, 0.25, 20))
+        return float(np.clip(1 / (self.scale * self.reading.scale), 0.25, 20))
 
     @cached_property
     def view(self) -> EncoderView:
@@ -96,8 +91,8 @@ class Classifier:
         def gradient(z: tf.Tensor, up: tf.Tensor, down: tf.Tensor, sharpness: tf.Tensor) -> Any:
             with input_gradients(z.graph):
                 scores, encoded = view.trace(z)
-            logits = logits_of(scores)
-            logits = self._scale * (tf.math.log(logits + 1e-30) if self._takes_log else logits)
+            logits = self.reading.logits(scores)
+            logits = self.scale * (tf.math.log(logits + 1e-30) if self._takes_log else logits)
             pull = margin_gradient(logits, up, down, sharpness)
             found = tf.gradients(logits, encoded, pull, stop_gradients=encoded)
             found = [tf.zeros_like(z) if own is None else tf.cast(own, tf.float32) for own in found]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Goal:
         return len(self.y)
 
     def take(self, rows: np.ndarray | slice) -> Goal:
-        return Goal(self.y[rows], self.classes, None if self.wanted is None else self.wanted[rows])
+        return replace(self, y=self.y[rows], wanted=None if self.wanted is None else self.wanted[rows])
 
     def sides(self, rival: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the classes to push up and to push down. A `rival` narrows an untargeted goal to one class."""
@@ -45,6 +45,10 @@ class Goal:
         if self.wanted is None:
             return rule.chance(labels, self.y)
         return 1 - rule.chance(labels, self.wanted)
+
+    def judge(self, labels: np.ndarray, logits: np.ndarray, rule: VoteRule) -> tuple[np.ndarray, np.ndarray]:
+        """The exact chance that the attacker is denied, and how many members it must win over to lower that."""
+        return self.chance_to_hold(labels, rule), rule.quorum(self.is_met(labels.T).T)
 
     def rivals(self, logits: np.ndarray) -> np.ndarray:
         """Each row's wrong classes, the nearest first, of shape (classes - 1, rows)."""

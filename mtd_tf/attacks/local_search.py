@@ -34,7 +34,7 @@ class LocalSearch(Attack):
     steps: int = 4000
 
     def knowledge(self, target: Target) -> Knowledge:
-        return "queries" if target.n == 1 else "everything"
+        return "queries" if target.n == 1 or target.serves_scores else "everything"
 
     def obstacle(self, target: Target) -> str | None:
         can_step = hasattr(target.threat, "edits") or isinstance(target.threat, ContinuousThreat)

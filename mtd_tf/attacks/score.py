@@ -23,10 +23,8 @@ class Score:
     @classmethod
     def of(cls, labels: np.ndarray, logits: np.ndarray, goal: Goal, rule: VoteRule) -> Self:
         nearest_first = np.sort(-goal.margins(logits), axis=0)
-        next_member = np.minimum(rule.quorum(goal.is_met(labels.T).T), len(logits)) - 1
-        return cls(
-            labels, goal.chance_to_hold(labels, rule), nearest_first[next_member, np.arange(len(goal))]
-        )
+        chance, quorum = goal.judge(labels, logits, rule)
+        return cls(labels, chance, nearest_first[np.minimum(quorum, len(logits)) - 1, np.arange(len(goal))])
 
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(self.labels[rows], self.chance[rows], self.gap[rows])

@@ -19,7 +19,7 @@ class Square(Attack):
     """After Andriushchenko et al., "Square Attack: a query-efficient black-box adversarial attack via random
     search". Patches shrink geometrically, and under L2 a patch is added and the whole projected back.
 
-    It reads every member's scores, which a pool does not serve, so on a pool it counts as knowing everything.
+    It reads every member's scores. On a pool that serves only labels, that counts as knowing everything.
 
     Args:
         steps: Queries per input.
@@ -32,7 +32,7 @@ class Square(Attack):
     warm: bool = False
 
     def knowledge(self, target: Target) -> Knowledge:
-        return "queries" if target.n == 1 and not self.warm else "everything"
+        return "queries" if (target.n == 1 or target.serves_scores) and not self.warm else "everything"
 
     def obstacle(self, target: Target) -> str | None:
         if not target.has_scores:

@@ -1,6 +1,6 @@
 """The model under attack, on real inputs: its members' answers, their exact score, and a caller's view."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,7 +15,7 @@ from mtd_tf.attacks.packing import padded_rows
 from mtd_tf.attacks.score import Score
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.defense.classifiers import is_pool, members_of
+from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.base import ContinuousThreat, Threat
 
@@ -27,11 +27,21 @@ class Target:
     members: Sequence[Classifier]
     rule: VoteRule
     threat: Threat
+    serves_scores: bool = False
+    """Whether a caller of a pool gets more than the label."""
 
     @classmethod
     def of(cls, model: keras.Model, threat: Threat, x: Inputs) -> Self:
-        members = [Classifier(member, threat, x) for member in members_of(model)]
-        return cls(members, model.rule if is_pool(model) else VoteRule(1), threat)
+        if not is_pool(model):
+            return cls([Classifier(model, threat, x)], VoteRule(1), threat)
+        pairs = zip(model.members, model.readings, strict=True)
+        members = [Classifier(member, threat, x, reading) for member, reading in pairs]
+        if model.rule.margin is not None:
+            # They are calibrated, and share one margin.
+            common = float(np.median([member.scale for member in members]))
+            for member in members:
+                member.scale = common
+        return cls(members, model.rule, threat)
 
     @property
     def n(self) -> int:
@@ -73,10 +83,18 @@ class Target:
         labels, logits = zip(*(member.run_packed(packed) for member in self.members), strict=True)
         return np.stack(labels, axis=1)[:rows], np.stack(logits)[:, :rows]
 
+    def run_all(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """`run` for any number of inputs."""
+        labels, logits = zip(*self._runs(x), strict=True)
+        return np.concatenate(labels), np.concatenate(logits, axis=1)
+
     def labels(self, x: Inputs) -> np.ndarray:
         """Every member's label, (rows, members), for any number of inputs."""
+        return np.concatenate([labels for labels, _ in self._runs(x)])
+
+    def _runs(self, x: Inputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         batches = inputs.batches(inputs.count(x), 1 if self.depends_on_batch else inputs.batch_size(x, 4096))
-        return np.concatenate([self.run(inputs.take(x, rows))[0] for rows in batches])
+        return (self.run(inputs.take(x, rows)) for rows in batches)
 
     def score(self, x: Inputs, goal: Goal, *, one_by_one: bool = False) -> Score:
         """The exact score of any number of inputs."""

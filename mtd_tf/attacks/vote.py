@@ -91,8 +91,7 @@ class VoteAttack(Attack):
         def next_quorum() -> np.ndarray:
             known = np.isfinite(search.best.chance)
             z = np.where(per_row(known, start), search.best.x, start)
-            labels = target.run(target.continuous.realise(batch.x, z))[0]
-            return target.rule.quorum(goal.is_met(labels.T).T)
+            return goal.judge(*target.run(target.continuous.realise(batch.x, z)), target.rule)[1]
 
         rows, quorum = np.arange(len(goal)), next_quorum()
         while len(rows):

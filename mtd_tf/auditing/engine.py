@@ -16,11 +16,13 @@ from mtd_tf.auditing import comparisons, plans
 from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.black_box import BlackBox, BlackBoxTarget
 from mtd_tf.auditing.checks import afresh, self_checks
+from mtd_tf.auditing.detection import benign_class, detection_figures, pushed
 from mtd_tf.auditing.doubts import doubts_about
-from mtd_tf.auditing.figures import benign_class, detection_figures, report_of
+from mtd_tf.auditing.figures import report_of
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.query_audit import query_audit
 from mtd_tf.auditing.result import Comparison, Report
+from mtd_tf.auditing.review import review
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
@@ -37,6 +39,7 @@ def open_board(task: AuditTask) -> Scoreboard:
         target: Target = BlackBoxTarget.asking(task.model, task.threat, sample.x, len(task.classes))
     else:
         target = Target.of(task.model, task.threat, sample.x)
+        target = replace(target, serves_scores="export.outputs" in task.served)
     if {member.classes for member in target.members} - {len(task.classes)}:
         raise InputError(f"The model gives {target.classes} classes, and {len(task.classes)} are named.")
     return Scoreboard(target, sample.x, Goal(sample.y, target.classes), np.random.default_rng(0))
@@ -103,14 +106,16 @@ def _full_audit(task: AuditTask, log: AttackLog) -> Report:
         _attack_without_budget(task, log, effort)
         benign = benign_class(task)
         evading = None if benign is None else comparisons.detection(board, benign, effort)
+        furthest = None if evading is None else pushed(board, evading, effort)
         show(0.8)
         if task.undefended is None and board.target.n > 1:
             log.not_run["undefended model"] = "none was given"
+        flag = review(task, board, effort, escalated=escalated)
         alternatives = comparisons.ways_to_answer(task, board, effort)
     log.close()
-    detection = detection_figures(task, board, evading)
+    detection = detection_figures(task, board, evading, furthest)
     found: dict[str, Any] = {"checks": checks, "escalated": escalated, "curve": curve, "detection": detection}
-    return replace(report_of(task, log), **found, **alternatives._asdict())
+    return replace(report_of(task, log), **found, review=flag, **alternatives._asdict())
 
 
 def _attack(task: AuditTask, log: AttackLog, effort: Effort, show: Callable[[float], None]) -> None:

@@ -8,20 +8,18 @@ from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.scoreboard import Scoreboard
-from mtd_tf.auditing.sections import ClassMetrics, Detection, Metrics, WholeTestSet
+from mtd_tf.auditing.sections import ClassMetrics, Metrics, WholeTestSet
 from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
-from mtd_tf.data.labels import as_text, class_ids
 from mtd_tf.data.splits import Split
 
 _MOST_CLASSES_IN_FULL, _MOST_CELLS = 100, 4000
 
 
-def benign_class(task: AuditTask) -> int | None:
-    benign = task.settings.benign
-    return None if benign is None else int(class_ids(as_text([benign]), task.classes)[0])
+def is_costly(board: Scoreboard) -> bool:
+    """Unless they are, clean figures are also given for every test input."""
+    return isinstance(board.target, BlackBoxTarget) and board.target.is_costly
 
 
 def report_of(task: AuditTask, log: AttackLog) -> Report:
@@ -34,9 +32,7 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
     for times in ATTEMPTS:
         resent = metrics.after_resending(worst_odds, y, times)
         attacked["resend"][str(times)] = metrics.summary(metrics.confusion(resent, y), classes)
-    # Clean figures cost little, so they are also given for every test input.
-    is_costly = isinstance(board.target, BlackBoxTarget) and board.target.is_costly
-    whole = Split(board.x, y) if is_costly else task.test
+    whole = Split(board.x, y) if is_costly(board) else task.test
     labels = board.target.labels(whole.x) if len(whole) > len(y) else board.clean.labels
     batches = inputs.batches(len(whole), 4096)
     counts = (metrics.confusion(rule.odds(labels[rows], count), whole.y[rows]) for rows in batches)
@@ -76,6 +72,7 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
         examples=board.best.x,
         chances=board.best.chance,
         odds=(clean_odds, worst_odds),
+        served=task.served,
         training=task.histories,
     )
 
@@ -105,23 +102,4 @@ def _whole_test_set(matrix: np.ndarray, classes: list[str]) -> WholeTestSet:
         "majority_baseline": float(matrix.sum(axis=1).max() / matrix.sum()),
         **metrics.summary(matrix, classes),
         "per_class": metrics.per_class(matrix, classes),
-    }
-
-
-def detection_figures(task: AuditTask, board: Scoreboard, evading: Scoreboard | None) -> Detection | None:
-    """`evading` holds the attacks that aimed at the benign class, if any ran."""
-    benign = benign_class(task)
-    if benign is None or (board.goal.y == benign).all():
-        return None
-    is_benign = board.goal.y == benign
-    alarm = 1 - board.target.rule.chance(board.labels, np.full(len(is_benign), benign))
-    detected = alarm[~is_benign] if evading is None else np.minimum(alarm[~is_benign], evading.best.chance)
-    clean_alarm = 1 - board.target.rule.odds(board.clean.labels, len(task.classes))[:, benign]
-    return {
-        "benign": task.classes[benign],
-        "clean_detection_rate": float(clean_alarm[~is_benign].mean()),
-        "detection_rate": float(detected.mean()),
-        "resend": metrics.resend(detected),
-        "false_alarm_rate": float(clean_alarm[is_benign].mean()) if is_benign.any() else None,
-        "attacked_false_alarm_rate": float(alarm[is_benign].mean()) if is_benign.any() else None,
     }

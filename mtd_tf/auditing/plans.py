@@ -18,6 +18,7 @@ from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.gradients import is_keyed
 from mtd_tf.attacks.jsma import JSMA
 from mtd_tf.attacks.label_only import LabelOnly
+from mtd_tf.attacks.local_search import LocalSearch
 from mtd_tf.attacks.noise import Noise
 from mtd_tf.attacks.per_byte import PerByte
 from mtd_tf.attacks.pgd import BIM, FGSM, PGD
@@ -90,6 +91,8 @@ def black_box_attacks(
     square = Square(steps=effort.queries)
     if square.obstacle(target) is None and square.knowledge(target) == "queries":
         stages.append(Stage(square, effort.patience))
+    if target.serves_scores and hasattr(target.threat, "edits"):
+        stages.append(Stage(LocalSearch(steps=effort.queries), effort.patience))
     return stages
 
 

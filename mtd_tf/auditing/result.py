@@ -87,6 +87,8 @@ class Report:
         attacks: An `AttackRow` for each attack, in the order run. `not_run` says why others were left out.
         comparisons: A `Comparison` for each alternative to this pool. `by_k` has one for each k, if asked.
         exhaustive: Whether a model that can only be queried was tried on every allowed input.
+        review: What an attacker can make wrong and unflagged, if the pool has a review flag.
+        served: The run's settings for its threshold, flag and outputs that the audit was made under.
         examples: For each row of `x`, the most harmful change found. The model takes both as they are.
         chances: For each example, the exact chance of the right answer `y`.
         odds: The chance of every answer, on `x` and on `examples`.
@@ -142,6 +144,8 @@ class Report:
     curve: sections.BudgetCurve | None = None
     transfer: sections.MemberTransfer | None = None
     detection: sections.Detection | None = None
+    review: sections.Review | None = None
+    served: dict[str, Any] = field(default_factory=dict)
     certificate: sections.Certificate | None = None
     training: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     seconds: float = 0.0

@@ -53,8 +53,9 @@ class WholeTestSet(Summary):
 class Detection(TypedDict):
     """The model as a detector, where any answer but the `benign` class is an alarm.
 
-    `detection_rate` and `resend` are under attack, and `false_alarm_rate` is on clean inputs. The false-alarm
-    rates are `None` if no input is benign.
+    `detection_rate` and `resend` are under attack. `false_alarm_rate`, `auc` and `average_precision` are on the whole
+    clean test split. For other thresholds, `curve` has the `false_alarm_rate` and the `clean` and `attacked` detection
+    rates. A figure is `None` if it needs benign inputs or scores, and there are none.
     """
 
     benign: str
@@ -63,6 +64,37 @@ class Detection(TypedDict):
     resend: Resend
     false_alarm_rate: float | None
     attacked_false_alarm_rate: float | None
+    auc: float | None
+    average_precision: float | None
+    curve: list[dict[str, float]] | None
+
+
+class OneNetwork(TypedDict):
+    """A network that averages the logits of some `members`, with a margin that flags the pool's clean share.
+
+    `cost` is its number of weights, as a multiple of an average draw's. It is not random, so resending gains nothing.
+    """
+
+    name: str
+    members: list[str]
+    cost: float
+    clean_rate: float
+    wrong_unflagged: float
+
+
+class Review(TypedDict):
+    """The review flag. `clean_rate` is the share of the whole clean test split that is flagged.
+
+    `wrong_unflagged` is the share of the attacked inputs that get a wrong answer with no flag, at one attempt, and
+    `resend` is that share by attempts. Lower is better, and a better attack would raise it.
+    """
+
+    clean_rate: float
+    clean_wrong_unflagged: float
+    wrong_unflagged: float
+    confidence_interval: tuple[float, float]
+    resend: Resend
+    one_network: list[OneNetwork]
 
 
 class BudgetCurve(TypedDict):

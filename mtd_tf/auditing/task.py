@@ -38,6 +38,8 @@ class AuditTask:
     """"sample" or "source", only if each of those is known to have shaped one member alone."""
     figure_only: bool = False
     """Leave out the comparisons and the attacks beyond the budget."""
+    served: dict[str, Any] = field(default_factory=dict)
+    """A run's settings for its threshold, flag and outputs, by dotted key, where any is set."""
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     own_form: Callable[[Any], Any] | None = None
     """Where the user's inputs were joined or renamed: gives audited inputs back in the user's form."""

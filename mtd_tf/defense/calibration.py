@@ -31,7 +31,9 @@ def fit_decision(
     check_enough(y, benign, false_alarms, review)
     rule, outputs = VoteRule(k), np.nan_to_num(outputs.astype(float), posinf=1e30, neginf=-1e30)
     takes_log = [bool((own >= 0).all() and np.allclose(own.sum(axis=1), 1, atol=1e-3)) for own in outputs]
-    logits = np.stack([np.log(own + 1e-30) if log else own for own, log in zip(outputs, takes_log, strict=True)])
+    logits = np.stack(
+        [np.log(own + 1e-30) if log else own for own, log in zip(outputs, takes_log, strict=True)]
+    )
     scales = np.array([_inverse_temperature(own, y) for own in logits])
     logits *= scales[:, None, None]
     offsets, shift = np.zeros(len(logits)), np.zeros(logits.shape[-1])

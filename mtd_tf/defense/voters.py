@@ -17,7 +17,9 @@ class Voter:
     """One member on one batch. Called with the numbers of some rows, it gives its labels for them, and with
     `with_logits` its logits too."""
 
-    def __init__(self, member: keras.Model, reading: Reading, inputs: Any, *, with_logits: bool = False) -> None:
+    def __init__(
+        self, member: keras.Model, reading: Reading, inputs: Any, *, with_logits: bool = False
+    ) -> None:
         spec = input_spec(member)
         if isinstance(spec, dict):
             inputs = {name: inputs[name] for name in spec}
@@ -58,7 +60,9 @@ def hear_all(voters: Sequence[Voter], turns: tf.Tensor, k: int) -> tuple[tf.Tens
     due = [tf.cast(tf.where(own < k)[:, 0], tf.int32) for own in own_turns]
     seats = [rows * k + tf.gather(own, rows) for own, rows in zip(own_turns, due, strict=True)]
     labels, logits = (tf.dynamic_stitch(seats, part) for part in zip(*map(hear, voters, due), strict=True))
-    return tf.reshape(labels, (-1, k)), tf.transpose(tf.reshape(logits, (-1, k, voters[0].classes)), (1, 0, 2))
+    return tf.reshape(labels, (-1, k)), tf.transpose(
+        tf.reshape(logits, (-1, k, voters[0].classes)), (1, 0, 2)
+    )
 
 
 def as_column(values: Any, spec: tf.TensorSpec) -> Any:

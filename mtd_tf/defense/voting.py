@@ -76,7 +76,9 @@ class RandomSubsetVotingModel(keras.Model):
         self._modality_json: str = json.dumps(modality)
         self._decision: Decision | None = None if decision is None else Decision(**decision)
         if self._decision and (self._decision.k, len(self._decision.readings)) != (k, len(members)):
-            raise ValueError("`decision` was fitted for another k or other members. Fit it with `calibrated`.")
+            raise ValueError(
+                "`decision` was fitted for another k or other members. Fit it with `calibrated`."
+            )
         self.supports_jit = False
         self.jit_compile = False
         self._traced: _Traces = _Traces()
@@ -182,11 +184,17 @@ class RandomSubsetVotingModel(keras.Model):
         if y.shape != logits.shape[1:2] or not np.isin(y, np.arange(logits.shape[2])).all():
             raise ValueError(f"`y` must hold a class number below {logits.shape[2]} for each row of `x`.")
         shares = {"false_alarms": false_alarms, "review": review}
-        return self.with_decision(fit_decision(logits, y.astype(int), self.k, benign=benign, **shares).model_dump())
+        return self.with_decision(
+            fit_decision(logits, y.astype(int), self.k, benign=benign, **shares).model_dump()
+        )
 
     def with_decision(self, decision: dict[str, Any] | None) -> Self:
         """Gives a pool of the same members with another pool's `decision`, or with none."""
-        known: dict[str, Any] = {"class_names": self.class_names, "threat": self.threat, "modality": self.modality}
+        known: dict[str, Any] = {
+            "class_names": self.class_names,
+            "threat": self.threat,
+            "modality": self.modality,
+        }
         return type(self)(self.members, self.k, decision=decision, name=self.name, **known)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:

@@ -25,6 +25,8 @@ def page(report: Report) -> str:
         examples=examples(report),
         budget_curve=plots.budget_curve(report),
         resend_curve=plots.resend_curve(report),
+        detection_curve=plots.detection_curve(report),
+        flags=verdict.flag_rows(report),
         certificate_curve=plots.certificate_curve(report),
         loss_curves=plots.training_curves(report, "loss", "validation_loss"),
         accuracy_curves=plots.training_curves(report, "validation_accuracy", "validation_robust_accuracy"),

@@ -84,6 +84,26 @@ def resend_curve(report: Report) -> str | None:
     return chart(draw)
 
 
+def detection_curve(report: Report) -> str | None:
+    if (found := report.detection) is None or not (curve := found["curve"]):
+        return None
+    alarms = [point["false_alarm_rate"] for point in curve]
+    served = {"clean": found["clean_detection_rate"], "attacked": found["detection_rate"]}
+
+    def draw(axes: Axes) -> None:
+        for (key, rate), colour in zip(served.items(), (BLUE, ORANGE), strict=True):
+            axes.plot(alarms, [point[key] for point in curve], color=colour, label=key)
+            axes.plot([found["false_alarm_rate"] or 0.0], [rate], "o", color=colour, clip_on=False)
+        # Logarithmic, with room for a rate of zero.
+        axes.set_xscale("symlog", linthresh=0.001, linscale=0.4)
+        axes.set_xticks([0, 0.001, 0.01, 0.1, 1], ["0", "0.1%", "1%", "10%", "100%"])
+        axes.set_xlim(0, 1)
+        axes.set_ylabel("detected")
+        accuracy_by(axes, "false alarms")
+
+    return chart(draw)
+
+
 def certificate_curve(report: Report) -> str | None:
     if report.certificate is None:
         return None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mtd_tf.auditing.result import Comparison, Report
 from mtd_tf.core.escapes import printable
-from mtd_tf.reports.verdict import KNOWLEDGE, findings, headline, percent
+from mtd_tf.reports.verdict import KNOWLEDGE, findings, flag_rows, headline, percent
 
 
 def lead(first: str, points: Sequence[str]) -> str:
@@ -25,6 +25,10 @@ def summary(report: Report) -> str:
         alone = [(row.name, percent(row.accuracy), percent(row.within_budget)) for row in report.attacks]
         blocks.append(table(("Attack", "accuracy", "in budget"), alone))
     blocks += [_comparisons(rows) for rows in (report.comparisons, report.by_k) if rows]
+    if flags := flag_rows(report):
+        blocks.append(
+            table(("With a flag", "cost", "clean flagged", "wrong, unflagged", "100 attempts"), flags)
+        )
     return "\n\n".join(blocks)
 
 

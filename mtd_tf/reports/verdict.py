@@ -65,6 +65,7 @@ def findings(report: Report) -> list[str]:
         *said,
         *_imbalance(report),
         *_detection(report),
+        *_review(report),
         *_gain_from_randomness(report),
         *_queries_only(report),
     ]
@@ -98,10 +99,50 @@ def _detection(report: Report) -> list[str]:
         return []
     alarms = found["false_alarm_rate"]
     false_alarms = "" if alarms is None else f" The false-alarm rate is {percent_up(alarms)}."
+    if (asked := report.served.get("decision.false_alarms")) and alarms is not None:
+        false_alarms = f"{false_alarms[:-1]}, at a threshold set for {100 * asked:g}%."
+    if found["auc"] is not None and found["average_precision"] is not None:
+        auc, precision = (
+            math.floor(1000 * figure) / 1000 for figure in (found["auc"], found["average_precision"])
+        )
+        false_alarms += f" Without attack the AUC is {auc:.3f}, and the average precision {precision:.3f}."
     return [
         f"Of the inputs that are not {found['benign']!r}, {percent(found['clean_detection_rate'])} are detected, "
         f"and {percent(found['detection_rate'])} when they try to pass as it.{false_alarms}"
     ]
+
+
+def _review(report: Report) -> list[str]:
+    if (found := report.review) is None:
+        return []
+    once, resent = found["wrong_unflagged"], found["resend"]["100"]
+    again = f", and {percent_up(resent)} with 100 attempts" if report.k < report.n else ""
+    said = [
+        f"{percent_up(found['clean_rate'])} of clean inputs are flagged as unsure. The attacker can make "
+        f"{percent_up(once)} wrong and unflagged{again}."
+    ]
+    if found["one_network"]:
+        best = min(found["one_network"], key=lambda row: row["wrong_unflagged"])
+        # A few inputs either way are chance.
+        lead, noticeable = best["wrong_unflagged"] - once, max(_NOTICEABLE, 2.5 / report.samples)
+        through = percent_up(best["wrong_unflagged"])
+        other = f"one network ({best['name']}) that flags the same share lets {through} through"
+        undone = " Resending undoes that gain." * (best["wrong_unflagged"] - resent <= noticeable)
+        gain = f"The pool's flag gains {100 * lead:.1f} points at one attempt: {other}.{undone}"
+        said.append(gain if lead > noticeable else f"The flag needs no pool: {other}.")
+    return said
+
+
+def flag_rows(report: Report) -> list[tuple[str, ...]]:
+    """For the pool and each single network: the cost, the clean share flagged, and what gets through."""
+    if (found := report.review) is None or not found["one_network"]:
+        return []
+    rows = [
+        (row["name"], row["cost"], row["clean_rate"], row["wrong_unflagged"], row["wrong_unflagged"])
+        for row in found["one_network"]
+    ]
+    rows.append(("this pool", 1, found["clean_rate"], found["wrong_unflagged"], found["resend"]["100"]))
+    return [(name, f"{cost:.2f}", *map(percent_up, shares)) for name, cost, *shares in rows]
 
 
 def certified(certificate: Certificate, k: int, n: int) -> str:

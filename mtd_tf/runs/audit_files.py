@@ -62,7 +62,11 @@ def folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standard
         is_standard: Whether every attack ran, on the run's own test split.
     """
     own = run.config()
-    is_own = is_standard and config.threat == own.threat and config.pool.k == own.pool.k
+    is_own = is_standard and (config.threat, config.pool.k, config.served()) == (
+        own.threat,
+        own.pool.k,
+        own.served(),
+    )
     if is_own and not _is_stronger(read_json(run.path / "report.json") or {}, report):
         return run.path
     places = (run.path / "audits" / str(number) for number in itertools.count(1))
@@ -74,7 +78,9 @@ def folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standard
 def _is_stronger(stored: dict[str, Any], report: Report) -> bool:
     """Whether a stored audit of the same pool and threat has more effort, samples or sections than `report`."""
     is_partial = ONLY_CHOSEN in stored.get("doubts", [])
-    if is_partial or any(stored.get(key) != getattr(report, key) for key in ("threat", "k", "split")):
+    if is_partial or stored.get("served", {}) != report.served:
+        return False
+    if any(stored.get(key) != getattr(report, key) for key in ("threat", "k", "split")):
         return False
     return (
         stored.get("effort") in EFFORTS[EFFORTS.index(report.effort) + 1 :]

@@ -38,4 +38,5 @@ def run_task(
         undefended=undefended if pool.undefended is None else load_member(folder, pool.undefended),
         partition=config.data.partition,
         histories=histories,
+        served=config.served(),
     )

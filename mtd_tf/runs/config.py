@@ -1,6 +1,6 @@
 """One validated config describes a whole experiment. This module imports no TensorFlow."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, create_model, model_validator
 
@@ -63,11 +63,22 @@ class PoolSettings(Section):
         return self
 
 
+class DecisionSettings(Section):
+    """The threshold and the review flag. They are fitted on validation data, and can change without retraining."""
+
+    false_alarms: float | None = Field(default=None, gt=0, lt=1)
+    """The share of audit.benign's inputs that may raise an alarm, such as 0.01. Unset: no threshold."""
+    review: float | None = Field(default=None, gt=0, lt=1)
+    """The share of clean inputs that may be flagged unsure, such as 0.02. Unset: where the voters disagree."""
+
+
 class ExportSettings(Section):
-    """Where SavedModels go."""
+    """Where SavedModels go, and what they give."""
 
     to: str | None = None
     """The folder that TF Serving watches. Unset: serving/ in the run folder."""
+    outputs: list[Literal["unsure", "scores"]] = []
+    """unsure or scores, besides label and class_id. They help an attacker who can query."""
 
 
 class RotationSettings(Section):
@@ -99,6 +110,7 @@ class Config(Section):
     threat: ThreatSettings = ThreatSettings()
     pool: PoolSettings = PoolSettings()
     training: TrainingSettings = TrainingSettings()
+    decision: DecisionSettings = DecisionSettings()
     audit: AuditSettings = AuditSettings()
     poisoning: PoisoningSettings = PoisoningSettings()
     export: ExportSettings = ExportSettings()
@@ -151,9 +163,39 @@ class Config(Section):
         MODALITIES[self.modality].check_threat(self.threat)
         return self
 
+    @model_validator(mode="after")
+    def _can_have_threshold(self) -> Self:
+        if self.decision.false_alarms is not None and self.audit.benign is None:
+            raise ValueError("decision.false_alarms needs the class that raises no alarm: add --benign CLASS")
+        if self.decision.false_alarms is not None and self.data.partition:
+            raise ValueError(
+                "decision.false_alarms would fit every member's threshold on shared validation data, which voids "
+                "the poisoning certificate of data.partition. Put a threshold on predict's score instead"
+            )
+        return self
+
+    def served(self) -> dict[str, Any]:
+        """The settings besides k that decide what a caller gets, by dotted key. Unset ones are left out."""
+        values = {
+            "audit.benign": self.decision.false_alarms and self.audit.benign,
+            "decision.false_alarms": self.decision.false_alarms,
+            "decision.review": self.decision.review,
+            "export.outputs": sorted(set(self.export.outputs)),
+        }
+        return {key: value for key, value in values.items() if value}
+
     def trained_with(self) -> dict[str, Any]:
         """The settings that shaped the members. All others may change in an existing run."""
-        sections = ("name", "seed", "audit", "poisoning", "export", "rotation", *self.unused_sections)
+        sections = (
+            "name",
+            "seed",
+            "decision",
+            "audit",
+            "poisoning",
+            "export",
+            "rotation",
+            *self.unused_sections,
+        )
         free: dict[str, Any] = dict.fromkeys(sections, True)
         free |= {"data": {"source"}, "pool": set() if self.data.partition else {"k"}}
         if self.training.method == "plain":

@@ -31,6 +31,8 @@ class Pool(Section):
     members: list[MemberRecord] = []
     undefended: MemberRecord | None = None
     """The model that the pool is compared with, where no member can stand for it."""
+    decision: dict[str, Any] | None = None
+    """The threshold, flag and calibration that were fitted for these very members."""
 
     @property
     def records(self) -> list[MemberRecord]:
@@ -40,7 +42,12 @@ class Pool(Section):
         if record.slot == UNDEFENDED:
             return self.model_copy(update={"undefended": record})
         members = [record, *(member for member in self.members if member.slot != record.slot)]
-        return self.model_copy(update={"members": sorted(members, key=lambda member: member.slot)})
+        return self.model_copy(
+            update={"members": sorted(members, key=lambda member: member.slot), "decision": None}
+        )
+
+    def with_decision(self, decision: dict[str, Any] | None) -> Self:
+        return self.model_copy(update={"decision": decision})
 
 
 class Version(Section):
@@ -52,6 +59,14 @@ class Version(Section):
     k: int
     pool: Pool
     state: Literal["published", "withdrawn", "barred"] = "published"
+    served: dict[str, Any] = {}
+    """See `Config.served`."""
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The config values under which the run answers as this version does."""
+        unset: dict[str, Any] = {"decision.false_alarms": None, "decision.review": None, "export.outputs": []}
+        return {"pool.k": self.k, **unset, **self.served}
 
 
 class Baseline(Section):

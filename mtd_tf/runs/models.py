@@ -10,6 +10,7 @@ from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config import Config
+from mtd_tf.runs.decisions import fitted, is_current, refitted
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.manifest import MemberRecord, Pool
 from mtd_tf.runs.resolving import modality_of, reread
@@ -17,11 +18,11 @@ from mtd_tf.training.model_files import load_model
 
 
 def load(run: str | Path, *, k: int | None = None) -> RandomSubsetVotingModel:
-    """Loads a run's pool as a `RandomSubsetVotingModel`.
+    """Loads a run's pool as a `RandomSubsetVotingModel`, with its threshold, flag and calibration.
 
     Args:
         run: The run folder.
-        k: How many members vote. `None`: as in the run's config.
+        k: How many members vote. `None`: as in the run's config. Another k refits those on the validation data.
 
     Example:
 
@@ -29,10 +30,35 @@ def load(run: str | Path, *, k: int | None = None) -> RandomSubsetVotingModel:
     1
     """
     folder = RunFolder.open(run)
-    return load_pool(folder, folder.config({} if k is None else {"pool.k": k}))
+    config = folder.config({} if k is None else {"pool.k": k})
+    return load_pool(folder, config, scored=folder.manifest().pool.decision is not None)
 
 
-def load_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> RandomSubsetVotingModel:
+def load_pool(
+    folder: RunFolder, config: Config, pool: Pool | None = None, *, scored: bool = False
+) -> RandomSubsetVotingModel:
+    """The pool as `config` has it answer. Unless its decision is stored, that is fitted if needed or `scored`."""
+    manifest = folder.manifest()
+    pool = pool or manifest.pool
+    model = bare_pool(folder, config, pool)
+    if is_current(pool, config, manifest.classes):
+        return model.with_decision(pool.decision)
+    return (
+        refitted(model, config, lambda: load_data(folder, config, pool))
+        if scored or config.served()
+        else model
+    )
+
+
+def with_decision(folder: RunFolder, config: Config, pool: Pool, dataset: Dataset) -> Pool:
+    """`pool`, with the decision that `config` asks for."""
+    if is_current(pool, config, dataset.classes):
+        return pool
+    return pool.with_decision(fitted(bare_pool(folder, config, pool), config, dataset).decision)
+
+
+def bare_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> RandomSubsetVotingModel:
+    """The members as they were trained, with no threshold."""
     manifest = folder.manifest()
     records = (pool or manifest.pool).members
     if len(records) < config.pool.n:

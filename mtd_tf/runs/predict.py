@@ -30,7 +30,9 @@ def predict(
         data: A path, or inputs in memory. The other arguments are those of `train`.
 
     Returns:
-        A DataFrame with a row per input, in order: its `label`, and for a partitioned pool its certified `radius`.
+        A DataFrame with a row per input, in order: its `label`, for a partitioned pool its certified `radius`,
+        its `score` and the flag `unsure`. The score is the calibrated chance that the input is not benign, or
+        where no class is, that the label is right.
 
     Example:
 
@@ -49,15 +51,18 @@ def predict_in_chunks(
     config = folder.config(overrides)
     chunks = read_in_chunks(Path(data) if isinstance(data, str) else data, config.data, modality_of(config))
     first = next(chunks)  # Most faults show here, before the wait for the members.
-    model, classes = load_pool(folder, config), np.array(folder.manifest().classes, object)
+    model, classes = load_pool(folder, config, scored=True), folder.manifest().classes
+    benign = modality_of(config).with_benign(config.audit.benign, classes).benign
 
     def columns(x: Inputs) -> pd.DataFrame:
         x = as_tensors(x)
-        answers = np.argmax(model(x), axis=1)
-        found = pd.DataFrame({"label": classes[answers]})
+        answers, scores, unsure = map(np.asarray, model.decide(x))
+        found = pd.DataFrame({"label": np.array(classes, object)[answers]})
         if config.data.partition:
             found["radius"] = certified_radius(model.member_labels(x), answers)
-        return found
+        if benign is None:
+            return found.assign(score=scores[np.arange(len(answers)), answers], unsure=unsure)
+        return found.assign(score=np.minimum(1, np.delete(scores, benign, axis=1).sum(axis=1)), unsure=unsure)
 
     for rows in chain([first], chunks):
         batches = inputs.batches(inputs.count(rows.x), inputs.batch_size(rows.x, 4096))

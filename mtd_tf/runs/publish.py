@@ -41,7 +41,8 @@ def publish(
         run: The run folder.
         to: The folder that TF Serving watches. `None`: `serving` in the run folder.
         force: Export a pool that is no better than the majority class, and supersede another model under `to`.
-        overrides: Config values, such as `{"pool.k": 3}`.
+        overrides: Config values, such as `{"decision.false_alarms": 0.01}`. The run keeps the k, threshold, flag
+            and outputs that it exports.
         imports: Trusted modules that define custom layers.
 
     Returns:
@@ -65,7 +66,7 @@ def publish(
         if chosen is not None and Path(base).resolve() == (folder.path / _DEFAULT_BASE).resolve():
             base = _DEFAULT_BASE
         check_may_supersede(folder, base, force=force)
-        model = load_pool(folder, config)
+        model = load_pool(folder, config, scored=manifest.pool.decision is not None)
         check_beats_majority(folder, config, model, force=force)
         return publish_pool(folder, config, manifest.pool, model, base, force=force)
 
@@ -112,12 +113,15 @@ def publish_pool(
     def announce(number: int) -> None:
         check_may_supersede(folder, base, force=force)  # Again, now that no other command can publish here.
         offer_request(folder.path / base, request)
-        folder.commit(folder.manifest(), publishing=Version(base=base, number=number, k=model.k, pool=pool))
+        decided = pool.with_decision(model.decision)
+        version = Version(base=base, number=number, k=model.k, pool=decided, served=config.served())
+        folder.commit(folder.manifest(), publishing=version)
 
     version = publish_model(
         model,
         folder.path / base,
         modality=modality,
+        outputs=config.export.outputs,
         real_inputs=real_inputs,
         extra_files={MARK_FILE: json.dumps(mark_for(folder, pool)), VERSION_REQUEST: request},
         announce=announce,
@@ -137,12 +141,17 @@ def settled(folder: RunFolder) -> Manifest:
         return folder.commit(manifest, publishing=None)
     changes: dict[str, Any] = {"publishing": None, "versions": [*manifest.versions, version]}
     # What `load`, `predict` and `evaluate` use must be what is served.
-    if version.k != folder.config().pool.k:
-        folder.write_config(folder.config({"pool.k": version.k}))
+    if (served := folder.config(version.overrides)) != folder.config():
+        folder.write_config(served)
     if (report := folder.report()) and (audited := report["k"]) != version.k:
         log.warning("The run's report was for k = %d. Audit it again at k = %d.", audited, version.k)
+        folder.retire_report()
+    elif report and report.get("served", {}) != version.served:
+        log.warning("The run's report was for another threshold, flag or outputs. Audit it again.")
         folder.retire_report()
     if version.pool.members != manifest.pool.members:
         folder.retire_report()
         changes |= {"pool": version.pool, "candidate": None, "leaked": False}
+    else:
+        changes["pool"] = manifest.pool.with_decision(version.pool.decision)
     return folder.commit(manifest, **changes)

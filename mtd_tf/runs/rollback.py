@@ -14,7 +14,8 @@ from mtd_tf.training.model_files import import_modules
 def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = ()) -> Path:
     """Publishes the pool that was live before, under a higher number, since TF Serving serves the highest.
 
-    The run goes back to that pool too. A second rollback goes back further, and never to a leaked version.
+    The run goes back to that pool too, with its k, threshold, flag and outputs. A second rollback goes back
+    further, and never to a leaked version.
 
     Args:
         run: The run folder.
@@ -37,13 +38,17 @@ def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = (
         if not manifest.versions:
             raise InputError(f"{run} has not been exported, so there is nothing to roll back.")
         live = manifest.versions[-1]
-        same = [v for v in manifest.versions if (v.pool.members, v.k) == (live.pool.members, live.k)]
+        same = [
+            v
+            for v in manifest.versions
+            if (v.pool.members, v.overrides) == (live.pool.members, live.overrides)
+        ]
         earlier = [v for v in manifest.versions if v not in same and v.state == "published"]
         if not earlier:
             raise InputError(
                 f"{run} has no earlier pool to go back to. Leaked, withdrawn and pruned ones do not count."
             )
-        config = folder.config({"pool.k": earlier[-1].k})
+        config = folder.config(earlier[-1].overrides)
         base = last_base(folder, config, force=force)
         check_may_supersede(folder, base, force=force)
         model = load_pool(folder, config, earlier[-1].pool)

@@ -22,7 +22,7 @@ from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides
 from mtd_tf.runs.manifest import DATA_COPY, Baseline, Candidate, Manifest, Pool
-from mtd_tf.runs.models import load_data, load_pool
+from mtd_tf.runs.models import load_data, load_pool, with_decision
 from mtd_tf.runs.ownership import check_may_supersede, holds, may_supersede
 from mtd_tf.runs.pruning import prune
 from mtd_tf.runs.publish import last_base, publish_pool, retraining_advice, settled
@@ -153,7 +153,7 @@ def _train(
     for record in make_members(folder, config, dataset, missing, secrets.randbits(128), workers):
         candidate = candidate.model_copy(update={"pool": candidate.pool.with_record(record)})
         folder.commit(manifest, candidate=candidate)
-    return candidate
+    return candidate.model_copy(update={"pool": with_decision(folder, config, candidate.pool, dataset)})
 
 
 def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> tuple[Dataset, Candidate]:
@@ -194,7 +194,7 @@ def _judge(
     def figures(report: Report) -> dict[str, float]:
         found = {"clean accuracy": report.clean_accuracy, "worst case": report.worst_case_accuracy}
         # Where one class dominates, accuracy alone would pass a pool that always answers it.
-        if config.training.balance:
+        if config.training.balance or config.decision.false_alarms:
             found["worst-case macro-recall"] = report.figure("macro-recall")
         return found
 
@@ -204,6 +204,8 @@ def _judge(
     old_report, new_report = run_audit(old), run_audit(new)
     relevant: dict[str, Any] = {"threat": True, "audit": {"effort", "samples", "balanced"}}
     conditions = {"k": config.pool.k, **config.model_dump(mode="json", include=relevant)}
+    if config.decision.false_alarms:
+        conditions["threshold"] = [config.audit.benign, config.decision.false_alarms]
     standard = manifest.standard
     if standard is None or standard.conditions != conditions or reset:
         log.info("The present pool sets the baseline for this and later rotations")

@@ -15,12 +15,14 @@ from mtd_tf.core.files import write_atomically
 from mtd_tf.core.interrupts import stop_if_interrupted
 from mtd_tf.core.progress import duration, log, shown
 from mtd_tf.data.arrays import packed
+from mtd_tf.defense.calibration import check_enough
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs import member_jobs
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.runs.loading import Overrides, validated
 from mtd_tf.runs.manifest import UNDEFENDED, Manifest, MemberRecord, Pool
+from mtd_tf.runs.models import with_decision
 from mtd_tf.runs.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
 from mtd_tf.training.callbacks import checked, jobs_for
 from mtd_tf.training.model_files import import_modules
@@ -77,6 +79,7 @@ def train(
     if resolved.data.partition:
         refuse_inferred(loaded, resolved)
     announce(resolved, dataset)
+    check_enough(dataset.validation.y, dataset.modality.benign, **resolved.decision.model_dump())
     folder.claim()
     with folder.locked():
         resolved, manifest = _start_or_resume(folder, resolved, dataset, from_memory=in_memory is not None)
@@ -96,6 +99,7 @@ def train(
         workers = Workers(jobs, scheduler, imports)
         for record in make_members(folder, resolved, dataset, serials, seed, workers, callbacks):
             manifest = folder.commit(manifest, pool=manifest.pool.with_record(record))
+        folder.commit(manifest, pool=with_decision(folder, resolved, manifest.pool, dataset))
     return folder.path
 
 
@@ -158,7 +162,7 @@ def _start_or_resume(
         ):
             if not is_same:
                 raise InputError(f"{folder.path} was trained {what}. {_NEW_FOLDER}")
-        if (config.pool.k, config.threat) != (stored.pool.k, stored.threat):
+        if (config.pool.k, config.threat, config.served()) != (stored.pool.k, stored.threat, stored.served()):
             folder.retire_report()
         manifest = manifest.model_copy(update={"pool": manifest.pool.model_copy(update={"source": source})})
     else:

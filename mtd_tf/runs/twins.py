@@ -15,7 +15,7 @@ from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.member_jobs import job_for
-from mtd_tf.runs.models import load_pool
+from mtd_tf.runs.models import bare_pool
 from mtd_tf.training import model_files
 from mtd_tf.training.member import MemberJob
 from mtd_tf.training.parallel import Workers, train_all
@@ -35,7 +35,7 @@ class Twins:
         # A twin is hardened against the threat that its member was, whatever the attacker is allowed now.
         self._as_trained = folder.config()
         self._records = folder.manifest().pool.members
-        self.pool = load_pool(folder, config)
+        self.pool = bare_pool(folder, config)
         self.target = Target.of(self.pool, dataset.modality.threat(config.threat, dataset.train.x), test.x)
         self.clean = self.target.labels(test.x)
         """(rows, members)"""

@@ -26,6 +26,7 @@ def export(
     class_names: Sequence[str] | None = None,
     *,
     pixel_range: tuple[float, float] | None = None,
+    outputs: Sequence[str] = (),
     force: bool = False,
 ) -> Path:
     """Writes `base/<next number>/`, a SavedModel for TF Serving.
@@ -38,6 +39,7 @@ def export(
         base: The folder that TF Serving watches.
         class_names: The labels to serve. `None`: the model's own names, or else the class numbers.
         pixel_range: For members that take images as floats: the export refuses values outside it.
+        outputs: `"unsure"` or `"scores"`, besides the label. They help an attacker. Scores need a `calibrated` pool.
         force: Supersede a version that a run or another program published.
 
     Returns:
@@ -60,7 +62,9 @@ def export(
                 "nothing was published. Choose another folder, or give force=True to replace it."
             )
 
-    return publish_model(model, Path(base), class_names, modality=images, announce=check_base)
+    return publish_model(
+        model, Path(base), class_names, modality=images, outputs=outputs, announce=check_base
+    )
 
 
 def publish_model(
@@ -69,6 +73,7 @@ def publish_model(
     class_names: Sequence[str] | None = None,
     *,
     modality: Modality | None = None,
+    outputs: Sequence[str] = (),
     real_inputs: Inputs = None,
     extra_files: Mapping[str, str] | None = None,
     announce: Callable[[int], None] = lambda number: None,
@@ -76,6 +81,12 @@ def publish_model(
 ) -> Path:
     """`real_inputs` sharpen the check, and are not stored. See `add_version` for the last two."""
     pool = model if isinstance(model, RandomSubsetVotingModel) else RandomSubsetVotingModel([model], 1)
+    if not set(outputs) <= {"unsure", "scores"}:
+        raise InputError(f"`outputs` is a list that may hold 'unsure' and 'scores'. Received: {outputs!r}")
+    if "scores" in outputs and pool.decision is None:
+        raise InputError(
+            "Scores need a calibrated pool. Fit one with RandomSubsetVotingModel.calibrated(x, y)."
+        )
     spec = input_spec(pool)
     if spec is None or not all(part.shape[1:].is_fully_defined() for part in tf.nest.flatten(spec)):
         raise InputError("An export needs a fixed input shape. Build at least one member on a keras.Input.")
@@ -92,7 +103,7 @@ def publish_model(
 
     def write(folder: Path) -> None:
         try:
-            write_saved_model(pool, signatures, names, samples, folder)
+            write_saved_model(pool, signatures, names, samples, folder, outputs)
         except tf.errors.ResourceExhaustedError:
             raise InputError(
                 f"The disk of {base} is full, so nothing was published. Free some space."

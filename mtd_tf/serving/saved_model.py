@@ -31,15 +31,22 @@ def write_saved_model(
     names: Sequence[str],
     samples: Inputs,
     path: Path,
+    outputs: Sequence[str] = (),
 ) -> None:
-    """Every signature gives the label and its number, and nothing else: scores or votes would guide an attack."""
+    """Every signature gives the label and its number. Any more would guide an attack, so `outputs` must ask."""
     saved = saved_names(name for signature in signatures.values() for name in signature.specs)
 
     def endpoint(signature: Signature) -> Any:
         def answer(request: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             request = {name: request[saved[name]] for name in signature.specs}
-            class_id = tf.argmax(model(signature.prepare(request)), axis=1)
-            return {"label": tf.gather(tf.constant(list(names)), class_id), "class_id": class_id}
+            x, more = signature.prepare(request), {}
+            if outputs:
+                class_id, scores, unsure = model.decide(x)
+                more = {"scores": tf.cast(scores, tf.float32), "unsure": unsure}
+            else:
+                class_id = tf.argmax(model(x), axis=1)
+            label = tf.gather(tf.constant(list(names)), class_id)
+            return {"label": label, "class_id": class_id, **{name: more[name] for name in outputs}}
 
         specs = signature.specs.items()
         named = {saved[name]: tf.TensorSpec(spec.shape, spec.dtype, saved[name]) for name, spec in specs}

@@ -23,7 +23,7 @@ def empty_exports(monkeypatch):
     from mtd_tf.core.saved_models import CLASSES_FILE
     from mtd_tf.serving import export
 
-    def write(model, signatures, names, specimen, path):
+    def write(model, signatures, names, specimen, path, outputs):
         (path / "assets.extra").mkdir()
         (path / CLASSES_FILE).write_text(json.dumps(names))
         (path / "saved_model.pb").touch()
