@@ -16,7 +16,6 @@ from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import Detection
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.data.labels import class_number
-from mtd_tf.data.splits import Split
 from mtd_tf.defense.calibration import Threshold
 from mtd_tf.defense.classifiers import is_pool
 

@@ -8,6 +8,7 @@ from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import ClassMetrics, Metrics, WholeTestSet
 from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.auditing.task import AuditTask

@@ -15,8 +15,9 @@ from mtd_tf.attacks.transfer import Transfer
 from mtd_tf.auditing import plans
 from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.black_box import DRAWS, BlackBoxTarget, OutOfQueries
+from mtd_tf.auditing.detection import benign_class, detection_figures
 from mtd_tf.auditing.exhaustive import exhaust, searches_for
-from mtd_tf.auditing.figures import benign_class, detection_figures, report_of
+from mtd_tf.auditing.figures import report_of
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import AttackRow, Report
 from mtd_tf.auditing.scoreboard import Scoreboard
