@@ -43,7 +43,7 @@ class ThreatSettings(Section):
     columns: dict[str, ColumnRule] | None = None
     """The table columns that an attacker controls. Unset: for a new run, its numbers but yes/no ones; else all."""
     max_columns: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
-    """How many of those may change in one row. Unset: 3 where a new run chooses the columns, and otherwise all."""
+    """How many of those may change in one row. Unset: 1 to 3 where a new run chooses the columns, and otherwise all."""
     relations: list[Annotated[str, Field(max_length=2000)]] = Field(default=[], max_length=500)
     """What every row of a table satisfies, such as `a + 3 * b <= c`, `a > 0 implies b > 0` or `c == a / b`."""
     benign_attacks: bool | None = None

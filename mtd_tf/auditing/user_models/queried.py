@@ -18,6 +18,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.labels import classes_for_outputs, find_classes
 from mtd_tf.data.settings import MAX_CLASSES
 from mtd_tf.modalities.image.pixels import to_floats
+from mtd_tf.modalities.table.forms import to_columns
 from mtd_tf.modalities.table.reader import as_frame
 from mtd_tf.modalities.table.threat import TableThreat
 from mtd_tf.threats.base import Threat
@@ -66,8 +67,12 @@ def _with_known_categories(
     for name, seen in schema.categories.items():
         known = dict.fromkeys([*seen, *map(spelled, box.form.columns[name].known or ())])
         categories[name] = [value for value in known if (name, value) not in refused]
+    data, schema = (
+        to_columns((task.train or task.test).x, schema.names),
+        replace(schema, categories=categories),
+    )
     return TableThreat.declared(
-        settings, replace(schema, categories=categories), from_training=False, refused=refused
+        settings, schema, data, benign=task.modality.benign, from_training=False, refused=refused
     )
 
 

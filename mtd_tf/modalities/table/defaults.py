@@ -4,29 +4,33 @@ from typing import Any
 
 import numpy as np
 
+from mtd_tf.core import inputs
 from mtd_tf.modalities.table.reader import Columns
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.threats.settings import ThreatSettings
 
-_COLUMNS_AT_ONCE = 3
+_MOST_AT_ONCE, _SHARE_AT_ONCE = 3, 1 / 4
+_ROWS_FOR_LARGE_BATCHES = 2000
 
 
 def for_threat(stated: ThreatSettings, table: TableSettings, x: Columns) -> dict[str, Any]:
     """Config values. The attacker nudges a few numbers, since a category or a yes/no column has no small change."""
     threat: dict[str, Any] = {"benign_attacks": False}
+    is_large = inputs.count(x) >= _ROWS_FOR_LARGE_BATCHES
+    found = {"threat": threat, "training": {"batch_size": 128, "learning_rate": 0.005} if is_large else {}}
     if stated.norm == "l2":
         # Behind quantiles, a tiny share of a skewed column's range would pass most of its values.
         scaling = {"scaling": table.scaling or "range"}
-        return {
+        return found | {
             "threat": threat | {"epsilon": 0.5},
             "table": scaling,
             "pool": {"architectures": ["anchored"]},
         }
     if stated.columns is None and stated.max_columns != "all":
         graded = {name for name, column in x.items() if _is_graded(column)}
-        threat["max_columns"] = _COLUMNS_AT_ONCE if graded else 1
+        threat["max_columns"] = int(np.clip(np.ceil(_SHARE_AT_ONCE * len(graded)), 1, _MOST_AT_ONCE))
         threat["columns"] = {name: {"direction": "any" if name in (graded or x) else "none"} for name in x}
-    return {"threat": threat}
+    return found
 
 
 def _is_graded(column: np.ndarray) -> bool:

@@ -118,10 +118,10 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
             )
         return {
             "threat": {"epsilon": 0.05},
-            "pool": {"architectures": ["mlp", "residual", "gated", "cross", "binned"]},
-            # An attacker who picks every category may leave nothing robust to learn from. The clean share
+            "pool": {"architectures": ["binned", "gated", "piecewise", "tabm", "residual"]},
+            # A threat may leave little that is robust to learn from. The clean share
             # keeps the pool useful then, and the audit shows how little it holds.
-            "training": {"clean_weight": 0.5},
+            "training": {"clean_weight": 0.7},
         }
 
     def defaults_under(self, threat: ThreatSettings, x: Inputs) -> dict[str, Any]:
