@@ -1,5 +1,6 @@
 """The example notebook, run by IPython in this process, which saves importing TensorFlow again."""
 
+import re
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
@@ -54,4 +55,5 @@ def test_the_notebook_goes_from_a_dataframe_to_a_served_request(shell, tmp_path)
     ((tag, frame),) = tags_of(next(text for text in drawn if "srcdoc" in text))
     shell.user_ns["report"].save(tmp_path / "saved")
     assert (tag, frame["sandbox"]) == ("iframe", "")
-    assert frame["srcdoc"] == (tmp_path / "saved" / "report.html").read_text()
+    plots = re.compile(r"base64,[\w+/=]+")  # They hold random ids.
+    assert plots.sub("", frame["srcdoc"]) == plots.sub("", (tmp_path / "saved" / "report.html").read_text())
