@@ -1,15 +1,20 @@
 """A search by queries alone that changes one cell, word or character at a time."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.score import Best
+from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.score import Best, Score
+from mtd_tf.attacks.substitute import substitute_for
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.base import ContinuousThreat
 
@@ -23,15 +28,18 @@ class LocalSearch(Attack):
 
     Each round tries single edits and takes the best, even if it only ties, which crosses the flat stretches
     between steps. A walk that stalls starts again, a few random edits away from the best input so far or from the
-    clean one. Without scores, the walk is random.
+    clean one. Where the model gives only labels, a substitute's scores lead the walk.
 
     Args:
         steps: Queries per input, at most.
+        survey: Further queries, for all inputs together, to train that substitute on.
     """
 
     name = "local-search"
     needs_gradients = False
     steps: int = 4000
+    survey: int = 20_000
+    _substitute: Callable[[Inputs], np.ndarray] | None = field(default=None, repr=False)
 
     def knowledge(self, target: Target) -> Knowledge:
         return "queries" if target.n == 1 or target.serves_scores else "everything"
@@ -51,8 +59,20 @@ class LocalSearch(Attack):
             or sum(part[:1].size for part in inputs.columns(x)) <= _MOST_VALUES
         )
 
+    def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> Attack:
+        if not target.has_scores and self.survey:
+            with suppress(InputError):  # The model may refuse a mixture that breaks its rules.
+                return replace(self, _substitute=substitute_for(target, whole.x, self.survey, rng))
+        return self
+
+    def _score(self, target: Target, x: Inputs, goal: Goal) -> Score:
+        score = target.score(x, goal)
+        if self._substitute is None:
+            return score
+        return replace(score, gap=-goal.margins(self._substitute(x)[None])[0])
+
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
-        best = Best(batch.best, target.score(batch.best, batch.goal))
+        best = Best(batch.best, self._score(target, batch.best, batch.goal))
         walk, level = inputs.copy(best.x), best.gap.copy()
         stalls, candidates = np.zeros(len(level), int), math.isqrt(self.steps)
         for _ in range((self.steps - 1) // candidates):
@@ -68,7 +88,7 @@ class LocalSearch(Attack):
             stalls[rows] += 1
             if not len(parents):
                 continue
-            score = target.score(found, batch.goal.take(rows[parents]))
+            score = self._score(target, found, batch.goal.take(rows[parents]))
             ranked = np.lexsort((rng.random(len(parents)), score.gap, score.chance, parents))
             top = ranked[np.unique(parents[ranked], return_index=True)[1]]
             owners, gap = rows[parents[top]], score.gap[top]

@@ -26,10 +26,9 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.threats.base import ContinuousThreat, Cuts
 
-_LOCAL_STEPS, _EXHAUSTIVE_STEPS = 8, 20_000
-"""Times the effort's queries: for each input, and for all of them together."""
-_LONG_STEPS = 4
-"""Likewise, for the one search that a large array gets."""
+# In units of the effort's queries: for each input, and then for all of them together.
+_LOCAL_STEPS, _LONG_STEPS = 8, 4
+_SURVEY_STEPS, _EXHAUSTIVE_STEPS = 75, 20_000
 _REPEATS = 8
 
 
@@ -70,19 +69,14 @@ def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bo
     cuts = target.box.cuts(board.x)
     if _exhaust(log, cuts, _LOCAL_STEPS * effort.queries * len(board.best.standing), in_part=False):
         return True  # That was cheaper than searching.
-    searches: list[Square | LabelOnly | LocalSearch] = []
-    if not target.has_scores:
-        searches.append(LabelOnly(steps=effort.queries))
-    elif isinstance(target.threat, ContinuousThreat):
-        searches.append(Square(steps=effort.queries))
-    if not LocalSearch.suits(target, board.x):
-        searches = [replace(search, steps=_LONG_STEPS * search.steps) for search in searches]
-    elif target.draws == 1:
-        searches.append(LocalSearch(steps=_LOCAL_STEPS * effort.queries))
+    searches = _searches(board, effort)
     for done, search in enumerate(searches):
-        # Under a cap, each search gets an even share, and one share is kept for the last steps.
-        share = target.box.queries_left / (len(searches) - done + 1) / max(1, len(board.best.standing))
-        steps = int(min(search.steps, share - target.draws - 1))
+        # Under a cap, each search gets an even share, and a little is kept for the last steps.
+        share = target.box.queries_left / (len(searches) - done + 0.25)
+        if isinstance(search, LocalSearch) and not target.has_scores:
+            search = replace(search, survey=int(min(search.survey, share / 3)))
+            share -= search.survey
+        steps = int(min(search.steps, share / max(1, len(board.best.standing)) - target.draws - 1))
         if steps > 0:
             log.cumulative(Stage(replace(search, steps=steps)))
         else:
@@ -91,6 +85,21 @@ def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bo
     for stage in plans.added_attacks():
         log.cumulative(stage)
     return _exhaust(log, cuts, _EXHAUSTIVE_STEPS * effort.queries, in_part=True)
+
+
+def _searches(board: Scoreboard, effort: Effort) -> list[Square | LabelOnly | LocalSearch]:
+    target = _target(board)
+    by_corners = Square if target.has_scores else LabelOnly
+    if target.draws > 1:
+        return [LabelOnly(steps=effort.queries)]
+    if not LocalSearch.suits(target, board.x):
+        return [by_corners(steps=_LONG_STEPS * effort.queries)]
+    local = LocalSearch(steps=_LOCAL_STEPS * effort.queries, survey=_SURVEY_STEPS * effort.queries)
+    if not isinstance(target.threat, ContinuousThreat):
+        return [local]
+    # Square moves many columns at once, which gives single steps a good start.
+    corners = by_corners(steps=effort.queries // 2)
+    return [corners, local] if target.has_scores else [local, corners]
 
 
 def _exhaust(log: AttackLog, cuts: Cuts | None, allowance: float, *, in_part: bool) -> bool:
