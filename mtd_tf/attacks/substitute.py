@@ -28,6 +28,7 @@ def substitute_for(
     """
     threat, rows = target.threat, inputs.count(x)
     model: Any
+    mix: Callable[[Inputs, Inputs, np.random.Generator], Inputs]
     if isinstance(threat, ContinuousThreat):
         queries = min(queries, _MOST_CELLS // threat.embed(inputs.take(x, slice(1))).size)
         trees = max(10, _MOST_TREES // (target.classes if target.classes > 2 else 1))
@@ -48,7 +49,8 @@ def substitute_for(
         mix, features = _mixed_words, lambda x: words.transform(x.ravel())
     else:
         return None
-    mixed = mix(*(inputs.take(x, rng.integers(rows, size=queries)) for _ in range(2)), rng)
+    first, second = (inputs.take(x, rng.integers(rows, size=queries)) for _ in range(2))
+    mixed = mix(first, second, rng)
     answers = target.ask(mixed, rng)
     if len(set(answers)) < 2:
         return None

@@ -24,8 +24,9 @@ def every_row(threat: TableThreat, row: Inputs, cuts: Cuts | None) -> Changes | 
     tied = {names[place] for relation in constraints.relations for place in relation.columns}
     for (name, cell), known in zip(own.items(), cuts or [None] * len(own), strict=True):
         values: np.ndarray | None = cell[:0]
+        known = None if name in tied else known
         if span := spans.get(name):
-            known = None if name in tied or threat.space.linear else known
+            known = None if threat.space.linear else known
             values = other_numbers(cell[0], span.low[0], span.high[0], known, whole=span.whole)
             if values is not None and span.may_blank[0] and not np.isnan(cell[0]):
                 values = np.append(values, np.float32(np.nan))
