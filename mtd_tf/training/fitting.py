@@ -13,6 +13,7 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.splits import Split
 from mtd_tf.threats.base import Threat
 from mtd_tf.training.callbacks import as_logs, attached
+from mtd_tf.training.optimizers import optimizer_for
 from mtd_tf.training.settings import TrainingSettings
 from mtd_tf.training.steps import Trainer, trainer_for
 
@@ -90,19 +91,6 @@ def fit(
     if not task.may_collapse and len(np.unique(train.y)) > 1:
         _refuse_constant(trainer, train.sample_evenly(1000), rng)
     return history
-
-
-def optimizer_for(settings: TrainingSettings, updates: int) -> keras.Optimizer:
-    if settings.optimizer == "sgd":
-        return keras.optimizers.SGD(settings.learning_rate)
-    warm_up = max(1, updates // 20)
-    schedule = keras.optimizers.schedules.CosineDecay(
-        settings.learning_rate / 30,
-        max(1, updates - warm_up),
-        warmup_target=settings.learning_rate,
-        warmup_steps=warm_up,
-    )
-    return keras.optimizers.AdamW(schedule, weight_decay=settings.weight_decay)
 
 
 def _row_order(y: np.ndarray, balance: float, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

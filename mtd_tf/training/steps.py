@@ -17,7 +17,7 @@ from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
 from mtd_tf.threats.geometry import Region
 from mtd_tf.training.settings import TrainingSettings
 
-_VALIDATION_STEPS = 10
+_MOST_VALIDATION_STEPS = 10
 
 
 class Trainer(ABC):
@@ -110,11 +110,9 @@ class RegionTrainer(Trainer):
 
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
         region = self.space.region(rows.x, float(attacked)).only(self._attackers(rows.y))
-        z = (
-            self._attacked(region.random_point(rng), region, rows.y, _VALIDATION_STEPS)
-            if attacked
-            else region.centre
-        )
+        # Longer than the attack that was trained on, which a member may have learnt to mislead.
+        steps = min(_MOST_VALIDATION_STEPS, 4 * self.settings.attack_steps)
+        z = self._attacked(region.random_point(rng), region, rows.y, steps) if attacked else region.centre
         return self._logits(z).numpy()
 
 

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
+from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.member import as_member
 from mtd_tf.threats.base import TrainingSpace
@@ -80,9 +81,9 @@ class PixelThreat(BoxThreat):
         if parts is None or not self.whole:
             return super().training_space(member)
         encoder, body = parts.encoder, parts.body
-        row = encoder.input.shape[1:]
-        table = np.concatenate([encoder(np.full((1, *row), level, np.uint8)) for level in range(256)])
-        table = table.reshape(256, -1)
+        plain = np.add.outer(np.arange(256, dtype=np.uint8), np.zeros(encoder.input.shape[1:], np.uint8))
+        batches = inputs.batches(256, inputs.batch_size(plain))
+        table = np.concatenate([encoder(plain[batch]) for batch in batches]).reshape(256, -1)
         offsets = np.arange(table.shape[1], dtype=np.int32) * 256
 
         @lru_cache(maxsize=2)
