@@ -11,7 +11,7 @@ from mtd_tf.cli import options
 from mtd_tf.cli.auditing import show_report
 from mtd_tf.cli.output import say, write_whole
 from mtd_tf.cli.serving import show_export
-from mtd_tf.cli.startup import start_tensorflow
+from mtd_tf.cli.startup import start_tensorflow, tensorflow_with_workers
 from mtd_tf.runs.config_text import commented
 from mtd_tf.runs.loading import load_config, preset_names, validated
 
@@ -36,8 +36,8 @@ def init(config: str | None, data: str | None, label: str | None, **rest: Any) -
 
 def _trained(config: str | None, data: str | None, label: str | None, model: str | None, **rest: Any) -> Path:
     loaded = load_config(config, data=data, label=label, model=model, overrides=options.overrides(rest))
-    start_tensorflow(rest["imports"])
-    return mtd_tf.train(loaded, **rest)
+    with tensorflow_with_workers(rest):
+        return mtd_tf.train(loaded, **rest)
 
 
 @click.command(epilog=_CONFIG)

@@ -8,7 +8,7 @@ import mtd_tf
 from mtd_tf.attacks.poisoning.settings import ATTACKS
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say
-from mtd_tf.cli.startup import start_tensorflow
+from mtd_tf.cli.startup import tensorflow_with_workers
 from mtd_tf.papers.scope import PAPERS, checked_scope
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import load_config
@@ -43,8 +43,8 @@ def poison(config: str | None, **given: Any) -> None:
         RunFolder(config).config(overrides)
     else:
         load_config(config, overrides=overrides, **{key: given[key] for key in ("data", "label", "model")})
-    start_tensorflow(given["imports"])
-    _show(mtd_tf.poison(config, overrides=overrides, **given))
+    with tensorflow_with_workers(given):
+        _show(mtd_tf.poison(config, overrides=overrides, **given))
 
 
 @click.command(
@@ -68,5 +68,5 @@ def reproduce(paper: str, settings: tuple[str, ...], **given: Any) -> None:
     """
     for preset in checked_scope(paper, given["datasets"], given["attacks"]).presets.values():
         load_config(preset, overrides=settings)
-    start_tensorflow()
-    _show(mtd_tf.reproduce(paper, overrides=settings, **given))
+    with tensorflow_with_workers(given):
+        _show(mtd_tf.reproduce(paper, overrides=settings, **given))

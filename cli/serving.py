@@ -10,7 +10,7 @@ import click
 import mtd_tf
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say, write_all_or_nothing
-from mtd_tf.cli.startup import start_tensorflow
+from mtd_tf.cli.startup import start_tensorflow, tensorflow_with_workers
 from mtd_tf.core.escapes import printable
 from mtd_tf.reports.verdict import percent
 from mtd_tf.runs.folder import RunFolder
@@ -113,8 +113,9 @@ def rotate(run: Path, settings: tuple[str, ...], **given: Any) -> None:
 
     A candidate that falls too far below the first pool is dropped, with exit status 1.
     """
-    _start(run, settings, given["imports"])
-    done = mtd_tf.rotate(run, overrides=settings, **given)
+    RunFolder.open(run).config(settings)
+    with tensorflow_with_workers(given):
+        done = mtd_tf.rotate(run, overrides=settings, **given)
     for name, figure in done.candidate.items():
         say(f"Validation {name}: {percent(figure)} (baseline {percent(done.baseline[name])})")
     old, new = (percent(done.old_attacks[f"{age}_pool_accuracy"]) for age in ("old", "new"))

@@ -4,10 +4,13 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from mtd_tf.core.progress import console, log
-from mtd_tf.training.workers import import_tensorflow
+from mtd_tf.training.workers import import_tensorflow, local_jobs
 
 
 class _AboveTheBar(logging.Handler):
@@ -23,10 +26,25 @@ def show_progress() -> None:
 
 def start_tensorflow(imports: tuple[str, ...] = ()) -> None:
     """Imports TensorFlow quietly. That takes seconds, so check the arguments first."""
+    _prepare(imports)
+    import_tensorflow()
+
+
+@contextmanager
+def tensorflow_with_workers(options: Mapping[str, Any]) -> Iterator[None]:
+    """As `start_tensorflow`, for a block that trains with these `jobs`, `scheduler` and `imports`."""
+    from mtd_tf.training.forked import forked_workers
+
+    _prepare(options.get("imports", ()))
+    with forked_workers(0 if options["scheduler"] else local_jobs(options["jobs"])):
+        import_tensorflow()
+        yield
+
+
+def _prepare(imports: tuple[str, ...]) -> None:
     warnings.filterwarnings("ignore", module="keras|tensorflow")
     if imports:
         # As `python -m` would, and for the worker processes too.
         sys.path.append(str(Path.cwd()))
         paths = [os.environ.get("PYTHONPATH"), str(Path.cwd())]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    import_tensorflow()

@@ -13,7 +13,14 @@ class FusedAdamW(keras.optimizers.AdamW):
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         place, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, variable.dtype)
-        numbers = (self.beta_1**step, self.beta_2**step, learning_rate, self.beta_1, self.beta_2, self.epsilon)
+        numbers = (
+            self.beta_1**step,
+            self.beta_2**step,
+            learning_rate,
+            self.beta_1,
+            self.beta_2,
+            self.epsilon,
+        )
         beta1_power, beta2_power, lr, beta1, beta2, epsilon = (tf.cast(n, variable.dtype) for n in numbers)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,

@@ -1,26 +1,28 @@
-"""Training many members through joblib: here, in local processes, or on a Dask cluster."""
+"""Training many members: here, in local processes, or on a Dask cluster."""
 
 import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import joblib
 import tensorflow as tf
-from joblib.externals.loky import BrokenProcessPool
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import bar, duration, log
 from mtd_tf.training import model_files
 from mtd_tf.training.fitting import History
+from mtd_tf.training.forked import Call, ForkedWorkers
 from mtd_tf.training.member import MemberJob, train_member
-from mtd_tf.training.workers import start_local_worker
+from mtd_tf.training.workers import local_jobs, start_local_worker
 
-_MOST_JOBS_BY_DEFAULT = 8
 _SECONDS_TO_MEASURE = 8
 
 
@@ -52,9 +54,13 @@ def train_all(member_jobs: Sequence[MemberJob], workers: Workers) -> Iterator[Tr
     if not member_jobs:
         return
     refusals, count = [], len(member_jobs)
-    with tempfile.TemporaryDirectory() as folder, _backend(workers, count), _watching(Path(folder), count):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _runner(workers, count) as run,
+        _watching(Path(folder), count),
+    ):
         calls = (joblib.delayed(_train)(index, job, Path(folder)) for index, job in enumerate(member_jobs))
-        for result in joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls):
+        for result in run(calls):
             if isinstance(result, InputError):
                 refusals.append(result)
             else:
@@ -79,21 +85,28 @@ def _train(index: int, job: MemberJob, folder: Path) -> Trained | InputError:
 
 
 @contextmanager
-def _backend(workers: Workers, members: int) -> Iterator[None]:
+def _runner(workers: Workers, members: int) -> Iterator[Callable[[Iterable[Call]], Iterator[Any]]]:
+    """A function that makes calls on the workers, and gives their results as they come."""
+
+    def through_joblib(calls: Iterable[Call]) -> Iterator[Any]:
+        return joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls)
+
     if workers.scheduler is not None:
         from mtd_tf.training.cluster import dask_backend
 
         with dask_backend(workers.scheduler):
-            yield
+            yield through_joblib
         return
-    cores = joblib.cpu_count()
-    automatic = 1 if tf.config.list_physical_devices("GPU") else min(cores, _MOST_JOBS_BY_DEFAULT)
-    jobs = min(workers.jobs or automatic, members)
-    setup = (os.getpid(), max(1, cores // jobs))
-    options = {"initializer": start_local_worker, "initargs": setup, "idle_worker_timeout": 5}
+    jobs = min(local_jobs(workers.jobs or (1 if tf.config.list_physical_devices("GPU") else None)), members)
+    threads, forked = max(1, joblib.cpu_count() // jobs), ForkedWorkers.ready
+    options = {
+        "initializer": start_local_worker,
+        "initargs": (os.getpid(), threads),
+        "idle_worker_timeout": 5,
+    }
     try:
         with joblib.parallel_config("loky", n_jobs=jobs, **options):
-            yield
+            yield partial(forked.run, jobs=jobs, threads=threads) if forked and jobs > 1 else through_joblib
     except BrokenProcessPool:
         raise InputError(
             "A training process died, most often for lack of memory. Run again with --jobs 1: it resumes."
