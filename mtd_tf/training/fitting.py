@@ -20,6 +20,7 @@ from mtd_tf.training.steps import Trainer, trainer_for
 History = list[dict[str, float]]
 
 _CHECKPOINTS = 10
+_LEARNT_LOSS = 0.05
 _VALIDATION_ROWS = 2000
 _ATTACKED_VALIDATION_ROWS = 1000
 
@@ -53,7 +54,8 @@ def fit(
     updates = max(1, math.ceil(settings.epochs * settings.effort * len(train) / size))
     trainer = trainer_for(member, task.threat, train, settings, optimizer_for(settings, updates))
     at_once = max(1, min(trainer.batches_at_once, updates // 50, 8 * inputs.batch_size(train.x) // size))
-    order = _row_order(train.y, settings.balance, at_once * size, rng)
+    last_loss = np.full(len(train), np.inf)
+    order = _row_order(train.y, last_loss, settings, at_once * size, rng)
     sample = task.validation.sample_evenly if settings.balance else task.validation.sample
     validation = sample(_VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS)
 
@@ -64,12 +66,13 @@ def fit(
     with attached(task.callbacks, member, trainer.optimizer, epochs=_CHECKPOINTS, ramp=ramp) as hooks:
         for done in range(at_once, updates + at_once, at_once):
             progress = min(1.0, done / updates)
-            rows = train.take(next(order))
+            rows = train.take(chosen := next(order))
             share = min(1.0, progress / settings.ramp) if settings.ramp else 1.0
             if not losses:
                 hooks.on_epoch_begin(len(history))
             hooks.on_train_batch_begin(len(losses))
-            losses.append(trainer.train(Split(task.augment(rows.x, rng), rows.y), share, rng))
+            last_loss[chosen] = found = trainer.train(Split(task.augment(rows.x, rng), rows.y), share, rng)
+            losses.append(float(found.mean()))
             if not math.isfinite(losses[-1]):
                 raise TrainingFailed("diverged: its loss stopped being a number")
             hooks.on_train_batch_end(len(losses) - 1, {"loss": losses[-1]})
@@ -93,8 +96,14 @@ def fit(
     return history
 
 
-def _row_order(y: np.ndarray, balance: float, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Endless runs of `size` rows: shuffled epochs, or draws that favour rare classes."""
+def _row_order(
+    y: np.ndarray, last_loss: np.ndarray, settings: TrainingSettings, size: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Endless runs of `size` rows: shuffled epochs, or draws that favour rare classes.
+
+    The caller keeps `last_loss` up to date. A row that is already learnt adds next to nothing to a gradient.
+    """
+    balance = settings.balance
     weights = np.bincount(y)[y] ** -balance
     waiting = np.zeros(0, int)
     while True:
@@ -102,6 +111,8 @@ def _row_order(y: np.ndarray, balance: float, size: int, rng: np.random.Generato
             epoch = (
                 rng.choice(len(y), len(y), p=weights / weights.sum()) if balance else rng.permutation(len(y))
             )
+            if settings.skip_learnt:
+                epoch = epoch[(last_loss[epoch] > _LEARNT_LOSS) | (rng.random(len(y)) > settings.skip_learnt)]
             waiting = np.concatenate([waiting, epoch])
         yield waiting[:size]
         waiting = waiting[size:]

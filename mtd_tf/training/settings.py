@@ -32,5 +32,7 @@ class TrainingSettings(Section):
     """For `pgd`: the share of the loss that is taken on clean inputs."""
     beta: float = Field(default=3.0, gt=0)
     """For `trades`: the weight of robustness against clean accuracy."""
+    skip_learnt: float = Field(default=0.0, ge=0, le=0.95)
+    """The chance that a pass skips a row whose last loss was near zero. The updates go to other rows."""
     balance: float = Field(default=0.0, ge=0, le=1)
     """At 0 rows are drawn as they come; at 1 every class is drawn equally often."""

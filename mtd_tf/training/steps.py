@@ -31,8 +31,8 @@ class Trainer(ABC):
         optimizer.build(network.trainable_variables)
 
     @abstractmethod
-    def train(self, rows: Split, share: float, rng: np.random.Generator) -> float:
-        """Updates on each batch of `rows`, against `share` of the budget. Gives the mean loss."""
+    def train(self, rows: Split, share: float, rng: np.random.Generator) -> np.ndarray:
+        """Updates on each batch of `rows`, against `share` of the budget. Gives each row's loss."""
 
     @abstractmethod
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray: ...
@@ -55,12 +55,13 @@ class Trainer(ABC):
                 losses = weight * entropy(y, logits(clean)) + (1 - weight) * entropy(y, logits(attacked))
             else:
                 losses = entropy(y, logits(attacked))
-            loss = tf.reduce_mean(losses) + sum(self.network.losses)
+            losses += sum(self.network.losses)
+            loss = tf.reduce_mean(losses)
         weights = self.network.trainable_variables
         # Keras's Adam mishandles an embedding's sparse gradient when a row repeats.
         slopes = [g if g is None else tf.convert_to_tensor(g) for g in tape.gradient(loss, weights)]
         self.optimizer.apply(slopes, weights)
-        return loss
+        return losses
 
 
 class RegionTrainer(Trainer):
@@ -99,14 +100,12 @@ class RegionTrainer(Trainer):
         attacked = self._attacked(start, region, y, self.settings.attack_steps) if self.hardens else start
         return self._update(region.centre, attacked, y)
 
-    def train(self, rows: Split, share: float, rng: np.random.Generator) -> float:
+    def train(self, rows: Split, share: float, rng: np.random.Generator) -> np.ndarray:
         region = self.space.region(rows.x, share * self.settings.overshoot if self.hardens else 0.0)
         region = region.only(self._attackers(rows.y))
         start = region.random_point(rng) if self.hardens else region.centre
         batches = inputs.batches(len(rows), self.settings.batch_size)
-        return float(
-            np.mean([self._step(start[own], region.take(own).arrays, rows.y[own]) for own in batches])
-        )
+        return np.concatenate([self._step(start[own], region.take(own).arrays, rows.y[own]) for own in batches])
 
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
         region = self.space.region(rows.x, float(attacked)).only(self._attackers(rows.y))
@@ -134,14 +133,14 @@ class RawTrainer(Trainer):
             lambda x: logits_of(scores_of(member, x)), input_signature=[spec], autograph=False
         )
 
-    def train(self, rows: Split, share: float, rng: np.random.Generator) -> float:
+    def train(self, rows: Split, share: float, rng: np.random.Generator) -> np.ndarray:
         share *= self.settings.overshoot
         attacked = rows.x if self.adversary is None else self.adversary(rows.x, rows.y, share, rng)
         losses = [
             self._step(*(as_tensors(inputs.take(x, batch)) for x in (rows.x, attacked)), rows.y[batch])
             for batch in inputs.batches(len(rows), self.settings.batch_size)
         ]
-        return float(np.mean(losses))
+        return np.concatenate(losses)
 
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
         x = self.adversary(rows.x, rows.y, 1.0, rng) if attacked and self.adversary else rows.x
