@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 FLOORS ?= build/floors
+AGAINST ?= 4356620
 BIN := $(VENV)/bin
 
-.PHONY: run test test-floors mutations lint install
+.PHONY: run test test-floors mutations lint benchmark install
 
 run: install
 	$(BIN)/mtd-tf run
@@ -27,6 +28,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Time and memory against the commit AGAINST. ARGS="--help" lists the filters and the other modes.
+benchmark: install
+	$(BIN)/pip install --quiet --constraint constraints.txt psutil
+	$(BIN)/python -m benchmarks.compare --against $(AGAINST) $(or $(ARGS),features)
 
 install: $(VENV)/installed
 

@@ -7,15 +7,17 @@ from dataclasses import replace
 import click
 import keras
 import numpy as np
+import tensorflow as tf
 
 import mtd_tf
-from mtd_tf.attacks.descent import bounds_of
 from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
+from mtd_tf.core.seeding import fresh_copy
+from mtd_tf.defense.member import Member
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.resolving import resolve
-from mtd_tf.training.fitting import optimizer_for
+from mtd_tf.training.optimizers import optimizer_for
 from mtd_tf.training.steps import RegionTrainer
 
 SETTINGS = {"data.validation_share": 0.3, "seed": 0}
@@ -46,28 +48,32 @@ def main() -> None:
 
     def cross_trained(members: list[keras.Model]) -> list[keras.Model]:
         """As the default, but half of each batch is attacked through another member."""
-        settings, fresh = config.training, [keras.models.clone_model(member) for member in members]
+        settings, fresh = (
+            config.training,
+            [Member(member.encoder, fresh_copy(member.body)) for member in members],
+        )
         assert settings.epochs is not None
         updates = settings.epochs * -(-len(data.train) // settings.batch_size)
-        steppers = [
-            RegionTrainer(member, threat, settings, optimizer_for(settings, updates)) for member in fresh
+        trainers = [
+            RegionTrainer(member, threat, data.train, settings, optimizer_for(settings, updates))
+            for member in fresh
         ]
+        updaters = [tf.function(trainer._update, reduce_retracing=True) for trainer in trainers]
         for epoch in range(settings.epochs):
             rows = data.train.take(rng.permutation(len(data.train)))
-            region = steppers[0].space.region(rows.x, min(1, (epoch + 1) / settings.epochs / settings.ramp))
+            share = settings.overshoot * min(1, (epoch + 1) / settings.epochs / settings.ramp)
+            region = trainers[0].space.region(rows.x, share)
             for batch in inputs.batches(len(rows), settings.batch_size):
                 near, y = region.take(batch), rows.y[batch]
                 found = [
-                    s.compiled(s.attack, near.random_point(rng), bounds_of(near), y).numpy() for s in steppers
+                    t._attacked(near.random_point(rng), near, y, settings.attack_steps) for t in trainers
                 ]
                 offset, is_own = (
                     rng.integers(1, len(fresh)),
                     inputs.per_row(np.arange(len(y)) % 2, near.centre),
                 )
-                for place, trainer in enumerate(steppers):
-                    trainer.compiled(
-                        trainer.plain_step, np.where(is_own, found[place], found[place - offset]), y
-                    )
+                for place, update in enumerate(updaters):
+                    update(near.centre, np.where(is_own, found[place], found[place - offset]), y)
         return fresh
 
     show("the preset", trained({}), 3)

@@ -105,7 +105,9 @@ class RegionTrainer(Trainer):
         region = region.only(self._attackers(rows.y))
         start = region.random_point(rng) if self.hardens else region.centre
         batches = inputs.batches(len(rows), self.settings.batch_size)
-        return np.concatenate([self._step(start[own], region.take(own).arrays, rows.y[own]) for own in batches])
+        return np.concatenate(
+            [self._step(start[own], region.take(own).arrays, rows.y[own]) for own in batches]
+        )
 
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
         region = self.space.region(rows.x, float(attacked)).only(self._attackers(rows.y))
