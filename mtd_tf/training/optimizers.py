@@ -32,7 +32,7 @@ class FusedAdamW(keras.optimizers.AdamW):
             beta1=beta1,
             beta2=beta2,
             epsilon=epsilon,
-            grad=gradient,
+            grad=tf.cast(gradient, variable.dtype),
         )
 
 

@@ -9,6 +9,7 @@ from mtd_tf.attacks.catalog import APGD, PerByte
 from mtd_tf.data.splits import Split
 from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.training.fitting import _row_order
 from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.settings import TrainingSettings
 
@@ -60,3 +61,11 @@ def test_a_member_that_collapses_is_retried_and_then_refused(digits, caplog):
 def test_a_member_that_diverges_is_refused(digits):
     with pytest.raises(InputError, match="diverged"):
         train_member(job(digits, epochs=1, method="plain", optimizer="sgd", learning_rate=1e30))
+
+
+def test_learnt_rows_are_skipped_at_the_stated_rate_and_the_others_never():
+    last_loss, settings = np.repeat([0.0, 1.0], 100), TrainingSettings(skip_learnt=0.75)
+    order = _row_order(np.zeros(200, int), last_loss, settings, 12_500, np.random.default_rng(0))
+    visits = np.bincount(next(order))
+    assert np.ptp(visits[100:]) <= 1
+    assert visits[:100].mean() / visits[100:].mean() == pytest.approx(0.25, abs=0.02)
