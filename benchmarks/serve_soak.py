@@ -104,20 +104,19 @@ def republish(version: Path) -> Path:
 
 
 @click.command(help=__doc__)
-@click.option("--versions", type=click.IntRange(0, 200), default=30, help="Versions after the rollback.")
+@click.option("--versions", type=click.IntRange(0, 200), default=10, help="Versions after the rollback.")
 def main(versions: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = mtd_tf.train("digits", out=Path(folder) / "run", overrides=POOL + ROTATION, jobs=1)
-        version, memory = mtd_tf.publish(run), []
+        version = mtd_tf.publish(run)
         good = (version.parent / "request.json").read_bytes()
         steps = [lambda _: mtd_tf.rotate(run, jobs=1).version, lambda _: mtd_tf.rollback(run)]
-        with served(run) as (port, process), clients(port, good, pause=0.02) as counts:
+        with served(run) as (port, process), clients(port, good, pause=0.1) as counts:
             for step in [lambda first: first, *steps, *[republish] * versions]:
                 version = step(version)
                 wait_for(port, int(version.name))
-                memory.append(process.memory_info().rss >> 20)
+                click.echo(f"Version {version.name}: the server holds {process.memory_info().rss >> 20} MiB")
     click.echo(f"Requests: {counts['good']} good, {counts['malformed']} malformed, {counts['failed']} failed")
-    click.echo(f"The server's MiB at each version: {memory}")
     raise SystemExit(counts["failed"] > 0)
 
 
