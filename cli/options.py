@@ -14,6 +14,7 @@ Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)
 _CONFIG_KEYS = {
+    "test_data": "data.test",
     "epsilon": "threat.epsilon",
     "norm": "threat.norm",
     "value_range": "threat.range",
@@ -69,6 +70,9 @@ detector = together(
 source = together(
     click.argument("config", required=False),
     click.option("--data", metavar="PATH", help="Your own data: a folder, .npz, .csv, .tsv or .parquet."),
+    click.option(
+        "--test-data", metavar="PATH", help="Your own test rows, in the same form. Default: held out."
+    ),
     label,
     detector,
 )

@@ -14,7 +14,7 @@ from mtd_tf.modalities.table.moves import Options
 from mtd_tf.modalities.table.reach import Reach
 from mtd_tf.modalities.table.threat import TableThreat
 
-_CELLS_AT_ONCE = 3_000_000
+_CELLS_AT_ONCE, _CELLS_A_ROW = 3_000_000, 50_000
 _ROWS_AT_ONCE, _MOST_ROWS = 4096, 256
 _MOST_LISTED = 2500
 
@@ -73,10 +73,12 @@ class ColumnSearch(Attack):
             base = best.x[rows] if number or self.warm else reach.original
             inner = max(self.inner, 12 // len(threat.movable))
             options = threat.options(inputs.take(batch.x, rows), base, inner, rng)
-            owners, taken = np.nonzero(options.is_new(base))
+            owners, taken = options.drawn(base, max(100, _CELLS_A_ROW // base.shape[1]), rng)
             moved = reach.take(owners).derive(options.applied(base, owners, taken))
             losses = measure(np.append(rows[owners], rows), np.vstack([moved, base]))
-            gains = np.where(options.is_distinct, 0, -np.inf)
+            is_known = options.is_distinct & ~options.is_new(base)
+            is_known[:, np.unique(options.columns, return_index=True)[1]] = True
+            gains = np.where(is_known, 0, -np.inf)
             gains[owners, taken] = losses[: len(owners)] - losses[len(owners) :][owners]
             # A narrow table has few moves to measure, which leaves time for more mixes.
             mixes = max(self.mixes, 3 * self.mixes - len(owners) // len(rows))

@@ -15,7 +15,9 @@ from mtd_tf.attacks.transfer import Transfer
 from mtd_tf.auditing import comparisons, plans
 from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.black_box import BlackBox, BlackBoxTarget
+from mtd_tf.auditing.boosted_trees import boosted_trees
 from mtd_tf.auditing.checks import afresh, self_checks
+from mtd_tf.auditing.columns import column_figures
 from mtd_tf.auditing.detection import benign_class, detection_figures, pushed
 from mtd_tf.auditing.doubts import doubts_about
 from mtd_tf.auditing.figures import report_of
@@ -104,6 +106,7 @@ def _full_audit(task: AuditTask, log: AttackLog) -> Report:
             return replace(report_of(task, log), checks=checks, escalated=escalated)
         show(0.7)
         _attack_without_budget(task, log, effort)
+        columns = column_figures(board, effort)
         benign = benign_class(task)
         evading = None if benign is None else comparisons.detection(board, benign, effort)
         furthest = None if evading is None else pushed(board, evading, effort)
@@ -112,10 +115,11 @@ def _full_audit(task: AuditTask, log: AttackLog) -> Report:
             log.not_run["undefended model"] = "none was given"
         flag = review(task, board, effort, escalated=escalated)
         alternatives = comparisons.ways_to_answer(task, board, effort)
+        alternatives.comparisons[:0] = boosted_trees(task, board, effort)
     log.close()
     detection = detection_figures(task, board, evading, furthest)
     found: dict[str, Any] = {"checks": checks, "escalated": escalated, "curve": curve, "detection": detection}
-    return replace(report_of(task, log), **found, review=flag, **alternatives._asdict())
+    return replace(report_of(task, log), **found, review=flag, columns=columns, **alternatives._asdict())
 
 
 def _attack(task: AuditTask, log: AttackLog, effort: Effort, show: Callable[[float], None]) -> None:

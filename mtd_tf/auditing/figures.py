@@ -9,7 +9,7 @@ from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Scoreboard
-from mtd_tf.auditing.sections import ClassMetrics, Metrics, WholeTestSet
+from mtd_tf.auditing.sections import ClassMetrics, HeldOut, Metrics, WholeTestSet
 from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
@@ -66,6 +66,7 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
         metrics={"clean": _metrics(clean, classes), "attacked": attacked},
         whole_test_set=_whole_test_set(matrix, classes),
         certificate=certificate(labels, whole.y, rule, task.partition) if task.partition else None,
+        held_out=_held_out(task),
         attacks=log.rows,
         not_run=log.not_run,
         x=board.x,
@@ -76,6 +77,13 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
         served=task.served,
         training=task.histories,
     )
+
+
+def _held_out(task: AuditTask) -> HeldOut | None:
+    if task.train is None:
+        return None
+    repeated = int(np.isin(task.test.hashes, task.train.hashes).sum())
+    return {"method": task.split_method, "rows": len(task.test), "also_in_training": repeated}
 
 
 def _per_class(clean: np.ndarray, worst: np.ndarray, classes: list[str]) -> dict[str, ClassMetrics]:

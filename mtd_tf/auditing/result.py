@@ -147,6 +147,8 @@ class Report:
     review: sections.Review | None = None
     served: dict[str, Any] = field(default_factory=dict)
     certificate: sections.Certificate | None = None
+    columns: sections.ColumnFigures | None = None
+    held_out: sections.HeldOut | None = None
     training: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     seconds: float = 0.0
     folder: Path | None = field(default=None, repr=False)

@@ -123,3 +123,29 @@ class Certificate(TypedDict):
     samples: int
     curve: list[dict[str, float]]
     radius: list[int]
+
+
+class ColumnControl(TypedDict):
+    """The accuracy that is left if one column alone changes. `within_threat` is `None` if the threat fixes it."""
+
+    name: str
+    within_threat: float | None
+    any_value: float
+
+
+class ColumnFigures(TypedDict):
+    """On `samples` rows of a table that may change: its columns, the most useful to an attacker first, and the
+    "accuracy" by the number of "columns" that the attacker may choose."""
+
+    samples: int
+    clean_accuracy: float
+    ranking: list[ColumnControl]
+    by_count: list[dict[str, float]]
+
+
+class HeldOut(TypedDict):
+    """How the audited rows were held out, in words, and how many of all those `rows` also occur in training."""
+
+    method: str
+    rows: int
+    also_in_training: int

@@ -26,6 +26,8 @@ class AuditTask:
     settings: AuditSettings
     name: str = "model"
     split: str = "test"
+    split_method: str = "those that were given"
+    """Completes "The test rows are ..."."""
     train: Split | None = None
     """For surrogates."""
     method: str | None = None

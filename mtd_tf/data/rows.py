@@ -34,3 +34,5 @@ class Rows:
     """The column of `details` that `part` came from."""
     group_column: str | None = None
     """The column of `details` that `groups` came from."""
+    time_column: str | None = None
+    """The column of `details` by which `part` runs from the past to the future."""

@@ -24,6 +24,10 @@ class DataSettings(Section):
     """A column, such as a customer's id, whose rows stay in one split. Unset: an id that repeats. false: none."""
     split: str | Literal[False] | None = None
     """A column that says train, validation or test. Unset: one that holds such words. false: none."""
+    time: str | None = None
+    """A column of dates or numbers: train on the earliest rows, and test on the latest."""
+    test: str | None = None
+    """A file or folder of your own test rows, in the form of the source."""
     protocol: Literal["realistic", "paper"] = "realistic"
     """With `paper`, rows are split at random as in the HybridMTD paper, even where that flatters a model."""
     test_share: float = Field(default=0.2, gt=0, lt=1)
@@ -54,6 +58,10 @@ class DataSettings(Section):
             raise ValueError("classes holds a name twice, or an empty one")
         if (self.partition == "source") != (self.partition_column is not None):
             raise ValueError("partition: source and partition_column go together")
+        if self.time and (self.test or self.split or self.group):
+            raise ValueError("time decides the split alone, so it cannot go with test, split or group")
+        if self.partition and self.time:
+            raise ValueError("time cannot go with partition: one added row would move the boundary")
         if self.partition and self.limit:
             raise ValueError("limit cannot go with partition: one added row would change which are kept")
         return self

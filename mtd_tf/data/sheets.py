@@ -183,12 +183,19 @@ def looks_like_text(frame: pd.DataFrame) -> bool:
         words = sum(len(cell.split()) for cell in cells) / len(cells)
         is_varied = len(set(cells)) > min(100, len(cells) // 4)
         is_named = bool(_TEXT_NAMES.intersection(name_words(name)))
+        # Beside several measurements, prose is a remark on the row. A text may have a few counts beside it.
+        if sum(_holds_numbers(frame[other]) for other in features) >= (5 if is_named else 2):
+            continue
         # Names and addresses have a few words too, so short texts count only when little else is there.
         if (is_varied and words >= 8) or (len(features) == 1 and (is_named or (is_varied and words >= 2))):
             return True
         if is_named and is_varied and words >= 2 and len(features) <= 4:
             return True
     return False
+
+
+def _holds_numbers(cells: pd.Series) -> bool:
+    return cells.astype(str).str.fullmatch(r"\W*\d[\d.,]*\W*").mean() > 0.5 and cells.nunique() > 5
 
 
 def sheet_modality(path: Path, label: str | None) -> str:

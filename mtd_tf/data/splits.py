@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -87,8 +88,23 @@ def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split
             f"There is too little data to split: {len(train)} rows for training, {len(validation)} for "
             f"validation and {len(test)} for testing. Each class needs at least 3 different "
             + (f"values of {rows.group_column!r} (data.group)." if rows.group_column else "inputs.")
+            + " The earliest rows must hold two classes (data.time)." * bool(rows.time_column)
         )
     return train.sample(settings.limit), validation, test
+
+
+def split_in_words(settings: DataSettings) -> str:
+    """Completes "The test rows are ...", for resolved settings."""
+    if settings.time:
+        return f"the latest by {settings.time!r}"
+    if settings.test:
+        return f"those of {Path(settings.test).name}"
+    if settings.split:
+        return f"those that column {settings.split!r} names"
+    if settings.group:
+        return f"drawn by {settings.group!r}, so that none of its values is also in training"
+    is_sheet = Path(settings.source).suffix not in ("", ".npz")
+    return "drawn at random" if is_sheet else "the source's own, or else drawn at random"
 
 
 def _groups(rows: Rows, y: np.ndarray, settings: DataSettings) -> np.ndarray:

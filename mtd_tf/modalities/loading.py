@@ -24,6 +24,7 @@ from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.data.slips import refuse_slips
 from mtd_tf.data.splits import Split, split_rows
+from mtd_tf.data.times import split_by_time
 from mtd_tf.modalities.catalog import MODALITIES, named_modality, set_name
 from mtd_tf.modalities.guessing import name_for_data, name_for_path
 from mtd_tf.modalities.modality import Modality
@@ -133,19 +134,51 @@ def _with_own_split(rows: Rows, modality: Modality, settings: DataSettings, *, i
     return rows if column is None else modality.reader.without_column(split_by(rows, column), column)
 
 
+def _with_stated_split(rows: Rows, modality: Modality, settings: DataSettings) -> Rows:
+    """`rows` split by `data.time`, or followed by those of `data.test`, which are read as they were."""
+    if rows.part is not None and (rows.part == "test").any():
+        advice = " Or pass over its own with --set data.split=false." * bool(rows.split_column)
+        raise InputError(
+            f"The data has test rows of its own, so leave out data.time and --test-data.{advice}"
+        )
+    if settings.time:
+        return split_by_time(rows, settings.time, settings)
+    own = settings.model_copy(update={"label": rows.label_column, "modality": modality.name, "split": False})
+    test = read_rows(settings.test, own, lambda name: modality)[1]
+    sizes = inputs.count(rows.x), inputs.count(test.x)
+    part = np.append(
+        np.full(sizes[0], "train", object) if rows.part is None else rows.part, ["test"] * sizes[1]
+    )
+    labels, groups = (
+        None if first is None or second is None else np.concatenate([first, second])
+        for first, second in ((rows.labels, test.labels), (rows.groups, test.groups))
+    )
+    details = None if rows.details is None else pd.concat([rows.details, test.details])
+    return replace(
+        rows, x=inputs.join([rows.x, test.x]), labels=labels, part=part, groups=groups, details=details
+    )
+
+
 def read_for_splitting(
     source: Any, settings: DataSettings, modality_for: Callable[[str], Modality]
 ) -> tuple[Modality, Rows]:
     """As `read_rows`, with the groups that must each stay in one split."""
     modality, rows = read_rows(source, settings, modality_for)
     stated, column = modality_for(modality.name), settings.group
+    # A run's copy of data from memory has all three splits, and no longer the column that made them.
+    is_split = rows.part is not None and len(set(rows.part)) == 3
+    if (settings.time or settings.test) and not (is_split and Path(settings.source).name == "data.npz"):
+        rows = _with_stated_split(rows, modality, settings)
+        rows = stated.reader.without_column(rows, rows.time_column) if rows.time_column else rows
     details = pd.DataFrame() if rows.details is None else rows.details
     if column is None and settings.protocol != "paper" and _may_infer(source, modality):
         text = getattr(rows.settings, "column", None)
         others = details.drop(columns=text or [], errors="ignore")
         column = find_group(others, stated.reader.declared_inputs())
-    # A run's copy of data from memory has all three splits, and no longer the column that made them.
-    is_split = rows.part is not None and len(set(rows.part)) == 3
+        if column and (
+            settings.time or settings.test
+        ):  # Customers may well come back, but an id is no input.
+            rows, column = stated.reader.without_column(rows, column), None
     if column and not (is_split and name_key(column) not in map(name_key, details)):
         rows = grouped_by(rows, column)
         rows = stated.reader.without_column(rows, rows.group_column or column)

@@ -3,7 +3,7 @@
 import math
 
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.sections import Certificate
+from mtd_tf.auditing.sections import Certificate, ColumnControl
 
 KNOWLEDGE = {
     "data": "knows the data only",
@@ -63,6 +63,9 @@ def findings(report: Report) -> list[str]:
     return [
         *report.doubts,
         *said,
+        *_held_out(report),
+        *_cost_of_hardening(report),
+        *_columns(report),
         *_imbalance(report),
         *_detection(report),
         *_review(report),
@@ -78,6 +81,41 @@ def _queries_only(report: Report) -> list[str]:
         for row in report.comparisons
         if row.basis == "queries"
     ]
+
+
+def _held_out(report: Report) -> list[str]:
+    if (found := report.held_out) is None or (report.modality != "table" and not found["also_in_training"]):
+        return []
+    repeated = f"{found['also_in_training']:,} of the {found['rows']:,} also occur in training"
+    return [f"The {report.split} rows are {found['method']}; {repeated}."]
+
+
+def _cost_of_hardening(report: Report) -> list[str]:
+    plain = next((row for row in report.comparisons if row.name == "undefended model"), None)
+    if plain is None or plain.clean_accuracy - report.clean_accuracy < 2 * _NOTICEABLE:
+        return []
+    return [
+        f"The defense costs {100 * (plain.clean_accuracy - report.clean_accuracy):.1f} points without attack: the "
+        f"undefended model has {percent(plain.clean_accuracy)}, and keeps {percent(plain.worst_case_accuracy)}."
+    ]
+
+
+def _columns(report: Report) -> list[str]:
+    if (found := report.columns) is None:
+        return []
+
+    def listed(columns: list[ColumnControl]) -> str:
+        return ", ".join(f"{column['name']!r} {percent(column['any_value'])}" for column in columns[:3])
+
+    harmful = [column for column in found["ranking"] if column["any_value"] < found["clean_accuracy"] - 0.02]
+    fixed = [column for column in harmful if column["within_threat"] is None]
+    said = [
+        f"Of {found['samples']} rows that may change, {percent(found['clean_accuracy'])} are right. Free control of "
+        f"one column would leave: {listed(harmful)}.",
+        f"The worst case assumes that the attacker cannot set these columns: {listed(fixed)}. If they can, allow "
+        "that in threat.columns.",
+    ]
+    return said[: bool(harmful) + bool(fixed)]
 
 
 def _imbalance(report: Report) -> list[str]:

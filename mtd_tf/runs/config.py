@@ -197,7 +197,7 @@ class Config(Section):
             *self.unused_sections,
         )
         free: dict[str, Any] = dict.fromkeys(sections, True)
-        free |= {"data": {"source"}, "pool": set() if self.data.partition else {"k"}}
+        free |= {"data": {"source", "test"}, "pool": set() if self.data.partition else {"k"}}
         if self.training.method == "plain":
             free["threat"] = {"epsilon", "norm", "columns", "edits"}
         return self.model_dump(mode="json", exclude=free)

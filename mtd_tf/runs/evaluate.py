@@ -24,7 +24,7 @@ from mtd_tf.core.saved_models import saved_model_in
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.groups import group_names
 from mtd_tf.data.labels import as_text, class_ids
-from mtd_tf.data.splits import Split
+from mtd_tf.data.splits import Split, split_in_words
 from mtd_tf.modalities.loading import read_rows, with_class_ids
 from mtd_tf.reports.files import for_user, write_examples, write_report
 from mtd_tf.reports.saving import check_replaceable
@@ -152,7 +152,10 @@ def _test_part(part: np.ndarray | None, rows: int) -> np.ndarray:
 def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None, split: str) -> AuditTask:
     if data is None:
         dataset = load_data(folder, config)
-        return run_task(folder, config, dataset.train, getattr(dataset, split), split=split)
+        task = run_task(folder, config, dataset.train, getattr(dataset, split), split=split)
+        return replace(
+            task, split_method=split_in_words(config.data) if split == "test" else "held out of training"
+        )
     settings = config.data.model_copy(update={"label": label or config.data.label})
     _, rows = read_rows(source_of(data), settings, lambda name: modality_of(config))
     rows, y = with_class_ids(rows, folder.manifest().classes)

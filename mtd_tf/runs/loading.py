@@ -210,6 +210,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     for section, key, is_path in (
         ("data", "source", lambda text: not named_modality(text)),
+        ("data", "test", bool),
         ("pool", "architectures", is_model_file),
         ("pool", "members", bool),
         ("pool", "baseline", bool),

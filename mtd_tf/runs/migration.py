@@ -8,6 +8,7 @@ EARLIER_VALUES: dict[str, Any] = {
     "data.check_labels": False,
     "threat.max_columns": "all",
     "threat.benign_attacks": True,
+    "table.infer_mixed": False,
     "table.spelling": "exact",
     "table.infinity": "refuse",
 }

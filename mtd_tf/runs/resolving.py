@@ -15,6 +15,7 @@ from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import classes_for_outputs
 from mtd_tf.data.partitions import few_sources
+from mtd_tf.data.splits import split_in_words
 from mtd_tf.defense.classifiers import declared_classes
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
@@ -158,6 +159,8 @@ def announce(config: Config, dataset: Dataset) -> None:
     log.info("Data     %s: %s", source, dataset.modality.reader.summary())
     log.info("Classes  %d%s: %s", len(dataset.classes), column, classes)
     how = f", as column {config.data.split!r} says" if config.data.split else ""
+    if config.data.time or config.data.test:
+        how = f"; the test rows are {split_in_words(config.data)}"
     if config.data.group:
         how += f"; rows that share a value of {config.data.group!r} stay together (data.group)"
     log.info("Split    %s train, %s validation, %s test%s", *sizes, how)

@@ -14,11 +14,11 @@ from mtd_tf.modalities.table.settings import TableSettings
 def frames_with_evidence(path: Path, settings: TableSettings) -> Iterator[tuple[pd.DataFrame, int]]:
     """Each chunk, and its length. After that come the rows from elsewhere in the file that show a column's decimal
     mark, so that a chunk reads 1.234 as the whole file would."""
-    expected = list(settings.inputs)
+    expected = list(settings.file_columns)
     evidence, has_looked_ahead = None, False
     for frame in read_sheet_in_blocks(path, expected):
         if evidence is None:
-            numbers = [name for name, kind in settings.inputs.items() if kind == "number"]
+            numbers = [name for name, kind in settings.file_columns.items() if kind == "number"]
             evidence = _Evidence(frame, [find_column(frame, name, path) for name in numbers])
         if not has_looked_ahead and evidence.gather(frame):
             has_looked_ahead = True

@@ -54,7 +54,7 @@ class TableReader(base.Reader[TableSettings]):
 
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         settings = self.settings
-        expected = [*settings.inputs, *([label] if labelled and label else [])]
+        expected = [*settings.file_columns, *([label] if labelled and label else [])]
         frame = read_sheet(path, expected)
         if not labelled:
             return self._unlabelled(frame, len(frame), path)
@@ -101,7 +101,7 @@ class TableReader(base.Reader[TableSettings]):
             return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
 
         counts: Counter[str] = Counter(self.settings.columns.values())
-        words = {"number": "numeric", "category": "categorical", "ignore": "ignored"}
+        words = {"number": "numeric", "category": "categorical", "date": "dated", "ignore": "ignored"}
         parts = [f"{counts[kind]} {word} ({listed(kind)})" for kind, word in words.items() if counts[kind]]
         return f"a table with these columns: {'; '.join(parts)}"
 
@@ -177,7 +177,10 @@ class TableServing(base.Serving[TableSettings]):
             values = rng.choice([0, 1] if part.dtype.is_integer else [-1, 0, 0.5, 1, 5, 50, 1000], shape)
             return values.astype(part.dtype.as_numpy_dtype)
 
-        return inputs.each(made_up, spec)
+        sample = inputs.each(made_up, spec)
+        for name in self.settings.date_parts:
+            sample[name] = rng.integers(1, 7, _SAMPLE_ROWS).astype(np.float32)
+        return sample
 
 
 class TableAdapter(base.Adapter[TableSettings]):
@@ -191,6 +194,7 @@ class TableAdapter(base.Adapter[TableSettings]):
         if not isinstance(spec, dict):
             return self.settings
         columns = {name: "category" if part.dtype == tf.string else "number" for name, part in spec.items()}
+        columns |= {name: "date" for name, kind in self.settings.file_columns.items() if kind == "date"}
         update = {"columns": columns, "other_columns": "ignore"}
         # A lone network may yet be put behind `as_member`. A pool is served as it is.
         if is_pool(model) and not all(map(takes_infinity, model.members)):

@@ -10,8 +10,10 @@ import pandas as pd
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.sheets import find_column, is_named_like_an_id
+from mtd_tf.modalities.table.dates import with_date_parts
 from mtd_tf.modalities.table.numerals import Numerals, shown_mark
 from mtd_tf.modalities.table.settings import (
+    ENCODED_CATEGORIES,
     MAX_CATEGORIES,
     MAX_COLUMNS,
     MAX_MAGNITUDE,
@@ -24,6 +26,7 @@ Columns = dict[str, np.ndarray]
 """A table's raw form: float32 with NaN for numbers, and objects of `str` with "" for categories."""
 
 _ROWS_TO_TELL_AN_ID = 20
+_LEAST_COVERED = 0.1
 
 
 def positional_names(width: int) -> list[str]:
@@ -57,6 +60,8 @@ def as_frame(x: Any) -> pd.DataFrame:
 
 def typed_columns(frame: pd.DataFrame, settings: TableSettings, origin: str) -> tuple[Columns, TableSettings]:
     """Every row of `frame`, and the settings that bring other tables to the same form."""
+    separator = frame.attrs.get("separator")
+    frame, settings = with_date_parts(frame, settings, origin)
     if settings.other_columns == "infer":
         _check_width(frame.shape[1] - (len(settings.columns) - len(settings.inputs)), origin)
         declared = {find_column(frame, name, origin): name for name in settings.columns}
@@ -64,7 +69,10 @@ def typed_columns(frame: pd.DataFrame, settings: TableSettings, origin: str) -> 
     else:
         sources = {name: find_column(frame, name, origin) for name in settings.inputs}
     columns = {name: _Column(frame[source], origin) for name, source in sources.items()}
-    types = {name: settings.columns.get(name) or column.inferred_type() for name, column in columns.items()}
+    types = {
+        name: settings.columns.get(name) or column.inferred_type(settings.infer_mixed)
+        for name, column in columns.items()
+    }
     if settings.other_columns == "infer":
         settings = settings.model_copy(update={"columns": types, "other_columns": "ignore"})
     if not settings.inputs:
@@ -79,7 +87,7 @@ def typed_columns(frame: pd.DataFrame, settings: TableSettings, origin: str) -> 
         if settings.decimal and types[name] == "number":
             column.demand_mark(settings.decimal)
     # Semicolons are what spreadsheets write where 1.234 may mean over a thousand.
-    trusts_points = frame.attrs.get("separator") != ";"
+    trusts_points = separator != ";"
     x = {
         name: columns[name].numbers(mark, trusts_points, settings.infinity == "clip")
         if kind == "number"
@@ -124,10 +132,10 @@ class _Column:
             f"{self.origin}, row {self.cells.index[place]}, column {self.cells.name!r}: {cell!r} {problem}"
         )
 
-    def inferred_type(self) -> ColumnType:
+    def inferred_type(self, takes_long_tails: bool) -> ColumnType:
         is_declared_category = isinstance(self.cells.dtype, pd.CategoricalDtype)
         is_number = self.is_numeric or (not is_declared_category and self.numerals.mostly_numbers)
-        reason = self._why_no_number() if is_number else self._why_no_category()
+        reason = self._why_no_number() if is_number else self._why_no_category(takes_long_tails)
         if reason is None:
             return "number" if is_number else "category"
         log.warning(
@@ -148,10 +156,14 @@ class _Column:
             return "it looks like an id"
         return None
 
-    def _why_no_category(self) -> str | None:
+    def _why_no_category(self, takes_long_tails: bool) -> str | None:
         codes, text = self._factors
-        filled = int((text != "").to_numpy(bool)[codes].sum())
-        if len(text) - 1 > min(MAX_CATEGORIES, max(_ROWS_TO_TELL_AN_ID, filled / 2)):
+        is_filled = (text != "").to_numpy(bool)[codes]
+        filled = int(is_filled.sum())
+        # Members tell only the commonest categories apart, so those must cover enough rows to learn from.
+        common = np.sort(np.bincount(codes, is_filled))[-ENCODED_CATEGORIES:].sum()
+        most = len(text) if takes_long_tails and common >= _LEAST_COVERED * filled else MAX_CATEGORIES
+        if len(text) - 1 > min(most, max(_ROWS_TO_TELL_AN_ID, filled / 2)):
             return f"with {len(text) - 1:,} different values it looks like an id, a date or free text"
         return None
 

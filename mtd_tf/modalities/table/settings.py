@@ -31,17 +31,25 @@ ENCODED_CATEGORIES = 256
 MAX_MAGNITUDE = 1e30
 """The largest number that a cell may hold. Differences between such numbers still fit in float32."""
 
-ColumnType = Literal["number", "category", "ignore"]
+ColumnType = Literal["number", "category", "date", "ignore"]
 Spelling = Literal["loose", "exact"]
+
+DATE_PARTS = ("weekday", "hour", "month")
+
+
+def part_name(column: str, part: str) -> str:
+    return f"{column} ({part})"
 
 
 class TableSettings(Section):
     """How tables are read and encoded."""
 
     columns: dict[str, ColumnType] = Field(default={})
-    """Each column's type: number, category or ignore. At most 2,000 may be inputs."""
+    """Each column's type: number, category, date or ignore. At most 2,000 may be inputs."""
     other_columns: Literal["infer", "ignore"] = "infer"
     """For columns that are not listed above: infer their types from the data, or ignore them."""
+    infer_mixed: bool = True
+    """Also infer columns of dates, and of categories with thousands of values."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Unset: that which each file shows. One whose numbers all read both ways needs it."""
     spelling: Spelling = "loose"
@@ -53,4 +61,19 @@ class TableSettings(Section):
 
     @property
     def inputs(self) -> dict[str, ColumnType]:
-        return {name: kind for name, kind in self.columns.items() if kind != "ignore"}
+        """What members take. A date is there as its parts."""
+        return {name: kind for name, kind in self.columns.items() if kind in ("number", "category")}
+
+    @property
+    def date_parts(self) -> dict[str, tuple[str, str]]:
+        """For each input that is part of a date: that column, and which part."""
+        dates = [name for name, kind in self.columns.items() if kind == "date"]
+        parts = {part_name(name, part): (name, part) for name in dates for part in DATE_PARTS}
+        return {name: source for name, source in parts.items() if self.columns.get(name) == "number"}
+
+    @property
+    def file_columns(self) -> dict[str, ColumnType]:
+        """What a file or a request must hold."""
+        parts = self.date_parts
+        names = (parts[name][0] if name in parts else name for name in self.inputs)
+        return {name: self.columns[name] for name in names}

@@ -5,25 +5,36 @@ import tensorflow as tf
 
 from mtd_tf.modalities.base import Signature, demand, demand_shape
 from mtd_tf.modalities.table.matching import tidied
+from mtd_tf.modalities.table.served_dates import dates_with, parts_in_graph
 from mtd_tf.modalities.table.settings import TableSettings
 
 
 def column_signature(spec: dict[str, tf.TensorSpec], settings: TableSettings) -> Signature:
-    specs = {
+    parts = {name: source for name, source in settings.date_parts.items() if name in spec}
+    dates = dict.fromkeys((date for date, _ in parts.values()), tf.TensorSpec([None], tf.string))
+    plain = {
         name: tf.TensorSpec([None], tf.string if part.dtype == tf.string else tf.float32)
         for name, part in spec.items()
+        if name not in parts
     }
+    specs = plain | dates
 
     def prepare(request: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        columns = {name: demand_shape(request[name], (), name) for name in spec}
-        first = next(iter(columns))
+        columns = {name: demand_shape(request[name], (), name) for name in specs}
+        first, read = next(iter(columns)), {date: parts_in_graph(date, columns[date]) for date in dates}
+        columns |= {name: read[date][part] for name, (date, part) in parts.items()}
         return {
-            name: _checked(name, column, spec[name], first, tf.size(columns[first]), settings)
-            for name, column in columns.items()
+            name: _checked(name, columns[name], spec[name], first, tf.size(columns[first]), settings)
+            for name in spec
         }
 
     def as_request(x: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: x[name].ravel().astype(part.dtype.as_numpy_dtype) for name, part in specs.items()}
+        request = {name: x[name].ravel().astype(part.dtype.as_numpy_dtype) for name, part in plain.items()}
+        for date in dates:
+            request[date] = dates_with(
+                {part: x[name].ravel() for name, (of, part) in parts.items() if of == date}
+            )
+        return request
 
     return Signature(specs, prepare, as_request)
 

@@ -1,0 +1,51 @@
+"""Splitting by time: training on the past, and testing on the future."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.labels import as_text
+from mtd_tf.data.rows import Rows
+from mtd_tf.data.settings import DataSettings
+from mtd_tf.data.sheets import find_column
+
+
+def split_by_time(rows: Rows, column: str, settings: DataSettings) -> Rows:
+    """The latest rows are for testing, and those before them for validation. Rows of one time stay together."""
+    if rows.details is None or rows.details.columns.empty:
+        raise InputError(f"data.time names the column {column!r}, and this data has no columns.")
+    column, is_used = find_column(rows.details, column, "data.time: the data"), np.asarray(rows.labels) != ""
+    _, places, counts = np.unique(
+        _times(rows.details[column][is_used]), return_inverse=True, return_counts=True
+    )
+    if len(counts) < 3:
+        raise InputError(
+            f"data.time: {column!r} holds {len(counts)} different times, and three splits need 3."
+        )
+    earlier, past = (np.cumsum(counts) - counts) / counts.sum(), 1 - settings.test_share
+    test = np.clip(np.abs(earlier - past).argmin(), 2, None)
+    validation = np.clip(
+        np.abs(earlier - earlier[test] * (1 - settings.validation_share)).argmin(), 1, test - 1
+    )
+    part = np.full(len(is_used), "train", object)
+    part[is_used] = np.select([places >= test, places >= validation], ["test", "validation"], "train")
+    return replace(rows, part=part, split_column=None, time_column=column)
+
+
+def _times(cells: pd.Series) -> np.ndarray:
+    """Numbers, or dates with the year first: 01/02/2024 could be in January or February."""
+    text = pd.Series(as_text(cells), cells.index, object)
+    numbers = pd.to_numeric(text, errors="coerce")
+    dates = pd.to_datetime(
+        text.where(text.str.match(r"\d{4}\D")), errors="coerce", format="ISO8601", utc=True
+    )
+    times = numbers if numbers.count() >= dates.count() else dates.dt.tz_localize(None)
+    if times.isna().any():
+        place = int(times.isna().argmax())
+        raise InputError(
+            f"Row {cells.index[place]}, column {cells.name!r}: {text.iloc[place][:60]!r} is no time. data.time "
+            "needs a number in every row, or a date with the year first, such as 2024-01-31 or 2024-01-31 14:05."
+        )
+    return times.to_numpy()

@@ -1,0 +1,45 @@
+"""An export reads dates in its graph, as `dates.py` reads them from a file."""
+
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.modalities.base import demand
+from mtd_tf.modalities.table.dates import DATE
+
+_DAYS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+
+
+def parts_in_graph(name: str, text: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Each part as float32, and NaN where the date is empty."""
+    message = (
+        f"`{name}` must hold dates with the year first, such as 2024-01-31 or 2024-01-31 14:05, or be empty."
+    )
+    is_empty = tf.strings.strip(text) == ""
+    text = tf.where(is_empty, "2001-01-01", text)
+    text = demand(tf.strings.regex_full_match(text, DATE), message, text)
+    year, month, day, hour = (
+        tf.strings.to_number(tf.strings.regex_replace(text, DATE, f"0\\{group}"), tf.int32)
+        for group in "1234"
+    )
+    is_leap = (year % 4 == 0) & ((year % 100 != 0) | (year % 400 == 0))
+    days = tf.gather(_DAYS, (month - 1) % 12) + tf.cast(is_leap & (month == 2), tf.int32)
+    day = demand((month >= 1) & (month <= 12) & (day >= 1) & (day <= days) & (hour < 24), message, day)
+    # Zeller's congruence, in which a year starts in March. Monday is 0.
+    year -= tf.cast(month < 3, tf.int32)
+    weekday = (day + 13 * ((month + 9) % 12 + 4) // 5 + year + year // 4 - year // 100 + year // 400 + 5) % 7
+    parts = {"weekday": weekday, "hour": hour, "month": month}
+    return {part: tf.where(is_empty, np.nan, tf.cast(value, tf.float32)) for part, value in parts.items()}
+
+
+def dates_with(parts: dict[str, np.ndarray]) -> np.ndarray:
+    """Dates that have those parts, for a request."""
+    first = next(iter(parts.values()))
+    weekday, hour, month = (
+        np.nan_to_num(parts.get(part, np.ones(len(first))), nan=1).astype(int)
+        for part in ("weekday", "hour", "month")
+    )
+    starts = (np.datetime64("2023-12") + month).astype("datetime64[D]")
+    days = starts + (weekday - 3 - starts.astype(int)) % 7  # Day 0 was a Thursday.
+    return np.where(np.isnan(first), "", np.datetime_as_string(days + 60 * hour.astype("m8[m]"))).astype(
+        object
+    )
