@@ -41,16 +41,20 @@ def with_date_parts(
 
 
 def _text(cells: pd.Series) -> pd.Series:
-    return cells.astype("string").fillna("").str.strip()
+    """A cell without a digit, such as `NA`, is empty."""
+    text = cells.astype(object).map(str).astype("string")
+    return text.where(text.str.contains("[0-9]"), "").str.strip()
 
 
 def _holds_dates(cells: pd.Series) -> bool:
     if cells.dtype.kind in "biuf":
         return False
-    sample = _text(cells.iloc[:: max(1, len(cells) // _SAMPLE_ROWS)])
-    if not sample.any() or sample[sample != ""].str.match(DATE).mean() < 0.9:
+    if not _text(cells.iloc[:: max(1, len(cells) // _SAMPLE_ROWS)]).str.match(DATE).any():
         return False
-    if (_text(cells) != "").mean() < _LEAST_FILLED:
+    text = _text(cells)
+    if not text[text != ""].str.match(DATE).all():
+        return False
+    if (text != "").mean() < _LEAST_FILLED:
         log.warning(
             "The dates in column %r have gaps, so they may be filled in only after the label is known. If they are "
             "known when you predict, set the column to `date` in table.columns",

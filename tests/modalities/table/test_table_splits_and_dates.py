@@ -58,6 +58,7 @@ def test_dates_give_their_parts_unless_they_have_gaps_and_prose_is_left_out(tmp_
     x = data.modality.reader.read(tmp_path / "rows.csv", labelled=False).x
     assert x["when (weekday)"].tolist() == times.dt.weekday.tolist()
     assert x["when (hour)"].tolist() == times.dt.hour.tolist()
+    np.testing.assert_equal(data.modality.reader.convert(frame.assign(when=times)).x, x)
     assert config.table.columns["memo"] == config.table.columns["refunded"] == "ignore"
 
 
