@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Self
 
 import keras
@@ -44,6 +45,8 @@ class BlackBox(ABC):
     prepare: Callable[[Inputs], Any] = staticmethod(lambda x: x)
     """From inputs as they are attacked to those of `specs`, where the two differ."""
 
+    _instead: Mapping[tuple[str, str], str] = {}
+
     @abstractmethod
     def reply(self, x: Any) -> Any:
         """The model's own output for inputs of `specs`."""
@@ -54,9 +57,26 @@ class BlackBox(ABC):
     def expect(self, classes: Sequence[str], output: str | int | None = None) -> None:
         self.reader = ReplyReader(self.name, classes, output)
 
-    def own_form(self, x: Inputs) -> Any:
-        """Inputs of `specs` as the user gave them."""
-        return x
+    def refusals(self, x: Inputs, odd: Sequence[str]) -> set[tuple[str, str]]:
+        """The columns and `odd` categories on which the model fails, as a strict encoder does. A refused input
+        fools nobody, so from now on a known category is sent in their place."""
+        row = inputs.take(x, slice(1))
+        self.answers(row)
+        texts = [name for name in row if row[name].dtype == object] if isinstance(row, dict) else []
+        for name, category in product(texts, odd):
+            try:
+                self.answers(row | {name: np.full(row[name].shape, category, object)})
+            except OutOfQueries:
+                raise
+            except InputError:
+                self._instead = {**self._instead, (name, category): row[name].item()}
+        return set(self._instead)
+
+    def sent(self, x: Inputs) -> Any:
+        """Inputs as they are attacked, in the form of `specs`."""
+        for (name, category), known in self._instead.items():
+            x = x | {name: np.where(x[name] == category, known, x[name])}
+        return self.prepare(x)
 
     def cuts(self, x: Inputs) -> Cuts | None:
         """Where the model's answer can change, if that can be read from it."""
@@ -74,7 +94,7 @@ class BlackBox(ABC):
     def answers(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Each row's class number and logits, asked once."""
         parts = [
-            self.reader.read(self.reply(self.prepare(inputs.take(x, rows))), rows.stop - rows.start)
+            self.reader.read(self.reply(self.sent(inputs.take(x, rows))), rows.stop - rows.start)
             for rows in inputs.batches(inputs.count(x), inputs.batch_size(x, 16_384))
         ]
         width = len(self.reader.classes)

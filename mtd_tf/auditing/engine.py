@@ -28,6 +28,7 @@ from mtd_tf.auditing.review import review
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import progress
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import bar
 from mtd_tf.core.threads import in_background
@@ -60,25 +61,35 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     log = AttackLog(open_board(task))
     report = _chosen_attacks(task, log, attacks) if attacks else _full_audit(task, log)
     if task.baselines and not attacks and not task.figure_only:
-        report = replace(report, comparisons=_with_baselines(task, log.board, report.comparisons))
+        report = _with_baselines(task, log.board, report)
     doubts = doubts_about(report, log.board, is_full=not attacks)
     seconds = round(time.monotonic() - started, 1)
     return replace(report, status="inconclusive" if doubts else "ok", doubts=doubts, seconds=seconds)
 
 
-def _with_baselines(task: AuditTask, board: Scoreboard, rows: list[Comparison]) -> list[Comparison]:
-    """Each baseline gets an audit of its own on the same inputs, which starts from what `board` has found."""
-    added, plain = [], task.settings.model_copy(update={"benign": None})
+def _with_baselines(task: AuditTask, board: Scoreboard, report: Report) -> Report:
+    added, failed = [], {}
     for name, model in task.baselines.items():
-        own = replace(task, model=model, settings=plain, train=None, partition=None, figure_only=True)
-        log = AttackLog(open_board(own))
-        log.board.submit_all(board.best.x)
-        report = _full_audit(own, log)
-        basis = "weights" if all(check.passed for check in report.checks) else "in doubt"
-        if isinstance(model, BlackBox):
-            basis = "exhaustive" if report.exhaustive else "queries"
-        added.append(replace(comparisons.compared(name, log.board), basis=basis))
-    return [*added, *rows, *[comparisons.compared("this model", board)] * (board.target.n == 1)]
+        try:
+            added.append(_baseline_row(task, board, name, model))
+        except InputError as error:  # A server that goes down should not cost the whole audit.
+            progress.log.warning("The report leaves out %s. %s", name, error)
+            failed[name] = str(error)
+    own = [comparisons.compared("this model", board)] * (board.target.n == 1)
+    return replace(report, comparisons=[*added, *report.comparisons, *own], not_run=report.not_run | failed)
+
+
+def _baseline_row(task: AuditTask, board: Scoreboard, name: str, model: Any) -> Comparison:
+    """A baseline gets an audit of its own on the same inputs, which starts from what `board` has found."""
+    plain = task.settings.model_copy(update={"benign": None})
+    own = replace(task, model=model, settings=plain, train=None, partition=None, figure_only=True)
+    log = AttackLog(open_board(own))
+    log.board.submit_all(board.best.x)
+    report = _full_audit(own, log)
+    basis = "weights" if all(check.passed for check in report.checks) else "in doubt"
+    if isinstance(model, BlackBox):
+        basis = "exhaustive" if report.exhaustive else "queries"
+    return replace(comparisons.compared(name, log.board), basis=basis)
 
 
 def _chosen_attacks(task: AuditTask, log: AttackLog, attacks: Sequence[Attack]) -> Report:

@@ -24,6 +24,7 @@ from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
 from mtd_tf.threats.base import ContinuousThreat, Cuts
 
 # In units of the effort's queries: for each input, and then for all of them together.
@@ -77,10 +78,15 @@ def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bo
             search = replace(search, survey=int(min(search.survey, share / 3)))
             share -= search.survey
         steps = int(min(search.steps, share / max(1, len(board.best.standing)) - target.draws - 1))
-        if steps > 0:
-            log.cumulative(Stage(replace(search, steps=steps)))
-        else:
-            log.not_run[search.name] = "the cap on queries leaves too few"
+        try:
+            if steps > 0:
+                log.cumulative(Stage(replace(search, steps=steps)))
+            else:
+                log.not_run[search.name] = "the cap on queries leaves too few"
+        except InputError as error:
+            if isinstance(error, OutOfQueries) or not isinstance(search, LabelOnly):
+                raise
+            log.not_run[search.name] = f"its queries go beyond the threat, and {error}"
         show((done + 1) / (len(searches) + 1))
     for stage in plans.added_attacks():
         log.cumulative(stage)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mtd_tf.auditing.user_models.model_io import choose_output
 from mtd_tf.core.errors import InputError
@@ -28,9 +29,11 @@ class ReplyReader:
     def read(self, reply: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's class number, and logits of shape (rows, classes): one-hot where there are no scores."""
         labels, scores = self._parts(reply, rows)
+        if labels is not None and scores is not None and scores.shape[1:] != (len(self.classes),):
+            scores = None  # They are of classes that the data lacks, and the labels are enough.
         logits = None if scores is None else self._logits(scores)
         numbers = self._numbers(labels) if logits is None or labels is not None else logits.argmax(axis=1)
-        self.has_scores = logits is not None
+        self.has_scores |= scores is not None and not np.isin(scores, (0, 1)).all()
         if logits is None:
             logits = (numbers[:, None] == np.arange(len(self.classes))).astype(float)
         return numbers, logits
@@ -99,7 +102,7 @@ class ReplyReader:
         """Labels are class names wherever they can be, and otherwise places among the classes."""
         if labels.dtype == bool and "True" not in self.classes:
             labels = labels.astype(int)
-        names, codes = np.unique(as_text(labels), return_inverse=True)
+        codes, names = pd.factorize(as_text(labels))
         known = {label_key(name): place for place, name in enumerate(self.classes)}
         if not any(name.lstrip("-").isdecimal() for name in self.classes):
             known |= {str(place): place for place in range(len(self.classes))}

@@ -13,6 +13,8 @@ from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
 
 REPORT_FORMAT = 1
+YOUR_MODEL = "your model"
+"""The name of a user's baseline among the comparisons."""
 ONLY_CHOSEN = "Only the chosen attacks ran, and others may do better."
 """The doubt that marks a partial audit, also in stored reports."""
 

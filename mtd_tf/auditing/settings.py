@@ -40,4 +40,5 @@ class EndpointLimits(Section):
 
 
 def is_url(model: Any) -> bool:
-    return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
+    """Also for a mistyped scheme, so that no error shows such a URL as a path, password and all."""
+    return isinstance(model, str) and "://" in model

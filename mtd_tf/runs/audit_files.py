@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.auditing.result import ONLY_CHOSEN, Report
+from mtd_tf.auditing.result import ONLY_CHOSEN, YOUR_MODEL, Report
 from mtd_tf.auditing.settings import EFFORTS, is_url
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import read_json
@@ -84,6 +84,8 @@ def _is_stronger(stored: dict[str, Any], report: Report) -> bool:
         return False
     return (
         stored.get("effort") in EFFORTS[EFFORTS.index(report.effort) + 1 :]
+        or YOUR_MODEL
+        in {row["name"] for row in stored.get("comparisons", [])} - {row.name for row in report.comparisons}
         or stored.get("samples", 0) > report.samples
         or any(stored.get(key) and not getattr(report, key) for key in ("by_k", "detection"))
     )

@@ -117,9 +117,9 @@ def evaluate(
         if folder is not None:
             task = _task_of_run(folder, folder.config(overrides, stated), data, label, split)
         else:
+            model = open_model(subject, allowance)
             if data is None:
                 raise InputError("A model comes without data. Give labelled test data with --data.")
-            model = open_model(subject, allowance)
             task = replace(
                 _task_of_model(model, data, config, output), name=model.name if is_url(subject) else path.name
             )

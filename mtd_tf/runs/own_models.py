@@ -7,13 +7,14 @@ from typing import Any
 import keras
 import numpy as np
 
+from mtd_tf.auditing.result import YOUR_MODEL
 from mtd_tf.auditing.settings import EndpointLimits, is_url
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.auditing.user_models import model_io
 from mtd_tf.auditing.user_models.endpoint import Endpoint
 from mtd_tf.auditing.user_models.functions import black_box_of
 from mtd_tf.auditing.user_models.multi_input import joined
-from mtd_tf.auditing.user_models.queried import beside
+from mtd_tf.auditing.user_models.queried import beside, check_classes
 from mtd_tf.auditing.user_models.served import SavedModelBox
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
@@ -54,18 +55,16 @@ def with_baseline(
         model = _on_inputs_of(task, model, pixel_range)
     else:
         model = beside(task, model, like, pixel_range)
-    return replace(task, baselines={"your model": model, **task.baselines})
+    return replace(task, baselines={YOUR_MODEL: model, **task.baselines})
 
 
 def _on_inputs_of(task: AuditTask, model: Any, pixel_range: Range | None) -> keras.Model:
     names, known = getattr(model, "class_names", None), task.train or task.test
     x = (task.own_form or (lambda x: x))(inputs.take(task.test.x, slice(8)))
     model = model_io.with_one_output(model_io.declared(model, x, 8), len(task.classes), None)
-    classes = declared_classes(model)
-    if classes not in (None, len(task.classes)) or (names and list(names) != list(task.classes)):
-        raise InputError(
-            f"The baseline has the classes {names or classes}, and the data {list(task.classes)}."
-        )
+    check_classes("The baseline", names, task.classes, in_order=True)
+    if (classes := declared_classes(model)) not in (None, len(task.classes)):
+        raise InputError(f"The baseline gives {classes} classes, and the data has {len(task.classes)}.")
     if isinstance(task.model, JoinedModel):
         return joined(model, task.model.layout)
     model = model_io.simplified(model)

@@ -20,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardSca
 from sklearn.svm import LinearSVC
 
 import mtd_tf
+from mtd_tf.attacks.local_search import LocalSearch
 
 ROWS = 40
 METHODS = ["card", "cash", "wire"]
@@ -205,3 +206,26 @@ def test_a_baseline_stands_beside_the_model_and_is_marked(tmp_path):
         assert (row.basis, row.worst_case_accuracy) == (basis, brute_force(trees.predict).mean())
     report.save(tmp_path)
     assert "your model (queries only)" in (tmp_path / "report.html").read_text()
+
+
+def test_a_substitute_finds_what_a_random_walk_cannot_from_labels_alone():
+    x = pd.DataFrame(np.random.default_rng(0).integers(0, 100, (150, 16)))
+
+    def label(rows):
+        return rows.sum(axis=1) > 792
+
+    threat = {"epsilon": 1, "max_columns": 16, "columns": {str(name): {"min": 35, "max": 65} for name in x}}
+    threat["columns"] = dict([*threat["columns"].items()][:12])
+    rest, moved = x.iloc[:, 12:].sum(axis=1), x.iloc[:, :12]
+    holds = np.where(
+        label(x),
+        rest + moved.clip(upper=35).sum(axis=1) > 792,
+        rest + moved.clip(lower=65).sum(axis=1) <= 792,
+    )
+    left = {
+        survey: mtd_tf.attack(
+            label, x, label(x), LocalSearch(steps=400, survey=survey), threat=threat
+        ).chance.mean()
+        for survey in (0, 3000)
+    }
+    assert holds.mean() <= left[3000] <= holds.mean() + 0.05 < left[0]

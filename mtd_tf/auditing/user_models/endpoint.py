@@ -35,7 +35,7 @@ class Endpoint(ServedBox):
             path, _ = _MODEL_PATH.fullmatch(parts.path), parts.port
         except ValueError:
             path = None
-        if path is None or not parts.hostname:
+        if path is None or not parts.hostname or parts.scheme not in ("http", "https"):
             raise InputError(
                 "The URL must look like http://HOST:8501/v1/models/NAME. Percent-encode a password's / ? and #."
             )

@@ -29,8 +29,6 @@ class Column:
 
     def __init__(self, like: pd.Series) -> None:
         self.dtype, self.is_number = like.dtype, like.dtype.kind in "biuf"
-        self.refused: dict[str, str] = {}
-        """For a category that the model fails on, one to send in its place."""
         self.originals: dict[str, Any] = {}
         if self.is_number:
             # The audit holds float32, and a number that it leaves alone should arrive as it was given.
@@ -66,14 +64,13 @@ class Column:
         if values.dtype != object:
             return self._numbers(values.astype(np.float32)) if self.is_number else values
         codes, names = pd.factorize(values)
-        sent = [self.refused.get(name, name) for name in names]
-        cells = pd.Series([self.originals.get(name, name) for name in sent], dtype=object)
+        cells = pd.Series([self.originals.get(name, name) for name in names], dtype=object)
         if isinstance(self.dtype, pd.CategoricalDtype):
             return pd.Categorical.from_codes(
                 self.dtype.categories.get_indexer(cells)[codes], dtype=self.dtype
             )
         if self.dtype.kind != "O":  # Dates or numbers, among which an unseen category can only be a gap.
-            cells = cells.where([name in self.originals for name in sent])
+            cells = cells.where([name in self.originals for name in names])
         return cells.astype(float if self.is_number else self.dtype).array[codes]
 
     def _numbers(self, values: np.ndarray) -> Any:

@@ -13,7 +13,6 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.labels import as_text
-from mtd_tf.modalities.table.schema import UNSEEN
 from mtd_tf.threats.base import Cuts
 
 _ROWS_COMPARED = 2000
@@ -42,9 +41,6 @@ class FunctionBox(BlackBox):
         self.form = Form(like)
         self.specs = self.form.specs
 
-    def own_form(self, x: Inputs) -> Any:
-        return self.form(x)
-
     def reply(self, x: Any) -> Any:
         try:
             return self._function(self.form(x))
@@ -63,19 +59,6 @@ class FunctionBox(BlackBox):
         rows = slice(min(len(given), _ROWS_COMPARED))
         own = self.reader.read(self._function(given[rows].copy()), rows.stop)[0]
         return bool((own != self.answers(inputs.take(x, rows))[0]).any())
-
-    def refusals(self, x: Inputs) -> set[tuple[str, str]]:
-        """The columns and odd categories on which the model fails, as a strict encoder does. A refused input
-        fools nobody, so from now on a known category is sent in their place."""
-        row = inputs.take(x, slice(1))
-        self.reply(self.prepare(row))
-        for name, column in self.form.columns.items():
-            for category in ("", UNSEEN) if isinstance(row, dict) and row[name].dtype == object else ():
-                try:
-                    self.reply(self.prepare(row | {name: np.full(row[name].shape, category, object)}))
-                except InputError:
-                    column.refused[category] = row[name].item()
-        return {(name, category) for name, own in self.form.columns.items() for category in own.refused}
 
 
 class EstimatorBox(FunctionBox):
@@ -105,9 +88,8 @@ class EstimatorBox(FunctionBox):
             self._wanted = pipelines.columns_for(self._estimator, like)
         super().adapt(like)
         self._has_text = not self.form.columns or not all(own.is_number for own in self.form.columns.values())
-        if columns := [
-            self.form.columns[str(name)] for name in self._wanted or self.form.columns if self.form.columns
-        ]:
+        if self.form.columns:
+            columns = [self.form.columns[str(name)] for name in self._wanted or self.form.columns]
             if len(columns) != getattr(self._estimator, "n_features_in_", len(columns)):
                 raise InputError(
                     f"{self.name} takes {self._estimator.n_features_in_} columns, and the data has {len(columns)}."

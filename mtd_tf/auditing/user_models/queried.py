@@ -13,17 +13,18 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.auditing.user_models import units
 from mtd_tf.auditing.user_models.forms import spelled
 from mtd_tf.auditing.user_models.functions import EstimatorBox, FunctionBox
-from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.labels import classes_for_outputs, find_classes
 from mtd_tf.data.settings import MAX_CLASSES
 from mtd_tf.modalities.image.pixels import to_floats
 from mtd_tf.modalities.table.forms import to_columns
 from mtd_tf.modalities.table.reader import as_frame
+from mtd_tf.modalities.table.schema import UNSEEN
 from mtd_tf.modalities.table.threat import TableThreat
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
+_ODD_CATEGORIES = ("", UNSEEN)
 _ROUNDED = (
     "The audit holds numbers as float32, and the model answers some inputs differently once they are rounded so. "
     "Shift or scale very large numbers, such as timestamps."
@@ -45,11 +46,11 @@ def classes_for(box: BlackBox, labels: np.ndarray, given: Sequence[str] | None) 
 
 def finished(task: AuditTask, box: BlackBox, threat: Threat | ThreatSettings, given: Any) -> AuditTask:
     """The task, with what asking the model shows: the categories that it refuses, and any further classes."""
+    refused = box.refusals(task.test.x, _ODD_CATEGORIES)
+    if isinstance(task.threat, TableThreat) and isinstance(threat, ThreatSettings):
+        task = replace(task, threat=_with_known_categories(task, box, threat, refused))
     if isinstance(box, FunctionBox):
-        refused = box.refusals(task.test.x)
-        if isinstance(task.threat, TableThreat) and isinstance(threat, ThreatSettings) and box.form.columns:
-            task = replace(task, threat=_with_known_categories(task, box, threat, refused))
-        task = replace(task, own_form=lambda x: box.own_form(box.prepare(x)))
+        task = replace(task, own_form=lambda x: box.form(box.sent(x)))
         if not box.is_random and box.is_changed_by_rounding(given, task.test.x):
             box.doubts = [_ROUNDED]
     answers = box.answers(task.test.sample(task.settings.samples).x)[0]
@@ -60,17 +61,16 @@ def finished(task: AuditTask, box: BlackBox, threat: Threat | ThreatSettings, gi
 
 
 def _with_known_categories(
-    task: AuditTask, box: FunctionBox, settings: ThreatSettings, refused: set[tuple[str, str]]
+    task: AuditTask, box: BlackBox, settings: ThreatSettings, refused: set[tuple[str, str]]
 ) -> Threat:
     assert isinstance(task.threat, TableThreat)
     schema, categories = task.threat.schema, {}
     for name, seen in schema.categories.items():
-        known = dict.fromkeys([*seen, *map(spelled, box.form.columns[name].known or ())])
-        categories[name] = [value for value in known if (name, value) not in refused]
-    data, schema = (
-        to_columns((task.train or task.test).x, schema.names),
-        replace(schema, categories=categories),
-    )
+        known = box.form.columns[name].known if isinstance(box, FunctionBox) else None
+        listed = dict.fromkeys([*seen, *map(spelled, known or ())])
+        categories[name] = [value for value in listed if (name, value) not in refused]
+    data = to_columns((task.train or task.test).x, schema.names)
+    schema = replace(schema, categories=categories)
     return TableThreat.declared(
         settings, schema, data, benign=task.modality.benign, from_training=False, refused=refused
     )
@@ -78,27 +78,36 @@ def _with_known_categories(
 
 def beside(task: AuditTask, box: BlackBox, like: Any = None, pixel_range: Any = None) -> BlackBox:
     """`box`, ready to be asked about the inputs of `task`. `like` holds them as the user gave them, if known."""
-    x, own_form = task.test.x, task.own_form or (lambda x: x)
-    is_table = isinstance(task.threat, TableThreat) and isinstance(like, pd.DataFrame)
-    if is_table:
-        assert isinstance(task.threat, TableThreat)
-        read = [*x] if isinstance(x, dict) else task.threat.schema.names
-        like = like.rename(columns=str)[read] if set(read) <= set(map(str, like)) else None
-    if not is_table or like is None:
-        like, box.prepare = None, own_form
-    is_columns = isinstance(x, dict) and task.own_form is None
-    box.adapt(like if like is not None else as_frame(x) if is_columns else own_form(x))
-    if box.class_names and not isinstance(box, EstimatorBox) and box.class_names != list(task.classes):
-        raise InputError(f"{box.name} has the classes {box.class_names}, and the data {list(task.classes)}.")
+    x = task.test.x
+    if isinstance(task.threat, TableThreat) and isinstance(like, pd.DataFrame):
+        read, like = [*x] if isinstance(x, dict) else task.threat.schema.names, like.rename(columns=str)
+        like = like[read] if set(read) <= set(like) else None
+    else:
+        like = None
+    if (
+        like is None
+        and task.own_form
+        and (isinstance(box, FunctionBox) or not isinstance(task.model, BlackBox))
+    ):
+        box.prepare = task.own_form
+    given = box.prepare(x) if like is None else like
+    box.adapt(as_frame(x) if given is x and isinstance(x, dict) else given)
+    check_classes(box.name, box.class_names, task.classes, in_order=not isinstance(box, EstimatorBox))
     box.expect(task.classes)
     if isinstance(box, FunctionBox):
-        for column in box.form.columns.values() if like is None else ():
-            if not column.is_number:
+        for column in box.form.columns.values():
+            if like is None and not column.is_number:
                 column.respell()
-        box.refusals(x)
     elif getattr(x, "dtype", None) == np.uint8 and tf.nest.flatten(box.specs)[0].dtype.is_floating:
         some = task.test.sample(256)
         found = pixel_range or units.range_for_bytes(lambda floats: box.answers(floats)[1], some.x, some.y)
         box.prepare = lambda pixels: to_floats(pixels, found)
-    box.answers(inputs.take(x, slice(8)))  # A model that does not fit should fail before the audit.
+    box.refusals(x, _ODD_CATEGORIES)
     return box
+
+
+def check_classes(name: str, own: Sequence[str] | None, classes: Sequence[str], *, in_order: bool) -> None:
+    """Refuses a baseline that names other classes than the data has."""
+    arranged = list if in_order else sorted
+    if own and own != ["False", "True"] and arranged(own) != arranged(classes):
+        raise InputError(f"{name} has the classes {list(own)[:20]}, and the data {list(classes)[:20]}.")
