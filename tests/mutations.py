@@ -92,8 +92,8 @@ BUGS = [
     ),
     Bug(
         "scoring: an input is left alone once its chance has fallen at all",
-        "np.flatnonzero(self.chance > 0)",
-        "np.flatnonzero(self.chance == 1)",
+        "(self.chance > 0) & self.may_change",
+        "(self.chance == 1) & self.may_change",
         f"{AUDIT} every_allowed_input",
     ),
     Bug(
