@@ -5,6 +5,7 @@ data:
   protocol: paper
 threat:
   epsilon: 1
+  edits: [swap, character]
 pool:
   n: 10
   k: 4

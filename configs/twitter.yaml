@@ -3,6 +3,7 @@ data:
   source: twitter
 threat:
   epsilon: 1
+  edits: [swap, character]
 pool:
   n: 5
   k: 3

@@ -42,6 +42,8 @@ class Attack(ABC):
     bounded: ClassVar[bool] = True
     """Whether its proposals stay within the threat's budget."""
     needs_gradients: ClassVar[bool] = True
+    is_repeatable: ClassVar[bool] = False
+    """Whether a second run on the same inputs would propose the same."""
     in_every_audit: ClassVar[bool] = False
     """Whether every audit runs it with its defaults, after the planned attacks."""
 

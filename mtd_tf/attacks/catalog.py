@@ -7,7 +7,9 @@ from mtd_tf.attacks.base import AimedAttack, Attack
 from mtd_tf.attacks.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.columns import ColumnSearch
 from mtd_tf.attacks.differences import Differences
+from mtd_tf.attacks.disguise import Disguise
 from mtd_tf.attacks.edits import EditSearch
+from mtd_tf.attacks.every_edit import EveryEdit
 from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.jsma import JSMA
 from mtd_tf.attacks.label_only import LabelOnly
@@ -42,6 +44,8 @@ ATTACKS = Registry[type[Attack]](
     Smooth,
     VoteAttack,
     EditSearch,
+    EveryEdit,
+    Disguise,
     ColumnSearch,
     JSMA,
     CarliniWagner,

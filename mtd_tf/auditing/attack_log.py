@@ -53,7 +53,7 @@ class AttackLog:
         knowledge = max(known, key=list(self.levels).index)
         if not len(board.best.standing):
             self.not_run[name], self.levels[knowledge] = _NOTHING_LEFT, 0.0
-        elif self._can_run(attack):
+        elif attack not in board.finished and self._can_run(attack):
             tried = board.run(attack, stage.patience)
             self.rows.append(
                 AttackRow(name, knowledge, board.accuracy, True, tried, _since(started), attack.queries())

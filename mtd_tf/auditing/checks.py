@@ -46,9 +46,13 @@ def afresh(board: Scoreboard, rows: np.ndarray, threat: Threat | None = None) ->
     return Scoreboard(target, inputs.take(board.x, rows), board.goal.take(rows), board.rng)
 
 
-def self_checks(board: Scoreboard, effort: Effort) -> tuple[list[Check], BudgetCurve]:
+def self_checks(
+    board: Scoreboard, effort: Effort, *, is_exact: bool = False
+) -> tuple[list[Check], BudgetCurve]:
     """The checks, and accuracy against the budget. Whatever they find within the budget counts."""
     rises, curve = _budget_curve(board, effort)
+    if is_exact:  # The other checks ask whether a search was strong enough.
+        return [_query_lead(board, effort)], curve
     direct = _on_gradients(board, effort) if board.target.has_gradients else []
     return [*direct, _query_lead(board, effort), _unbounded(board, effort), rises], curve
 

@@ -28,6 +28,7 @@ from mtd_tf.auditing.review import review
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.auditing.text_figures import by_edit, made_exact
 from mtd_tf.core import progress
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import bar
@@ -108,17 +109,20 @@ def _full_audit(task: AuditTask, log: AttackLog) -> Report:
         if not board.target.members:
             return query_audit(task, log, show)
         _attack(task, log, effort, lambda share: show(0.6 * share))
-        checks, curve = self_checks(board, effort)
+        benign = benign_class(task)
+        # Among more classes, the detection rate has attacks of its own, which only the n-gram search makes exact.
+        is_exact = made_exact(board, effort, sends=benign is None or len(task.classes) == 2)
+        checks, curve = self_checks(board, effort, is_exact=is_exact)
         if escalated := not all(check.passed for check in checks):
             for stage in plans.escalation(board.target, effort, board.x):
                 log.cumulative(stage, " (escalated)")
             checks, curve = self_checks(board, effort.escalated())
         if task.figure_only:
-            return replace(report_of(task, log), checks=checks, escalated=escalated)
+            return replace(report_of(task, log), checks=checks, escalated=escalated, exhaustive=is_exact)
         show(0.7)
         _attack_without_budget(task, log, effort)
         columns = column_figures(board, effort)
-        benign = benign_class(task)
+        kinds = by_edit(board, effort, benign)
         evading = None if benign is None else comparisons.detection(board, benign, effort)
         furthest = None if evading is None else pushed(board, evading, effort)
         show(0.8)
@@ -130,6 +134,7 @@ def _full_audit(task: AuditTask, log: AttackLog) -> Report:
     log.close()
     detection = detection_figures(task, board, evading, furthest)
     found: dict[str, Any] = {"checks": checks, "escalated": escalated, "curve": curve, "detection": detection}
+    found |= {"exhaustive": is_exact, "by_edit": kinds}
     return replace(report_of(task, log), **found, review=flag, columns=columns, **alternatives._asdict())
 
 

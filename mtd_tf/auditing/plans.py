@@ -13,7 +13,9 @@ from mtd_tf.attacks.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.catalog import ATTACKS
 from mtd_tf.attacks.columns import ColumnSearch
 from mtd_tf.attacks.differences import Differences
+from mtd_tf.attacks.disguise import Disguise, is_immune
 from mtd_tf.attacks.edits import EditSearch
+from mtd_tf.attacks.every_edit import EveryEdit
 from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.gradients import is_keyed
 from mtd_tf.attacks.jsma import JSMA
@@ -115,7 +117,7 @@ def paper_attacks(target: Target, effort: Effort) -> list[Stage]:
 def short_attacks(target: Target, effort: Effort) -> list[Stage]:
     """Short adaptive attacks on every input. They break most, and show how near the rest are."""
     if not target.has_gradients:
-        return _usable(target, [Stage(EditSearch(candidates=effort.steps // 2, beam=1, extra_steps=0))])
+        return _for_edits(target, [Stage(EditSearch(candidates=effort.steps // 2, beam=1, extra_steps=0))])
     climb = PerByte if is_keyed(target) else APGD
     return [
         Stage(
@@ -150,7 +152,7 @@ def long_attacks(target: Target, effort: Effort) -> list[Stage]:
     # As in AutoAttack, no input passes on a short attack alone. The specialists may stop early.
     main = (EditSearch, ColumnSearch, PerByte if is_keyed(target) else APGD)
     stages = [Stage(a, None if effort.spares_none and type(a) in main else effort.patience) for a in attacks]
-    return _usable(target, stages)
+    return _for_edits(target, stages)
 
 
 def at_another_k(target: Target, effort: Effort) -> list[Stage]:
@@ -208,6 +210,15 @@ def unbounded_attacks(effort: Effort, x: Inputs) -> list[Attack]:
 def _may_give_up(target: Target, effort: Effort) -> bool:
     """Behind a key, a gradient promises nothing about the bytes that are allowed."""
     return effort.trusts_gradients and not is_keyed(target)
+
+
+def _for_edits(target: Target, stages: list[Stage]) -> list[Stage]:
+    """For text, an exact search takes the place of `stages` where there is one, and disguises go on top."""
+    exact, disguise = _usable(target, [Stage(EveryEdit())]), _usable(target, [Stage(Disguise())])
+    return [
+        *(exact or _usable(target, stages) * bool(target.threat.epsilon)),
+        *disguise * (not is_immune(target)),
+    ]
 
 
 def _usable(target: Target, stages: list[Stage]) -> list[Stage]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mtd_tf.attacks.disguise import Disguise
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.label_only import LabelOnly
 from mtd_tf.attacks.local_search import LocalSearch
@@ -23,6 +24,7 @@ from mtd_tf.auditing.result import AttackRow, Report
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.auditing.text_figures import by_edit
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.threats.base import ContinuousThreat, Cuts
@@ -36,7 +38,7 @@ _REPEATS = 8
 def query_audit(task: AuditTask, log: AttackLog, show: Callable[[float], None]) -> Report:
     """The report is `exhaustive` only if every input that stands was tried with every allowed change."""
     effort, benign = plans.EFFORTS[task.settings.effort], benign_class(task)
-    is_exact, evading = False, None
+    is_exact, evading, kinds = False, None, {}
     try:
         for stage in (Stage(Noise()), Stage(Transfer(surrogates=surrogates_for(task, effort)))):
             log.cumulative(stage)
@@ -50,13 +52,14 @@ def query_audit(task: AuditTask, log: AttackLog, show: Callable[[float], None]) 
             evading, is_evasion_covered = _evade(log.board, benign, effort)
             is_covered &= is_evasion_covered
         is_exact = is_covered and not (_target(log.board).box.is_random or log.board.target.depends_on_batch)
+        kinds = by_edit(log.board, effort, benign)
     except OutOfQueries:
         log.not_run["further attacks"] = "the cap on queries was reached"
     log.not_run["attacks with gradients, and the self-checks"] = "the model can only be queried"
     if is_exact:
         log.levels |= dict.fromkeys(("queries", "everything"), log.board.accuracy)
     detection = detection_figures(task, log.board, evading)
-    return replace(report_of(task, log), detection=detection, exhaustive=is_exact)
+    return replace(report_of(task, log), detection=detection, exhaustive=is_exact, by_edit=kinds)
 
 
 def _target(board: Scoreboard) -> BlackBoxTarget:
@@ -70,6 +73,8 @@ def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bo
     cuts = target.box.cuts(board.x)
     if _exhaust(log, cuts, _LOCAL_STEPS * effort.queries * len(board.best.standing), in_part=False):
         return True  # That was cheaper than searching.
+    if Disguise().obstacle(target) is None:
+        log.cumulative(Stage(Disguise()))
     searches = _searches(board, effort)
     for done, search in enumerate(searches):
         # Under a cap, each search gets an even share, and a little is kept for the last steps.

@@ -88,7 +88,8 @@ class Report:
         metrics: The `"clean"` and the `"attacked"` `Metrics`.
         attacks: An `AttackRow` for each attack, in the order run. `not_run` says why others were left out.
         comparisons: A `Comparison` for each alternative to this pool. `by_k` has one for each k, if asked.
-        exhaustive: Whether a model that can only be queried was tried on every allowed input.
+        exhaustive: Whether every allowed input was covered, so that the worst case is exact.
+        by_edit: For text, an `EditKind` for each kind of edit alone.
         review: What an attacker can make wrong and unflagged, if the pool has a review flag.
         served: The run's settings for its threshold, flag and outputs that the audit was made under.
         examples: For each row of `x`, the most harmful change found. The model takes both as they are.
@@ -141,6 +142,7 @@ class Report:
     checks: list[Check] = field(default_factory=list)
     escalated: bool = False
     exhaustive: bool = False
+    by_edit: dict[str, sections.EditKind] = field(default_factory=dict)
     comparisons: list[Comparison] = field(default_factory=list)
     by_k: list[Comparison] = field(default_factory=list)
     curve: sections.BudgetCurve | None = None

@@ -42,6 +42,8 @@ class Scoreboard:
         self.labels = self.clean.labels.copy()
         self.by_search = np.ones(len(goal))
         """The chance that was left wherever an attack without gradients lowered it."""
+        self.finished: list[Attack] = []
+        """The attacks that have nothing more to find."""
         self.refused: dict[str, int] = {}
         """Proposals outside the threat, by attack. They are faults, and leave inputs unattacked."""
 
@@ -85,8 +87,9 @@ class Scoreboard:
         twice as far as it has moved any, or once that share of all inputs, and at least 48, brought no gain.
         """
         rows = self.best.standing
-        if not len(rows):
+        if not len(rows) or attack in self.finished:
             return 0
+        self.finished += [attack] * (attack.is_repeatable and patience is None)
         attack = self.prepare(attack)
         rows = rows[np.argsort(self.best.gap[rows], kind="stable")]
         chances, gaps = self.best.chance[rows], self.best.gap[rows]

@@ -97,6 +97,18 @@ class Review(TypedDict):
     one_network: list[OneNetwork]
 
 
+class EditKind(TypedDict):
+    """The worst case under one kind of edit to a text. It is `exact` if every allowed text was covered.
+
+    `detection_rate` is `None` unless there are two classes, one of them benign.
+    """
+
+    accuracy: float
+    macro_recall: float
+    detection_rate: float | None
+    exact: bool
+
+
 class BudgetCurve(TypedDict):
     """The `accuracy` at each `epsilon`, under short attacks on `samples` inputs."""
 

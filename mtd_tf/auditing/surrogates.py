@@ -37,6 +37,8 @@ def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] 
     )
 
     def surrogate(keyed: bool, slot: int) -> Classifier | None:
+        if (quick := modality.builder.surrogate(train.x, train.y, len(task.classes), slot)) is not None:
+            return Classifier(quick, task.threat, task.test.x)
         method = "plain" if keyed else task.method or ("plain", "pgd")[slot % 2]
         settings = recipe | {
             "method": method,

@@ -1,7 +1,7 @@
 """The interfaces of a modality's parts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -13,6 +13,7 @@ import tensorflow as tf
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.section import Section
 from mtd_tf.data.rows import Rows
+from mtd_tf.defense.member import build_member
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -83,6 +84,20 @@ class Reader(Part[Settings], ABC):
         return rows
 
 
+@dataclass(frozen=True)
+class MemberPlan:
+    """What a new member is built from. `threat` is the one that it will be hardened against, if any."""
+
+    name: str
+    architecture: str
+    classes: int
+    x: Inputs
+    y: np.ndarray
+    keyed: bool = False
+    shared: bool = False
+    threat: Threat | None = None
+
+
 class MemberBuilder(Part[Settings], ABC):
     """Gives the encoder, the architectures and the training recipe of new members."""
 
@@ -106,6 +121,19 @@ class MemberBuilder(Part[Settings], ABC):
     def architecture(self, name: str, encoder: keras.Model) -> Architecture:
         """The body of that name, to go behind `encoder`."""
         return self.architectures[name]
+
+    def recipe(self, architectures: Sequence[str], x: Inputs) -> dict[str, Any]:
+        """The `training` values that replace those of `defaults` where a config chooses its own architectures."""
+        return {}
+
+    def member(self, plan: MemberPlan) -> keras.Model:
+        """An untrained member."""
+        encoder = self.encoder(plan.x, plan.y, keyed=plan.keyed, shared=plan.shared)
+        return build_member(encoder, self.architecture(plan.architecture, encoder), plan.classes, plan.name)
+
+    def surrogate(self, x: Inputs, y: np.ndarray, classes: int, slot: int) -> keras.Model | None:
+        """A trained model for an attacker, where there is a quicker way to one than training a member."""
+        return None
 
     def augment(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         """A random variation of training inputs that keeps their labels."""

@@ -78,6 +78,8 @@ class Modality:
 
     def check_threat(self, threat: ThreatSettings) -> None:
         """Refuses a setting that would be ignored, since the user would believe that it holds."""
+        if threat.epsilon == 0 and "edits" not in self.threat_keys:
+            raise InputError(f"threat.epsilon must be greater than 0 for {self.name} data.")
         ignored = threat.model_dump(exclude_defaults=True).keys() - set(self.threat_keys)
         for key in ("columns", "relations", "max_columns"):
             if key in ignored and getattr(threat, key) != "all":

@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from mtd_tf.auditing.result import Report
 from mtd_tf.reports import plots, verdict
+from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.examples import examples
 
 
@@ -21,6 +22,7 @@ def page(report: Report) -> str:
         r=report,
         headline=verdict.headline(report),
         findings=verdict.findings(report),
+        edit_kinds=edit_table(report),
         knowledge=verdict.KNOWLEDGE,
         examples=examples(report),
         budget_curve=plots.budget_curve(report),

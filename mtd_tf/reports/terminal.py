@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mtd_tf.auditing.result import Comparison, Report
 from mtd_tf.core.escapes import printable
+from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.verdict import KNOWLEDGE, findings, flag_rows, headline, percent
 
 
@@ -24,6 +25,8 @@ def summary(report: Report) -> str:
     else:
         alone = [(row.name, percent(row.accuracy), percent(row.within_budget)) for row in report.attacks]
         blocks.append(table(("Attack", "accuracy", "in budget"), alone))
+    if kinds := edit_table(report):
+        blocks.append(table(kinds[0], kinds[1:]))
     blocks += [_comparisons(rows) for rows in (report.comparisons, report.by_k) if rows]
     if flags := flag_rows(report):
         blocks.append(

@@ -21,4 +21,6 @@ def earlier_settings(trained_with: dict[str, Any]) -> dict[str, Any]:
     def is_lacking(section: str, key: str) -> bool:
         return section in trained_with and key not in trained_with[section]
 
-    return {key: value for key, value in EARLIER_VALUES.items() if is_lacking(*key.split("."))}
+    earlier = {key: value for key, value in EARLIER_VALUES.items() if is_lacking(*key.split("."))}
+    # These were all the kinds of edit until about when `max_columns` came.
+    return earlier | ({"threat.edits": ["swap", "character"]} if "threat.max_columns" in earlier else {})

@@ -1,11 +1,13 @@
 """The `threat` section of a config, which is also the format of a `--threat` file."""
 
 from fractions import Fraction
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, field_validator
 
 from mtd_tf.core.section import Section
+
+EditName = Literal["swap", "character", "invisible", "lookalike", "spacing", "append"]
 
 
 def _from_fraction(value: Any) -> Any:
@@ -34,7 +36,7 @@ class ColumnRule(Section):
 class ThreatSettings(Section):
     """What an attacker may change."""
 
-    epsilon: Annotated[float, BeforeValidator(_from_fraction), Field(gt=0)] | None = None
+    epsilon: Annotated[float, BeforeValidator(_from_fraction), Field(ge=0)] | None = None
     """The budget: a share of the pixel range, a signal's own unit, a shift in quantiles, or a count of edits."""
     norm: Literal["linf", "l2"] = "linf"
     """How a change is measured. For a table, `l2` scales each column from its training minimum to its maximum."""
@@ -48,8 +50,8 @@ class ThreatSettings(Section):
     """What every row of a table satisfies, such as `a + 3 * b <= c`, `a > 0 implies b > 0` or `c == a / b`."""
     benign_attacks: bool | None = None
     """Whether table rows of the class audit.benign change too. Unset: not in a new run, and otherwise they do."""
-    edits: list[Literal["swap", "character"]] = Field(default=["swap", "character"], min_length=1)
-    """The kinds of edit allowed in a text."""
+    edits: list[EditName] = Field(default=list(get_args(EditName)), min_length=1)
+    """The kinds of edit to a text. `epsilon` counts the first two, and `append` needs a benign class."""
 
     @field_validator("range")
     @classmethod

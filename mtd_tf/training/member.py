@@ -11,7 +11,8 @@ from mtd_tf.core.progress import log
 from mtd_tf.core.seeding import fresh_copy, reseed_dropout, seeded_layers
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
-from mtd_tf.defense.member import as_member, build_member
+from mtd_tf.defense.member import as_member
+from mtd_tf.modalities.base import MemberPlan
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
@@ -62,7 +63,7 @@ def train_member(
     for attempt in range(_TRIES):
         rng = np.random.default_rng([*job.seed, attempt])
         with seeded_layers(rng):
-            member = _untrained(job)
+            member = _untrained(job, threat)
         try:
             return member, fit(member, task, settings, rng, on_progress)
         except TrainingFailed as failure:
@@ -85,13 +86,13 @@ def train_member(
     )
 
 
-def _untrained(job: MemberJob) -> keras.Model:
+def _untrained(job: MemberJob, threat: Threat) -> keras.Model:
     if job.network is None:
-        x, y = job.train.x, job.train.y
-        encoder = job.modality.builder.encoder(x, y, keyed=job.keyed, shared=job.shared_encoder)
-        return build_member(
-            encoder, job.modality.builder.architecture(job.architecture, encoder), job.classes, job.name
+        x, y, against = job.train.x, job.train.y, None if job.settings.method == "plain" else threat
+        plan = MemberPlan(
+            job.name, job.architecture, job.classes, x, y, job.keyed, job.shared_encoder, against
         )
+        return job.modality.builder.member(plan)
     member = model_files.from_bytes(job.network)
     if job.warm:
         if parts := as_member(member):

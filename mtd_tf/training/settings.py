@@ -30,6 +30,8 @@ class TrainingSettings(Section):
     """Train against this multiple of the threat's budget."""
     clean_weight: float = Field(default=0.0, ge=0, lt=1)
     """For `pgd`: the share of the loss that is taken on clean inputs."""
+    give_up: float = Field(default=0.0, ge=0, le=4)
+    """For `pgd`: how little a badly lost attacked input counts. It is the q of generalised cross-entropy."""
     beta: float = Field(default=3.0, gt=0)
     """For `trades`: the weight of robustness against clean accuracy."""
     skip_learnt: float = Field(default=0.0, ge=0, le=0.95)

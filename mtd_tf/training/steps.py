@@ -51,8 +51,12 @@ class Trainer(ABC):
                 losses = entropy(y, on_clean) + self.settings.beta * tf.reduce_sum(
                     tf.nn.softmax(on_clean) * shift, 1
                 )
-            elif self.hardens and weight:
-                losses = weight * entropy(y, logits(clean)) + (1 - weight) * entropy(y, logits(attacked))
+            elif self.hardens:
+                losses = entropy(y, logits(attacked))
+                if q := self.settings.give_up:  # Zhang and Sabuncu's (1 - p^q) / q.
+                    losses = -tf.math.expm1(-q * losses) / q
+                if weight:
+                    losses = weight * entropy(y, logits(clean)) + (1 - weight) * losses
             else:
                 losses = entropy(y, logits(attacked))
             losses += sum(self.network.losses)

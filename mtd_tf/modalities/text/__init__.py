@@ -8,7 +8,10 @@ TEXT = Modality(
     settings=TextSettings(),
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
-    layers=f"{__name__}.layers",
-    threat_keys=(),
-    named_sets={"twitter": f"{__name__}.twitter:load"},
+    layers=f"{__name__}.ngram_layers",
+    threat_keys=("edits",),
+    named_sets={
+        "twitter": f"{__name__}.twitter:load",
+        **dict.fromkeys(("sms-spam", "airline", "sst2"), f"{__name__}.named_sets:load"),
+    },
 )

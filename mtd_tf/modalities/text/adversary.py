@@ -1,4 +1,4 @@
-"""The fast attack that a member is trained against."""
+"""The fast attacks that members are trained against."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,15 +6,51 @@ import keras
 import numpy as np
 
 from mtd_tf.modalities.text.alignment import Edit, applied
-from mtd_tf.modalities.text.ranking import in_runs, menu_for
+from mtd_tf.modalities.text.ngram_member import linears_of
+from mtd_tf.modalities.text.ngram_search import harm, single_edits
+from mtd_tf.modalities.text.ngrams import in_runs
+from mtd_tf.modalities.text.ranking import CHARACTERS_AT_ONCE, menu_for
 from mtd_tf.modalities.text.search import View, rivals
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.threats.ascent import margins
+from mtd_tf.threats.base import DiscreteThreat, EditGuide
 
 _RIVALS = 2
 _TRIES_PER_RIVAL = 2
 _BLIND_TRIES = 16
+
+
+def _edit_counts(threat: DiscreteThreat, y: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """A share of one edit is one edit in that share of the rows."""
+    return (share * threat.depth + rng.random(len(y))).astype(int) * threat.attackers(y)
+
+
+class NgramAdversary:
+    """Makes the edit that most lowers a linear member's margin, and again for each further edit of the budget.
+
+    Args:
+        places: See `single_edits`.
+    """
+
+    def __init__(self, member: keras.Model, threat: DiscreteThreat, rules: Rules, places: int | None) -> None:
+        self.member, self.threat, self.rules, self.places = member, threat, rules, places
+
+    def __call__(self, x: np.ndarray, y: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+        linears, counts, attacked = (
+            linears_of([self.member]),
+            _edit_counts(self.threat, y, share, rng),
+            x.copy(),
+        )
+        assert linears is not None
+        down = np.arange(len(linears[0].offsets)) == y[:, None]
+        for done in range(counts.max()):
+            rows = np.flatnonzero(counts > done)
+            guide = EditGuide([self.member], np.ones((1, len(rows)), np.float32), ~down[rows], down[rows])
+            for run, found in single_edits(linears, self.rules, attacked[rows], guide, self.places):
+                worst = map(found.edit, found.worst(harm(found.scores, run.start + found.row, guide)))
+                attacked[rows[run]] = [*map(Edit.on, worst, attacked[rows[run]])]
+        return attacked
 
 
 class Adversary:
@@ -23,14 +59,13 @@ class Adversary:
     A member that gives no gradient at its words gets random sets.
     """
 
-    def __init__(self, member: keras.Model, rules: Rules, budget: int) -> None:
-        self.view, self.rules, self.budget = View(member), rules, budget
+    def __init__(self, member: keras.Model, threat: DiscreteThreat, rules: Rules) -> None:
+        self.view, self.threat, self.rules = View(member), threat, rules
 
     def __call__(self, x: np.ndarray, y: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-        # A share of one edit is one edit in that share of the rows.
-        counts = (share * self.budget + rng.random(len(x))).astype(int)
+        counts = _edit_counts(self.threat, y, share, rng)
         attacked, rows = x.copy(), np.flatnonzero(counts)
-        for run in in_runs(x[rows]):
+        for run in in_runs(x[rows], CHARACTERS_AT_ONCE):
             own = rows[run]
             attacked[own] = self._worst(x[own], y[own], counts[own], rng)
         return attacked

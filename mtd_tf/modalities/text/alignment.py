@@ -48,6 +48,25 @@ def fewest_edits(old: str, new: str, swaps_of: SwapsOf, alphabet: str | None, mo
     """
     if old == new:
         return []
+    # What both start and end with needs no edit, unless three or more could shift a swapped word along.
+    start = _shared_start(old, new)
+    rest = _shared_start(old[start:][::-1], new[start:][::-1])
+    edits = _search(old[start : len(old) - rest], new[start : len(new) - rest], swaps_of, alphabet, most)
+    if edits is not None:
+        return [edit.moved(start) for edit in edits]
+    return _search(old, new, swaps_of, alphabet, most) if most > 2 and start + rest else None
+
+
+def _shared_start(old: str, new: str) -> int:
+    """The length of a common start that ends between words, a character before any difference."""
+    pairs = enumerate(zip(old, new, strict=False))
+    size = max(0, next((at for at, (a, b) in pairs if a != b), min(len(old), len(new))) - 1)
+    while size and WORD.match(old[size - 1]):
+        size -= 1
+    return size
+
+
+def _search(old: str, new: str, swaps_of: SwapsOf, alphabet: str | None, most: int) -> list[Edit] | None:
     # No edit changes a length by more than a word's, so a short list stays near the diagonal.
     reach = min(most * LONGEST_WORD, max(len(old), len(new)))
     if abs(len(old) - len(new)) > reach:

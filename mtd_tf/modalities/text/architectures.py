@@ -76,6 +76,11 @@ def _recurrent(x: KerasTensor, kind: type[layers.Layer]) -> KerasTensor:
     return _total_and_peak(kind(32, return_sequences=True, go_backwards=True, unroll=True, **options)(words))
 
 
+def ngrams(x: KerasTensor) -> KerasTensor:
+    """Has no hidden layer, and an encoder of its own: see `ngram_member.py`."""
+    return x
+
+
 bag = partial(_bag, widths=(32,))
 bag_wide = partial(_bag, widths=(128,), activation="gelu")
 bag_deep = partial(_bag, widths=(48, 32), activation="elu")

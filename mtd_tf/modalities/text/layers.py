@@ -118,7 +118,7 @@ def _characters(strings: tf.Tensor, start: tf.Tensor, count: tf.Tensor) -> tf.Te
     return tf.strings.substr(strings, start, count, "UTF8_CHAR")
 
 
-def _rows(weight: keras.Variable, places: tf.Tensor) -> tf.Tensor:
+def rows_of(weight: keras.Variable, places: tf.Tensor) -> tf.Tensor:
     """The product makes the gradient dense. In a sparse one, Keras's Adam squares each use of a row by
     itself, and so takes far too long a step for common words."""
     return tf.gather(1.0 * weight, places)
@@ -165,8 +165,8 @@ class WordVectors(keras.layers.Layer):
 
     def vectors(self, features: tf.Tensor) -> tf.Tensor:
         role, word = features // self.index.size, features % self.index.size
-        share = tf.gather(FIRST_TRUST, role) + tf.where(role == EXACT, 0.0, _rows(self.trust, features))
-        return share[:, None] * _rows(self.embeddings, word) + _rows(self.role_vectors, role)
+        share = tf.gather(FIRST_TRUST, role) + tf.where(role == EXACT, 0.0, rows_of(self.trust, features))
+        return share[:, None] * rows_of(self.embeddings, word) + rows_of(self.role_vectors, role)
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
         tokens = tokenise(texts).with_row_splits_dtype(tf.int32)

@@ -1,7 +1,7 @@
 """Text, from file to served label."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,22 @@ from mtd_tf.modalities import base
 from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
 from mtd_tf.modalities.text import architectures as bodies
 from mtd_tf.modalities.text import reader
+from mtd_tf.modalities.text.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.encoder import fit_encoder
-from mtd_tf.modalities.text.layers import TrimTexts
+from mtd_tf.modalities.text.layers import TrimTexts, WordVectors
 from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, united, unpacked
+from mtd_tf.modalities.text.ngram_layers import NgramScores
+from mtd_tf.modalities.text.ngram_member import fitted_member, ngram_member, ngram_scores
 from mtd_tf.modalities.text.ranking import word_vectors
-from mtd_tf.modalities.text.settings import ARCHITECTURES, BAGS, MAX_CHARACTERS, TextSettings
+from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS, NGRAMS, TextSettings
 from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.modalities.text.threat import TextThreat
 from mtd_tf.threats.settings import ThreatSettings
 
-_ROWS_TO_SEE = 60_000
+_FOR_NGRAMS = {"clean_weight": 0.1, "give_up": 1.0, "balance": 0.0, "ramp": 0.0}
+_FOR_WORDS = {"clean_weight": 0.83, "give_up": 0.0, "ramp": 0.2}
+_SURROGATE_NGRAMS = 30_000
+_HARMLESS_TEXTS = 200
 _ENOUGH_FOR_SWAPS = 1000
 _SAMPLE_TEXTS = (
     "Thank you, that was great!",
@@ -42,6 +48,11 @@ _SAMPLE_TEXTS = (
     "",
     "many words " * 200,
 )
+
+
+def _own_encoder(model: keras.Model) -> WordVectors | NgramScores | None:
+    words = word_vectors(model)
+    return ngram_scores(model) if words is None else words
 
 
 class TextReader(base.Reader[TextSettings]):
@@ -78,14 +89,27 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {
             "threat": {"epsilon": 1},
-            "pool": {"architectures": list(BAGS)},
-            "training": {
-                "epochs": int(np.clip(math.ceil(_ROWS_TO_SEE / len(x)), 2, 30)),
-                "batch_size": 128 if len(x) >= 2000 else 32,
-                "learning_rate": 0.01,
-                "clean_weight": 0.83,
-            },
+            "pool": {"architectures": [NGRAMS]},
+            "training": self.recipe([NGRAMS], x),
         }
+
+    def recipe(self, architectures: Sequence[str], x: np.ndarray) -> dict[str, Any]:
+        shared = {"batch_size": 128 if len(x) >= 2000 else 32, "learning_rate": 0.01}
+        rows, own = (30_000, _FOR_NGRAMS) if set(architectures) == {NGRAMS} else (60_000, _FOR_WORDS)
+        return {"epochs": int(np.clip(math.ceil(rows / len(x)), 2, 30)), **shared, **own}
+
+    def member(self, plan: base.MemberPlan) -> keras.Model:
+        if plan.architecture != NGRAMS:
+            return super().member(plan)
+        corpus, benign = Corpus.of(plan.x, plan.y), None if plan.threat is None else plan.threat.exempt
+        lexicon = lexicon_of(self.fitted or corpus).packed
+        if plan.shared:
+            return fitted_member(corpus, self.settings, plan.classes, plan.name, lexicon=lexicon)
+        return ngram_member(corpus, self.settings, plan.classes, plan.name, benign=benign, lexicon=lexicon)
+
+    def surrogate(self, x: np.ndarray, y: np.ndarray, classes: int, slot: int) -> keras.Model:
+        settings = TextSettings(spaces=True, ngrams=_SURROGATE_NGRAMS)
+        return fitted_member(Corpus.of(x, y), settings, classes, f"surrogate_{slot}", penalty=10 * 3.0**-slot)
 
     def encoder(self, x: np.ndarray, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
         corpus = Corpus.of(x, y)
@@ -96,11 +120,28 @@ class TextThreatBuilder(base.ThreatBuilder[TextSettings]):
     def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> TextThreat:
         assert settings.epsilon is not None
         swaps, characters = "swap" in settings.edits, "character" in settings.edits
-        return TextThreat(settings.epsilon, Rules(self._lexicon(model, swaps), swaps, characters))
+        rules, disguises = Rules(self._lexicon(model, swaps), swaps, characters), self._disguises(settings)
+        epsilon = settings.epsilon if swaps or characters else 0
+        return TextThreat(
+            epsilon, rules, disguises, self.benign if disguises.appends else None, self.settings.places
+        )
+
+    def _disguises(self, settings: ThreatSettings) -> Disguises:
+        kinds = tuple(kind for kind in KINDS if kind in settings.edits)
+        if "append" not in kinds:
+            return Disguises(kinds)
+        if self.benign is not None and self.fitted is not None:
+            harmless = self.fitted.texts[self.fitted.y == self.benign]
+            return Disguises(kinds, tuple(harmless[:: 1 + len(harmless) // _HARMLESS_TEXTS]))
+        if self.benign is None and set(settings.edits) != set(ThreatSettings().edits):
+            raise InputError(
+                "threat.edits has `append`, which adds harmless text. Name the harmless class with --benign."
+            )
+        return Disguises(tuple(kind for kind in kinds if kind != "append"))
 
     def _lexicon(self, model: keras.Model | None, swaps: bool) -> Lexicon:
         members = [] if model is None else members_of(model)
-        packed = {"" if words is None else words.lexicon for words in map(word_vectors, members)}
+        packed = {"" if layer is None else layer.lexicon for layer in map(_own_encoder, members)}
         carried = [*map(unpacked, sorted(packed - {""}))]
         # Members that differ each saw a part of the data, or are a user's own: the texts at hand add to them.
         if carried and (len(packed) == 1 or self.fitted is None):
@@ -149,7 +190,7 @@ class TextAdapter(base.Adapter[TextSettings]):
     def as_member(
         self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
     ) -> keras.Model:
-        if word_vectors(model) is not None:
+        if _own_encoder(model) is not None:
             return model
         spec, raw = input_spec(model), keras.Input((), dtype="string", name="inputs")
         texts = TrimTexts()(raw)

@@ -6,7 +6,6 @@ position times the change in the word vectors, as in Ebrahimi et al.'s HotFlip.
 """
 
 import string
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -25,10 +24,11 @@ from mtd_tf.modalities.text.layers import ROLES, WordIndex, WordVectors
 from mtd_tf.modalities.text.sites import Rules, Site, sites_of
 from mtd_tf.threats.ascent import margin_gradient
 
+CHARACTERS_AT_ONCE = 20_000
+"""The options of this much text fit in memory together."""
 _SITES_KEPT = 250_000
 _CHARACTERS_KEPT = 1_500_000
 _SITES_AT_ONCE = 500
-_CHARACTERS_AT_ONCE = 20_000
 _LETTERS_SKIPPED_IN_HASTE = str.maketrans("", "", string.digits + ".-")
 
 
@@ -146,11 +146,14 @@ class Menu:
         owner = np.repeat(np.arange(len(sites)), [len(own) for own in edits])
         change = counts[2 * len(sites) :] - counts[owner]
         reading = change.astype(np.int64) @ self._salt
+        # A swap and a typo that read alike are both kept, so that one menu serves each kind of edit.
+        flat = [edit for own in edits for edit in own]
+        reading += (reading != 0) & np.fromiter((edit.is_swap for edit in flat), bool, len(flat))
         order = np.lexsort((reading, owner))
         is_new = np.ones(len(order), bool)
         is_new[1:] = (np.diff(reading[order]) != 0) | (np.diff(owner[order]) != 0)
         kept = order[is_new & (reading[order] != 0)]
-        change, flat = change[kept], [edit for own in edits for edit in own]
+        change = change[kept]
         bounds = np.searchsorted(owner[kept], np.arange(len(sites) + 1))
         sizes = np.diff(change.indptr).astype(np.int16)
         features, changes = change.indices.astype(np.int32), change.data.astype(np.int8)
@@ -198,10 +201,3 @@ class Probe:
         slopes = self._slopes(tf.constant(texts, tf.string), tf.constant(up), tf.constant(down)).numpy()
         at_sites = slopes[options.row, options.position % self.words.length]
         return np.einsum("ij,ij->i", at_sites.repeat(np.diff(options.first), axis=0), shifts)
-
-
-def in_runs(texts: np.ndarray) -> Iterator[slice]:
-    """Runs of rows whose options fit in memory together."""
-    run = np.cumsum([len(text) + 1 for text in texts]) // _CHARACTERS_AT_ONCE
-    starts = np.flatnonzero(np.diff(run, prepend=-1))
-    return (slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(texts)], strict=False))

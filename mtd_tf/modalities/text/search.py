@@ -1,6 +1,7 @@
-"""Puts a text's edits in order of promise: by gradient for our members, and by trial for any others."""
+"""Puts a text's edits in order of promise: by table or gradient for our members, else by trial."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import keras
@@ -10,7 +11,10 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.defense.classifiers import logits_of, scores_of
 from mtd_tf.modalities.text.alignment import Edit
-from mtd_tf.modalities.text.ranking import Options, Probe, in_runs, menu_for, word_vectors
+from mtd_tf.modalities.text.ngram_member import Linear
+from mtd_tf.modalities.text.ngram_search import harm, single_edits
+from mtd_tf.modalities.text.ngrams import in_runs
+from mtd_tf.modalities.text.ranking import CHARACTERS_AT_ONCE, Options, Probe, menu_for, word_vectors
 from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.threats.ascent import margins
 from mtd_tf.threats.base import EditGuide
@@ -60,8 +64,8 @@ def by_gradient(rules: Rules, texts: np.ndarray, views: list[View], guide: EditG
     """For each text, one edit for each way that the members can read it, the most promising first."""
     probes = [view.probe for view in views if view.probe is not None]
     vocabularies = tuple(dict.fromkeys(probe.words.vocabulary for probe in probes))
-    menu = menu_for(rules, vocabularies, False)
-    for run in in_runs(texts):
+    menu = menu_for(replace(rules, swaps=True, characters=True), vocabularies, False)
+    for run in in_runs(texts, CHARACTERS_AT_ONCE):
         options, down = menu.options(texts[run]), guide.down[run]
         ups = rivals(np.sum([view.logits(texts[run]) for view in views], axis=0), guide.up[run], _MOST_RIVALS)
         gains = np.zeros((len(ups) + 1, len(options.site)))
@@ -73,7 +77,16 @@ def by_gradient(rules: Rules, texts: np.ndarray, views: list[View], guide: EditG
             found = [*(probe.gains(texts[run], options, shifts, up, down) for up in ups), sizes]
             gains += weights[options.row[options.site]] * np.stack(found)
         for row in range(run.stop - run.start):
-            yield map(options.edit, _in_turn(options, options.of_row(row), gains))
+            edits = map(options.edit, _in_turn(options, options.of_row(row), gains))
+            yield (edit for edit in edits if (rules.swaps if edit.is_swap else rules.characters))
+
+
+def by_table(rules: Rules, texts: np.ndarray, linears: list[Linear], guide: EditGuide, most: int) -> Rankings:
+    """For each text, the edits at its `most` weakest places, in order of what they do to the members."""
+    for run, found in single_edits(linears, rules, texts, guide, most):
+        order = np.lexsort((-harm(found.scores, run.start + found.row, guide), found.row))
+        for own in np.split(order, np.bincount(found.row).cumsum()[:-1]):
+            yield map(found.edit, own)
 
 
 def _in_turn(options: Options, own: slice, gains: np.ndarray) -> np.ndarray:

@@ -5,8 +5,10 @@ from pydantic import Field
 from mtd_tf.core.section import Section
 
 BAGS = ("bag", "bag_wide", "bag_deep", "bag_gated", "bag_skip")
-"""The default pool."""
-ARCHITECTURES = (*BAGS, "word_mlp", "attention", "cnn", "cnn_deep", "cnn_wide", "rnn", "lstm", "gru")
+ON_WORDS = (*BAGS, "word_mlp", "attention", "cnn", "cnn_deep", "cnn_wide", "rnn", "lstm", "gru")
+NGRAMS = "ngrams"
+"""The default: linear in the character n-grams that a text holds."""
+ARCHITECTURES = (*ON_WORDS, NGRAMS)
 
 MAX_CHARACTERS = 20_000
 """The longest text that is read, or accepted by an export."""
@@ -19,10 +21,16 @@ class TextSettings(Section):
 
     column: str | None = None
     """The column that holds the text. Unset: worked out from the names and the cells."""
+    ngrams: int = Field(default=100_000, ge=10, le=2_000_000)
+    """`ngrams` members know at most this many n-grams, the commonest in the training data."""
+    spaces: bool = False
+    """Whether `ngrams` members see where words end. Spacing and appended text can then fool them."""
+    places: int | None = Field(default=16, ge=1)
+    """Hardening `ngrams` tries every letter at this many places of a text, where most is lost. Unset: at all."""
     vocabulary: int = Field(default=20_000, ge=10, le=200_000)
-    """Members know at most this many words, the commonest in the training data."""
+    """The other members know at most this many words, the commonest in the training data."""
     min_count: int = Field(default=3, ge=1)
-    """A word must be in this many training texts to be known."""
+    """A word or n-gram must be in this many training texts to be known."""
     width: int = Field(default=16, ge=4, le=1024)
     """Numbers per word."""
     length: int | None = Field(default=None, ge=4, le=4096)

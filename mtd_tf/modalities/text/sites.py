@@ -86,7 +86,7 @@ class Rules:
 
     def about_how_many(self, text: str) -> int:
         swaps = sum(len(self.swaps_of(word)) for word in WORD.findall(text))
-        return swaps + 2 * (len(text) + 1) * len(self.alphabet or "")
+        return swaps + 2 * (len(text) + 1) * (len(self.lexicon.alphabet) + 2) * self.characters
 
     def random_edits(self, text: str, count: int, rng: np.random.Generator) -> list[Edit]:
         """Swaps and character edits, about equally often. Some may be the same, or change nothing."""

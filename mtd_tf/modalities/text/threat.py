@@ -1,21 +1,26 @@
-"""The threat for text: a count of word swaps and character edits."""
+"""The threat for text: a count of word swaps and character edits, and any number of disguises on top."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import keras
 import numpy as np
 
+from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.text.adversary import Adversary
+from mtd_tf.modalities.text.adversary import Adversary, NgramAdversary
 from mtd_tf.modalities.text.alignment import Edit, applied, fewest_edits
+from mtd_tf.modalities.text.disguises import Disguises
 from mtd_tf.modalities.text.lexicon import KEYS, SWAPS_PER_WORD, WORD
-from mtd_tf.modalities.text.search import View, at_random, by_gradient, by_trial
+from mtd_tf.modalities.text.ngram_member import linears_of
+from mtd_tf.modalities.text.search import Rankings, View, at_random, by_gradient, by_table, by_trial
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, MAX_EDITS
 from mtd_tf.modalities.text.sites import Rules
-from mtd_tf.threats.base import DiscreteThreat, EditGuide
+from mtd_tf.threats.base import Changes, Cuts, DiscreteThreat, EditGuide
 
 _FEWEST_UNBOUNDED_EDITS = 8
+_CHARACTERS_AT_ONCE = 200_000
 
 
 @dataclass(frozen=True)
@@ -25,24 +30,36 @@ class TextThreat(DiscreteThreat):
     Args:
         epsilon: How many edits.
         rules: Which single edits exist.
+        disguises: What may then be done to the edited text, at no cost.
+        exempt: The benign class, where text may be appended.
+        places: How widely hardening searches; see `TextSettings.places`.
     """
 
     epsilon: float
     rules: Rules
+    disguises: Disguises = field(default_factory=Disguises)
+    exempt: int | None = None
+    places: int | None = None
     norm: str = "edits"
     _views: dict[int, View] = field(default_factory=dict, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if not 1 <= self.epsilon <= MAX_EDITS or self.epsilon % 1:
+        if not 0 <= self.epsilon <= MAX_EDITS or self.epsilon % 1:
             raise InputError(
-                f"For text, epsilon is a count of edits: a whole number from 1 to {MAX_EDITS}. "
+                f"For text, epsilon is a count of edits: a whole number from 0 to {MAX_EDITS}. "
                 f"Received: {self.epsilon:g}"
             )
-        if not self.rules.characters and not self._swappable:
+        if self.kinds:
+            return
+        if not self.epsilon:
             raise InputError(
-                "The texts are too few to give any word a swap, so the attacker could change nothing. "
-                "Add `character` to threat.edits, or give more data."
+                "With an epsilon of 0 the attacker could change nothing. Raise it, or add `invisible`, "
+                "`lookalike` or `spacing` to threat.edits."
             )
+        raise InputError(
+            "The texts are too few to give any word a swap, so the attacker could change nothing. "
+            "Add `character` to threat.edits, or give more data."
+        )
 
     def __getstate__(self) -> dict[str, object]:
         """Traced functions do not travel to other processes."""
@@ -56,7 +73,25 @@ class TextThreat(DiscreteThreat):
     def _swappable(self) -> int:
         return sum(map(bool, self.rules.lexicon.swaps.values()))
 
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of edit with which the attacker can change something."""
+        counted = {"swap": self.rules.swaps and self._swappable, "character": self.rules.characters}
+        return [*(kind for kind, is_on in counted.items() if is_on and self.depth), *self.disguises.kinds]
+
+    def only(self, kind: str) -> Self:
+        """The threat of one of `kinds` alone."""
+        if kind in self.disguises.kinds:
+            return replace(self, epsilon=0, disguises=replace(self.disguises, kinds=(kind,)))
+        rules = replace(self.rules, swaps=kind == "swap", characters=kind == "character")
+        return replace(self, rules=rules, disguises=Disguises())
+
     def describe(self) -> str:
+        parts = filter(None, [self._counted_edits() * bool(self.depth), self.disguises.describe()])
+        uncovered = "Dropping" if self.disguises.appends else "Adding, dropping"
+        return f"{'. On top of that they may '.join(parts)}. {uncovered} or rephrasing words is not covered"
+
+    def _counted_edits(self) -> str:
         kinds = []
         if self.rules.swaps:
             kinds.append(
@@ -70,16 +105,26 @@ class TextThreat(DiscreteThreat):
                 f"another word (typing a-z, 0-9, space, '.' or '-'{others and ', or one of ' + others})"
             )
         edits = f"{self.depth} edits to a text. Each" if self.depth > 1 else "1 edit to a text, which"
-        return f"make {edits} may {'; or '.join(kinds)}. Adding, dropping or rephrasing words is not covered"
+        return f"make {edits} may {'; or '.join(kinds)}"
 
     def _script(self, old: str, new: str, most: int) -> list[Edit] | None:
         return fewest_edits(old, new, self.rules.swaps_of, self.rules.alphabet, most)
+
+    def _count(self, old: str, new: str) -> int | None:
+        """The edits that `new` takes, or `None` if the budget is too small."""
+        script = self._script(old, new, self.depth)
+        if not self.disguises.kinds:
+            return None if script is None else len(script)
+        fewer = self.disguises.fewest_edits(
+            old, new, self.rules, self.depth if script is None else len(script) - 1
+        )
+        return len(script) if fewer is None and script is not None else fewer
 
     def allows(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
         def allowed(old: str, new: object) -> bool:
             if not isinstance(new, str) or len(new) > MAX_CHARACTERS:
                 return False
-            return self._script(old, new, self.depth) is not None
+            return self._count(old, new) is not None
 
         return np.fromiter(map(allowed, x, x_adv), bool, len(x))
 
@@ -87,26 +132,44 @@ class TextThreat(DiscreteThreat):
         """Infinite where the edits of this threat cannot make the change in `MAX_EDITS` steps."""
 
         def count(old: str, new: str) -> float:
-            scripts = (self._script(old, new, most) for most in (self.depth, MAX_EDITS))
-            return next((len(script) for script in scripts if script is not None), np.inf)
+            if (within := self._count(old, new)) is not None:
+                return within
+            script = self._script(old, new, MAX_EDITS)
+            return np.inf if script is None else len(script)
 
         return np.fromiter(map(count, x, x_adv), float, len(x))
 
     def scaled(self, factor: float) -> Self | None:
         count = min(int(self.epsilon * factor), MAX_EDITS)
-        return replace(self, epsilon=count) if count else None
+        return replace(self, epsilon=count) if count or not self.depth else None
 
     def unbounded(self, x: np.ndarray) -> Self:
         words = max(len(WORD.findall(text)) for text in x)
         count = min(max(words, self.depth, _FEWEST_UNBOUNDED_EDITS), MAX_EDITS)
-        return replace(self, epsilon=count, rules=Rules(self.rules.lexicon, any_meaning=True))
+        rules = Rules(self.rules.lexicon, any_meaning=True)
+        return replace(self, epsilon=count, rules=rules, disguises=Disguises())
 
     def sample(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         current = x.copy()
         for _ in range(self.depth):
             found, rows = self.edits(x, current, most=1, rng=rng)
             current[rows] = found
+        if self.disguises.kinds:
+            # A disguise may hide the edit too, so half go without.
+            rows = np.flatnonzero(rng.random(len(x)) < (0.5 if self.depth else 1))
+            current[rows] = [self.disguises.at_random(text, rng) for text in current[rows]]
         return current
+
+    def every_change(self, row: np.ndarray, cuts: Cuts | None = None) -> Changes | None:
+        if self.depth != 1 or self.disguises.kinds:
+            return None
+
+        def listed(text: str) -> Iterator[np.ndarray]:
+            edits = self.rules.every_edit(text)
+            for batch in inputs.batches(len(edits), 1 + _CHARACTERS_AT_ONCE // (1 + len(text))):
+                yield np.array([*dict.fromkeys(edit.on(text) for edit in edits[batch])], object)
+
+        return Changes(self.rules.about_how_many(row[0]), listed(row[0]))
 
     def edits(
         self,
@@ -117,15 +180,11 @@ class TextThreat(DiscreteThreat):
         rng: np.random.Generator,
         guide: EditGuide | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
+        if not self.depth:
+            return x[:0], np.zeros(0, int)
         scripts = [self._with_room(old, new, rng) for old, new in zip(x, current, strict=True)]
         texts = np.array([*map(applied, x, scripts)], object)
-        views = [] if guide is None else [self._view(member) for member in guide.members]
-        if guide is None:
-            ranked = at_random(self.rules, texts, most, rng)
-        elif all(view.probe is not None for view in views):
-            ranked = by_gradient(self.rules, texts, views, guide)
-        else:
-            ranked = by_trial(self.rules, texts, views, guide, most, rng)
+        ranked = self._ranked(texts, most, rng, guide)
         found: list[str] = []
         rows: list[int] = []
         for row, (text, script, edits) in enumerate(zip(texts, scripts, ranked, strict=True)):
@@ -139,6 +198,18 @@ class TextThreat(DiscreteThreat):
             found += steps.keys()
             rows += steps.values()
         return np.array(found, object), np.array(rows, int)
+
+    def _ranked(
+        self, texts: np.ndarray, most: int, rng: np.random.Generator, guide: EditGuide | None
+    ) -> Rankings:
+        if guide is None:
+            return at_random(self.rules, texts, most, rng)
+        if linears := linears_of(guide.members):
+            return by_table(self.rules, texts, linears, guide, most)
+        views = [self._view(member) for member in guide.members]
+        if all(view.probe is not None for view in views):
+            return by_gradient(self.rules, texts, views, guide)
+        return by_trial(self.rules, texts, views, guide, most, rng)
 
     def _with_room(self, old: str, new: str, rng: np.random.Generator) -> list[Edit]:
         """The edits made so far, less one at random if they spend the budget."""
@@ -157,8 +228,10 @@ class TextThreat(DiscreteThreat):
             self._views[id(member)] = View(member)
         return self._views[id(member)]
 
-    def adversary(self, member: keras.Model) -> Adversary:
-        return Adversary(member, self.rules, self.depth)
+    def adversary(self, member: keras.Model) -> Adversary | NgramAdversary:
+        if linears_of([member]):
+            return NgramAdversary(member, self, self.rules, self.places)
+        return Adversary(member, self, self.rules)
 
 
 def _as_written(script: list[Edit]) -> list[tuple[int, int, bool]]:

@@ -32,3 +32,11 @@ def write_sample(folder: Path) -> Path:
     path = folder / "reviews.csv"
     sample_frame().to_csv(path, index=False)
     return path
+
+
+def spam_arrays(rows: int = 240) -> tuple[np.ndarray, np.ndarray]:
+    """Class 1 has one to three telling words among harmless ones."""
+    rng, y = np.random.default_rng(0), (np.arange(rows) % 3 == 0).astype(np.int32)
+    harmless, telling = [*FILLER, "lunch", "tomorrow", "mum"], ["prize", "winner", "cash", "claim"]
+    words = ([*rng.choice(telling, label * rng.integers(1, 4)), *rng.choice(harmless, 3)] for label in y)
+    return np.array([" ".join(rng.permutation(own)) for own in words], object), y

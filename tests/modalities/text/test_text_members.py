@@ -108,7 +108,9 @@ def test_every_architecture_gives_a_gradient_at_plain_floats():
         with tf.GradientTape() as tape:
             tape.watch(z)
             output = keras.Model(features, architecture(features))(z)
-        assert output.shape.rank == 2 and np.abs(tape.gradient(output, z)).sum() > 0, name
+        assert (output.shape.rank == 2 or name == "ngrams") and np.abs(tape.gradient(output, z)).sum() > 0, (
+            name
+        )
 
 
 def test_a_reloaded_member_gives_the_same_scores_and_knows_its_threat(members):
@@ -134,7 +136,7 @@ def test_a_shared_encoder_is_frozen_informative_and_the_same_for_any_seed():
 def test_the_search_finds_what_brute_force_finds(kind, members, own_model):
     voters = members if kind == "pool" else [own_model]
     x, y = np.append(FRAGILE, X[:5]), np.append(FRAGILE_Y, Y[:5])
-    threat, lowest = MODALITY.threat(ThreatSettings(epsilon=1), X), []
+    threat, lowest = MODALITY.threat(ThreatSettings(epsilon=1, edits=["swap", "character"]), X), []
 
     def share_right(texts, label):
         return np.mean([np.argmax(voter(tf.constant(texts)), axis=1) == label for voter in voters], axis=0)
@@ -150,7 +152,10 @@ def test_the_search_finds_what_brute_force_finds(kind, members, own_model):
 @pytest.mark.parametrize("kind", ["ours", "own"])
 def test_the_training_adversary_is_allowed_and_beats_chance(kind, members, own_model):
     member = members[0] if kind == "ours" else own_model
-    threat, rng = MODALITY.threat(ThreatSettings(epsilon=2), X), np.random.default_rng(0)
+    threat, rng = (
+        MODALITY.threat(ThreatSettings(epsilon=2, edits=["swap", "character"]), X),
+        np.random.default_rng(0),
+    )
     x, y = np.append(X[:30], ODD_TEXTS), np.append(Y[:30], [0] * len(ODD_TEXTS))
     adversary = threat.adversary(member)
     attacked = adversary(x, y, 1.0, rng)

@@ -1,0 +1,11 @@
+# Tweets to airlines, in three classes: hardened against one character edit, under any disguise.
+data:
+  source: airline
+threat:
+  epsilon: 1
+  edits: [character, invisible, lookalike, spacing]
+training:
+  epochs: 2
+  clean_weight: 0.05
+audit:
+  samples: 1000

@@ -1,0 +1,147 @@
+"""What spammers do: hide the telling words, and bury the text under harmless ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mtd_tf.attacks.base import Attack, Batch, Knowledge
+from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.score import Best, Score
+from mtd_tf.attacks.target import Target
+from mtd_tf.modalities.text.disguises import Style, hidden
+from mtd_tf.modalities.text.lexicon import WORD
+from mtd_tf.modalities.text.ngram_member import linears_of
+from mtd_tf.modalities.text.settings import MAX_CHARACTERS
+from mtd_tf.modalities.text.threat import TextThreat
+
+_MOST_GROUPS = 24
+_MOST_GOOD_WORDS = 1000
+
+
+def is_immune(target: Target) -> bool:
+    """Whether the members' own folding and weights show that no disguise can help the attacker."""
+    threat, linears = target.threat, linears_of([member.model for member in target.members])
+    if not isinstance(threat, TextThreat) or linears is None:
+        return False
+    return all(threat.disguises.cannot_help_against(linear, threat.exempt) for linear in linears)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disguise(Attack):
+    """After Boucher et al., "Bad Characters", and Lowd and Meek, "Good Word Attacks on Statistical Spam Filters".
+
+    It works by queries alone, on the clean text and on the best one so far. It disguises the whole text in each
+    style, adds harmless text of growing length, and then disguises only the words where that helps.
+
+    Args:
+        padding: What to add, the shortest first. The audit fills this in.
+    """
+
+    name = "disguise"
+    needs_gradients = False
+    padding: tuple[str, ...] | None = None
+
+    def knowledge(self, target: Target) -> Knowledge:
+        return "everything" if target.members else "queries"
+
+    def obstacle(self, target: Target) -> str | None:
+        if isinstance(target.threat, TextThreat) and target.threat.disguises.kinds:
+            return None
+        return "it is for text, with invisible, lookalike, spacing or append among threat.edits"
+
+    def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> Attack:
+        """Finds the harmless texts and words that the model takes as most benign."""
+        threat = target.threat
+        assert isinstance(threat, TextThreat)
+        if self.padding is not None or not threat.disguises.appends:
+            return self
+
+        def most_benign_first(texts: Sequence[str]) -> list[str]:
+            benign = np.full(len(texts), threat.exempt)
+            goal = Goal((benign + 1) % target.classes, target.classes, benign)
+            score = target.score(np.array(texts, object), goal)
+            return [texts[place] for place in np.lexsort((score.gap, score.chance))]
+
+        texts = most_benign_first(threat.disguises.harmless or ["thank you, see you later"])
+        words = most_benign_first([*dict.fromkeys(WORD.findall(" ".join(texts)) or texts)][:_MOST_GOOD_WORDS])
+        lists = (texts[:1], words[:10], texts[:1] * 3, words[:100], texts[:20], words[:3] * MAX_CHARACTERS)
+        return replace(self, padding=tuple(" ".join(parts)[:MAX_CHARACTERS] for parts in lists))
+
+    def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> np.ndarray:
+        assert isinstance(target.threat, TextThreat)
+        search, styles = _Search(target, batch), target.threat.disguises.styles
+        for base in (batch.x, batch.best):
+            changed = [row for row in search.best.standing if base is batch.x or base[row] != batch.x[row]]
+            search.offer({row: [_in_style(base[row], style) for style in styles] for row in changed})
+        # The first style of each kind, and then one of each at random.
+        kinds = {kind: [style for style in styles if style[0] == kind] for kind, _ in styles}.values()
+        for base, chosen in (
+            (batch.x, [own[0] for own in kinds]),
+            (batch.best, [own[rng.integers(len(own))] for own in kinds]),
+        ):
+            for style in chosen:
+                search.word_by_word(base, style)
+        core = search.best.x.copy()
+        for padding in self.padding or ():
+            search.offer(
+                {
+                    row: [*_padded(core[row], padding), *_padded(batch.x[row], padding)]
+                    for row in search.best.standing
+                }
+            )
+        return search.best.x
+
+
+class _Search:
+    def __init__(self, target: Target, batch: Batch) -> None:
+        self.target, self.goal = target, batch.goal
+        self.best = Best(batch.best, target.score(batch.best, batch.goal))
+
+    def offer(self, texts: dict[int, list[str]]) -> dict[int, Score]:
+        """Scores some candidates for each row, and keeps the best."""
+        rows = np.array([row for row, own in texts.items() for _ in own], int)
+        if not len(rows):
+            return {}
+        flat = [
+            text if len(text) <= MAX_CHARACTERS else self.best.x[row] for row in texts for text in texts[row]
+        ]
+        candidates = np.array(flat, object)
+        score = self.target.score(candidates, self.goal.take(rows))
+        ranked = np.lexsort((score.gap, score.chance, rows))
+        top = ranked[np.unique(rows[ranked], return_index=True)[1]]
+        self.best.offer(rows[top], candidates[top], score.take(top))
+        return {row: score.take(rows == row) for row in texts}
+
+    def word_by_word(self, base: np.ndarray, style: Style) -> None:
+        """Disguises each word alone, and then more and more words in order of the harm that they did."""
+        groups = {row: range(min(_MOST_GROUPS, len(WORD.findall(base[row])))) for row in self.best.standing}
+        alone = self.offer(
+            {row: [_in_style(base[row], style, [group]) for group in own] for row, own in groups.items()}
+        )
+        orders = {
+            row: np.lexsort((own.gap, own.chance)).tolist()
+            for row, own in alone.items()
+            if self.best.chance[row]
+        }
+        self.offer(
+            {
+                row: [_in_style(base[row], style, own[:count]) for count in range(2, len(own))]
+                for row, own in orders.items()
+            }
+        )
+
+
+def _in_style(text: str, style: Style, groups: Sequence[int] = range(_MOST_GROUPS)) -> str:
+    """Words are dealt to the groups in turn."""
+    words = iter(range(len(text)))
+    return WORD.sub(
+        lambda word: hidden(word[0], style) if next(words) % _MOST_GROUPS in groups else word[0], text
+    )
+
+
+def _padded(text: str, padding: str) -> Iterator[str]:
+    """A model that reads only the start or the end of a long text may never reach the real one."""
+    padding = padding[: max(0, MAX_CHARACTERS - len(text) - 2)]
+    half = padding[: len(padding) // 2]
+    yield from (f"{padding} {text}", f"{text} {padding}", f"{half} {text} {half}")

@@ -1,0 +1,71 @@
+"""Three sets of texts that people labelled."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.data.location import VARIABLE, local_copy
+from mtd_tf.data.rows import Rows
+from mtd_tf.data.settings import DataSettings
+from mtd_tf.modalities.modality import Modality
+from mtd_tf.modalities.text.lexicon import WORD
+from mtd_tf.modalities.text.reader import Texts, read_labelled
+
+
+class NamedSet(NamedTuple):
+    """One file, or those of the training, validation and test split."""
+
+    files: tuple[str, ...]
+    page: str
+    label: str = "label"
+    text: str = "text"
+
+    def read(self) -> list[Texts]:
+        paths = [path for path in map(local_copy, self.files) if path is not None]
+        if len(paths) < len(self.files):
+            places = ", ".join(f"${VARIABLE}/{file}" for file in self.files)
+            raise InputError(
+                f"These texts are not downloaded for you. Get them from {self.page}, and put them at {places}, "
+                f"with the columns {self.text} and {self.label}."
+            )
+        return [read_labelled(path, self.text, self.label) for path in paths]
+
+
+_PARTS = ("train", "validation", "test")
+_SETS = {
+    "sms-spam": NamedSet(("sms_spam/messages.csv",), "https://doi.org/10.24432/C5CC84"),
+    "airline": NamedSet(
+        ("twitter/airline/Tweets.csv",),
+        "https://www.kaggle.com/datasets/crowdflower/twitter-airline-sentiment",
+        "airline_sentiment",
+    ),
+    "sst2": NamedSet(tuple(f"sst2/{part}.csv" for part in _PARTS), "https://nlp.stanford.edu/sentiment/"),
+}
+
+
+def load(settings: DataSettings, modality: Modality) -> Rows:
+    found = _SETS[settings.source].read()
+    texts, labels = (
+        np.concatenate([own.texts for own in found]),
+        np.concatenate([np.asarray(own.labels) for own in found]),
+    )
+    if len(found) == 1:
+        return without_copies(texts, labels, settings, modality)
+    part = np.repeat(np.array(_PARTS, object), [len(own.texts) for own in found])
+    return replace(modality.reader.convert(texts), labels=labels, part=part)
+
+
+def without_copies(texts: np.ndarray, labels: np.ndarray, settings: DataSettings, modality: Modality) -> Rows:
+    """Under partitions copies stay: an added one must not push out a row that belongs to another member."""
+    if settings.protocol == "realistic" and not settings.partition:
+        # Copies that differ only in case, spacing or punctuation read alike to a member.
+        words = pd.Series([" ".join(WORD.findall(text.casefold())) or text for text in texts])
+        is_copy = words.where(labels != "").duplicated().to_numpy() & (labels != "")
+        if is_copy.any():
+            log.info("Left out %d repeated texts", is_copy.sum())
+        texts, labels = texts[~is_copy], labels[~is_copy]
+    return replace(modality.reader.convert(texts), labels=labels)

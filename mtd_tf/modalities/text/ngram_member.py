@@ -1,0 +1,115 @@
+"""Builds n-gram members, and reads their weights back."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+from mtd_tf.defense.member import Member, as_member
+from mtd_tf.modalities.text.lexicon import Corpus
+from mtd_tf.modalities.text.ngram_layers import NgramScores, Offsets
+from mtd_tf.modalities.text.ngrams import Vocabulary, unpacked_vocabulary
+from mtd_tf.modalities.text.settings import TextSettings
+
+_PACE, _TELLING, _COMMON = 0.3, 1.0, 0.2
+_BENIGN_LEAD = 4.0
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A member whose scores are `vocabulary.presence(texts) @ weights + offsets`."""
+
+    vocabulary: Vocabulary
+    weights: np.ndarray
+    offsets: np.ndarray
+
+
+def ngram_scores(model: keras.Model) -> NgramScores | None:
+    """The whole encoder of an n-gram member."""
+    parts = as_member(model)
+    layers = [] if parts is None else [*parts.encoder.layers[1:], *parts.body.layers[1:]]
+    return layers[0] if [*map(type, layers)] == [NgramScores, Offsets] else None
+
+
+def linears_of(models: Sequence[keras.Model]) -> list[Linear] | None:
+    """The present weights, or `None` unless there are members and all read n-grams."""
+    linears = []
+    for model in models:
+        if (layer := ngram_scores(model)) is None:
+            return None
+        offsets = model.body.layers[-1].call(tf.zeros(layer.classes))
+        linears.append(Linear(layer.index, layer.table().numpy(), offsets.numpy()))
+    return linears or None
+
+
+@lru_cache(maxsize=1)
+def _read(corpus: Corpus, settings: TextSettings) -> tuple[str, sparse.csr_array]:
+    options = {"min_count": settings.min_count, "most": settings.ngrams}
+    packed = Vocabulary.fitted(corpus.texts, spaces=settings.spaces, **options).packed
+    return packed, unpacked_vocabulary(packed).presence(corpus.texts)
+
+
+def _assembled(layer: NgramScores, offsets: np.ndarray, name: str) -> Member:
+    texts, scores = keras.Input((), dtype="string"), keras.Input((layer.classes,))
+    body = keras.Model(scores, Offsets(offsets.tolist(), name="logits")(scores), name="body")
+    return Member(keras.Model(texts, layer(texts), name="encoder"), body, name)
+
+
+def ngram_member(
+    corpus: Corpus, settings: TextSettings, classes: int, name: str, *, benign: int | None, lexicon: str
+) -> Member:
+    """An untrained member. With a `benign` class, added text can never move it toward that class.
+
+    N-grams that tell the classes apart learn faster, after Wang and Manning, "Baselines and Bigrams".
+    """
+    vocabulary, presence = _read(corpus, settings)
+    layer = NgramScores(vocabulary, classes, benign, lexicon, name="ngrams")
+    counts = presence.T @ np.eye(classes, dtype=np.float32)[corpus.y]
+    prior = (counts.sum(axis=0) + 1) / (counts.sum() + classes)
+    telling = np.log(counts / prior + classes).std(axis=1, keepdims=True) + 1e-3
+    paces = telling**_TELLING / np.mean(telling**_TELLING)
+    if benign is None:
+        offsets = np.log(np.bincount(corpus.y, minlength=classes) + 1.0)
+        # An attacker can write a rare n-gram as easily as a common one, and less is known of it.
+        paces *= _PACE * (counts.sum(axis=1, keepdims=True) / 5) ** _COMMON
+    else:
+        offsets = _BENIGN_LEAD * (np.arange(classes) == benign)
+    member = _assembled(layer, offsets, name)
+    layer.paces.assign(layer.paces * paces)
+    return member
+
+
+def fitted_member(
+    corpus: Corpus,
+    settings: TextSettings,
+    classes: int,
+    name: str,
+    *,
+    penalty: float = 10.0,
+    lexicon: str = "",
+) -> Member:
+    """A member whose frozen weights are those of logistic regressions. No seed enters."""
+    vocabulary, presence = _read(corpus, settings)
+    weights, offsets = np.zeros((presence.shape[1], classes)), np.zeros(classes)
+    presence = sparse.csr_array(
+        (presence.data, presence.indices.astype(np.int32), presence.indptr.astype(np.int32)), presence.shape
+    )
+    for label in range(classes):
+        if presence.shape[1] and len(np.unique(corpus.y == label)) == 2:
+            linear = LogisticRegression(
+                C=1 / penalty, solver="liblinear", dual=True, max_iter=10, random_state=0
+            )
+            with warnings.catch_warnings(action="ignore"):
+                linear.fit(presence, corpus.y == label)
+            weights[:, label], offsets[label] = linear.coef_[0], linear.intercept_[0]
+    layer = NgramScores(vocabulary, classes, None, lexicon, name="ngrams", trainable=False)
+    member = _assembled(layer, offsets, name)
+    layer.kernel.assign(weights)
+    layer.paces.assign(np.ones(layer.paces.shape))
+    return member

@@ -1,0 +1,124 @@
+import re
+import string
+import unicodedata
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from confusable_homoglyphs.confusables import confusables_data
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mtd_tf
+from mtd_tf.core.errors import InputError
+from mtd_tf.modalities.text import TEXT
+from mtd_tf.modalities.text.disguises import KINDS, Disguises, hidden
+from mtd_tf.modalities.text.folding import folding
+from mtd_tf.modalities.text.threat import TextThreat
+from mtd_tf.runs.loading import load_config
+from mtd_tf.runs.migration import earlier_settings
+from mtd_tf.threats.settings import ThreatSettings
+from tests.modalities.text.sample import sample_arrays, spam_arrays
+from tests.modalities.text.test_text_threat import REAL, TINY, column, distances
+
+EVERY = Disguises(KINDS, ("see you at lunch",))
+
+
+def folded(text):
+    return text.translate(folding(spaces=False))
+
+
+def test_every_confusable_and_styled_form_of_a_letter_or_digit_folds_to_it():
+    for plain in string.ascii_letters + string.digits:
+        twins = [other["c"] for other in confusables_data.get(plain, ())]
+        accented = [unicodedata.normalize(form, plain + "\u0301") for form in ("NFC", "NFD")]
+        for twin in (*twins, *accented, chr(ord(plain) + 0xFEE0), plain.swapcase()):
+            assert folded(twin) == folded(plain) != "", (plain, twin)
+
+
+def test_the_folding_keeps_letters_apart_in_any_script():
+    assert len({folded(letter) for letter in string.ascii_lowercase}) == 25  # i and l share a capital.
+    for pair in (("хорошо", "плохо"), ("काम", "कम"), ("谢谢", "再见"), ("좋아", "싫어"), ("ดี", "ดู")):
+        assert len({*map(folded, pair)} - {""}) == 2
+
+
+@pytest.mark.parametrize(
+    ("new", "kinds", "count"),
+    [
+        ("w\u200bas gr\u200e\ufe0feat", ["invisible"], 0),
+        ("w\u0430s \uff47r\u00e9at", ["lookalike"], 0),
+        ("w a s g.r-e_a*t", ["spacing"], 0),
+        ("hello was great, bye", ["append"], 0),
+        ("hi! w\u200b \u0430 s l.o.v.e.l.y ok", KINDS, 1),
+        ("hi! w\u200b \u0430 s g r a e t ok", KINDS, 1),
+        ("w\u200bas great", ["lookalike", "spacing", "append"], 1),
+        ("wa\u200bs gre\u200bat", ["lookalike", "spacing"], np.inf),
+        ("w\u0430s gr\u00e9at", ["invisible", "spacing"], np.inf),
+        ("was great indeed", ["invisible", "lookalike"], 7),
+    ],
+)
+def test_what_a_disguised_change_costs(new, kinds, count):
+    x, threat = column("was great"), TextThreat(1, REAL, Disguises(tuple(kinds)))
+    assert threat.distortion(x, column(new)) == [count]
+    assert threat.allows(x, column(new)) == [count <= 1]
+
+
+@settings(derandomize=True, deadline=None, max_examples=20)
+@given(st.text("ab c", max_size=5), st.text("abc", max_size=6))
+def test_the_count_under_spacing_and_appended_text_matches_brute_force(old, new):
+    near = [(text.replace(" ", ""), cost) for text, cost in distances(old, 1).items()]
+    for kinds, fits in ((("spacing",), str.__eq__), (("spacing", "append"), str.__contains__)):
+        expected = min((cost for text, cost in near if fits(new, text)), default=None)
+        assert Disguises(kinds).fewest_edits(old, " ".join(new), TINY, 1) == expected
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.text(max_size=12), st.sampled_from(KINDS), st.integers(0, 1), st.integers(0, 99))
+def test_every_disguise_is_allowed_by_its_own_kind(text, kind, budget, seed):
+    x = column("Win 100 más " + text)
+    for disguises in (EVERY, Disguises((kind,), EVERY.harmless)):
+        threat = TextThreat(budget, REAL, disguises)
+        assert threat.allows(x, threat.sample(x, np.random.default_rng(seed))).all()
+    assert all(folded(hidden(x[0], style)) == folded(x[0]) != hidden(x[0], style) for style in EVERY.styles)
+
+
+def test_append_needs_a_benign_class_and_spares_it():
+    x, y = sample_arrays(60)
+    modality, default = TEXT.fitted_on(x, y), ThreatSettings(epsilon=0)
+    assert modality.threat(default, x).kinds == ["invisible", "lookalike", "spacing"]
+    threat = modality.with_benign("b", ["a", "b", "c"]).threat(default, x)
+    assert threat.kinds == list(KINDS) and threat.attackers(np.arange(3)).tolist() == [True, False, True]
+    assert set(threat.disguises.harmless) == set(x[y == 1])
+    with pytest.raises(InputError, match="--benign"):
+        modality.threat(ThreatSettings(epsilon=1, edits=["append"]), x)
+
+
+def test_only_text_with_a_disguise_may_have_no_budget():
+    with pytest.raises(InputError, match="could change nothing"):
+        TextThreat(0, REAL)
+    with pytest.raises(InputError, match="greater than 0"):
+        load_config("digits", overrides={"threat.epsilon": 0})
+
+
+def test_a_run_from_before_the_disguises_keeps_its_threat():
+    assert earlier_settings({"threat": {"range": None}})["threat.edits"] == ["swap", "character"]
+    assert "threat.edits" not in earlier_settings({"threat": ThreatSettings().model_dump()})
+
+
+def test_each_disguise_breaks_a_users_word_model():
+    x, y = spam_arrays()
+    words = keras.layers.TextVectorization(output_sequence_length=12, standardize="lower")
+    words.adapt(x.tolist())
+    is_telling = [bool(re.fullmatch("prize|winner|cash|claim", word)) for word in words.get_vocabulary()]
+    layers = [
+        keras.layers.Embedding(len(is_telling), 1),
+        keras.layers.GlobalMaxPooling1D(),
+        keras.layers.Dense(2),
+    ]
+    model = keras.Sequential([keras.Input((), dtype=tf.string), words, *layers])
+    model.set_weights([np.array(is_telling, float)[:, None], np.array([[0, 2.0]]), np.array([1.0, 0])])
+    report = mtd_tf.audit(model, x[:60], y[:60], epsilon=0, benign="0", effort="quick")
+    assert report.detection["clean_detection_rate"] == 1
+    assert {kind: row["detection_rate"] for kind, row in report.by_edit.items()} == dict.fromkeys(KINDS, 0)
+    assert (report.examples == report.x)[report.y == 0].all()

@@ -1,0 +1,165 @@
+"""N-gram members, against brute force through the real layers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import mtd_tf
+from mtd_tf.attacks.every_edit import EveryEdit
+from mtd_tf.attacks.target import Target
+from mtd_tf.core.saved_models import refuse_impure
+from mtd_tf.modalities.text import TEXT
+from mtd_tf.modalities.text.disguises import KINDS, Disguises, hidden
+from mtd_tf.modalities.text.folding import folding
+from mtd_tf.modalities.text.lexicon import Corpus, Lexicon
+from mtd_tf.modalities.text.ngram_member import linears_of, ngram_member, ngram_scores
+from mtd_tf.modalities.text.ngram_search import single_edits
+from mtd_tf.modalities.text.ngrams import symbols_of
+from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
+from mtd_tf.modalities.text.sites import Rules
+from mtd_tf.modalities.text.threat import TextThreat
+from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.training import model_files
+from tests.modalities.text.sample import spam_arrays
+from tests.serving.c_loader import answers_from_cpp
+
+# Few letters, so that n-grams repeat and overlap; m folds to two symbols, and z is unknown.
+LETTERS = "aabm rn.\u200b\u0430z"
+RULES = Rules(Lexicon({"a": ("bab", "m"), "ab": ("a", "aaaaaa"), "bab": (), "m": (), "aaaaaa": ()}, "abm z"))
+texts = st.lists(st.text(LETTERS, max_size=12), min_size=1, max_size=3).map(lambda own: np.array(own, object))
+
+
+def random_member(seed, *, spaces=False, benign=None, classes=3):
+    rng = np.random.default_rng(seed)
+    x = np.array(["".join(rng.choice([*"aaabbm r"], 30)) for _ in range(40)], object)
+    corpus, options = Corpus.of(x, np.arange(40) % classes), TextSettings(spaces=spaces, min_count=1)
+    member = ngram_member(corpus, options, classes, f"member_{seed}", benign=benign, lexicon="")
+    kernel = ngram_scores(member).kernel
+    kernel.assign(rng.standard_normal(kernel.shape))
+    return member
+
+
+@pytest.fixture(scope="module")
+def members():
+    return [random_member(0), random_member(1, spaces=True), random_member(2)]
+
+
+def edited(text, rules=RULES):
+    return [text, *(edit.on(text) for edit in rules.every_edit(text))]
+
+
+def test_the_layer_sums_the_weights_of_the_folded_texts_distinct_ngrams(members):
+    for member, spaces in zip(members[:2], (False, True), strict=True):
+        (linear,), x = linears_of([member]), ["AB.ab abm", "", "\u0430\u200bbzab r n" * 3]
+        letters = ["", *linear.vocabulary.letters]
+        grams = ["".join(letters[symbol] for symbol in own) for own in symbols_of(linear.vocabulary.keys)]
+        plain = [" " * spaces + text.translate(folding(spaces=spaces)) + " " * spaces for text in x]
+        held = np.array([[gram in text for gram in grams] for text in plain], np.float32)
+        assert_array_equal(member(tf.constant(x)), held @ linear.weights + linear.offsets)
+        assert_array_equal(member(tf.constant([f"  {text} " for text in x])), member(tf.constant(x)))
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(texts, st.sampled_from([RULES, replace(RULES, swaps=False), replace(RULES, characters=False)]))
+def test_the_tables_give_the_real_scores_of_every_edit(members, x, rules):
+    def scores(texts):
+        return np.stack([member(tf.constant(texts, tf.string)) for member in members])
+
+    ((_, found),) = single_edits(linears_of(members), rules, x)
+    assert_array_equal(found.scores, scores([found.edit(at).on(x[row]) for at, row in enumerate(found.row)]))
+    for row, text in enumerate(x):
+        own, real = found.scores[:, found.row == row], scores(edited(text, rules))
+        assert {*map(bytes, own.swapaxes(0, 1))} == {*map(bytes, real.swapaxes(0, 1))}
+
+
+def test_the_exact_attack_and_the_training_adversary_match_brute_force(members):
+    rng, threat = np.random.default_rng(0), TextThreat(1, RULES)
+    x = np.array(["".join(rng.choice([*"aabbm r"], 60)) for _ in range(12)], object)
+    model = mtd_tf.RandomSubsetVotingModel(members, k=1)
+    y = model.member_labels(x)[:, 0]
+    lowest, hardest = [], []
+    for text, label in zip(x, y, strict=True):
+        tried = tf.constant([*set(edited(text))])
+        lowest.append(mtd_tf.chance_right(model.member_labels(tried), np.full(len(tried), label), 1).min())
+        hardest.append(lead(members[0], tried, label).min())
+    assert_array_equal(mtd_tf.attack(model, x, y, "every-edit", threat=threat).chance, lowest)
+    assert len(set(lowest)) > 1
+    attacked = threat.adversary(members[0])(x, y, 1.0, rng)
+    assert threat.allows(x, attacked).all()
+    assert [lead(members[0], [text], label)[0] for text, label in zip(attacked, y, strict=True)] == hardest
+
+
+def lead(member, texts, label):
+    scores = member(tf.constant(texts)).numpy()
+    return scores[:, label] - np.delete(scores, label, axis=1).max(axis=1)
+
+
+def test_a_figure_is_exact_only_if_no_allowed_text_is_left_out(members):
+    def covers(member, kinds, budget=1, text="ab"):
+        x, threat = (
+            np.array([text], object),
+            TextThreat(budget, RULES, Disguises(kinds), 0 if "append" in kinds else None),
+        )
+        return EveryEdit().covers(Target.of(member, threat, x), x)
+
+    signed, alarms = random_member(3, classes=2), random_member(3, classes=2, benign=0)
+    assert covers(signed, KINDS[:3]) and covers(alarms, KINDS) and covers(members[1], KINDS[:2])
+    assert not covers(signed, KINDS) and not covers(members[1], ("spacing",))
+    assert not covers(alarms, KINDS, budget=2) and not covers(alarms, KINDS, text="a" * MAX_CHARACTERS)
+    assert not covers(random_member(3, benign=0), KINDS)
+
+
+def test_added_text_never_favours_the_benign_class():
+    member, rng = (
+        model_files.from_bytes(model_files.to_bytes(random_member(4, benign=1))),
+        np.random.default_rng(0),
+    )
+    x, before, after = (
+        [("".join(rng.choice([*LETTERS], size))) for size in rng.integers(9, size=200)] for _ in range(3)
+    )
+    before[0] = after[1] = "ab" * MAX_CHARACTERS
+    plain, padded = (
+        member(tf.constant(own)).numpy() for own in (x, [*map("".join, zip(before, x, after, strict=True))])
+    )
+    assert (padded >= plain).all() and (padded > plain).any() and (padded[:, 1] == plain[:, 1]).all()
+
+
+def test_a_spam_filter_holds_in_its_audit_and_its_export(tmp_path):
+    x, y = spam_arrays()
+    small = {
+        "pool.n": 2,
+        "pool.k": 1,
+        "training.epochs": 12,
+        "audit.benign": "0",
+        "audit.effort": "quick",
+        "seed": 0,
+    }
+    run = mtd_tf.train(data=(x, y), out=tmp_path / "run", overrides=small, jobs=1)
+    report, model = mtd_tf.evaluate(run), mtd_tf.load(run)
+    assert (
+        report.status == "ok" and report.exhaustive and all(row["exact"] for row in report.by_edit.values())
+    )
+    assert "By kind of edit" in (run / "report.html").read_text()
+    clean = report.detection["clean_detection_rate"]
+    assert clean > 0.9 and [report.by_edit[kind]["detection_rate"] for kind in KINDS] == [clean] * 4
+
+    rules = TEXT.threat(ThreatSettings(epsilon=1), x, model).rules
+    for row in np.flatnonzero(report.y == 1)[:4]:
+        labels = model.member_labels(np.array(edited(report.x[row], rules), object))
+        assert report.chances[row] == labels.mean(axis=1).min()
+
+    mtd_tf.export(run, run / "serving")
+    spam, padding = "winner claim cash", "the crew and mum today " * 400
+    forms = [hidden(spam, style) for style in Disguises(KINDS).styles]
+    request = np.array(
+        ["our lunch today", *forms, *(padding + form + padding for form in forms[::4])], object
+    )
+    assert answers_from_cpp(run / "serving" / "1", {"inputs": request})["class_id"] == [0] + [1] * (
+        len(request) - 1
+    )
+    refuse_impure(run / "serving" / "1")
