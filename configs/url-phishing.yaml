@@ -15,5 +15,12 @@ threat:
     - http_in_path > 0 implies nb_slash > 0
     - nb_space > 0 implies ratio_digits_url > 0
     - port > 0 implies ratio_digits_url > 0
+training:
+  epochs: 20
+  # An `anchored` member is linear in all that this budget can move, so one step finds its worst case.
+  attack_steps: 1
+  clean_weight: 0.6
+decision:
+  false_alarms: 0.16
 audit:
   benign: legitimate
