@@ -113,13 +113,16 @@ def _restart(target: Target, batch: Batch, best: Inputs, rng: np.random.Generato
 def _steps(
     target: Target, x: Inputs, current: Inputs, most: int, rng: np.random.Generator
 ) -> tuple[Inputs, np.ndarray]:
-    """As `DiscreteThreat.edits`. Where a threat lists none, one value goes to an end of its range, or within it."""
+    """As `DiscreteThreat.edits`. Where a threat lists none, a few values move within their ranges, most to an end."""
     threat: Any = target.threat
     if hasattr(threat, "edits"):
         return threat.edits(x, current, most=most, rng=rng)
     rows = np.repeat(np.arange(inputs.count(x)), most)
     region, z = threat.region(x).take(rows), threat.embed(current)[rows]
-    cells = (np.arange(len(z)), *np.unravel_index(rng.integers(z[0].size, size=len(z)), z.shape[1:]))
-    share = rng.uniform(-0.5, 1.5, len(z)).clip(0, 1)
-    z[cells] = (1 - share) * region.low[cells] + share * region.high[cells]
+    # From one value to a quarter of them, and few more often than many.
+    draws = rng.random((len(z), z[0].size))
+    counts = (max(1, z[0].size / 4) ** rng.random((len(z), 1))).astype(int)
+    moves = draws <= np.take_along_axis(np.sort(draws, axis=1), counts - 1, axis=1)
+    share = rng.uniform(-1, 2, z.shape).clip(0, 1).astype(np.float32)
+    z = np.where(moves.reshape(z.shape), (1 - share) * region.low + share * region.high, z)
     return threat.realise(inputs.take(x, rows), region.project(z)), rows

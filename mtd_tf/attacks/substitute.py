@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import SGDClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
@@ -27,12 +29,12 @@ def substitute_for(
         A function from inputs to logits of shape (rows, classes).
     """
     threat, rows = target.threat, inputs.count(x)
-    model: Any
+    models: list[Any]
     mix: Callable[[Inputs, Inputs, np.random.Generator], Inputs]
     if isinstance(threat, ContinuousThreat):
         queries = min(queries, _MOST_CELLS // threat.embed(inputs.take(x, slice(1))).size)
         trees = max(10, _MOST_TREES // (target.classes if target.classes > 2 else 1))
-        model = HistGradientBoostingClassifier(
+        boosted = HistGradientBoostingClassifier(
             max_iter=trees,
             max_leaf_nodes=12,
             learning_rate=0.2,
@@ -40,9 +42,10 @@ def substitute_for(
             early_stopping=False,
             random_state=0,
         )
+        models = [boosted, make_pipeline(StandardScaler(), _linear())]
         mix, features = _mixed_cells, lambda x: threat.embed(x).reshape(inputs.count(x), -1)
     elif getattr(x, "dtype", None) == np.dtype(object):
-        model = SGDClassifier("log_loss", alpha=1e-5, max_iter=20, tol=None, average=True, random_state=0)
+        models = [_linear()]
         words = HashingVectorizer(
             n_features=2**16, token_pattern=r"\w+|[^\w\s]", alternate_sign=False, binary=True
         )
@@ -52,9 +55,11 @@ def substitute_for(
     first, second = (inputs.take(x, rng.integers(rows, size=queries)) for _ in range(2))
     mixed = mix(first, second, rng)
     answers = target.ask(mixed, rng)
-    if len(set(answers)) < 2:
+    table, held_out = features(mixed), queries // 10 + 1
+    if len(set(answers[held_out:])) < 2:
         return None
-    model.fit(features(mixed), answers)
+    fitted = (model.fit(table[held_out:], answers[held_out:]) for model in models)
+    model = max(fitted, key=lambda model: model.score(table[:held_out], answers[:held_out]))
 
     def logits(x: Inputs) -> np.ndarray:
         scores = model.decision_function(features(x))
@@ -63,6 +68,10 @@ def substitute_for(
         return every
 
     return logits
+
+
+def _linear() -> SGDClassifier:
+    return SGDClassifier("log_loss", alpha=1e-5, max_iter=20, tol=None, average=True, random_state=0)
 
 
 def _mixed_cells(first: Inputs, second: Inputs, rng: np.random.Generator) -> Inputs:

@@ -166,6 +166,19 @@ def test_a_text_pipeline_falls_to_edits():
         assert model.predict(outcome.x_adv).all()
 
 
+def test_a_baseline_function_gets_texts_as_given_and_one_row_does_not_decide_what_its_number_means():
+    texts = ["ab", "abcd", "a", "abcdefg"]
+
+    def length(given):
+        assert isinstance(given, list)
+        return [len(text) - 1.5 for text in given]
+
+    threat = {"epsilon": 1, "edits": ["character"]}
+    report = mtd_tf.audit(length, texts, [1, 1, 0, 1], threat=threat, baseline=length, **QUICK)
+    assert [(row.clean_accuracy, row.worst_case_accuracy) for row in report.comparisons] == [(1, 0.5)] * 2
+    assert report.status == "ok"
+
+
 def test_a_function_of_images_comes_near_the_true_worst_case():
     rng = np.random.default_rng(0)
     x, weights = rng.integers(60, 196, (ROWS, 6, 6), np.uint8), rng.normal(size=(6, 6))

@@ -137,3 +137,17 @@ def test_a_url_that_names_no_model_is_refused_unsent(server, data):
     with pytest.raises(mtd_tf.InputError, match="must look like") as caught:
         mtd_tf.evaluate(server.url.replace("models/", ""), data=data, overrides=THREAT)
     assert "hunter2" not in str(caught.value) and not server.paths
+
+
+def test_run_refuses_a_pickled_baseline_before_it_trains(cli, data, tmp_path):
+    done = cli("run", "--data", data, "--baseline", "model.joblib")
+    assert done.exit_code == 2 and "pickle" in done.stderr
+    assert not (tmp_path / "saved_models").exists()
+
+
+def test_a_baseline_that_goes_down_is_left_out_and_the_audit_is_kept(server, waits):
+    server.failures += [200] * 6 + [500] * 4
+    labels, threat = np.where(TABLE.links > 4, "spam", "ham"), {"epsilon": 0.1, "columns": {"links": {}}}
+    report = mtd_tf.audit(lambda x: (x.links > 4) * 1, TABLE, labels, threat=threat, baseline=server.url)
+    assert report.worst_case_accuracy == 0.6
+    assert "HTTP 500" in report.not_run["your model"]

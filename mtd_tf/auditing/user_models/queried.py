@@ -46,6 +46,10 @@ def classes_for(box: BlackBox, labels: np.ndarray, given: Sequence[str] | None) 
 
 def finished(task: AuditTask, box: BlackBox, threat: Threat | ThreatSettings, given: Any) -> AuditTask:
     """The task, with what asking the model shows: the categories that it refuses, and any further classes."""
+    answers = box.answers(task.test.sample(task.settings.samples).x)[0]
+    if not np.isin(answers, task.test.y).any() and len(box.reader.classes) > len(task.classes):
+        found = [name[:60] for name in box.reader.classes[len(task.classes) :][:10]]
+        raise InputError(f"{box.name} answers {found}, and the data's labels are {list(task.classes)[:10]}.")
     refused = box.refusals(task.test.x, _ODD_CATEGORIES)
     if isinstance(task.threat, TableThreat) and isinstance(threat, ThreatSettings):
         task = replace(task, threat=_with_known_categories(task, box, threat, refused))
@@ -53,10 +57,6 @@ def finished(task: AuditTask, box: BlackBox, threat: Threat | ThreatSettings, gi
         task = replace(task, own_form=lambda x: box.form(box.sent(x)))
         if not box.is_random and box.is_changed_by_rounding(given, task.test.x):
             box.doubts = [_ROUNDED]
-    answers = box.answers(task.test.sample(task.settings.samples).x)[0]
-    if not np.isin(answers, task.test.y).any() and len(box.reader.classes) > len(task.classes):
-        found = [name[:60] for name in box.reader.classes[len(task.classes) :][:10]]
-        raise InputError(f"{box.name} answers {found}, and the data's labels are {list(task.classes)[:10]}.")
     return replace(task, name=box.name, classes=list(box.reader.classes))
 
 
@@ -78,19 +78,16 @@ def _with_known_categories(
 
 def beside(task: AuditTask, box: BlackBox, like: Any = None, pixel_range: Any = None) -> BlackBox:
     """`box`, ready to be asked about the inputs of `task`. `like` holds them as the user gave them, if known."""
-    x = task.test.x
+    x, some = task.test.x, task.test.sample(min(256, task.settings.samples))
     if isinstance(task.threat, TableThreat) and isinstance(like, pd.DataFrame):
         read, like = [*x] if isinstance(x, dict) else task.threat.schema.names, like.rename(columns=str)
         like = like[read] if set(read) <= set(like) else None
     else:
         like = None
-    if (
-        like is None
-        and task.own_form
-        and (isinstance(box, FunctionBox) or not isinstance(task.model, BlackBox))
-    ):
-        box.prepare = task.own_form
-    given = box.prepare(x) if like is None else like
+    own_form = task.own_form or (lambda x: x)
+    if like is None:
+        box.prepare = task.model.prepare if isinstance(task.model, BlackBox) else own_form
+    given = own_form(x) if like is None else like
     box.adapt(as_frame(x) if given is x and isinstance(x, dict) else given)
     check_classes(box.name, box.class_names, task.classes, in_order=not isinstance(box, EstimatorBox))
     box.expect(task.classes)
@@ -99,9 +96,9 @@ def beside(task: AuditTask, box: BlackBox, like: Any = None, pixel_range: Any = 
             if like is None and not column.is_number:
                 column.respell()
     elif getattr(x, "dtype", None) == np.uint8 and tf.nest.flatten(box.specs)[0].dtype.is_floating:
-        some = task.test.sample(256)
         found = pixel_range or units.range_for_bytes(lambda floats: box.answers(floats)[1], some.x, some.y)
         box.prepare = lambda pixels: to_floats(pixels, found)
+    box.answers(some.x)  # One row would not show how its replies are to be read.
     box.refusals(x, _ODD_CATEGORIES)
     return box
 
