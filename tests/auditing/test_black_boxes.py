@@ -242,3 +242,10 @@ def test_a_substitute_finds_what_a_random_walk_cannot_from_labels_alone():
         for survey in (0, 3000)
     }
     assert holds.mean() <= left[3000] <= holds.mean() + 0.05 < left[0]
+
+
+def test_numbers_that_float32_cannot_hold_leave_trees_inconclusive():
+    x, y = 1.7e9 + np.arange(40.0)[:, None], np.arange(40) // 20
+    model = HistGradientBoostingClassifier(max_iter=3).fit(x, y)
+    report = mtd_tf.audit(model, x, y, epsilon=1, modality="signal", **QUICK)
+    assert any("float32" in doubt for doubt in report.doubts)

@@ -53,8 +53,9 @@ class FunctionBox(BlackBox):
             ) from error
 
     def is_changed_by_rounding(self, given: Any, x: Inputs) -> bool:
-        """Whether a table's answers, as it was `given`, differ from those on its audited form `x`."""
-        if not isinstance(given, pd.DataFrame) or not self.form.columns:
+        """Whether the answers to numbers as they were `given` differ from those to their audited form `x`."""
+        is_table = isinstance(given, pd.DataFrame) and self.form.columns
+        if not is_table and not (isinstance(given, np.ndarray) and given.dtype in (np.float64, np.int64)):
             return False
         rows = slice(min(len(given), _ROWS_COMPARED))
         own = self.reader.read(self._function(given[rows].copy()), rows.stop)[0]
