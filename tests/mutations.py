@@ -59,6 +59,18 @@ BUGS = [
         "drawn.pmf(k // 2)",
         f"{VOTE} guarantee",
     ),
+    Bug(
+        "odds: one backer passes the flag",
+        "comb(count, k) / comb(labels.shape[1], k)",
+        "count / labels.shape[1]",
+        "defense/test_decision.py every_subset",
+    ),
+    Bug(
+        "vote: one sure voter lifts the flag",
+        "tf.reduce_min(leads(logits), axis=0)",
+        "tf.reduce_max(leads(logits), axis=0)",
+        "defense/test_decision.py exact_odds",
+    ),
     Bug("odds: a tie is certified", "(own - rival - 1) // 2", "(own - rival) // 2", f"{VOTE} certified"),
     Bug(
         "threat: a small L2 gradient takes no step",

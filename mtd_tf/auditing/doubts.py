@@ -31,7 +31,8 @@ def doubts_about(report: Report, board: Scoreboard, *, is_full: bool) -> list[st
     doubts += [_READS_ITS_BATCH] * board.target.depends_on_batch
     metrics = ["accuracy", "macro-recall", *["detection-rate"] * (report.detection is not None)]
     is_queried = isinstance(board.target, BlackBoxTarget)
-    if is_queried or max(map(report.figure, metrics)) > _NOTHING_TO_OVERSTATE:
+    held = 0.0 if report.review is None else 1 - report.review["wrong_unflagged"]
+    if is_queried or max(held, *map(report.figure, metrics)) > _NOTHING_TO_OVERSTATE:
         doubts += [*[ONLY_CHOSEN] * (not is_full), *_about_attacks(report, board)]
     return doubts
 

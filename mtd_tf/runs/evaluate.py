@@ -187,6 +187,8 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
 def _task_of_model(model: Any, data: Any, config: Config, output: str | int | None) -> AuditTask:
     if "k" in config.pool.model_fields_set:
         raise InputError("pool.k can be changed for a run folder only.")
+    if config.served():
+        raise InputError("A threshold, a flag and outputs can be set for a run folder only.")
     network = (None if model.specs is None else model.stand_in()) if isinstance(model, BlackBox) else model
     x, labels, part, modality = labelled_data(network, data, config)
     has_label = as_text(labels) != ""

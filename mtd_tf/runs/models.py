@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset
@@ -43,6 +44,8 @@ def load_pool(
     model = bare_pool(folder, config, pool)
     if is_current(pool, config, manifest.classes):
         return model.with_decision(pool.decision)
+    if scored and pool.decision is None:
+        log.info("This run has no stored calibration. To store one, run: %s", resume(folder))
     return (
         refitted(model, config, lambda: load_data(folder, config, pool))
         if scored or config.served()

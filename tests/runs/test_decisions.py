@@ -100,6 +100,12 @@ def test_a_decision_that_cannot_hold_is_refused(overrides, message):
         load_config("digits", overrides=overrides)
 
 
+def test_a_model_file_is_not_silently_audited_without_the_threshold_asked_for(small_run, digits, tmp_path):
+    member = next((small_run / "members").iterdir())
+    with pytest.raises(InputError, match="run folder only"):
+        mtd_tf.evaluate(member, data=digits[1], overrides=THRESHOLD, out=tmp_path / "audit")
+
+
 def test_too_few_benign_rows_are_refused_before_any_training(tmp_path):
     with pytest.raises(InputError, match="at least 100 benign validation inputs"):
         mtd_tf.train("digits", out=tmp_path / "run", overrides=THRESHOLD | {"decision.false_alarms": 0.01})
