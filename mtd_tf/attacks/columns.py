@@ -71,7 +71,7 @@ class ColumnSearch(Attack):
                 break
             reach = whole.take(rows)
             base = best.x[rows] if number or self.warm else reach.original
-            inner = max(self.inner, 12 // len(threat.movable))
+            inner = max(self.inner, 12 // max(1, len(threat.movable)))
             options = threat.options(inputs.take(batch.x, rows), base, inner, rng)
             owners, taken = options.drawn(base, max(100, _CELLS_A_ROW // base.shape[1]), rng)
             moved = reach.take(owners).derive(options.applied(base, owners, taken))

@@ -28,7 +28,7 @@ ON_ARRAYS |= {"smoothed-gradients", "differences", "generator"}
 MUST_ACCEPT = dict.fromkeys(SUBJECTS, ON_ARRAYS) | {
     "keyed": ON_ARRAYS | {"per-byte", "transfer-own-keys"},
     "signal": ON_ARRAYS | {"smooth"},
-    "table": {"noise", "transfer", "square", "pgd", "apgd", "vote", "edits"},
+    "table": {"noise", "transfer", "square", "pgd", "apgd", "vote", "edits", "columns"},
     "text": {"noise", "transfer", "label-only", "edits"},
 }
 
