@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtd_tf.attacks.base import Attack, Batch
+from mtd_tf.attacks.base import Attack, Batch, Knowledge
 from mtd_tf.attacks.gradient_search import Loss
 from mtd_tf.attacks.score import Best, Score
 from mtd_tf.attacks.target import Target
@@ -40,6 +40,9 @@ class ColumnSearch(Attack):
     mixes: int = 48
     inner: int = 2
     warm: bool = False
+
+    def knowledge(self, target: Target) -> Knowledge:
+        return "everything" if target.members else "queries"
 
     def obstacle(self, target: Target) -> str | None:
         if not isinstance(target.threat, TableThreat):

@@ -36,15 +36,15 @@ def column_figures(board: Scoreboard, effort: Effort) -> ColumnFigures | None:
         for name, chances in anywhere.items()
     ]
     ranking.sort(key=lambda column: (column["any_value"], column["within_threat"] or 1))
-    lowest, points = np.min([side.clean.chance, *within.values()], axis=0), []
+    left, points = np.min([side.clean.chance, *within.values()], axis=0), []
     for count in sorted({min(count, len(threat.movable)) for count in (*_COUNTS, threat.depth)}):
         found, side = side.best.x, afresh(board, rows, replace(threat, most=count))
         side.submit_all(found)
         side.submit_all(inputs.take(board.best.x, rows))
         side.run(ColumnSearch(rounds=1, mixes=16, inner=1, warm=count > 1))
         board.submit_all(side.best.x, rows)
-        lowest = np.minimum(lowest, side.best.chance)
-        points.append({"columns": count, "accuracy": float(lowest.mean())})
+        left = np.minimum(left, side.best.chance)
+        points.append({"columns": count, "accuracy": float(left.mean())})
     clean = float(side.clean.chance.mean())
     return {"samples": len(rows), "clean_accuracy": clean, "ranking": ranking, "by_count": points}
 

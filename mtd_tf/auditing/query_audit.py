@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mtd_tf.attacks.columns import ColumnSearch
 from mtd_tf.attacks.disguise import Disguise
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.label_only import LabelOnly
@@ -93,6 +94,8 @@ def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bo
                 raise
             log.not_run[search.name] = f"its queries go beyond the threat, and {error}"
         show((done + 1) / (len(searches) + 1))
+    if getattr(target.threat, "ties_columns", False) and target.has_scores and not target.is_costly:
+        log.cumulative(Stage(ColumnSearch()))
     for stage in plans.added_attacks():
         log.cumulative(stage)
     return _exhaust(log, cuts, _EXHAUSTIVE_STEPS * effort.queries, in_part=True)

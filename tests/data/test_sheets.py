@@ -147,11 +147,12 @@ def test_an_unclear_label_is_asked_for(names):
         find_label(pd.DataFrame(columns=names), None, "f.csv")
 
 
-def test_prose_is_text_and_a_column_of_names_among_numbers_is_not():
+def test_prose_is_text_unless_it_is_a_remark_beside_measurements():
     numbers = {name: range(50) for name in "abc"}
-    assert looks_like_text(
-        pd.DataFrame({"said": [f"we waited {n} hours at the gate for nothing" for n in range(50)], **numbers})
-    )
+    prose = [f"we waited {n} hours at the gate for nothing" for n in range(50)]
+    assert looks_like_text(pd.DataFrame({"said": prose, "likes": range(50)}))
+    assert looks_like_text(pd.DataFrame({"review": prose, **numbers}))
+    assert not looks_like_text(pd.DataFrame({"memo": prose, **numbers}))
     assert not looks_like_text(pd.DataFrame({"name": [f"Mr John Smith {n}" for n in range(50)], **numbers}))
 
 

@@ -44,7 +44,7 @@ def column_model():
     return keras.Model(raw, keras.layers.Dense(3)(keras.layers.Concatenate()(parts)))
 
 
-def test_all_ten_architectures_pass_gradients_to_their_features():
+def test_all_architectures_pass_gradients_to_their_features():
     assert tuple(MODALITY.builder.architectures) == ARCHITECTURES
     sizes = set()
     for architecture in MODALITY.builder.architectures.values():
@@ -55,7 +55,7 @@ def test_all_ten_architectures_pass_gradients_to_their_features():
             output = body(z)
         assert np.abs(tape.gradient(output, z)).min() > 0
         sizes.add(body.count_params())
-    assert len(sizes) == 10
+    assert len(sizes) == len(ARCHITECTURES)
 
 
 def test_features_keep_order_lie_from_0_to_1_and_treat_gaps_and_strangers_neutrally():

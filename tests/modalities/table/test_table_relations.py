@@ -124,6 +124,16 @@ def test_benign_rows_are_left_alone_and_the_whole_audit_is_exact(bumpy):
     assert all(is_reachable(name, ROWS, pd.DataFrame(np.asarray(report.examples), columns=x.columns)))
 
 
+@pytest.mark.parametrize("name", THREATS)
+def test_the_list_of_every_change_holds_exactly_the_reachable_rows(name):
+    threat = TABLE.threat(ThreatSettings(**settings_of(name)), TRAIN)
+    row = inputs.take(ROWS, slice(1))
+    listed = inputs.join(list(threat.every_change(row).batches))
+    allowed = threat.allows(inputs.take(row, np.zeros(inputs.count(listed), int)), listed)
+    found, truth = pd.DataFrame(listed)[allowed], reachable(name, each_row(row)[0])
+    assert sorted(found[FREE].to_numpy().tolist()) == sorted(truth[FREE].to_numpy().tolist())
+
+
 def threat_with(relation, x=TRAIN):
     return TABLE.threat(ThreatSettings(epsilon=1, relations=[relation]), x)
 
