@@ -135,6 +135,8 @@ class RandomSubsetVotingModel(keras.Model):
         spec, functions = spec_of(inputs), self._traced.functions
         if (key := f"{method.__name__} {spec!r}") not in functions:
             functions[key] = tf.function(method, input_signature=[spec], autograph=False)
+            # Traced ahead of the call, or TensorFlow would warn of retracing after a few pools.
+            functions[key].get_concrete_function()
         return functions[key](inputs)
 
     def decide(self, x: Any) -> Answers:
