@@ -1,4 +1,4 @@
-# scikit-learn's bundled 8x8 digits: a hardened pool in about two minutes, with no download.
+# scikit-learn's bundled 8x8 digits: a hardened pool in under a minute, with no download.
 data:
   source: digits
 threat:
@@ -8,4 +8,8 @@ pool:
   k: 3
   architectures: [strided, strided_deep, pooled, strided_wide, patches]
 training:
-  epochs: 40
+  epochs: 25
+  learning_rate: 0.005
+  attack_steps: 1
+  overshoot: 1.15
+  skip_learnt: 0.7
