@@ -37,9 +37,10 @@ class _Evidence:
         """Keeps the frame's evidence, and says whether it has a cell that only other rows can decide."""
         is_in_doubt, found = False, set()
         for name in list(self._undecided):
-            marked = frame[name][frame[name].str.contains("[.,]")].drop_duplicates()
-            if marked.empty:
+            cells = frame[name].str
+            if not (has_mark := cells.contains(".", regex=False) | cells.contains(",", regex=False)).any():
                 continue
+            marked = frame[name][has_mark].drop_duplicates()
             numerals = Numerals.of(np.arange(len(marked)), marked.astype("string[pyarrow]"))
             if (shows := numerals.unread(".") != numerals.unread(",")).any():
                 found.add(marked.index[shows.argmax()])

@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 _MISSING_WORDS = ("na", "n/a", "#n/a", "#div/0!", "<na>", "nan", "null", "none")
 _MISSING_MARKS = ("", "?", "-", "--", ".", "\u2013", "\u2014")
@@ -13,6 +15,8 @@ _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "\u221e")
 }
 _GAPS = " '\u00a0\u202f\u2019"
+_PLAIN = r"^-?[0-9]{1,30}(\.[0-9]{1,30})?$"
+_GROUPED = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,23 @@ class Numerals:
 
     @classmethod
     def of(cls, codes: np.ndarray, distinct: pd.Series) -> Self:
+        """Most cells are plain numbers, which Arrow reads many times as fast."""
+        cells = pa.array(distinct, pa.large_string())
+        is_plain = pc.and_not(
+            pc.match_substring_regex(cells, _PLAIN), pc.match_substring_regex(cells, _GROUPED)
+        )
+        values = np.asarray(pc.if_else(is_plain, cells, "nan").cast(pa.float64())).copy()
+        readings = {".": values, ",": np.where(np.asarray(pc.match_substring(cells, ".")), np.nan, values)}
+        missing = np.asarray(pc.equal(cells, "")).copy()
+        if (others := ~np.asarray(is_plain) & ~missing).any():
+            found = cls._of_any(codes, distinct[others])
+            missing[others] = found.missing
+            for mark in readings:
+                readings[mark][others] = found.readings[mark]
+        return cls(codes, missing, readings)
+
+    @classmethod
+    def _of_any(cls, codes: np.ndarray, distinct: pd.Series) -> Self:
         text = distinct.str.lower()
         missing = text.isin(_MISSING_WORDS + _MISSING_MARKS).to_numpy(bool)
         words = text.map(_WORDS).to_numpy(float, na_value=np.nan)

@@ -118,7 +118,8 @@ class _Column:
     def _factors(self) -> tuple[np.ndarray, pd.Series]:
         """Each row's place among the distinct cells, and those cells as text."""
         codes, distinct = pd.factorize(self.cells)
-        text = pd.Series([*map(_spelled, distinct.tolist()), ""], dtype="string[pyarrow]")
+        spelled = str.strip if isinstance(distinct.dtype, pd.StringDtype) else _spelled
+        text = pd.Series([*map(spelled, distinct.to_numpy(object)), ""], dtype="string[pyarrow]")
         return (codes % len(text)).astype(np.int32), text
 
     @cached_property
