@@ -36,7 +36,12 @@ class Voter:
         self.answer = traced.get_concrete_function(spec_of(self.inputs))
 
     def __call__(self, rows: tf.Tensor) -> Any:
-        return self.answer(tf.nest.map_structure(lambda x: tf.gather(x, rows), self.inputs))
+        # oneDNN builds its kernels anew for each batch size, so the draws must lead to few sizes.
+        count = tf.size(rows)
+        unit = tf.where(count > 512, 32, tf.where(count > 32, 8, 1))
+        padded = tf.pad(rows, [(0, -count % unit)])
+        answers = self.answer(tf.nest.map_structure(lambda x: tf.gather(x, padded), self.inputs))
+        return tf.nest.map_structure(lambda answer: answer[:count], answers)
 
 
 def secret_turns(inputs: Any, n: int) -> tf.Tensor:
