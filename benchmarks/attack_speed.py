@@ -72,8 +72,10 @@ def main(run: str, only: str | None, epsilon: float, member: int) -> None:
         rand_minmax=epsilon,
     )
     pgd = {
-        "ours": partial(ours, PGD(steps=STEPS // 2, step_size=1, decays=True), 128, anything),
-        "ours, with the peers' steps": partial(ours, PGD(steps=STEPS), 128, anything),
+        "ours, with half as many decaying steps": partial(
+            ours, PGD(steps=STEPS // 2, step_size=1, decays=True), 128, anything
+        ),
+        "ours": partial(ours, PGD(steps=STEPS), 128, anything),
         "ART": partial(art_pgd.generate, x, rows.y),
         "CleverHans": lambda: cleverhans().numpy(),
     }

@@ -87,7 +87,8 @@ class Version:
                 raise Failed(answer)
             return answer
 
-        return _watched(session.pid, finish)
+        # Workers linger after a call that trained, and are no cost of the next.
+        return _watched(session.pid, finish, with_workers=name in ("train", "rotate", "poison"))
 
     def close(self) -> None:
         if self._session is not None:
@@ -95,14 +96,14 @@ class Version:
             self._session = None
 
 
-def _watched(pid: int, finish: Callable[[], float]) -> Cost:
+def _watched(pid: int, finish: Callable[[], float], *, with_workers: bool = True) -> Cost:
     process, peak, stop = psutil.Process(pid), 0, threading.Event()
 
     def watch() -> None:
         nonlocal peak
         while not stop.is_set():
             with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
+                family = [process, *(process.children(recursive=True) if with_workers else [])]
                 peak = max(peak, sum(one.memory_info().rss for one in family))
             stop.wait(0.1)
 
