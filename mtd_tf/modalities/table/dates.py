@@ -32,7 +32,7 @@ def with_date_parts(
         if wanted and all(part_name(name, part) in frame for part in wanted):
             continue
         times = _times(frame[find_column(frame, name, origin)], origin)
-        for part in wanted or _telling_parts(times):
+        for part in dict.fromkeys(wanted + _telling_parts(times) * (infers or not wanted)):
             added[part_name(name, part)] = getattr(times.dt, part).astype(float)
             columns.setdefault(part_name(name, part), "number")
     if not added:
