@@ -6,6 +6,6 @@ threat:
   edits: [character, invisible, lookalike, spacing]
 training:
   epochs: 2
-  clean_weight: 0.05
+  clean_weight: 0.15
 audit:
   samples: 1000

@@ -6,6 +6,7 @@ threat:
   edits: [character, invisible, lookalike, spacing]
 training:
   epochs: 2
-  clean_weight: 0.05
+  clean_weight: 0.02
+  learning_rate: 0.007
 audit:
   samples: 1000

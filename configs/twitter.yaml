@@ -1,4 +1,4 @@
-# The recommended defense for the tweets: hardened against one word swap or typo in each.
+# The tweets, hardened against one word swap or typo in each. Single words decide their labels, so members read words.
 data:
   source: twitter
 threat:
@@ -9,9 +9,9 @@ pool:
   k: 3
   architectures: [bag, bag_wide, bag_deep, bag_gated, bag_skip]
 training:
-  epochs: 7
+  epochs: 5
   batch_size: 128
   learning_rate: 0.01
-  clean_weight: 0.83
+  clean_weight: 0.55
 audit:
   samples: 1000

@@ -32,7 +32,7 @@ from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.modalities.text.threat import TextThreat
 from mtd_tf.threats.settings import ThreatSettings
 
-_FOR_NGRAMS = {"clean_weight": 0.1, "give_up": 1.0, "balance": 0.0, "ramp": 0.0}
+_FOR_NGRAMS = {"clean_weight": 0.7, "give_up": 1.0, "balance": 0.0, "ramp": 0.0}
 _FOR_WORDS = {"clean_weight": 0.83, "give_up": 0.0, "ramp": 0.2}
 _SURROGATE_NGRAMS = 30_000
 _HARMLESS_TEXTS = 200

@@ -128,7 +128,10 @@ class Menu:
         return [pages.get(text) or self._pages[text] for text in texts]
 
     def _edits_at(self, site: Site) -> list[Edit]:
-        rules, alphabet = self.rules, None
+        # The marks read as a space does, and in a long word without digits one digit reads as another.
+        is_plain = len(site.text) > 3 and not any(map(str.isdigit, site.text))
+        rules = self.rules
+        alphabet = rules.lexicon.alphabet.translate(dict.fromkeys(map(ord, ".-" + "123456789" * is_plain)))
         if self.hasty and not site.is_word:
             return list(rules.typos_at(site, ""))[:1]
         if self.hasty:
