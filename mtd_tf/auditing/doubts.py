@@ -16,7 +16,8 @@ _READS_ITS_BATCH = (
 )
 _ONLY_QUERIES = (
     "The model can only be queried, and not every allowed input could be tried. That takes a smaller threat: whole "
-    "numbers or a tree ensemble, listed categories, or one edit to a text. For a network, audit its .keras file."
+    "numbers or a tree ensemble, listed categories, or one swap or typo in a text. For a network, audit its "
+    ".keras file."
 )
 _RANDOM = (
     f"The model answers at random and can only be queried, so each input is scored from {DRAWS} answers, too few "

@@ -29,9 +29,11 @@ def searches_for(board: Scoreboard, cuts: Cuts | None, allowance: float) -> Sear
 
 def exhaust(board: Scoreboard, chosen: Searches) -> bool:
     """Submits each row's worst candidate, and says whether all did as much harm when they were sent again."""
-    repeats = True
+    repeats, are_allowed = True, all(changes.are_allowed for _, changes in chosen)
     for rows, candidates in _pooled(board, chosen):
-        allowed = board.target.threat.allows(inputs.take(board.x, rows), candidates)
+        allowed = np.ones(len(rows), bool)
+        if not are_allowed:
+            allowed = board.target.threat.allows(inputs.take(board.x, rows), candidates)
         if allowed.any():
             rows, candidates = rows[allowed], inputs.take(candidates, allowed)
             chance = board.target.score(candidates, board.goal.take(rows)).chance

@@ -123,7 +123,7 @@ class MemberBuilder(Part[Settings], ABC):
         return self.architectures[name]
 
     def recipe(self, architectures: Sequence[str], x: Inputs) -> dict[str, Any]:
-        """The `training` values that replace those of `defaults` where a config chooses its own architectures."""
+        """The `training` values that depend on the pool's architectures. They replace those of `defaults`."""
         return {}
 
     def member(self, plan: MemberPlan) -> keras.Model:

@@ -17,6 +17,7 @@ from mtd_tf.reports import plots
 
 _SHOWN = 8
 _LARGEST_SIDE = 160
+_LONGEST_RUN = 600
 
 
 def examples(report: Report) -> list[dict[str, Any]]:
@@ -69,7 +70,13 @@ def _marked_words(before: str, after: str) -> list[tuple[str, str]]:
             runs.append(("same", " ".join(old[i:i_end])))
         else:
             runs += [("del", " ".join(old[i:i_end])), ("ins", " ".join(new[j:j_end]))]
-    return [run for run in runs if run[1]]
+    # Appended text may be very long, and an invisible character would not show.
+    shown = ((kind, words if kind == "same" else _visible(words)) for kind, words in runs if words)
+    return [(kind, words[:_LONGEST_RUN] + "…" * (len(words) > _LONGEST_RUN)) for kind, words in shown]
+
+
+def _visible(words: str) -> str:
+    return "".join(character if character.isprintable() else "·" for character in words)
 
 
 def _png(image: np.ndarray, low: float, high: float, *, blurred: bool) -> str:

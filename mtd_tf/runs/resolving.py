@@ -112,10 +112,8 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     defaults = merged({"training": general}, modality.builder.defaults(typical.x, typical.y))
     if not config.data.partition:  # A partitioned pool takes no setting from its data.
         defaults = merged(defaults, modality.builder.defaults_under(config.threat, typical.x))
-    if config.pool.architectures:
-        defaults = merged(
-            defaults, {"training": modality.builder.recipe(config.pool.architectures, typical.x)}
-        )
+    networks = [*config.pool.members, *(config.pool.architectures or defaults["pool"]["architectures"])]
+    defaults = merged(defaults, {"training": modality.builder.recipe(networks, typical.x)})
     given = config.model_dump(exclude_unset=True, exclude_none=True)
     values = merged(merged(defaults, given), {"data": found})
     values[modality.name] = modality.settings.model_dump() | defaults.get(modality.name, {})

@@ -24,6 +24,8 @@ class Changes:
     size: int
     """How many there are, at most."""
     batches: Iterator[Inputs]
+    are_allowed: bool = False
+    """Whether they are made within the threat, so that only those that do harm need judging."""
 
 
 class Threat(ABC):

@@ -95,7 +95,8 @@ def _untrained(job: MemberJob, threat: Threat) -> keras.Model:
         return job.modality.builder.member(plan)
     member = model_files.from_bytes(job.network)
     if job.warm:
-        if parts := as_member(member):
+        # A linear member has one layer of weights, in its encoder.
+        if (parts := as_member(member)) and hasattr(parts.body.layers[-1], "kernel"):
             for layer in (parts.encoder, *parts.body.layers[:-1]):
                 layer.trainable = False
         return member

@@ -11,13 +11,14 @@ import tensorflow as tf
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.member import Member, as_member
 from mtd_tf.modalities.text.lexicon import Corpus
 from mtd_tf.modalities.text.ngram_layers import NgramScores, Offsets
 from mtd_tf.modalities.text.ngrams import Vocabulary, unpacked_vocabulary
 from mtd_tf.modalities.text.settings import TextSettings
 
-_PACE, _TELLING, _COMMON = 0.3, 1.0, 0.2
+_PACE, _COMMONNESS_POWER = 0.3, 0.2
 _BENIGN_LEAD = 4.0
 
 
@@ -52,6 +53,8 @@ def linears_of(models: Sequence[keras.Model]) -> list[Linear] | None:
 def _read(corpus: Corpus, settings: TextSettings) -> tuple[str, sparse.csr_array]:
     options = {"min_count": settings.min_count, "most": settings.ngrams}
     packed = Vocabulary.fitted(corpus.texts, spaces=settings.spaces, **options).packed
+    if not unpacked_vocabulary(packed).size:
+        raise InputError("The training texts hold only spaces and punctuation. Check text.column.")
     return packed, unpacked_vocabulary(packed).presence(corpus.texts)
 
 
@@ -73,11 +76,11 @@ def ngram_member(
     counts = presence.T @ np.eye(classes, dtype=np.float32)[corpus.y]
     prior = (counts.sum(axis=0) + 1) / (counts.sum() + classes)
     telling = np.log(counts / prior + classes).std(axis=1, keepdims=True) + 1e-3
-    paces = telling**_TELLING / np.mean(telling**_TELLING)
+    paces = telling / telling.mean()
     if benign is None:
         offsets = np.log(np.bincount(corpus.y, minlength=classes) + 1.0)
         # An attacker can write a rare n-gram as easily as a common one, and less is known of it.
-        paces *= _PACE * (counts.sum(axis=1, keepdims=True) / 5) ** _COMMON
+        paces *= _PACE * (counts.sum(axis=1, keepdims=True) / 5) ** _COMMONNESS_POWER
     else:
         offsets = _BENIGN_LEAD * (np.arange(classes) == benign)
     member = _assembled(layer, offsets, name)
@@ -101,7 +104,7 @@ def fitted_member(
         (presence.data, presence.indices.astype(np.int32), presence.indptr.astype(np.int32)), presence.shape
     )
     for label in range(classes):
-        if presence.shape[1] and len(np.unique(corpus.y == label)) == 2:
+        if len(np.unique(corpus.y == label)) == 2:
             linear = LogisticRegression(
                 C=1 / penalty, solver="liblinear", dual=True, max_iter=10, random_state=0
             )

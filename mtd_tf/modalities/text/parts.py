@@ -33,7 +33,7 @@ from mtd_tf.modalities.text.threat import TextThreat
 from mtd_tf.threats.settings import ThreatSettings
 
 _FOR_NGRAMS = {"clean_weight": 0.7, "give_up": 1.0, "balance": 0.0, "ramp": 0.0}
-_FOR_WORDS = {"clean_weight": 0.83, "give_up": 0.0, "ramp": 0.2}
+_FOR_WORDS = {"clean_weight": 0.83}
 _SURROGATE_NGRAMS = 30_000
 _HARMLESS_TEXTS = 200
 _ENOUGH_FOR_SWAPS = 1000
@@ -87,11 +87,7 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
     architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-        return {
-            "threat": {"epsilon": 1},
-            "pool": {"architectures": [NGRAMS]},
-            "training": self.recipe([NGRAMS], x),
-        }
+        return {"threat": {"epsilon": 1}, "pool": {"architectures": [NGRAMS]}}
 
     def recipe(self, architectures: Sequence[str], x: np.ndarray) -> dict[str, Any]:
         shared = {"batch_size": 128 if len(x) >= 2000 else 32, "learning_rate": 0.01}

@@ -12,7 +12,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text.adversary import Adversary, NgramAdversary
 from mtd_tf.modalities.text.alignment import Edit, applied, fewest_edits
 from mtd_tf.modalities.text.disguises import Disguises
-from mtd_tf.modalities.text.lexicon import KEYS, SWAPS_PER_WORD, WORD
+from mtd_tf.modalities.text.lexicon import KEYS, LONGEST_WORD, SWAPS_PER_WORD, WORD
 from mtd_tf.modalities.text.ngram_member import linears_of
 from mtd_tf.modalities.text.search import Rankings, View, at_random, by_gradient, by_table, by_trial
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, MAX_EDITS
@@ -169,7 +169,9 @@ class TextThreat(DiscreteThreat):
             for batch in inputs.batches(len(edits), 1 + _CHARACTERS_AT_ONCE // (1 + len(text))):
                 yield np.array([*dict.fromkeys(edit.on(text) for edit in edits[batch])], object)
 
-        return Changes(self.rules.about_how_many(row[0]), listed(row[0]))
+        return Changes(
+            self.rules.about_how_many(row[0]), listed(row[0]), len(row[0]) + LONGEST_WORD <= MAX_CHARACTERS
+        )
 
     def edits(
         self,

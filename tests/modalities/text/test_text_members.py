@@ -8,6 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mtd_tf
 from mtd_tf.attacks.edits import EditSearch
+from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.target import Target
+from mtd_tf.auditing.checks import afresh
+from mtd_tf.auditing.plans import EFFORTS
+from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.text_figures import made_exact
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.member import build_member
@@ -195,3 +201,20 @@ def test_a_bad_request_is_refused_in_the_graph(texts, message):
     assert served(tf.constant(["é" * MAX_CHARACTERS, ""])).shape == [2]
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         served(tf.constant(texts))
+
+
+def test_few_edits_are_all_sent_and_the_figure_is_called_exact(members):
+    model, threat = (
+        mtd_tf.RandomSubsetVotingModel(members, k=1),
+        MODALITY.threat(ThreatSettings(epsilon=1, edits=["swap"]), X),
+    )
+    x, y = np.append(FRAGILE, X[:7]), np.append(FRAGILE_Y, Y[:7])
+    board = Scoreboard(Target.of(model, threat, x), x, Goal(y, 3), np.random.default_rng(0))
+    assert made_exact(board, EFFORTS["quick"])
+    for text, label, chance in zip(x, y, board.best.chance, strict=True):
+        labels = model.member_labels(
+            np.array([text, *(edit.on(text) for edit in threat.rules.every_edit(text))], object)
+        )
+        assert chance == (labels == label).mean(axis=1).min()
+    disguised = MODALITY.threat(ThreatSettings(epsilon=1), X)
+    assert not made_exact(afresh(board, np.arange(len(y)), disguised), EFFORTS["thorough"])

@@ -6,7 +6,7 @@ import pytest
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.catalog import MODALITIES
-from mtd_tf.modalities.text import twitter
+from mtd_tf.modalities.text import named_sets, twitter
 
 
 def load(protocol="realistic"):
@@ -47,3 +47,14 @@ def test_the_real_tweets_match_an_independent_reading(real_data):
     rows = load("paper")
     assert rows.x.tolist() == frame["clean_text"].str.strip().tolist()
     assert Counter(rows.labels)["negative"] == (frame["category"] == -1).sum()
+
+
+def test_sst2_keeps_its_own_split_and_a_missing_set_says_where_to_get_it(file):
+    folder = file.parents[1] / "sst2"
+    folder.mkdir()
+    for part in ("train", "validation", "test"):
+        (folder / f"{part}.csv").write_text(f"label,text\npositive,a {part} sentence\n")
+    rows = named_sets.load(DataSettings(source="sst2"), MODALITIES["text"])
+    assert [f"a {part} sentence" for part in rows.part] == rows.x.tolist() and len(rows.x) == 3
+    with pytest.raises(InputError, match=r"doi\.org.*MTD_TF_DATA/sms_spam/messages\.csv"):
+        named_sets.load(DataSettings(source="sms-spam"), MODALITIES["text"])
