@@ -9,9 +9,9 @@ pool:
   k: 3
   architectures: [bag, bag_wide, bag_deep, bag_gated, bag_skip]
 training:
-  epochs: 5
+  epochs: 7
   batch_size: 128
   learning_rate: 0.01
-  clean_weight: 0.55
+  clean_weight: 0.83
 audit:
   samples: 1000
