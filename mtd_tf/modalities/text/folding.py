@@ -8,7 +8,6 @@ import unicodedata
 from functools import cache
 
 import regex
-from confusable_homoglyphs.confusables import confusables_data
 
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
 # The vowel signs of Hindi or Thai belong to their scripts, and are not accents.
@@ -21,6 +20,8 @@ _PLANES = (range(0xD800), range(0xE000, 0x32400), range(0xE0000, 0xE1000))
 @cache
 def _prototypes() -> dict[str, str]:
     """The table of Unicode Technical Standard 39. The library lists each pair both ways, between direction marks."""
+    from confusable_homoglyphs.confusables import confusables_data  # Slow, and a trained member needs none.
+
     alike = {
         key.strip("\u200e"): [other["c"].strip("\u200e") for other in others]
         for key, others in confusables_data.items()

@@ -6,7 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.modalities.text.layers import rows_of
+# As a module, since importing it loads Keras, and that in turn imports this one.
+from mtd_tf.modalities.text import layers
 from mtd_tf.modalities.text.ngrams import BITS, LONGEST, MASKS, UNKNOWN, unpacked_vocabulary
 
 _GRID = 2.0**12
@@ -48,7 +49,7 @@ class NgramScores(keras.layers.Layer):
         rows = (
             self.kernel * self.paces
             if grams is None
-            else rows_of(self.kernel, grams) * tf.gather(self.paces, grams)
+            else layers.rows_of(self.kernel, grams) * tf.gather(self.paces, grams)
         )
         if self.benign is not None:
             rows = tf.maximum(rows, 0.0) * (np.arange(self.classes) != self.benign)
