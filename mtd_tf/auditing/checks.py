@@ -57,9 +57,14 @@ def self_checks(
     return [*direct, _query_lead(board, effort), _unbounded(board, effort), rises], curve
 
 
+def _attackers(board: Scoreboard) -> np.ndarray:
+    """The rows that may change, or all if none may. An exempt row says nothing of the attacks."""
+    return np.flatnonzero(board.best.may_change | ~board.best.may_change.any())
+
+
 def _on_gradients(board: Scoreboard, effort: Effort) -> list[Check]:
     """The inputs that still stand come first, since only their gradients can flatter the figure."""
-    order = np.random.default_rng(0).permutation(len(board.goal))
+    order = np.random.default_rng(0).permutation(_attackers(board))
     order = order[np.argsort(board.best.chance[order] == 0, kind="stable")]
     rows = order[: inputs.batch_size(board.x, effort.side_rows)]
     return gradient_checks(board.target, Batch(board.x, board.goal, board.best.x).take(rows), board.rng)
@@ -67,18 +72,16 @@ def _on_gradients(board: Scoreboard, effort: Effort) -> list[Check]:
 
 def _query_lead(board: Scoreboard, effort: Effort) -> Check:
     """Gradients should break whatever queries broke."""
-    broken = np.flatnonzero(board.by_search < 1)
+    broken, count = np.flatnonzero(board.by_search < 1), len(_attackers(board))
     lead = 0.0
     if len(broken):
         rows = spread(broken, effort.side_rows)
         again = attacked(afresh(board, rows), plans.brief_attacks(board.target, effort))
         if (again.best.chance > board.by_search[rows]).any():
             attacked(again, plans.long_attacks(board.target, effort))
-        lead = float(
-            np.maximum(again.best.chance - board.by_search[rows], 0).mean() * len(broken) / len(board.goal)
-        )
+        lead = float(np.maximum(again.best.chance - board.by_search[rows], 0).mean() * len(broken) / count)
         board.submit_all(again.best.x, rows)
-    passed = lead <= max(_MOST_QUERY_LEAD, 1.5 / len(board.goal))
+    passed = lead <= max(_MOST_QUERY_LEAD, 1.5 / count)
     return Check(
         "Queries do no better than gradients",
         passed,
@@ -87,7 +90,7 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
 
 
 def _unbounded(board: Scoreboard, effort: Effort) -> Check:
-    rows = spread(np.arange(len(board.goal)), effort.side_rows // 2)
+    rows = spread(_attackers(board), effort.side_rows // 2)
     free = afresh(board, rows, board.target.threat.unbounded(board.x))
     attacked(free, plans.short_attacks(free.target, effort))
     if free.accuracy > _MOST_UNBOUNDED_ACCURACY:

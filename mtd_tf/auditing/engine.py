@@ -19,7 +19,7 @@ from mtd_tf.auditing.boosted_trees import boosted_trees
 from mtd_tf.auditing.checks import afresh, self_checks
 from mtd_tf.auditing.columns import column_figures
 from mtd_tf.auditing.detection import benign_class, detection_figures, pushed
-from mtd_tf.auditing.doubts import doubts_about
+from mtd_tf.auditing.doubts import NO_BETTER_THAN_MAJORITY, doubts_about
 from mtd_tf.auditing.figures import report_of
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.query_audit import query_audit
@@ -65,6 +65,8 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
         report = _with_baselines(task, log.board, report)
     doubts = doubts_about(report, log.board, is_full=not attacks)
     seconds = round(time.monotonic() - started, 1)
+    if isinstance(task.model, BlackBox) and task.model.doubts:  # Inputs that it tells apart were not tried.
+        report = replace(report, exhaustive=False)
     return replace(report, status="inconclusive" if doubts else "ok", doubts=doubts, seconds=seconds)
 
 
@@ -87,7 +89,8 @@ def _baseline_row(task: AuditTask, board: Scoreboard, name: str, model: Any) -> 
     log = AttackLog(open_board(own))
     log.board.submit_all(board.best.x)
     report = _full_audit(own, log)
-    basis = "weights" if all(check.passed for check in report.checks) else "in doubt"
+    doubts = set(doubts_about(report, log.board, is_full=True)) - {NO_BETTER_THAN_MAJORITY}
+    basis = "in doubt" if doubts else "weights"
     if isinstance(model, BlackBox):
         basis = "exhaustive" if report.exhaustive else "queries"
     return replace(comparisons.compared(name, log.board), basis=basis)

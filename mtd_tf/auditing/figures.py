@@ -53,6 +53,7 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
         epsilon=float(task.threat.epsilon),
         norm=task.threat.norm,
         threat=task.threat.describe(),
+        exempt=None if task.threat.exempt is None else classes[task.threat.exempt],
         modality=task.modality.name,
         effort=task.settings.effort,
         n=board.target.n,

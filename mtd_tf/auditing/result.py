@@ -89,6 +89,7 @@ class Report:
         attacks: An `AttackRow` for each attack, in the order run. `not_run` says why others were left out.
         comparisons: A `Comparison` for each alternative to this pool. `by_k` has one for each k, if asked.
         exhaustive: Whether every allowed input was covered, so that the worst case is exact.
+        exempt: The class whose inputs the threat leaves unchanged, if any. They count in every accuracy.
         by_edit: For text, an `EditKind` for each kind of edit alone.
         review: What an attacker can make wrong and unflagged, if the pool has a review flag.
         served: The run's settings for its threshold, flag and outputs that the audit was made under.
@@ -142,6 +143,7 @@ class Report:
     checks: list[Check] = field(default_factory=list)
     escalated: bool = False
     exhaustive: bool = False
+    exempt: str | None = None
     by_edit: dict[str, sections.EditKind] = field(default_factory=dict)
     comparisons: list[Comparison] = field(default_factory=list)
     by_k: list[Comparison] = field(default_factory=list)

@@ -36,12 +36,19 @@ def headline(report: Report) -> str:
         )
     if report.status != "ok":
         return f"Inconclusive: the attacks left {worst} right, but the true worst case may be much lower."
-    kept = report.worst_case_accuracy / max(report.clean_accuracy, 1e-9)
-    if kept < 0.1:
-        return f"Broken: under attack only {worst} of the answers stay right."
-    if report.exhaustive:
-        return f"Under every allowed change, {worst} of the answers stay right."
-    return f"Under the strongest attacks tried, {worst} of the answers stay right."
+    clean, left, answers, rest = report.clean_accuracy, report.worst_case_accuracy, "the answers", ""
+    if report.exempt is not None:
+        # A common class that is never attacked would hide the fall of all the others.
+        rows = report.y != report.classes.index(report.exempt)
+        if not rows.any():
+            return f"Nothing was attacked: every input is {report.exempt!r}, and those do not change."
+        clean, left = report.odds[0][rows, report.y[rows]].mean(), report.chances[rows].mean()
+        answers = f"the answers to inputs that are not {report.exempt!r}"
+        rest = f" With the others, which do not change, that is {worst}."
+    stay = f"{percent(left)} of {answers} stay right.{rest}"
+    if left / max(clean, 1e-9) < 0.1:
+        return f"Broken: under attack only {stay}"
+    return f"Under {'every allowed change' if report.exhaustive else 'the strongest attacks tried'}, {stay}"
 
 
 def findings(report: Report) -> list[str]:

@@ -67,6 +67,8 @@ def folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standard
         own.pool.k,
         own.served(),
     )
+    if config.audit.benign != own.audit.benign:  # The benign class can decide which inputs attack.
+        is_own &= own.audit.benign is None and report.exempt is None
     if is_own and not _is_stronger(read_json(run.path / "report.json") or {}, report):
         return run.path
     places = (run.path / "audits" / str(number) for number in itertools.count(1))

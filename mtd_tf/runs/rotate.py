@@ -194,7 +194,7 @@ def _judge(
     def figures(report: Report) -> dict[str, float]:
         found = {"clean accuracy": report.clean_accuracy, "worst case": report.worst_case_accuracy}
         # Where one class dominates, accuracy alone would pass a pool that always answers it.
-        if config.training.balance or config.decision.false_alarms:
+        if config.training.balance or config.decision.false_alarms or report.exempt is not None:
             found["worst-case macro-recall"] = report.figure("macro-recall")
         return found
 
@@ -206,6 +206,8 @@ def _judge(
     conditions = {"k": config.pool.k, **config.model_dump(mode="json", include=relevant)}
     if config.decision.false_alarms:
         conditions["threshold"] = [config.audit.benign, config.decision.false_alarms]
+    if new_report.exempt is not None:
+        conditions["exempt"] = new_report.exempt
     standard = manifest.standard
     if standard is None or standard.conditions != conditions or reset:
         log.info("The present pool sets the baseline for this and later rotations")

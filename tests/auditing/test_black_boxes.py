@@ -249,3 +249,4 @@ def test_numbers_that_float32_cannot_hold_leave_trees_inconclusive():
     model = HistGradientBoostingClassifier(max_iter=3).fit(x, y)
     report = mtd_tf.audit(model, x, y, epsilon=1, modality="signal", **QUICK)
     assert any("float32" in doubt for doubt in report.doubts)
+    assert not report.exhaustive
