@@ -1,7 +1,7 @@
 """Everything that an audit is given, and the one function that puts it together."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -9,6 +9,7 @@ import keras
 from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.data.splits import Split
+from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
@@ -66,6 +67,8 @@ def build_task(
     """
     known, network = train or test, model.stand_in() if isinstance(model, BlackBox) else model
     modality = modality.fitted_on(known.x, known.y).with_benign(settings.benign, classes)
+    if settings.benign is None and is_pool(model):  # Its threshold names the class, and so shapes the threat.
+        modality = replace(modality, benign=model.readings[0].benign)
     if isinstance(threat, ThreatSettings):
         threat = modality.threat(threat, known.x, None if is_own_training_data else network)
     return AuditTask(model, modality, threat, classes, test, settings, name=network.name, train=train)

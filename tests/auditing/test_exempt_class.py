@@ -19,6 +19,13 @@ TEXTS = np.array(["see you at lunch"] * 90 + ["claim the prize"] * 10, object)
 Y = np.repeat([0, 1], [90, 10])
 
 
+def prize_detector():
+    words = keras.layers.TextVectorization(vocabulary=["prize"], output_mode="multi_hot")
+    model = keras.Sequential([keras.Input((1,), dtype="string"), words, keras.layers.Dense(2)])
+    model.layers[-1].set_weights([np.array([[0, 0], [0, 2]]), np.array([1, 0])])
+    return model
+
+
 def test_the_headline_counts_only_the_inputs_that_attack():
     def label(texts):
         return np.array(["prize" in text for text in texts], int)
@@ -32,10 +39,13 @@ def test_the_headline_counts_only_the_inputs_that_attack():
 
 
 def test_an_unbounded_attack_is_not_blamed_for_the_texts_that_it_may_not_change():
-    words = keras.layers.TextVectorization(vocabulary=["prize"], output_mode="multi_hot")
-    model = keras.Sequential([keras.Input((1,), dtype="string"), words, keras.layers.Dense(2)])
-    model.layers[-1].set_weights([np.array([[0, 0], [0, 2]]), np.array([1, 0])])
     threat = ThreatSettings(epsilon=1, edits=["character", "append"])
-    board = open_board(task_for(model, (TEXTS, Y), threat, AuditSettings(benign="0")))
+    board = open_board(task_for(prize_detector(), (TEXTS, Y), threat, AuditSettings(benign="0")))
     assert board.best.may_change.sum() == 10
     assert checks._unbounded(board, EFFORTS["quick"]).passed
+
+
+def test_a_pool_with_a_threshold_faces_appended_text_without_being_told_its_benign_class():
+    pool = mtd_tf.RandomSubsetVotingModel([prize_detector()], k=1)
+    pool = pool.calibrated(TEXTS, Y, benign=0, false_alarms=0.1)
+    assert "append" in task_for(pool, (TEXTS, Y), ThreatSettings(epsilon=1), AuditSettings()).threat.kinds
