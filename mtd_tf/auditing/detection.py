@@ -57,6 +57,7 @@ def detection_figures(
     is_benign, worst = board.goal.y == benign, alarm(board.labels)
     detected = worst[~is_benign] if evading is None else np.minimum(worst[~is_benign], evading.best.chance)
     labels, logits = (board.clean.labels, None) if is_costly(board) else target.run_all(task.test.x)
+    may_attack = is_benign.any() and target.threat.exempt != benign
     is_harmless = is_benign if logits is None else task.test.y == benign
     found: Detection = {
         "benign": task.classes[benign],
@@ -64,7 +65,7 @@ def detection_figures(
         "detection_rate": float(detected.mean()),
         "resend": metrics.resend(detected),
         "false_alarm_rate": float(alarm(labels[is_harmless]).mean()) if is_harmless.any() else None,
-        "attacked_false_alarm_rate": float(worst[is_benign].mean()) if is_benign.any() else None,
+        "attacked_false_alarm_rate": float(worst[is_benign].mean()) if may_attack else None,
         "auc": None,
         "average_precision": None,
         "curve": None,

@@ -163,7 +163,7 @@ class Report:
     _draw: Callable[[], str] | None = field(default=None, repr=False, compare=False)
 
     def figure(self, metric: str = "accuracy", attempts: int = 1) -> float:
-        """Gives one worst-case figure.
+        """Gives one worst-case figure. The accuracy leaves out an `exempt` class, which would hide the others' fall.
 
         Args:
             metric: `"accuracy"`, `"macro-recall"`, `"macro-f1"` or `"detection-rate"`.
@@ -171,6 +171,9 @@ class Report:
         """
         if metric not in METRICS or attempts not in ATTEMPTS:
             raise InputError(f"Unknown metric, or attempts other than {ATTEMPTS}. {suggest(metric, METRICS)}")
+        if metric == "accuracy" and self.exempt is not None:
+            attacked = self.chances[self.y != self.classes.index(self.exempt)]
+            return float((attacked**attempts).mean()) if len(attacked) else 0.0
         if metric == "accuracy":
             return self.resend[str(attempts)]
         if metric != "detection-rate":

@@ -66,6 +66,8 @@ def build_task(
             threat alone. Otherwise the threat also covers what the members know, such as their categories.
     """
     known, network = train or test, model.stand_in() if isinstance(model, BlackBox) else model
+    if settings.benign is None and is_pool(model) and (model.modality or {}).get("benign") in classes:
+        settings = settings.model_copy(update={"benign": model.modality["benign"]})
     modality = modality.fitted_on(known.x, known.y).with_benign(settings.benign, classes)
     if settings.benign is None and is_pool(model):  # Its threshold names the class, and so shapes the threat.
         modality = replace(modality, benign=model.readings[0].benign)

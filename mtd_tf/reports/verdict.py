@@ -42,7 +42,7 @@ def headline(report: Report) -> str:
         rows = report.y != report.classes.index(report.exempt)
         if not rows.any():
             return f"Nothing was attacked: every input is {report.exempt!r}, and those do not change."
-        clean, left = report.odds[0][rows, report.y[rows]].mean(), report.chances[rows].mean()
+        clean, left = report.odds[0][rows, report.y[rows]].mean(), report.figure()
         answers = f"the answers to inputs that are not {report.exempt!r}"
         rest = f" With the others, which do not change, that is {worst}."
     stay = f"{percent(left)} of {answers} stay right.{rest}"
@@ -104,6 +104,8 @@ def _cost_of_hardening(report: Report) -> list[str]:
     return [
         f"The defense costs {100 * (plain.clean_accuracy - report.clean_accuracy):.1f} points without attack: the "
         f"undefended model has {percent(plain.clean_accuracy)}, and keeps {percent(plain.worst_case_accuracy)}."
+        + " Any threshold is the pool's alone, and counts in that cost."
+        * (report.detection is not None)
     ]
 
 

@@ -75,7 +75,11 @@ def bare_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> Ra
         config.pool.k,
         class_names=manifest.classes,
         threat=config.threat.model_dump(mode="json"),
-        modality={"name": modality.name, "settings": modality.settings.model_dump(mode="json")},
+        modality={
+            "name": modality.name,
+            "settings": modality.settings.model_dump(mode="json"),
+            "benign": config.audit.benign,
+        },
     )
 
 

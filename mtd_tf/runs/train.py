@@ -162,7 +162,8 @@ def _start_or_resume(
         ):
             if not is_same:
                 raise InputError(f"{folder.path} was trained {what}. {_NEW_FOLDER}")
-        if (config.pool.k, config.threat, config.served()) != (stored.pool.k, stored.threat, stored.served()):
+        now, before = ((own.pool.k, own.threat, own.audit.benign, own.served()) for own in (config, stored))
+        if now != before:
             folder.retire_report()
         manifest = manifest.model_copy(update={"pool": manifest.pool.model_copy(update={"source": source})})
     else:

@@ -36,6 +36,7 @@ def test_the_headline_counts_only_the_inputs_that_attack():
     said = headline(replace(report, status="ok"))
     assert said.startswith("Broken: under attack only 0.0%")
     assert "90.0%" in said
+    assert report.figure() == 0 and not replace(report, status="ok").passes(0.5)
 
 
 def test_an_unbounded_attack_is_not_blamed_for_the_texts_that_it_may_not_change():
@@ -49,3 +50,10 @@ def test_a_pool_with_a_threshold_faces_appended_text_without_being_told_its_beni
     pool = mtd_tf.RandomSubsetVotingModel([prize_detector()], k=1)
     pool = pool.calibrated(TEXTS, Y, benign=0, false_alarms=0.1)
     assert "append" in task_for(pool, (TEXTS, Y), ThreatSettings(epsilon=1), AuditSettings()).threat.kinds
+
+
+def test_a_runs_pool_carries_its_benign_class():
+    stored = {"name": "text", "settings": {}, "benign": "0"}
+    pool = mtd_tf.RandomSubsetVotingModel([prize_detector()], k=1, modality=stored)
+    threat = ThreatSettings(epsilon=0, edits=["append"])
+    assert task_for(pool, (TEXTS, Y), threat, AuditSettings()).threat.exempt == 0
