@@ -11,6 +11,7 @@ from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs, per_row
 from mtd_tf.threats.base import ContinuousThreat
 
+_MOST_TRIES_AT_ONCE = 16
 _WIDEST = 12.0
 """The furthest that a query goes, in budgets."""
 
@@ -60,7 +61,7 @@ class _Oracle:
         for _ in range(times):
             fooled &= self.used[rows] < self.allowance
             if fooled.any():
-                self.used[rows[fooled]] += 1
+                np.add.at(self.used, rows[fooled], 1)
                 answers = self._target.ask(inputs.take(x, fooled), self._rng)
                 fooled[fooled] = self.batch.goal.take(rows[fooled]).is_met(answers)
         return fooled
@@ -101,8 +102,12 @@ def _try_at_random(oracle: _Oracle, rng: np.random.Generator) -> Inputs:
     x = oracle.batch.x
     best, done = inputs.copy(x), np.zeros(len(oracle.used), bool)
     while len(rows := np.flatnonzero(~done & (oracle.used < oracle.allowance))):
+        # A call costs far more than a row in it, so each sends several tries. A row keeps its first success.
+        at_once = np.minimum(1 + oracle.used[rows] // 4, _MOST_TRIES_AT_ONCE)
+        rows = rows.repeat(np.minimum(at_once, oracle.allowance - oracle.used[rows]))
         tried = oracle.threat.sample(inputs.take(x, rows), rng)
-        fooled = oracle.fools(rows, tried)
+        fooled = np.flatnonzero(oracle.fools(rows, tried))
+        fooled = fooled[np.unique(rows[fooled], return_index=True)[1]]
         inputs.put(best, rows[fooled], inputs.take(tried, fooled))
         done[rows[fooled]] = oracle.fools(rows[fooled], inputs.take(tried, fooled), times=4)
     return best

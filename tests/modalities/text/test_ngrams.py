@@ -153,7 +153,7 @@ def test_a_spam_filter_holds_in_its_audit_and_its_export(tmp_path):
         labels = model.member_labels(np.array(edited(report.x[row], rules), object))
         assert report.chances[row] == labels.mean(axis=1).min()
 
-    mtd_tf.export(run, run / "serving")
+    mtd_tf.export(model, run / "serving")
     spam, padding = "winner claim cash", "the crew and mum today " * 400
     forms = [hidden(spam, style) for style in Disguises(KINDS).styles]
     request = np.array(
