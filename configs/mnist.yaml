@@ -12,7 +12,10 @@ pool:
   k: 3
   architectures: [strided_wide, strided_deep, strided, patches, pooled]
 training:
-  epochs: 6
+  epochs: 4
   batch_size: 100
+  learning_rate: 0.004
+  attack_steps: 2
+  skip_learnt: 0.8
 audit:
   samples: 1000
