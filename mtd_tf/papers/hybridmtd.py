@@ -40,9 +40,11 @@ def size_of(quick: bool, samples: int | None) -> Size:
 
 
 def pool_settings(dataset: str, quick: bool) -> dict[str, Any]:
+    # The paper has no benign class, and other data may lack the preset's.
     if not quick:
-        return {"data.limit": _TRAINING_ROWS.get(dataset)}
+        return {"audit.benign": None, "data.limit": _TRAINING_ROWS.get(dataset)}
     return {
+        "audit.benign": None,
         "data.limit": 2000,
         "training": {"epochs": 3, "batch_size": 64},
         "poisoning": {"targets": 2, "poisons": 10, "steps": 10},

@@ -40,7 +40,7 @@ def test_they_go_through_training_an_audit_and_an_export(tmp_path):
     small = {"dice.sides": 8, "seed": 1, "pool.n": 2, "audit.effort": "quick", "audit.samples": 16}
     small |= {"training.method": "plain", "training.epochs": 15, "training.learning_rate": 0.03}
     run = mtd_tf.train(data=data, out=tmp_path / "run", overrides=small, jobs=1)
-    assert mtd_tf.load(run).modality == {"name": "dice", "settings": {"sides": 8}}
+    assert mtd_tf.load(run).modality == {"name": "dice", "settings": {"sides": 8}, "benign": None}
 
     result = mtd_tf.evaluate(run)
     report = json.loads((run / "report.json").read_text())

@@ -22,7 +22,7 @@ def test_flipping_harms_more_with_each_member_and_resumes_and_leaves_the_pool_al
     assert flip["poisoned_rows"] == round(result["training_rows"] / 2) and result["certificate"] is None
     assert (small_run / "manifest.json").read_bytes() == manifest
 
-    monkeypatch.setattr(twins, "train_all", lambda *_: pytest.fail("A twin was trained again"))
+    monkeypatch.setattr(twins, "train_all", lambda jobs, _: [pytest.fail("Trained again") for _ in jobs])
     assert (
         mtd_tf.poison(small_run, overrides={"poisoning.attacks": ["flip"]}).figures["attacks"]["flip"] == flip
     )

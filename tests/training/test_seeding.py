@@ -50,7 +50,7 @@ def test_seeds_in_a_users_network_give_way_to_each_members_own(network, digits):
 
     def member(seed):
         with seeded_layers(np.random.default_rng(seed)):
-            return _untrained(wanted)
+            return _untrained(wanted, None)
 
     first, again, other = member(0), member(0), member(1)
     for one, same, different in zip(*(m.trainable_weights for m in (first, again, other)), strict=True):
