@@ -12,7 +12,7 @@ run: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# The tests on the oldest version of each dependency that setup.cfg allows. TESTS=tests/datasets runs a part.
+# The tests on the oldest version of each dependency that setup.cfg allows. TESTS=tests/data runs a part.
 test-floors:
 	$(PYTHON) -m venv --clear $(FLOORS)
 	sed -n 's/^    \([a-z].*\)>=/\1==/p' setup.cfg | sed 's/\[.*\]//' > $(FLOORS)/floors.txt
