@@ -54,6 +54,8 @@ def read_npz(path: Path, *, labelled: bool) -> Arrays:
     suffixes = [""] if "x" in found else [suffix for suffix in _SUFFIXES if f"x{suffix}" in found]
     if not labelled and len(found) == 1:
         return Arrays(unpacked(*found.values()))
+    if not labelled and "signal" in found and not suffixes:  # A strip of ECG, with its `beats` or `rate`.
+        return Arrays(found)
     if not suffixes or (labelled and any(f"y{suffix}" not in found for suffix in suffixes)):
         raise InputError(
             f"{path} must hold `x` and `y`, or `x_train`, `y_train`, `x_test` and `y_test`. "

@@ -24,7 +24,9 @@ def split_by_hash(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Sp
     drawn = np.where(_uniform(test_hashes, 48) < settings.test_share, "test", "train")
     part = (drawn if rows.part is None else rows.part).astype(object)
     part[(part == "train") & (_uniform(hashes, 32) < settings.validation_share)] = "validation"
-    everything = Split(rows.x, y, _sources(rows, settings), rows.groups if rows.group_column else None)
+    everything = Split(
+        rows.x, y, _sources(rows, settings), rows.groups if rows.group_column else None, rows.origins
+    )
     train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
     if not (len(train) and len(validation) and len(test)):
         raise InputError(

@@ -36,3 +36,5 @@ class Rows:
     """The column of `details` that `groups` came from."""
     time_column: str | None = None
     """The column of `details` by which `part` runs from the past to the future."""
+    origins: np.ndarray | None = None
+    """For ECG beats: each row's `header` file, and its `sample` in that record."""

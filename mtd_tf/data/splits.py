@@ -29,6 +29,8 @@ class Split:
     """Who supplied each row, where members are partitioned by that."""
     groups: np.ndarray | None = None
     """Each row's value of `data.group`."""
+    origins: np.ndarray | None = None
+    """As in `Rows`."""
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -43,8 +45,9 @@ class Split:
         return len(self.y)
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        sources, groups = (None if names is None else names[rows] for names in (self.sources, self.groups))
-        return replace(self, x=inputs.take(self.x, rows), y=self.y[rows], sources=sources, groups=groups)
+        known = {"sources": self.sources, "groups": self.groups, "origins": self.origins}
+        taken = {name: values[rows] for name, values in known.items() if values is not None}
+        return replace(self, x=inputs.take(self.x, rows), y=self.y[rows], **taken)
 
     def sample(self, size: int | None) -> Self:
         """A fixed random subset, in the data's own order. A smaller sample lies inside a larger one."""
@@ -81,7 +84,7 @@ def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split
         if not (part == name).any():
             rest = np.flatnonzero(part == "train")
             part[rest[_held_out(y[rest], groups[rest], share)]] = name
-    everything = Split(rows.x, y, groups=rows.groups if rows.group_column else None)
+    everything = Split(rows.x, y, groups=rows.groups if rows.group_column else None, origins=rows.origins)
     train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
     if min(len(validation), len(test)) == 0 or len(np.unique(train.y)) < 2:
         raise InputError(

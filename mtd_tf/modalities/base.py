@@ -35,6 +35,9 @@ class Signature:
     """In the graph: checks a request, and gives the members' raw input."""
     request: Callable[[Inputs], dict[str, np.ndarray]]
     """From raw inputs to a request."""
+    arrange: Callable[[dict[str, tf.Tensor], tf.Tensor], tf.Tensor] | None = None
+    """Where a row of a request holds several inputs: from the request and an output for each input, to that output
+    in the request's layout. Such a request cannot be made from inputs, so `request` gives a specimen."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Part(Generic[Settings]):
     """What `Parts.fit` made of the training data."""
     benign: int | None = None
     """The number of the class that raises no alarm, if one is named."""
+    classes: Sequence[str] = ()
+    """The names of the classes. Only a `MemberBuilder` is given them."""
 
 
 class Reader(Part[Settings], ABC):
@@ -138,6 +143,14 @@ class MemberBuilder(Part[Settings], ABC):
     def augment(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         """A random variation of training inputs that keeps their labels."""
         return x
+
+    def augment_labelled(self, x: Inputs, y: np.ndarray, rng: np.random.Generator) -> Inputs:
+        """As `augment`, for variations that depend on the class."""
+        return self.augment(x, rng)
+
+    def class_weights(self) -> np.ndarray | None:
+        """For each class, a factor on how often training draws it where `training.balance` is above 0."""
+        return None
 
 
 class ThreatBuilder(Part[Settings], ABC):

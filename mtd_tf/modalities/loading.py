@@ -110,11 +110,11 @@ def _from_arrays(arrays: Arrays, modality: Modality, settings: DataSettings, *, 
 
 def _keep_metadata(rows: Rows, kept: np.ndarray) -> Rows:
     """Keeps the labels, splits, groups and details of the rows `kept`. The inputs stay as they are."""
-    labels, part, groups, details = (
+    labels, part, groups, details, origins = (
         None if values is None or not len(values) else values[kept]
-        for values in (rows.labels, rows.part, rows.groups, rows.details)
+        for values in (rows.labels, rows.part, rows.groups, rows.details, rows.origins)
     )
-    return replace(rows, labels=labels, part=part, groups=groups, details=details)
+    return replace(rows, labels=labels, part=part, groups=groups, details=details, origins=origins)
 
 
 def _may_infer(source: Any, modality: Modality) -> bool:
@@ -149,14 +149,17 @@ def _with_stated_split(rows: Rows, modality: Modality, settings: DataSettings) -
     part = np.append(
         np.full(sizes[0], "train", object) if rows.part is None else rows.part, ["test"] * sizes[1]
     )
-    labels, groups = (
+    labels, groups, origins = (
         None if first is None or second is None else np.concatenate([first, second])
-        for first, second in ((rows.labels, test.labels), (rows.groups, test.groups))
+        for first, second in (
+            (rows.labels, test.labels),
+            (rows.groups, test.groups),
+            (rows.origins, test.origins),
+        )
     )
     details = None if rows.details is None else pd.concat([rows.details, test.details])
-    return replace(
-        rows, x=inputs.join([rows.x, test.x]), labels=labels, part=part, groups=groups, details=details
-    )
+    x = inputs.join([rows.x, test.x])
+    return replace(rows, x=x, labels=labels, part=part, groups=groups, details=details, origins=origins)
 
 
 def read_for_splitting(

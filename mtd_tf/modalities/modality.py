@@ -39,6 +39,8 @@ class Modality:
     fitted: Any = field(default=None, repr=False)
     benign: int | None = None
     """The number of the class that raises no alarm, if one is named."""
+    classes: Sequence[str] = ()
+    """The names of the classes, once they are known."""
 
     def with_settings(self, settings: Section) -> Modality:
         return replace(self, settings=settings)
@@ -46,7 +48,7 @@ class Modality:
     def with_benign(self, name: str | None, classes: Sequence[str]) -> Modality:
         from mtd_tf.data.labels import class_number
 
-        return replace(self, benign=None if name is None else class_number(name, classes))
+        return replace(self, benign=None if name is None else class_number(name, classes), classes=classes)
 
     def fitted_on(self, x: Any, y: Any) -> Modality:
         """This modality with what its parts need of the labelled training data."""
@@ -62,7 +64,7 @@ class Modality:
 
     @property
     def builder(self) -> MemberBuilder:
-        return self._parts.builder(self.settings, self.fitted, self.benign)
+        return self._parts.builder(self.settings, self.fitted, self.benign, self.classes)
 
     @property
     def serving(self) -> Serving:

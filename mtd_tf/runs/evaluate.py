@@ -162,7 +162,7 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
     columns = {} if rows.details is None else {name_key(name): rows.details[name] for name in rows.details}
     owners = columns.get(name_key(config.data.group)) if config.data.group else None
     groups = None if owners is None else group_names(owners)
-    test = Split(rows.x, y, groups=groups).take(_test_part(rows.part, len(y)))
+    test = Split(rows.x, y, groups=groups, origins=rows.origins).take(_test_part(rows.part, len(y)))
     try:
         dataset = load_data(folder, config)
     except InputError as error:

@@ -12,7 +12,6 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.saved_models import CLASSES_FILE, ops_in
@@ -46,7 +45,10 @@ def write_saved_model(
             else:
                 class_id = tf.argmax(model(x), axis=1)
             label = tf.gather(tf.constant(list(names)), class_id)
-            return {"label": label, "class_id": class_id, **{name: more[name] for name in outputs}}
+            found = {"label": label, "class_id": class_id, **{name: more[name] for name in outputs}}
+            if signature.arrange is None:
+                return found
+            return {name: signature.arrange(request, values) for name, values in found.items()}
 
         specs = signature.specs.items()
         named = {saved[name]: tf.TensorSpec(spec.shape, spec.dtype, saved[name]) for name, spec in specs}
@@ -88,13 +90,15 @@ def check_saved_model(
             f"Stock TF Serving cannot run {', '.join(foreign)}, so nothing was published. Remove Python "
             "callbacks and jit_compile from the members, and give recurrent layers use_cudnn=False."
         )
-    possible = model.rule.odds(model.member_labels(as_tensors(x)), len(names)) > 0
     loaded = tf.saved_model.load(str(path))
     for name, signature in signatures.items():
-        answer = loaded.signatures[name](**as_tensors(signature.request(x)))
-        ids, labels = answer["class_id"].numpy(), answer["label"].numpy()
+        request = as_tensors(signature.request(x))
+        asked = as_tensors(x) if signature.arrange is None else signature.prepare(request)
+        possible = model.rule.odds(model.member_labels(asked), len(names)) > 0
+        answer = loaded.signatures[name](**request)
+        ids, labels = answer["class_id"].numpy().ravel(), answer["label"].numpy().ravel()
         # One row may sit so near a boundary that rounding decides it.
-        is_same = (~possible[np.arange(inputs.count(x)), ids]).sum() <= 1
+        is_same = (~possible[np.arange(len(possible)), ids]).sum() <= 1
         if not is_same or [names[i].encode() for i in ids] != labels.tolist():
             raise InputError(
                 f"The export's `{name}` answers unlike the Python model, so nothing was published."

@@ -36,9 +36,10 @@ class TrainingTask:
     train: Split
     validation: Split
     threat: Threat
-    augment: Callable[[Inputs, np.random.Generator], Inputs]
+    augment: Callable[[Inputs, np.ndarray, np.random.Generator], Inputs]
     may_collapse: bool = False
     callbacks: tuple[keras.callbacks.Callback, ...] = ()
+    class_weights: np.ndarray | None = None
 
 
 def fit(
@@ -55,7 +56,7 @@ def fit(
     trainer = trainer_for(member, task.threat, train, settings, optimizer_for(settings, updates))
     at_once = max(1, min(trainer.batches_at_once, updates // 50, 8 * inputs.batch_size(train.x) // size))
     last_loss = np.full(len(train), np.inf)
-    order = _row_order(train.y, last_loss, settings, at_once * size, rng)
+    order = _row_order(train.y, last_loss, settings, at_once * size, rng, task.class_weights)
     sample = task.validation.sample_evenly if settings.balance else task.validation.sample
     validation = sample(_VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS)
 
@@ -71,7 +72,8 @@ def fit(
             if not losses:
                 hooks.on_epoch_begin(len(history))
             hooks.on_train_batch_begin(len(losses))
-            last_loss[chosen] = found = trainer.train(Split(task.augment(rows.x, rng), rows.y), share, rng)
+            varied = Split(task.augment(rows.x, rows.y, rng), rows.y)
+            last_loss[chosen] = found = trainer.train(varied, share, rng)
             losses.append(float(found.mean()))
             if not math.isfinite(losses[-1]):
                 raise TrainingFailed("diverged: its loss stopped being a number")
@@ -97,14 +99,19 @@ def fit(
 
 
 def _row_order(
-    y: np.ndarray, last_loss: np.ndarray, settings: TrainingSettings, size: int, rng: np.random.Generator
+    y: np.ndarray,
+    last_loss: np.ndarray,
+    settings: TrainingSettings,
+    size: int,
+    rng: np.random.Generator,
+    class_weights: np.ndarray | None = None,
 ) -> Iterator[np.ndarray]:
     """Endless runs of `size` rows: shuffled epochs, or draws that favour rare classes.
 
     The caller keeps `last_loss` up to date. A row that is already learnt adds next to nothing to a gradient.
     """
     balance = settings.balance
-    weights = np.bincount(y)[y] ** -balance
+    weights = np.bincount(y)[y] ** -balance * (1 if class_weights is None else class_weights[y])
     waiting = np.zeros(0, int)
     while True:
         while len(waiting) < size:

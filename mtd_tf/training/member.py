@@ -56,9 +56,8 @@ def train_member(
     threat = job.threat
     if isinstance(threat, ThreatSettings):
         threat = job.modality.threat(threat, job.train.x)
-    task = TrainingTask(
-        job.train, job.validation, threat, job.modality.builder.augment, job.may_collapse, job.callbacks
-    )
+    augment, weights = job.modality.builder.augment_labelled, job.modality.builder.class_weights()
+    task = TrainingTask(job.train, job.validation, threat, augment, job.may_collapse, job.callbacks, weights)
     settings = job.settings
     for attempt in range(_TRIES):
         rng = np.random.default_rng([*job.seed, attempt])
