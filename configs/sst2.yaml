@@ -5,8 +5,8 @@ threat:
   epsilon: 1
   edits: [character, invisible, lookalike, spacing]
 training:
-  epochs: 2
-  clean_weight: 0.02
-  learning_rate: 0.007
+  epochs: 3
+  clean_weight: 0.0
+  learning_rate: 0.004
 audit:
-  samples: 1000
+  samples: 2000

@@ -1,11 +1,12 @@
 """The edits that cost an attacker nothing: invisible characters, look-alikes, spacing, and appended text."""
 
+import re
 import string
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from itertools import accumulate, groupby
+from itertools import accumulate
 
 import numpy as np
 
@@ -151,13 +152,12 @@ def _undoing(kinds: tuple[str, ...]) -> dict[int, str]:
 def _reads_alike(vocabulary: Vocabulary, kinds: tuple[str, ...]) -> bool:
     """Checks a member's stored folding against today's Unicode data, character by character."""
     known = {*vocabulary.letters}
+    # No n-gram holds an unknown symbol, so a run of them reads as one does, or as two where one can be skipped.
+    unknowns = re.compile("(?<=\0\0)\0" if vocabulary.layout.marks.any() else "(?<=\0)\0")
 
     def reading(text: str) -> str:
-        # No n-gram holds an unknown symbol, so a run of them reads as one does.
-        symbols = (s if s in known else "\0" for c in text for s in vocabulary.folds.get(c, c))
-        return "".join(
-            symbol for symbol, run in groupby(symbols) for symbol in ("\0" if symbol == "\0" else run)
-        )
+        symbols = "".join(s if s in known else "\0" for c in text for s in vocabulary.folds.get(c, c))
+        return unknowns.sub("", symbols)
 
     return all(reading(chr(code)) == reading(bare) for code, bare in _undoing(kinds).items())
 

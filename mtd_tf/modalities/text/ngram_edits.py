@@ -11,21 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mtd_tf.modalities.text.ngrams import (
-    BITS,
-    LONGEST,
-    MASKS,
-    Vocabulary,
-    code_points,
-    keys_from,
-    ranges,
-    symbols_of,
-)
-
-_REACH = LONGEST - 1
-_BEFORE, _AFTER = np.array(
-    [(before, after) for before in range(LONGEST) for after in range(LONGEST - before)]
-).T
+from mtd_tf.modalities.text.ngram_keys import ranges
+from mtd_tf.modalities.text.ngrams import KeyIndex, Vocabulary, code_points
 
 
 class Spans(NamedTuple):
@@ -50,55 +37,70 @@ class Keyboard:
         self.singles = np.array([reading[0] for reading in distinct if len(reading) == 1], int)
         self.others = [np.array(reading, int) for reading in distinct[len(self.singles) :]]
         self.width = len(distinct)
-        parts = symbols_of(vocabulary.keys)
-        gram, place = np.nonzero(np.isin(parts, self.singles))
-        hole, holes = pd.factorize(vocabulary.keys[gram] | MASKS[1] << BITS * place)
-        self.holes = pd.Index(holes)
-        cells = (hole, np.searchsorted(self.singles, parts[gram, place]))
-        self.fillings = sparse.csr_array((gram + 1, cells), (len(holes) + 1, self.width), np.int32)
-        """One more than the n-gram that each letter makes of each hole. The last row is empty."""
+
+        layout, keys = vocabulary.layout, vocabulary.clues.repeat(vocabulary.clue_sizes)
+        parts = layout.symbols(keys)
+        entry, place = np.nonzero(np.isin(parts, self.singles))
+        hole, holes = pd.factorize(keys[entry] | layout.unknown << layout.bits * place)
+        self.holes = KeyIndex(holes)
+        order = np.argsort(hole, kind="stable")
+        grams = vocabulary.grams[entry[order]].astype(np.int32)
+        columns = np.searchsorted(self.singles, parts[entry, place][order]).astype(np.int32)
+        starts = np.append(0, np.bincount(hole).cumsum()).astype(np.int32)
+        self.fillings = sparse.csr_array((grams, columns, starts), (len(holes), self.width))
+        """The grams that each letter makes of each hole. A cell may have several, which must not be summed."""
 
 
-keyboard_for = lru_cache(maxsize=64)(Keyboard)
+keyboard_for = lru_cache(maxsize=8)(Keyboard)
 
 
 @lru_cache(maxsize=64)
-def _overlaps_itself(vocabulary: Vocabulary) -> np.ndarray:
-    """Only such an n-gram, like "abab", can be gained twice through one typed letter."""
-    keys, sizes = vocabulary.keys, np.count_nonzero(symbols_of(vocabulary.keys), axis=1)
-    shifts = range(1, LONGEST)
-    return np.any([(sizes > by) & (keys >> BITS * by == keys & MASKS[sizes - by]) for by in shifts], axis=0)
+def _may_repeat(vocabulary: Vocabulary) -> np.ndarray:
+    """One typed letter can give a gram twice only if that overlaps itself, like "abab", or is nearly held."""
+    keys, layout = vocabulary.keys, vocabulary.layout
+    sizes, shifts = layout.sizes(keys), range(1, layout.longest)
+    overlaps = [(sizes > by) & (keys >> layout.bits * by == keys & layout.masks[sizes - by]) for by in shifts]
+    return np.append(np.any(overlaps, axis=0), np.ones(vocabulary.size - len(keys), bool))
 
 
 class Page:
     """Some texts as one vocabulary reads them, and what edits do to the sums of their n-grams' weights.
 
     Args:
-        weights: Of shape (n-grams, outputs).
+        weights: Of shape (grams, outputs).
     """
 
     def __init__(self, vocabulary: Vocabulary, texts: np.ndarray, weights: np.ndarray) -> None:
         self.vocabulary, self.weights = vocabulary, weights
         self.symbols, rows, self._at = vocabulary.read(texts)
         self._origin = 1 + np.cumsum([0, *(len(text) + 1 for text in texts)])
-        self._keys = keys_from(self.symbols)
-        grams = vocabulary.find(self._keys[:, None] & MASKS[1:])
-        place, extra = np.nonzero(grams >= 0)
-        row, gram = rows[place], grams[place, extra]
-        # Each n-gram of each text, with the end of its first occurrence and the start of its last.
-        pair, distinct = pd.factorize(row * vocabulary.size + gram)
-        first, last = np.empty((2, len(distinct)), int)
-        first[pair[::-1]], last[pair] = np.arange(len(pair))[::-1], place
-        row, gram = row[first], gram[first]
-        self.sums = _summed(row, gram, len(texts), weights)
-        self._first_end = np.append(place[first] + extra[first] + 1, len(self.symbols))
-        self._last_start, self._gram = np.append(last, -1), gram
+        self.layout, self._reach = vocabulary.layout, vocabulary.layout.longest - 1
+        self._windows = self.layout.windows(self.symbols)
+        place, end, gram = vocabulary.occurrences(self._windows)
+        # Each gram of each text, with the earliest end and the latest start of its occurrences.
+        pair, distinct = pd.factorize(rows[place] * vocabulary.size + gram)
+        self._first_end, self._last_start = np.full(len(distinct), len(self.symbols)), np.zeros_like(distinct)
+        np.minimum.at(self._first_end, pair, end)
+        np.maximum.at(self._last_start, pair, place)
+        row, gram = np.divmod(distinct, vocabulary.size)
+        self.sums, self._gram = _summed(row, gram, len(texts), weights), gram
         local, seen = pd.factorize(gram)
         self._local = np.full(vocabulary.size, len(seen), np.int32)
         self._local[seen] = np.arange(len(seen))
         self._pairs = np.full((len(texts), len(seen) + 1), -1, np.int32)
         self._pairs[row, local] = np.arange(len(gram))
-        self._first_from = np.searchsorted(place[first], np.arange(len(self.symbols) + 1))
+
+        # Most grams hang on one stretch, and are lost to any span that touches it. Running totals give their sum.
+        hangs = self._last_start < self._first_end
+        self._begun, self._ended = (
+            _summed(at[hangs], gram[hangs], len(self.symbols) + 1, weights).cumsum(axis=0, dtype=float)
+            for at in (self._last_start + 1, self._first_end)
+        )
+        repeated = np.flatnonzero(~hangs)
+        self._repeated = repeated[np.argsort(self._first_end[repeated])]
+        self._repeated_before = np.searchsorted(
+            self._first_end[self._repeated], np.arange(len(self._begun) + 1)
+        )
 
     def folded(self, spans: Spans) -> Spans:
         """The same spans, as places among the symbols."""
@@ -107,10 +109,12 @@ class Page:
 
     def without(self, spans: Spans) -> np.ndarray:
         """For each folded span: the sums of its text, less the n-grams that occur only across it."""
-        low = self._first_from[spans.start - _REACH]
-        span, pair = ranges(low, self._first_from[spans.end] - low)
+        sums = self.sums[spans.row] - (self._begun[spans.end] - self._ended[spans.start]).astype(np.float32)
+        low = self._repeated_before[spans.start + 1]
+        span, place = ranges(low, np.maximum(0, self._repeated_before[spans.end] - low))
+        pair = self._repeated[place]
         lost = ~self._outlasts(pair, spans.start[span], spans.end[span])
-        return self.sums[spans.row] - _summed(span[lost], self._gram[pair[lost]], len(low), self.weights)
+        return sums - _summed(span[lost], self._gram[pair[lost]], len(low), self.weights)
 
     def _outlasts(self, pair: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         return (self._first_end[pair] <= start) | (self._last_start[pair] >= end)
@@ -118,53 +122,69 @@ class Page:
     def written(self, spans: Spans, symbols: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """What is gained by writing the next `sizes` of `symbols` in each folded span."""
         begins = len(self.symbols) + np.cumsum(sizes) - sizes
-        reach = np.full(len(sizes), _REACH)
-        pieces = np.c_[spans.start - _REACH, begins, spans.end].ravel(), np.c_[reach, sizes, reach].ravel()
-        keys = keys_from(np.append(self.symbols, symbols)[ranges(*pieces)[1]])
-        window = np.cumsum(sizes + 2 * _REACH) - sizes - 2 * _REACH
-        span, place = ranges(window, sizes + _REACH)
-        # An n-gram that starts in the left context must reach past it.
-        shortest = np.maximum(1, LONGEST - (place - window[span]))
-        start, size = ranges(shortest, LONGEST + 1 - shortest)
-        gram = self.vocabulary.find(keys[place[start]] & MASKS[size])
-        span, gram = span[start[gram >= 0]], gram[gram >= 0]
-        return self._gained(spans, span, span, gram, len(sizes), is_typed=False)
+        reach = np.full(len(sizes), self._reach)
+        pieces = np.c_[spans.start - reach, begins, spans.end].ravel(), np.c_[reach, sizes, reach].ravel()
+        windows = self.layout.windows(np.append(self.symbols, symbols)[ranges(*pieces)[1]])
+        left = np.cumsum(sizes + 2 * reach) - sizes - 2 * reach
+        span, place = ranges(left, sizes + reach)
+        keys = self.layout.keys(windows[place, None])
+        # What ends in the left context was there before.
+        keys *= self.layout.widths > ((left + reach)[span] - place)[:, None]
+        asked, gram = self.vocabulary.find(keys)
+        return _summed(*self._new(spans, span[asked // keys.shape[1]], gram), len(sizes), self.weights)
+
+    def skipping(self, spans: Spans) -> np.ndarray:
+        """What is gained whichever single symbol is typed in each folded span, by the shapes that skip it."""
+        return _summed(*self._skipping(spans, self._around(spans)), len(spans.row), self.weights)
 
     def typed(self, spans: Spans, keyboard: Keyboard) -> np.ndarray:
         """What is gained by each reading of `keyboard` in each folded span, of shape (spans, readings, outputs)."""
-        count = len(spans.row)
-        before = self._keys[spans.start[:, None] - _BEFORE] & MASKS[_BEFORE]
-        after = (self._keys[spans.end, None] & MASKS[_AFTER]) << BITS | MASKS[1]
-        found = keyboard.fillings[keyboard.holes.get_indexer((before | after << BITS * _BEFORE).ravel())]
-        span = np.repeat(np.arange(count, dtype=np.int32), np.diff(found.indptr[:: len(_BEFORE)]))
-        edit = span * keyboard.width + found.indices
-        gains = self._gained(spans, span, edit, found.data - 1, count * keyboard.width, is_typed=True)
+        count, layout, size, around = len(spans.row), self.layout, self.vocabulary.size, self._around(spans)
+        places = np.arange(layout.longest)[:, None]
+        before, shape = np.nonzero((places < layout.widths) & (places != layout.skips))
+        asked, hole = keyboard.holes.find(layout.keys(around.take(before, axis=1), shape))
+        found = keyboard.fillings[hole]
+        span, gram = np.repeat(asked // len(shape), np.diff(found.indptr)), found.data
+        edit, counts = span * keyboard.width + found.indices, self._lacks(spans, span, gram)
+
+        suspects = np.flatnonzero(_may_repeat(self.vocabulary).take(gram) & counts)
+        anyway = self._skipping(spans, around)
+        is_repeat = pd.Index(edit[suspects] * size + gram[suspects]).duplicated()
+        is_repeat |= pd.Index(span[suspects] * size + gram[suspects]).isin(anyway[0] * size + anyway[1])
+        counts[suspects[is_repeat]] = False
+
+        gains = _summed(edit, gram, count * keyboard.width, self.weights, counts)
         gains = gains.reshape(count, keyboard.width, self.weights.shape[1])
+        gains += _summed(*anyway, count, self.weights)[:, None]
         for column, reading in enumerate(keyboard.others, len(keyboard.singles)):
             gains[:, column] = self.written(spans, np.tile(reading, count), np.full(count, len(reading)))
         return gains
 
-    def _gained(
-        self,
-        spans: Spans,
-        span: np.ndarray,
-        edit: np.ndarray,
-        gram: np.ndarray,
-        edits: int,
-        *,
-        is_typed: bool,
-    ) -> np.ndarray:
-        """Sums each edit's n-grams, once each, leaving out those that its text has elsewhere."""
-        pair = self._pairs.ravel().take(
-            (spans.row * self._pairs.shape[1]).take(span) + self._local.take(gram)
-        )
-        counts = pair < 0
-        held = np.flatnonzero(~counts)
-        counts[held] = ~self._outlasts(pair[held], spans.start[span[held]], spans.end[span[held]])
-        suspects = np.flatnonzero(_overlaps_itself(self.vocabulary).take(gram) if is_typed else counts)
-        keys = edit[suspects].astype(np.int64) * self.vocabulary.size + gram[suspects]
-        counts[suspects[pd.Index(keys).duplicated()]] = False
-        return _summed(edit, gram, edits, self.weights, counts)
+    def _around(self, spans: Spans) -> np.ndarray:
+        """The windows that have a hole in place of each span, by the number of symbols before the hole."""
+        layout, before = self.layout, np.arange(self.layout.longest)
+        left = self._windows[spans.start[:, None] - before] & layout.masks[before]
+        right = self._windows[spans.end, None] & layout.masks[self._reach - before]
+        return left | (right << layout.bits | layout.unknown) << layout.bits * before
+
+    def _skipping(self, spans: Spans, around: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shapes = np.flatnonzero(self.layout.skips < self.layout.widths)
+        asked, gram = self.vocabulary.find(self.layout.keys(around[:, self.layout.skips[shapes]], shapes))
+        return self._new(spans, asked // max(1, len(shapes)), gram)
+
+    def _new(self, spans: Spans, span: np.ndarray, gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each span's grams once, leaving out those that its text has elsewhere."""
+        lacks, size = self._lacks(spans, span, gram), self.vocabulary.size
+        return np.divmod(pd.unique(span[lacks] * size + gram[lacks]), size)
+
+    def _lacks(self, spans: Spans, span: np.ndarray, gram: np.ndarray) -> np.ndarray:
+        """Whether the text has the gram nowhere outside the span."""
+        cells = (spans.row * self._pairs.shape[1]).take(span) + self._local.take(gram)
+        pair = self._pairs.ravel().take(cells)
+        lacks = pair < 0
+        held = np.flatnonzero(~lacks)
+        lacks[held] = ~self._outlasts(pair[held], spans.start[span[held]], spans.end[span[held]])
+        return lacks
 
 
 def _summed(

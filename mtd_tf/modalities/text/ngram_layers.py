@@ -8,7 +8,7 @@ import tensorflow as tf
 
 # As a module, since importing it loads Keras, and that in turn imports this one.
 from mtd_tf.modalities.text import layers
-from mtd_tf.modalities.text.ngrams import BITS, LONGEST, MASKS, UNKNOWN, unpacked_vocabulary
+from mtd_tf.modalities.text.ngrams import unpacked_vocabulary
 
 _GRID = 2.0**12
 _OFFSET_STEP = 2.0
@@ -16,7 +16,7 @@ _OFFSET_STEP = 2.0
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class NgramScores(keras.layers.Layer):
-    """Folds each string, and sums a weight per class over the known n-grams that it holds, each once.
+    """Folds each string, and sums a weight per class over the known n-grams that it holds or nearly holds, each once.
 
     The whole text is read. Weights are multiples of 2^-12, so that sums up to 4,096 are exact in any order.
 
@@ -26,14 +26,21 @@ class NgramScores(keras.layers.Layer):
         benign: If given, this class has no weights and the others no negative ones. More n-grams can then
             only move the scores away from it.
         lexicon: As for `WordVectors`.
+        paces_by_class: Whether an n-gram's weights may grow at a different pace for each class.
     """
 
     def __init__(
-        self, vocabulary: str, classes: int, benign: int | None = None, lexicon: str = "", **kwargs: Any
+        self,
+        vocabulary: str,
+        classes: int,
+        benign: int | None = None,
+        lexicon: str = "",
+        paces_by_class: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**{"autocast": False, **kwargs})
         self.vocabulary, self.classes, self.benign, self.lexicon = vocabulary, classes, benign, lexicon
-        self.index = unpacked_vocabulary(vocabulary)
+        self.index, self.paces_by_class = unpacked_vocabulary(vocabulary), paces_by_class
 
     def build(self, input_shape: Any) -> None:
         size, floor = self.index.size, None if self.benign is None else keras.constraints.NonNeg()
@@ -41,8 +48,9 @@ class NgramScores(keras.layers.Layer):
             name="kernel", shape=(size, self.classes), initializer="zeros", constraint=floor
         )
         # Adam moves every number equally fast, so this sets how fast each n-gram's weights grow.
-        paces = keras.initializers.RandomUniform(0.5, 1.5)
-        self.paces = self.add_weight(name="paces", shape=(size, 1), initializer=paces, trainable=False)
+        paces = keras.initializers.RandomUniform(0.75, 1.25)
+        shape = (size, self.classes if self.paces_by_class else 1)
+        self.paces = self.add_weight(name="paces", shape=shape, initializer=paces, trainable=False)
 
     def table(self, grams: tf.Tensor | None = None) -> tf.Tensor:
         """The weights of some n-grams, or of all."""
@@ -69,24 +77,33 @@ class NgramScores(keras.layers.Layer):
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
         symbols, row = self._symbols(texts)
-        # Unknown symbols between the texts keep an n-gram from running on into the next.
-        place = tf.range(tf.size(row, tf.int64)) + row
-        end = tf.size(row, tf.int64) + tf.size(texts, tf.int64) + LONGEST
-        line = UNKNOWN - tf.scatter_nd(place[:, None], UNKNOWN - symbols, [end])
-        longest = tf.add_n([tf.gather(line, place + at) * 2 ** (BITS * at) for at in range(LONGEST)])
-        keys = tf.reshape(tf.bitwise.bitwise_and(longest[:, None], MASKS[1:]), [-1])
-        gram, is_known = _find(self.index.keys, keys)
-        known, size = tf.where(is_known)[:, 0], max(1, self.index.size)
-        pairs = tf.unique(
-            tf.gather(row, known // LONGEST) * size + tf.cast(tf.gather(gram, known), tf.int64)
-        ).y
+        index, layout = self.index, self.index.layout
+        # Two unknown symbols between the texts keep an n-gram from running on into the next, even by a skip.
+        place = tf.range(tf.size(row, tf.int64)) + 2 * row
+        end = tf.size(row, tf.int64) + 2 * tf.size(texts, tf.int64) + layout.longest
+        line = layout.unknown - tf.scatter_nd(place[:, None], layout.unknown - symbols, [end])
+        parts = [tf.gather(line, place + at) * 2 ** (layout.bits * at) for at in range(layout.longest)]
+        windows = tf.add_n(parts)[:, None]
+        tails = tf.bitwise.bitwise_and(windows // 2**layout.bits, layout.tails)
+        keys = tf.bitwise.bitwise_and(windows, layout.heads) + tails + layout.marks
+        clue, is_known = _find(index.clues, tf.reshape(keys, [-1]))
+        known = tf.where(is_known)[:, 0]
+        clue = tf.gather(clue, known)
+        bounds, size = (
+            tf.constant(np.append(index.clue_starts, len(index.grams)), tf.int32),
+            max(1, index.size),
+        )
+        entries = tf.ragged.range(tf.gather(bounds, clue), tf.gather(bounds, clue + 1))
+        gram = tf.cast(tf.gather(index.grams.astype(np.int32), entries.values), tf.int64)
+        owner = tf.gather(row, tf.gather(known, entries.value_rowids()) // len(layout.widths))
+        pairs = tf.unique(owner * size + gram).y
         return tf.math.unsorted_segment_sum(self.table(pairs % size), pairs // size, tf.size(texts))
 
     def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor((texts.shape[0], self.classes), dtype="float32")
 
     def get_config(self) -> dict[str, Any]:
-        names = ("vocabulary", "classes", "benign", "lexicon")
+        names = ("vocabulary", "classes", "benign", "lexicon", "paces_by_class")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 

@@ -19,6 +19,7 @@ from mtd_tf.modalities.text.ngrams import Vocabulary, unpacked_vocabulary
 from mtd_tf.modalities.text.settings import TextSettings
 
 _PACE, _COMMONNESS_POWER = 0.3, 0.2
+_AGAINST, _NEAR_PACE = 0.1, 1.5
 _BENIGN_LEAD = 4.0
 
 
@@ -51,7 +52,7 @@ def linears_of(models: Sequence[keras.Model]) -> list[Linear] | None:
 
 @lru_cache(maxsize=1)
 def _read(corpus: Corpus, settings: TextSettings) -> tuple[str, sparse.csr_array]:
-    options = {"min_count": settings.min_count, "most": settings.ngrams}
+    options = {"min_count": settings.min_count, "most": settings.ngrams, "longest": settings.longest}
     packed = Vocabulary.fitted(corpus.texts, spaces=settings.spaces, **options).packed
     if not unpacked_vocabulary(packed).size:
         raise InputError("The training texts hold only spaces and punctuation. Check text.column.")
@@ -72,17 +73,20 @@ def ngram_member(
     N-grams that tell the classes apart learn faster, after Wang and Manning, "Baselines and Bigrams".
     """
     vocabulary, presence = _read(corpus, settings)
-    layer = NgramScores(vocabulary, classes, benign, lexicon, name="ngrams")
+    layer = NgramScores(vocabulary, classes, benign, lexicon, paces_by_class=benign is None, name="ngrams")
     counts = presence.T @ np.eye(classes, dtype=np.float32)[corpus.y]
     prior = (counts.sum(axis=0) + 1) / (counts.sum() + classes)
-    telling = np.log(counts / prior + classes).std(axis=1, keepdims=True) + 1e-3
-    paces = telling / telling.mean()
+    leaning = np.log(counts / prior + classes)
+    paces = leaning.std(axis=1, keepdims=True) + 1e-3
     if benign is None:
         offsets = np.log(np.bincount(corpus.y, minlength=classes) + 1.0)
+        # That an n-gram was never seen in a class says little, so it speaks mostly for the classes that it is in.
+        paces = _AGAINST * paces + (leaning - np.median(leaning, axis=1, keepdims=True)).clip(0)
         # An attacker can write a rare n-gram as easily as a common one, and less is known of it.
-        paces *= _PACE * (counts.sum(axis=1, keepdims=True) / 5) ** _COMMONNESS_POWER
+        paces *= _PACE / paces.mean() * (counts.sum(axis=1, keepdims=True) / 5) ** _COMMONNESS_POWER
+        paces[len(layer.index.keys) :] *= _NEAR_PACE
     else:
-        offsets = _BENIGN_LEAD * (np.arange(classes) == benign)
+        offsets, paces = _BENIGN_LEAD * (np.arange(classes) == benign), paces / paces.mean()
     member = _assembled(layer, offsets, name)
     layer.paces.assign(layer.paces * paces)
     return member

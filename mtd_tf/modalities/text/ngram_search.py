@@ -10,8 +10,9 @@ import numpy as np
 from mtd_tf.modalities.text.alignment import Edit
 from mtd_tf.modalities.text.lexicon import WORD
 from mtd_tf.modalities.text.ngram_edits import Page, Spans, keyboard_for
+from mtd_tf.modalities.text.ngram_keys import ranges
 from mtd_tf.modalities.text.ngram_member import Linear
-from mtd_tf.modalities.text.ngrams import Vocabulary, in_runs, ranges
+from mtd_tf.modalities.text.ngrams import Vocabulary, in_runs
 from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.threats.base import EditGuide
 
@@ -79,7 +80,8 @@ def single_edits(
         typed, (words, owner, new) = _character_spans(texts[run], rules), swaps.of(texts[run])
         left = _without(pages, typed)
         if guide is not None and places is not None:
-            kept = _leading(harm(scores(left), run.start + typed.row, guide), typed.row, places)
+            broken = scores(left + np.hstack([page.skipping(page.folded(typed)) for page in pages]))
+            kept = _leading(harm(broken, run.start + typed.row, guide), typed.row, places)
             typed, left = typed.take(kept), left[kept]
             if in_words is not None:
                 promise = scores(_without(pages, words)[owner] + in_words[new])

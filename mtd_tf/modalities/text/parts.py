@@ -34,6 +34,7 @@ from mtd_tf.threats.settings import ThreatSettings
 
 _FOR_NGRAMS = {"clean_weight": 0.7, "give_up": 1.0, "balance": 0.0, "ramp": 0.0}
 _FOR_WORDS = {"clean_weight": 0.83}
+_SHORT_TEXT, _CHARACTERS_TO_SEE = 150, 6_000_000
 _SURROGATE_NGRAMS = 30_000
 _HARMLESS_TEXTS = 200
 _ENOUGH_FOR_SWAPS = 1000
@@ -53,6 +54,10 @@ _SAMPLE_TEXTS = (
 def _own_encoder(model: keras.Model) -> WordVectors | NgramScores | None:
     words = word_vectors(model)
     return ngram_scores(model) if words is None else words
+
+
+def _epochs(rows_to_see: float, x: np.ndarray) -> int:
+    return int(np.clip(math.ceil(rows_to_see / len(x)), 2, 30))
 
 
 class TextReader(base.Reader[TextSettings]):
@@ -91,8 +96,12 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
 
     def recipe(self, architectures: Sequence[str], x: np.ndarray) -> dict[str, Any]:
         shared = {"batch_size": 128 if len(x) >= 2000 else 32, "learning_rate": 0.01}
-        rows, own = (30_000, _FOR_NGRAMS) if set(architectures) == {NGRAMS} else (60_000, _FOR_WORDS)
-        return {"epochs": int(np.clip(math.ceil(rows / len(x)), 2, 30)), **shared, **own}
+        if set(architectures) != {NGRAMS}:
+            return {"epochs": _epochs(60_000, x), **shared, **_FOR_WORDS}
+        # A longer text holds more n-grams, so one step moves its scores further.
+        length = max(_SHORT_TEXT, sum(map(len, x)) / len(x))
+        shared["learning_rate"] = round(shared["learning_rate"] * math.sqrt(_SHORT_TEXT / length), 4)
+        return {"epochs": _epochs(min(30_000, _CHARACTERS_TO_SEE / length), x), **shared, **_FOR_NGRAMS}
 
     def member(self, plan: base.MemberPlan) -> keras.Model:
         if plan.architecture != NGRAMS:
@@ -104,7 +113,7 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
         return ngram_member(corpus, self.settings, plan.classes, plan.name, benign=benign, lexicon=lexicon)
 
     def surrogate(self, x: np.ndarray, y: np.ndarray, classes: int, slot: int) -> keras.Model:
-        settings = TextSettings(spaces=True, ngrams=_SURROGATE_NGRAMS)
+        settings = TextSettings(spaces=True, ngrams=_SURROGATE_NGRAMS, longest=5)
         return fitted_member(Corpus.of(x, y), settings, classes, f"surrogate_{slot}", penalty=10 * 3.0**-slot)
 
     def encoder(self, x: np.ndarray, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:

@@ -23,6 +23,8 @@ class TextSettings(Section):
     """The column that holds the text. Unset: worked out from the names and the cells."""
     ngrams: int = Field(default=100_000, ge=10, le=2_000_000)
     """`ngrams` members know at most this many n-grams, the commonest in the training data."""
+    longest: int = Field(default=8, ge=5, le=8)
+    """The longest n-gram. Those over 5 lie inside a word, and those over 6 are also recognised with a typo."""
     spaces: bool = False
     """Whether `ngrams` members see where words end. Spacing and appended text can then fool them."""
     places: int | None = Field(default=16, ge=1)

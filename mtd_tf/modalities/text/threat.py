@@ -89,7 +89,8 @@ class TextThreat(DiscreteThreat):
     def describe(self) -> str:
         parts = filter(None, [self._counted_edits() * bool(self.depth), self.disguises.describe()])
         uncovered = "Dropping" if self.disguises.appends else "Adding, dropping"
-        return f"{'. On top of that they may '.join(parts)}. {uncovered} or rephrasing words is not covered"
+        exempt = "" if self.exempt is None else " Benign texts are not attacked at all."
+        return f"{'. On top of that they may '.join(parts)}.{exempt} {uncovered} or rephrasing words is not covered"
 
     def _counted_edits(self) -> str:
         kinds = []

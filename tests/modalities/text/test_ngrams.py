@@ -19,7 +19,7 @@ from mtd_tf.modalities.text.folding import folding
 from mtd_tf.modalities.text.lexicon import Corpus, Lexicon
 from mtd_tf.modalities.text.ngram_member import linears_of, ngram_member, ngram_scores
 from mtd_tf.modalities.text.ngram_search import single_edits
-from mtd_tf.modalities.text.ngrams import symbols_of
+from mtd_tf.modalities.text.ngrams import Vocabulary
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
 from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.modalities.text.threat import TextThreat
@@ -31,13 +31,18 @@ from tests.serving.c_loader import answers_from_cpp
 # Few letters, so that n-grams repeat and overlap; m folds to two symbols, and z is unknown.
 LETTERS = "aabm rn.\u200b\u0430z"
 RULES = Rules(Lexicon({"a": ("bab", "m"), "ab": ("a", "aaaaaa"), "bab": (), "m": (), "aaaaaa": ()}, "abm z"))
-texts = st.lists(st.text(LETTERS, max_size=12), min_size=1, max_size=3).map(lambda own: np.array(own, object))
+texts = st.lists(
+    st.text(LETTERS, max_size=12) | st.text("aaabbm", min_size=7, max_size=16), min_size=1, max_size=3
+).map(lambda own: np.array(own, object))
 
 
-def random_member(seed, *, spaces=False, benign=None, classes=3):
+def random_member(seed, *, spaces=False, benign=None, classes=3, longest=8):
     rng = np.random.default_rng(seed)
     x = np.array(["".join(rng.choice([*"aaabbm r"], 30)) for _ in range(40)], object)
-    corpus, options = Corpus.of(x, np.arange(40) % classes), TextSettings(spaces=spaces, min_count=1)
+    corpus, options = (
+        Corpus.of(x, np.arange(40) % classes),
+        TextSettings(spaces=spaces, min_count=1, longest=longest),
+    )
     member = ngram_member(corpus, options, classes, f"member_{seed}", benign=benign, lexicon="")
     kernel = ngram_scores(member).kernel
     kernel.assign(rng.standard_normal(kernel.shape))
@@ -46,22 +51,62 @@ def random_member(seed, *, spaces=False, benign=None, classes=3):
 
 @pytest.fixture(scope="module")
 def members():
-    return [random_member(0), random_member(1, spaces=True), random_member(2)]
+    return [random_member(0), random_member(1, spaces=True), random_member(2, longest=5)]
 
 
 def edited(text, rules=RULES):
     return [text, *(edit.on(text) for edit in rules.every_edit(text))]
 
 
-def test_the_layer_sums_the_weights_of_the_folded_texts_distinct_ngrams(members):
-    for member, spaces in zip(members[:2], (False, True), strict=True):
-        (linear,), x = linears_of([member]), ["AB.ab abm", "", "\u0430\u200bbzab r n" * 3]
-        letters = ["", *linear.vocabulary.letters]
-        grams = ["".join(letters[symbol] for symbol in own) for own in symbols_of(linear.vocabulary.keys)]
+def nearly_holds(text, gram):
+    def shortened(word):
+        return {word[:cut] + word[cut + 1 :] for cut in range(len(word))}
+
+    padded = text + "#"
+    return any(shortened(gram) & shortened(padded[at : at + len(gram)]) for at in range(len(text)))
+
+
+def spelled(vocabulary):
+    letters = ["", *vocabulary.letters]
+    return ["".join(letters[symbol] for symbol in own) for own in vocabulary.layout.symbols(vocabulary.keys)]
+
+
+def test_the_layer_sums_the_weights_of_the_ngrams_that_the_folded_text_holds_or_nearly_holds(members):
+    x = ["AB.ab abm", "", "\u0430\u200bbzab r n" * 3, "aab", "baabaazbaabbaba", "aabzzaab"]
+    for member, spaces in zip(members, (False, True, False), strict=True):
+        (linear,) = linears_of([member])
+        grams = spelled(linear.vocabulary)
         plain = [" " * spaces + text.translate(folding(spaces=spaces)) + " " * spaces for text in x]
-        held = np.array([[gram in text for gram in grams] for text in plain], np.float32)
+        near = [[nearly_holds(text, gram) for gram in grams if len(gram) >= 7] for text in plain]
+        assert np.any(near) == (member is not members[2])
+        held = np.hstack([[[gram in text for gram in grams] for text in plain], near]).astype(np.float32)
         assert_array_equal(member(tf.constant(x)), held @ linear.weights + linear.offsets)
         assert_array_equal(member(tf.constant([f"  {text} " for text in x])), member(tf.constant(x)))
+
+
+def fitted(texts):
+    return Vocabulary.fitted(np.array(texts, object), spaces=False, min_count=1, most=10_000, longest=8)
+
+
+def test_a_long_word_is_still_recognised_after_any_typo():
+    vocabulary = fitted(["a perfect day"])
+    assert [gram for gram in spelled(vocabulary) if len(gram) > 6] == ["perfect"]
+    typos = [text for text in edited("perfect", Rules(Lexicon({}))) if "m" not in text]  # It reads as "rn".
+    held = vocabulary.presence(np.array([*typos, "prefect day", "per cent"], object)).toarray()[:, -1]
+    assert held[:-1].all() and not held[-1]
+
+
+def test_a_large_alphabet_keeps_its_letters_and_gets_shorter_ngrams():
+    chinese = ["".join(map(chr, range(start, start + 20))) for start in range(0x5000, 0x5600, 20)]
+    vocabulary = fitted(chinese)
+    assert vocabulary.layout.longest == 5 and len(vocabulary.letters) > 1500
+
+
+def test_disguises_of_letters_that_a_member_does_not_know_read_alike(members):
+    # One syllable is three letters, and a skip could get past one unknown symbol.
+    whole, parts = "aab\ud55caab", "aab\u1112\u1161\u11abaab"
+    assert TextThreat(0, RULES, Disguises(KINDS[:3])).allows([whole], [parts]).all()
+    assert_array_equal(members[0](tf.constant([whole])), members[0](tf.constant([parts])))
 
 
 @settings(derandomize=True, deadline=None, max_examples=15)
