@@ -38,6 +38,7 @@ def by_edit(board: Scoreboard, effort: Effort, benign: int | None) -> dict[str, 
     if not isinstance(threat, TextThreat):
         return {}
     found: dict[str, EditKind] = {}
+    is_floor = EveryEdit().covers(board.target, board.x)
     for kind in threat.kinds:
         side = afresh(board, np.arange(len(y)), threat.only(kind))
         side.submit_all(board.best.x)
@@ -45,8 +46,10 @@ def by_edit(board: Scoreboard, effort: Effort, benign: int | None) -> dict[str, 
         if not side.target.members and side.target.threat.epsilon:
             stages = [Stage(LocalSearch(steps=effort.queries))]
         # Where one kind has done all the harm that all of them could, a search has no more to find.
-        may_change, is_covered = side.best.may_change, EveryEdit().covers(side.target, side.x)
-        side.best.may_change = may_change & (is_covered | (side.best.chance > board.best.chance))
+        # That makes an exact figure only if the figure for all of them is exact.
+        may_change = side.best.may_change
+        needs_all = not is_floor and EveryEdit().covers(side.target, side.x)
+        side.best.may_change = may_change & (needs_all | (side.best.chance > board.best.chance))
         attacked(side, stages).best.may_change = may_change
         is_exact = made_exact(side, effort)
         board.submit_all(side.best.x)

@@ -1,5 +1,8 @@
 """N-gram members, against brute force through the real layers."""
 
+import base64
+import json
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +20,7 @@ from mtd_tf.modalities.text import TEXT
 from mtd_tf.modalities.text.disguises import KINDS, Disguises, hidden
 from mtd_tf.modalities.text.folding import folding
 from mtd_tf.modalities.text.lexicon import Corpus, Lexicon
+from mtd_tf.modalities.text.ngram_layers import NgramScores
 from mtd_tf.modalities.text.ngram_member import linears_of, ngram_member, ngram_scores
 from mtd_tf.modalities.text.ngram_search import single_edits
 from mtd_tf.modalities.text.ngrams import Vocabulary
@@ -208,3 +212,14 @@ def test_a_spam_filter_holds_in_its_audit_and_its_export(tmp_path):
         len(request) - 1
     )
     refuse_impure(run / "serving" / "1")
+
+
+def test_a_layer_stored_without_the_later_settings_reads_as_it_did():
+    # Twelve bits a symbol: "a", "ab" and "babab".
+    keys = [1, 1 + (2 << 12), sum(symbol << 12 * at for at, symbol in enumerate((2, 1, 2, 1, 2)))]
+    content = json.dumps(["ab", {" ": ""}, np.diff(keys, prepend=0).tolist()])
+    packed = base64.b64encode(zlib.compress(content.encode())).decode()
+    layer = NgramScores.from_config({"vocabulary": packed, "classes": 2, "benign": None, "lexicon": ""})
+    layer.build((None,))
+    layer.set_weights([np.array([[1, 0], [2, 0], [0, 4]]), np.ones((3, 1))])
+    assert layer(tf.constant(["ba bab", "azb", "b"])).numpy().tolist() == [[3, 4], [1, 0], [0, 0]]
