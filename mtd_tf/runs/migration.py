@@ -11,6 +11,7 @@ EARLIER_VALUES: dict[str, Any] = {
     "table.infer_mixed": False,
     "table.spelling": "exact",
     "table.infinity": "refuse",
+    "text.longest": 5,
 }
 """By dotted key. Only settings whose default would read, split or attack the data otherwise are listed."""
 
