@@ -14,6 +14,8 @@ from scipy import sparse
 from mtd_tf.modalities.text.ngram_keys import ranges
 from mtd_tf.modalities.text.ngrams import KeyIndex, Vocabulary, code_points
 
+_MIDDLING = (4, 5, 6)
+
 
 class Spans(NamedTuple):
     """Stretches `text[start:end]` of the texts in some rows."""
@@ -133,19 +135,20 @@ class Page:
         asked, gram = self.vocabulary.find(keys)
         return _summed(*self._new(spans, span[asked // keys.shape[1]], gram), len(sizes), self.weights)
 
-    def skipping(self, spans: Spans) -> np.ndarray:
-        """What is gained whichever single symbol is typed in each folded span, by the shapes that skip it."""
-        return _summed(*self._skipping(spans, self._around(spans)), len(spans.row), self.weights)
+    def roughly_typed(self, spans: Spans, keyboard: Keyboard) -> np.ndarray:
+        """A cheap guess at `typed`: from the n-grams of middling size and the skips, and blind to repeats."""
+        count, around = len(spans.row), self._around(spans)
+        is_middling = np.isin(self.layout.widths, _MIDDLING) & (self.layout.marks == 0)
+        _, edit, gram = self._filled(around, keyboard, is_middling)
+        gains = _summed(edit, gram, count * keyboard.width, self.weights)
+        anyway = _summed(*self._skipping(spans, around), count, self.weights)
+        return gains.reshape(count, keyboard.width, self.weights.shape[1]) + anyway[:, None]
 
     def typed(self, spans: Spans, keyboard: Keyboard) -> np.ndarray:
         """What is gained by each reading of `keyboard` in each folded span, of shape (spans, readings, outputs)."""
-        count, layout, size, around = len(spans.row), self.layout, self.vocabulary.size, self._around(spans)
-        places = np.arange(layout.longest)[:, None]
-        before, shape = np.nonzero((places < layout.widths) & (places != layout.skips))
-        asked, hole = keyboard.holes.find(layout.keys(around.take(before, axis=1), shape))
-        found = keyboard.fillings[hole]
-        span, gram = np.repeat(asked // len(shape), np.diff(found.indptr)), found.data
-        edit, counts = span * keyboard.width + found.indices, self._lacks(spans, span, gram)
+        count, size, around = len(spans.row), self.vocabulary.size, self._around(spans)
+        span, edit, gram = self._filled(around, keyboard, self.layout.widths > 0)
+        counts = self._lacks(spans, span, gram)
 
         suspects = np.flatnonzero(_may_repeat(self.vocabulary).take(gram) & counts)
         anyway = self._skipping(spans, around)
@@ -167,7 +170,19 @@ class Page:
         right = self._windows[spans.end, None] & layout.masks[self._reach - before]
         return left | (right << layout.bits | layout.unknown) << layout.bits * before
 
+    def _filled(
+        self, around: np.ndarray, keyboard: Keyboard, shapes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The span, the edit and the gram of each filled hole, for a mask of shapes."""
+        layout, places = self.layout, np.arange(self.layout.longest)[:, None]
+        before, shape = np.nonzero((places < layout.widths) & (places != layout.skips) & shapes)
+        asked, hole = keyboard.holes.find(layout.keys(around.take(before, axis=1), shape))
+        found = keyboard.fillings[hole]
+        span = np.repeat(asked // len(shape), np.diff(found.indptr))
+        return span, span * keyboard.width + found.indices, found.data
+
     def _skipping(self, spans: Spans, around: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The span and the gram of what is gained whichever symbol is typed, by the shapes that skip it."""
         shapes = np.flatnonzero(self.layout.skips < self.layout.widths)
         asked, gram = self.vocabulary.find(self.layout.keys(around[:, self.layout.skips[shapes]], shapes))
         return self._new(spans, asked // max(1, len(shapes)), gram)

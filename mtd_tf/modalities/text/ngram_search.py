@@ -9,7 +9,7 @@ import numpy as np
 
 from mtd_tf.modalities.text.alignment import Edit
 from mtd_tf.modalities.text.lexicon import WORD
-from mtd_tf.modalities.text.ngram_edits import Page, Spans, keyboard_for
+from mtd_tf.modalities.text.ngram_edits import Keyboard, Page, Spans, keyboard_for
 from mtd_tf.modalities.text.ngram_keys import ranges
 from mtd_tf.modalities.text.ngram_member import Linear
 from mtd_tf.modalities.text.ngrams import Vocabulary, in_runs
@@ -17,7 +17,8 @@ from mtd_tf.modalities.text.sites import Rules
 from mtd_tf.threats.base import EditGuide
 
 _CHARACTERS_AT_ONCE = 2500
-_PLACES_PER_SWAP = 4
+_MOST_SCORES_GUESSED = 32
+"""With more members times classes, a guess for each letter costs too much, and places go by what they lose."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,7 @@ def single_edits(
 ) -> Iterator[tuple[slice, SingleEdits]]:
     """Every single edit, for one run of rows after another.
 
-    With a `guide`, `places` narrows each text's edits to the places where losing the n-grams does most harm,
-    and to the swaps that promise most.
+    With a `guide`, `places` narrows each text's edits to the places and the swaps that promise most.
     """
     groups = [
         (vocabulary, np.hstack([linear.weights for linear in alike]))
@@ -80,13 +80,17 @@ def single_edits(
         typed, (words, owner, new) = _character_spans(texts[run], rules), swaps.of(texts[run])
         left = _without(pages, typed)
         if guide is not None and places is not None:
-            broken = scores(left + np.hstack([page.skipping(page.folded(typed)) for page in pages]))
-            kept = _leading(harm(broken, run.start + typed.row, guide), typed.row, places)
+            guess, width = left, 1
+            if offsets.size <= _MOST_SCORES_GUESSED:
+                guess, letters = _by_letter(pages, rules.alphabet or "", typed, left, Page.roughly_typed)
+                width = len(letters)
+            guess = harm(scores(guess), run.start + typed.row.repeat(width), guide)
+            kept = _leading(guess.reshape(-1, width).max(axis=1), typed.row, places)
             typed, left = typed.take(kept), left[kept]
             if in_words is not None:
                 promise = scores(_without(pages, words)[owner] + in_words[new])
                 rows = words.row[owner]
-                kept = _leading(harm(promise, run.start + rows, guide), rows, 1 + places // _PLACES_PER_SWAP)
+                kept = _leading(harm(promise, run.start + rows, guide), rows, places)
                 owner, new = owner[kept], new[kept]
         swapped = [swaps.words[word] for word in new.tolist()]
         sums, row, edit = _tried(
@@ -105,13 +109,7 @@ def _tried(
     swapped: list[str],
 ) -> tuple[np.ndarray, np.ndarray, Callable[[int], Edit]]:
     """The sums after each edit, its row, and the edit by its number: typed letters, exchanges, and then swaps."""
-    keyboards = [keyboard_for(page.vocabulary, alphabet) for page in pages]
-    columns, letters = np.unique([keyboard.column for keyboard in keyboards], axis=1, return_index=True)
-    gains = [
-        page.typed(page.folded(typed), keyboard).take(own, axis=1)
-        for page, keyboard, own in zip(pages, keyboards, columns, strict=True)
-    ]
-    after_typing = (left[:, None] + np.concatenate(gains, axis=2)).reshape(-1, left.shape[1])
+    after_typing, letters = _by_letter(pages, alphabet, typed, left, Page.typed)
 
     pairs = typed.take((typed.start < typed.end) & (typed.end < np.array([*map(len, texts)])[typed.row]))
     exchanged = [
@@ -131,6 +129,23 @@ def _tried(
 
     sums = np.concatenate([after_typing, _without(pages, others) + np.hstack(gains)])
     return sums, np.append(typed.row.repeat(len(letters)), others.row), edit
+
+
+def _by_letter(
+    pages: list[Page],
+    alphabet: str,
+    spans: Spans,
+    left: np.ndarray,
+    gained: Callable[[Page, Spans, Keyboard], np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sums after typing in each span each letter that the pages tell apart, and those letters' numbers."""
+    keyboards = [keyboard_for(page.vocabulary, alphabet) for page in pages]
+    columns, letters = np.unique([keyboard.column for keyboard in keyboards], axis=1, return_index=True)
+    gains = [
+        gained(page, page.folded(spans), keyboard).take(own, axis=1)
+        for page, keyboard, own in zip(pages, keyboards, columns, strict=True)
+    ]
+    return (left[:, None] + np.concatenate(gains, axis=2)).reshape(-1, left.shape[1]), letters
 
 
 def _without(pages: list[Page], spans: Spans) -> np.ndarray:

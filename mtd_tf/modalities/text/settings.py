@@ -28,7 +28,7 @@ class TextSettings(Section):
     spaces: bool = False
     """Whether `ngrams` members see where words end. Spacing and appended text can then fool them."""
     places: int | None = Field(default=16, ge=1)
-    """Hardening `ngrams` tries every letter at this many places of a text, where most is lost. Unset: at all."""
+    """Hardening `ngrams` tries every letter at this many places of a text, and this many swaps. Unset: all."""
     vocabulary: int = Field(default=20_000, ge=10, le=200_000)
     """The other members know at most this many words, the commonest in the training data."""
     min_count: int = Field(default=3, ge=1)
