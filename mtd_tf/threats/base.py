@@ -100,6 +100,8 @@ class TrainingSpace:
     network: keras.Model
     region: Callable[[Inputs, float], Region]
     """From raw inputs and a share of the budget, from 0 to 1."""
+    hardened: keras.Model | None = None
+    """A part of `network` that meets the attack in its place: the whole is right wherever that part is."""
 
 
 class ContinuousThreat(Threat):

@@ -27,6 +27,7 @@ class Trainer(ABC):
 
     def __init__(self, network: keras.Model, settings: TrainingSettings, optimizer: keras.Optimizer) -> None:
         self.network, self.settings, self.optimizer = network, settings, optimizer
+        self.hardened = network
         self.hardens = settings.method != "plain"
         optimizer.build(network.trainable_variables)
 
@@ -39,7 +40,8 @@ class Trainer(ABC):
 
     def _update(self, clean: Any, attacked: Any, y: tf.Tensor) -> tf.Tensor:
         def logits(x: Any) -> tf.Tensor:
-            output = tf.nest.flatten(self.network(x, training=True))[0]
+            network = self.network if x is clean else self.hardened
+            output = tf.nest.flatten(network(x, training=True))[0]
             return logits_of(output[:, None] if output.shape.rank == 1 else output)
 
         entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
@@ -74,6 +76,8 @@ class RegionTrainer(Trainer):
     def __init__(self, member: keras.Model, threat: ContinuousThreat, example: Split, *rest: Any) -> None:
         self.space, self._attackers = threat.training_space(member), threat.attackers
         super().__init__(self.space.network, *rest)
+        if self.hardens and self.space.hardened is not None:
+            self.hardened = self.space.hardened
         region = self.space.region(inputs.take(example.x, slice(1)), 1.0)
         self._geometry, z, y = region.with_arrays, spec_of(region.centre), spec_of(example.y)
         self._gradient = tf.function(self._trace_gradient, input_signature=[z, y], autograph=False)
@@ -85,7 +89,7 @@ class RegionTrainer(Trainer):
 
     def _trace_gradient(self, z: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         with input_gradients(z.graph):
-            logits = self._trace_logits(z)
+            logits = logits_of(scores_of(self.hardened, z))
         truth = tf.one_hot(y, logits.shape[-1], True, False)
         gradient = tf.gradients(logits, z, margin_gradient(logits, ~truth, truth, 1.0))[0]
         if gradient is None:
