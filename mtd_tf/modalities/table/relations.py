@@ -19,7 +19,7 @@ _SIGNS = {ast.Lt: (-1,), ast.LtE: (-1, 0), ast.Eq: (0,), ast.NotEq: (-1, 1), ast
 _QUOTED = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
 _FORMS = (
     "Write it like `a + 3 * b <= c`, `a > 0 implies b > 0`, `c == a / b` or `kind == 'cash' implies a < 100`, "
-    "with backticks around a name that holds spaces or signs."
+    "with backticks around a name that holds spaces or signs, or is a word such as `class`."
 )
 _FLOAT32_ERROR = 4e-7
 
@@ -116,7 +116,10 @@ class Relation:
 def parse(text: str, schema: Schema) -> list[Relation]:
     """One relation for each comparison that `text` concludes."""
     parser = _Parser(text, schema)
-    *conditions, outcome = re.split(r"\bimplies\b", _QUOTED.sub(parser.set_aside, text))
+    bare = " ".join(_QUOTED.sub(parser.set_aside, text).split())
+    if "#" in bare:  # Python would take the rest for a comment.
+        raise parser.fault("it has a `#` outside backticks")
+    *conditions, outcome = re.split(r"\bimplies\b", bare)
     if len(conditions) > 1:
         raise parser.fault("it has more than one `implies`")
     try:
@@ -146,6 +149,8 @@ class _Parser:
     def comparisons(self, node: ast.expr) -> list[Comparison]:
         if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
             return [found for part in node.values for found in self.comparisons(part)]
+        if isinstance(node, ast.BoolOp):
+            raise self.fault("there is no `or`; `a > 0 or b > 0` is `a <= 0 implies b > 0`")
         if not isinstance(node, ast.Compare) or any(type(sign) not in _SIGNS for sign in node.ops):
             raise self.fault("it must compare with <, <=, ==, !=, >= or >")
         pairs = zip(pairwise([node.left, *node.comparators]), node.ops, strict=True)

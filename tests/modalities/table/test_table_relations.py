@@ -164,6 +164,8 @@ def test_a_test_row_that_breaks_a_relation_can_still_be_attacked():
         ("a + b", "must compare"),
         ("a = b", "cannot be read"),
         ("(" * 900 + "a" + ")" * 900 + " <= 9", "cannot be read"),
+        ("a <= 9 # and b <= 0", "outside backticks"),
+        ("a > 0 or b > 0", "there is no `or`"),
         ("1 < 2", "names no column"),
         ("a == 'x'", "column of categories"),
         ("a > 0 implies b > 0 implies d > 0", "more than one"),
