@@ -38,13 +38,16 @@ threat:
 pool:
   n: 5
   k: 3
-  architectures: [mlp, residual, gated, cross, binned]
+  architectures: [piecewise, mlp]
 training:
-  epochs: 4
+  # Chosen with eight kinds of attack held out of training: strong decay and balance caught more of those.
+  epochs: 1
+  weight_decay: 1.0
   batch_size: 256
-  learning_rate: 0.005
+  learning_rate: 0.01
+  attack_steps: 2
   # u2r has 52 rows among 145,586.
-  balance: 0.5
+  balance: 0.9
   clean_weight: 0.3
 audit:
   benign: normal

@@ -16,11 +16,13 @@ threat:
     - nb_space > 0 implies ratio_digits_url > 0
     - port > 0 implies ratio_digits_url > 0
 training:
-  epochs: 20
-  # An `anchored` member is linear in all that this budget can move, so one step finds its worst case.
+  epochs: 30
+  batch_size: 256
+  learning_rate: 0.01
+  # The hardened part of an `anchored` member is linear in all that this budget can move, so one step is enough.
   attack_steps: 1
   clean_weight: 0.6
 decision:
-  false_alarms: 0.16
+  false_alarms: 0.19
 audit:
   benign: legitimate

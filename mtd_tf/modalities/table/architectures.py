@@ -6,11 +6,16 @@ sized so that a pool trains in minutes on a CPU.
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from keras import KerasTensor, layers
 
+from mtd_tf.modalities.table.embedding import EmbedNumbers
 from mtd_tf.modalities.table.ensembling import SharedEnsemble
+
+_MOST_EMBEDDED = 800
+"""Features that a wide table's numbers share."""
 
 
 def _centred(x: KerasTensor) -> KerasTensor:
@@ -67,9 +72,15 @@ def tabm(x: KerasTensor) -> KerasTensor:
     return SharedEnsemble((64, 64), 4, 0.1)(_centred(x))
 
 
-def piecewise(x: KerasTensor) -> KerasTensor:
-    """`tabm` on the piecewise linear encoding."""
-    return SharedEnsemble((48, 48), 4, 0.1)(_bins(x, 4))
+def _embedded(
+    x: KerasTensor, numbers: int | None = None, *, kind: Literal["piecewise", "periodic"], size: int
+) -> KerasTensor:
+    """A wider `tabm`, which also reads an embedding of the first `numbers` features. `None`: of all."""
+    numbers, features = x.shape[-1] if numbers is None else numbers, _centred(x)
+    if numbers:
+        size = int(np.clip(_MOST_EMBEDDED // numbers, 2, size))
+        features = layers.Concatenate()([features, EmbedNumbers(kind, size, numbers)(x)])
+    return SharedEnsemble((96, 96), 4, 0.15)(features)
 
 
 def anchored(x: KerasTensor, anchors: Sequence[bool] | None = None) -> KerasTensor:
@@ -99,6 +110,8 @@ def _recurrent(x: KerasTensor, kind: type[layers.Layer]) -> KerasTensor:
     return kind(48, unroll=True, use_cudnn=False)(_tokens(x, 3, 40))
 
 
+piecewise = partial(_embedded, kind="piecewise", size=12)
+periodic = partial(_embedded, kind="periodic", size=8)
 mlp = partial(_mlp, widths=(128, 64))
 mlp_deep = partial(_mlp, widths=(96, 64, 64, 48))
 mlp_wide = partial(_mlp, widths=(256,))

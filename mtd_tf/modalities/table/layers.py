@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.modalities.table import ensembling  # noqa: F401  (registers its layer with these)
+from mtd_tf.modalities.table import alarms, embedding, ensembling  # noqa: F401  (registers their layers)
 from mtd_tf.modalities.table.matching import CategoryKeys, tidied
 from mtd_tf.modalities.table.schema import Schema
 

@@ -1,7 +1,7 @@
 """Tables, from file to served label."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,14 +19,15 @@ from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
-from mtd_tf.defense.classifiers import is_pool, members_of
+from mtd_tf.defense.classifiers import as_tensors, is_pool, members_of
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Range, Signature
 from mtd_tf.modalities.table import architectures as bodies
 from mtd_tf.modalities.table import forms
+from mtd_tf.modalities.table.alarms import two_part_detector
 from mtd_tf.modalities.table.chunks import frames_with_evidence
-from mtd_tf.modalities.table.defaults import for_threat
+from mtd_tf.modalities.table.defaults import for_labels, for_pool, for_threat
 from mtd_tf.modalities.table.giveaways import giveaways
 from mtd_tf.modalities.table.knowledge import pooled_schema, refused_categories, takes_infinity
 from mtd_tf.modalities.table.layers import EncodeColumns
@@ -39,6 +40,7 @@ from mtd_tf.modalities.table.view import encoding_layer
 from mtd_tf.threats.settings import ThreatSettings
 
 _SAMPLE_ROWS = 16
+_TYPICAL_ROWS = 10_000
 
 
 def _columns(x: Inputs, settings: TableSettings) -> Columns:
@@ -116,18 +118,17 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
                 "`ignore` in table.columns",
                 name,
             )
-        return {
-            "threat": {"epsilon": 0.05},
-            "pool": {"architectures": ["binned", "gated", "piecewise", "tabm", "residual"]},
-            # A threat may leave little that is robust to learn from. The clean share
-            # keeps the pool useful then, and the audit shows how little it holds.
-            "training": {"clean_weight": 0.7},
-        }
+        return for_labels(y)
+
+    def recipe(self, architectures: Sequence[str], x: Inputs) -> dict[str, Any]:
+        return for_pool(architectures, inputs.count(x))
 
     def defaults_under(self, threat: ThreatSettings, x: Inputs) -> dict[str, Any]:
         return for_threat(threat, self.settings, _columns(x, self.settings))
 
     def architecture(self, name: str, encoder: keras.Model) -> base.Architecture:
+        if name in ("piecewise", "periodic"):
+            return partial(getattr(bodies, name), numbers=len(encoder.layers[-1].schema.numbers))
         if name != "anchored":
             return self.architectures[name]
         schema = encoder.layers[-1].schema
@@ -135,6 +136,15 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
             role != "position" or len(schema.numbers[of].values) <= 2 for of, role, _ in schema.slots()
         ]
         return partial(bodies.anchored, anchors=anchors)
+
+    def member(self, plan: base.MemberPlan) -> keras.Model:
+        benign = None if plan.threat is None else plan.threat.exempt
+        if plan.architecture != "anchored" or plan.classes != 2 or benign is None:
+            return super().member(plan)
+        encoder = self.encoder(plan.x, plan.y, keyed=plan.keyed, shared=plan.shared)
+        spread = slice(None, None, 1 + len(plan.y) // _TYPICAL_ROWS)
+        typical = encoder(as_tensors(inputs.take(plan.x, spread))).numpy()
+        return two_part_detector(encoder, self.architecture("anchored", encoder), typical, benign, plan.name)
 
     def encoder(self, x: Inputs, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
         schema = Schema.fit(_columns(x, self.settings), self.settings.spelling).summarised()

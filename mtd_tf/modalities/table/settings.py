@@ -16,6 +16,7 @@ ARCHITECTURES = (
     "binned",
     "tabm",
     "piecewise",
+    "periodic",
     "anchored",
     "cnn",
     "lstm",

@@ -9,6 +9,7 @@ import numpy as np
 
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.modalities.table.alarms import hardened_part
 from mtd_tf.modalities.table.allowed import AllowedRows
 from mtd_tf.modalities.table.constraints import Constraints, differ
 from mtd_tf.modalities.table.forms import in_form_of
@@ -115,7 +116,9 @@ class TableThreat(AllowedRows, ContinuousThreat):
                 return self.region(x).shrunk(share)
             return (self if share == 1 else replace(self, epsilon=self.epsilon * share)).region(x)
 
-        return TrainingSpace(PointModel(member, self.space), region)
+        part = hardened_part(member)
+        hardened = None if part is None else PointModel(part, self.space)
+        return TrainingSpace(PointModel(member, self.space), region, hardened)
 
     @property
     def depth(self) -> int:
