@@ -30,7 +30,7 @@ class EitherAlarm(layers.Layer):
     def call(self, logits: tf.Tensor) -> tf.Tensor:
         first, second = (logits[:, at + 1 - self.benign] - logits[:, at + self.benign] for at in (0, 2))
         alarm = first + tf.nn.softplus(second - first)
-        return alarm[:, None] * np.float32([0.5, -0.5] if self.benign else [-0.5, 0.5])
+        return alarm[:, None] * np.array([0.5, -0.5] if self.benign else [-0.5, 0.5], np.float32)
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[:-1], 2)
