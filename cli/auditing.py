@@ -35,7 +35,7 @@ def show_report(report: Report) -> None:
     help="Use validation to choose settings.",
 )
 @options.epsilon
-@click.option("--norm", type=click.Choice(["linf", "l2"]), help="How a change is measured.")
+@click.option("--norm", type=click.Choice(["linf", "l2", "l0"]), help="How a change is measured.")
 @click.option(
     "--range", "value_range", type=(float, float), metavar="LOW HIGH", help="The range of a float input."
 )
@@ -60,15 +60,21 @@ def show_report(report: Report) -> None:
     metavar="A",
     help="Exit 1 if below A (0 to 1), or inconclusive.",
 )
+@click.option(
+    "--proved", is_flag=True, help="--fail-under gates on what is proved, not on what attacks left."
+)
 @click.option("--metric", type=click.Choice(METRICS), default="accuracy", help="What --fail-under gates on.")
 @click.option(
     "--attempts", type=click.Choice(ATTEMPTS), default=1, help="How often --fail-under's attacker may resend."
 )
 @click.option("--output", metavar="NAME", help="Which of a model's outputs holds the class scores.")
+@options.preprocess
 @options.baseline
 @options.settings
 @options.imports
-def evaluate(subject: str, fail_under: float | None, metric: str, attempts: int, **given: Any) -> None:
+def evaluate(
+    subject: str, fail_under: float | None, metric: str, attempts: int, proved: bool, **given: Any
+) -> None:
     """Attack a pool or a model, and report the worst case.
 
     RUN_OR_MODEL is a run folder, a .keras file, a SavedModel, or a URL such as
@@ -83,13 +89,20 @@ def evaluate(subject: str, fail_under: float | None, metric: str, attempts: int,
     config = audit_config(path, overrides, threat)
     if metric == "detection-rate" and config.audit.benign is None:
         raise InputError("--metric detection-rate needs --benign CLASS.")
+    if proved and (fail_under is None or metric == "macro-f1"):
+        raise InputError("--proved goes with --fail-under, and any --metric but macro-f1.")
     start_tensorflow(given["imports"])
     report = mtd_tf.evaluate(subject, overrides=overrides, limits=limits, **given)
     show_report(report)
-    if fail_under is not None and not report.passes(fail_under, metric, attempts):
-        figure = report.figure(metric, attempts)
-        cause = "the audit is inconclusive" if report.doubts else "the sample misses a class; raise --samples"
-        if figure < fail_under:
-            cause = f"the {metric} is {percent(figure)}, under {percent(fail_under)}"
-        click.echo(f"Failed: {cause}.", err=True)
+    if fail_under is not None and not report.passes(fail_under, metric, attempts, proved=proved):
+        click.echo(f"Failed: {_cause(report, fail_under, metric, attempts, proved)}.", err=True)
         raise SystemExit(1)
+
+
+def _cause(report: Report, least: float, metric: str, attempts: int, proved: bool) -> str:
+    if proved and report.proof is None:
+        return f"there is no proof, because {report.not_run['proofs']}"
+    if (figure := report.figure(metric, attempts, proved=proved)) < least:
+        return f"the {'proved ' * proved}{metric} is {percent(figure)}, under {percent(least)}"
+    is_in_doubt = not report.beats_majority if proved else report.doubts
+    return "the audit is inconclusive" if is_in_doubt else "the sample misses a class; raise --samples"

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from mtd_tf.auditing.settings import EndpointLimits
+from mtd_tf.modalities.image.settings import PREPROCESSING
 from mtd_tf.runs.loading import nested
 
 Decorator = Callable[[Any], Any]
@@ -18,6 +19,7 @@ _CONFIG_KEYS = {
     "epsilon": "threat.epsilon",
     "norm": "threat.norm",
     "value_range": "threat.range",
+    "preprocess": "image.preprocess",
     "train_effort": "training.effort",
     "false_alarms": "decision.false_alarms",
     "poisonings": "poisoning.attacks",
@@ -58,6 +60,11 @@ baseline = together(
 )
 label = click.option("--label", metavar="COLUMN", help="The column that holds the class.")
 epsilon = click.option("--epsilon", metavar="E", help="The attacker's budget, such as 0.3 or 8/255.")
+preprocess = click.option(
+    "--preprocess",
+    type=click.Choice([*PREPROCESSING]),
+    help="What your image network expects. It goes inside.",
+)
 detector = together(
     click.option("--benign", metavar="CLASS", help="For a detector: the class that raises no alarm."),
     click.option(
@@ -69,7 +76,9 @@ detector = together(
 )
 source = together(
     click.argument("config", required=False),
-    click.option("--data", metavar="PATH", help="Your own data: a folder, .npz, .csv, .tsv or .parquet."),
+    click.option(
+        "--data", metavar="PATH", help="Your own data: a folder, .zip, .npz, .csv, .tsv or .parquet."
+    ),
     click.option(
         "--test-data", metavar="PATH", help="Your own test rows, in the same form. Default: held out."
     ),
@@ -88,6 +97,7 @@ training = together(
         metavar="FILE.keras",
         help="Build the pool from your own network.",
     ),
+    preprocess,
     click.option("--out", type=PATH, metavar="RUN", help="The run folder. Default: saved_models/<name>."),
     epsilon,
     click.option("--train-effort", type=float, metavar="X", help="Train X times as long. Default: 1."),

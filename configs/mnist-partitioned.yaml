@@ -1,4 +1,4 @@
-# MNIST with a certificate against poisoned training data: each of 50 members sees its own 50th of the images.
+# MNIST with a certificate against poisoned training data: each of 70 members sees its own 70th of the images.
 # The members are not hardened, so this pool does not hold against changed inputs.
 data:
   source: mnist
@@ -13,8 +13,9 @@ image:
 threat:
   epsilon: 0.1
 pool:
-  n: 50
-  k: 50
+  n: 70
+  k: 70
+  runoff: true
   architectures: [strided]
 training:
   method: plain

@@ -28,7 +28,27 @@ class Bug(NamedTuple):
 
 VOTE, ODDS, GEOMETRY = "defense/test_vote_rule.py", "defense/test_odds.py", "threats/test_geometry.py"
 AUDIT, ROTATE = "auditing/test_audit.py", "runs/test_rotate.py"
+BOUNDS = "proofs/test_bounds.py"
 BUGS = [
+    Bug("proofs: rounding is ignored", "ROUNDING = 2.0**-23", "ROUNDING = 2.0**-60", f"{BOUNDS} rounding"),
+    Bug(
+        "proofs: a line cuts through a kink",
+        "for kink in kinks or []",
+        "for kink in []",
+        f"{BOUNDS} rectifiers",
+    ),
+    Bug(
+        "proofs: a run-off's tie counts as a win",
+        "prefer_own - len(logits) / 2",
+        "prefer_own + 1 - len(logits) / 2",
+        "defense/test_runoff.py brute",
+    ),
+    Bug(
+        "proofs: a changed feature reaches nobody",
+        "changed = self.reached + ",
+        "changed = ",
+        "proofs/test_proved_audits.py split_by_pixels",
+    ),
     Bug(
         "vote: ties go to the lowest class",
         "votes * (k - turns)[:, :, None]",
@@ -116,14 +136,14 @@ BUGS = [
     ),
     Bug(
         "gate: an inconclusive audit passes",
-        '>= threshold and self.status == "ok"',
+        ">= threshold and is_trusted",
         ">= threshold",
         f"{AUDIT} gate_opens",
     ),
     Bug(
         "gate: further attempts are ignored",
-        "self.figure(metric, attempts) >=",
-        "self.figure(metric) >=",
+        "self.figure(metric, attempts, proved=proved) >=",
+        "self.figure(metric, proved=proved) >=",
         f"{AUDIT} every_attempt",
     ),
     Bug(

@@ -10,6 +10,7 @@ from mtd_tf.attacks.differences import Differences
 from mtd_tf.attacks.disguise import Disguise
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.every_edit import EveryEdit
+from mtd_tf.attacks.few_pixels import FewPixels
 from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.jsma import JSMA
 from mtd_tf.attacks.label_only import LabelOnly
@@ -47,6 +48,7 @@ ATTACKS = Registry[type[Attack]](
     EveryEdit,
     Disguise,
     ColumnSearch,
+    FewPixels,
     JSMA,
     CarliniWagner,
     Generator,

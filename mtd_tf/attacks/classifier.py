@@ -36,7 +36,7 @@ class Classifier:
         self.spec = spec_of(self._sample)
         self.size = sum(math.prod(weight.shape) for weight in model.weights)
         self.packing = Packing(self.spec)
-        self._takes_log, self.scale = False, 1.0
+        self.takes_log, self.scale = False, 1.0
         try:
             self.traced = tf.function(self._answer, autograph=False).get_concrete_function(
                 *self.packing.specs
@@ -47,7 +47,7 @@ class Classifier:
             raise InputError(f"{self.name} cannot classify these inputs. {' '.join(lines)[:400]}") from error
         self.classes = outputs.shape[1]
         self.is_random = not np.allclose(outputs, self.run(self._sample)[1], rtol=1e-3, atol=1e-4)
-        self._takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
+        self.takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
         second, best = np.sort(self.run(self._sample)[1], axis=1)[:, -2:].T
         self.scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)
         self.depends_on_batch = not self.is_random and self._answers_otherwise_alone()
@@ -68,7 +68,7 @@ class Classifier:
 
     def run_packed(self, packed: list[tf.Tensor]) -> tuple[np.ndarray, np.ndarray]:
         labels, logits = (part.numpy() for part in self.traced(*packed))
-        logits = np.log(np.maximum(logits, 1e-30)) if self._takes_log else logits
+        logits = np.log(np.maximum(logits, 1e-30)) if self.takes_log else logits
         return labels, self.scale * np.nan_to_num(logits, posinf=1e30, neginf=-1e30)
 
     @property
@@ -92,7 +92,7 @@ class Classifier:
             with input_gradients(z.graph):
                 scores, encoded = view.trace(z)
             logits = self.reading.logits(scores)
-            logits = self.scale * (tf.math.log(logits + 1e-30) if self._takes_log else logits)
+            logits = self.scale * (tf.math.log(logits + 1e-30) if self.takes_log else logits)
             pull = margin_gradient(logits, up, down, sharpness)
             found = tf.gradients(logits, encoded, pull, stop_gradients=encoded)
             found = [tf.zeros_like(z) if own is None else tf.cast(own, tf.float32) for own in found]

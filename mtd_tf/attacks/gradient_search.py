@@ -98,9 +98,8 @@ class GradientSearch:
             own, real = rows[left], self.target.continuous.snap(region, z)
             own_loss = loss.take(own)
             members = own_loss.gradients(self.target, real)
-            score = Score.of(
-                members.logits.argmax(axis=-1).T, members.logits, own_loss.goal, self.target.rule
-            )
+            ballots = self.target.rule.ballots(members.logits.argmax(axis=-1).T, members.logits)
+            score = Score.of(ballots, members.logits, own_loss.goal, self.target.rule)
             self.best.offer(own, real, score)
             weights, value = own_loss.weigh(members.logits)
             higher = value > heights[own]

@@ -1,6 +1,7 @@
 """The model under attack, in the search space: its members' logits and gradients at a point."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,13 +16,13 @@ MARGIN_SHARPNESS = 20.0
 
 @dataclass(frozen=True)
 class Gradients:
-    """Each member's gradient of a margin between two sets of classes."""
+    """Each member's gradient of a margin between two sets of classes. Each part is worked out when it is asked for."""
 
     target: Target
-    logits: np.ndarray
-    """Scaled, of shape (members, rows, classes)."""
-    raw: list[np.ndarray]
-    """For each member, at each of its encoded tensors: (tensors, rows, ...). They may hold infinity or NaN."""
+    rows: int
+    point: tuple[tf.Tensor, ...]
+    """The points and the two sides, padded."""
+    sharpness: np.ndarray
 
     @classmethod
     def at(
@@ -34,14 +35,24 @@ class Gradients:
         """`sides` and `sharpness` are as for `margin_gradient`. Each member may have a sharpness of its own."""
         rows = padded_rows(len(z))
         point = (tf.constant(z[rows], tf.float32), *(tf.constant(side[rows]) for side in sides))
-        each = np.broadcast_to(np.float32(sharpness), target.n)
-        found = [
-            member.gradient(*point, tf.constant(own))
-            for member, own in zip(target.members, each, strict=True)
-        ]
-        logits, raw = zip(*found, strict=True)
-        scaled = np.nan_to_num(np.stack(logits)[:, : len(z)])
-        return cls(target, scaled, [np.asarray(own)[:, : len(z)] for own in raw])
+        return cls(target, len(z), point, np.broadcast_to(np.float32(sharpness), target.n))
+
+    @cached_property
+    def _by_member(self) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        pairs = zip(self.target.members, self.sharpness, strict=True)
+        return [member.gradient(*self.point, tf.constant(own)) for member, own in pairs]
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        """Scaled, of shape (members, rows, classes)."""
+        stem = self.target.stem
+        logits = [own for own, _ in self._by_member] if stem is None else stem.logits_at(self.point[0])
+        return np.nan_to_num(np.asarray(logits)[:, : self.rows])
+
+    @property
+    def raw(self) -> list[np.ndarray]:
+        """For each member, at each of its encoded tensors: (tensors, rows, ...). They may hold infinity or NaN."""
+        return [np.asarray(own)[:, : self.rows] for _, own in self._by_member]
 
     @property
     def encoded(self) -> list[np.ndarray]:
@@ -50,7 +61,10 @@ class Gradients:
 
     def combined(self, weights: np.ndarray) -> np.ndarray:
         """The gradients in the search space, summed with weights of shape (members, rows)."""
-        total = np.zeros(self.raw[0].shape[1:], np.float32)
+        if (stem := self.target.stem) is not None:
+            padded = tf.constant(weights[:, padded_rows(self.rows)], tf.float32)
+            return stem.gradient(*self.point, tf.constant(self.sharpness), padded).numpy()[: self.rows]
+        total = np.zeros((self.rows, *self.point[0].shape[1:]), np.float32)
         for member, own, weight in zip(self.target.members, self.encoded, weights, strict=True):
             total += per_row(weight.astype(np.float32), total) * member.to_search_space(own)
         return total

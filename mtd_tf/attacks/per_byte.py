@@ -42,7 +42,7 @@ class ByteStep(PoolStep):
         for places in np.array_split(chosen, 1 + len(chosen) * len(z) * len(grid) // _SCORES_AT_ONCE):
             tables = _tables_at(own_tables, places, z.shape[1:])
             scores = _scores(pull[:, places], tables, grid, low[:, places], high[:, places])
-            if not region.per_value:
+            if region.order == 2:
                 spent = (moved - centre) ** 2
                 unspent = region.radius.reshape(len(z), -1)[:, 0] ** 2 - spent.sum(axis=1)
                 scores = _priced(scores, grid, centre[:, places], unspent + spent[:, places].sum(axis=1))

@@ -36,6 +36,8 @@ class Best:
     def __init__(self, x: Inputs, score: Score | None = None, may_change: np.ndarray | None = None) -> None:
         self.x = inputs.copy(x)
         self.may_change = np.ones(inputs.count(x), bool) if may_change is None else may_change
+        self.is_settled = np.zeros(inputs.count(x), bool)
+        """The rows that a proof spares from attack."""
         unscored = np.full(inputs.count(x), np.inf)
         self.chance = np.array(unscored if score is None else score.chance)
         self.gap = np.array(unscored if score is None else score.gap)
@@ -52,4 +54,4 @@ class Best:
     @property
     def standing(self) -> np.ndarray:
         """The rows that may change, and on which the vote can still be right."""
-        return np.flatnonzero((self.chance > 0) & self.may_change)
+        return np.flatnonzero((self.chance > 0) & self.may_change & ~self.is_settled)

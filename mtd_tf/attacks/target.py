@@ -13,6 +13,7 @@ from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.packing import padded_rows
 from mtd_tf.attacks.score import Score
+from mtd_tf.attacks.shared_stem import SharedStem
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import is_pool
@@ -29,6 +30,7 @@ class Target:
     threat: Threat
     serves_scores: bool = False
     """Whether a caller of a pool gets more than the label."""
+    shared: SharedStem | None = None
 
     @classmethod
     def of(cls, model: keras.Model, threat: Threat, x: Inputs) -> Self:
@@ -41,11 +43,16 @@ class Target:
             common = float(np.median([member.scale for member in members]))
             for member in members:
                 member.scale = common
-        return cls(members, model.rule, threat)
+        return cls(members, model.rule, threat, shared=SharedStem.of(members, threat))
 
     @property
     def n(self) -> int:
         return len(self.members)
+
+    @property
+    def stem(self) -> SharedStem | None:
+        """Runs all of these members at once, where they share a backbone."""
+        return self.shared if self.shared is not None and self.shared.members is self.members else None
 
     @property
     def classes(self) -> int:
@@ -74,14 +81,20 @@ class Target:
         return replace(self, members=[self.members[place] for place in places]).voting(len(places))
 
     def voting(self, k: int) -> Self:
-        return replace(self, rule=replace(self.rule, k=k))
+        return replace(self, rule=replace(self.rule, k=k, runoff=False))
 
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """For one batch: every member's label, (rows, members), and scaled logits, (members, rows, classes)."""
         rows = inputs.count(x)
         packed = self.members[0].packing.pack(inputs.take(x, padded_rows(rows)))
-        labels, logits = zip(*(member.run_packed(packed) for member in self.members), strict=True)
-        return np.stack(labels, axis=1)[:rows], np.stack(logits)[:, :rows]
+        if self.stem is not None:
+            labels, logits = (
+                np.nan_to_num(part, posinf=1e30, neginf=-1e30) for part in self.stem.run(*packed)
+            )
+        else:
+            each = [member.run_packed(packed) for member in self.members]
+            labels, logits = np.stack([own for own, _ in each], axis=1), np.stack([own for _, own in each])
+        return self.rule.ballots(labels[:rows], logits[:, :rows]), logits[:, :rows]
 
     def run_all(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """`run` for any number of inputs."""
@@ -104,6 +117,9 @@ class Target:
 
     def ask(self, x: Inputs, rng: np.random.Generator) -> np.ndarray:
         """One answer per row, as a caller gets it: from freshly drawn members."""
+        if self.rule.runoff or self.stem is not None:  # All members run anyway.
+            odds = self.rule.odds(self.labels(x), self.classes)
+            return (np.log(odds + 1e-300) + rng.gumbel(size=odds.shape)).argmax(axis=1)
         turns = self.rule.draw(inputs.count(x), self.n, rng)
         return self._poll(tf.constant(turns), *self.members[0].packing.pack(x)).numpy()
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from mtd_tf.auditing.sections import Certificate
-from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.defense.vote_rule import VoteRule
 
 
-def certificate(labels: np.ndarray, y: np.ndarray, rule: VoteRule, unit: str) -> Certificate:
-    """From every member's label on clean inputs. `unit` is what a partition is made of: sample or source."""
-    radius = certified_radius(labels, y)
+def certificate(logits: np.ndarray, y: np.ndarray, rule: VoteRule, unit: str) -> Certificate:
+    """From every member's logits on clean inputs. `unit` is what a partition is made of: sample or source."""
+    radius, n = rule.radius(logits, y), len(logits)
+    right = (logits.argmax(axis=-1) == y).sum(axis=0)
     return {
         "unit": unit,
         "samples": len(y),
@@ -17,9 +17,11 @@ def certificate(labels: np.ndarray, y: np.ndarray, rule: VoteRule, unit: str) ->
             {
                 "poisoned": poisoned,
                 "full_vote": float((radius >= poisoned).mean()),
-                "random_vote": float(rule.guaranteed_chance(labels, y, poisoned).mean()),
+                "random_vote": float(
+                    np.maximum(rule.floor(right - poisoned, n), (radius >= poisoned) & (rule.k == n)).mean()
+                ),
             }
-            for poisoned in range((labels.shape[1] + 1) // 2 + 1)
+            for poisoned in range((n + 1) // 2 + 1)
         ],
         "radius": radius.tolist(),
     }

@@ -1,6 +1,6 @@
 """The audit's checks on itself: the signs of masked gradients that Athalye et al. and Carlini et al. list."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +20,9 @@ _BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)
 _MOST_QUERY_LEAD = 0.02
 _MOST_UNBOUNDED_ACCURACY = 0.1
 _MOST_RISE = 0.05
+
+Settle = Callable[[Scoreboard, np.ndarray], None]
+"""Gives a proved floor, if there is one, to a board of some of the audit's rows."""
 
 
 def spread(rows: np.ndarray, most: int) -> np.ndarray:
@@ -47,10 +50,10 @@ def afresh(board: Scoreboard, rows: np.ndarray, threat: Threat | None = None) ->
 
 
 def self_checks(
-    board: Scoreboard, effort: Effort, *, is_exact: bool = False
+    board: Scoreboard, effort: Effort, settle: Settle, *, is_exact: bool = False
 ) -> tuple[list[Check], BudgetCurve]:
     """The checks, and accuracy against the budget. Whatever they find within the budget counts."""
-    rises, curve = _budget_curve(board, effort)
+    rises, curve = _budget_curve(board, effort, settle)
     if is_exact:  # The other checks ask whether a search was strong enough.
         return [_query_lead(board, effort)], curve
     direct = _on_gradients(board, effort) if board.target.has_gradients else []
@@ -99,7 +102,7 @@ def _unbounded(board: Scoreboard, effort: Effort) -> Check:
     return Check("An unbounded attack succeeds", free.accuracy <= _MOST_UNBOUNDED_ACCURACY, detail)
 
 
-def _budget_curve(board: Scoreboard, effort: Effort) -> tuple[Check, BudgetCurve]:
+def _budget_curve(board: Scoreboard, effort: Effort, settle: Settle) -> tuple[Check, BudgetCurve]:
     """Each budget is attacked from scratch, so that a rise can show. The curve then keeps, for each input, the
     worst found at that budget or any smaller one."""
     own, rows = board.target.threat, spread(np.arange(len(board.goal)), effort.side_rows)
@@ -107,7 +110,10 @@ def _budget_curve(board: Scoreboard, effort: Effort) -> tuple[Check, BudgetCurve
     lowest = board.clean.chance[rows]
     alone, points = [], [{"epsilon": 0.0, "accuracy": float(lowest.mean())}]
     stages = plans.brief_attacks(board.target, effort)
-    sides = side_by_side([(afresh(board, rows, threat), stages) for threat in threats.values()])
+    sides = [afresh(board, rows, threat) for threat in threats.values()]
+    for side in sides:
+        settle(side, rows)
+    side_by_side([(side, stages) for side in sides])
     for epsilon, side in zip(threats, sides, strict=True):
         board.submit_all(side.best.x, rows)
         alone.append(side.accuracy)
@@ -115,6 +121,11 @@ def _budget_curve(board: Scoreboard, effort: Effort) -> tuple[Check, BudgetCurve
         if epsilon >= own.epsilon:
             lowest = np.minimum(lowest, board.best.chance[rows])
         points.append({"epsilon": float(epsilon), "accuracy": float(lowest.mean())})
+    if board.proof is not None:
+        # What is proved for a budget holds for every smaller one.
+        floors = np.maximum.accumulate([side.floor for side in sides[::-1]])[::-1]
+        for point, floor in zip(points, [board.clean.chance[rows], *floors], strict=True):
+            point["proved"] = float(floor.mean())
     rise = float((alone - np.minimum.accumulate(alone)).max())
     detail = f"The largest rise from a smaller budget to a larger is {100 * rise:.1f} points."
     check = Check("Accuracy falls as the budget grows", rise <= max(_MOST_RISE, 2.5 / len(rows)), detail)

@@ -39,7 +39,7 @@ def ways_to_answer(task: AuditTask, board: Scoreboard, effort: Effort) -> Altern
     if transfer is not None:
         others["best single member"] = target.only([_best_member(board, transfer)]), effort
     if task.settings.effort == "thorough" and not task.settings.all_k:
-        effort = replace(plans.EFFORTS["standard"], spares_none=False)
+        effort = replace(plans.EFFORTS["standard"].for_inputs(board.x), spares_none=False)
     ks = set(range(1, target.n + 1) if task.settings.all_k else (1, target.n)) - {target.rule.k}
     others = {k: (target.voting(k), effort) for k in sorted(ks)} | others
     found = dict(
@@ -71,6 +71,9 @@ def compared(name: str, board: Scoreboard) -> Comparison:
 def _beside(board: Scoreboard, target: Target, effort: Effort) -> tuple[Scoreboard, list[Stage]]:
     """A board for another target on the same inputs, which starts from what `board` has found, and its attacks."""
     side = Scoreboard(target, board.x, board.goal, board.rng)
+    places = [place for place, member in enumerate(board.target.members) if member in target.members]
+    if board.proof is not None and places:
+        side.settle(board.proof.only(places), spot_checks=0)
     side.submit_all(board.best.x)
     if target.members is board.target.members:
         return side, plans.at_another_k(target, effort)
@@ -91,7 +94,11 @@ def _member_transfer(board: Scoreboard, effort: Effort) -> MemberTransfer:
     sides = side_by_side(
         [(Scoreboard(one, x, goal, board.rng), plans.short_attacks(one, effort)) for one in alone]
     )
-    table = [(board.submit(rows, side.best.x)[0] == goal.y[:, None]).mean(axis=0).tolist() for side in sides]
+    table = []
+    for side in sides:
+        board.submit(rows, side.best.x)
+        own_labels = target.voting(target.n).labels(side.best.x)
+        table.append((own_labels == goal.y[:, None]).mean(axis=0).tolist())
     return {"samples": len(rows), "members": [member.name for member in target.members], "accuracy": table}
 
 

@@ -1,4 +1,4 @@
-"""One audit, in a straight line: attack, check, compare, and sum up."""
+"""One audit, in a straight line: prove, attack, check, compare, and sum up."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -20,8 +20,10 @@ from mtd_tf.auditing.checks import afresh, self_checks
 from mtd_tf.auditing.columns import column_figures
 from mtd_tf.auditing.detection import benign_class, detection_figures, pushed
 from mtd_tf.auditing.doubts import NO_BETTER_THAN_MAJORITY, doubts_about
+from mtd_tf.auditing.estimate import announce_time
 from mtd_tf.auditing.figures import report_of
 from mtd_tf.auditing.plans import Effort, Stage
+from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.query_audit import query_audit
 from mtd_tf.auditing.result import Comparison, Report
 from mtd_tf.auditing.review import review
@@ -38,7 +40,9 @@ from mtd_tf.threats.box import BoxThreat
 
 def open_board(task: AuditTask) -> Scoreboard:
     """The sample of the test data, judged clean. The audit's own randomness is fixed, so it repeats."""
-    sample = (task.test.sample_evenly if task.settings.balanced else task.test.sample)(task.settings.samples)
+    sample = (task.test.sample_evenly if task.settings.balanced else task.test.sample)(
+        task.settings.samples
+    ).loaded()
     if isinstance(task.model, BlackBox):
         target: Target = BlackBoxTarget.asking(task.model, task.threat, sample.x, len(task.classes))
     else:
@@ -60,13 +64,15 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     started = time.monotonic()
     benign_class(task)
     log = AttackLog(open_board(task))
-    report = _chosen_attacks(task, log, attacks) if attacks else _full_audit(task, log)
+    proofs = Proofs(log.board)
+    report = _chosen_attacks(task, log, attacks) if attacks else _full_audit(task, log, proofs)
     if task.baselines and not attacks and not task.figure_only:
         report = _with_baselines(task, log.board, report)
     doubts = doubts_about(report, log.board, is_full=not attacks)
     seconds = round(time.monotonic() - started, 1)
     if isinstance(task.model, BlackBox) and task.model.doubts:  # Inputs that it tells apart were not tried.
         report = replace(report, exhaustive=False)
+    report = proofs.added_to(report, task)
     return replace(report, status="inconclusive" if doubts else "ok", doubts=doubts, seconds=seconds)
 
 
@@ -88,7 +94,7 @@ def _baseline_row(task: AuditTask, board: Scoreboard, name: str, model: Any) -> 
     own = replace(task, model=model, settings=plain, train=None, partition=None, figure_only=True)
     log = AttackLog(open_board(own))
     log.board.submit_all(board.best.x)
-    report = _full_audit(own, log)
+    report = _full_audit(own, log, Proofs(log.board))
     doubts = set(doubts_about(report, log.board, is_full=True)) - {NO_BETTER_THAN_MAJORITY}
     basis = "in doubt" if doubts else "weights"
     if isinstance(model, BlackBox):
@@ -106,8 +112,9 @@ def _chosen_attacks(task: AuditTask, log: AttackLog, attacks: Sequence[Attack]) 
     return report_of(task, log)
 
 
-def _full_audit(task: AuditTask, log: AttackLog) -> Report:
-    board, effort = log.board, plans.EFFORTS[task.settings.effort]
+def _full_audit(task: AuditTask, log: AttackLog, proofs: Proofs) -> Report:
+    board, effort = log.board, plans.EFFORTS[task.settings.effort].for_inputs(log.board.x)
+    announce_time(board, effort)
     with bar("Attacking") as show:
         if not board.target.members:
             return query_audit(task, log, show)
@@ -115,11 +122,11 @@ def _full_audit(task: AuditTask, log: AttackLog) -> Report:
         benign = benign_class(task)
         # Among more classes, the detection rate has attacks of its own, which only the n-gram search makes exact.
         is_exact = made_exact(board, effort, sends=benign is None or len(task.classes) == 2)
-        checks, curve = self_checks(board, effort, is_exact=is_exact)
+        checks, curve = self_checks(board, effort, proofs.settle, is_exact=is_exact)
         if escalated := not all(check.passed for check in checks):
             for stage in plans.escalation(board.target, effort, board.x):
                 log.cumulative(stage, " (escalated)")
-            checks, curve = self_checks(board, effort.escalated())
+            checks, curve = self_checks(board, effort.escalated(), proofs.settle)
         if task.figure_only:
             return replace(report_of(task, log), checks=checks, escalated=escalated, exhaustive=is_exact)
         show(0.7)
@@ -153,11 +160,14 @@ def _attack(task: AuditTask, log: AttackLog, effort: Effort, show: Callable[[flo
     board, target = log.board, log.board.target
     black_box = plans.black_box_attacks(target, effort, surrogates_for(task, effort))
     white_box = plans.white_box_attacks(target, effort)
-    if target.has_gradients:
+    if not effort.outsiders_first:
+        run(log, [*white_box, *plans.added_attacks(), *black_box], show)
+    elif target.has_gradients:
         # Training surrogates takes about as long as all the attacks on the weights, and needs nothing of them.
-        outsider = in_background(
-            partial(run, AttackLog(afresh(board, np.arange(len(board.goal)))), black_box)
-        )
+        outside = afresh(board, np.arange(len(board.goal)))
+        if board.proof is not None:
+            outside.settle(board.proof)
+        outsider = in_background(partial(run, AttackLog(outside), black_box))
         run(log, [*white_box, *plans.added_attacks()], show).prepend(outsider())
     else:
         run(log, [*black_box, *white_box, *plans.added_attacks()], show)
@@ -169,7 +179,7 @@ def _attack_without_budget(task: AuditTask, log: AttackLog, effort: Effort) -> N
     for attack in plans.unbounded_attacks(effort, log.board.x):
         if not effort.unbounded_rows or (attack.name == "generator" and task.settings.effort != "thorough"):
             log.not_run[attack.name] = (
-                f"it is left out at this effort; ask for it with --attack {attack.name}"
+                f"it is left out at this effort and size; ask for it with --attack {attack.name}"
             )
         else:
             log.alone(attack, effort.unbounded_rows)

@@ -9,11 +9,12 @@ from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Scoreboard
-from mtd_tf.auditing.sections import ClassMetrics, HeldOut, Metrics, WholeTestSet
+from mtd_tf.auditing.sections import Backbone, ClassMetrics, HeldOut, Metrics, WholeTestSet
 from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.data.splits import Split
+from mtd_tf.defense.backbone import shared_backbone
 
 _MOST_CLASSES_IN_FULL, _MOST_CELLS = 100, 4000
 
@@ -66,8 +67,11 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
         per_class=_per_class(clean, worst, classes),
         metrics={"clean": _metrics(clean, classes), "attacked": attacked},
         whole_test_set=_whole_test_set(matrix, classes),
-        certificate=certificate(labels, whole.y, rule, task.partition) if task.partition else None,
+        certificate=certificate(board.target.run_all(whole.x)[1], whole.y, rule, task.partition)
+        if task.partition
+        else None,
         held_out=_held_out(task),
+        backbone=_backbone(board),
         attacks=log.rows,
         not_run=log.not_run,
         x=board.x,
@@ -84,7 +88,22 @@ def _held_out(task: AuditTask) -> HeldOut | None:
     if task.train is None:
         return None
     repeated = int(np.isin(task.test.hashes, task.train.hashes).sum())
-    return {"method": task.split_method, "rows": len(task.test), "also_in_training": repeated}
+    return {
+        "method": task.split_method,
+        "rows": len(task.test),
+        "also_in_training": repeated,
+        "may_be_known": task.is_test_known,
+    }
+
+
+def _backbone(board: Scoreboard) -> Backbone | None:
+    members = [member.model for member in board.target.members]
+    if len(members) < 2 or (backbone := shared_backbone(members)) is None:
+        return None
+    return {
+        "layer": backbone.body.layers[-2].name,
+        "share": backbone.count_params() / members[0].count_params(),
+    }
 
 
 def _per_class(clean: np.ndarray, worst: np.ndarray, classes: list[str]) -> dict[str, ClassMetrics]:

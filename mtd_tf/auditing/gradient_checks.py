@@ -43,8 +43,9 @@ def gradient_checks(target: Target, batch: Batch, rng: np.random.Generator) -> l
             f"A member's gradient holds infinity or NaN on at most {not_finite:.0%} of the inputs.",
         ),
     ]
-    # A table's gradients pass over its categories by design, and the edit search does without them.
-    if not isinstance(target.threat, BoxThreat):
+    # A table's gradients pass over its categories by design, and say little of a move across a whole range.
+    # The searches for both measure their moves.
+    if not isinstance(target.threat, BoxThreat) or target.threat.norm == "l0":
         return checks
     margins = np.stack([goal.margins(target.run(target.threat.realise(batch.x, z))[1], rival) for z in walk])
     narrow, wide, uphill = np.transpose(

@@ -16,6 +16,7 @@ from mtd_tf.attacks.differences import Differences
 from mtd_tf.attacks.disguise import Disguise, is_immune
 from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.every_edit import EveryEdit
+from mtd_tf.attacks.few_pixels import FewPixels
 from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.gradients import is_keyed
 from mtd_tf.attacks.jsma import JSMA
@@ -34,6 +35,7 @@ from mtd_tf.core.inputs import Inputs, columns
 
 _VALUES_PER_QUERY = 1_500_000
 """Bounds the work of a round of differences: larger inputs, and more of them, are flipped in groups."""
+_LARGE_INPUT = 96 * 96 * 3
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,15 @@ class Effort:
 
     trusts_gradients: bool = True
     """Whether further climbs may give up on an input where the gradient promises far too little."""
+
+    outsiders_first: bool = True
+    """Whether the attackers without the weights get figures of their own. If not, they go last, to what is left."""
+
+    def for_inputs(self, x: Inputs) -> Effort:
+        """On large images, what serves only the side figures shrinks. The attacks behind the worst case do not."""
+        if sum(column[:1].size for column in columns(x)) < _LARGE_INPUT:
+            return self
+        return replace(self, side_rows=self.side_rows // 8, unbounded_rows=0, outsiders_first=False)
 
     def escalated(self) -> Effort:
         return replace(
@@ -118,6 +129,8 @@ def short_attacks(target: Target, effort: Effort) -> list[Stage]:
     """Short adaptive attacks on every input. They break most, and show how near the rest are."""
     if not target.has_gradients:
         return _for_edits(target, [Stage(EditSearch(candidates=effort.steps // 2, beam=1, extra_steps=0))])
+    if few := _usable(target, [Stage(FewPixels(steps=effort.steps // 3, moves=4))]):
+        return few
     climb = PerByte if is_keyed(target) else APGD
     return [
         Stage(
@@ -133,6 +146,9 @@ def short_attacks(target: Target, effort: Effort) -> list[Stage]:
 def long_attacks(target: Target, effort: Effort) -> list[Stage]:
     """Long adaptive attacks, starting with the inputs that are nearest to falling."""
     steps, rivals = effort.steps, effort.rivals
+    if few := _usable(target, [Stage(FewPixels(steps=steps, rivals=(rivals + 1) // 2))]):
+        others = (APGD(steps=steps, rivals=0), VoteAttack(steps=steps // 3, rivals=0))
+        return [*few, *(Stage(attack, effort.patience) for attack in others)]
     attacks: list[Attack] = [
         APGD(
             steps=steps,
@@ -151,7 +167,9 @@ def long_attacks(target: Target, effort: Effort) -> list[Stage]:
     ]
     # As in AutoAttack, no input passes on a short attack alone. The specialists may stop early.
     main = (EditSearch, ColumnSearch, PerByte if is_keyed(target) else APGD)
-    stages = [Stage(a, None if effort.spares_none and type(a) in main else effort.patience) for a in attacks]
+    # How near a row is to falling says little of what another choice of columns would do.
+    thorough = main if effort.spares_none else (ColumnSearch,)
+    stages = [Stage(attack, None if type(attack) in thorough else effort.patience) for attack in attacks]
     return _for_edits(target, stages)
 
 

@@ -17,6 +17,10 @@ YOUR_MODEL = "your model"
 """The name of a user's baseline among the comparisons."""
 ONLY_CHOSEN = "Only the chosen attacks ran, and others may do better."
 """The doubt that marks a partial audit, also in stored reports."""
+SEEN_TEST_ROWS = (
+    "The test rows were drawn from your data, so the network that the members start from may have been trained on "
+    "them, which would flatter every figure. If so, train with --test-data and rows that it has never seen."
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ class Report:
         clean_accuracy: Accuracy without attack, on the `samples` inputs that were attacked.
         worst_case_accuracy: Accuracy on the most harmful change found for each input, sent once.
         confidence_interval: Wilson's 95% interval for the worst case.
+        proved_accuracy: A floor under the worst case on the same inputs, which no attack can pass. `None` if there
+            is no proof; `not_run["proofs"]` says why. `proof` has the details, and `floors` each input's own.
         resend: The worst case if each input may be sent `"1"`, `"10"` or `"100"` times.
         by_knowledge: The worst case for an attacker who has the `"data"`, `"queries"` or `"everything"`.
         beats_majority: Whether the model is clearly better than always answering the commonest class.
@@ -140,6 +146,9 @@ class Report:
     examples: Inputs = field(repr=False)
     chances: np.ndarray = field(repr=False)
     odds: tuple[np.ndarray, np.ndarray] = field(repr=False)
+    proved_accuracy: float | None = None
+    proof: sections.ProofFigures | None = None
+    floors: np.ndarray | None = field(default=None, repr=False)
     checks: list[Check] = field(default_factory=list)
     escalated: bool = False
     exhaustive: bool = False
@@ -155,6 +164,7 @@ class Report:
     certificate: sections.Certificate | None = None
     columns: sections.ColumnFigures | None = None
     held_out: sections.HeldOut | None = None
+    backbone: sections.Backbone | None = None
     training: dict[str, list[dict[str, float]]] = field(default_factory=dict)
     seconds: float = 0.0
     folder: Path | None = field(default=None, repr=False)
@@ -162,15 +172,18 @@ class Report:
     _write: Callable[[Path], None] | None = field(default=None, repr=False, compare=False)
     _draw: Callable[[], str] | None = field(default=None, repr=False, compare=False)
 
-    def figure(self, metric: str = "accuracy", attempts: int = 1) -> float:
+    def figure(self, metric: str = "accuracy", attempts: int = 1, *, proved: bool = False) -> float:
         """Gives one worst-case figure. The accuracy leaves out an `exempt` class, which would hide the others' fall.
 
         Args:
             metric: `"accuracy"`, `"macro-recall"`, `"macro-f1"` or `"detection-rate"`.
             attempts: How often the attacker may send each input: 1, 10 or 100.
+            proved: Give the proved floor under that figure, which is 0 without a proof. Macro-F1 has none.
         """
         if metric not in METRICS or attempts not in ATTEMPTS:
             raise InputError(f"Unknown metric, or attempts other than {ATTEMPTS}. {suggest(metric, METRICS)}")
+        if proved and (self.floors is None or not self.exhaustive):
+            return self._floor(metric, attempts)
         if metric == "accuracy" and self.exempt is not None:
             attacked = self.chances[self.y != self.classes.index(self.exempt)]
             return float((attacked**attempts).mean()) if len(attacked) else 0.0
@@ -183,14 +196,31 @@ class Report:
             raise InputError("The detection rate needs --benign CLASS, and test inputs of another class.")
         return self.detection["resend"][str(attempts)]
 
-    def passes(self, threshold: float, metric: str = "accuracy", attempts: int = 1) -> bool:
+    def _floor(self, metric: str, attempts: int) -> float:
+        if metric == "macro-f1":
+            raise InputError("There is no proved macro-F1. Choose another metric.")
+        floors = np.zeros(len(self.y)) if self.floors is None else self.floors**attempts
+        if metric == "macro-recall":
+            return float(np.mean([floors[self.y == label].mean() for label in np.unique(self.y)]))
+        left_out = self.exempt
+        if metric == "detection-rate":  # A right answer is one way to raise the alarm.
+            self.figure(metric)
+            left_out = self.detection["benign"] if self.detection else None
+        counted = floors[np.array(self.classes)[self.y] != left_out]
+        return float(counted.mean()) if len(counted) else 0.0
+
+    def passes(
+        self, threshold: float, metric: str = "accuracy", attempts: int = 1, *, proved: bool = False
+    ) -> bool:
         """Says whether `figure(metric, attempts)` is at least `threshold`, as `--fail-under` does.
 
-        An inconclusive audit never passes, nor does a macro average if the sample misses a class.
+        An inconclusive audit never passes, nor does a macro average if the sample misses a class. A `proved`
+        figure does not rest on the attacks, so doubts about those do not fail it.
         """
         if metric.startswith("macro") and len(self.per_class) < len(self.whole_test_set["per_class"]):
             return False
-        return self.figure(metric, attempts) >= threshold and self.status == "ok"
+        is_trusted = self.beats_majority and self.proof is not None if proved else self.status == "ok"
+        return self.figure(metric, attempts, proved=proved) >= threshold and is_trusted
 
     def to_dict(self) -> dict[str, Any]:
         """Gives what `report.json` holds: every figure, and no input."""

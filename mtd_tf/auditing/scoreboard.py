@@ -11,11 +11,17 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.threads import in_threads
+from mtd_tf.proofs.vote import Proof
 
 _FIRST_TRANCHE, _TRANCHE, _BATCH = 32, 96, 256
 _REACH = 2.0
 _PARTS, _WORK_FOR_A_THREAD = 4, 4e7
 """A batch is shared among threads in parts of at least this many rows times weights."""
+_SPOT_CHECKS = 24
+
+
+class ProofBroken(RuntimeError):
+    """An attack went below a proved floor, so neither figure can be trusted."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,29 @@ class Scoreboard:
         """The attacks that have nothing more to find."""
         self.refused: dict[str, int] = {}
         """Proposals outside the threat, by attack. They are faults, and leave inputs unattacked."""
+        self.proof: Proof | None = None
+        self.floor = np.where(self.best.may_change, 0.0, self.clean.chance)
+        """For each input, a chance of a right answer that no allowed change can go below."""
+        self.spot_checked = 0
+
+    def settle(self, proof: Proof, spot_checks: int = _SPOT_CHECKS) -> None:
+        """Spares the inputs that are proved from attack, but for those of them that are nearest to falling."""
+        self.proof, self.floor = (
+            proof,
+            np.where(self.best.may_change, proof.floor(self.target.rule), self.floor),
+        )
+        proved = np.flatnonzero((self.floor == 1) & self.best.may_change)
+        self.best.is_settled[proved[np.argsort(self.best.gap[proved], kind="stable")[spot_checks:]]] = True
+        self.spot_checked = min(spot_checks, len(proved))
+        self._check_floor()
+
+    def _check_floor(self) -> None:
+        if self.proof and len(rows := np.flatnonzero(self.best.chance < self.floor - 1e-9)):
+            raise ProofBroken(
+                f"On input {rows[0]} of the sample, an allowed change leaves a chance of "
+                f"{self.best.chance[rows[0]]:.3g}, below the proved {self.floor[rows[0]]:.3g}. "
+                "This is a bug in mtd-tf: please report it."
+            )
 
     @property
     def accuracy(self) -> float:
@@ -57,6 +86,7 @@ class Scoreboard:
         allowed = self.target.threat.allows(inputs.take(self.x, rows), candidates)
         better = self.best.offer(rows[allowed], inputs.take(candidates, allowed), score.take(allowed))
         self.labels[rows[allowed][better]] = score.labels[allowed][better]
+        self._check_floor()
         return score.labels, allowed
 
     def submit_all(self, candidates: Inputs, rows: np.ndarray | None = None) -> None:

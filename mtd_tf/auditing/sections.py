@@ -110,10 +110,34 @@ class EditKind(TypedDict):
 
 
 class BudgetCurve(TypedDict):
-    """The `accuracy` at each `epsilon`, under short attacks on `samples` inputs."""
+    """The `accuracy` at each `epsilon`, under short attacks on `samples` inputs; and if any is, what is `proved`."""
 
     samples: int
     points: list[dict[str, float]]
+
+
+class FeatureRadius(TypedDict):
+    """For a split pool, on all `samples` test inputs: the "accuracy" that is proved against each number of changed
+    "features", and the `median`, which is the most at which that is at least a half."""
+
+    samples: int
+    curve: list[dict[str, float]]
+    median: int | None
+
+
+class ProofFigures(TypedDict):
+    """What `proved_accuracy` rests on: `"bounds"` on the members, the margin of a `"split"` pool, or an
+    `"exhaustive"` search.
+
+    `spot_checked` inputs were attacked although they are proved. `unbounded_members` says why some members have no
+    bounds, and so count as wrong.
+    """
+
+    method: str
+    resend: Resend
+    spot_checked: int
+    unbounded_members: str | None
+    features: FeatureRadius | None
 
 
 class MemberTransfer(TypedDict):
@@ -161,3 +185,12 @@ class HeldOut(TypedDict):
     method: str
     rows: int
     also_in_training: int
+    may_be_known: bool
+    """Whether members started from a network that may have been trained on them."""
+
+
+class Backbone(TypedDict):
+    """What all members share: the layers up to and with `layer`, which are that `share` of a member's weights."""
+
+    layer: str
+    share: float

@@ -41,7 +41,7 @@ def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] 
             return Classifier(quick, task.threat, task.test.x)
         method = "plain" if keyed else task.method or ("plain", "pgd")[slot % 2]
         settings = recipe | {
-            "method": method,
+            "method": "pgd" if method in ("interval", "n-fgsm") else method,
             "epochs": 1,
             "effort": min(effort_share, 100),
             "balance": 0.5,

@@ -39,6 +39,8 @@ class AuditTask:
     `user_models.queried.beside`."""
     partition: str | None = None
     """"sample" or "source", only if each of those is known to have shaped one member alone."""
+    is_test_known: bool = False
+    """Whether members started from a network that may have been trained on `test`."""
     figure_only: bool = False
     """Leave out the comparisons and the attacks beyond the budget."""
     served: dict[str, Any] = field(default_factory=dict)

@@ -7,7 +7,10 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+Content = bytes | str | Callable[[IO[bytes]], None]
+"""What a file holds, or a function that writes it."""
 
 PARTIAL = ".partial-mtd-tf-"
 """Starts the name of whatever is still being written. Leftovers are deleted by it, so it must be ours alone."""
@@ -35,7 +38,7 @@ def locked_folder(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def staged(path: Path, content: bytes | str) -> Iterator[Callable[[], None]]:
+def staged(path: Path, content: Content) -> Iterator[Callable[[], None]]:
     """Writes `content` beside `path`, and yields the function that puts it in place."""
     descriptor, name = tempfile.mkstemp(prefix=PARTIAL, dir=path.parent)
     partial = Path(name)
@@ -46,14 +49,17 @@ def staged(path: Path, content: bytes | str) -> Iterator[Callable[[], None]]:
 
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            if callable(content):
+                content(file)
+            else:
+                file.write(content.encode() if isinstance(content, str) else content)
         sync(partial)
         yield commit
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
+def write_atomically(path: Path, content: Content) -> None:
     """Replaces `path` in one step with a file that only its owner can read."""
     with staged(path, content) as commit:
         commit()

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mtd_tf.core.stored_rows import StoredRows, chunks_of, gathered
+
 # An array with a row per input, or a dict of such arrays. Code that knows the modality knows which.
 Inputs: TypeAlias = Any
 
@@ -35,11 +37,18 @@ def put(x: Inputs, rows: np.ndarray | slice, values: Inputs) -> None:
     each(lambda column, new: column.__setitem__(rows, new), x, values)
 
 
+def loaded(x: Inputs) -> Inputs:
+    """In memory, also if the rows are kept on disk."""
+    return each(np.asarray, x)
+
+
 def copy(x: Inputs) -> Inputs:
     return each(np.array, x)
 
 
 def join(parts: Sequence[Inputs]) -> Inputs:
+    if any(isinstance(part, StoredRows) for part in parts):
+        return gathered(chunk for part in parts for chunk in chunks_of(part))
     return each(lambda *pieces: np.concatenate(pieces), *parts)
 
 

@@ -1,8 +1,10 @@
 """Data that is already arrays: `.npz` files, NumPy arrays, DataFrames and `tf.data`."""
 
+import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import tensorflow as tf
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.stored_rows import chunks_of, gathered, rows_per_chunk
 
 _SUFFIXES = {"_train": "train", "_val": "validation", "_valid": "validation", "_test": "test"}
 _KEEPING_LABELS = {"Cache", "Prefetch", "Shuffle", "Take", "Skip", "Batch", "Unbatch", "Filter"}
@@ -44,8 +47,8 @@ def unpacked(x: Any) -> Any:
 def read_npz(path: Path, *, labelled: bool) -> Arrays:
     try:
         loaded = np.load(path, allow_pickle=False)
-        named = {"x": loaded} if isinstance(loaded, np.ndarray) else loaded
-        found = {name.lower(): named[name] for name in named}
+        is_alone = isinstance(loaded, np.ndarray)
+        found = {"x": loaded} if is_alone else {name.lower(): _array_in(loaded, name) for name in loaded}
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(
             f"{path} is damaged, or holds Python objects, which are not loaded because they can run code. "
@@ -73,7 +76,38 @@ def read_npz(path: Path, *, labelled: bool) -> Arrays:
         for suffix, piece in zip(suffixes, x, strict=True):
             check_lengths(piece, found[f"y{suffix}"], f"{path}: `x{suffix}`")
         y = np.concatenate([found[f"y{suffix}"] for suffix in suffixes])
-    return Arrays(unpacked(np.concatenate(x)), y, part, _details(found, suffixes))
+    return Arrays(unpacked(inputs.join(x)), y, part, _details(found, suffixes))
+
+
+def _array_in(archive: Any, name: str) -> Any:
+    """Images come a chunk at a time, since they may not fit in memory."""
+    if f"{name}.npy" in archive.zip.namelist():
+        with archive.zip.open(f"{name}.npy") as file:
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+                if len(shape) == 4 and all(shape) and not is_fortran and dtype.kind in "iuf":
+                    row = math.prod(shape[1:]) * dtype.itemsize
+                    counts = (own.stop - own.start for own in inputs.batches(shape[0], rows_per_chunk(row)))
+                    chunks = (
+                        np.frombuffer(bytearray(file.read(n * row)), dtype).reshape(n, *shape[1:])
+                        for n in counts
+                    )
+                    return gathered(chunks)
+    return archive[name]
+
+
+def write_npz(file: Any, arrays: dict[str, Any]) -> None:
+    """As `np.savez_compressed`, without bringing stored rows into memory."""
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                if isinstance(array, np.ndarray):
+                    np.lib.format.write_array(entry, array, allow_pickle=False)
+                    continue
+                header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+                np.lib.format.write_array_header_1_0(entry, header)
+                for chunk in chunks_of(array):
+                    entry.write(chunk.tobytes())
 
 
 def _details(found: dict[str, np.ndarray], suffixes: list[str]) -> pd.DataFrame:
@@ -160,12 +194,34 @@ def _gathered(data: tf.data.Dataset) -> Any:
     # A batch shows as a first axis that is unknown, or that inputs and labels have in common.
     firsts = {spec.shape[0] if spec.shape.rank else "none" for spec in specs}
     is_batched = firsts == {None} or (is_pair and len(firsts) == 1 and "none" not in firsts)
-    pieces = list((data if is_batched else data.batch(1024)).as_numpy_iterator())
-    if not pieces:
+    first = data.element_spec[0] if is_pair else data.element_spec
+    has_images = (
+        isinstance(first, tf.TensorSpec) and first.shape.rank == 3 + is_batched and first.dtype != tf.string
+    )
+    batches = (data if is_batched else data.batch(32 if has_images else 1024)).as_numpy_iterator()
+    if not (pieces := [*islice(batches, 1 if has_images else None)]):
         raise InputError("The tf.data.Dataset is empty.")
+    if has_images:
+        return _images_of(chain(pieces, batches), is_pair)
+    return tf.nest.map_structure(_joined, *pieces)
 
-    def joined(*parts: np.ndarray) -> np.ndarray:
-        whole = np.concatenate(parts)
-        return np.vectorize(bytes.decode, otypes=[object])(whole) if whole.dtype == object else whole
 
-    return tf.nest.map_structure(joined, *pieces)
+def _joined(*parts: np.ndarray) -> np.ndarray:
+    whole = np.concatenate(parts)
+    return np.vectorize(bytes.decode, otypes=[object])(whole) if whole.dtype == object else whole
+
+
+def _images_of(batches: Iterable[Any], is_pair: bool) -> Any:
+    """In one pass, since a shuffled dataset gives another order each time. Many images are kept on disk."""
+    rest: list[Any] = []
+
+    def images() -> Iterator[np.ndarray]:
+        for batch in batches:
+            rest.extend([batch[1:]] * is_pair)
+            yield batch[0] if is_pair else batch
+
+    try:
+        x = gathered(images())
+    except ValueError:
+        raise InputError("The inputs differ in size. Bring them to the one size that you serve.") from None
+    return (x, *tf.nest.map_structure(_joined, *rest)) if is_pair else x

@@ -49,6 +49,10 @@ class Split:
         taken = {name: values[rows] for name, values in known.items() if values is not None}
         return replace(self, x=inputs.take(self.x, rows), y=self.y[rows], **taken)
 
+    def loaded(self) -> Self:
+        """The same rows in memory."""
+        return replace(self, x=inputs.loaded(self.x))
+
     def sample(self, size: int | None) -> Self:
         """A fixed random subset, in the data's own order. A smaller sample lies inside a larger one."""
         if size is None or size >= len(self):

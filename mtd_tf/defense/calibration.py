@@ -10,11 +10,9 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.defense.decision import Decision, Reading
+from mtd_tf.defense.decision import NEAR_TIE, Decision, Reading
 from mtd_tf.defense.vote_rule import VoteRule, leads
 
-_ROUNDING = 1e-4
-"""Logits that are closer than this may swap places in another batch or on another machine."""
 _BIAS_DEVIATION = 2.0
 
 
@@ -117,8 +115,8 @@ def _cut(rising: np.ndarray, above: int) -> float:
     """A value that at most `above` of the sorted values pass. It lies midway in a gap, since real data repeats
     itself, and rounding would send all the copies of a value on the cut to either side."""
     below = rising[-above - 1]
-    higher = rising[np.searchsorted(rising, below + _ROUNDING) :]
-    return float(below + higher[0]) / 2 if len(higher) else float(below + 100 * _ROUNDING)
+    higher = rising[np.searchsorted(rising, below + NEAR_TIE) :]
+    return float(below + higher[0]) / 2 if len(higher) else float(below + 100 * NEAR_TIE)
 
 
 def _entropy(logits: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:

@@ -7,6 +7,9 @@ from mtd_tf.core.section import Section
 from mtd_tf.defense.classifiers import labels_of, logits_of
 from mtd_tf.defense.vote_rule import VoteRule
 
+NEAR_TIE = 1e-4
+"""Logits that are closer than this may swap places in another batch or on another machine."""
+
 
 class Reading(Section):
     """How one member's output becomes the logits that it votes with."""

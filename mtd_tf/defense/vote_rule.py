@@ -10,6 +10,7 @@ from scipy.stats import hypergeom
 
 from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.defense.odds import chance_right, odds_among
+from mtd_tf.defense.runoff import runoff_radius, second_round
 
 Voter = Callable[[tf.Tensor], tf.Tensor]
 """In a graph: from the numbers of some rows to one member's labels for them."""
@@ -46,10 +47,18 @@ class VoteRule:
     slope: float = np.nan
     biases: tuple[float, ...] = (0.0,)
     """With `slope`, these make scores of the `pooled` logits. Until they are fitted, the scores are NaN."""
+    runoff: bool = False
+    """Whether all members vote twice: the second time between the two classes that led the first."""
 
     @property
     def fewest_to_win(self) -> int:
         return (self.k + 1) // 2
+
+    def ballots(self, labels: Any, logits: Any) -> Any:
+        """The labels that are counted, as arrays or tensors. All odds follow from them, also in a run-off."""
+        if not self.runoff:
+            return labels
+        return second_round(logits) if tf.is_tensor(logits) else second_round(logits).numpy()
 
     def poll(self, voters: Sequence[Voter], turns: tf.Tensor, classes: int) -> tuple[tf.Tensor, tf.Tensor]:
         """In a graph: each row's answer, and how many members ran before the rest could not change it.
@@ -79,7 +88,8 @@ class VoteRule:
 
     def decide(self, labels: tf.Tensor, logits: tf.Tensor) -> Answers:
         """In a graph: all that the vote can tell, from the k voters in the order drawn."""
-        voters = [lambda rows, own=own: tf.gather(own, rows) for own in tf.unstack(labels, self.k, axis=1)]
+        ballots = tf.unstack(self.ballots(labels, logits), self.k, axis=1)
+        voters = [lambda rows, own=own: tf.gather(own, rows) for own in ballots]
         turns = tf.broadcast_to(tf.range(self.k), tf.shape(labels))
         answers = self.poll(voters, turns, logits.shape[-1])[0]
         least = tf.gather(tf.reduce_min(leads(logits), axis=0), answers, batch_dims=1)
@@ -102,7 +112,7 @@ class VoteRule:
         """`poll` on labels that are already known, with a draw from `rng`."""
         voters = [lambda rows, own=own: tf.gather(own, rows) for own in labels.T.astype(np.int32)]
         answers, polled = self.poll(voters, self.draw(len(labels), len(voters), rng), labels.max() + 2)
-        return answers.numpy(), polled.numpy()
+        return answers.numpy(), np.maximum(polled, self.runoff * self.k)
 
     @staticmethod
     def draw(rows: int, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -124,14 +134,21 @@ class VoteRule:
         """The exact chance that each class is answered and not flagged, from the `leads` of the logits."""
         return odds_among(labels, np.moveaxis(lead >= (self.margin or 0.0), 0, -1), self.k)
 
-    def guaranteed_chance(self, labels: np.ndarray, y: np.ndarray, changed: int) -> np.ndarray:
-        """A lower bound on the chance of `y`, however `changed` members change. It supposes that all the wrong
-        members agree, which is the worst they can do."""
-        n, k = labels.shape[1], self.k
-        drawn = hypergeom(n, np.arange(n + 1), k)
-        by_right_members = drawn.sf(k // 2) + (k % 2 == 0) * drawn.pmf(k // 2) / 2
-        bound = by_right_members[np.maximum((labels == y[:, None]).sum(axis=1) - changed, 0)]
-        return np.maximum(bound, certified_radius(labels, y) >= changed) if k == n else bound
+    def floor(self, right: np.ndarray, n: int) -> np.ndarray:
+        """A lower bound on the chance of the right answer, where `right` of `n` members are sure to give it. It
+        supposes that all the others agree, which is the worst they can do."""
+        k, drawn = self.k, hypergeom(n, np.arange(n + 1), self.k)
+        chances = drawn.sf(k // 2) + (k % 2 == 0) * drawn.pmf(k // 2) / 2
+        return np.where(drawn.cdf(k // 2) == 0, 1.0, chances)[np.maximum(right, 0)]
+
+    def radius(self, logits: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """For each row, how many members may change at will while the full vote is sure to answer `y`."""
+        return runoff_radius(logits, y) if self.runoff else certified_radius(logits.argmax(axis=-1).T, y)
+
+    def guaranteed_chance(self, logits: np.ndarray, y: np.ndarray, changed: np.ndarray | int) -> np.ndarray:
+        """A lower bound on the chance of `y`, however `changed` members change."""
+        bound = self.floor((logits.argmax(axis=-1) == y).sum(axis=0) - changed, len(logits))
+        return np.maximum(bound, self.radius(logits, y) >= changed) if self.k == len(logits) else bound
 
     def shortfalls(self, lead: np.ndarray) -> np.ndarray:
         """From each member's lead for one class, (members, rows), to what it lacks for that class to win

@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.inputs import batch_size, batches, count, take
+from mtd_tf.defense.backbone import BackboneMember, shared_backbone
 from mtd_tf.defense.calibration import fit_decision
-from mtd_tf.defense.classifiers import as_tensors, declared_classes, input_spec, spec_of
+from mtd_tf.defense.classifiers import as_tensors, conform, declared_classes, input_spec, spec_of
 from mtd_tf.defense.decision import Decision, Reading
 from mtd_tf.defense.vote_rule import Answers, VoteRule
 from mtd_tf.defense.voters import Voter, as_column, hear_all, secret_turns
@@ -32,6 +33,7 @@ class RandomSubsetVotingModel(keras.Model):
         members: Keras classifiers of the same input and classes. Each gives logits, probabilities, or one
             column (a sigmoid or a logit) for two classes.
         k: How many members vote, from 1 to `len(members)`.
+        runoff: Vote twice, the second time between the two classes with the most votes. It needs all members.
         class_names: Optional names of the classes, for reports and exports.
         threat: The keys of a config's `threat` section. An audit uses those that it is not given.
         modality: The `name` and the `settings` of the members' kind of data. `mtd_tf.load` fills in both
@@ -53,6 +55,7 @@ class RandomSubsetVotingModel(keras.Model):
         members: Sequence[keras.Model],
         k: int = 4,
         *,
+        runoff: bool = False,
         class_names: Sequence[str] | None = None,
         threat: dict[str, Any] | None = None,
         modality: dict[str, Any] | None = None,
@@ -68,6 +71,9 @@ class RandomSubsetVotingModel(keras.Model):
             raise ValueError(
                 f"`k` must be an integer from 1 to the number of members, {len(members)}. Received: k={k!r}"
             )
+        if runoff and k != len(members):
+            raise ValueError(f"A run-off needs all {len(members)} members to vote. Received: k={k}")
+        self.runoff: bool = bool(runoff)
         self.members: list[keras.Model] = members
         self.k: int = int(k)
         self.class_names: list[str] | None = None if class_names is None else list(map(str, class_names))
@@ -91,7 +97,8 @@ class RandomSubsetVotingModel(keras.Model):
 
     @property
     def rule(self) -> VoteRule:
-        return VoteRule(self.k) if self._decision is None else replace(self._decision.rule, k=self.k)
+        rule = VoteRule(self.k) if self._decision is None else self._decision.rule
+        return replace(rule, k=self.k, runoff=self.runoff)
 
     @property
     def decision(self) -> dict[str, Any] | None:
@@ -177,6 +184,8 @@ class RandomSubsetVotingModel(keras.Model):
         """
         if not all(share is None or 0 < share < 1 for share in (false_alarms, review)):
             raise ValueError(f"A share must lie between 0 and 1. Received: {false_alarms=}, {review=}")
+        if self.runoff and (false_alarms or review):
+            raise ValueError("A run-off takes no threshold and no review flag.")
         if false_alarms is not None and benign is None:
             raise ValueError("`false_alarms` needs `benign`, the number of the class that raises no alarm.")
         plain, y = self.with_decision(None), np.asarray(y)
@@ -193,6 +202,7 @@ class RandomSubsetVotingModel(keras.Model):
     def with_decision(self, decision: dict[str, Any] | None) -> Self:
         """Gives a pool of the same members with another pool's `decision`, or with none."""
         known: dict[str, Any] = {
+            "runoff": self.runoff,
             "class_names": self.class_names,
             "threat": self.threat,
             "modality": self.modality,
@@ -216,13 +226,25 @@ class RandomSubsetVotingModel(keras.Model):
     def member_labels(self, x: Any) -> np.ndarray:
         """Gives every member's label for one batch, in the shape (rows, members) that `chance_right` takes.
 
+        In a run-off, they are those of the second round.
+
         Example:
 
         >>> model = mtd_tf.load("saved_models/digits")
         >>> mtd_tf.chance_right(model.member_labels(x_test[:5]), y_test[:5], model.k).shape
         (5,)
         """
-        return self._run(self._hear_members, self._tensors(x))[0].numpy()
+        return self.rule.ballots(*self._run(self._hear_members, self._tensors(x))).numpy()
+
+    def member_logits(self, x: Any) -> np.ndarray:
+        """Gives the logits that the members vote with for one batch, in the shape (members, rows, classes).
+
+        Example:
+
+        >>> mtd_tf.load("saved_models/digits").member_logits(x_test[:3]).shape[1:]
+        (3, 10)
+        """
+        return self._run(self._hear_members, self._tensors(x))[1].numpy()
 
     def _tensors(self, x: Any) -> Any:
         return tf.nest.map_structure(tf.convert_to_tensor, self._accepted(x))
@@ -237,12 +259,19 @@ class RandomSubsetVotingModel(keras.Model):
         return as_column(x, spec) if is_text and not isinstance(x, tf.data.Dataset) else x
 
     def _voters(self, inputs: Any, *, with_logits: bool = False) -> list[Voter]:
-        pairs = zip(self.members, self.readings, strict=True)
+        members = list(self.members)
+        if (backbone := shared_backbone(members)) is not None:
+            inputs = backbone(tf.nest.map_structure(conform, inputs, input_spec(backbone)), training=False)
+            members = [member.head for member in members]
+        pairs = zip(members, self.readings, strict=True)
         voters = [Voter(member, reading, inputs, with_logits=with_logits) for member, reading in pairs]
         _agreed_classes([voter.classes for voter in voters])
         return voters
 
     def _vote(self, inputs: Any) -> tf.Tensor:
+        if self.runoff:
+            answers = self._decide(inputs)
+            return tf.one_hot(answers.class_id, answers.scores.shape[1])
         voters = self._voters(inputs)
         classes = voters[0].classes
         return tf.one_hot(self.rule.poll(voters, secret_turns(inputs, len(voters)), classes)[0], classes)
@@ -256,10 +285,19 @@ class RandomSubsetVotingModel(keras.Model):
         return tf.stack([labels for labels, _ in heard], axis=1), tf.stack([logits for _, logits in heard])
 
     def get_config(self) -> dict[str, Any]:
+        members, shared = list(self.members), {}
+        if (backbone := shared_backbone(members)) is not None:
+            shared = {
+                "backbone": keras.saving.serialize_keras_object(backbone),
+                "names": [own.name for own in members],
+            }
+            members = [member.head for member in members]
         return {
             "name": self.name,
-            "members": [keras.saving.serialize_keras_object(member) for member in self.members],
+            "members": [*map(keras.saving.serialize_keras_object, members)],
+            **shared,
             "k": self.k,
+            "runoff": self.runoff,
             "class_names": None if self.class_names is None else list(self.class_names),
             "threat": self._threat_json,
             "modality": self._modality_json,
@@ -269,6 +307,11 @@ class RandomSubsetVotingModel(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         members = [keras.saving.deserialize_keras_object(member) for member in config["members"]]
+        if "backbone" in (config := dict(config)):
+            backbone = keras.saving.deserialize_keras_object(config.pop("backbone"))
+            members = [
+                BackboneMember(backbone, *own) for own in zip(members, config.pop("names"), strict=True)
+            ]
         stored = {key: json.loads(config.get(key, "null")) for key in ("threat", "modality", "decision")}
         return cls(**{**config, **stored, "members": members})
 

@@ -8,23 +8,25 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.stored_rows import as_rows, mapped
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
 
 
 def numeric_array(x: Any) -> np.ndarray:
     try:
-        x = np.asarray(x)
+        x = as_rows(x)
     except ValueError:
         raise InputError("The inputs differ in size. Bring them to the one size that you serve.") from None
     if x.dtype.kind not in "biuf" or x.ndim < 2 or not x.size:
         raise InputError(
             f"Expected numbers with a row per input. Received: dtype={x.dtype.name}, shape={x.shape}"
         )
-    if x.dtype.kind == "f" and not np.isfinite(x).all():
-        row = np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(axis=1))[0]
-        raise InputError(f"Input {row} (counted from 0) holds NaN or infinity.")
-    return x.astype(np.float32) if x.dtype.kind == "b" else x
+    if x.dtype.kind == "f":
+        is_finite = mapped(lambda part: np.isfinite(part).reshape(len(part), -1).all(axis=1), x)
+        if not is_finite.all():
+            raise InputError(f"Input {is_finite.argmin()} (counted from 0) holds NaN or infinity.")
+    return mapped(np.float32, x) if x.dtype.kind == "b" else x
 
 
 def in_shape(x: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
@@ -34,7 +36,7 @@ def in_shape(x: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
     if len(row) == len(shape) and fits:
         return x
     if len(shape) == len(row) + 1 and shape[-1] == 1 and None in shape:
-        return in_shape(x[..., None], shape)
+        return in_shape(x.reshape(*x.shape, 1), shape)
     known = [size for size in shape if size is not None]
     found, wanted = ([size for size in sizes if size != 1] for sizes in (row, known))
     is_flat = min(len(found), len(wanted)) == 1 and math.prod(found) == math.prod(wanted)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.section import Section
 from mtd_tf.data.rows import Rows
-from mtd_tf.defense.member import build_member
+from mtd_tf.defense.member import Member, build_member
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -107,6 +107,8 @@ class MemberBuilder(Part[Settings], ABC):
     """Gives the encoder, the architectures and the training recipe of new members."""
 
     architectures: ClassVar[Mapping[str, Architecture]]
+    for_intervals: ClassVar[Sequence[str]] = ()
+    """The architectures that interval training takes by default, where the usual ones prove little."""
 
     @abstractmethod
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
@@ -131,10 +133,24 @@ class MemberBuilder(Part[Settings], ABC):
         """The `training` values that depend on the pool's architectures. They replace those of `defaults`."""
         return {}
 
+    def pool_recipe(
+        self, networks: Sequence[str] | None, x: Inputs, y: np.ndarray, *, pretrained: bool
+    ) -> dict[str, Any]:
+        """Config values for an ordinary pool of these `networks`, or of whichever suit. Surrogates go without."""
+        return {}
+
     def member(self, plan: MemberPlan) -> keras.Model:
         """An untrained member."""
         encoder = self.encoder(plan.x, plan.y, keyed=plan.keyed, shared=plan.shared)
         return build_member(encoder, self.architecture(plan.architecture, encoder), plan.classes, plan.name)
+
+    def narrowed(self, x: Inputs, features: np.ndarray) -> Inputs:
+        """For `pool.split`: the inputs with only the features of those numbers."""
+        raise NotImplementedError
+
+    def widened(self, member: Member, x: Inputs, features: np.ndarray) -> Member:
+        """A member that was trained on `narrowed` inputs, as one of whole inputs like `x`."""
+        raise NotImplementedError
 
     def surrogate(self, x: Inputs, y: np.ndarray, classes: int, slot: int) -> keras.Model | None:
         """A trained model for an attacker, where there is a quicker way to one than training a member."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.stored_rows import as_rows
 from mtd_tf.data.sheets import looks_like_text, sheet_modality
 from mtd_tf.defense.classifiers import input_spec, is_pool
 from mtd_tf.modalities.catalog import MODALITIES
@@ -43,7 +44,7 @@ def _name_for_spec(spec: Any, x: Any) -> str:
     if isinstance(spec, dict):
         return "table"
     if spec is None:
-        if hasattr(x, "keys") or (x is not None and np.asarray(x).dtype.kind in "OUS"):
+        if hasattr(x, "keys") or (x is not None and as_rows(x).dtype.kind in "OUS"):
             return name_for_data(x)
     elif spec.dtype.name == "string":
         return "text"
@@ -51,7 +52,7 @@ def _name_for_spec(spec: Any, x: Any) -> str:
         return "image"
     elif hasattr(x, "keys") and len(spec.shape) == 2:
         return "table"
-    return "image" if x is not None and holds_pixels(np.asarray(x)) else "signal"
+    return "image" if x is not None and holds_pixels(as_rows(x)) else "signal"
 
 
 def holds_pixels(x: np.ndarray) -> bool:
@@ -71,7 +72,7 @@ def name_for_data(x: Any) -> str:
         return name
     if hasattr(x, "keys"):
         return "text" if looks_like_text(pd.DataFrame(x)) else "table"
-    x = np.asarray(x)
+    x = as_rows(x)
     if x.dtype.kind in "OUS" and (x.ndim == 1 or x.shape[1:] == (1,)):
         return "text"
     if x.ndim <= 2:
@@ -86,11 +87,13 @@ def name_for_path(path: Path, label: str | None) -> str:
         return name
     if path.is_dir():
         return "signal" if any(file.suffix.lower() == ".hea" for file in path.iterdir()) else "image"
+    if path.suffix.lower() == ".zip":
+        return "image"
     if path.suffix.lower() == ".hea":
         return "signal"
     if path.suffix.lower() in SHEET_SUFFIXES:
         return sheet_modality(path, label)
     raise InputError(
-        f"Cannot tell what kind of data {path} holds. Give a folder of images per class, a folder of WFDB "
+        f"Cannot tell what kind of data {path} holds. Give a folder or zip file of images per class, a folder of WFDB "
         "records, or a .npz, .csv, .tsv, .xlsx, .jsonl or .parquet file."
     )

@@ -40,6 +40,8 @@ class Dataset:
     validation: Split
     test: Split
     label_column: str | None = None
+    is_test_known: bool = False
+    """Whether a network that members start from may have been trained on the test rows."""
 
     @cached_property
     def fingerprint(self) -> str:

@@ -29,6 +29,7 @@ def page(report: Report) -> str:
         resend_curve=plots.resend_curve(report),
         detection_curve=plots.detection_curve(report),
         flags=verdict.flag_rows(report),
+        feature_curve=plots.feature_curve(report),
         certificate_curve=plots.certificate_curve(report),
         loss_curves=plots.training_curves(report, "loss", "validation_loss"),
         accuracy_curves=plots.training_curves(report, "validation_accuracy", "validation_robust_accuracy"),

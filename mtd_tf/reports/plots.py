@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mtd_tf.auditing.result import Report
+from mtd_tf.reports.verdict import feature_name
 
-BLUE, ORANGE, GREY = "#1f5fa8", "#c8551b", "#8a919c"
+BLUE, ORANGE, GREEN, GREY = "#1f5fa8", "#c8551b", "#2b7a4b", "#8a919c"
 _STYLE = {
     "font.size": 10,
     "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"],
@@ -60,7 +61,11 @@ def budget_curve(report: Report) -> str | None:
 
     def draw(axes: Axes) -> None:
         axes.axvline(report.epsilon, color=ORANGE, linestyle="--", label="audited budget")
-        axes.plot(budgets, accuracies, "o-", color=BLUE, clip_on=False)
+        axes.plot(budgets, accuracies, "o-", color=BLUE, clip_on=False, label="found")
+        if "proved" in points[0]:
+            floors = [point["proved"] for point in points]
+            axes.plot(budgets, floors, "s-", color=GREEN, markersize=4, clip_on=False, label="proved")
+            axes.fill_between(budgets, floors, accuracies, color=GREY, alpha=0.15, linewidth=0)
         axes.xaxis.set_major_locator(MaxNLocator(5))
         accuracy_by(axes, "budget (epsilon)")
 
@@ -117,6 +122,20 @@ def certificate_curve(report: Report) -> str | None:
             axes.plot([point[key] for point in curve], ".-", color=colour, label=label, clip_on=False)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         accuracy_by(axes, f"poisoned {unit}s")
+
+    return chart(draw)
+
+
+def feature_curve(report: Report) -> str | None:
+    if report.proof is None or (found := report.proof["features"]) is None:
+        return None
+
+    def draw(axes: Axes) -> None:
+        axes.plot(
+            [point["accuracy"] for point in found["curve"]], ".-", color=GREEN, label="proved", clip_on=False
+        )
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        accuracy_by(axes, f"changed {feature_name(report)}s")
 
     return chart(draw)
 

@@ -2,7 +2,7 @@
 
 import math
 
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.result import SEEN_TEST_ROWS, Report
 from mtd_tf.auditing.sections import Certificate, ColumnControl
 
 KNOWLEDGE = {
@@ -35,7 +35,10 @@ def headline(report: Report) -> str:
             f"{percent(whole['majority_baseline'])}."
         )
     if report.status != "ok":
-        return f"Inconclusive: the attacks left {worst} right, but the true worst case may be much lower."
+        lower = (
+            f"as low as the proved {percent(floor)}" if (floor := report.proved_accuracy) else "much lower"
+        )
+        return f"Inconclusive: the attacks left {worst} right, but the true worst case may be {lower}."
     clean, left, answers, rest = report.clean_accuracy, report.worst_case_accuracy, "the answers", ""
     if report.exempt is not None:
         # A common class that is never attacked would hide the fall of all the others.
@@ -45,7 +48,9 @@ def headline(report: Report) -> str:
         clean, left = report.odds[0][rows, report.y[rows]].mean(), report.figure()
         answers = f"the answers to inputs that are not {report.exempt!r}"
         rest = f" With the others, which do not change, that is {worst}."
-    stay = f"{percent(left)} of {answers} stay right.{rest}"
+    floor = 0.0 if report.exhaustive else report.figure(proved=True)
+    proved = f", and at least {percent(floor)} are proved to" * (floor >= 0.001)
+    stay = f"{percent(left)} of {answers} stay right{proved}.{rest}"
     if left / max(clean, 1e-9) < 0.1:
         return f"Broken: under attack only {stay}"
     return f"Under {'every allowed change' if report.exhaustive else 'the strongest attacks tried'}, {stay}"
@@ -70,7 +75,10 @@ def findings(report: Report) -> list[str]:
     return [
         *report.doubts,
         *said,
+        *_proof(report),
+        *[SEEN_TEST_ROWS] * bool(report.held_out and report.held_out["may_be_known"]),
         *_held_out(report),
+        *_backbone(report),
         *_cost_of_hardening(report),
         *_columns(report),
         *_imbalance(report),
@@ -79,6 +87,40 @@ def findings(report: Report) -> list[str]:
         *_gain_from_randomness(report),
         *_queries_only(report),
     ]
+
+
+def _proof(report: Report) -> list[str]:
+    if report.exhaustive:
+        return []
+    if (proof := report.proof) is None:
+        return [f"There is no proof, because {report.not_run['proofs']}."] * ("proofs" in report.not_run)
+    floor, said = report.figure(proved=True), []
+    if floor < 0.001 and proof["method"] == "bounds":
+        advice = "pool.split: features" if report.norm == "l0" else "training.method: interval"
+        said.append(
+            "Bounds prove nothing here." + f" For a pool that they can, set {advice}." * (report.norm != "l2")
+        )
+    else:
+        resent = percent(report.figure(attempts=100, proved=True))
+        said.append(
+            f"The true worst case is at least {percent(floor)} (proved) and at most {percent(report.figure())} (found)."
+            + f" With 100 attempts, {resent} is proved." * (report.k < report.n)
+        )
+    if why := proof["unbounded_members"]:
+        said.append(f"Some members count as wrong in the proof, because {why}.")
+    if features := proof["features"]:
+        points = features["curve"][1:4]
+        listed = ", ".join(f"{percent(point['accuracy'])} against {point['features']}" for point in points)
+        median = f" The median proof covers {features['median']}." * bool(features["median"])
+        said.append(
+            f"Each {feature_name(report)} reaches one member. Of all {features['samples']:,} {report.split} inputs, "
+            f"the vote's margin proves {listed}.{median}"
+        )
+    return said
+
+
+def feature_name(report: Report) -> str:
+    return "column" if report.modality == "table" else "pixel"
 
 
 def _queries_only(report: Report) -> list[str]:
@@ -95,6 +137,15 @@ def _held_out(report: Report) -> list[str]:
         return []
     repeated = f"{found['also_in_training']:,} of the {found['rows']:,} also occur in training"
     return [f"The {report.split} rows are {found['method']}; {repeated}."]
+
+
+def _backbone(report: Report) -> list[str]:
+    if (found := report.backbone) is None:
+        return []
+    return [
+        f"All members share the layers up to {found['layer']!r}, which hold {found['share']:.0%} of a member's "
+        "weights. A rotation renews only the rest, unless it is for a leak or for new data."
+    ]
 
 
 def _cost_of_hardening(report: Report) -> list[str]:

@@ -16,9 +16,11 @@ from mtd_tf.auditing.scoreboard import Outcome
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.auditing.user_models.task import task_for
 from mtd_tf.core.errors import InputError
+from mtd_tf.data.arrays import from_memory
+from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.reports.files import for_user
 from mtd_tf.runs.loading import read_threat, validated
-from mtd_tf.runs.own_models import open_model, with_baseline
+from mtd_tf.runs.own_models import behind_preprocessing, open_model, with_baseline
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -44,6 +46,7 @@ def audit(
     all_k: bool = False,
     modality: str | None = None,
     output: str | int | None = None,
+    preprocess: str | Mapping[str, Any] | None = None,
 ) -> Report:
     """Attacks a voting model, a Keras classifier, an estimator or a function, and reports its worst-case accuracy.
 
@@ -74,6 +77,8 @@ def audit(
         all_k: Also attack the pool at every number of voters.
         modality: `"image"` or `"signal"`, where an array could be either. It decides the unit of `epsilon`.
         output: The name or index of the output that holds the class scores, if the model has several.
+        preprocess: What an image network expects: `"imagenet"`, `"caffe"`, `"tf"`, or its `"mean"` and `"std"` for
+            pixels from 0 to 1. Give plain pixels, of whose range `epsilon` is then a share.
 
     Returns:
         A `Report`. Nothing is written until you call its `save`.
@@ -93,8 +98,16 @@ def audit(
     asked = {"effort": effort, "samples": samples, "benign": benign, "all_k": all_k}
     settings = validated(AuditSettings, asked, "these options")
     data, limits = x if y is None else (x, y), threat_from(threat, epsilon)
+    model = _opened(model)
+    if preprocess is not None:
+        declared = {"preprocess": preprocess} if isinstance(preprocess, str) else dict(preprocess)
+        arrays = from_memory(data, None, labelled=True)
+        model, pixels = behind_preprocessing(
+            model, arrays.x, validated(ImageSettings, declared, "`preprocess`")
+        )
+        data, class_names = (pixels, arrays.y), class_names or arrays.classes
     about_model: dict[str, Any] = {"class_names": class_names, "modality": modality, "output": output}
-    task = task_for(_opened(model), data, limits, settings, train=train, undefended=undefended, **about_model)
+    task = task_for(model, data, limits, settings, train=train, undefended=undefended, **about_model)
     if baseline is not None:
         task = with_baseline(task, open_model(baseline), getattr(limits, "range", None), like=x)
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]

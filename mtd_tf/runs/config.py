@@ -19,6 +19,7 @@ from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training.settings import TrainingSettings
 
 MAX_MEMBERS = 100
+_SPLIT_MEMBERS = 7
 
 
 def is_model_file(architecture: str) -> bool:
@@ -33,11 +34,19 @@ class PoolSettings(Section):
     k: int = Field(default=3, ge=1)
     """Members drawn for each input. It can change without retraining."""
     architectures: list[str] | None = Field(default=None, min_length=1)
-    """Built-in names, or .keras files to train afresh. They are used in turn until there are n members."""
+    """Built-in names, or .keras files to train from. They are used in turn until there are n members."""
     members: list[str] = []
     """.keras files that join the pool as they are."""
     baseline: str | None = None
     """A .keras file to show as the undefended model. Unset: one is trained."""
+    start: Literal["weights", "fresh"] | None = None
+    """Where members from a .keras file start. Unset: from its weights, if it is a trained network for images."""
+    backbone: str | Literal[False] | None = None
+    """For images: the last layer that all members share. Unset: most of `residual`, and otherwise none. false: none."""
+    split: Literal["features"] | None = None
+    """Give each member its own columns or pixels, so that the vote's margin is a proof against a few changes."""
+    runoff: bool = False
+    """Vote twice, the second time between the two leading classes. A split or partitioned pool then proves more."""
     keyed: bool = False
     """Put each member behind its own secret XOR key. For images."""
     shared_encoder: bool = False
@@ -48,6 +57,8 @@ class PoolSettings(Section):
     def _fit_ready_members(cls, given: Any) -> Any:
         if isinstance(given, dict) and isinstance(given.get("members"), list) and given["members"]:
             given = given if given.get("architectures") else {"n": len(given["members"]), **given}
+        if isinstance(given, dict) and given.get("split"):
+            given = {"n": _SPLIT_MEMBERS, "k": given.get("n", _SPLIT_MEMBERS), **given}
         if isinstance(given, dict) and isinstance(given.get("n"), int) and 0 < given["n"] < 3:
             given = {"k": given["n"], **given}
         return given
@@ -60,6 +71,17 @@ class PoolSettings(Section):
             raise ValueError(f"there are {len(self.members)} ready members, but n is {self.n}")
         if self.keyed and any(map(is_model_file, self.architectures or [])):
             raise ValueError("keyed works with the built-in architectures only")
+        if self.runoff and self.k < self.n:
+            raise ValueError(f"a run-off needs all members to vote, so k must be {self.n}, or runoff false")
+        if self.backbone and (
+            self.keyed or self.split or self.members or len(set(self.architectures or [])) > 1
+        ):
+            raise ValueError(
+                "backbone needs one architecture for all members, without keyed, split or members"
+            )
+        has_files = self.members or any(map(is_model_file, self.architectures or []))
+        if self.split and (self.keyed or self.shared_encoder or has_files):
+            raise ValueError("split takes the built-in architectures only, without keyed or shared_encoder")
         return self
 
 
@@ -160,6 +182,12 @@ class Config(Section):
             raise ValueError(
                 "pool.keyed works on images only, without pool.shared_encoder or image.dead_zone"
             )
+        if self.pool.backbone and (self.modality != "image" or self.data.partition):
+            raise ValueError("pool.backbone is for images, without data.partition")
+        if self.pool.split and (self.modality not in ("image", "table") or self.data.partition):
+            raise ValueError("pool.split is for images and tables, without data.partition")
+        if self.pool.split and "method" in self.training.model_fields_set and self.training.method != "plain":
+            raise ValueError("pool.split needs training.method: plain, since its defense is the vote")
         MODALITIES[self.modality].check_threat(self.threat)
         return self
 
@@ -167,6 +195,8 @@ class Config(Section):
     def _can_have_threshold(self) -> Self:
         if self.decision.false_alarms is not None and self.audit.benign is None:
             raise ValueError("decision.false_alarms needs the class that raises no alarm: add --benign CLASS")
+        if self.pool.runoff and (self.decision.false_alarms or self.decision.review):
+            raise ValueError("pool.runoff takes no decision.false_alarms or decision.review")
         if self.decision.false_alarms is not None and self.data.partition:
             raise ValueError(
                 "decision.false_alarms would fit every member's threshold on shared validation data, which voids "
@@ -180,6 +210,7 @@ class Config(Section):
             "audit.benign": self.decision.false_alarms and self.audit.benign,
             "decision.false_alarms": self.decision.false_alarms,
             "decision.review": self.decision.review,
+            "pool.runoff": self.pool.runoff,
             "export.outputs": sorted(set(self.export.outputs)),
         }
         return {key: value for key, value in values.items() if value}
@@ -197,7 +228,7 @@ class Config(Section):
             *self.unused_sections,
         )
         free: dict[str, Any] = dict.fromkeys(sections, True)
-        free |= {"data": {"source", "test"}, "pool": set() if self.data.partition else {"k"}}
+        free |= {"data": {"source", "test"}, "pool": {"runoff"} if self.data.partition else {"k", "runoff"}}
         if self.training.method == "plain":
             free["threat"] = {"epsilon", "norm", "columns", "edits"}
         return self.model_dump(mode="json", exclude=free)

@@ -35,7 +35,7 @@ from mtd_tf.runs.folder import RunFolder, report_folder
 from mtd_tf.runs.loading import Overrides, read_threat, validated
 from mtd_tf.runs.model_data import labelled_data, source_of
 from mtd_tf.runs.models import load_data
-from mtd_tf.runs.own_models import open_model, with_baseline
+from mtd_tf.runs.own_models import behind_preprocessing, open_model, with_baseline
 from mtd_tf.runs.resolving import modality_of
 from mtd_tf.training.model_files import import_modules
 
@@ -153,6 +153,7 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
     if data is None:
         dataset = load_data(folder, config)
         task = run_task(folder, config, dataset.train, getattr(dataset, split), split=split)
+        task = replace(task, is_test_known=folder.manifest().pool.may_know_test_rows)
         return replace(
             task, split_method=split_in_words(config.data) if split == "test" else "held out of training"
         )
@@ -194,6 +195,9 @@ def _task_of_model(model: Any, data: Any, config: Config, output: str | int | No
     has_label = as_text(labels) != ""
     if not has_label.all():
         log.warning("Left out %d rows that have no label", (~has_label).sum())
+
+    if (modality or "image") == "image" and config.image.standardisation is not None:
+        model, x, modality = *behind_preprocessing(model, x, config.image), "image"
 
     def pick(rows: np.ndarray) -> Any:
         rows = rows & has_label

@@ -4,11 +4,13 @@ from typing import Any, Literal, Self
 
 from mtd_tf.core.section import Section
 
-FORMAT = 2
+FORMAT = 3
 DATA_COPY = "data-"
 """Starts the name under which a rotation keeps data from memory. A user's own path is stored absolute."""
 UNDEFENDED = -1
 """The slot of the undefended model."""
+BACKBONE = -2
+"""The slot of the network whose first layers the members share."""
 
 
 class MemberRecord(Section):
@@ -31,16 +33,22 @@ class Pool(Section):
     members: list[MemberRecord] = []
     undefended: MemberRecord | None = None
     """The model that the pool is compared with, where no member can stand for it."""
+    backbone: MemberRecord | None = None
+    """Where there is one, the members' files hold only the layers after `pool.backbone`."""
+    may_know_test_rows: bool = False
+    """Whether members started from a network that was perhaps trained on them."""
     decision: dict[str, Any] | None = None
     """The threshold, flag and calibration that were fitted for these very members."""
 
     @property
     def records(self) -> list[MemberRecord]:
-        return [*self.members, *filter(None, [self.undefended])]
+        return [*self.members, *filter(None, [self.undefended, self.backbone])]
 
     def with_record(self, record: MemberRecord) -> Self:
         if record.slot == UNDEFENDED:
             return self.model_copy(update={"undefended": record})
+        if record.slot == BACKBONE:  # The members fit the old one only.
+            return self.model_copy(update={"backbone": record, "members": [], "decision": None})
         members = [record, *(member for member in self.members if member.slot != record.slot)]
         return self.model_copy(
             update={"members": sorted(members, key=lambda member: member.slot), "decision": None}
@@ -66,7 +74,7 @@ class Version(Section):
     def overrides(self) -> dict[str, Any]:
         """The config values under which the run answers as this version does."""
         unset: dict[str, Any] = {"decision.false_alarms": None, "decision.review": None, "export.outputs": []}
-        return {"pool.k": self.k, **unset, **self.served}
+        return {"pool.k": self.k, "pool.runoff": False, **unset, **self.served}
 
 
 class Baseline(Section):

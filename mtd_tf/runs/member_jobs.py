@@ -9,9 +9,16 @@ from mtd_tf.data.partitions import partition
 from mtd_tf.defense.classifiers import declared_classes, is_pool
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config import Config, is_model_file
-from mtd_tf.runs.manifest import UNDEFENDED
+from mtd_tf.runs.manifest import BACKBONE, UNDEFENDED
+from mtd_tf.runs.starting import needs_new_head
 from mtd_tf.training import model_files
+from mtd_tf.training.feature_split import Share, split_features
 from mtd_tf.training.member import MemberJob
+from mtd_tf.training.pretrained import with_new_head
+
+_UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS = 3, 100_000
+_HEAD_EFFORT, _HEAD_RATE = 0.03, 0.25
+_last_split: dict[tuple[str, int], list[Share]] = {}
 
 
 def architecture_at(config: Config, slot: int) -> str:
@@ -19,6 +26,8 @@ def architecture_at(config: Config, slot: int) -> str:
     ready, architectures = config.pool.members, config.pool.architectures or []
     if slot == UNDEFENDED:
         return config.pool.baseline or architectures[0]
+    if slot == BACKBONE:
+        return architectures[0]
     return ready[slot] if slot < len(ready) else architectures[(slot - len(ready)) % len(architectures)]
 
 
@@ -26,13 +35,17 @@ def is_ready(config: Config, slot: int, serial: int) -> bool:
     """Whether a model is taken as it is. A ready member's successors are trained afresh from its network."""
     if slot == UNDEFENDED:
         return config.pool.baseline is not None
-    return slot < len(config.pool.members) and serial == slot
+    return 0 <= slot < len(config.pool.members) and serial == slot
 
 
 def needs_undefended(config: Config) -> bool:
     """Whether the first member cannot stand for the undefended model."""
     trains = len(config.pool.members) < config.pool.n
-    is_defended = config.pool.keyed or config.training.method != "plain" or bool(config.data.partition)
+    is_defended = (
+        config.pool.keyed
+        or config.training.method != "plain"
+        or bool(config.data.partition or config.pool.split)
+    )
     return config.pool.baseline is not None or (trains and is_defended)
 
 
@@ -41,8 +54,8 @@ def short_name(architecture: str) -> str:
 
 
 def member_name(slot: int, serial: int, architecture: str) -> str:
-    kind = "undefended" if slot == UNDEFENDED else short_name(architecture)
-    return kind if serial == UNDEFENDED else f"{serial:03d}_{kind}"
+    kind = {UNDEFENDED: "undefended", BACKBONE: "backbone"}.get(slot) or short_name(architecture)
+    return kind if serial < 0 else f"{serial:03d}_{kind}"
 
 
 def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
@@ -50,6 +63,8 @@ def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
     model = model_files.load_model(Path(file))
     if is_pool(model):
         raise InputError(f"{file} is a whole pool. Save each of its `members` to a file, and name those.")
+    if needs_new_head(config, model, len(dataset.classes), dataset.modality.name):
+        model = with_new_head(model, len(dataset.classes))
     classes = declared_classes(model)
     if classes not in (None, len(dataset.classes)):
         raise InputError(f"{file} gives {classes} classes, and the data has {len(dataset.classes)}.")
@@ -57,9 +72,28 @@ def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
     return model_files.to_bytes(member)
 
 
+def _undefended_share(config: Config, rows: int) -> float:
+    return min(1.0, max(_UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS / rows) / (config.training.epochs or 1))
+
+
+def _shares(dataset: Dataset, n: int) -> list[Share]:
+    """The split of the features, which is worked out once for all the members."""
+    if (key := (dataset.fingerprint, n)) not in _last_split:
+        _last_split.clear()
+        _last_split[key] = split_features(dataset.train, n)
+    return _last_split[key]
+
+
 def job_for(
-    config: Config, dataset: Dataset, slot: int, serial: int, seed: int, imports: Sequence[str]
+    config: Config,
+    dataset: Dataset,
+    slot: int,
+    serial: int,
+    seed: int,
+    imports: Sequence[str],
+    backbone: bytes | None = None,
 ) -> MemberJob:
+    """With the trained `backbone`, the job is for a member's own layers."""
     architecture, is_member = architecture_at(config, slot), slot != UNDEFENDED
     modality, train, validation = dataset.modality, dataset.train, dataset.validation
     settings = config.training if is_member else config.training.model_copy(update={"method": "plain"})
@@ -70,6 +104,18 @@ def job_for(
     elif config.data.partition:
         # The epochs were chosen for a partition, and would take n times as long on all the data.
         settings = settings.model_copy(update={"effort": settings.effort * min(1, 4 / config.pool.n)})
+    elif not is_member and config.training.method in ("interval", "n-fgsm"):
+        # Their long schedules are for robustness, which this model is not trained for.
+        settings = settings.model_copy(
+            update={"effort": settings.effort * _undefended_share(config, len(train))}
+        )
+    if backbone is not None:
+        briefly = {
+            "effort": settings.effort * _HEAD_EFFORT,
+            "learning_rate": settings.learning_rate * _HEAD_RATE,
+        }
+        settings = settings.model_copy(update=briefly | {"ramp": 0, "averaging": 0})
+    network = backbone or (adapted(architecture, config, dataset) if is_model_file(architecture) else None)
     return MemberJob(
         name=member_name(slot, serial, architecture),
         architecture=architecture,
@@ -79,9 +125,12 @@ def job_for(
         validation=validation,
         threat=config.threat,
         settings=settings,
-        seed=(seed, serial - UNDEFENDED),
+        seed=(seed, serial - UNDEFENDED) if serial != BACKBONE else (seed, 0, 1),
         keyed=config.pool.keyed and is_member,
         shared_encoder=config.pool.shared_encoder,
-        network=adapted(architecture, config, dataset) if is_model_file(architecture) else None,
+        network=network,
+        from_weights=config.pool.start == "weights" and network is not None,
+        backbone=(config.pool.backbone or None) if backbone else None,
         imports=tuple(imports),
+        share=_shares(dataset, config.pool.n)[slot] if config.pool.split and is_member else None,
     )

@@ -6,6 +6,7 @@ EARLIER_VALUES: dict[str, Any] = {
     "data.group": False,
     "data.split": False,
     "data.check_labels": False,
+    "pool.start": "fresh",
     "threat.max_columns": "all",
     "threat.benign_attacks": True,
     "table.infer_mixed": False,

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from mtd_tf.auditing.user_models.model_io import input_names, is_several, simplified, takes_columns
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.stored_rows import as_rows
 from mtd_tf.data.arrays import check_lengths
 from mtd_tf.defense.classifiers import input_spec, members_of
 from mtd_tf.modalities.catalog import named_modality
@@ -47,7 +48,7 @@ def labelled_data(
         return list(map(np.asarray, source[0])), np.asarray(source[1]), None, name
     # Arrays go to the model as they are, with no rounding to bytes on the way.
     if (arrays := as_arrays(source, config.data.label, labelled=True)) is not None:
-        x = arrays.x if hasattr(arrays.x, "keys") else np.asarray(arrays.x)
+        x = arrays.x if hasattr(arrays.x, "keys") else as_rows(arrays.x)
         return x, np.asarray(arrays.y), arrays.part, name
     if network is None:
         modality, rows = read_rows(source, config.data, config.configured)

@@ -7,6 +7,7 @@ import keras
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
+from mtd_tf.defense.backbone import BackboneMember, cut_after
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset
@@ -69,10 +70,17 @@ def bare_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> Ra
             f"{folder.path} has {len(records)} of its {config.pool.n} members. To finish it, run: {resume(folder)}"
         )
     members = [load_member(folder, record) for record in records]
+    if (whole := (pool or manifest.pool).backbone) is not None:
+        backbone = cut_after(load_member(folder, whole), str(config.pool.backbone)).backbone
+        members = [
+            BackboneMember(backbone, head, Path(own.file).stem)
+            for head, own in zip(members, records, strict=True)
+        ]
     modality = modality_of(config)
     return RandomSubsetVotingModel(
         members,
         config.pool.k,
+        runoff=config.pool.runoff,
         class_names=manifest.classes,
         threat=config.threat.model_dump(mode="json"),
         modality={

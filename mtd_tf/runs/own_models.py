@@ -20,7 +20,12 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.saved_models import saved_model_in
 from mtd_tf.defense.classifiers import declared_classes, input_spec, is_pool, spec_of
+from mtd_tf.modalities.arrays import numeric_array
 from mtd_tf.modalities.base import Range
+from mtd_tf.modalities.image import IMAGE
+from mtd_tf.modalities.image.adapter import preprocessed
+from mtd_tf.modalities.image.pixels import usual_range
+from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.threats.layout import JoinedModel
 from mtd_tf.training.model_files import load_model
 
@@ -43,6 +48,19 @@ def open_model(given: Any, limits: EndpointLimits | None = None) -> Any:
         return load_model(path)
     box = SavedModelBox(saved, path.name)
     return box.differentiable() or box
+
+
+def behind_preprocessing(model: Any, x: Any, settings: ImageSettings) -> tuple[keras.Model, Any]:
+    """A network of standardised floats as one of bytes, and the plain pixels `x` as those bytes."""
+    if not isinstance(model, keras.Model):
+        raise InputError("Preprocessing can be put inside a Keras model only. Leave it out.")
+    x = numeric_array(x)
+    if x.dtype != np.uint8 and usual_range(x) is None:
+        raise InputError(
+            f"With preprocessing declared, give plain pixels. These run from {x.min():g} to {x.max():g}."
+        )
+    x = IMAGE.with_settings(IMAGE.adapter.settings_for(model)).reader.convert(x).x
+    return preprocessed(model, settings, x.shape[1:]), x
 
 
 def with_baseline(

@@ -76,7 +76,7 @@ def poison(
             "samples": len(test),
             "balanced": balanced,
             "training_rows": len(dataset.train),
-            "certificate": certificate(twins.clean, test.y, twins.target.rule, unit) if unit else None,
+            "certificate": certificate(twins.logits, test.y, twins.target.rule, unit) if unit else None,
             "attacks": {name: _scored(twins, _trial(twins, name)) for name in attacks},
         }
         return poisoning_findings(result).saved(folder.path / "poisoning")

@@ -10,7 +10,6 @@ import pandas as pd
 
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities.loading import read_in_chunks
 from mtd_tf.runs.folder import RunFolder
@@ -30,7 +29,7 @@ def predict(
         data: A path, or inputs in memory. The other arguments are those of `train`.
 
     Returns:
-        A DataFrame with a row per input, in order: its `label`, for a partitioned pool its certified `radius`,
+        A DataFrame with a row per input, in order: its `label`, for a split pool its certified `radius`,
         its `score` and the flag `unsure`. The score is the calibrated chance that the input is not benign, or
         where no class is, that the label is right.
 
@@ -58,8 +57,8 @@ def predict_in_chunks(
         x = as_tensors(x)
         answers, scores, unsure = map(np.asarray, model.decide(x))
         found = pd.DataFrame({"label": np.array(classes, object)[answers]})
-        if config.data.partition:
-            found["radius"] = certified_radius(model.member_labels(x), answers)
+        if config.data.partition or config.pool.split:
+            found["radius"] = model.rule.radius(model.member_logits(x), answers)
         if benign is None:
             return found.assign(score=scores[np.arange(len(answers)), answers], unsure=unsure)
         return found.assign(score=np.minimum(1, np.delete(scores, benign, axis=1).sum(axis=1)), unsure=unsure)

@@ -10,19 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from mtd_tf.auditing.result import SEEN_TEST_ROWS
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import classes_for_outputs
 from mtd_tf.data.partitions import few_sources
-from mtd_tf.data.splits import split_in_words
+from mtd_tf.data.splits import Split, split_in_words
 from mtd_tf.defense.classifiers import declared_classes
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.config_text import commented
-from mtd_tf.runs.loading import Overrides, load_config, merged, validated
+from mtd_tf.runs.loading import Overrides, load_config, merged, nested, validated
+from mtd_tf.runs.starting import knows_task, needs_new_head, start_of
 from mtd_tf.training.model_files import load_model
 
 _ROWS_TO_SEE = 150_000
@@ -57,12 +59,16 @@ def config_for(
     """The config for a command's arguments, and `data` again if that is in memory."""
     if data is None or isinstance(data, str | Path):
         return load_config(config, data=data, label=label, model=model, overrides=overrides), None
-    loaded = load_config({} if config is None else config, label=label, model=model, overrides=overrides)
-    return load_config(loaded, overrides={"data.source": "data.npz"}), data
+    from_memory = merged(nested(overrides), {"data": {"source": "data.npz"}})
+    return load_config(
+        {} if config is None else config, label=label, model=model, overrides=from_memory
+    ), data
 
 
 def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     """The config with nothing left to infer, and its data."""
+    if config.pool.split and not {"norm", "max_columns"} & config.threat.model_fields_set:
+        config = load_config(config, overrides={"threat.norm": "l0"})
     network = next((load_model(Path(file)) for file in network_files(config)), None)
 
     def modality_for(name: str) -> Modality:
@@ -84,7 +90,9 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         if ignored or config.table.decimal is None:
             table = merged(modality.settings.model_dump(), {"columns": ignored})
             return _with_stated_decimal(load_config(config, overrides={"table": table}), in_memory)
-    outputs = None if network is None else declared_classes(network)
+    labels = len(config.data.classes or set(rows.labels) - {""})
+    keeps_head = network is not None and not needs_new_head(config, network, labels, modality.name)
+    outputs = declared_classes(network) if keeps_head else None
     is_named = config.data.classes or len(rows.classes or []) == outputs
     classes = classes_for_outputs(rows.labels, outputs) if outputs and not is_named else None
     dataset = make_dataset(modality, rows, config.data, classes)
@@ -112,14 +120,37 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     defaults = merged({"training": general}, modality.builder.defaults(typical.x, typical.y))
     if not config.data.partition:  # A partitioned pool takes no setting from its data.
         defaults = merged(defaults, modality.builder.defaults_under(config.threat, typical.x))
+    if config.pool.split:
+        defaults = merged(defaults, {"pool": {"architectures": ["mlp"]}, "training": {"method": "plain"}})
+    elif config.training.method == "interval" and modality.builder.for_intervals:
+        defaults = merged(defaults, {"pool": {"architectures": [*modality.builder.for_intervals]}})
     networks = [*config.pool.members, *(config.pool.architectures or defaults["pool"]["architectures"])]
     defaults = merged(defaults, {"training": modality.builder.recipe(networks, typical.x)})
+    start = start_of(config, network, modality.name)
+    is_special = config.pool.split or config.pool.keyed or config.data.partition or config.pool.members
+    if not is_special and config.training.method != "interval":
+        defaults = merged(defaults, _pool_recipe(config, modality, typical, pretrained=start == "weights"))
     given = config.model_dump(exclude_unset=True, exclude_none=True)
     values = merged(merged(defaults, given), {"data": found})
     values[modality.name] = modality.settings.model_dump() | defaults.get(modality.name, {})
     values = merged(values, {"pool": {"n": config.pool.n, "k": config.pool.k}})
+    values["pool"]["start"] = start
+    if network is not None and (start == "weights" or not keeps_head):
+        if knows_task(config, network, dataset):
+            dataset = replace(dataset, is_test_known=rows.part is None or not (rows.part == "test").any())
+        elif config.pool.baseline in (config.pool.architectures or []):
+            values["pool"]["baseline"] = None  # It is no model to compare with, so one is tuned plainly.
     resolved = validated(Config, values)
     return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))
+
+
+def _pool_recipe(config: Config, modality: Modality, train: Split, *, pretrained: bool) -> dict[str, Any]:
+    recipe = modality.builder.pool_recipe(config.pool.architectures, train.x, train.y, pretrained=pretrained)
+    if config.threat.norm != "linf" and "method" in recipe.get("training", {}):
+        recipe["training"]["method"] = "pgd"
+    if config.pool.n == 1:
+        recipe.get("pool", {}).pop("backbone", None)
+    return recipe
 
 
 def _with_stated_decimal(config: Config, in_memory: Any) -> tuple[Config, Dataset]:
@@ -155,7 +186,13 @@ def announce(config: Config, dataset: Dataset) -> None:
     source = config.data.source if named_modality(config.data.source) else Path(config.data.source).name
     classes = ", ".join(dataset.classes[:12]) + (", ..." if len(dataset.classes) > 12 else "")
     column = f" in column {dataset.label_column!r}" if dataset.label_column else ""
-    method = {"plain": "trained plainly", "pgd": "hardened by PGD training", "trades": "hardened by TRADES"}
+    method = {
+        "plain": "trained plainly",
+        "pgd": "hardened by PGD training",
+        "trades": "hardened by TRADES",
+        "n-fgsm": "hardened by N-FGSM training",
+        "interval": "trained on bounds",
+    }
     sizes = (f"{len(split):,}" for split in (dataset.train, dataset.validation, dataset.test))
     pool = config.pool
     log.info("Data     %s: %s", source, dataset.modality.reader.summary())
@@ -168,8 +205,14 @@ def announce(config: Config, dataset: Dataset) -> None:
     log.info("Split    %s train, %s validation, %s test%s", *sizes, how)
     log.info("Threat   the attacker may %s", threat.describe())
     own = f", each on its own {config.data.partition}s" if config.data.partition else ""
+    own += ", each on its own features" * bool(pool.split) + ", in a run-off" * pool.runoff
+    own += ", from your weights" * (
+        pool.start == "weights"
+    ) + f", sharing the layers up to {pool.backbone!r}" * bool(pool.backbone)
     trained = method[config.training.method] + own
     log.info("Pool     %d of %d%s members vote, %s", pool.k, pool.n, " keyed" * pool.keyed, trained)
+    if dataset.is_test_known:
+        log.warning("%s", SEEN_TEST_ROWS)
 
 
 def init(config: Any = None, *, data: Any = None, label: str | None = None, overrides: Overrides = ()) -> str:

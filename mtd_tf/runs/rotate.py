@@ -150,7 +150,9 @@ def _train(
     manifest = folder.commit(folder.manifest(), candidate=candidate)
     made = {record.serial for record in candidate.pool.records if folder.is_intact(record)}
     missing = {slot: serial for slot, serial in candidate.serials.items() if serial not in made}
-    for record in make_members(folder, config, dataset, missing, secrets.randbits(128), workers):
+    for record in make_members(
+        folder, config, dataset, candidate.pool, missing, secrets.randbits(128), workers
+    ):
         candidate = candidate.model_copy(update={"pool": candidate.pool.with_record(record)})
         folder.commit(manifest, candidate=candidate)
     return candidate.model_copy(update={"pool": with_decision(folder, config, candidate.pool, dataset)})
@@ -176,7 +178,8 @@ def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> t
         outgoing = live.records
     else:
         oldest_first = sorted(live.members, key=lambda record: record.serial)
-        outgoing = oldest_first if manifest.leaked else oldest_first[: config.rotation.replace]
+        leaked = [*oldest_first, *filter(None, [live.backbone])]
+        outgoing = leaked if manifest.leaked else oldest_first[: config.rotation.replace]
     pools = [live, *(version.pool for version in manifest.versions)]
     first = 1 + max(record.serial for pool in pools for record in pool.records)
     serials = {record.slot: first + number for number, record in enumerate(outgoing)}

@@ -1,9 +1,9 @@
 """`mtd-tf train`: fills a run folder with members, and resumes where it stopped."""
 
-import io
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,18 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import write_atomically
 from mtd_tf.core.interrupts import stop_if_interrupted
 from mtd_tf.core.progress import duration, log, shown
-from mtd_tf.data.arrays import packed
+from mtd_tf.data.arrays import packed, write_npz
 from mtd_tf.defense.calibration import check_enough
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs import member_jobs
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.runs.loading import Overrides, validated
-from mtd_tf.runs.manifest import UNDEFENDED, Manifest, MemberRecord, Pool
+from mtd_tf.runs.manifest import BACKBONE, UNDEFENDED, Manifest, MemberRecord, Pool
 from mtd_tf.runs.models import with_decision
 from mtd_tf.runs.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
 from mtd_tf.training.callbacks import checked, jobs_for
+from mtd_tf.training.member import check_cut
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers, train_all
 
@@ -85,8 +86,11 @@ def train(
         resolved, manifest = _start_or_resume(folder, resolved, dataset, from_memory=in_memory is not None)
         present = manifest.pool.records
         slots = [*range(resolved.pool.n), *[UNDEFENDED] * member_jobs.needs_undefended(resolved)]
+        slots += [BACKBONE] * bool(resolved.pool.backbone)
         serials = {slot: slot for slot in slots} | {record.slot: record.serial for record in present}
-        for record in filter(folder.is_intact, present):
+        intact = [*filter(folder.is_intact, present)]
+        lacks_backbone = BACKBONE in slots and all(record.slot != BACKBONE for record in intact)
+        for record in (record for record in intact if record.slot < 0 or not lacks_backbone):
             del serials[record.slot]
         if len(serials) < len(slots):
             log.info("Resuming: %d of %d models are already trained", len(slots) - len(serials), len(slots))
@@ -97,7 +101,9 @@ def train(
         is_first_pool = all(serial == slot for slot, serial in serials.items())
         seed = resolved.seed if is_first_pool else secrets.randbits(128)
         workers = Workers(jobs, scheduler, imports)
-        for record in make_members(folder, resolved, dataset, serials, seed, workers, callbacks):
+        for record in make_members(
+            folder, resolved, dataset, manifest.pool, serials, seed, workers, callbacks
+        ):
             manifest = folder.commit(manifest, pool=manifest.pool.with_record(record))
         folder.commit(manifest, pool=with_decision(folder, resolved, manifest.pool, dataset))
     return folder.path
@@ -107,6 +113,7 @@ def make_members(
     folder: RunFolder,
     config: Config,
     dataset: Dataset,
+    pool: Pool,
     serials: dict[int, int],
     seed: int,
     workers: Workers,
@@ -126,16 +133,35 @@ def make_members(
             yield store(slot, member_jobs.adapted(member_jobs.architecture_at(config, slot), config, dataset))
         else:
             slots.append(slot)
-    wanted = [member_jobs.job_for(config, dataset, at, serials[at], seed, workers.imports) for at in slots]
-    for done in train_all([replace(job, callbacks=callbacks) for job in wanted], workers):
-        yield store(slots[done.index], done.content, history=done.history, seconds=round(done.seconds, 1))
-        stop_if_interrupted()
-        last = done.history[-1]
-        robust = last.get("validation_robust_accuracy")
-        attacked = "" if robust is None else f", {robust:.1%} under a short attack"
-        split = "training" if config.data.partition and slots[done.index] != UNDEFENDED else "validation"
-        accuracy = f"{split} accuracy {last['validation_accuracy']:.1%}{attacked}"
-        log.info("Trained %s in %s: %s", wanted[done.index].name, duration(done.seconds), accuracy)
+    backbone = pool.backbone
+    heads = [slot for slot in slots if slot >= 0 and config.pool.backbone]
+    # The slowest job goes first, so that the others run beside it.
+    for stage in (sorted(set(slots) - set(heads), key=lambda slot: (slot == UNDEFENDED, slot)), heads):
+        shared = (folder.path / backbone.file).read_bytes() if backbone and stage is heads else None
+        jobs = [
+            member_jobs.job_for(config, dataset, at, serials[at], seed, workers.imports, shared)
+            for at in stage
+        ]
+        if BACKBONE in stage:
+            check_cut(jobs[stage.index(BACKBONE)], str(config.pool.backbone))
+        for done in train_all([replace(job, callbacks=callbacks) for job in jobs], workers):
+            record = store(
+                stage[done.index], done.content, history=done.history, seconds=round(done.seconds, 1)
+            )
+            backbone = record if record.slot == BACKBONE else backbone
+            yield record
+            stop_if_interrupted()
+            _announce_trained(jobs[done.index].name, record, config)
+
+
+def _announce_trained(name: str, record: MemberRecord, config: Config) -> None:
+    last = record.history[-1]
+    robust = last.get("validation_robust_accuracy")
+    how = "by intervals" if config.training.method == "interval" else "under a short attack"
+    attacked = "" if robust is None else f", {robust:.1%} {how}"
+    split = "training" if config.data.partition and record.slot != UNDEFENDED else "validation"
+    accuracy = f"{split} accuracy {last['validation_accuracy']:.1%}{attacked}"
+    log.info("Trained %s in %s: %s", name, duration(record.seconds), accuracy)
 
 
 def _start_or_resume(
@@ -168,7 +194,7 @@ def _start_or_resume(
         manifest = manifest.model_copy(update={"pool": manifest.pool.model_copy(update={"source": source})})
     else:
         seed = secrets.randbits(128) if config.seed is None else config.seed
-        pool = Pool(source=source, fingerprint=dataset.fingerprint)
+        pool = Pool(source=source, fingerprint=dataset.fingerprint, may_know_test_rows=dataset.is_test_known)
         manifest = Manifest(
             classes=dataset.classes, trained_with=config.trained_with(), networks=networks, pool=pool
         )
@@ -185,6 +211,4 @@ def keep_copy(dataset: Dataset, path: Path, source_column: str | None = None) ->
         arrays |= {f"x_{name}": packed(split.x), f"y_{name}": np.array(dataset.classes)[split.y]}
         if split.sources is not None:
             arrays[f"{source_column}_{name}"] = packed(split.sources)
-    content = io.BytesIO()
-    np.savez_compressed(content, **arrays)
-    write_atomically(path, content.getvalue())
+    write_atomically(path, partial(write_npz, arrays=arrays))

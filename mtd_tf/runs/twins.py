@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mtd_tf.attacks.target import Target
+from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import write_atomically
 from mtd_tf.data.splits import Split
 from mtd_tf.modalities.loading import Dataset
@@ -32,13 +33,19 @@ class Twins:
     ) -> None:
         self.folder, self.config, self.dataset, self.test = folder, config, dataset, test
         self._workers = workers
+        if config.pool.backbone:
+            raise InputError(
+                "Members on a shared backbone are poisoned together, so they cannot be measured one by one. "
+                "Train with --set pool.backbone=false."
+            )
         # A twin is hardened against the threat that its member was, whatever the attacker is allowed now.
         self._as_trained = folder.config()
         self._records = folder.manifest().pool.members
         self.pool = bare_pool(folder, config)
         self.target = Target.of(self.pool, dataset.modality.threat(config.threat, dataset.train.x), test.x)
-        self.clean = self.target.labels(test.x)
-        """(rows, members)"""
+        self.logits = self.target.run_all(test.x)[1]
+        self.clean = self.logits.argmax(axis=-1).T
+        """Each member's own label, (rows, members). Poisoned pools are scored by one round of votes."""
 
     def labels(
         self, train: Split, validation: Split, *, slots: Sequence[int] | None = None, warm: bool = False
@@ -72,7 +79,7 @@ class Twins:
             return job
         settings = job.settings.model_copy(update={"ramp": 0})
         network = (self.folder.path / record.file).read_bytes()
-        return replace(job, settings=settings, warm=True, network=network)
+        return replace(job, settings=settings, warm=True, from_weights=False, network=network)
 
     def _file(self, job: MemberJob, slot: int) -> Path:
         digest = hashlib.sha256(f"{self._records[slot].sha256} {job.warm}".encode())

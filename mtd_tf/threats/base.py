@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.threats.cover import Cover, NoProof
 from mtd_tf.threats.geometry import Region
 
 Cuts = Sequence[np.ndarray | None]
@@ -72,6 +73,14 @@ class Threat(ABC):
         """
         return None
 
+    def cover(self, member: keras.Model, x: Inputs) -> Cover:
+        """A set that holds every allowed input around `x`, for bounds on `member`. Its network suits any budget."""
+        raise NoProof("bounds are for images, signals and tables, in one input")
+
+    def members_reached(self, members: Sequence[keras.Model], changed: int | None = None) -> int:
+        """The most members whose input one allowed change can alter, or one of `changed` features could."""
+        return len(members)
+
 
 class EncoderView(ABC):
     """One member, seen from a threat's search space: gradients are taken where its encoder ends."""
@@ -129,6 +138,10 @@ class ContinuousThreat(Threat):
     def training_space(self, member: keras.Model) -> TrainingSpace:
         """By default the whole member is trained, on the search space itself."""
         return TrainingSpace(member, lambda x, share: self.region(x).shrunk(share))
+
+    def interval_space(self, member: keras.Model) -> TrainingSpace:
+        """As `training_space`, with a network that bounds can pass through."""
+        return self.training_space(member)
 
     def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         region = self.region(x)

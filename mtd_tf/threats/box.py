@@ -1,15 +1,19 @@
 """A norm ball around an array: the threat for signals and other floats, and the base of that for images."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import per_row, row_norms
+from mtd_tf.defense.classifiers import scores_of
 from mtd_tf.threats.array_view import ArrayView
 from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EncoderView
+from mtd_tf.threats.cover import Cover
 from mtd_tf.threats.geometry import GEOMETRIES, Region
 from mtd_tf.threats.listing import every_array
 
@@ -101,6 +105,11 @@ class BoxThreat(ContinuousThreat):
 
     def every_change(self, row: np.ndarray, cuts: Cuts | None = None) -> Changes | None:
         return every_array(row, self.region(row), cuts) if self.norm == "linf" else None
+
+    def cover(self, member: keras.Model, x: np.ndarray) -> Cover:
+        region, length = self.region(x), self.reach if self.norm == "l2" else None
+        network, dtype = partial(scores_of, member), tf.as_dtype(x.dtype)
+        return Cover(network, dtype, region.centre, region.low, region.high, length=length)
 
     def view(self, member: keras.Model, spec: Any) -> EncoderView:
         return ArrayView(member, spec, self.value_range)

@@ -38,8 +38,8 @@ class ThreatSettings(Section):
 
     epsilon: Annotated[float, BeforeValidator(_from_fraction), Field(ge=0)] | None = None
     """The budget: a share of the pixel range, a signal's own unit, a shift in quantiles, or a count of edits."""
-    norm: Literal["linf", "l2"] = "linf"
-    """How a change is measured. For a table, `l2` scales each column from its training minimum to its maximum."""
+    norm: Literal["linf", "l2", "l0"] = "linf"
+    """With `l0`, epsilon pixels or columns take any value. For a table, `l2` counts a column's range as 1."""
     range: tuple[float, float] | None = None
     """The lowest and highest valid value of a float input. Unset: read from the data."""
     columns: dict[str, ColumnRule] | None = None

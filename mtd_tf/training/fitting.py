@@ -3,26 +3,31 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import keras
 import numpy as np
 from scipy.special import log_softmax
 
 from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.splits import Split
-from mtd_tf.threats.base import Threat
+from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
 from mtd_tf.training.callbacks import as_logs, attached
+from mtd_tf.training.intervals import IntervalTrainer
+from mtd_tf.training.one_step import OneStepTrainer
 from mtd_tf.training.optimizers import optimizer_for
 from mtd_tf.training.settings import TrainingSettings
-from mtd_tf.training.steps import Trainer, trainer_for
+from mtd_tf.training.steps import RawTrainer, RegionTrainer, Trainer
 
 History = list[dict[str, float]]
 
 _CHECKPOINTS = 10
+_ROWS_FOR_THE_GUARD = 32
 _LEARNT_LOSS = 0.05
 _VALIDATION_ROWS = 2000
-_ATTACKED_VALIDATION_ROWS = 1000
+_ATTACKED_VALIDATION_ROWS, _FEWEST_VALIDATION_ROWS = 1000, 32
 
 
 class TrainingFailed(Exception):
@@ -42,6 +47,22 @@ class TrainingTask:
     class_weights: np.ndarray | None = None
 
 
+def trainer_for(
+    member: keras.Model,
+    threat: Threat,
+    example: Split,
+    settings: TrainingSettings,
+    optimizer: keras.Optimizer,
+) -> Trainer:
+    kind = {"interval": IntervalTrainer, "n-fgsm": OneStepTrainer}.get(settings.method, RegionTrainer)
+    if isinstance(threat, ContinuousThreat):
+        return kind(member, threat, example, settings, optimizer)
+    if kind is not RegionTrainer:
+        raise InputError(f"training.method: {settings.method} is for images, signals and tables.")
+    assert isinstance(threat, DiscreteThreat)
+    return RawTrainer(member, threat, example, settings, optimizer)
+
+
 def fit(
     member: keras.Model,
     task: TrainingTask,
@@ -58,11 +79,15 @@ def fit(
     last_loss = np.full(len(train), np.inf)
     order = _row_order(train.y, last_loss, settings, at_once * size, rng, task.class_weights)
     sample = task.validation.sample_evenly if settings.balance else task.validation.sample
-    validation = sample(_VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS)
+    most = _VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS
+    if settings.method == "n-fgsm":  # A row costs five times as much to validate as to train on.
+        most = min(most, max(_FEWEST_VALIDATION_ROWS, updates * size // (100 * _CHECKPOINTS)))
+    validation = sample(most)
 
     history: History = []
     losses: list[float] = []
     best = (-1.0, member.get_weights())
+    sound = average = best[1]
     ramp = math.ceil(settings.ramp * _CHECKPOINTS) if trainer.hardens else 0
     with attached(task.callbacks, member, trainer.optimizer, epochs=_CHECKPOINTS, ramp=ramp) as hooks:
         for done in range(at_once, updates + at_once, at_once):
@@ -72,14 +97,27 @@ def fit(
             if not losses:
                 hooks.on_epoch_begin(len(history))
             hooks.on_train_batch_begin(len(losses))
-            varied = Split(task.augment(rows.x, rows.y, rng), rows.y)
+            varied = Split(task.augment(inputs.loaded(rows.x), rows.y, rng), rows.y)
             last_loss[chosen] = found = trainer.train(varied, share, rng)
             losses.append(float(found.mean()))
             if not math.isfinite(losses[-1]):
                 raise TrainingFailed("diverged: its loss stopped being a number")
             hooks.on_train_batch_end(len(losses) - 1, {"loss": losses[-1]})
+            if settings.averaging:
+                pull = max(at_once / done, min(1.0, at_once / (settings.averaging * updates)))
+                average = [*map(partial(_toward, pull), average, member.get_weights())]
             if progress == 1 or progress * _CHECKPOINTS >= len(history) + 1:
                 figures, merit = _validate(trainer, validation, rng)
+                some = validation.sample(_ROWS_FOR_THE_GUARD).loaded()
+                if progress > settings.ramp and trainer.has_overfitted(some, rng):
+                    member.set_weights(average := sound)
+                    figures, merit = _validate(trainer, validation, rng)
+                kept = sound = member.get_weights()
+                if settings.averaging and progress > 0.5:
+                    member.set_weights(average)
+                    if (averaged := _validate(trainer, validation, rng))[1] >= merit:
+                        kept, (figures, merit) = average, averaged
+                    member.set_weights(sound)
                 history.append({"epoch": done * size / len(train), "loss": float(np.mean(losses)), **figures})
                 hooks.on_epoch_end(len(history) - 1, as_logs(history[-1]))
                 losses = []
@@ -87,15 +125,20 @@ def fit(
                 stops = member.stop_training and len(history) > ramp
                 # An early checkpoint wins only by luck, or because the budget had not yet grown.
                 if (progress > 0.5 or stops) and merit >= best[0]:
-                    best = (merit, member.get_weights())
+                    best = (merit, kept)
                 if stops:
                     break
             on_progress(progress)
         member.set_weights(best[1])
     # A partition may hold one class only.
     if not task.may_collapse and len(np.unique(train.y)) > 1:
-        _refuse_constant(trainer, train.sample_evenly(1000), rng)
+        _refuse_constant(trainer, train.sample_evenly(min(1000, 16 * inputs.batch_size(train.x))), rng)
     return history
+
+
+def _toward(pull: float, average: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Keys and counters are not averaged."""
+    return average + np.float32(pull) * (weight - average) if weight.dtype.kind == "f" else weight
 
 
 def _row_order(

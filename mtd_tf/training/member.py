@@ -1,7 +1,7 @@
 """Trains one member from a job that can be sent to another process or machine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import keras
 import numpy as np
@@ -10,14 +10,18 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.core.seeding import fresh_copy, reseed_dropout, seeded_layers
 from mtd_tf.data.splits import Split
+from mtd_tf.defense.backbone import BackboneMember, cut_after
 from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
-from mtd_tf.defense.member import as_member
+from mtd_tf.defense.member import Member, as_member
 from mtd_tf.modalities.base import MemberPlan
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
+from mtd_tf.training.feature_split import Share
 from mtd_tf.training.fitting import History, TrainingFailed, TrainingTask, fit
+from mtd_tf.training.intervals import start_sparse
+from mtd_tf.training.pretrained import ready_to_tune
 from mtd_tf.training.settings import TrainingSettings
 
 _TRIES = 3
@@ -43,15 +47,23 @@ class MemberJob:
     imports: tuple[str, ...] = ()
     warm: bool = False
     """Go on from `network`'s weights and keys, and in a member that we built, train only the last layer."""
+    from_weights: bool = False
+    """Fine-tune all of `network`."""
+    backbone: str | None = None
+    """The last layer of `network` that stays as it is. The member is then a `BackboneMember`."""
     may_collapse: bool = False
     """Keep a member that gives a constant answer: to measure poisoning, never to ship."""
     callbacks: tuple[keras.callbacks.Callback, ...] = ()
+    share: Share | None = field(default=None, repr=False)
+    """In a split pool: the only columns or pixels that it may read."""
 
 
 def train_member(
     job: MemberJob, on_progress: Callable[[float], None] = lambda done: None
 ) -> tuple[keras.Model, History]:
     """Trains a member. One that collapses or diverges is tried again more gently, and in the end refused."""
+    if job.share is not None and job.network is None:
+        return _on_own_features(job, job.share, on_progress)
     model_files.import_modules(job.imports)
     threat = job.threat
     if isinstance(threat, ThreatSettings):
@@ -63,6 +75,8 @@ def train_member(
         rng = np.random.default_rng([*job.seed, attempt])
         with seeded_layers(rng):
             member = _untrained(job, threat)
+        if settings.method == "interval" and not (job.warm or job.from_weights or job.backbone):
+            start_sparse(member, rng)
         try:
             return member, fit(member, task, settings, rng, on_progress)
         except TrainingFailed as failure:
@@ -85,7 +99,42 @@ def train_member(
     )
 
 
-def _untrained(job: MemberJob, threat: Threat) -> keras.Model:
+def _on_own_features(
+    job: MemberJob, share: Share, on_progress: Callable[[float], None]
+) -> tuple[keras.Model, History]:
+    """Some features may tell nothing, so a constant answer is no failure."""
+    builder = job.modality.builder
+    train, validation = (
+        Split(builder.narrowed(own.x, share.features), own.y) for own in (job.train, job.validation)
+    )
+    settings = job.settings.model_copy(update={"effort": job.settings.effort * len(train) / len(share.rows)})
+    narrow = replace(job, train=train.take(share.rows), validation=validation, settings=settings, share=None)
+    # The pool's threat may name columns that this member lacks, and plain training needs none.
+    member, history = train_member(
+        replace(narrow, threat=ThreatSettings(epsilon=1.0), may_collapse=True), on_progress
+    )
+    return builder.widened(member, job.train.x, share.features), history
+
+
+def check_cut(job: MemberJob, layer: str) -> None:
+    """Refuses a model that cannot be cut after `layer`, so that a wrong name costs no training."""
+    if (member := as_member(_untrained(job, None))) is None:
+        raise InputError(
+            f"pool.backbone: {job.architecture} works on the bytes themselves, so it cannot be cut."
+        )
+    cut_after(member, layer)
+
+
+def _on_backbone(trained: Member, layer: str, name: str) -> BackboneMember:
+    member = cut_after(trained, layer)
+    member.name = name
+    for shared in member.backbone._flatten_layers():
+        shared.trainable = False
+    reseed_dropout(member.head)
+    return member
+
+
+def _untrained(job: MemberJob, threat: Threat | None) -> keras.Model:
     if job.network is None:
         x, y, against = job.train.x, job.train.y, None if job.settings.method == "plain" else threat
         plan = MemberPlan(
@@ -93,6 +142,12 @@ def _untrained(job: MemberJob, threat: Threat) -> keras.Model:
         )
         return job.modality.builder.member(plan)
     member = model_files.from_bytes(job.network)
+    if job.backbone is not None:
+        return _on_backbone(member, job.backbone, job.name)
+    if job.from_weights:
+        ready_to_tune(member, job.settings.batch_size)
+        member.name = job.name
+        return member
     if job.warm:
         # A linear member has one layer of weights, in its encoder.
         if (parts := as_member(member)) and hasattr(parts.body.layers[-1], "kernel"):

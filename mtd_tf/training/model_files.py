@@ -17,6 +17,7 @@ import keras
 from mtd_tf.core.backend import FROM_KERAS_2
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.saved_models import refuse_impure
+from mtd_tf.defense import voting  # noqa: F401  (registers the pool and its members)
 from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.defense.member import as_member
 from mtd_tf.modalities.catalog import MODALITIES
@@ -72,7 +73,10 @@ def _migrated(model: keras.Model) -> keras.Model:
     if not is_pool(model):
         return as_member(model) or model
     members = [as_member(member) or member for member in model.members]
-    kept = {key: getattr(model, key) for key in ("name", "class_names", "threat", "modality")}
+    kept = {
+        key: getattr(model, key)
+        for key in ("name", "runoff", "class_names", "threat", "modality", "decision")
+    }
     return type(model)(members, model.k, **kept)
 
 

@@ -1,5 +1,6 @@
 """The optimizer of a member, and its schedule."""
 
+import math
 from typing import Any
 
 import keras
@@ -36,9 +37,35 @@ class FusedAdamW(keras.optimizers.AdamW):
         )
 
 
+class Muon(FusedAdamW):
+    """Jordan et al.'s optimizer for the hidden kernels: momentum, made orthogonal. Other weights get AdamW.
+
+    Keras's own leaves convolutions to AdamW. Steps are scaled to the size of AdamW's, as Liu et al. do in
+    "Muon is Scalable for LLM Training".
+    """
+
+    _MOMENTUM, _FEWEST_SIDE = 0.9, 32
+    _POLYNOMIAL = (3.4445, -4.7750, 2.0315)
+
+    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
+        sides = math.prod(variable.shape[:-1]), *variable.shape[-1:]
+        if len(variable.shape) < 2 or min(sides) < self._FEWEST_SIDE:
+            super().update_step(gradient, variable, learning_rate)
+            return
+        stored = self._momentums[self._get_variable_index(variable)]
+        stored.assign(momentum := self._MOMENTUM * stored + gradient)
+        step = tf.math.l2_normalize(tf.reshape(gradient + self._MOMENTUM * momentum, sides), epsilon=1e-30)
+        is_tall, (a, b, c) = sides[0] > sides[1], self._POLYNOMIAL
+        for _ in range(4):  # Newton and Schulz's iteration, on the shorter side.
+            square = tf.matmul(step, step, transpose_a=is_tall, transpose_b=not is_tall)
+            factor = a * tf.eye(min(sides)) + b * square + c * square @ square
+            step = step @ factor if is_tall else factor @ step
+        variable.assign_sub(learning_rate * 0.2 * math.sqrt(max(sides)) * tf.reshape(step, variable.shape))
+
+
 def optimizer_for(settings: TrainingSettings, updates: int) -> keras.Optimizer:
     if settings.optimizer == "sgd":
-        return keras.optimizers.SGD(settings.learning_rate)
+        return keras.optimizers.SGD(settings.learning_rate, settings.momentum)
     warm_up = max(1, updates // 20)
     schedule = keras.optimizers.schedules.CosineDecay(
         settings.learning_rate / 30,
@@ -46,4 +73,6 @@ def optimizer_for(settings: TrainingSettings, updates: int) -> keras.Optimizer:
         warmup_target=settings.learning_rate,
         warmup_steps=warm_up,
     )
-    return FusedAdamW(schedule, weight_decay=settings.weight_decay)
+    return (Muon if settings.optimizer == "muon" else FusedAdamW)(
+        schedule, weight_decay=settings.weight_decay
+    )

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,11 +53,15 @@ def train_all(member_jobs: Sequence[MemberJob], workers: Workers) -> Iterator[Tr
     """Yields each member as soon as it is done. A member that is refused stops none of the others."""
     if not member_jobs:
         return
+    if workers.scheduler is not None:  # Another machine cannot read rows that are kept on this one's disk.
+        member_jobs = [
+            replace(job, train=job.train.loaded(), validation=job.validation.loaded()) for job in member_jobs
+        ]
     refusals, count = [], len(member_jobs)
     with (
         tempfile.TemporaryDirectory() as folder,
         _runner(workers, count) as run,
-        _watching(Path(folder), count),
+        _watching(Path(folder), [*map(_work, member_jobs)]),
     ):
         calls = (joblib.delayed(_train)(index, job, Path(folder)) for index, job in enumerate(member_jobs))
         for result in run(calls):
@@ -68,6 +72,13 @@ def train_all(member_jobs: Sequence[MemberJob], workers: Workers) -> Iterator[Tr
                 yield result
     if refusals:
         raise refusals[0]
+
+
+def _work(job: MemberJob) -> float:
+    """Roughly, in passes through a network."""
+    settings = job.settings
+    passes = {"plain": 3, "n-fgsm": 5, "interval": 9}.get(settings.method, 3 + 2 * settings.attack_steps)
+    return passes * (settings.epochs or 1) * settings.effort * len(job.train)
 
 
 def _train(index: int, job: MemberJob, folder: Path) -> Trained | InputError:
@@ -81,7 +92,8 @@ def _train(index: int, job: MemberJob, folder: Path) -> Trained | InputError:
         member, history = train_member(job, leave_progress)
     except InputError as refusal:
         return refusal
-    return Trained(index, model_files.to_bytes(member), history, time.monotonic() - started)
+    own = member if job.backbone is None else member.head
+    return Trained(index, model_files.to_bytes(own), history, time.monotonic() - started)
 
 
 @contextmanager
@@ -114,7 +126,7 @@ def _runner(workers: Workers, members: int) -> Iterator[Callable[[Iterable[Call]
 
 
 @contextmanager
-def _watching(folder: Path, members: int) -> Iterator[None]:
+def _watching(folder: Path, work: list[float]) -> Iterator[None]:
     """Shows the progress that workers leave in `folder`, and says early how long it will all take."""
     stop = threading.Event()
     done: dict[str, float] = {}
@@ -125,7 +137,10 @@ def _watching(folder: Path, members: int) -> Iterator[None]:
             while not stop.wait(0.5):
                 for file in folder.iterdir():
                     done[file.name] = float(file.read_text() or done.get(file.name, 0))
-                share, now = sum(done.values()) / members, time.monotonic()
+                share, now = (
+                    sum(own * work[int(name)] for name, own in done.items()) / sum(work),
+                    time.monotonic(),
+                )
                 show(share)
                 first = first or ((now, share) if share else None)
                 if first and not estimated and now - first[0] > _SECONDS_TO_MEASURE and share > first[1]:

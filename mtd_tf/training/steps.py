@@ -1,6 +1,7 @@
 """What one member is fed and how it is updated, for each method and kind of threat."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -13,17 +14,19 @@ from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, logits_of, scores_of, spec_of
 from mtd_tf.threats.ascent import Feedback, GradientStep, ascend, margin_gradient
 from mtd_tf.threats.backprop import input_gradients
-from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
+from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, TrainingSpace
 from mtd_tf.threats.geometry import Region
 from mtd_tf.training.settings import TrainingSettings
 
 _MOST_VALIDATION_STEPS = 10
+_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
 
 
 class Trainer(ABC):
     """Trains `network` with Madry et al.'s PGD training, Zhang et al.'s TRADES, or plainly."""
 
     batches_at_once = 32
+    most_gradient_norm: float | None = None
 
     def __init__(self, network: keras.Model, settings: TrainingSettings, optimizer: keras.Optimizer) -> None:
         self.network, self.settings, self.optimizer = network, settings, optimizer
@@ -38,34 +41,39 @@ class Trainer(ABC):
     @abstractmethod
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray: ...
 
-    def _update(self, clean: Any, attacked: Any, y: tf.Tensor) -> tf.Tensor:
-        def logits(x: Any) -> tf.Tensor:
-            network = self.network if x is clean else self.hardened
-            output = tf.nest.flatten(network(x, training=True))[0]
-            return logits_of(output[:, None] if output.shape.rank == 1 else output)
+    def has_overfitted(self, rows: Split, rng: np.random.Generator) -> bool:
+        """Whether the member has just been seen to mislead its training attack, and should go back."""
+        return False
 
-        entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
-        weight = self.settings.clean_weight
-        with tf.GradientTape() as tape:
-            if self.settings.method == "trades":
-                on_clean = logits(clean)
-                shift = tf.nn.log_softmax(on_clean) - tf.nn.log_softmax(logits(attacked))
-                losses = entropy(y, on_clean) + self.settings.beta * tf.reduce_sum(
-                    tf.nn.softmax(on_clean) * shift, 1
-                )
-            elif self.hardens:
-                losses = entropy(y, logits(attacked))
-                if q := self.settings.give_up:  # Zhang and Sabuncu's (1 - p^q) / q.
-                    losses = -tf.math.expm1(-q * losses) / q
-                if weight:
-                    losses = weight * entropy(y, logits(clean)) + (1 - weight) * losses
-            else:
-                losses = entropy(y, logits(attacked))
-            losses += sum(self.network.losses)
-            loss = tf.reduce_mean(losses)
+    def _logits_of(self, x: Any, *, training: bool = True, attacked: bool = False) -> tf.Tensor:
+        output = tf.nest.flatten((self.hardened if attacked else self.network)(x, training=training))[0]
+        return logits_of(output[:, None] if output.shape.rank == 1 else output)
+
+    def _update(self, clean: Any, attacked: Any, y: tf.Tensor) -> tf.Tensor:
+        worst = self._logits_of(attacked, attacked=True)
+        if self.settings.method == "trades":
+            on_clean = self._logits_of(clean)
+            shift = tf.nn.log_softmax(on_clean) - tf.nn.log_softmax(worst)
+            divergence = tf.reduce_sum(tf.nn.softmax(on_clean) * shift, 1)
+            return self._descend(_entropy(y, on_clean) + self.settings.beta * divergence)
+        if self.hardens:
+            return self._descend(self._hardened_losses(lambda: self._logits_of(clean), worst, y))
+        return self._descend(_entropy(y, worst))
+
+    def _hardened_losses(self, clean: Callable[[], tf.Tensor], worst: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        losses, weight = _entropy(y, worst), self.settings.clean_weight
+        if q := self.settings.give_up:  # Zhang and Sabuncu's (1 - p^q) / q.
+            losses = -tf.math.expm1(-q * losses) / q
+        return weight * _entropy(y, clean()) + (1 - weight) * losses if weight else losses
+
+    def _descend(self, losses: tf.Tensor) -> tf.Tensor:
+        losses += sum(self.network.losses)
         weights = self.network.trainable_variables
+        found = tf.gradients(tf.reduce_mean(losses), [weight.value for weight in weights])
         # Keras's Adam mishandles an embedding's sparse gradient when a row repeats.
-        slopes = [g if g is None else tf.convert_to_tensor(g) for g in tape.gradient(loss, weights)]
+        slopes = [g if g is None else tf.convert_to_tensor(g) for g in found]
+        if self.most_gradient_norm:
+            slopes = tf.clip_by_global_norm(slopes, self.most_gradient_norm)[0]
         self.optimizer.apply(slopes, weights)
         return losses
 
@@ -74,15 +82,26 @@ class RegionTrainer(Trainer):
     """Attacks each batch inside the compiled step."""
 
     def __init__(self, member: keras.Model, threat: ContinuousThreat, example: Split, *rest: Any) -> None:
-        self.space, self._attackers = threat.training_space(member), threat.attackers
+        self.space, self._attackers = self._space(threat, member), threat.attackers
         super().__init__(self.space.network, *rest)
         if self.hardens and self.space.hardened is not None:
             self.hardened = self.space.hardened
         region = self.space.region(inputs.take(example.x, slice(1)), 1.0)
-        self._geometry, z, y = region.with_arrays, spec_of(region.centre), spec_of(example.y)
+        self._geometry, self._per_value = region.with_arrays, region.per_value
+        self._specs = z, y = spec_of(region.centre), spec_of(example.y)
         self._gradient = tf.function(self._trace_gradient, input_signature=[z, y], autograph=False)
         self._logits = tf.function(self._trace_logits, input_signature=[z], autograph=False)
-        self._step = tf.function(self._trace_step, input_signature=[z, (z,) * 4, y], autograph=False)
+        self._step = self._traced_step()
+
+    def _space(self, threat: ContinuousThreat, member: keras.Model) -> TrainingSpace:
+        return threat.training_space(member)
+
+    def _traced_step(self) -> Any:
+        z, y = self._specs
+        return tf.function(self._trace_step, input_signature=[z, (z,) * 4, y], autograph=False)
+
+    def _start(self, region: Region, rng: np.random.Generator) -> np.ndarray:
+        return region.random_point(rng) if self.hardens else region.centre
 
     def _trace_logits(self, z: tf.Tensor) -> tf.Tensor:
         return logits_of(scores_of(self.network, z))
@@ -106,12 +125,12 @@ class RegionTrainer(Trainer):
     def _trace_step(self, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
         region = self._geometry(*arrays)
         attacked = self._attacked(start, region, y, self.settings.attack_steps) if self.hardens else start
-        return self._update(region.centre, attacked, y)
+        return self._update(region.centre, tf.stop_gradient(attacked), y)
 
     def train(self, rows: Split, share: float, rng: np.random.Generator) -> np.ndarray:
         region = self.space.region(rows.x, share * self.settings.overshoot if self.hardens else 0.0)
         region = region.only(self._attackers(rows.y))
-        start = region.random_point(rng) if self.hardens else region.centre
+        start = self._start(region, rng)
         batches = inputs.batches(len(rows), self.settings.batch_size)
         return np.concatenate(
             [self._step(start[own], region.take(own).arrays, rows.y[own]) for own in batches]
@@ -155,16 +174,3 @@ class RawTrainer(Trainer):
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
         x = self.adversary(rows.x, rows.y, 1.0, rng) if attacked and self.adversary else rows.x
         return self._logits(as_tensors(x)).numpy()
-
-
-def trainer_for(
-    member: keras.Model,
-    threat: Threat,
-    example: Split,
-    settings: TrainingSettings,
-    optimizer: keras.Optimizer,
-) -> Trainer:
-    if isinstance(threat, ContinuousThreat):
-        return RegionTrainer(member, threat, example, settings, optimizer)
-    assert isinstance(threat, DiscreteThreat)
-    return RawTrainer(member, threat, example, settings, optimizer)

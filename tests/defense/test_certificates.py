@@ -35,7 +35,7 @@ def test_the_radius_is_exactly_the_most_members_that_cannot_turn_the_full_vote(l
 def test_the_bound_on_a_random_vote_holds_and_is_tight_against_one_rival(labels, changed, data):
     k = data.draw(st.integers(1, len(labels)))
     bound, lowest = (
-        VoteRule(k).guaranteed_chance(np.array([labels]), np.array([0]), changed)[0],
+        VoteRule(k).guaranteed_chance(np.eye(10)[labels][:, None], np.array([0]), changed)[0],
         lowest_chance(labels, k, changed),
     )
     assert bound <= lowest + 1e-12
@@ -44,5 +44,7 @@ def test_the_bound_on_a_random_vote_holds_and_is_tight_against_one_rival(labels,
 
 
 def test_four_bad_members_of_ten_never_turn_the_full_vote_but_can_turn_a_third_of_the_draws_of_four():
-    assert VoteRule(10).guaranteed_chance(np.array([[7] * 10]), np.array([7]), 4)[0] == 1
-    assert VoteRule(4).guaranteed_chance(np.array([[7] * 10]), np.array([7]), 4)[0] == pytest.approx(2 / 3)
+    assert VoteRule(10).guaranteed_chance(np.eye(10)[[7] * 10][:, None], np.array([7]), 4)[0] == 1
+    assert VoteRule(4).guaranteed_chance(np.eye(10)[[7] * 10][:, None], np.array([7]), 4)[0] == pytest.approx(
+        2 / 3
+    )

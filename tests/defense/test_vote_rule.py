@@ -57,7 +57,7 @@ def lowest_chances(k, changed):
 @EVERY_K
 @pytest.mark.parametrize("changed", range(3))
 def test_the_guarantee_holds_whatever_the_changed_members_say_and_is_tight_for_two_classes(k, changed):
-    bound = VoteRule(k).guaranteed_chance(EVERY_ROW, np.zeros(len(EVERY_ROW), int), changed)
+    bound = VoteRule(k).guaranteed_chance(np.eye(3)[EVERY_ROW.T], np.zeros(len(EVERY_ROW), int), changed)
     lowest, has_two_classes = lowest_chances(k, changed), EVERY_ROW.max(axis=1) < 2
     assert (bound <= lowest + 1e-12).all()
     assert bound[has_two_classes] == pytest.approx(lowest[has_two_classes])

@@ -69,7 +69,9 @@ def joined(model: Any, layout: Layout) -> Any:
     if not is_pool(model):
         return JoinedModel(model, layout)
     members = [JoinedModel(member, layout) for member in model.members]
-    return RandomSubsetVotingModel(members, model.k, class_names=model.class_names, decision=model.decision)
+    return RandomSubsetVotingModel(
+        members, model.k, runoff=model.runoff, class_names=model.class_names, decision=model.decision
+    )
 
 
 def joined_threat(

@@ -18,6 +18,7 @@ from mtd_tf.auditing.user_models.queried import classes_for, finished
 from mtd_tf.core import inputs
 from mtd_tf.core.backend import FROM_KERAS_2
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.stored_rows import as_rows
 from mtd_tf.data.arrays import dataset_classes, from_memory
 from mtd_tf.data.labels import MISSING, as_text, class_ids, classes_for_outputs
 from mtd_tf.data.splits import Split
@@ -85,7 +86,9 @@ def task_for(
         task = replace(task, undefended=undefended, own_form=own_form)
     if box is not None:
         task = finished(task, box, threat, x)
-    if not task.threat.allows(*[task.test.sample(2000).x] * 2).all():
+    if not task.threat.allows(
+        *[inputs.loaded(task.test.sample(4 * inputs.batch_size(task.test.x)).x)] * 2
+    ).all():
         raise InputError(
             f"Some clean inputs lie outside the threat's own range. The attacker may {task.threat.describe()}."
         )
@@ -154,7 +157,7 @@ def _joined_task(
         is_stated |= getattr(threat, "columns", None) is not None
         is_other_table = hasattr(x, "keys") and np.shape(x)[1:] != tuple(specs[0].shape[1:])
         takes_text = specs[0].dtype == tf.string
-        if is_stated or is_other_table or np.asarray(x).dtype.kind not in "iuf" or takes_text:
+        if is_stated or is_other_table or as_rows(x).dtype.kind not in "iuf" or takes_text:
             return None
         names, given, keys = ["x"], [x], None
     else:

@@ -17,7 +17,7 @@ _SHARE_OR_AMOUNT = (
     "and white; for an amount, pass modality='signal'. On the command line: --set data.modality=image --range LOW "
     "HIGH, or --set data.modality=signal."
 )
-_PUT_INSIDE = "If it needs other preprocessing, such as a mean for each channel, put that inside the model."
+_PUT_INSIDE = "If it needs other preprocessing, declare that with --preprocess, or put that inside the model."
 
 
 def refuse_unclear_unit(x: np.ndarray, epsilon: float) -> None:

@@ -12,6 +12,7 @@ IMAGE = Modality(
     named_sets={
         "digits": f"{__name__}.digits:load",
         "mnist": f"{__name__}.tfds_images:load",
+        "cifar10": f"{__name__}.cifar10:load",
         "tfds:": f"{__name__}.tfds_images:load",
     },
 )

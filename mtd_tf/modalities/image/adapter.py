@@ -6,13 +6,14 @@ import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.defense.classifiers import input_spec, is_pool
 from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.defense.member import Member, as_member
 from mtd_tf.modalities.arrays import shaped_for
 from mtd_tf.modalities.base import Range
-from mtd_tf.modalities.image.layers import ScalePixels
+from mtd_tf.modalities.image.layers import ScalePixels, Standardise
 from mtd_tf.modalities.image.pixels import SAY_RANGE, float_logits, working_ranges
+from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.threats.array_view import on_floats
 
 
@@ -40,6 +41,28 @@ def behind_bytes(
     return Member(encoder, keras.Model(features, network(features), name="body"), model.name)
 
 
+def preprocessed(model: keras.Model, settings: ImageSettings, shape: tuple[int, ...]) -> Member:
+    """The same weights behind uint8 images of `shape`, and the preprocessing that `settings` declare."""
+    spec = input_spec(model)
+    if is_pool(model) or (
+        spec is not None and not (isinstance(spec, tf.TensorSpec) and spec.dtype.is_floating)
+    ):
+        raise InputError(
+            f"Preprocessing is for one network of floats, and {model.name!r} is none. Leave it out."
+        )
+    mean, std = settings.standardisation or ([0.0], [1.0])
+    if {len(mean), len(std)} - {1, shape[-1]}:
+        raise InputError(
+            f"The preprocessing is for {max(len(mean), len(std))} channels, and the images have {shape[-1]}."
+        )
+    pixels, scaled = keras.Input(shape, dtype="uint8"), keras.Input(shape)
+    standard = Standardise(mean, std, settings.preprocess == "caffe")(scaled)
+    if (row := shaped_for(model, np.empty((1, *shape))).shape[1:]) != shape:
+        standard = keras.layers.Reshape(row)(standard)
+    encoder = keras.Model(pixels, ScalePixels()(pixels), name="encoder")
+    return Member(encoder, keras.Model(scaled, model(standard), name="body"), model.name)
+
+
 def _expected_range(model: keras.Model, pixels: np.ndarray, y: np.ndarray, of_data: Range) -> Range:
     """Float data shows what its owner feeds the network. Bytes do not."""
     found = working_ranges(float_logits(model), pixels, y, of_data)
@@ -53,6 +76,14 @@ def _expected_range(model: keras.Model, pixels: np.ndarray, y: np.ndarray, of_da
     if len(found) > 1:
         tried = " and on ".join(f"{low:g} to {high:g}" for low, high in found)
         raise InputError(f"{model.name!r} takes floats, and does about as well on {tried}. {SAY_RANGE}")
+    if not found and any(
+        isinstance(layer, keras.layers.BatchNormalization) and np.ptp(layer.moving_mean)
+        for layer in model._flatten_layers()
+    ):
+        log.warning(
+            "Your network is pretrained, and the data cannot show which pixels it expects. Say so with --preprocess, "
+            "image.mean and image.std, or threat.range."
+        )
     # An untrained network works on none, and its copies learn whichever they are given.
     chosen = found[0] if found else (0, 1)
     log.info(

@@ -6,7 +6,7 @@ stride where others pool, which makes the many passes of adversarial training af
 
 from functools import partial
 
-from keras import KerasTensor, layers
+from keras import KerasTensor, initializers, layers
 
 from mtd_tf.modalities.arrays import flat_dense
 
@@ -110,6 +110,40 @@ def patches(x: KerasTensor) -> KerasTensor:
 
 def pooled(x: KerasTensor) -> KerasTensor:
     return _head(_conv(_pool(_conv(x, 32, 5, 2), layers.AveragePooling2D), 64), 192)
+
+
+def residual(x: KerasTensor) -> KerasTensor:
+    """For photographs. On a CPU batch normalisation costs as much as a convolution, so each branch starts small
+    in its place (Zhang et al., "Fixup Initialization"). Most of the work lies before `stage_3`."""
+
+    def conv(x: KerasTensor, filters: int, size: int, stride: int = 1, gain: float = 1.5) -> KerasTensor:
+        start = initializers.VarianceScaling(gain)
+        return layers.Conv2D(filters, size, stride, "same", activation="relu", kernel_initializer=start)(x)
+
+    x = layers.Rescaling(4.0, -2.0)(x)
+    # The first stride brings a larger image to about 16 by 16, so that it costs little more.
+    stride = max(2, round(max(x.shape[1:3]) / 16))
+    for stage, (filters, size, step) in enumerate(((32, stride + 2, stride), (96, 3, 2), (192, 3, 2)), 1):
+        x = conv(x, filters, size, step)
+        x = layers.Add(name=f"stage_{stage}")([x, conv(x, filters, 3, gain=0.2)])
+    x = layers.Add()([x, layers.Conv2D(192, 1, kernel_initializer="zeros")(conv(x, 384, 1))])
+    return layers.Flatten()(layers.AveragePooling2D(2, padding="same")(x))
+
+
+def saturating(x: KerasTensor) -> KerasTensor:
+    """For interval training. A unit that is sure to be fully on adds no width, just as one that is off: after Lyu
+    et al., "Towards Evaluating and Training Verifiably Robust Neural Networks"."""
+
+    def conv(x: KerasTensor, filters: int, size: int, stride: int) -> KerasTensor:
+        side = min(x.shape[1:3])
+        padding = "valid" if side > 10 and x.shape[-1] > 4 else "same"
+        return layers.Conv2D(filters, size, stride if side > 8 else 1, padding, activation="relu6")(x)
+
+    # Scaled so that a white pixel can turn a unit fully on.
+    x = conv(conv(conv(layers.Rescaling(6.0)(x), 32, 4, 2), 32, 3, 1), 64, 4, 2)
+    while x.shape[1] * x.shape[2] > 81:
+        x = conv(x, 64, 3, 2)
+    return layers.Rescaling(1 / 6)(layers.Dense(384, "relu6")(layers.Flatten()(x)))
 
 
 mlp = partial(_mlp, widths=(256, 128))

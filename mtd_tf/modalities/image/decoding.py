@@ -5,7 +5,7 @@ import tensorflow as tf
 from mtd_tf.modalities.base import demand
 from mtd_tf.modalities.image.orientation import upright
 from mtd_tf.modalities.image.resizing import resized
-from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS
+from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS, ImageSettings
 
 _PNG, _JPEG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\xff\xd8\xff"
 _PNG_HEADER_BYTES = 26
@@ -15,15 +15,16 @@ _GREY, _PALETTE = 0, 3
 _LUMA = (19595, 38470, 7471)
 
 
-def decoded(file: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
+def decoded(file: tf.Tensor, shape: tuple[int, ...], settings: ImageSettings) -> tf.Tensor:
     """A file's pixels: upright, on white and resized. Fails on a file that it cannot read exactly.
 
     Args:
         file: The bytes of a PNG or JPEG file, as a scalar string.
         shape: The height, width and channels wanted. Channels are 1 or 3.
+        settings: How to crop and resize.
 
     Example:
-        pixels = decoded(tf.io.read_file("three.png"), (28, 28, 1))
+        pixels = decoded(tf.io.read_file("three.png"), (28, 28, 1), ImageSettings())
     """
     is_png = (tf.strings.substr(file, 0, len(_PNG)) == _PNG) & (tf.strings.length(file) >= _PNG_HEADER_BYTES)
     is_jpeg = tf.strings.substr(file, 0, len(_JPEG)) == _JPEG
@@ -31,7 +32,9 @@ def decoded(file: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
     image = tf.cond(is_png, lambda: png_pixels(file), lambda: _jpeg_pixels(file))
     if shape[-1] == 1:
         image = tf.cond(tf.shape(image)[2] == 1, lambda: image, lambda: _grey(image))
-    return tf.broadcast_to(resized(upright(image, file, is_png), shape[:2]), shape)
+    return tf.broadcast_to(
+        resized(upright(image, file, is_png), shape[:2], settings.crop, settings.interpolation), shape
+    )
 
 
 def _within_limit(file: tf.Tensor, size: tf.Tensor) -> tf.Tensor:

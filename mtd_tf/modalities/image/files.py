@@ -1,18 +1,22 @@
 """Reads one image file with Pillow. `decoding.py` gives the same pixels in an export."""
 
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 import tensorflow as tf
-from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin
+from PIL.ImageFile import ImageFile as PillowFile
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.image.decoding import png_pixels
-from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS
+from mtd_tf.modalities.image.listing import ImageFile, bytes_in
+from mtd_tf.modalities.image.resizing import BY_TENSORFLOW, centre_box, resized_by_tensorflow
+from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS, ImageSettings
 
 Size = tuple[int, int]
 """Height and width."""
@@ -31,7 +35,16 @@ _MISSED_TRANSPARENCY = ("L;2", "L;4", "I;16B", "RGB;16B")
 # Floats and 32-bit integers have no set value for white. These are read as 8 and 16 bits only if the
 # brightest pixel lies in this range, where it cannot be meant for a smaller scale.
 _BRIGHTEST = {"F": (32, 255), "I": (256, 65535)}
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error, tf.errors.InvalidArgumentError)
+_DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    EOFError,
+    struct.error,
+    zlib.error,
+    BadZipFile,
+    tf.errors.InvalidArgumentError,
+)
 
 
 @dataclass(frozen=True)
@@ -47,15 +60,16 @@ class Picture:
     has_more_frames: bool
 
 
-def read_picture(file: Path, size: Size, channels: int | None) -> Picture:
-    """The first frame of `file` at `size`. It is made grey if `channels` is 1, and a grey file stays grey."""
+def read_picture(file: ImageFile, settings: ImageSettings) -> Picture:
+    """The first frame of `file` at the size of `settings`. It is made grey for 1 channel, and a grey file stays so."""
+    channels = settings.channels
     with _opened(file) as opened:
         image = _flattened(opened, file)
         if (turn := _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
             image = image.transpose(turn)
         mode = "L" if channels == 1 or Image.getmodebase(image.mode) == "L" else "RGB"
         image = image if image.mode == mode else image.convert(mode)
-        pixels = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR)).reshape(*size, -1)
+        pixels = _fitted(image, settings)
         may_have_colour = not channels and mode == "RGB"
         has_colour = may_have_colour and (_has_colour(pixels) or _has_colour(np.asarray(image)))
         # The further frames of a camera's JPEG are previews and depth maps.
@@ -63,7 +77,20 @@ def read_picture(file: Path, size: Size, channels: int | None) -> Picture:
         return Picture(pixels, (image.height, image.width), has_colour, has_more_frames)
 
 
-def upright_size(file: Path, *, header_only: bool = False) -> Size:
+def _fitted(image: Image.Image, settings: ImageSettings) -> np.ndarray:
+    assert settings.size is not None
+    if settings.crop:
+        top, left, height, width = centre_box(image.height, image.width, settings.size, settings.crop)
+        image = image.crop((left, top, left + width, top + height))
+    if settings.interpolation in BY_TENSORFLOW:
+        return resized_by_tensorflow(
+            np.atleast_3d(np.asarray(image)), settings.size, settings.interpolation
+        ).numpy()
+    method = Image.Resampling[settings.interpolation.upper()]
+    return np.atleast_3d(np.asarray(image.resize(settings.size[::-1], method)))
+
+
+def upright_size(file: ImageFile, *, header_only: bool = False) -> Size:
     """The size of `file` once it is turned as its EXIF data says.
 
     `header_only` spares unpacking a PNG, whose EXIF data may come last.
@@ -77,9 +104,9 @@ def upright_size(file: Path, *, header_only: bool = False) -> Size:
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[ImageFile.ImageFile]:
+def _opened(file: ImageFile) -> Iterator[PillowFile]:
     try:
-        with Image.open(file) as image:
+        with file.open("rb") as content, Image.open(content) as image:
             if image.width * image.height > MAX_FILE_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -90,11 +117,11 @@ def _opened(file: Path) -> Iterator[ImageFile.ImageFile]:
     except PermissionError:
         raise InputError(f"{file} may not be read by this user. Change its permissions.") from None
     except _DAMAGE:
-        fault = "is damaged or is not an image" if file.stat().st_size else "is empty"
+        fault = "is damaged or is not an image" if bytes_in(file) else "is empty"
         raise InputError(f"{file} {fault}. Replace or remove it.") from None
 
 
-def _flattened(image: ImageFile.ImageFile, file: Path) -> Image.Image:
+def _flattened(image: PillowFile, file: ImageFile) -> Image.Image:
     """Eight bits deep, on white where it is transparent."""
     layout = image.tile[0][3] if image.format == "PNG" and image.tile else None
     image.load()
@@ -118,7 +145,7 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(255 - levels if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else levels)
 
 
-def _check_scale(image: Image.Image, file: Path) -> None:
+def _check_scale(image: Image.Image, file: ImageFile) -> None:
     values, (dimmest, white) = np.asarray(image), _BRIGHTEST[image.mode]
     low, high = values.min(), values.max()
     if not (low >= 0 and (high == 0 or dimmest <= high <= white)):

@@ -1,8 +1,12 @@
-"""The layer that turns pixels into floats."""
+"""The layers that turn pixels into floats."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
+
+from mtd_tf.defense import feature_share  # noqa: F401  (registers its layer with these)
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -14,6 +18,8 @@ class ScalePixels(keras.layers.Layer):
         high: What white becomes.
         dead_zone: The share of the range at each end that counts as plain black or white.
     """
+
+    is_per_value = True
 
     def __init__(self, low: float = 0.0, high: float = 1.0, dead_zone: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -27,3 +33,32 @@ class ScalePixels(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "low": self.low, "high": self.high, "dead_zone": self.dead_zone}
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class Standardise(keras.layers.Layer):
+    """Gives a user's network what it was trained on, from pixels that run from 0 to 1.
+
+    Args:
+        mean: For each channel, or for all.
+        std: Likewise.
+        reverse: Give the channels as BGR.
+    """
+
+    def __init__(
+        self, mean: Sequence[float], std: Sequence[float], reverse: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.mean, self.std, self.reverse = np.array(mean), np.array(std), reverse
+
+    def call(self, pixels: Any) -> Any:
+        standard = (pixels - np.float32(self.mean)) * np.float32(1 / self.std)
+        return keras.ops.flip(standard, axis=-1) if self.reverse else standard
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "mean": self.mean.tolist(),
+            "std": self.std.tolist(),
+            "reverse": self.reverse,
+        }

@@ -1,7 +1,8 @@
 """Images, from file to served label."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,18 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.stored_rows import mapped
 from mtd_tf.data.rows import Rows
 from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.defense.feature_share import KeepPixels
 from mtd_tf.defense.keyed_xor import KeyedXOR
+from mtd_tf.defense.member import Member
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
 from mtd_tf.modalities.base import Range, Signature
 from mtd_tf.modalities.image import architectures as bodies
-from mtd_tf.modalities.image.adapter import behind_bytes
+from mtd_tf.modalities.image import photographs
+from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.pixels import fits, range_of, takes_floats, to_bytes, to_floats
 from mtd_tf.modalities.image.reader import image_chunks, read_images
@@ -25,7 +30,9 @@ from mtd_tf.modalities.image.settings import ARCHITECTURES, MAX_SIDE, ImageSetti
 from mtd_tf.modalities.image.signatures import image_signatures
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.threats.base import Threat
+from mtd_tf.threats.few_features import FewFeaturesThreat
 from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.threats.sparse import by_feature
 
 
 class ImageReader(base.Reader[ImageSettings]):
@@ -43,7 +50,7 @@ class ImageReader(base.Reader[ImageSettings]):
             x = in_shape(x, (*settings.size, settings.channels or (x.shape[3] if x.ndim == 4 else 1)))
         if x.ndim == 2 and (side := math.isqrt(x.shape[1])) ** 2 == x.shape[1]:
             x = x.reshape(len(x), side, side)
-        x = x[..., None] if x.ndim == 3 else x
+        x = x.reshape(*x.shape, 1) if x.ndim == 3 else x
         if x.ndim != 4 or x.shape[3] > 64 or (x.shape[1] in (1, 3) and x.shape[3] > 4):
             raise InputError(
                 f"Images must have the shape (rows, height, width, channels). Received: {x.shape}. "
@@ -54,7 +61,7 @@ class ImageReader(base.Reader[ImageSettings]):
         value_range = settings.range or (0, 255)
         if x.dtype != np.uint8:
             value_range = self._range_of(x)
-            x = to_bytes(x, value_range)
+            x = mapped(partial(to_bytes, value_range=value_range), x)
         found = {"size": x.shape[1:3], "channels": x.shape[3], "range": value_range}
         return Rows(x, settings.model_copy(update=found))
 
@@ -79,6 +86,7 @@ class ImageReader(base.Reader[ImageSettings]):
 
 class ImageBuilder(base.MemberBuilder[ImageSettings]):
     architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
+    for_intervals = ("saturating",)
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         # The customary budgets, but never more than that share of the contrast that the images really have.
@@ -99,7 +107,9 @@ class ImageBuilder(base.MemberBuilder[ImageSettings]):
             # Without centring, the key itself is most of what the network sees.
             xor = KeyedXOR()
             hidden = ScalePixels()(xor(pixels))
-            mean = (x[:: max(1, len(x) // 10_000)] ^ xor.key.numpy()).mean(axis=0) / 255
+            mean = (np.asarray(x[:: max(1, len(x) // 10_000, x.size // 30_000_000)]) ^ xor.key.numpy()).mean(
+                axis=0
+            ) / 255
             moments = {"mean": mean.tolist(), "variance": np.full_like(mean, 0.25).tolist()}
             scaled = keras.layers.Normalization(tuple(range(1, x.ndim)), **moments)(hidden)
         else:
@@ -110,19 +120,33 @@ class ImageBuilder(base.MemberBuilder[ImageSettings]):
             scaled = keras.layers.Reshape((height, x[0].size // height, 1))(scaled)
         return keras.Model(pixels, scaled, name="encoder")
 
+    def defaults_under(self, threat: ThreatSettings, x: np.ndarray) -> dict[str, Any]:
+        return {"threat": {"epsilon": 1}} if threat.norm == "l0" else {}
+
+    def pool_recipe(
+        self, networks: Sequence[str] | None, x: np.ndarray, y: np.ndarray, *, pretrained: bool
+    ) -> dict[str, Any]:
+        return photographs.recipe(x, y, self.settings, networks, pretrained=pretrained)
+
+    def narrowed(self, x: np.ndarray, features: np.ndarray) -> np.ndarray:
+        return mapped(lambda part: by_feature(part)[:, features, None], x)
+
+    def widened(self, member: Member, x: np.ndarray, features: np.ndarray) -> Member:
+        scaled = keras.Input(x.shape[1:])
+        body = keras.Model(scaled, member.body(KeepPixels(features.tolist())(scaled)), name="body")
+        return Member(self.encoder(x, x, keyed=False, shared=False), body, member.name)
+
     def augment(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        shift = self.settings.shift
-        if not shift:
-            return x
-        padded = np.pad(x, ((0, 0), (shift, shift), (shift, shift), (0, 0)), mode="edge")
-        views = np.lib.stride_tricks.sliding_window_view(padded, x.shape[1:3], axis=(1, 2))
-        down, across = rng.integers(2 * shift + 1, size=(2, len(x)))
-        return np.moveaxis(views[np.arange(len(x)), down, across], 1, -1)
+        # One column holds the scattered pixels of a split member.
+        return x if x.ndim != 4 or x.shape[2] == 1 else photographs.varied(x, self.settings, rng)
 
 
 class ImageThreatBuilder(base.ThreatBuilder[ImageSettings]):
     def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
         assert settings.epsilon is not None
+        if settings.norm == "l0":
+            value_range = (0, 255) if x.dtype == np.uint8 else range_of(x, settings.range)
+            return FewFeaturesThreat(settings.epsilon, value_range=value_range, unit="pixel")
         if x.dtype == np.uint8:
             return PixelThreat(settings.epsilon, settings.norm)
         return PixelThreat(settings.epsilon, settings.norm, range_of(x, settings.range), whole=False)
@@ -131,7 +155,7 @@ class ImageThreatBuilder(base.ThreatBuilder[ImageSettings]):
 class ImageServing(base.Serving[ImageSettings]):
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         if spec.dtype.is_integer:
-            return image_signatures(tf.TensorSpec(spec.shape, tf.uint8))
+            return image_signatures(tf.TensorSpec(spec.shape, tf.uint8), self.settings)
         return {"serving_default": float_signature(spec, self.settings.range)}
 
     def sample_inputs(self, spec: tf.TensorSpec) -> np.ndarray:
@@ -153,20 +177,23 @@ class ImageAdapter(base.Adapter[ImageSettings]):
         if spec is None and x.dtype == np.uint8 and not takes_floats(model, x):
             return x
         if spec is not None and spec.dtype.is_integer:
-            if x.min() < 0 or x.max() > 255 or (x % 1).any():
+            if x.min() < 0 or x.max() > 255 or (x.dtype.kind == "f" and any((row % 1).any() for row in x)):
                 raise InputError(
                     f"The model takes whole pixels from 0 to 255, and these are {x.dtype.name} values from "
                     f"{x.min():g} to {x.max():g}. Scale and round them first."
                 )
-            return x.astype(np.uint8)
+            return x if x.dtype == np.uint8 else mapped(np.uint8, x)
         wanted = value_range or range_of(x)
         if x.dtype.kind == "f" or range_of(x) != (0, 255):
-            return x.astype(np.float32).clip(*np.array(range_of(x, wanted), np.float32))
-        return x.astype(np.uint8) if wanted == (0, 255) else to_floats(x, wanted)
+            limits = np.array(range_of(x, wanted), np.float32)
+            return mapped(lambda part: part.astype(np.float32).clip(*limits), x)
+        return mapped(np.uint8 if wanted == (0, 255) else partial(to_floats, value_range=wanted), x)
 
     def as_member(
         self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
     ) -> keras.Model:
+        if self.settings.standardisation is not None:
+            return preprocessed(model, self.settings, x.shape[1:])
         return behind_bytes(model, x, y, value_range, self.settings.range)
 
 

@@ -14,12 +14,13 @@ from mtd_tf.modalities.base import Range
 
 SAY_RANGE = (
     "Say which values it takes for black and white: threat={'range': [0, 1]} for mtd_tf.audit, --range 0 1 for "
-    "evaluate, or --set 'threat.range=[0, 1]' for training."
+    "evaluate, or --set 'threat.range=[0, 1]' for training. For a mean and a standard deviation, see --preprocess."
 )
 _USUAL_RANGES: tuple[Range, ...] = ((0, 1), (-1, 1), (0, 255))
 _TOO_DARK_FOR_BYTES = 32
 _ROUND_OFF = 1e-3
 """Of a range. It covers float16, and is a quarter of a level."""
+_MOST_VALUES = 12_000_000
 _BY_CHANCE = 0.01
 _SATURATED_MARGIN = 100
 
@@ -94,8 +95,9 @@ def working_ranges(
     # Where one class dominates, no range could beat it by much, so it is cut to the size of the next.
     counts = np.bincount(y, minlength=2)
     surplus = np.flatnonzero(y == counts.argmax())[max(20, np.sort(counts)[-2]) :]
-    rows = np.random.default_rng(0).permutation(np.delete(np.arange(len(y)), surplus))[:1000]
-    pixels, y = pixels[rows], y[rows]
+    rows = np.random.default_rng(0).permutation(np.delete(np.arange(len(y)), surplus))
+    rows = rows[: int(np.clip(_MOST_VALUES // pixels[0].size, 100, 1000))]
+    pixels, y = np.asarray(pixels[rows]), y[rows]
     ranges = list(dict.fromkeys([*also, *_USUAL_RANGES]))
     # A model that does better still on standardised pixels takes none of the usual ranges.
     mean, spread = float(pixels.mean()), float(pixels.std()) or 1.0

@@ -1,11 +1,11 @@
-"""Reads image files: one, a folder of them, or a folder per class."""
+"""Reads image files, a bounded number at a time: one, a folder or zip file of them, or a folder per class."""
 
 import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,29 +16,61 @@ import pandas as pd
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
+from mtd_tf.core.stored_rows import gathered, mapped
 from mtd_tf.data.rows import Rows
-from mtd_tf.modalities.image.files import Picture, Size, read_picture, upright_size
+from mtd_tf.modalities.image.files import Size, read_picture, upright_size
+from mtd_tf.modalities.image.listing import ImageFile, Listing, bytes_in, image_files, label_by_folder
 from mtd_tf.modalities.image.settings import ImageSettings
 
 Found = TypeVar("Found")
 
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
-_PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _DEFAULT_SIDE = 64
 # Training may leave out this share of the files, or one file, as unreadable.
 _MAX_UNREADABLE_SHARE = 0.01
 # Smaller files spend their time in Python, where threads only wait for each other.
 _BYTES_WORTH_THREADS = 16_000
 _MAX_THREADS = 4
-_PIXELS_AT_ONCE, _MOST_FILES_AT_ONCE = 8_000_000, 4096
+_PIXELS_AT_ONCE, _MOST_FILES_AT_ONCE = 4_000_000, 4096
+
+
+@dataclass
+class _Pass:
+    """One reading of some files at the size of `settings`, and what it saw."""
+
+    files: Listing
+    settings: ImageSettings
+    kept: list[bool] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    animated: list[ImageFile] = field(default_factory=list)
+    sizes: Counter[Size] = field(default_factory=Counter)
+    has_colour: bool = False
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """The readable files' pixels. Unless the channels are set, they are three."""
+        settings, files = self.settings, [*self.files.values()]
+        assert settings.size is not None
+        at_once = int(np.clip(_PIXELS_AT_ONCE // math.prod(settings.size), _MAX_THREADS, _MOST_FILES_AT_ONCE))
+        for batch in inputs.batches(len(files), at_once):
+            pictures, faults = _read_each(partial(read_picture, settings=settings), files[batch])
+            self.kept += [place in pictures for place in range(batch.stop - batch.start)]
+            self.faults += faults
+            self.animated += [files[batch][place] for place, own in pictures.items() if own.has_more_frames]
+            self.sizes.update(picture.file_size for picture in pictures.values())
+            self.has_colour |= any(picture.has_colour for picture in pictures.values())
+            x = np.empty((len(pictures), *settings.size, settings.channels or 3), np.uint8)
+            for row, picture in zip(x, pictures.values(), strict=True):
+                row[:] = picture.pixels
+            yield x
+
+    def note_frames(self) -> None:
+        if animated := self.animated:
+            log.warning(
+                "Read only the first frame or page of %d files, such as %s", len(animated), animated[0]
+            )
 
 
 def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
-    """Reads an image file, or every image under a folder, at one size.
+    """Reads an image file, or every image in a folder or zip file, at one size. Many images are kept on disk.
 
     Args:
         path: A file or a folder.
@@ -50,38 +82,53 @@ def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
         rows = read_images(Path("pets"), ImageSettings(size=(32, 32)), labelled=True)
     """
     _check_channels(settings)
-    files = _image_files(path)
-    labels = part = None
+    files, labels, part = image_files(path), None, None
     if labelled:
-        files, labels, part = _label_by_folder(path, files)
-    pictures, faults = _pictures(files, settings)
-    kept = np.array([file in pictures for file in files])
-    if faults:
-        _check_few(faults, kept, labels)
+        files, labels, part = label_by_folder(path, files)
+
+    def read_at(size: Size) -> tuple[_Pass, np.ndarray]:
+        seen = _Pass(files, settings.model_copy(update={"size": size}))
+        return seen, gathered(seen.chunks())
+
+    seen, x = read_at(settings.size or _likely_size([*files.values()]))
+    # A sample's headers can mislead: a file may prove damaged, or give its rotation after its pixels.
+    if (size := settings.size or _default_size(seen.sizes.elements())) != seen.settings.size:
+        seen, x = read_at(size)
+    kept = np.array(seen.kept)
+    if seen.faults:
+        _check_few(seen.faults, kept, labels)
         log.warning(
-            "Left out %d of %d images that cannot be read. %s", len(faults), len(files), _some(faults)
+            "Left out %d of %d images that cannot be read. %s",
+            len(seen.faults),
+            len(files),
+            _some(seen.faults),
         )
-    _note_frames(_animated(pictures))
+    seen.note_frames()
+    if not settings.channels and not seen.has_colour:
+        x = mapped(lambda chunk: chunk[..., :1].copy(), x)
     labels, part = (None if values is None else values[kept] for values in (labels, part))
-    return replace(_as_rows(path, pictures, settings), labels=labels, part=part)
+    settings = settings.model_copy(update={"size": size, "channels": x.shape[-1]})
+    return Rows(x, settings, labels, part=part, ids=_names(files)[kept].reset_index(drop=True))
 
 
 def image_chunks(path: Path, settings: ImageSettings) -> Iterator[Rows]:
     """The rows of `read_images` without labels, a bounded number at a time. Size and channels must be set."""
-    assert settings.size and settings.channels
     _check_channels(settings)
-    files, faults, animated = _image_files(path), [], []
-    at_once = int(np.clip(_PIXELS_AT_ONCE // math.prod(settings.size), _MAX_THREADS, _MOST_FILES_AT_ONCE))
-    for batch in inputs.batches(len(files), at_once):
-        pictures, unreadable = _pictures(files[batch], settings)
-        faults += unreadable
-        animated += _animated(pictures)
+    seen = _Pass(image_files(path), settings)
+    names = _names(seen.files)
+    for x in seen.chunks():
         # After a fault, the rest is read only so that the error can count them all.
-        if not faults:
-            yield _as_rows(path, pictures, settings)
-    if faults:
-        _check_few(faults, np.zeros(len(files), bool), None)
-    _note_frames(animated)
+        if not seen.faults:
+            yield Rows(
+                x, settings, ids=names[len(seen.kept) - len(x) : len(seen.kept)].reset_index(drop=True)
+            )
+    if seen.faults:
+        _check_few(seen.faults, np.array(seen.kept), None)
+    seen.note_frames()
+
+
+def _names(files: Listing) -> pd.DataFrame:
+    return pd.DataFrame({"file": [*map("/".join, files)]})
 
 
 def _check_channels(settings: ImageSettings) -> None:
@@ -91,46 +138,17 @@ def _check_channels(settings: ImageSettings) -> None:
         )
 
 
-def _animated(pictures: dict[Path, Picture]) -> list[Path]:
-    return [file for file, picture in pictures.items() if picture.has_more_frames]
-
-
-def _note_frames(animated: list[Path]) -> None:
-    if animated:
-        log.warning("Read only the first frame or page of %d files, such as %s", len(animated), animated[0])
-
-
-def _as_rows(path: Path, pictures: dict[Path, Picture], settings: ImageSettings) -> Rows:
-    channels = settings.channels or (3 if any(picture.has_colour for picture in pictures.values()) else 1)
-    size = next(iter(pictures.values())).pixels.shape[:2]
-    x = np.empty((len(pictures), *size, channels), np.uint8)
-    for row, picture in zip(x, pictures.values(), strict=True):
-        row[:] = picture.pixels[..., :channels]
-    top = path if path.is_dir() else path.parent
-    names = [file.relative_to(top).as_posix() for file in pictures]
-    settings = settings.model_copy(update={"size": size, "channels": channels})
-    return Rows(x, settings, ids=pd.DataFrame({"file": names}))
-
-
 def file_sizes(path: Path) -> Counter[Size]:
     """How many readable images under `path` have each (height, width), once turned as their EXIF data says."""
-    sizes, faults = _read_each(upright_size, _image_files(path))
+    sizes, faults = _read_each(upright_size, [*image_files(path).values()])
     if not sizes:
         raise InputError(_some(faults))
     return Counter(sizes.values())
 
 
-def _pictures(files: list[Path], settings: ImageSettings) -> tuple[dict[Path, Picture], list[str]]:
-    def read_at(size: Size) -> tuple[dict[Path, Picture], list[str]]:
-        return _read_each(partial(read_picture, size=size, channels=settings.channels), files)
-
-    if settings.size:
-        return read_at(settings.size)
-    expected = _default_size(_read_each(partial(upright_size, header_only=True), files)[0].values())
-    pictures, faults = read_at(expected)
-    # Headers can mislead: a file may prove damaged, or give its rotation after its pixels.
-    size = _default_size(picture.file_size for picture in pictures.values())
-    return (pictures, faults) if size == expected else read_at(size)
+def _likely_size(files: list[ImageFile]) -> Size:
+    some = files[:: 1 + len(files) // 1000]
+    return _default_size(_read_each(partial(upright_size, header_only=True), some)[0].values())
 
 
 def _default_size(sizes: Iterable[Size]) -> Size:
@@ -139,22 +157,23 @@ def _default_size(sizes: Iterable[Size]) -> Size:
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
-def _read_each(read: Callable[[Path], Found], files: list[Path]) -> tuple[dict[Path, Found], list[str]]:
-    """What `read` finds in each readable file, in order, and what is wrong with each of the others."""
+def _read_each(
+    read: Callable[[ImageFile], Found], files: list[ImageFile]
+) -> tuple[dict[int, Found], list[str]]:
+    """What `read` finds in each readable file, by its place, and what is wrong with each of the others."""
 
-    def attempt(file: Path) -> Found | InputError:
+    def attempt(file: ImageFile) -> Found | InputError:
         try:
             return read(file)
         except InputError as error:
             return InputError(str(error))  # Without the traceback, which holds the file's pixels.
 
-    if np.mean([file.stat().st_size for file in files[:: 1 + len(files) // 100]]) < _BYTES_WORTH_THREADS:
+    if np.mean([*map(bytes_in, files[:: 1 + len(files) // 100])]) < _BYTES_WORTH_THREADS:
         results = list(map(attempt, files))
     else:
         with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as threads:
             results = list(threads.map(attempt, files))
-    pairs = zip(files, results, strict=True)
-    found = {file: result for file, result in pairs if not isinstance(result, InputError)}
+    found = {place: result for place, result in enumerate(results) if not isinstance(result, InputError)}
     return found, [str(result) for result in results if isinstance(result, InputError)]
 
 
@@ -170,32 +189,3 @@ def _check_few(faults: list[str], kept: np.ndarray, labels: np.ndarray | None) -
 
 def _some(faults: list[str], most: int = 5) -> str:
     return " ".join(faults[:most]) + (f" And {len(faults) - most} more." if len(faults) > most else "")
-
-
-def _image_files(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    # Two levels are spelled out because `rglob` does not enter linked folders, and class folders often are.
-    found = {file for pattern in ("**/*", "*/**/*", "*/*/**/*") for file in path.glob(pattern)}
-    below = {file: file.relative_to(path).parts for file in found if file.is_file()}
-    visible = sorted(f for f in below if not any(name.startswith((".", "__MACOSX")) for name in below[f]))
-    files = [file for file in visible if file.suffix.lower() in _SUFFIXES]
-    if not files:
-        raise InputError(f"{path} holds no image files ({', '.join(sorted(_SUFFIXES))}).")
-    if strays := [file for file in visible if file.suffix.lower() not in _SUFFIXES]:
-        log.warning("Left out %d files that are not images, such as %s", len(strays), strays[0])
-    return files
-
-
-def _label_by_folder(path: Path, files: list[Path]) -> tuple[list[Path], np.ndarray, np.ndarray | None]:
-    folders = {file: file.relative_to(path).parts[:-1] for file in files}
-    tops = {names[0].lower() for names in folders.values() if names}
-    is_split = tops <= set(_PARTS) and any(len(names) > 1 for names in folders.values())
-    depth = 1 if is_split else 0
-    kept = [file for file in files if len(folders[file]) > depth]
-    if not kept:
-        raise InputError(f"{path} needs a folder of images for each class, such as {path / 'cat' / '1.png'}.")
-    if len(kept) < len(files):
-        log.warning("Left out %d images that are in no class's folder", len(files) - len(kept))
-    labels = np.array([folders[file][depth] for file in kept], object)
-    return kept, labels, np.array([_PARTS[folders[file][0].lower()] for file in kept]) if is_split else None

@@ -1,4 +1,6 @@
-"""Pillow's bilinear resizing in a graph, to the last bit. `tf.image.resize` is often a level away."""
+"""Cropping and resizing in a graph: as Pillow does it, to the last bit, or as Keras's loaders do."""
+
+from typing import Any
 
 import tensorflow as tf
 
@@ -7,13 +9,39 @@ from mtd_tf.modalities.image.pillow_version import PILLOW_VERSION
 # Pillow rounds each weight to this fraction, and each pass to whole levels.
 _UNIT = 1 << 22
 _PIXELS_AT_ONCE = 1 << 18
+BY_TENSORFLOW = {"keras": "bilinear", "nearest": "nearest"}
 
 
-def resized(image: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
+def centre_box(height: Any, width: Any, size: tuple[int, ...], share: float) -> tuple[Any, Any, Any, Any]:
+    """The top, left, height and width of `share` of the largest centre that has the proportions of `size`.
+
+    It is in whole numbers, so that Python's and a graph's int64 give the same.
+    """
+    least, most = (tf.minimum, tf.maximum) if tf.is_tensor(height) else (min, max)
+    scale, unit = least(height * size[1], width * size[0]) * round(share * 1000), 1000
+    kept = [most((2 * scale + unit * side) // (2 * unit * side), 1) for side in (size[1], size[0])]
+    return (height - kept[0]) // 2, (width - kept[1]) // 2, kept[0], kept[1]
+
+
+def resized_by_tensorflow(image: Any, size: tuple[int, ...], interpolation: str) -> tf.Tensor:
+    smaller = tf.image.resize(image, size, BY_TENSORFLOW[interpolation])
+    return tf.saturate_cast(tf.round(tf.cast(smaller, tf.float32)), tf.uint8)
+
+
+def resized(image: tf.Tensor, size: tuple[int, ...], crop: float | None, interpolation: str) -> tf.Tensor:
     """A uint8 image of shape (height, width, channels) at the height and width of `size`."""
+    if crop:
+        old = tf.shape(image, tf.int64)
+        top, left, height, width = centre_box(old[0], old[1], size, crop)
+        image = image[top : top + height, left : left + width]
+    if interpolation in BY_TENSORFLOW:
+        return resized_by_tensorflow(tf.ensure_shape(image, [None] * 3), size, interpolation)
+    is_cubic = interpolation == "bicubic"
 
     def in_order(first: int, second: int) -> tf.Tensor:
-        return _resized_along(_resized_along(image, first, size[first]), second, size[second])
+        return _resized_along(
+            _resized_along(image, first, size[first], is_cubic), second, size[second], is_cubic
+        )
 
     return tf.cond(_is_height_first(tf.shape(image), size), lambda: in_order(0, 1), lambda: in_order(1, 0))
 
@@ -26,12 +54,12 @@ def _is_height_first(old: tf.Tensor, new: tuple[int, ...]) -> tf.Tensor:
     return (lost_height > 0) & (old[0] > 100 * old[1]) & (PILLOW_VERSION >= (12, 2))
 
 
-def _resized_along(image: tf.Tensor, axis: int, length: int) -> tf.Tensor:
+def _resized_along(image: tf.Tensor, axis: int, length: int, is_cubic: bool) -> tf.Tensor:
     old, breadth = tf.shape(image)[axis], tf.shape(image)[1 - axis]
 
     # In bands, so that a large photograph is never held as 32-bit numbers.
     def in_bands() -> tf.Tensor:
-        taps, lines = _taps(old, length), tf.maximum(_PIXELS_AT_ONCE // old, 1)
+        taps, lines = _taps(old, length, is_cubic), tf.maximum(_PIXELS_AT_ONCE // old, 1)
         count = (breadth + lines - 1) // lines
 
         def step(number: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
@@ -50,22 +78,29 @@ def _transposed(image: tf.Tensor) -> tf.Tensor:
     return tf.transpose(image, (1, 0, 2))
 
 
-def _taps(old: tf.Tensor, new: int) -> tuple[tf.Tensor, tf.Tensor]:
+def _taps(old: tf.Tensor, new: int, is_cubic: bool) -> tuple[tf.Tensor, tf.Tensor]:
     """For each of `new` pixels, which of the `old` it is made from, and their weights."""
     length = tf.cast(old, tf.float64)
     scale = length / new
-    reach = tf.maximum(scale, 1)
+    stretch = tf.maximum(scale, 1)
+    reach = stretch * (1 + is_cubic)
     centres = (tf.range(new, dtype=tf.float64)[:, None] + 0.5) * scale
     sources = tf.maximum(tf.floor(centres - reach + 0.5), 0) + tf.range(tf.math.ceil(2 * reach) + 1)
-    weights = tf.maximum(1 - tf.abs((sources - centres + 0.5) * (1 / reach)), 0)
+    far = tf.abs((sources - centres + 0.5) * (1 / stretch))
+    weights = tf.maximum(1 - far, 0)
+    if is_cubic:  # Keys's kernel, with a = -0.5.
+        outer = tf.cast(far < 2, tf.float64) * (((far - 5) * far + 8) * far - 4) * -0.5
+        weights = tf.where(far < 1, (1.5 * far - 2.5) * far * far + 1, outer)
     weights *= tf.cast(sources < length, tf.float64)
     weights /= tf.reduce_sum(weights, axis=1, keepdims=True)
-    return tf.minimum(tf.cast(sources, tf.int32), old - 1), tf.cast(0.5 + weights * _UNIT, tf.int32)
+    return tf.minimum(tf.cast(sources, tf.int32), old - 1), tf.cast(
+        0.5 * tf.sign(weights) + weights * _UNIT, tf.int32
+    )
 
 
 def _blend(image: tf.Tensor, sources: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """Weighted sums along the first axis."""
     lines = tf.cast(tf.gather(tf.reshape(image, (tf.shape(image)[0], -1)), sources), tf.int32)
     sums = tf.matmul(weights[:, None], lines)
-    levels = tf.cast(tf.minimum((sums + _UNIT // 2) // _UNIT, 255), tf.uint8)
+    levels = tf.cast(tf.clip_by_value((sums + _UNIT // 2) // _UNIT, 0, 255), tf.uint8)
     return tf.reshape(levels, (-1, tf.shape(image)[1], tf.shape(image)[2]))

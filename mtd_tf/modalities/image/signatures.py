@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from mtd_tf.modalities.base import Signature, demand, demand_shape
 from mtd_tf.modalities.image.decoding import decoded
+from mtd_tf.modalities.image.settings import ImageSettings
 
 
-def image_signatures(spec: tf.TensorSpec) -> dict[str, Signature]:
+def image_signatures(spec: tf.TensorSpec, settings: ImageSettings) -> dict[str, Signature]:
     shape = tuple(spec.shape[1:])
 
     def from_bytes(request: dict[str, tf.Tensor]) -> tf.Tensor:
@@ -21,7 +22,7 @@ def image_signatures(spec: tf.TensorSpec) -> dict[str, Signature]:
 
     def from_files(request: dict[str, tf.Tensor]) -> tf.Tensor:
         files = demand_shape(request["inputs"], (), "inputs")
-        decode, image = partial(decoded, shape=shape), tf.TensorSpec(shape, tf.uint8)
+        decode, image = partial(decoded, shape=shape, settings=settings), tf.TensorSpec(shape, tf.uint8)
         # One large image in memory at a time.
         return tf.map_fn(decode, files, fn_output_signature=image, parallel_iterations=1)
 

@@ -9,11 +9,11 @@ import keras
 import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
-from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.member import as_member
 from mtd_tf.threats.base import TrainingSpace
 from mtd_tf.threats.box import BoxThreat
+from mtd_tf.threats.byte_tables import byte_table, table_places
 from mtd_tf.threats.geometry import Region
 
 
@@ -80,11 +80,7 @@ class PixelThreat(BoxThreat):
         parts = as_member(member)
         if parts is None or not self.whole:
             return super().training_space(member)
-        encoder, body = parts.encoder, parts.body
-        plain = np.add.outer(np.arange(256, dtype=np.uint8), np.zeros(encoder.input.shape[1:], np.uint8))
-        batches = inputs.batches(256, inputs.batch_size(plain))
-        table = np.concatenate([encoder(plain[batch]) for batch in batches]).reshape(256, -1)
-        offsets = np.arange(table.shape[1], dtype=np.int32) * 256
+        body, table = parts.body, byte_table(parts.encoder)
 
         @lru_cache(maxsize=2)
         def extremes(levels: int) -> list[np.ndarray]:
@@ -93,7 +89,7 @@ class PixelThreat(BoxThreat):
             return [values.T.ravel() for values in (table, *found)]
 
         def region(x: np.ndarray, share: float) -> Region:
-            places = (x.reshape(len(x), -1) + offsets).reshape(len(x), *body.input.shape[1:])
+            places = table_places(table, x).reshape(len(x), *body.input.shape[1:])
             centre, low, high = (v[places] for v in extremes(min(255, round(share * self.reach))))
             if self.geometry.per_value:
                 return self.geometry(centre, low, high, (high - low) / 2)

@@ -45,6 +45,8 @@ def for_threat(stated: ThreatSettings, table: TableSettings, x: Columns) -> dict
     threat: dict[str, Any] = {"benign_attacks": False}
     is_large = inputs.count(x) >= _ROWS_FOR_LARGE_BATCHES
     found = {"threat": threat, "training": {"batch_size": 128, "learning_rate": 0.005} if is_large else {}}
+    if stated.norm == "l0":
+        return found | {"threat": threat | {"epsilon": 1}}
     if stated.norm == "l2":
         # Behind quantiles, a tiny share of a skewed column's range would pass most of its values.
         scaling = {"scaling": table.scaling or "range"}

@@ -21,7 +21,8 @@ from mtd_tf.modalities.table.settings import Spelling
 from mtd_tf.modalities.table.spelling import distinct
 
 _PLAIN_NAME = re.compile(
-    r"(?!body|cast|column_|encode|fill_numbers|get_item|reshape|spell_categories)[A-Za-z]\w*", re.ASCII
+    r"(?!body|cast|column_|encode|fill_numbers|get_item|keep_columns|reshape|spell_categories)[A-Za-z]\w*",
+    re.ASCII,
 )
 
 # An input cannot be named "mg/dl", or like another layer. Keras warns of the stand-in, but goes by the keys.

@@ -90,6 +90,24 @@ class EncodeColumns(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
+class KeepColumns(keras.layers.Layer):
+    """Passes on the columns at `places`, so that a member of a split pool takes whole rows."""
+
+    def __init__(self, places: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.places = tuple(places)
+
+    def call(self, columns: list[tf.Tensor]) -> list[tf.Tensor]:
+        return [columns[place] for place in self.places]
+
+    def compute_output_spec(self, columns: list[keras.KerasTensor]) -> list[keras.KerasTensor]:
+        return [keras.KerasTensor(column.shape, column.dtype) for column in self.call(columns)]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "places": list(self.places)}
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
 class FillNumbers(keras.layers.Layer):
     """Stacks columns of numbers into a matrix for a user's network, with nothing missing.
 

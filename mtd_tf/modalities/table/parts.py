@@ -20,6 +20,7 @@ from mtd_tf.data.delimited import name_key
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
 from mtd_tf.defense.classifiers import as_tensors, is_pool, members_of
+from mtd_tf.defense.member import Member
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Range, Signature
@@ -28,9 +29,10 @@ from mtd_tf.modalities.table import forms
 from mtd_tf.modalities.table.alarms import two_part_detector
 from mtd_tf.modalities.table.chunks import frames_with_evidence
 from mtd_tf.modalities.table.defaults import for_labels, for_pool, for_threat
+from mtd_tf.modalities.table.few_columns import FewColumnsThreat
 from mtd_tf.modalities.table.giveaways import giveaways
 from mtd_tf.modalities.table.knowledge import pooled_schema, refused_categories, takes_infinity
-from mtd_tf.modalities.table.layers import EncodeColumns
+from mtd_tf.modalities.table.layers import EncodeColumns, KeepColumns
 from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, typed_columns
 from mtd_tf.modalities.table.schema import Schema
 from mtd_tf.modalities.table.settings import ARCHITECTURES, TableSettings
@@ -110,6 +112,7 @@ class TableReader(base.Reader[TableSettings]):
 
 class TableBuilder(base.MemberBuilder[TableSettings]):
     architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
+    for_intervals = ("binned", "mlp")
 
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
         for name in giveaways(_columns(x, self.settings), y):
@@ -155,19 +158,27 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         )
         return keras.Model(raw, features, name="encoder")
 
+    def narrowed(self, x: Columns, features: np.ndarray) -> Columns:
+        return {name: x[name] for name in np.array([*x], object)[features]}
+
+    def widened(self, member: Member, x: Columns, features: np.ndarray) -> Member:
+        raw, layer = forms.placeholders(x), member.encoder.layers[-1]
+        kept = KeepColumns([[*x].index(name) for name in layer.schema.names])([*raw.values()])
+        return Member(keras.Model(raw, layer(kept), name="encoder"), member.body, member.name)
+
 
 class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
     def build(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
-        columns = _columns(x, self.settings)
+        columns, kind = _columns(x, self.settings), FewColumnsThreat if settings.norm == "l0" else TableThreat
         if model is None:
-            return TableThreat.declared(
+            return kind.declared(
                 settings, Schema.fit(columns, self.settings.spelling), columns, benign=self.benign
             )
         schema, refused = pooled_schema(model, columns), set()
         for member in members_of(model):
             if encoding_layer(member) is None:
                 refused |= refused_categories(member, inputs.take(x, slice(1)), list(schema.categories))
-        return TableThreat.declared(
+        return kind.declared(
             settings, schema, columns, benign=self.benign, from_training=False, refused=refused
         )
 

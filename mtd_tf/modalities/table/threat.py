@@ -1,5 +1,6 @@
 """The threat for tables: how the rows that it allows are searched."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,12 +13,14 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.modalities.table.alarms import hardened_part
 from mtd_tf.modalities.table.allowed import AllowedRows
 from mtd_tf.modalities.table.constraints import Constraints, differ
+from mtd_tf.modalities.table.cover import interval_space, members_reached, table_cover
 from mtd_tf.modalities.table.forms import in_form_of
 from mtd_tf.modalities.table.listing import every_row
 from mtd_tf.modalities.table.moves import Options, category_options, number_options
 from mtd_tf.modalities.table.region import SharedRegion
 from mtd_tf.modalities.table.view import PointModel, TableView
 from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EditGuide, EncoderView, TrainingSpace
+from mtd_tf.threats.cover import Cover
 from mtd_tf.threats.geometry import LinfRegion, Region
 
 # A row's own category never scores 0, so a forbidden one, which always does, is never the highest.
@@ -100,6 +103,15 @@ class TableThreat(AllowedRows, ContinuousThreat):
         for group in self.space.group.values():
             z[:, group] = region.high[:, group] * rng.uniform(_OWN_SCORE, 1, z[:, group].shape)
         return self.realise(x, z)
+
+    def cover(self, member: keras.Model, x: Inputs) -> Cover:
+        return table_cover(self, member, x)
+
+    def interval_space(self, member: keras.Model) -> TrainingSpace:
+        return interval_space(self, member)
+
+    def members_reached(self, members: Sequence[keras.Model], changed: int | None = None) -> int:
+        return members_reached(self, members, changed)
 
     def every_change(self, row: Inputs, cuts: Cuts | None = None) -> Changes | None:
         return every_row(self, row, cuts)

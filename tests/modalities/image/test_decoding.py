@@ -20,8 +20,10 @@ SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
 
 
-def encoded_signature(shape):
-    signature = image_signatures(tf.TensorSpec((None, *shape), tf.uint8))["encoded"]
+def encoded_signature(shape, **settings):
+    signature = image_signatures(tf.TensorSpec((None, *shape), tf.uint8), ImageSettings(**settings))[
+        "encoded"
+    ]
     return tf.function(signature.prepare, autograph=False).get_concrete_function(signature.specs)
 
 
@@ -209,3 +211,27 @@ def test_the_loader_of_tf_serving_gives_the_same_pixels(read, tmp_path_factory):
     assert answer.get("pixels") == np.ravel([read(file, GREY) for file in files]).tolist(), answer.get(
         "error"
     )
+
+
+@pytest.mark.parametrize(
+    ("crop", "interpolation"), [(0.875, "bilinear"), (0.95, "bicubic"), (None, "keras"), (1, "nearest")]
+)
+def test_each_crop_and_interpolation_is_served_as_it_is_read(tmp_path, crop, interpolation):
+    rng, graph = np.random.default_rng(0), encoded_signature(COLOUR, crop=crop, interpolation=interpolation)
+    settings = ImageSettings(size=COLOUR[:2], channels=3, crop=crop, interpolation=interpolation)
+    for size in [(1, 1), (9, 14), *rng.integers(2, 90, (12, 2))]:
+        pixels = rng.integers(256, size=(*size, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(tmp_path / "image.png")
+        found = read_images(tmp_path, settings, labelled=False).x
+        np.testing.assert_array_equal(
+            graph({"inputs": tf.constant([(tmp_path / "image.png").read_bytes()])}), found
+        )
+        if interpolation == "keras":
+            assert np.abs(tf.image.resize(pixels, COLOUR[:2]) - found[0]).max() <= 0.5
+
+
+def test_a_crop_keeps_the_centre_as_imagenet_pipelines_do(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(256, 340, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "image.png")
+    found = read_images(tmp_path, ImageSettings(size=(224, 224), crop=0.875), labelled=False).x[0]
+    np.testing.assert_array_equal(found, pixels[16:240, 58:282])

@@ -1,0 +1,24 @@
+# MNIST with a proof. One large network proves more than a pool of the same training time.
+data:
+  source: mnist
+  validation_share: 0.04
+image:
+  # All but a threshold: most pixels of a digit are then beyond the attacker's reach.
+  dead_zone: 0.49
+threat:
+  epsilon: 0.3
+pool:
+  n: 1
+  k: 1
+  architectures: [saturating]
+training:
+  method: interval
+  epochs: 36
+  batch_size: 100
+  learning_rate: 0.005
+  weight_decay: 0
+  ramp: 0.05
+  clean_weight: 0.3
+  skip_learnt: 0.75
+audit:
+  samples: 10000

@@ -1,0 +1,94 @@
+"""The proofs of one audit: which inputs need no attack, and the floor that the report gives."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mtd_tf.attacks.target import Target
+from mtd_tf.auditing import metrics
+from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.auditing.sections import FeatureRadius, ProofFigures
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.proofs.vote import PoolProver, Proof, unsteady
+from mtd_tf.threats.base import Threat
+
+
+class Proofs:
+    """Proves what it can of a board's inputs, and settles the board with that."""
+
+    def __init__(self, board: Scoreboard) -> None:
+        self._board, target = board, board.target
+        self._prover = PoolProver(
+            [own.model for own in target.members], [own.reading for own in target.members]
+        )
+        self.obstacle = _obstacle(target)
+        self._proof: Proof | None = None
+        if self.obstacle is None:
+            self._logits = own_logits(target, board.x)
+            proof = self._prove(target.threat, np.arange(len(board.goal)))
+            self.obstacle = next(iter(self._prover.obstacles.values()), None)
+            if proof.reached < target.n or self._prover.has_bounds:
+                self._proof = proof
+                board.settle(proof)
+
+    def _prove(self, threat: Threat, rows: np.ndarray) -> Proof:
+        board = self._board
+        x, y = inputs.take(board.x, rows), board.goal.y[rows]
+        return self._prover.prove(threat, x, y, self._logits[:, rows], board.target.rule)
+
+    def settle(self, side: Scoreboard, rows: np.ndarray) -> None:
+        """Gives a floor to a board of some of the rows, under another budget. All of its inputs stay open."""
+        if self._proof is not None:
+            side.settle(self._prove(side.target.threat, rows), spot_checks=len(rows))
+
+    def added_to(self, report: Report, task: AuditTask) -> Report:
+        board, proof = self._board, self._proof
+        if proof is None and not report.exhaustive:
+            return replace(report, not_run=report.not_run | {"proofs": self.obstacle or ""})
+        floors = report.chances if report.exhaustive else board.floor
+        method = "exhaustive" if report.exhaustive else "bounds"
+        radius = None
+        if proof is not None and proof.reached < board.target.n:
+            method, radius = (
+                "exhaustive" if report.exhaustive else "split",
+                _feature_radius(board.target, task),
+            )
+        figures: ProofFigures = {
+            "method": method,
+            "resend": metrics.resend(floors),
+            "spot_checked": board.spot_checked,
+            "unbounded_members": None if report.exhaustive else self.obstacle,
+            "features": radius,
+        }
+        return replace(report, proved_accuracy=float(floors.mean()), proof=figures, floors=floors)
+
+
+def own_logits(target: Target, x: Inputs) -> np.ndarray:
+    """The logits that the members vote with, without the attacker's scaling."""
+    return target.run_all(x)[1] / np.array([member.scale for member in target.members])[:, None, None]
+
+
+def _obstacle(target: Target) -> str | None:
+    if not target.members:
+        return "the model can only be queried"
+    if any(member.is_random for member in target.members):
+        return "a member is random itself"
+    return "the model's answer depends on the rest of its batch" if target.depends_on_batch else None
+
+
+def _feature_radius(target: Target, task: AuditTask) -> FeatureRadius:
+    """On the whole test split, for any number of changed features."""
+    members, rule, y = [member.model for member in target.members], target.rule, task.test.y
+    logits = own_logits(target, task.test.x)
+    shaky, may_change = unsteady(logits, y, rule), task.threat.attackers(y)
+    curve = [{"features": 0, "accuracy": float(rule.guaranteed_chance(logits, y, shaky).mean())}]
+    while len(curve) <= target.n // 2:
+        changed = shaky + may_change * task.threat.members_reached(members, len(curve))
+        curve.append(
+            {"features": len(curve), "accuracy": float(rule.guaranteed_chance(logits, y, changed).mean())}
+        )
+    median = max((int(point["features"]) for point in curve if point["accuracy"] >= 0.5), default=None)
+    return {"samples": len(y), "curve": curve, "median": median}

@@ -1,0 +1,95 @@
+"""Proves, row by row, that one member is right on every input of a cover."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.core import inputs
+from mtd_tf.defense.classifiers import final_op, logits_of
+from mtd_tf.defense.decision import NEAR_TIE, Reading
+from mtd_tf.proofs.propagation import Propagation
+from mtd_tf.threats.cover import Cover, NoProof
+
+_HOPELESS = 40
+"""Where intervals miss by this many times the clean lead, the linear pass is not worth its time."""
+_MOST_CELLS = 2560
+
+
+class MemberProver:
+    """Traces the bounds of `cover`'s network once, for any later cover of the same member.
+
+    Raises:
+        NoProof: If the network cannot be bounded.
+    """
+
+    def __init__(self, cover: Cover, reading: Reading) -> None:
+        if reading.takes_log and reading.offset:
+            raise NoProof("its threshold is set on probabilities that no softmax accounts for")
+        self._network, self._dtype, self._reading = cover.network, cover.dtype, reading
+        self._box = (tf.TensorSpec((None, *cover.centre.shape[1:])),) * 2
+        traced = tf.function(self._trace_intervals, autograph=False)
+        self._intervals = traced.get_concrete_function(*self._box, tf.TensorSpec([None], tf.int64))
+
+    def _propagate(self, low: tf.Tensor, high: tf.Tensor) -> Propagation:
+        source = tf.identity(tf.cast(low, self._dtype))
+        scores = self._network(source)
+        if scores.dtype != tf.float32:
+            raise NoProof(f"it computes in {scores.dtype.name}, and bounds are for float32")
+        # Several sigmoids may all round to 1, so their logits do not say which wins.
+        saturates = final_op(scores).type == "Sigmoid" and scores.shape[-1] > 1
+        logits = scores if saturates else logits_of(scores)
+        self.classes = logits.shape[-1]
+        return Propagation(source, logits, low, high)
+
+    def _trace_intervals(self, low: tf.Tensor, high: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        bounds = self._propagate(low, high)
+        return tf.where(bounds.is_finite, bounds.least_leads(y), -np.inf)
+
+    @cached_property
+    def _linear(self) -> Any:
+        def trace(low: tf.Tensor, high: tf.Tensor, weights: tf.Tensor) -> Any:
+            bounds = self._propagate(low, high)
+            return *bounds.linear_bound(weights), bounds.start.centre, bounds.is_finite
+
+        weights = tf.TensorSpec((None, self.classes))
+        return tf.function(trace, autograph=False).get_concrete_function(*self._box, weights)
+
+    def interval_leads(self, cover: Cover, y: np.ndarray) -> np.ndarray:
+        """A lower bound on how far the logit of `y` is above each, (rows, classes)."""
+        batches = inputs.batches(len(y), inputs.batch_size(cover.low, max(4, _MOST_CELLS // self.classes)))
+        parts = (self._intervals(*_edges(cover.take(own)), tf.constant(y[own], tf.int64)) for own in batches)
+        return np.concatenate([*parts])
+
+    def linear_leads(self, cover: Cover, y: np.ndarray, rival: np.ndarray) -> np.ndarray:
+        """A lower bound on how far the logit of `y` is above that of each row's `rival`."""
+        every, leads = np.arange(self.classes), []
+        for own in inputs.batches(len(y), inputs.batch_size(cover.low, 256)):
+            weights = np.float32(every == y[own, None]) - (every == rival[own, None])
+            found = self._linear(*_edges(cover.take(own)), tf.constant(weights))
+            stopped, offset, slope, origin, is_finite = map(np.asarray, found)
+            with np.errstate(all="ignore"):
+                lead = np.fmax(stopped, offset + cover.take(own).least(slope, origin))
+            leads.append(np.where(is_finite, lead, -np.inf))
+        return np.concatenate(leads)
+
+    def holds(self, cover: Cover, y: np.ndarray, clean_leads: np.ndarray) -> np.ndarray:
+        """For each row, whether the member is certain to answer `y`. `clean_leads` only guides the effort."""
+        reading, every = self._reading, np.arange(self.classes)
+        shift = reading.offset / reading.scale * (every == reading.benign)
+        needed = NEAR_TIE * (1 + np.abs(shift).max()) + shift - shift[y, None]
+        spare = np.where(every == y[:, None], np.inf, self.interval_leads(cover, y) - needed)
+        spare = np.where(np.isnan(spare), -np.inf, spare)
+        has_budget = cover.most is not None or cover.length is not None
+        is_hopeful = has_budget | (spare.min(axis=1) > -_HOPELESS * clean_leads)
+        # The most doubtful rival goes first, so a row that cannot be proved costs one pass.
+        while len(rows := np.flatnonzero(is_hopeful & (spare.min(axis=1) <= 0))):
+            rival = spare[rows].argmin(axis=1)
+            is_hopeful[rows] = self.linear_leads(cover.take(rows), y[rows], rival) > needed[rows, rival]
+            spare[rows, rival] = np.where(is_hopeful[rows], np.inf, -np.inf)
+        return spare.min(axis=1) > 0
+
+
+def _edges(cover: Cover) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.constant(cover.low, tf.float32), tf.constant(cover.high, tf.float32)

@@ -1,0 +1,39 @@
+"""Where members start when the user gives a network, and what that means for the test split."""
+
+import keras
+import numpy as np
+
+from mtd_tf.attacks.target import Target
+from mtd_tf.auditing.metrics import beats_majority, confusion
+from mtd_tf.defense.classifiers import declared_classes
+from mtd_tf.modalities.loading import Dataset
+from mtd_tf.runs.config import Config, is_model_file
+from mtd_tf.threats.box import BoxThreat
+from mtd_tf.training.pretrained import is_for_another_task, is_trained
+
+
+def start_of(config: Config, network: keras.Model | None, modality: str) -> str | None:
+    """`pool.start`, where members are trained from a file."""
+    if network is None or not any(map(is_model_file, config.pool.architectures or [])):
+        return config.pool.start
+    return config.pool.start or ("weights" if modality == "image" and is_trained(network) else "fresh")
+
+
+def needs_new_head(config: Config, network: keras.Model, classes: int, modality: str) -> bool:
+    """A near miss in the number of classes is more likely a mistake, unless the user asked for the weights."""
+    if modality != "image" or config.pool.members:
+        return False
+    is_asked = config.pool.start == "weights" and declared_classes(network) not in (None, classes)
+    return is_asked or is_for_another_task(network, classes)
+
+
+def knows_task(config: Config, network: keras.Model, dataset: Dataset) -> bool:
+    """Whether the network already does this task, as it would if it was trained on such data."""
+    if needs_new_head(config, network, len(dataset.classes), dataset.modality.name):
+        return False
+    train, sample = dataset.train, dataset.train.sample(200).loaded()
+    member = dataset.modality.adapter.as_member(network, train.x, train.y, config.threat.range)
+    if declared_classes(member) not in (None, len(dataset.classes)):
+        return False
+    labels = Target.of(member, BoxThreat(1), sample.x).labels(sample.x)[:, 0]
+    return beats_majority(confusion(np.eye(len(dataset.classes))[labels], sample.y))

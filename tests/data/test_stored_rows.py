@@ -1,0 +1,69 @@
+"""Images that do not fit in memory give what they would in memory."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import mtd_tf
+from mtd_tf.core import stored_rows
+from mtd_tf.runs.resolving import resolve
+from mtd_tf.runs.train import keep_copy
+
+X = np.random.default_rng(0).integers(256, size=(600, 48, 48, 3), dtype=np.uint8)
+Y = np.arange(600) % 3
+
+
+@pytest.fixture
+def small_memory(monkeypatch):
+    def shrink():
+        monkeypatch.setattr(stored_rows, "IN_MEMORY_BYTES", 100_000)
+        monkeypatch.setattr(stored_rows, "_CHUNK_BYTES", 50_000)
+        monkeypatch.setattr("mtd_tf.modalities.image.reader._PIXELS_AT_ONCE", 10_000)
+
+    return shrink
+
+
+def test_stored_rows_read_as_the_array_does_and_leave_no_file(small_memory):
+    small_memory()
+    rows = stored_rows.gathered(np.array_split(X, 7))
+    for index in (5, slice(3, 9), slice(None, None, -2), Y == 1, np.array([9, 2, 9]), np.array([], int)):
+        np.testing.assert_array_equal(np.asarray(rows[index]), X[index])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(rows[100:]))[:4], X[100:104])
+    path = rows.path
+    del rows
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("form", ["folder", "npz", "dataset", "copy"])
+def test_each_source_is_streamed_to_the_same_data(form, small_memory, tmp_path):
+    def read(source):
+        is_path = not isinstance(source, tf.data.Dataset | tuple)
+        config = mtd_tf.load_config(
+            {"data": {"source": str(source) if is_path else "data.npz"}, "pool": {"keyed": True}}
+        )
+        return resolve(config, None if is_path else source)[1]
+
+    source = tmp_path / "data.npz"
+    if form == "folder":
+        source = tmp_path
+        for number, image in enumerate(X):
+            (tmp_path / str(Y[number])).mkdir(exist_ok=True)
+            Image.fromarray(image).save(tmp_path / str(Y[number]) / f"{number}.bmp")
+    elif form == "dataset":
+        source = tf.data.Dataset.from_tensor_slices((np.float32(X), Y)).batch(2)
+    else:
+        np.savez(source, x=X, y=Y)
+    expected = read(source)
+    small_memory()
+    if form == "copy":
+        keep_copy(read(source), source := tmp_path / "copy.npz")
+    tracemalloc.start()
+    found = read(source)
+    assert found.fingerprint == expected.fingerprint
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert isinstance(found.train.x, stored_rows.StoredRows) and peak < X.nbytes / 2

@@ -1,0 +1,227 @@
+"""Bounds hold for every supported layer, and an unknown layer gives none."""
+
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from mtd_tf import KeyedXOR
+from mtd_tf.defense.decision import Reading
+from mtd_tf.modalities.image.layers import ScalePixels
+from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.modalities.table.alarms import EitherAlarm
+from mtd_tf.modalities.table.embedding import EmbedNumbers
+from mtd_tf.modalities.table.ensembling import SharedEnsemble
+from mtd_tf.proofs.member import MemberProver
+from mtd_tf.proofs.wording import why_not
+from mtd_tf.threats.box import BoxThreat
+from mtd_tf.threats.cover import NoProof
+from mtd_tf.threats.few_features import FewFeaturesThreat
+
+ACTIVATIONS = (
+    "relu relu6 leaky_relu elu selu gelu silu sigmoid hard_sigmoid tanh softplus softsign exponential"
+)
+
+
+class Doubling(layers.Dense):
+    def call(self, x):
+        return 2 * super().call(x) ** 2
+
+
+def side_by_side(*makers):
+    return lambda x: layers.Concatenate()([layers.Flatten()(make()(x)) for make in makers])
+
+
+def merged(kind):
+    return lambda: lambda x: kind()([x, layers.Conv2D(2, 1)(x)])
+
+
+def on_sequence(make):
+    return lambda: lambda x: make()(layers.Reshape((4, 8))(x))
+
+
+LAYERS = {
+    "activations": side_by_side(
+        *(lambda a=a: layers.Conv2D(1, 3, activation=a) for a in ACTIVATIONS.split())
+    ),
+    "rectifiers": side_by_side(layers.PReLU, lambda: layers.ReLU(0.5, 0.1, 0.2), lambda: layers.ReLU(0.3)),
+    "convolutions": side_by_side(
+        lambda: layers.Conv2D(3, 3, 2, "same", activation="relu"),
+        lambda: layers.DepthwiseConv2D(2),
+        lambda: layers.SeparableConv2D(2, 2),
+        on_sequence(lambda: layers.Conv1D(2, 2, padding="causal")),
+    ),
+    "dilation": layers.Conv2D(2, 2, dilation_rate=2, activation="relu"),
+    "pooling": side_by_side(
+        lambda: layers.MaxPooling2D(2),
+        lambda: layers.AveragePooling2D(3, 2, "same"),
+        layers.GlobalAveragePooling2D,
+        layers.GlobalMaxPooling2D,
+        on_sequence(lambda: layers.MaxPooling1D(2)),
+    ),
+    "normalisation": side_by_side(
+        layers.BatchNormalization,
+        lambda: layers.Normalization(mean=[1, 2], variance=[3, 0.5]),
+        lambda: layers.Rescaling(-2, 1),
+        lambda: layers.Dropout(0.5),
+    ),
+    "layer normalisation": layers.LayerNormalization(axis=[1, 2, 3]),
+    "shapes": side_by_side(
+        layers.ZeroPadding2D,
+        lambda: layers.Cropping2D(1),
+        lambda: layers.Permute((2, 3, 1)),
+        layers.UpSampling2D,
+    ),
+    "merges": side_by_side(
+        *map(
+            merged,
+            (layers.Add, layers.Subtract, layers.Average, layers.Multiply, layers.Maximum, layers.Minimum),
+        )
+    ),
+    "recurrent": side_by_side(
+        *(
+            on_sequence(lambda kind=kind: kind(2, unroll=True))
+            for kind in (layers.SimpleRNN, layers.LSTM, layers.GRU)
+        )
+    ),
+    "tables": side_by_side(
+        lambda: lambda x: SharedEnsemble((5, 4), 3, 0.1)(layers.Flatten()(x)),
+        lambda: lambda x: EmbedNumbers("piecewise", 3, 8)(layers.Flatten()(x)),
+        lambda: lambda x: EmbedNumbers("periodic", 3, 8)(layers.Flatten()(x)),
+        lambda: lambda x: EitherAlarm(0)(layers.Flatten()(x)),
+        lambda: layers.Lambda(tf.sin),
+    ),
+    "own code": side_by_side(
+        lambda: Doubling(2), lambda: layers.Lambda(lambda x: tf.round(3 * x) - tf.abs(x))
+    ),
+}
+
+
+def network(hidden, rng, shape=(4, 4, 2), dtype="float32", last=None):
+    x = keras.Input(shape, dtype=dtype)
+    features = layers.Dense(6, activation="relu")(layers.Flatten()(hidden(x)))
+    model = keras.Model(x, layers.Dense(3, activation=last)(features))
+    for weight in model.weights:
+        if weight.dtype == "float32":
+            values = rng.normal(0, 1 / np.sqrt(np.prod(weight.shape[:-1])), weight.shape)
+            weight.assign(np.abs(values) + 0.1 if "variance" in weight.name else values)
+    return model
+
+
+def bounds(model, threat, x, y):
+    """The interval bound and the linear one, on the lead of `y` over the next class."""
+    cover, rival = threat.cover(model, x), (y + 1) % 3
+    prover = MemberProver(cover, Reading())
+    return prover.interval_leads(cover, y)[np.arange(len(y)), rival], prover.linear_leads(cover, y, rival)
+
+
+def lead(model, x, y):
+    logits = np.asarray(model(x))
+    return logits[np.arange(len(x)), y] - logits[np.arange(len(x)), (y + 1) % 3]
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_no_allowed_input_goes_below_a_bound(name):
+    rng = np.random.default_rng(0)
+    model = network(LAYERS[name], rng)
+    x, y = rng.normal(size=(12, 4, 4, 2)).astype(np.float32), rng.integers(3, size=12)
+    cover = BoxThreat(1).cover(model, x)
+    sizes = np.geomspace(1e-5, 0.3, 12, dtype=np.float32)[:, None, None, None]
+    cover.low[:], cover.high[:] = x - sizes, x + sizes
+    prover, rival = MemberProver(cover, Reading()), (y + 1) % 3
+    bound = np.fmax(
+        prover.interval_leads(cover, y)[np.arange(12), rival], prover.linear_leads(cover, y, rival)
+    )
+
+    @tf.function
+    def slope(z):
+        logits = model(z)
+        return tf.gradients(tf.gather(logits, y, batch_dims=1) - tf.gather(logits, rival, batch_dims=1), z)[0]
+
+    tried = [x]
+    for _ in range(10):
+        tried.append(np.clip(tried[-1] - sizes * np.sign(slope(tried[-1])), cover.low, cover.high))
+    tried += [np.where(rng.random(x.shape) < 0.5, cover.low, cover.high) for _ in range(50)]
+    found = lead(model, np.concatenate(tried), np.tile(y, len(tried))).reshape(-1, 12).min(axis=0)
+    assert (bound <= found).all()
+    assert bound[0] > found[0] - 0.05
+
+
+def test_the_linear_pass_is_exact_where_intervals_are_not():
+    rng = np.random.default_rng(1)
+    model = keras.Sequential([keras.Input((5,)), layers.Dense(20), layers.Dense(20), layers.Dense(3)])
+    x, y = rng.normal(size=(6, 5)).astype(np.float32), rng.integers(3, size=6)
+    kernel = np.linalg.multi_dot([layer.kernel.numpy() for layer in model.layers])
+    apart, clean = (kernel[:, y] - kernel[:, (y + 1) % 3]).T, lead(model, x, y)
+    for threat, loss in (
+        (BoxThreat(0.5), 0.5 * np.abs(apart).sum(axis=1)),
+        (BoxThreat(0.5, "l2"), 0.5 * np.linalg.norm(apart, axis=1)),
+        (
+            FewFeaturesThreat(2, value_range=(-9, 9)),
+            np.sort(9 * np.abs(apart) + apart * x)[:, -2:].sum(axis=1),
+        ),
+    ):
+        by_intervals, linear = bounds(model, threat, x, y)
+        assert (linear <= clean - loss).all()
+        np.testing.assert_allclose(linear, clean - loss, atol=0.01)
+        assert (by_intervals < linear - 0.1).all()
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_bounds_behind_a_key_or_a_dead_zone_hold_for_every_byte(keyed):
+    rng = np.random.default_rng(2)
+    key = KeyedXOR(rng.integers(256, size=(1, 3, 1))) if keyed else layers.Identity()
+    model = network(lambda x: ScalePixels(dead_zone=0.3 * (not keyed))(key(x)), rng, (1, 3, 1), "uint8")
+    x, y = rng.integers(256, size=(40, 1, 3, 1), dtype=np.uint8), rng.integers(3, size=40)
+    moves = np.reshape([*itertools.product(range(-6, 7), repeat=3)], (-1, 1, 1, 3, 1))
+    every = (x + moves).clip(0, 255).astype(np.uint8).reshape(-1, 1, 3, 1)
+    least = lead(model, every, np.tile(y, len(moves))).reshape(-1, 40).min(axis=0)
+    bound = np.fmax(*bounds(model, PixelThreat(6 / 255), x, y))
+    assert (bound <= least).all()
+    assert np.median(least - bound) < 1e-3
+
+
+def test_rounding_is_allowed_for():
+    """In exact arithmetic class 0 leads by 0.5 everywhere. In float32, adding 2**25 swallows that."""
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1), layers.Dense(3)])
+    model.set_weights(
+        [np.ones((1, 1)), np.array([2.0**25]), np.array([[1.0, 0, 0]]), np.array([-(2.0**25), 0.5, 0])]
+    )
+    x, y = np.float32([[1.5]]), np.array([0])
+    assert lead(model, x, y) < 0
+    assert np.fmax(*bounds(model, BoxThreat(0.5), x, y)) < 0
+
+
+def test_a_bound_that_is_not_a_number_proves_nothing():
+    model = network(lambda x: layers.ReLU()(layers.Lambda(tf.math.log)(x)), np.random.default_rng(0), (2,))
+    assert (np.array(bounds(model, BoxThreat(1), np.float32([[0.5, 3]]), np.array([0]))) == -np.inf).all()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        layers.LSTM(2, name="odd"),
+        layers.Softmax(name="odd"),
+        layers.Lambda(tf.tan, name="odd"),
+        layers.Dense(2, dtype="mixed_bfloat16", name="odd"),
+        layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x), 0, 1e-9), name="odd"),
+        layers.Lambda(lambda x: tf.cast(tf.cast(x, tf.uint8), tf.float32), name="odd"),
+    ],
+)
+def test_an_unknown_layer_is_named_and_gives_no_proof(layer):
+    model = network(layer, np.random.default_rng(0), (3, 2))
+    with pytest.raises(NoProof) as raised:
+        MemberProver(BoxThreat(0.1).cover(model, np.zeros((1, 3, 2), np.float32)), Reading())
+    assert f"the layer 'odd' ({type(layer).__name__})" in why_not(raised.value, model)
+
+
+def test_a_threshold_moves_what_is_proved():
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1, activation="sigmoid")])
+    model.set_weights([np.ones((1, 1)), np.zeros(1)])
+    x, y = np.float32([[0.6], [1.4], [1.6]]), np.ones(3, int)
+    cover = BoxThreat(0.5).cover(model, x)
+    for reading, expected in ((Reading(), [1, 1, 1]), (Reading(scale=2, benign=0, offset=2), [0, 0, 1])):
+        assert MemberProver(cover, reading).holds(cover, y, np.ones(3)).tolist() == expected

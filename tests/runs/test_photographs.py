@@ -1,0 +1,173 @@
+"""Pools of photographs: on a shared backbone, and from a user's pretrained network."""
+
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import mtd_tf
+from mtd_tf.attacks.gradients import Gradients
+from mtd_tf.attacks.target import Target
+from mtd_tf.core import stored_rows
+from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.resolving import resolve
+
+QUICK = {"seed": 1, "pool.n": 2, "audit.effort": "quick", "audit.samples": 16}
+
+
+def pictures(count, side=24):
+    """Red or blue, with noise."""
+    rng = np.random.default_rng(0)
+    y = np.arange(count) % 2
+    colours = np.array([[170, 100, 90], [90, 100, 170]])[y][:, None, None]
+    return (colours + rng.integers(-40, 40, (count, side, side, 3))).astype(np.uint8), y
+
+
+@pytest.fixture(scope="module")
+def album(tmp_path_factory):
+    """A zip file of a folder, as a file manager makes it."""
+    path = tmp_path_factory.mktemp("album") / "album.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        for number, (image, label) in enumerate(zip(*pictures(120), strict=True)):
+            with archive.open(f"album/{['red', 'blue'][label]}/{number}.png", "w") as file:
+                Image.fromarray(image).save(file, "png")
+    return path
+
+
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    """A frozen, nested network with trained statistics, under a head for 1,000 classes."""
+    x = keras.Input((24, 24, 3))
+    first = keras.layers.Conv2D(6, 4, 4, name="first")(x)
+    normal = keras.layers.BatchNormalization(momentum=0.999, name="normal")(first)
+    inner = keras.layers.Conv2D(6, 1, activation="relu", name="inner")(normal)
+    block = keras.layers.Add(name="block")([normal, inner])
+    base = keras.Model(x, keras.layers.Conv2D(8, 3, activation="relu")(block), name="base")
+    base.get_layer("normal").moving_mean.assign(np.linspace(-0.1, 0.1, 6))
+    base.trainable = False
+    layers = [base, keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(1000, "softmax")]
+    path = tmp_path_factory.mktemp("backbone") / "pretrained.keras"
+    keras.Sequential([keras.Input((24, 24, 3)), *layers]).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def tuned(album, backbone, tmp_path_factory):
+    settings = {
+        "pool.backbone": "block",
+        "image.preprocess": "imagenet",
+        "image.crop": 0.875,
+        "training.epochs": 12,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stored_rows, "IN_MEMORY_BYTES", 20_000)
+        out = tmp_path_factory.mktemp("tuned") / "run"
+        return mtd_tf.train(data=album, model=backbone, out=out, overrides=QUICK | settings, jobs=1)
+
+
+def test_colour_photographs_get_their_recipe_and_other_pools_do_not(album):
+    config = resolve(mtd_tf.load_config(data=album))[0]
+    assert (config.pool.architectures, config.pool.backbone) == (["residual"], "stage_3")
+    assert (config.training.method, config.image.flip, config.data.modality) == ("n-fgsm", True, "image")
+    other = resolve(mtd_tf.load_config(data=album, overrides={"pool.architectures": ["mlp"]}))[0]
+    assert (other.training.method, other.image.flip, other.pool.backbone) == ("pgd", False, None)
+
+
+def test_images_whose_class_changes_in_a_mirror_are_not_flipped():
+    x, y = pictures(200)
+    x[:] = x[0]
+    x[y == 0, :, :8], x[y == 1, :, -8:] = 255, 255
+    assert not resolve(mtd_tf.load_config({"data": {"source": "data.npz"}}), (x, y))[0].image.flip
+
+
+def test_members_start_from_the_weights_and_share_one_stem(tuned, backbone, tmp_path):
+    pool, first = mtd_tf.load(tuned), keras.saving.load_model(backbone).layers[0].get_layer("first")
+    kernel = pool.members[0].backbone.body.get_layer("first").kernel.numpy()
+    assert 0 < np.abs(kernel - first.kernel).max() < 0.05
+    assert pool.members[0].backbone is pool.members[1].backbone
+    x, y = pictures(40)
+    assert (pool.member_labels(x) == 1 - y[:, None]).mean() > 0.9
+    assert not np.allclose(*pool.member_logits(x))
+    np.testing.assert_allclose(
+        pool.members[1](x) * pool.readings[1].scale, pool.member_logits(x)[1], atol=1e-3
+    )
+    pool.save(tmp_path / "pool.keras")
+    loaded = keras.saving.load_model(tmp_path / "pool.keras")
+    assert loaded.members[0].backbone is loaded.members[1].backbone
+    np.testing.assert_array_equal(loaded.member_logits(x), pool.member_logits(x))
+
+
+def test_an_attack_on_the_shared_stem_gets_the_gradients_of_the_whole_members(tuned):
+    x, y = pictures(5)
+    shared = Target.of(mtd_tf.load(tuned), PixelThreat(8 / 255), x)
+    sides, weights = (
+        (np.arange(2) != y[:, None], np.arange(2) == y[:, None]),
+        np.random.default_rng(0).random((2, 5)),
+    )
+    once, each = (Gradients.at(target, np.float32(x), sides) for target in (shared, shared.only([0, 1])))
+    assert shared.stem is not None and each.target.stem is None
+    np.testing.assert_allclose(once.logits, each.logits, atol=1e-4)
+    np.testing.assert_allclose(once.combined(weights), each.combined(weights), rtol=1e-3, atol=1e-8)
+
+
+def test_the_report_says_what_is_shared_and_the_export_takes_raw_files(tuned, tmp_path):
+    report = mtd_tf.evaluate(tuned, attacks=["pgd"])
+    assert report.backbone["layer"] == "block" and "A rotation renews only the rest" in report._repr_html_()
+    assert not report.held_out["may_be_known"]
+    files = [tf.io.encode_jpeg(image) for image in pictures(2, side=50)[0]]
+    served = tf.saved_model.load(str(mtd_tf.publish(tuned, to=tmp_path / "base"))).signatures["encoded"]
+    assert served(inputs=tf.stack(files))["label"].numpy().tolist() == [b"red", b"blue"]
+
+
+def test_only_a_leak_renews_the_backbone(tuned, monkeypatch):
+    monkeypatch.setattr(
+        "mtd_tf.runs.rotate._judge", lambda *arguments: (_ for _ in ()).throw(KeyboardInterrupt)
+    )
+    before = RunFolder(tuned).manifest().pool
+    for leaked in (False, True):
+        with pytest.raises(KeyboardInterrupt):
+            mtd_tf.rotate(tuned, leaked=leaked, overrides={"rotation.replace": 1}, jobs=1)
+        after = RunFolder(tuned).manifest().candidate.pool
+        assert (after.backbone != before.backbone) == leaked and len(after.members) == 2
+        assert sum(member not in before.members for member in after.members) == 1 + leaked
+
+
+@pytest.mark.parametrize(("layer", "cause"), [("blok", "Did you mean 'block'"), ("inner", "skip connection")])
+def test_a_backbone_that_cannot_be_cut_is_refused_before_training(album, backbone, tmp_path, layer, cause):
+    settings = QUICK | {"pool.backbone": layer, "image.preprocess": "tf", "training.epochs": 100_000}
+    with pytest.raises(mtd_tf.InputError, match=cause):
+        mtd_tf.train(data=album, model=backbone, out=tmp_path / "run", overrides=settings, jobs=1)
+
+
+def test_a_network_that_may_have_seen_the_test_rows_is_pointed_out(digits, plain_members, tmp_path, caplog):
+    plain_members[0].save(tmp_path / "mine.keras")
+    settings = {"pool.n": 1, "training.epochs": 1}
+    run = mtd_tf.train(
+        data=digits[0], model=tmp_path / "mine.keras", out=tmp_path / "run", overrides=settings, jobs=1
+    )
+    assert "may have been trained on them" in caplog.text
+    assert "may have been trained on them" in mtd_tf.evaluate(run, attacks=["fgsm"])._repr_html_()
+
+
+@pytest.mark.parametrize("mode", ["imagenet", "caffe", "tf"])
+def test_declared_preprocessing_is_that_of_keras_applications(mode):
+    model = keras.Sequential(
+        [keras.Input((24, 24, 3)), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
+    )
+    model.set_weights([np.eye(3), np.zeros(3)])
+    x = np.random.default_rng(0).integers(60, 200, (60, 1, 1, 3), np.uint8).repeat(24, 1).repeat(24, 2)
+
+    def logits(pixels):
+        theirs = keras.applications.imagenet_utils.preprocess_input(
+            np.float32(pixels), mode=mode.replace("imagenet", "torch")
+        )
+        return model(theirs).numpy()
+
+    y = logits(x).argmax(axis=1)
+    report = mtd_tf.audit(model, x, y, epsilon="8/255", preprocess=mode, attacks=["pgd"])
+    assert report.clean_accuracy == 1 and np.abs(report.examples - np.int16(x)).max() == 8
+    assert 0.3 < report.worst_case_accuracy == (logits(report.examples).argmax(axis=1) == y).mean() < 1
