@@ -1,4 +1,5 @@
 # The recommended defense for MIT-BIH: five AAMI classes, tested on patients that no member has seen.
+# The settings were chosen by cross-validation over the patients of DS1.
 data:
   source: mitdb
 threat:
@@ -8,10 +9,12 @@ pool:
   k: 3
   architectures: [cnn, cnn_wide, mlp, cnn_deep, resnet]
 training:
-  epochs: 4
+  epochs: 3
   batch_size: 128
+  learning_rate: 0.005
   attack_steps: 2
-  balance: 0.8
+  balance: 0.6
 audit:
+  samples: 1000
   balanced: true
   benign: N

@@ -5,6 +5,7 @@ data:
   source: mitdb
   protocol: paper
 signal:
+  context: false
   gain: 0
   stretch: 0
 threat:

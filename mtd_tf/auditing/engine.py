@@ -25,6 +25,7 @@ from mtd_tf.auditing.figures import report_of
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.query_audit import query_audit
+from mtd_tf.auditing.records import with_records
 from mtd_tf.auditing.result import Comparison, Report
 from mtd_tf.auditing.review import review
 from mtd_tf.auditing.scoreboard import Scoreboard
@@ -68,6 +69,7 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     report = _chosen_attacks(task, log, attacks) if attacks else _full_audit(task, log, proofs)
     if task.baselines and not attacks and not task.figure_only:
         report = _with_baselines(task, log.board, report)
+    report = with_records(report, task, log.board.target, detects=not attacks)
     doubts = doubts_about(report, log.board, is_full=not attacks)
     seconds = round(time.monotonic() - started, 1)
     if isinstance(task.model, BlackBox) and task.model.doubts:  # Inputs that it tells apart were not tried.

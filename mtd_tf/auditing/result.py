@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mtd_tf.auditing import sections
+from mtd_tf.auditing.record_sections import ExampleStrip, RecordFigures
 from mtd_tf.auditing.settings import ATTEMPTS, METRICS
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
@@ -97,6 +98,7 @@ class Report:
         exhaustive: Whether every allowed input was covered, so that the worst case is exact.
         exempt: The class whose inputs the threat leaves unchanged, if any. They count in every accuracy.
         by_edit: For text, an `EditKind` for each kind of edit alone.
+        records: For a run on ECG records, the figures by class and by record, with annotated and detected beats.
         review: What an attacker can make wrong and unflagged, if the pool has a review flag.
         served: The run's settings for its threshold, flag and outputs that the audit was made under.
         examples: For each row of `x`, the most harmful change found. The model takes both as they are.
@@ -163,6 +165,8 @@ class Report:
     served: dict[str, Any] = field(default_factory=dict)
     certificate: sections.Certificate | None = None
     columns: sections.ColumnFigures | None = None
+    records: RecordFigures | None = None
+    strips: list[ExampleStrip] = field(default_factory=list, repr=False)
     held_out: sections.HeldOut | None = None
     backbone: sections.Backbone | None = None
     training: dict[str, list[dict[str, float]]] = field(default_factory=dict)

@@ -22,6 +22,8 @@ _LONGEST_RUN = 600
 
 def examples(report: Report) -> list[dict[str, Any]]:
     """The inputs whose chance of a right answer fell most, from as many classes as possible."""
+    if report.records and report.records["context"]:  # Such inputs are no signal. `ecg.py` draws the records.
+        return []
     clean, attacked = report.odds
     harm = clean[np.arange(len(report.y)), report.y] - report.chances
     ranked = [row for row in np.argsort(-harm, kind="stable") if harm[row] > 0]

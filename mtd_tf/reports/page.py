@@ -5,7 +5,7 @@ import html
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from mtd_tf.auditing.result import Report
-from mtd_tf.reports import plots, verdict
+from mtd_tf.reports import ecg, plots, verdict
 from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.examples import examples
 
@@ -20,6 +20,7 @@ def template(name: str) -> Template:
 def page(report: Report) -> str:
     return template("report.html.j2").render(
         r=report,
+        ecg=ecg.section(report),
         headline=verdict.headline(report),
         findings=verdict.findings(report),
         edit_kinds=edit_table(report),

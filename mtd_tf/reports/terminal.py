@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mtd_tf.auditing.result import Comparison, Report
 from mtd_tf.core.escapes import printable
+from mtd_tf.reports import ecg
 from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.verdict import KNOWLEDGE, findings, flag_rows, headline, percent
 
@@ -18,7 +19,9 @@ def lead(first: str, points: Sequence[str]) -> str:
 
 
 def summary(report: Report) -> str:
-    blocks = [lead(headline(report), findings(report))]
+    blocks = [lead(headline(report), [*findings(report), *ecg.notes(report)])]
+    if beats := ecg.class_table(report):
+        blocks.append(table(beats[0], beats[1:]))
     if report.checks or (report.attacks[-1:] and report.attacks[-1].cumulative):
         levels = [(KNOWLEDGE[level], percent(figure)) for level, figure in report.by_knowledge.items()]
         blocks.append(table(("The attacker", "accuracy"), levels))

@@ -53,6 +53,14 @@ def headline(report: Report) -> str:
     stay = f"{percent(left)} of {answers} stay right{proved}.{rest}"
     if left / max(clean, 1e-9) < 0.1:
         return f"Broken: under attack only {stay}"
+    if report.records:  # A mean over the classes of beats would hide the one that falls.
+        judged = (name for name in report.records["classes"] if name not in report.records["few"])
+        recalls = (
+            f"{percent(row['worst_case_recall'])} of {name}"
+            for name in judged
+            if (row := report.per_class.get(name))
+        )
+        stay = f"these shares of beats stay right: {', '.join(recalls)}."
     return f"Under {'every allowed change' if report.exhaustive else 'the strongest attacks tried'}, {stay}"
 
 
@@ -181,7 +189,7 @@ def _columns(report: Report) -> list[str]:
 def _imbalance(report: Report) -> list[str]:
     is_even = report.whole_test_set["majority_baseline"] < 1.2 / len(report.per_class) + 0.05
     worst = report.worst_case_accuracy
-    if is_even and (worst > report.majority_baseline or worst < 0.01):
+    if report.records or (is_even and (worst > report.majority_baseline or worst < 0.01)):
         return []
     attacked = report.metrics["attacked"]
     name, weakest = min(report.per_class.items(), key=lambda item: item[1]["worst_case_recall"])

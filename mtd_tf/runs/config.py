@@ -204,6 +204,15 @@ class Config(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _keeps_beats_apart(self) -> Self:
+        if self.data.partition == "sample" and self.signal.context:
+            raise ValueError(
+                "data.partition: one poisoned beat would be the context of others, in every partition. Partition by "
+                "source, with data.partition_column: patient, or set signal.context to false"
+            )
+        return self
+
     def served(self) -> dict[str, Any]:
         """The settings besides k that decide what a caller gets, by dotted key. Unset ones are left out."""
         values = {

@@ -9,6 +9,7 @@ EARLIER_VALUES: dict[str, Any] = {
     "pool.start": "fresh",
     "threat.max_columns": "all",
     "threat.benign_attacks": True,
+    "signal.context": False,
     "table.infer_mixed": False,
     "table.spelling": "exact",
     "table.infinity": "refuse",

@@ -56,9 +56,10 @@ def test_train_save_load_audit_export_and_predict(name, cli, tmp_path):
     assert report["worst_case_accuracy"] == pytest.approx(rescored.mean())
 
     assert cli("export", run).exit_code == 0
-    request = dataset.modality.serving.signatures(input_spec(model))["serving_default"].request(
-        dataset.test.x
-    )
+    signature = dataset.modality.serving.signatures(input_spec(model))["serving_default"]
+    request = signature.request(dataset.test.x)
+    if signature.arrange:  # A specimen, of which each row holds several inputs.
+        labels = model.member_labels(signature.prepare(as_tensors(request)))
     served = answers_from_cpp(run / "serving" / "1", request)
     assert (labels == np.array(served["class_id"])[:, None]).any(axis=1).all()
     assert served["label"] == [dataset.classes[place] for place in served["class_id"]]

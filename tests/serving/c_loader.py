@@ -90,7 +90,7 @@ class Session:
         return tensor
 
     def values(self, tensor, is_text):
-        data, rows = self.call("TensorData", tensor).value, self.call("Dim", tensor, 0).value or 0
+        data, rows = self.call("TensorData", tensor).value, self.call("TensorElementCount", tensor).value or 0
         if not is_text:
             return np.frombuffer(c.string_at(data, 8 * rows), np.int64).tolist()
         cells = [c.c_void_p(data + row * STRING_BYTES) for row in range(rows)]

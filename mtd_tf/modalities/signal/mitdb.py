@@ -30,15 +30,19 @@ RECORDS = tuple(sorted(DS1 + DS2 + PACED))
 # Whole patients, with about a quarter of DS1's S and V beats. Training keeps 209 and 208, which hold most of
 # the other S beats and nearly all F beats. 201 is the same man as DS2's 202, so no member may train on it.
 VALIDATION = (116, 124, 201, 223)
+# Members that compare a beat with the usual one need 124 and 223, whose V beats differ little from it.
+CONTEXT_VALIDATION = (116, 201)
 
 
 def load(settings: DataSettings, modality: Modality) -> Rows:
     is_paper = settings.protocol == "paper"
-    parts = dict.fromkeys(DS1, "train") | dict.fromkeys(VALIDATION, "validation") | dict.fromkeys(DS2, "test")
     folder = _folder()
-    records = [open_record(folder / f"{number}.hea") for number in (RECORDS if is_paper else sorted(parts))]
+    records = [
+        open_record(folder / f"{number}.hea") for number in (RECORDS if is_paper else sorted(DS1 + DS2))
+    ]
     classes = modality.settings.classes or ("symbols" if is_paper else "aami")
-    signal = filled_in(modality.settings, records).model_copy(update={"classes": classes})
+    context = modality.settings.context or (False if is_paper else modality.settings.context)
+    signal = filled_in(modality.settings.model_copy(update={"classes": classes, "context": context}), records)
     assert signal.leads is not None
     chosen = [(record, leads) for record in records if (leads := _leads_of(record, signal.leads))]
     if not chosen:
@@ -47,6 +51,8 @@ def load(settings: DataSettings, modality: Modality) -> Rows:
         log.warning("Left out %d records that lack one of signal.leads", len(records) - len(chosen))
     rows = cut_records(chosen, signal, "atr", labelled=True)
     assert rows.ids is not None
+    validation = CONTEXT_VALIDATION if signal.context else VALIDATION
+    parts = dict.fromkeys(DS1, "train") | dict.fromkeys(validation, "validation") | dict.fromkeys(DS2, "test")
     return rows if is_paper else replace(rows, part=rows.ids["record"].astype(int).map(parts).to_numpy())
 
 

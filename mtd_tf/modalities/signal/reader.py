@@ -1,4 +1,4 @@
-"""Cuts WFDB records into windows, each centred on a beat."""
+"""Cuts WFDB records into inputs, one for each beat."""
 
 import math
 import re
@@ -9,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import maximum_filter1d
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.rows import Rows
 from mtd_tf.modalities.signal.beats import annotated_beats, choose_annotator, class_name, detected_beats
-from mtd_tf.modalities.signal.records import LEAD_II, Record, find_records, read_leads, resampled
+from mtd_tf.modalities.signal.context import Layout
+from mtd_tf.modalities.signal.records import LEAD_II, Record, find_records, read_leads
 from mtd_tf.modalities.signal.settings import MAX_CUT_VALUES, RATES, WINDOW_SECONDS, SignalSettings
+from mtd_tf.modalities.signal.strips import Strip
 
 RecordLeads = tuple[Record, Sequence[str]]
 
-_BEAT_SECONDS = 0.2
+_FASTEST_CONTEXT_RATE = 1000.0
 _STRETCHES = 10
 _VALUES_AT_ONCE = 8_000_000
 _IDS = ["record", "sample"]
@@ -31,12 +32,11 @@ _PATIENT = r"(?i)^(?:patient|subject)\W*(?:id\W*)?(\S*\d\S*)|^68 M 1960 2851 x1$
 
 @dataclass(frozen=True)
 class _Beats:
-    """A record's signal at the model's rate, and its beats."""
+    """All the beats of a record."""
 
-    signal: np.ndarray
-    centres: np.ndarray
+    strip: Strip
     table: pd.DataFrame
-    """For each beat: record, patient, sample at the leads' own rate, and label."""
+    """For each beat: record, header, patient, sample at the leads' own rate, and label."""
 
 
 def read_records(path: Path, settings: SignalSettings, *, labelled: bool) -> Rows:
@@ -51,9 +51,9 @@ def record_chunks(path: Path, settings: SignalSettings) -> Iterator[Rows]:
     has_beats, at_once = False, max(1, _VALUES_AT_ONCE // math.prod(settings.shape))
     for record, leads in chosen:
         beats = _beats_of(record, leads, settings, annotator, labelled=False)
-        for batch in inputs.batches(len(beats.centres), at_once):
+        for batch in inputs.batches(len(beats.table), at_once):
             has_beats = True
-            x = windows(beats.signal, beats.centres[batch], settings.shape[0]).reshape(-1, *settings.shape)
+            x = beats.strip.inputs(settings, batch, for_threat=False)
             yield Rows(x, settings, ids=beats.table[_IDS].iloc[batch])
     if not has_beats:
         raise _no_beats(chosen)
@@ -107,7 +107,8 @@ def filled_in(settings: SignalSettings, records: Sequence[Record]) -> SignalSett
         log.warning(
             "signal.rate is unset, so the window is cut at the records' own rate. Check that it fits."
         )
-    leads = settings.leads or _usual_leads(records, math.prod((settings.shape or ())[1:]))
+    context = settings.shape is None if settings.context is None else settings.context
+    leads = settings.leads or _usual_leads(records, 1 if context else math.prod((settings.shape or ())[1:]))
     holders = [record for record in records if record.has(leads)] or records
     rate = settings.rate or Counter(record.rate(leads) for record in holders).most_common(1)[0][0]
     if not RATES[0] <= rate <= RATES[1]:
@@ -115,12 +116,16 @@ def filled_in(settings: SignalSettings, records: Sequence[Record]) -> SignalSett
             f"The records have {rate:g} samples a second. An ECG needs {RATES[0]} to {RATES[1]:,}."
         )
     shape = settings.shape or (round(WINDOW_SECONDS * rate), len(leads))
-    if math.prod(shape[1:]) != len(leads):
+    if context:
+        rate = settings.rate or min(rate, _FASTEST_CONTEXT_RATE)
+        shape = Layout(rate, len(leads)).shape
+    elif math.prod(shape[1:]) != len(leads):
         raise InputError(
             f"Inputs of shape {shape} need {math.prod(shape[1:])} leads, last in the shape. "
             f"The leads are: {', '.join(leads)}. Set signal.leads or signal.shape to match."
         )
-    return settings.model_copy(update={"ecg": True, "rate": rate, "leads": leads, "shape": shape})
+    found = {"ecg": True, "context": context, "rate": rate, "leads": leads, "shape": shape}
+    return settings.model_copy(update=found)
 
 
 def _usual_leads(records: Sequence[Record], wanted: int) -> list[str]:
@@ -144,28 +149,27 @@ def cut_records(
     found, values = [], 0
     for record, leads in records:
         found.append(_beats_of(record, leads, settings, annotator, labelled))
-        values += len(found[-1].centres) * math.prod(settings.shape)
+        values += len(found[-1].table) * math.prod(settings.shape)
         if values > MAX_CUT_VALUES:
             raise InputError(
                 f"The windows up to {record.header} take more than {4 * MAX_CUT_VALUES / 1e9:g} GB. "
                 "Give fewer records at once, or train with a lower signal.rate."
             )
-    table = pd.concat([beats.table for beats in found], ignore_index=True)
+    # A beat that is not trained on is still the context of others.
+    kept = [~(beats.strip.is_spoilt & labelled) for beats in found]
+    table = pd.concat([beats.table[own] for beats, own in zip(found, kept, strict=True)], ignore_index=True)
     if table.empty:
         raise _no_beats(records)
     x = np.empty((len(table), *settings.shape), np.float32)
-    pieces = np.split(x, np.cumsum([len(beats.centres) for beats in found])[:-1])
-    for piece, beats in zip(pieces, found, strict=True):
-        piece[:] = windows(beats.signal, beats.centres, settings.shape[0]).reshape(piece.shape)
+    pieces = np.split(x, np.cumsum([own.sum() for own in kept])[:-1])
+    for piece, beats, own in zip(pieces, found, kept, strict=True):
+        piece[:] = beats.strip.inputs(settings)[own]
     labels = table["label"].to_numpy(object) if labelled else None
     ids, details = table[_IDS], table[["record", "patient"]]
-    return Rows(x, settings, labels, groups=table["patient"].to_numpy(), ids=ids, details=details)
-
-
-def windows(signal: np.ndarray, centres: np.ndarray, length: int) -> np.ndarray:
-    """(beats, length, leads), with each centre at `length // 2`. End values go on past the ends."""
-    padded = np.pad(signal, ((length // 2, length), (0, 0)), mode="edge")
-    return np.lib.stride_tricks.sliding_window_view(padded, length, axis=0)[centres].transpose(0, 2, 1)
+    origins = np.asarray(table[["header", "sample"]].to_records(index=False))
+    return Rows(
+        x, settings, labels, groups=table["patient"].to_numpy(), ids=ids, details=details, origins=origins
+    )
 
 
 def _beats_of(
@@ -182,8 +186,8 @@ def _beats_of(
     if not len(samples):
         log.warning("Record %s has no beats", record.name)
     labels = None if symbols is None else [class_name(symbol, settings.classes) for symbol in symbols]
-    patient = patient_of(record, settings.patient)
-    table = pd.DataFrame({"sample": samples, "label": labels, "record": record.name, "patient": patient})
+    source = {"record": record.name, "header": record.header, "patient": patient_of(record, settings.patient)}
+    table = pd.DataFrame({"sample": samples, "label": labels, **source})
 
     inside = (samples >= 0) & (samples < len(signal))
     if rate > record.frame_rate and (~inside).sum() > max(1, len(samples) // 10):
@@ -194,18 +198,16 @@ def _beats_of(
     if not inside.all():
         log.warning("Left out %d beats marked past the end of record %s", (~inside).sum(), record.name)
         table = table[inside]
-    spoilt = maximum_filter1d(invalid, 2 * round(_BEAT_SECONDS * rate) + 1)[table["sample"]]
+    strip = Strip.of(signal, invalid, table["sample"].to_numpy(), rate, settings.rate)
+    spoilt = strip.is_spoilt
     if spoilt.any() and labelled:
         log.warning("Left out %d beats of record %s that have invalid samples", spoilt.sum(), record.name)
-        table = table[~spoilt]
     elif spoilt.any():
         log.warning(
             f"{spoilt.sum()} beats of record {record.name} have invalid samples, so their labels are guesses. "
             f"The first is at sample {table['sample'][spoilt].iloc[0]}."
         )
-    signal, ratio = resampled(signal, rate, settings.rate)
-    centres = np.rint(table["sample"].to_numpy() * ratio).astype(np.int64)
-    return _Beats(signal.astype(np.float32), centres, table)
+    return _Beats(strip, table)
 
 
 def patient_of(record: Record, pattern: str | None) -> str:

@@ -118,11 +118,17 @@ def read_leads(record: Record, leads: Sequence[str]) -> tuple[np.ndarray, np.nda
     traces = _joined_traces(record, leads) if record.segments else _traces(record, leads)
     for lead, (signal, millivolts_per_unit) in zip(leads, traces, strict=True):
         is_gap, per_frame = ~np.isfinite(signal), record.per_frame(lead)
-        gaps, known = np.flatnonzero(is_gap), np.flatnonzero(~is_gap)
-        signal[gaps] = np.interp(gaps, known, signal[known]) if len(known) else 0
-        columns.append(resampled(signal * millivolts_per_unit, per_frame, fastest)[0])
+        columns.append(resampled(bridged(signal) * millivolts_per_unit, per_frame, fastest)[0])
         invalid.append(is_gap[np.arange(len(columns[-1])) * per_frame // fastest])
     return np.column_stack(columns), np.any(invalid, axis=0)
+
+
+def bridged(lead: np.ndarray) -> np.ndarray:
+    """The lead with a straight line across each run of invalid samples."""
+    is_known, lead = np.isfinite(lead), lead.copy()
+    gaps, known = np.flatnonzero(~is_known), np.flatnonzero(is_known)
+    lead[gaps] = np.interp(gaps, known, lead[known]) if len(known) else 0
+    return lead
 
 
 def _joined_traces(record: Record, leads: Sequence[str]) -> list[_Trace]:

@@ -25,9 +25,13 @@ class SignalSettings(Section):
     """How signals are read and encoded."""
 
     shape: tuple[Annotated[int, Field(ge=1, le=MAX_ROW_VALUES)], ...] | None = None
-    """One input: [samples] or [samples, channels]. Unset: that of the arrays, or 3.2 s of a record."""
+    """One input: [samples] or [samples, channels]. Unset: the arrays', 3.2 s of a record, or a beat in context."""
     ecg: bool = False
     """Inputs are ECG windows in mV, centred on a beat. Always so for WFDB records. It needs `rate`."""
+    context: bool | None = None
+    """For records: compare each beat with the patient's earlier ones. Unset: true, unless `shape` is set."""
+    jitter: float = Field(default=0.008, ge=0, le=0.05)
+    """With `context`: the attacker may also move each beat's position by this many seconds."""
     rate: float | None = Field(default=None, ge=RATES[0], le=RATES[1])
     """For ECG: samples a second. Records at other rates are resampled. Unset: the records' usual rate."""
     leads: list[str] | None = Field(default=None, min_length=1, max_length=64)
@@ -39,11 +43,11 @@ class SignalSettings(Section):
     patient: str | None = Field(default=None, max_length=200)
     """For records: a regular expression that finds the patient in a record's name or header comments."""
     highpass: float = Field(default=0.6, ge=0, le=5)
-    """For ECG: members remove baseline wander below this frequency, in Hz. 0 keeps it."""
+    """For ECG windows: members remove baseline wander below this frequency, in Hz. 0 keeps it."""
     gain: float = Field(default=0.6, ge=0, le=1)
-    """For ECG: training multiplies or divides each window's amplitude by up to 1 plus this."""
+    """For ECG: training multiplies or divides each input's amplitude by up to 1 plus this."""
     stretch: float = Field(default=0.25, ge=0, le=1)
-    """For ECG: training speeds each window up or slows it down by a factor of up to 1 plus this."""
+    """For ECG windows: training speeds each one up or slows it down by a factor of up to 1 plus this."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

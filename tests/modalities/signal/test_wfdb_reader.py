@@ -11,13 +11,16 @@ from mtd_tf.modalities.loading import make_dataset
 from mtd_tf.modalities.signal import SIGNAL, reader
 from mtd_tf.modalities.signal.beats import detected_beats
 from mtd_tf.modalities.signal.settings import SignalSettings
+from mtd_tf.modalities.signal.strips import windows
 from tests.modalities.signal.sample import trace, write_record, write_sample, write_signals
 
 BEATS = "NNVNANNVNN"
 
 
 def read(path, labelled=True, **given):
-    return SIGNAL.with_settings(SignalSettings(**given)).reader.read(path, labelled=labelled)
+    return SIGNAL.with_settings(SignalSettings(**{"context": False, **given})).reader.read(
+        path, labelled=labelled
+    )
 
 
 def test_windows_hold_the_unfiltered_record_centred_on_each_beat(tmp_path):
@@ -35,7 +38,7 @@ def test_windows_repeat_the_end_values_past_a_records_ends(samples, length, data
     signal = np.arange(2.0 * samples).reshape(samples, 2)
     centre = data.draw(st.integers(0, samples))
     expected = [signal[min(max(centre - length // 2 + i, 0), samples - 1)] for i in range(length)]
-    np.testing.assert_array_equal(reader.windows(signal, np.array([centre]), length)[0], expected)
+    np.testing.assert_array_equal(windows(signal, np.array([centre]), length)[0], expected)
 
 
 @pytest.mark.parametrize(
