@@ -12,6 +12,7 @@ pool:
   runoff: true
   architectures: [mlp]
 training:
+  method: plain
   epochs: 3
   batch_size: 256
   learning_rate: 0.01

@@ -9,5 +9,7 @@ pool:
   n: 7
   k: 7
   architectures: [binned]
+training:
+  method: plain
 audit:
   samples: 1000

@@ -5,7 +5,9 @@ import numpy as np
 
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.metrics import beats_majority, confusion
+from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import declared_classes
+from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.threats.box import BoxThreat
@@ -16,7 +18,12 @@ def start_of(config: Config, network: keras.Model | None, modality: str) -> str 
     """`pool.start`, where members are trained from a file."""
     if network is None or not any(map(is_model_file, config.pool.architectures or [])):
         return config.pool.start
-    return config.pool.start or ("weights" if modality == "image" and is_trained(network) else "fresh")
+    # Each member gets a key of its own, behind which the old weights mean nothing.
+    is_keyed = any(isinstance(layer, KeyedXOR) for layer in network._flatten_layers())
+    if is_keyed and config.pool.start == "weights":
+        raise InputError("pool.start cannot be weights for a keyed network: all members would share its key.")
+    suits = modality == "image" and is_trained(network) and not is_keyed
+    return config.pool.start or ("weights" if suits else "fresh")
 
 
 def needs_new_head(config: Config, network: keras.Model, classes: int, modality: str) -> bool:
