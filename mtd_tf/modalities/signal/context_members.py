@@ -82,7 +82,7 @@ def rescaled(x: np.ndarray, gain: np.ndarray, layout: Layout, rng: np.random.Gen
     """The inputs that the signal would give at another gain, and for some rows upside down."""
     shapes = layout.shapes(x) * gain.reshape(-1, 1, 1, 1, 1)
     rows = rng.random(len(x)) < _INVERTED_SHARE
-    inverted = shapes[rows][..., [VALUE, RISE, FALL]] * np.float32([-1, 1, 1])
+    inverted = shapes[rows][..., [VALUE, RISE, FALL]] * np.array([-1, 1, 1], np.float32)
     inverted[:, :, layout.qrs] = inverted[:, :, layout.qrs][:, :, ::-1]
     shapes[rows] = inverted
     return np.concatenate([shapes.reshape(len(x), -1, 3), x[:, layout.voltages :]], axis=1)

@@ -81,7 +81,7 @@ class ContextThreat(BoxThreat):
     def allows(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
         """No member reads the other columns, and a changed strip gives other ones."""
         region = self.region(x)
-        return ((x_adv >= region.low) & (x_adv <= region.high))[..., VALUE].all(axis=1)
+        return np.asarray(((x_adv >= region.low) & (x_adv <= region.high))[..., VALUE].all(axis=1))
 
     def distortion(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
         """The largest change in mV that moved positions cannot account for."""
