@@ -1,4 +1,4 @@
-# MNIST with a proof against pixels that take any value: each member reads its own 13 or so.
+# MNIST with a proof against pixels that take any value: each member reads its own 19 or so.
 data:
   source: mnist
   validation_share: 0.04
@@ -7,13 +7,13 @@ threat:
   epsilon: 8
 pool:
   split: features
-  n: 60
-  k: 60
+  n: 42
+  k: 42
   runoff: true
   architectures: [mlp]
 training:
   method: plain
-  epochs: 3
+  epochs: 6
   batch_size: 256
   learning_rate: 0.01
 audit:
