@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.partitions import partition
 from mtd_tf.defense.classifiers import declared_classes, is_pool
@@ -14,13 +12,13 @@ from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.manifest import BACKBONE, UNDEFENDED
 from mtd_tf.runs.starting import needs_new_head
 from mtd_tf.training import model_files
-from mtd_tf.training.feature_split import split_features
+from mtd_tf.training.feature_split import Share, split_features
 from mtd_tf.training.member import MemberJob
 from mtd_tf.training.pretrained import with_new_head
 
 _UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS = 3, 100_000
 _HEAD_EFFORT, _HEAD_RATE = 0.03, 0.25
-_last_split: dict[tuple[str, int], list[np.ndarray]] = {}
+_last_split: dict[tuple[str, int], list[Share]] = {}
 
 
 def architecture_at(config: Config, slot: int) -> str:
@@ -78,7 +76,7 @@ def _undefended_share(config: Config, rows: int) -> float:
     return min(1.0, max(_UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS / rows) / (config.training.epochs or 1))
 
 
-def _shares(dataset: Dataset, n: int) -> list[np.ndarray]:
+def _shares(dataset: Dataset, n: int) -> list[Share]:
     """The split of the features, which is worked out once for all the members."""
     if (key := (dataset.fingerprint, n)) not in _last_split:
         _last_split.clear()
@@ -134,5 +132,5 @@ def job_for(
         from_weights=config.pool.start == "weights" and network is not None,
         backbone=(config.pool.backbone or None) if backbone else None,
         imports=tuple(imports),
-        features=_shares(dataset, config.pool.n)[slot] if config.pool.split and is_member else None,
+        share=_shares(dataset, config.pool.n)[slot] if config.pool.split and is_member else None,
     )

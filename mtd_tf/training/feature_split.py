@@ -5,6 +5,8 @@ or in strides. A vote proves most when all members are good, so here they hold a
 the feature that adds most to those it has, as judged by a round of boosting.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -14,15 +16,29 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
 from mtd_tf.threats.sparse import by_feature
 
+_USUAL_REPEATS = 3
 _BINS, _SMOOTHING = 8, 10.0
 _MOST_CELLS, _MOST_ROWS, _MOST_DRAFTED = 30_000_000, 10_000, 512
 
 
-def split_features(train: Split, n: int) -> list[np.ndarray]:
-    """For each of `n` members, the numbers of its features. The same data always gives the same split."""
+@dataclass(frozen=True)
+class Share:
+    """What one member of a split pool learns from."""
+
+    features: np.ndarray
+    """The numbers of its columns or pixels."""
+    rows: np.ndarray
+    """Its training rows. One may come several times."""
+
+
+def split_features(train: Split, n: int) -> list[Share]:
+    """A share for each of `n` members. The same data always gives the same split."""
     classes = train.y.max() + 1
     features = len(train.x) if isinstance(train.x, dict) else by_feature(train.x[:1]).shape[1]
-    rows = train.sample(int(np.clip(_MOST_CELLS // (features * classes), 500, _MOST_ROWS))).loaded()
+    chosen = np.random.default_rng(0).permutation(len(train))[
+        : int(np.clip(_MOST_CELLS // (features * classes), 500, _MOST_ROWS))
+    ]
+    rows = train.take(chosen := np.sort(chosen)).loaded()
     bins, truth = _binned(rows), np.eye(classes, dtype=np.float32)[rows.y]
     if (varying := (bins != bins[:, :1]).any(axis=1).sum()) < n:
         raise InputError(
@@ -43,7 +59,17 @@ def split_features(train: Split, n: int) -> list[np.ndarray]:
         shares[weakest].append(drafted[pick])
         logits[weakest] += steps[pick, bins[drafted[pick]]]
         losses[weakest] = -(log_softmax(logits[weakest], axis=1) * truth).sum(axis=1).mean()
-    return [np.sort(own) for own in shares]
+    repeats = np.full((n, len(train)), _USUAL_REPEATS if classes == 2 else 1)
+    if classes == 2:
+        repeats[:, chosen] = _by_decisiveness(logits.argmax(axis=-1) == rows.y)
+    every = np.arange(len(train))
+    return [Share(np.sort(own), every.repeat(times)) for own, times in zip(shares, repeats, strict=True)]
+
+
+def _by_decisiveness(is_right: np.ndarray) -> np.ndarray:
+    """From 1 to 5 for each member and row: most where the others leave it the vote that makes a proof."""
+    others, n = is_right.sum(axis=0) - is_right, len(is_right)
+    return np.rint(1 + 4 * np.exp(-2 * (others - n // 2 - 1) ** 2 / n)).astype(int)
 
 
 def _binned(rows: Split) -> np.ndarray:

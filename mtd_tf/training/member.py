@@ -18,6 +18,7 @@ from mtd_tf.modalities.modality import Modality
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
+from mtd_tf.training.feature_split import Share
 from mtd_tf.training.fitting import History, TrainingFailed, TrainingTask, fit
 from mtd_tf.training.intervals import start_sparse
 from mtd_tf.training.pretrained import ready_to_tune
@@ -53,7 +54,7 @@ class MemberJob:
     may_collapse: bool = False
     """Keep a member that gives a constant answer: to measure poisoning, never to ship."""
     callbacks: tuple[keras.callbacks.Callback, ...] = ()
-    features: np.ndarray | None = field(default=None, repr=False)
+    share: Share | None = field(default=None, repr=False)
     """In a split pool: the only columns or pixels that it may read."""
 
 
@@ -61,8 +62,8 @@ def train_member(
     job: MemberJob, on_progress: Callable[[float], None] = lambda done: None
 ) -> tuple[keras.Model, History]:
     """Trains a member. One that collapses or diverges is tried again more gently, and in the end refused."""
-    if job.features is not None and job.network is None:
-        return _on_own_features(job, job.features, on_progress)
+    if job.share is not None and job.network is None:
+        return _on_own_features(job, job.share, on_progress)
     model_files.import_modules(job.imports)
     threat = job.threat
     if isinstance(threat, ThreatSettings):
@@ -99,17 +100,20 @@ def train_member(
 
 
 def _on_own_features(
-    job: MemberJob, features: np.ndarray, on_progress: Callable[[float], None]
+    job: MemberJob, share: Share, on_progress: Callable[[float], None]
 ) -> tuple[keras.Model, History]:
     """Some features may tell nothing, so a constant answer is no failure."""
     builder = job.modality.builder
     train, validation = (
-        Split(builder.narrowed(own.x, features), own.y) for own in (job.train, job.validation)
+        Split(builder.narrowed(own.x, share.features), own.y) for own in (job.train, job.validation)
     )
+    settings = job.settings.model_copy(update={"effort": job.settings.effort * len(train) / len(share.rows)})
+    narrow = replace(job, train=train.take(share.rows), validation=validation, settings=settings, share=None)
     # The pool's threat may name columns that this member lacks, and plain training needs none.
-    narrow = replace(job, train=train, validation=validation, threat=ThreatSettings(epsilon=1.0))
-    member, history = train_member(replace(narrow, features=None, may_collapse=True), on_progress)
-    return builder.widened(member, job.train.x, features), history
+    member, history = train_member(
+        replace(narrow, threat=ThreatSettings(epsilon=1.0), may_collapse=True), on_progress
+    )
+    return builder.widened(member, job.train.x, share.features), history
 
 
 def check_cut(job: MemberJob, layer: str) -> None:
