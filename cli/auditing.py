@@ -14,7 +14,7 @@ from mtd_tf.cli.output import say
 from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.core.errors import InputError
 from mtd_tf.reports import terminal
-from mtd_tf.reports.verdict import percent
+from mtd_tf.reports.shares import percent
 from mtd_tf.runs.audit_files import audit_config, local_name
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import read_threat

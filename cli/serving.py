@@ -12,7 +12,7 @@ from mtd_tf.cli import options
 from mtd_tf.cli.output import say, write_all_or_nothing
 from mtd_tf.cli.startup import start_tensorflow, tensorflow_with_workers
 from mtd_tf.core.escapes import printable
-from mtd_tf.reports.verdict import percent
+from mtd_tf.reports.shares import percent
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides
 from mtd_tf.serving.instructions import first_request, instructions

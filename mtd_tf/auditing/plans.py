@@ -66,7 +66,13 @@ class Effort:
         """On large images, what serves only the side figures shrinks. The attacks behind the worst case do not."""
         if sum(column[:1].size for column in columns(x)) < _LARGE_INPUT:
             return self
-        return replace(self, side_rows=self.side_rows // 8, unbounded_rows=0, outsiders_first=False)
+        return replace(
+            self,
+            side_rows=self.side_rows // 8,
+            surrogate_updates=self.surrogate_updates // 8,
+            unbounded_rows=0,
+            outsiders_first=False,
+        )
 
     def escalated(self) -> Effort:
         return replace(

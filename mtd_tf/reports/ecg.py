@@ -7,7 +7,7 @@ import numpy as np
 from mtd_tf.auditing.record_sections import AAMI_CLASSES, FEWEST_BEATS, BeatClass, RecordFigures
 from mtd_tf.auditing.result import Report
 from mtd_tf.reports.ecg_paper import caption, on_paper
-from mtd_tf.reports.verdict import percent
+from mtd_tf.reports.shares import percent
 
 Table = list[list[str]]
 _BY_RECORD = "NSV"

@@ -8,12 +8,13 @@ from mtd_tf.auditing.result import Report
 from mtd_tf.reports import ecg, plots, verdict
 from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.examples import examples
+from mtd_tf.reports.shares import percent
 
 
 def template(name: str) -> Template:
     loader = PackageLoader("mtd_tf.reports", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters["percent"] = verdict.percent
+    environment.filters["percent"] = percent
     return environment.get_template(name)
 
 

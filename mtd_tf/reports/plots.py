@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mtd_tf.auditing.result import Report
-from mtd_tf.reports.verdict import feature_name
+from mtd_tf.reports.proofs import feature_name
 
 BLUE, ORANGE, GREEN, GREY = "#1f5fa8", "#c8551b", "#2b7a4b", "#8a919c"
 _STYLE = {

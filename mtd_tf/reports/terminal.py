@@ -8,7 +8,8 @@ from mtd_tf.auditing.result import Comparison, Report
 from mtd_tf.core.escapes import printable
 from mtd_tf.reports import ecg
 from mtd_tf.reports.edit_kinds import edit_table
-from mtd_tf.reports.verdict import KNOWLEDGE, findings, flag_rows, headline, percent
+from mtd_tf.reports.shares import percent
+from mtd_tf.reports.verdict import KNOWLEDGE, findings, flag_rows, headline
 
 
 def lead(first: str, points: Sequence[str]) -> str:

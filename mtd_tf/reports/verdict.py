@@ -3,7 +3,9 @@
 import math
 
 from mtd_tf.auditing.result import SEEN_TEST_ROWS, Report
-from mtd_tf.auditing.sections import Certificate, ColumnControl
+from mtd_tf.auditing.sections import ColumnControl
+from mtd_tf.reports.proofs import certified, proved
+from mtd_tf.reports.shares import percent, percent_up
 
 KNOWLEDGE = {
     "data": "knows the data only",
@@ -11,18 +13,6 @@ KNOWLEDGE = {
     "everything": "holds the weights and keys",
 }
 _NOTICEABLE = 0.005
-
-
-def percent(share: float | None) -> str:
-    """Rounded down, so that 99.96% never shows as 100%."""
-    if share is None:
-        return "not run"
-    return f"{math.floor(share * 1000 + 1e-6) / 10:.1f}%" if math.isfinite(share) else "unknown"
-
-
-def percent_up(share: float) -> str:
-    """For the attacker's successes and false alarms: rounded up, so that 0.04% never shows as 0%."""
-    return f"{math.ceil(share * 1000 - 1e-6) / 10:.1f}%"
 
 
 def headline(report: Report) -> str:
@@ -49,8 +39,8 @@ def headline(report: Report) -> str:
         answers = f"the answers to inputs that are not {report.exempt!r}"
         rest = f" With the others, which do not change, that is {worst}."
     floor = 0.0 if report.exhaustive else report.figure(proved=True)
-    proved = f", and at least {percent(floor)} are proved to" * (floor >= 0.001)
-    stay = f"{percent(left)} of {answers} stay right{proved}.{rest}"
+    certain = f", and at least {percent(floor)} are proved to" * (floor >= 0.001)
+    stay = f"{percent(left)} of {answers} stay right{certain}.{rest}"
     if left / max(clean, 1e-9) < 0.1:
         return f"Broken: under attack only {stay}"
     if report.records:  # A mean over the classes of beats would hide the one that falls.
@@ -83,7 +73,7 @@ def findings(report: Report) -> list[str]:
     return [
         *report.doubts,
         *said,
-        *_proof(report),
+        *proved(report),
         *[SEEN_TEST_ROWS] * bool(report.held_out and report.held_out["may_be_known"]),
         *_held_out(report),
         *_backbone(report),
@@ -95,40 +85,6 @@ def findings(report: Report) -> list[str]:
         *_gain_from_randomness(report),
         *_queries_only(report),
     ]
-
-
-def _proof(report: Report) -> list[str]:
-    if report.exhaustive:
-        return []
-    if (proof := report.proof) is None:
-        return [f"There is no proof, because {report.not_run['proofs']}."] * ("proofs" in report.not_run)
-    floor, said = report.figure(proved=True), []
-    if floor < 0.001 and proof["method"] == "bounds":
-        advice = "pool.split: features" if report.norm == "l0" else "training.method: interval"
-        said.append(
-            "Bounds prove nothing here." + f" For a pool that they can, set {advice}." * (report.norm != "l2")
-        )
-    else:
-        resent = percent(report.figure(attempts=100, proved=True))
-        said.append(
-            f"The true worst case is at least {percent(floor)} (proved) and at most {percent(report.figure())} (found)."
-            + f" With 100 attempts, {resent} is proved." * (report.k < report.n)
-        )
-    if why := proof["unbounded_members"]:
-        said.append(f"Some members count as wrong in the proof, because {why}.")
-    if features := proof["features"]:
-        points = features["curve"][1:4]
-        listed = ", ".join(f"{percent(point['accuracy'])} against {point['features']}" for point in points)
-        median = f" The median proof covers {features['median']}." * bool(features["median"])
-        said.append(
-            f"Each {feature_name(report)} reaches one member. Of all {features['samples']:,} {report.split} inputs, "
-            f"the vote's margin proves {listed}.{median}"
-        )
-    return said
-
-
-def feature_name(report: Report) -> str:
-    return "column" if report.modality == "table" else "pixel"
 
 
 def _queries_only(report: Report) -> list[str]:
@@ -249,19 +205,6 @@ def flag_rows(report: Report) -> list[tuple[str, ...]]:
     ]
     rows.append(("this pool", 1, found["clean_rate"], found["wrong_unflagged"], found["resend"]["100"]))
     return [(name, f"{cost:.2f}", *map(percent_up, shares)) for name, cost, *shares in rows]
-
-
-def certified(certificate: Certificate, k: int, n: int) -> str:
-    """A sentence on the most poisoned units (one at least) that keep 90% of the certified accuracy."""
-    clean, *poisoned = certificate["curve"]
-    holding = [point for point in poisoned if point["full_vote"] >= 0.9 * clean["full_vote"] > 0]
-    point = (holding or poisoned[:1])[-1]
-    count = point["poisoned"]
-    drawn = f" A draw of {k} is right on at least {percent(point['random_vote'])}." if k < n else ""
-    return (
-        f"With any {count} training {certificate['unit']}{'s' * (count > 1)} added or removed, the full vote is "
-        f"certain to be right on {percent(point['full_vote'])} of {certificate['samples']:,} clean inputs.{drawn}"
-    )
 
 
 def _gain_from_randomness(report: Report) -> list[str]:

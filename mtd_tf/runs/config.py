@@ -240,4 +240,6 @@ class Config(Section):
         free |= {"data": {"source", "test"}, "pool": {"runoff"} if self.data.partition else {"k", "runoff"}}
         if self.training.method == "plain":
             free["threat"] = {"epsilon", "norm", "columns", "edits"}
-        return self.model_dump(mode="json", exclude=free)
+        values = self.model_dump(mode="json", exclude=free)
+        values["pool"]["backbone"] = self.pool.backbone or None
+        return values

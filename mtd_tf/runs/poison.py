@@ -11,7 +11,7 @@ from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.poisoning import poisoning_findings
 from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.loading import Overrides, nested
+from mtd_tf.runs.loading import Overrides, merged, nested
 from mtd_tf.runs.models import load_data
 from mtd_tf.runs.poisoned_data import Trial, collide, flip_labels
 from mtd_tf.runs.train import train
@@ -57,7 +57,7 @@ def poison(
         folder = RunFolder(config)
     else:
         # The attacks are this command's own, and must not stay in the run's config.
-        others = nested(overrides)
+        others = merged({"pool": {"backbone": False}}, nested(overrides))
         overrides = {"poisoning": others.pop("poisoning", {})}
         path = train(config, **source, overrides=others, jobs=jobs, scheduler=scheduler, imports=imports)
         folder = RunFolder(path)

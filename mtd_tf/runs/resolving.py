@@ -1,14 +1,11 @@
 """Reads a config's data, and fills in everything that depends on it."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from mtd_tf.auditing.result import SEEN_TEST_ROWS
 from mtd_tf.core.errors import InputError, suggest
@@ -16,18 +13,18 @@ from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import classes_for_outputs
 from mtd_tf.data.partitions import few_sources
-from mtd_tf.data.splits import Split, split_in_words
+from mtd_tf.data.splits import split_in_words
 from mtd_tf.defense.classifiers import declared_classes
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.config_text import commented
+from mtd_tf.runs.defaults import defaults_for
 from mtd_tf.runs.loading import Overrides, load_config, merged, nested, validated
-from mtd_tf.runs.starting import knows_task, needs_new_head, start_of
+from mtd_tf.runs.starting import keeps_own_head, knows_task, start_of
 from mtd_tf.training.model_files import load_model
 
-_ROWS_TO_SEE = 150_000
 _FEWEST_TYPICAL_ROWS = 200
 
 
@@ -90,8 +87,8 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         if ignored or config.table.decimal is None:
             table = merged(modality.settings.model_dump(), {"columns": ignored})
             return _with_stated_decimal(load_config(config, overrides={"table": table}), in_memory)
-    labels = len(config.data.classes or set(rows.labels) - {""})
-    keeps_head = network is not None and not needs_new_head(config, network, labels, modality.name)
+    names = config.data.classes or set(rows.labels) - {""}
+    keeps_head = network is not None and keeps_own_head(config, network, names, modality.name)
     outputs = declared_classes(network) if keeps_head else None
     is_named = config.data.classes or len(rows.classes or []) == outputs
     classes = classes_for_outputs(rows.labels, outputs) if outputs and not is_named else None
@@ -112,24 +109,8 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         sources = config.data.partition_sources
         found["classes"] = dataset.classes
         found["partition_sources"] = few_sources(dataset.train, config.pool.n) if sources is None else sources
-    counts = np.bincount(dataset.train.y)
-    general = {
-        "epochs": int(np.clip(math.ceil(_ROWS_TO_SEE / len(typical)), 3, 100)),
-        "balance": 0.5 if counts.max() > 4 * counts[counts > 0].min() else 0.0,
-    }
-    defaults = merged({"training": general}, modality.builder.defaults(typical.x, typical.y))
-    if not config.data.partition:  # A partitioned pool takes no setting from its data.
-        defaults = merged(defaults, modality.builder.defaults_under(config.threat, typical.x))
-    if config.pool.split:
-        defaults = merged(defaults, {"pool": {"architectures": ["mlp"]}, "training": {"method": "plain"}})
-    elif config.training.method == "interval" and modality.builder.for_intervals:
-        defaults = merged(defaults, {"pool": {"architectures": [*modality.builder.for_intervals]}})
-    networks = [*config.pool.members, *(config.pool.architectures or defaults["pool"]["architectures"])]
-    defaults = merged(defaults, {"training": modality.builder.recipe(networks, typical.x)})
     start = start_of(config, network, modality.name)
-    is_special = config.pool.split or config.pool.keyed or config.data.partition or config.pool.members
-    if not is_special and config.training.method != "interval":
-        defaults = merged(defaults, _pool_recipe(config, modality, typical, pretrained=start == "weights"))
+    defaults = defaults_for(config, modality, typical, dataset.train.y, pretrained=start == "weights")
     given = config.model_dump(exclude_unset=True, exclude_none=True)
     values = merged(merged(defaults, given), {"data": found})
     values[modality.name] = modality.settings.model_dump() | defaults.get(modality.name, {})
@@ -142,15 +123,6 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
             values["pool"]["baseline"] = None  # It is no model to compare with, so one is tuned plainly.
     resolved = validated(Config, values)
     return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))
-
-
-def _pool_recipe(config: Config, modality: Modality, train: Split, *, pretrained: bool) -> dict[str, Any]:
-    recipe = modality.builder.pool_recipe(config.pool.architectures, train.x, train.y, pretrained=pretrained)
-    if config.threat.norm != "linf" and "method" in recipe.get("training", {}):
-        recipe["training"]["method"] = "pgd"
-    if config.pool.n == 1:
-        recipe.get("pool", {}).pop("backbone", None)
-    return recipe
 
 
 def _with_stated_decimal(config: Config, in_memory: Any) -> tuple[Config, Dataset]:

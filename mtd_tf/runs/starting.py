@@ -1,5 +1,7 @@
 """Where members start when the user gives a network, and what that means for the test split."""
 
+from collections.abc import Collection
+
 import keras
 import numpy as np
 
@@ -14,9 +16,13 @@ from mtd_tf.threats.box import BoxThreat
 from mtd_tf.training.pretrained import is_for_another_task, is_trained
 
 
+def _trains_from_file(config: Config) -> bool:
+    return any(map(is_model_file, config.pool.architectures or []))
+
+
 def start_of(config: Config, network: keras.Model | None, modality: str) -> str | None:
     """`pool.start`, where members are trained from a file."""
-    if network is None or not any(map(is_model_file, config.pool.architectures or [])):
+    if network is None or not _trains_from_file(config):
         return config.pool.start
     # Each member gets a key of its own, behind which the old weights mean nothing.
     is_keyed = any(isinstance(layer, KeyedXOR) for layer in network._flatten_layers())
@@ -28,10 +34,18 @@ def start_of(config: Config, network: keras.Model | None, modality: str) -> str 
 
 def needs_new_head(config: Config, network: keras.Model, classes: int, modality: str) -> bool:
     """A near miss in the number of classes is more likely a mistake, unless the user asked for the weights."""
-    if modality != "image" or config.pool.members:
+    if modality != "image" or config.pool.members or not _trains_from_file(config):
         return False
     is_asked = config.pool.start == "weights" and declared_classes(network) not in (None, classes)
     return is_asked or is_for_another_task(network, classes)
+
+
+def keeps_own_head(config: Config, network: keras.Model, labels: Collection[str], modality: str) -> bool:
+    """Labels that are a fresh network's output numbers may be only some of them."""
+    outputs = declared_classes(network) if config.pool.start == "fresh" else None
+    if outputs and len(network.outputs[0].shape) == 2 and set(labels) <= {*map(str, range(outputs))}:
+        return True
+    return not needs_new_head(config, network, len(labels), modality)
 
 
 def knows_task(config: Config, network: keras.Model, dataset: Dataset) -> bool:

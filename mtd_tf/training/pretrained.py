@@ -6,7 +6,7 @@ import numpy as np
 from mtd_tf.core.seeding import reseed_dropout
 from mtd_tf.defense.backbone import inlined
 
-_IMAGENET_CLASSES = 1000
+_IMAGENET_CLASSES, _FEWEST_FEATURES = 1000, 32
 _STATISTICS_MOMENTUM, _FEWEST_FOR_STATISTICS = 0.9, 16
 _STARTS_CONSTANT = {"bias", "beta", "gamma", "moving_mean", "moving_variance"}
 
@@ -16,13 +16,17 @@ def is_trained(network: keras.Model) -> bool:
     return any(np.ptp(weight.numpy()) > 0 for weight in network.weights if weight.name in _STARTS_CONSTANT)
 
 
-def _last_dense(network: keras.Model) -> keras.layers.Dense | None:
+def _classifier_of(network: keras.Model) -> keras.Layer | None:
+    """The layer that gives the network's classes, or `None` if it gives features."""
     last = next((layer for layer in reversed(network.layers) if layer.weights), None)
     if isinstance(last, keras.Model):
-        return _last_dense(last)
-    return (
-        last if isinstance(last, keras.layers.Dense) and last.units == network.outputs[0].shape[-1] else None
+        return _classifier_of(last)
+    width = network.outputs[0].shape[-1]
+    # MobileNet ends in a convolution.
+    is_dense = isinstance(last, keras.layers.Dense) or (
+        isinstance(last, keras.layers.Conv2D) and width == _IMAGENET_CLASSES
     )
+    return last if last is not None and is_dense and last.kernel.shape[-1] == width else None
 
 
 def is_for_another_task(network: keras.Model, classes: int) -> bool:
@@ -32,14 +36,18 @@ def is_for_another_task(network: keras.Model, classes: int) -> bool:
     shape = network.outputs[0].shape
     if len(shape) == 2 and max(2, shape[1]) == classes:
         return False
-    return len(shape) > 2 or shape[1] == _IMAGENET_CLASSES or _last_dense(network) is None
+    return (
+        len(shape) > 2
+        or shape[1] == _IMAGENET_CLASSES
+        or (shape[1] >= _FEWEST_FEATURES and _classifier_of(network) is None)
+    )
 
 
 def with_new_head(network: keras.Model, classes: int) -> keras.Model:
     """The network's features under a new last layer, which starts from zero so as not to disturb them."""
     x = keras.Input(network.inputs[0].shape[1:], dtype=network.inputs[0].dtype)
     features, outputs = inlined(network, x)
-    if (old := _last_dense(network)) is not None and len(features.shape) == 2:
+    if (old := _classifier_of(network)) is not None and len(features.shape) == 2:
         operation, node, _ = outputs[old.name]._keras_history
         features = operation._inbound_nodes[node].input_tensors[0]
     if len(features.shape) == 4:

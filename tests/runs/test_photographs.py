@@ -15,6 +15,7 @@ from mtd_tf.core import stored_rows
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.resolving import resolve
+from mtd_tf.training.pretrained import is_for_another_task, with_new_head
 
 QUICK = {"seed": 1, "pool.n": 2, "audit.effort": "quick", "audit.samples": 16}
 
@@ -171,3 +172,10 @@ def test_declared_preprocessing_is_that_of_keras_applications(mode):
     report = mtd_tf.audit(model, x, y, epsilon="8/255", preprocess=mode, attacks=["pgd"])
     assert report.clean_accuracy == 1 and np.abs(report.examples - np.int16(x)).max() == 8
     assert 0.3 < report.worst_case_accuracy == (logits(report.examples).argmax(axis=1) == y).mean() < 1
+
+
+@pytest.mark.parametrize("top", [True, False])
+def test_a_keras_application_gets_its_new_head_on_its_features(top):
+    network = keras.applications.MobileNet((32, 32, 3), alpha=0.25, include_top=top, weights=None)
+    assert is_for_another_task(network, 3)
+    assert with_new_head(network, 3).layers[-1].kernel.shape == (256, 3)
