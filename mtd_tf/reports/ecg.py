@@ -6,7 +6,6 @@ import numpy as np
 
 from mtd_tf.auditing.record_sections import AAMI_CLASSES, FEWEST_BEATS, BeatClass, RecordFigures
 from mtd_tf.auditing.result import Report
-from mtd_tf.reports.ecg_paper import caption, on_paper
 from mtd_tf.reports.shares import percent
 
 Table = list[list[str]]
@@ -105,5 +104,4 @@ def section(report: Report) -> dict[str, Any] | None:
         "notes": [note.replace("`", "") for note in notes(report)],
         "record_classes": [name for name in found["classes"] if name in _BY_RECORD],
         "records": _record_table(found),
-        "strips": [(on_paper(strip, report.epsilon), caption(strip)) for strip in report.strips],
     }

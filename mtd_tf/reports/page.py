@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from mtd_tf.auditing.result import Report
 from mtd_tf.reports import ecg, plots, verdict
+from mtd_tf.reports.ecg_paper import caption, on_paper
 from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.examples import examples
 from mtd_tf.reports.shares import percent
@@ -22,6 +23,7 @@ def page(report: Report) -> str:
     return template("report.html.j2").render(
         r=report,
         ecg=ecg.section(report),
+        strips=[(on_paper(strip, report.epsilon), caption(strip)) for strip in report.strips],
         headline=verdict.headline(report),
         findings=verdict.findings(report),
         edit_kinds=edit_table(report),

@@ -41,9 +41,12 @@ def needs_new_head(config: Config, network: keras.Model, classes: int, modality:
 
 
 def keeps_own_head(config: Config, network: keras.Model, labels: Collection[str], modality: str) -> bool:
-    """Labels that are a fresh network's output numbers may be only some of them."""
-    outputs = declared_classes(network) if config.pool.start == "fresh" else None
-    if outputs and len(network.outputs[0].shape) == 2 and set(labels) <= {*map(str, range(outputs))}:
+    """Labels that are the network's output numbers may be only some of them, unless it is pretrained on others."""
+    outputs = declared_classes(network)
+    are_numbers = (
+        outputs and len(network.outputs[0].shape) == 2 and set(labels) <= {*map(str, range(outputs))}
+    )
+    if are_numbers and (config.pool.start == "fresh" or not is_for_another_task(network, len(labels))):
         return True
     return not needs_new_head(config, network, len(labels), modality)
 

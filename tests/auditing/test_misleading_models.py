@@ -118,7 +118,8 @@ def test_the_majority_class_is_beaten_by_accuracy_or_by_recall(matrix, beats):
     assert beats_majority(np.array(matrix, float)) == beats
 
 
-def test_at_standard_effort_every_survivor_gets_a_long_attack(plain_members, digits):
+def test_at_standard_effort_every_survivor_gets_a_long_attack(plain_members, digits, monkeypatch):
+    monkeypatch.setattr("mtd_tf.auditing.proving._obstacle", lambda target: "proved inputs would be spared")
     report = mtd_tf.audit(plain_members[0], *digits[1], epsilon="3/255")
     long = next(row for row in report.attacks if row.name == "apgd-45")
     assert long.inputs >= report.chances.sum() > 300

@@ -14,7 +14,7 @@ def test_a_preset_comes_back_whole_from_its_commented_form(preset):
     config = load_config(preset)
     assert load_config(yaml.safe_load(commented(config))).model_dump() == config.model_dump()
     assert (config.training.method == "plain") == (
-        preset.startswith("paper-") or preset == "mnist-partitioned"
+        preset.startswith("paper-") or preset.endswith(("-partitioned", "-split"))
     )
 
 
@@ -84,4 +84,4 @@ def test_help_and_config_errors_need_no_tensorflow(arguments, status):
         [sys.executable, "-X", "importtime", "-m", "mtd_tf", *arguments], capture_output=True, text=True
     )
     assert done.returncode == status
-    assert " tensorflow" not in done.stderr and " keras" not in done.stderr and "Traceback" not in done.stderr
+    assert not [word for word in (" tensorflow", " keras", " matplotlib", "Traceback") if word in done.stderr]
