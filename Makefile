@@ -4,12 +4,15 @@ FLOORS ?= build/floors
 AGAINST ?= 4356620
 BIN := $(VENV)/bin
 
-.PHONY: run test test-floors mutations lint benchmark install
+.PHONY: run test test-all test-floors mutations lint benchmark install
 
 run: install
 	$(BIN)/mtd-tf run
 
 test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
+
+test-all: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The tests on the oldest version of each dependency that setup.cfg allows. TESTS=tests/data runs a part.

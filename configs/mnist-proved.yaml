@@ -1,4 +1,4 @@
-# MNIST with a proof. One large network proves more than a pool of the same training time.
+# MNIST with a proof. All the training time goes to one network; --set pool.n=3 --set pool.k=3 makes it a pool.
 data:
   source: mnist
   validation_share: 0.04

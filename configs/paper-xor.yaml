@@ -14,8 +14,6 @@ pool:
 training:
   method: plain
   optimizer: sgd
-  # The paper does not list it. Without it, ten epochs leave this network 4 points short.
-  momentum: 0.9
   learning_rate: 0.01
   batch_size: 128
   epochs: 10

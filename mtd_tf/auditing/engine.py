@@ -65,7 +65,7 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     started = time.monotonic()
     benign_class(task)
     log = AttackLog(open_board(task))
-    proofs = Proofs(log.board)
+    proofs = Proofs(log.board, is_wanted=not task.figure_only)
     report = _chosen_attacks(task, log, attacks) if attacks else _full_audit(task, log, proofs)
     if task.baselines and not attacks and not task.figure_only:
         report = _with_baselines(task, log.board, report)
@@ -96,7 +96,7 @@ def _baseline_row(task: AuditTask, board: Scoreboard, name: str, model: Any) -> 
     own = replace(task, model=model, settings=plain, train=None, partition=None, figure_only=True)
     log = AttackLog(open_board(own))
     log.board.submit_all(board.best.x)
-    report = _full_audit(own, log, Proofs(log.board))
+    report = _full_audit(own, log, Proofs(log.board, is_wanted=False))
     doubts = set(doubts_about(report, log.board, is_full=True)) - {NO_BETTER_THAN_MAJORITY}
     basis = "in doubt" if doubts else "weights"
     if isinstance(model, BlackBox):

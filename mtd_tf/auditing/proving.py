@@ -19,12 +19,12 @@ from mtd_tf.threats.base import Threat
 class Proofs:
     """Proves what it can of a board's inputs, and settles the board with that."""
 
-    def __init__(self, board: Scoreboard) -> None:
+    def __init__(self, board: Scoreboard, *, is_wanted: bool = True) -> None:
         self._board, target = board, board.target
         self._prover = PoolProver(
             [own.model for own in target.members], [own.reading for own in target.members]
         )
-        self.obstacle = _obstacle(target)
+        self.obstacle = _obstacle(target) if is_wanted else "only the worst case was asked for"
         self._proof: Proof | None = None
         if self.obstacle is None:
             self._logits = own_logits(target, board.x)

@@ -30,6 +30,7 @@ def serials(run):
     return [record.serial for record in RunFolder(run).manifest().pool.members]
 
 
+@pytest.mark.slow
 def test_a_rotation_reports_what_the_move_bought(small_run, cli):
     rotated = cli("rotate", small_run, "--leaked", "--jobs", 1, "--set", "rotation.tolerance=1")
     assert rotated.exit_code == 0 and "of their effect" in rotated.stdout
@@ -80,6 +81,7 @@ def test_a_worse_candidate_is_dropped_and_new_data_replaces_every_member(small_r
 
 
 @pytest.mark.parametrize("failing", [2, 6, 7])
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_loses_nothing(small_run, quickly, monkeypatch, failing):
     mtd_tf.publish(small_run)
     writes, rename = [], Path.replace

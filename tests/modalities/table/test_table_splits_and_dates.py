@@ -111,7 +111,8 @@ def test_a_report_ranks_the_columns_and_shows_trees_and_the_split(tmp_path):
     by_name = {column["name"]: column for column in report.columns["ranking"]}
     assert set(list(by_name)[:2]) == {"method", "amount"}
     assert (by_name["method"]["within_threat"], by_name["method"]["any_value"]) == (None, 0)
-    assert report.held_out == {"method": "the latest by 'when'", "rows": 60, "also_in_training": 0}
+    expected = {"method": "the latest by 'when'", "rows": 60, "also_in_training": 0, "may_be_known": False}
+    assert report.held_out == expected
     trees = next(row for row in report.comparisons if row.name == "boosted trees")
     assert 0.8 < trees.worst_case_accuracy < trees.clean_accuracy
     changed = (pd.DataFrame(report.examples) != pd.DataFrame(report.x)).sum(axis=1)
