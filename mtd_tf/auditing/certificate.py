@@ -8,8 +8,7 @@ from mtd_tf.defense.vote_rule import VoteRule
 
 def certificate(logits: np.ndarray, y: np.ndarray, rule: VoteRule, unit: str) -> Certificate:
     """From every member's logits on clean inputs. `unit` is what a partition is made of: sample or source."""
-    radius, n = rule.radius(logits, y), len(logits)
-    right = (logits.argmax(axis=-1) == y).sum(axis=0)
+    radius = rule.radius(logits, y)
     return {
         "unit": unit,
         "samples": len(y),
@@ -17,11 +16,9 @@ def certificate(logits: np.ndarray, y: np.ndarray, rule: VoteRule, unit: str) ->
             {
                 "poisoned": poisoned,
                 "full_vote": float((radius >= poisoned).mean()),
-                "random_vote": float(
-                    np.maximum(rule.floor(right - poisoned, n), (radius >= poisoned) & (rule.k == n)).mean()
-                ),
+                "random_vote": float(rule.guaranteed_chance(logits, y, poisoned).mean()),
             }
-            for poisoned in range((n + 1) // 2 + 1)
+            for poisoned in range((len(logits) + 1) // 2 + 1)
         ],
         "radius": radius.tolist(),
     }

@@ -63,7 +63,7 @@ class Effort:
     """Whether the attackers without the weights get figures of their own. If not, they go last, to what is left."""
 
     def for_inputs(self, x: Inputs) -> Effort:
-        """On large images, what serves only the side figures shrinks. The attacks behind the worst case do not."""
+        """On large images, the side figures and the surrogates shrink. The bounded attacks on the weights do not."""
         if sum(column[:1].size for column in columns(x)) < _LARGE_INPUT:
             return self
         return replace(

@@ -49,19 +49,13 @@ class Proofs:
         if proof is None and not report.exhaustive:
             return replace(report, not_run=report.not_run | {"proofs": self.obstacle or ""})
         floors = report.chances if report.exhaustive else board.floor
-        method = "exhaustive" if report.exhaustive else "bounds"
-        radius = None
-        if proof is not None and proof.reached < board.target.n:
-            method, radius = (
-                "exhaustive" if report.exhaustive else "split",
-                _feature_radius(board.target, task),
-            )
+        is_split = proof is not None and proof.reached < board.target.n
         figures: ProofFigures = {
-            "method": method,
+            "method": "exhaustive" if report.exhaustive else "split" if is_split else "bounds",
             "resend": metrics.resend(floors),
             "spot_checked": board.spot_checked,
             "unbounded_members": None if report.exhaustive else self.obstacle,
-            "features": radius,
+            "features": _feature_radius(board.target, task) if is_split else None,
         }
         return replace(report, proved_accuracy=float(floors.mean()), proof=figures, floors=floors)
 
