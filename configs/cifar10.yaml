@@ -1,4 +1,4 @@
-# Small photographs. This is the recipe that any folder of colour images gets; --train-effort scales it.
+# Small photographs. The recipe that any folder of colour images gets, for twice as long; --train-effort scales it.
 data:
   source: cifar10
   validation_share: 0.02
@@ -19,5 +19,5 @@ training:
   learning_rate: 0.004
   weight_decay: 0.05
   batch_size: 128
-  epochs: 14
+  epochs: 28
   averaging: 0.05

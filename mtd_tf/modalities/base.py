@@ -38,6 +38,8 @@ class Signature:
     arrange: Callable[[dict[str, tf.Tensor], tf.Tensor], tf.Tensor] | None = None
     """Where a row of a request holds several inputs: from the request and an output for each input, to that output
     in the request's layout. Such a request cannot be made from inputs, so `request` gives a specimen."""
+    crops: bool = False
+    """Whether the members get only a part of what `request` was made from."""
 
 
 @dataclass(frozen=True)

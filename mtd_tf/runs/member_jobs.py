@@ -14,10 +14,10 @@ from mtd_tf.runs.starting import needs_new_head
 from mtd_tf.training import model_files
 from mtd_tf.training.feature_split import Share, split_features
 from mtd_tf.training.member import MemberJob
-from mtd_tf.training.pretrained import with_new_head
+from mtd_tf.training.pretrained import PLAIN_TUNING, with_new_head
 
 _UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS = 3, 100_000
-_HEAD_EFFORT, _HEAD_RATE = 0.03, 0.25
+_HEAD_EFFORT, _HEAD_RATE, _FEWEST_HEAD_UPDATES = 0.03, 0.25, 16
 _last_split: dict[tuple[str, int], list[Share]] = {}
 
 
@@ -109,9 +109,12 @@ def job_for(
         settings = settings.model_copy(
             update={"effort": settings.effort * _undefended_share(config, len(train))}
         )
+    if not is_member and config.pool.start == "weights":
+        settings = settings.model_copy(update={"learning_rate": settings.learning_rate * PLAIN_TUNING})
     if backbone is not None:
+        least = _FEWEST_HEAD_UPDATES * settings.batch_size / ((settings.epochs or 1) * len(train))
         briefly = {
-            "effort": settings.effort * _HEAD_EFFORT,
+            "effort": max(least, settings.effort * _HEAD_EFFORT),
             "learning_rate": settings.learning_rate * _HEAD_RATE,
         }
         settings = settings.model_copy(update=briefly | {"ramp": 0, "averaging": 0})

@@ -110,7 +110,8 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         found["classes"] = dataset.classes
         found["partition_sources"] = few_sources(dataset.train, config.pool.n) if sources is None else sources
     start = start_of(config, network, modality.name)
-    defaults = defaults_for(config, modality, typical, dataset.train.y, pretrained=start == "weights")
+    trained = network if start == "weights" else None
+    defaults = defaults_for(config, modality, typical, dataset.train.y, trained)
     given = config.model_dump(exclude_unset=True, exclude_none=True)
     values = merged(merged(defaults, given), {"data": found})
     values[modality.name] = modality.settings.model_dump() | defaults.get(modality.name, {})

@@ -93,7 +93,7 @@ def check_saved_model(
     loaded = tf.saved_model.load(str(path))
     for name, signature in signatures.items():
         request = as_tensors(signature.request(x))
-        asked = as_tensors(x) if signature.arrange is None else signature.prepare(request)
+        asked = signature.prepare(request) if signature.arrange or signature.crops else as_tensors(x)
         possible = model.rule.odds(model.member_labels(asked), len(names)) > 0
         answer = loaded.signatures[name](**request)
         ids, labels = answer["class_id"].numpy().ravel(), answer["label"].numpy().ravel()

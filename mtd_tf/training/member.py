@@ -21,7 +21,7 @@ from mtd_tf.training import model_files
 from mtd_tf.training.feature_split import Share
 from mtd_tf.training.fitting import History, TrainingFailed, TrainingTask, fit
 from mtd_tf.training.intervals import start_sparse
-from mtd_tf.training.pretrained import ready_to_tune
+from mtd_tf.training.pretrained import fit_new_head, ready_to_tune
 from mtd_tf.training.settings import TrainingSettings
 
 _TRIES = 3
@@ -77,6 +77,8 @@ def train_member(
             member = _untrained(job, threat)
         if settings.method == "interval" and not (job.warm or job.from_weights or job.backbone):
             start_sparse(member, rng)
+        if job.from_weights:
+            fit_new_head(member, job.train, settings.batch_size, rng)
         try:
             return member, fit(member, task, settings, rng, on_progress)
         except TrainingFailed as failure:

@@ -44,11 +44,9 @@ class OneStepTrainer(RegionTrainer):
             return False
         region = self.space.region(rows.x, 1.0).only(self._attackers(rows.y))
         one_step = region.corner(self._gradient(region.centre, rows.y).numpy())
-        short, long = (
-            (np.argmax(logits, axis=1) == rows.y).mean()
-            for logits in (self._logits(one_step), self.logits(rows, rng, attacked=True))
-        )
-        if short - long > _MOST_LEAD + 0.5 / np.sqrt(len(rows)):
+        least = (np.argmax(self._logits(one_step), axis=1) == rows.y).mean()
+        least -= _MOST_LEAD + 0.5 / np.sqrt(len(rows))
+        if least > 0 and (self.logits(rows, rng, attacked=True).argmax(axis=1) == rows.y).mean() < least:
             log.info("A member learnt to mislead a single step. It goes back, and trains on against several.")
             self._is_misled, self._step = True, self._traced_step()
         return self._is_misled

@@ -2,12 +2,19 @@
 
 import keras
 import numpy as np
+import tensorflow as tf
+from sklearn.linear_model import RidgeCV
 
+from mtd_tf.core import inputs
 from mtd_tf.core.seeding import reseed_dropout
+from mtd_tf.data.splits import Split
 from mtd_tf.defense.backbone import inlined
 
 _IMAGENET_CLASSES, _FEWEST_FEATURES = 1000, 32
 _STATISTICS_MOMENTUM, _FEWEST_FOR_STATISTICS = 0.9, 16
+_NEW_HEAD, _ROWS_FOR_THE_HEAD, _HEAD_SCALE = "own_logits", 2000, 8.0
+_KERNEL_SIZES, _STEP_SHARE = (0.01, 0.3), 0.04
+PLAIN_TUNING = 0.2
 _STARTS_CONSTANT = {"bias", "beta", "gamma", "moving_mean", "moving_variance"}
 
 
@@ -53,8 +60,18 @@ def with_new_head(network: keras.Model, classes: int) -> keras.Model:
     if len(features.shape) == 4:
         features = keras.layers.GlobalAveragePooling2D(name="pooled_features")(features)
     features = keras.layers.Flatten(name="flat_features")(features)
-    head = keras.layers.Dense(classes, kernel_initializer="zeros", name="own_logits")
+    head = keras.layers.Dense(classes, kernel_initializer="zeros", name=_NEW_HEAD)
     return keras.Model(x, head(features), name=network.name)
+
+
+def tuning_rate(network: keras.Model, *, hardens: bool) -> float:
+    """A learning rate in proportion to the kernels, which are ten times larger in one ResNet-18 than in another.
+
+    Hardening has to move them much further than a new task does.
+    """
+    sizes = [np.sqrt(np.mean(np.square(own))) for own in network.weights if own.name == "kernel"]
+    size = np.clip(np.median(sizes) if sizes else 0, *_KERNEL_SIZES)
+    return float(f"{size * _STEP_SHARE * (1 if hardens else PLAIN_TUNING):.2g}")
 
 
 def ready_to_tune(network: keras.Model, batch_size: int) -> None:
@@ -69,3 +86,25 @@ def ready_to_tune(network: keras.Model, batch_size: int) -> None:
             layer.momentum = min(layer.momentum, _STATISTICS_MOMENTUM)
             layer.trainable = batch_size >= _FEWEST_FOR_STATISTICS
     reseed_dropout(network)
+
+
+def fit_new_head(member: keras.Model, train: Split, batch_size: int, rng: np.random.Generator) -> None:
+    """Fits a last layer that `with_new_head` added, if there is one, to the features as they are.
+
+    A head that knows nothing would bend them out of shape: Kumar et al., "Fine-Tuning can Distort Pretrained
+    Features and Underperform Out-of-Distribution". Batch normalisation learns the data's statistics on the way.
+    """
+    head = next((layer for layer in member._flatten_layers() if layer.name == _NEW_HEAD), None)
+    if head is None or np.any(head.kernel.numpy()):
+        return
+    x = keras.Input(member.inputs[0].shape[1:], dtype=member.inputs[0].dtype)
+    stem = keras.Model(x, inlined(member, x)[1]["flat_features"])
+    features_of = tf.function(lambda x: stem(x, training=True), reduce_retracing=True, autograph=False)
+    rows = rng.permutation(len(train))[:_ROWS_FOR_THE_HEAD]
+    batches = np.array_split(rows, max(1, len(rows) // batch_size))
+    features = np.concatenate([features_of(inputs.loaded(train.take(own).x)) for own in batches])
+    targets = np.eye(head.units)[train.y[rows]]
+    ridge = RidgeCV(np.logspace(-3, 2, 11) * len(rows) * (features.var(axis=0).mean() or 1)).fit(
+        features, targets
+    )
+    head.set_weights([_HEAD_SCALE * ridge.coef_.T, _HEAD_SCALE * ridge.intercept_])

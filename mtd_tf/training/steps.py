@@ -13,7 +13,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, logits_of, scores_of, spec_of
 from mtd_tf.threats.ascent import Feedback, GradientStep, ascend, margin_gradient
-from mtd_tf.threats.backprop import input_gradients
+from mtd_tf.threats.backprop import input_gradients, weight_gradients
 from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, TrainingSpace
 from mtd_tf.threats.geometry import Region
 from mtd_tf.training.settings import TrainingSettings
@@ -46,7 +46,8 @@ class Trainer(ABC):
         return False
 
     def _logits_of(self, x: Any, *, training: bool = True, attacked: bool = False) -> tf.Tensor:
-        output = tf.nest.flatten((self.hardened if attacked else self.network)(x, training=training))[0]
+        with weight_gradients(tf.compat.v1.get_default_graph()):
+            output = tf.nest.flatten((self.hardened if attacked else self.network)(x, training=training))[0]
         return logits_of(output[:, None] if output.shape.rank == 1 else output)
 
     def _update(self, clean: Any, attacked: Any, y: tf.Tensor) -> tf.Tensor:

@@ -12,10 +12,11 @@ import mtd_tf
 from mtd_tf.attacks.gradients import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import stored_rows
+from mtd_tf.data.splits import Split
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.resolving import resolve
-from mtd_tf.training.pretrained import is_for_another_task, with_new_head
+from mtd_tf.training.pretrained import fit_new_head, is_for_another_task, tuning_rate, with_new_head
 
 QUICK = {"seed": 1, "pool.n": 2, "audit.effort": "quick", "audit.samples": 16}
 
@@ -42,6 +43,7 @@ def album(tmp_path_factory):
 @pytest.fixture(scope="module")
 def backbone(tmp_path_factory):
     """A frozen, nested network with trained statistics, under a head for 1,000 classes."""
+    keras.utils.set_random_seed(0)
     x = keras.Input((24, 24, 3))
     first = keras.layers.Conv2D(6, 4, 4, name="first")(x)
     normal = keras.layers.BatchNormalization(momentum=0.999, name="normal")(first)
@@ -63,6 +65,7 @@ def tuned(album, backbone, tmp_path_factory):
         "image.preprocess": "imagenet",
         "image.crop": 0.875,
         "training.epochs": 12,
+        "threat.epsilon": 0.14,  # Nearly half of the gap between the colours, so that heads have something to learn.
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(stored_rows, "IN_MEMORY_BYTES", 20_000)
@@ -88,7 +91,7 @@ def test_images_whose_class_changes_in_a_mirror_are_not_flipped():
 def test_members_start_from_the_weights_and_share_one_stem(tuned, backbone, tmp_path):
     pool, first = mtd_tf.load(tuned), keras.saving.load_model(backbone).layers[0].get_layer("first")
     kernel = pool.members[0].backbone.body.get_layer("first").kernel.numpy()
-    assert 0 < np.abs(kernel - first.kernel).max() < 0.05
+    assert 0.8 < np.corrcoef(kernel.ravel(), first.kernel.numpy().ravel())[0, 1] < 0.99999
     assert pool.members[0].backbone is pool.members[1].backbone
     x, y = pictures(40)
     assert (pool.member_labels(x) == 1 - y[:, None]).mean() > 0.9
@@ -179,3 +182,34 @@ def test_a_keras_application_gets_its_new_head_on_its_features(top):
     network = keras.applications.MobileNet((32, 32, 3), alpha=0.25, include_top=top, weights=None)
     assert is_for_another_task(network, 3)
     assert with_new_head(network, 3).layers[-1].kernel.shape == (256, 3)
+
+
+def test_a_new_head_knows_the_task_before_any_other_weight_moves(backbone):
+    network, (x, y) = with_new_head(keras.saving.load_model(backbone), 2), pictures(60)
+    before = network.get_weights()
+    fit_new_head(network, Split(np.float32(x[:40]) / 255, y[:40]), 16, np.random.default_rng(0))
+    assert (network(x[40:] / 255).numpy().argmax(axis=1) == y[40:]).all()
+    assert all(map(np.array_equal, before[:-2], network.get_weights()))
+
+
+def test_the_learning_rate_follows_the_size_of_the_pretrained_kernels():
+    network = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
+    rates = []
+    for size in (0.025, 0.25):
+        network.layers[0].kernel.assign(np.full((4, 4), size))
+        rates.append(tuning_rate(network, hardens=True))
+    assert rates == [0.001, 0.01]
+
+
+def test_a_pool_whose_answer_depends_on_the_crop_is_published(tmp_path):
+    """The class lies in the border, which a second crop would cut off."""
+    y = np.arange(80) % 2
+    x = np.full((80, 24, 24, 3), 100, np.uint8) + pictures(80)[0] // 16
+    x[y == 1, :4] = 255
+    settings = {"image.crop": 0.5, "pool.architectures": ["mlp"], "training.method": "plain", "pool.n": 1}
+    overrides = settings | {"seed": 1, "training.epochs": 20}
+    run = mtd_tf.train(data=(x, y), out=tmp_path / "run", overrides=overrides, jobs=1)
+    mtd_tf.evaluate(run, attacks=["fgsm"])
+    served = tf.saved_model.load(str(mtd_tf.publish(run, to=tmp_path / "base"))).signatures["encoded"]
+    files = [tf.io.encode_png(np.pad(image, ((12, 12), (12, 12), (0, 0)))) for image in x[:6]]
+    assert served(inputs=tf.stack(files))["class_id"].numpy().tolist() == y[:6].tolist()

@@ -114,11 +114,12 @@ def pooled(x: KerasTensor) -> KerasTensor:
 
 def residual(x: KerasTensor) -> KerasTensor:
     """For photographs. On a CPU batch normalisation costs as much as a convolution, so each branch starts small
-    in its place (Zhang et al., "Fixup Initialization"). Most of the work lies before `stage_3`."""
+    in its place (Zhang et al., "Fixup Initialization"). A smooth activation gives a one-step attack a truer
+    gradient (Xie et al., "Smooth Adversarial Training"). Most of the work lies before `stage_3`."""
 
     def conv(x: KerasTensor, filters: int, size: int, stride: int = 1, gain: float = 1.5) -> KerasTensor:
         start = initializers.VarianceScaling(gain)
-        return layers.Conv2D(filters, size, stride, "same", activation="relu", kernel_initializer=start)(x)
+        return layers.Conv2D(filters, size, stride, "same", activation="silu", kernel_initializer=start)(x)
 
     x = layers.Rescaling(4.0, -2.0)(x)
     # The first stride brings a larger image to about 16 by 16, so that it costs little more.

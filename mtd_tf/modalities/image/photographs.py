@@ -28,7 +28,7 @@ def recipe(
     epochs, fewest = (_TUNING_EPOCHS, _FEWEST_ROWS_TUNED) if pretrained else (_EPOCHS, _FEWEST_ROWS_SEEN)
     training: dict[str, Any] = {"epochs": int(np.clip(math.ceil(fewest / len(y)), epochs, 100))}
     if pretrained:
-        training |= {"learning_rate": 0.0005, "batch_size": 32}
+        training["batch_size"] = 32
     else:
         training |= {"optimizer": "muon", "learning_rate": 0.004, "weight_decay": 0.05}
         training["batch_size"] = 128 if len(y) >= 10_000 else 64

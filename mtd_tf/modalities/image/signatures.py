@@ -36,5 +36,6 @@ def image_signatures(spec: tf.TensorSpec, settings: ImageSettings) -> dict[str, 
         "uint8": Signature({"inputs": spec}, from_bytes, lambda x: {"inputs": x}),
     }
     if len(shape) == 3 and shape[-1] in (1, 3):
-        signatures["encoded"] = Signature({"inputs": tf.TensorSpec([None], tf.string)}, from_files, as_files)
+        files = {"inputs": tf.TensorSpec([None], tf.string)}
+        signatures["encoded"] = Signature(files, from_files, as_files, crops=settings.crop is not None)
     return signatures
