@@ -15,10 +15,11 @@ training:
   method: interval
   epochs: 36
   batch_size: 100
-  learning_rate: 0.005
+  learning_rate: 0.003
   weight_decay: 0
-  ramp: 0.05
-  clean_weight: 0.3
+  ramp: 0.1
+  clean_weight: 0.4
+  give_up: 0.4
   skip_learnt: 0.75
 audit:
   samples: 10000

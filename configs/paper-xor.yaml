@@ -15,5 +15,7 @@ training:
   method: plain
   optimizer: sgd
   learning_rate: 0.01
+  # Not in Table III. It is what Carlini and Wagner, whose network this is, trained with.
+  momentum: 0.9
   batch_size: 128
   epochs: 10

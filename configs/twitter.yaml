@@ -8,6 +8,6 @@ threat:
   edits: [swap, character]
 training:
   epochs: 3
-  clean_weight: 0.23
+  clean_weight: 0.18
 audit:
   samples: 1000

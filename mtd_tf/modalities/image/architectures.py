@@ -141,10 +141,10 @@ def saturating(x: KerasTensor) -> KerasTensor:
         return layers.Conv2D(filters, size, stride if side > 8 else 1, padding, activation="relu6")(x)
 
     # Scaled so that a white pixel can turn a unit fully on.
-    x = conv(conv(conv(layers.Rescaling(6.0)(x), 32, 4, 2), 32, 3, 1), 64, 4, 2)
+    x = conv(conv(layers.Rescaling(6.0)(x), 24, 4, 2), 48, 4, 2)
     while x.shape[1] * x.shape[2] > 81:
         x = conv(x, 64, 3, 2)
-    return layers.Rescaling(1 / 6)(layers.Dense(384, "relu6")(layers.Flatten()(x)))
+    return layers.Rescaling(2 / 3)(layers.Dense(640, "relu6")(layers.Flatten()(x)))
 
 
 mlp = partial(_mlp, widths=(256, 128))
