@@ -64,7 +64,9 @@ class Classifier:
 
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """The real model's labels and scaled logits for one batch of raw inputs."""
-        return self.run_packed(self.packing.pack(x))
+        rows = inputs.count(x)
+        labels, logits = self.run_packed(self.packing.pack(inputs.take(x, inputs.padded_rows(rows))))
+        return labels[:rows], logits[:rows]
 
     def run_packed(self, packed: list[tf.Tensor]) -> tuple[np.ndarray, np.ndarray]:
         labels, logits = (part.numpy() for part in self.traced(*packed))

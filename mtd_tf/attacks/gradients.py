@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.attacks.packing import padded_rows
 from mtd_tf.attacks.target import Target
-from mtd_tf.core.inputs import per_row
+from mtd_tf.core.inputs import padded_rows, per_row
 
 MARGIN_SHARPNESS = 20.0
 

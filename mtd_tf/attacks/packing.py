@@ -1,4 +1,4 @@
-"""Batches in the form that TensorFlow runs fastest: few tensors, of few different sizes."""
+"""Batches in the form that TensorFlow receives fastest: few tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.inputs import Inputs
-
-
-def padded_rows(rows: int) -> np.ndarray | slice:
-    """An index that repeats the last row up to a round size. oneDNN builds its kernels anew for each size."""
-    unit = 1 if rows <= 4 else max(8, 2 ** (rows.bit_length() - 3))
-    return np.minimum(np.arange(rows + -rows % unit), rows - 1) if rows % unit else slice(None)
 
 
 class Packing:

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.packing import padded_rows
 from mtd_tf.attacks.score import Score
 from mtd_tf.attacks.shared_stem import SharedStem
 from mtd_tf.core import inputs
@@ -86,7 +85,7 @@ class Target:
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """For one batch: every member's label, (rows, members), and scaled logits, (members, rows, classes)."""
         rows = inputs.count(x)
-        packed = self.members[0].packing.pack(inputs.take(x, padded_rows(rows)))
+        packed = self.members[0].packing.pack(inputs.take(x, inputs.padded_rows(rows)))
         if self.stem is not None:
             labels, logits = (
                 np.nan_to_num(part, posinf=1e30, neginf=-1e30) for part in self.stem.run(*packed)

@@ -41,9 +41,7 @@ from mtd_tf.threats.box import BoxThreat
 
 def open_board(task: AuditTask) -> Scoreboard:
     """The sample of the test data, judged clean. The audit's own randomness is fixed, so it repeats."""
-    sample = (task.test.sample_evenly if task.settings.balanced else task.test.sample)(
-        task.settings.samples
-    ).loaded()
+    sample = task.sample(task.test).loaded()
     if isinstance(task.model, BlackBox):
         target: Target = BlackBoxTarget.asking(task.model, task.threat, sample.x, len(task.classes))
     else:

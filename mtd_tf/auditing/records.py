@@ -61,9 +61,7 @@ class _TestBeats:
         self.all["record"] = self.all["header"].map(names)
         self.records = self.all.groupby("record")
         self.odds = self.odds_of(task.test.x)
-        # The audit's sample is a fixed one, so drawing it again tells where its rows lie.
-        places = replace(task.test, x=np.arange(len(task.test)))
-        rows = (places.sample_evenly if task.settings.balanced else places.sample)(task.settings.samples).x
+        rows = task.sample(replace(task.test, x=np.arange(len(task.test)))).x
         self.attacked = self.all.iloc[rows].assign(chance=report.chances)
         self.attacked_odds = report.odds[1][:, self._order]
 

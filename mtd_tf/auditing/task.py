@@ -49,6 +49,10 @@ class AuditTask:
     own_form: Callable[[Any], Any] | None = None
     """Where the user's inputs were joined or renamed: gives audited inputs back in the user's form."""
 
+    def sample(self, split: Split) -> Split:
+        """The rows of `split` that an audit attacks: always the same ones."""
+        return (split.sample_evenly if self.settings.balanced else split.sample)(self.settings.samples)
+
 
 def build_task(
     model: Any,

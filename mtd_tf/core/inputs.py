@@ -62,6 +62,15 @@ def batch_size(x: Inputs, most: int = 512) -> int:
     return int(np.clip(400_000 // values, 4, most))
 
 
+def padded_rows(rows: int) -> np.ndarray | slice:
+    """An index that repeats the last row up to a round size, since oneDNN builds its kernels anew for each size.
+
+    That size is never 1: TensorFlow 2.22 then convolves with a reference kernel, a hundred times slower.
+    """
+    unit = 2 if rows <= 4 else max(8, 2 ** (rows.bit_length() - 3))
+    return np.minimum(np.arange(rows + -rows % unit), rows - 1) if rows % unit else slice(None)
+
+
 def per_row(values: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Reshapes one value per row so that it broadcasts against `like`."""
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))

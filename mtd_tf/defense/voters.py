@@ -2,7 +2,7 @@
 
 import numbers
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -33,15 +33,30 @@ class Voter:
 
         # Inlined, a member that is not drawn would still cost a visit to each of its ops.
         traced = tf.function(answer, autograph=False, experimental_attributes={"_noinline": True})
-        self.answer = traced.get_concrete_function(spec_of(self.inputs))
+        self._member, self._answer = member, traced.get_concrete_function(spec_of(self.inputs))
+
+    def on_all_rows(self) -> Any:
+        return never_alone(self._member, self._answer, self.inputs)
 
     def __call__(self, rows: tf.Tensor) -> Any:
         # oneDNN builds its kernels anew for each batch size, so the draws must lead to few sizes.
         count = tf.size(rows)
         unit = tf.where(count > 512, 32, tf.where(count > 32, 8, 1))
         padded = tf.pad(rows, [(0, -count % unit)])
-        answers = self.answer(tf.nest.map_structure(lambda x: tf.gather(x, padded), self.inputs))
-        return tf.nest.map_structure(lambda answer: answer[:count], answers)
+        chosen = tf.nest.map_structure(lambda x: tf.gather(x, padded), self.inputs)
+        return tf.nest.map_structure(
+            lambda answer: answer[:count], never_alone(self._member, self._answer, chosen)
+        )
+
+
+def never_alone(network: keras.Model, answer: Callable[[Any], Any], inputs: Any) -> Any:
+    """In a graph: `answer(inputs)`. If `network` convolves, a single row runs twice over; see `padded_rows`."""
+    if all(len(weight.shape) < 3 for weight in network.weights):
+        return answer(inputs)
+    count = tf.shape(tf.nest.flatten(inputs)[0])[0]
+    again = tf.cast(count == 1, tf.int32)
+    answers = answer(tf.nest.map_structure(lambda x: tf.concat([x, x[:again]], 0), inputs))
+    return tf.nest.map_structure(lambda part: part[:count], answers)
 
 
 def secret_turns(inputs: Any, n: int) -> tf.Tensor:

@@ -4,6 +4,7 @@ import json
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import keras
@@ -16,7 +17,7 @@ from mtd_tf.defense.calibration import fit_decision
 from mtd_tf.defense.classifiers import as_tensors, conform, declared_classes, input_spec, spec_of
 from mtd_tf.defense.decision import Decision, Reading
 from mtd_tf.defense.vote_rule import Answers, VoteRule
-from mtd_tf.defense.voters import Voter, as_column, hear_all, secret_turns
+from mtd_tf.defense.voters import Voter, as_column, hear_all, never_alone, secret_turns
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -261,7 +262,8 @@ class RandomSubsetVotingModel(keras.Model):
     def _voters(self, inputs: Any, *, with_logits: bool = False) -> list[Voter]:
         members = list(self.members)
         if (backbone := shared_backbone(members)) is not None:
-            inputs = backbone(tf.nest.map_structure(conform, inputs, input_spec(backbone)), training=False)
+            raw = tf.nest.map_structure(conform, inputs, input_spec(backbone))
+            inputs = never_alone(backbone, partial(backbone, training=False), raw)
             members = [member.head for member in members]
         pairs = zip(members, self.readings, strict=True)
         voters = [Voter(member, reading, inputs, with_logits=with_logits) for member, reading in pairs]
@@ -281,7 +283,7 @@ class RandomSubsetVotingModel(keras.Model):
         return self.rule.decide(*hear_all(voters, secret_turns(inputs, len(voters)), self.k))
 
     def _hear_members(self, inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        heard = [voter.answer(voter.inputs) for voter in self._voters(inputs, with_logits=True)]
+        heard = [voter.on_all_rows() for voter in self._voters(inputs, with_logits=True)]
         return tf.stack([labels for labels, _ in heard], axis=1), tf.stack([logits for _, logits in heard])
 
     def get_config(self) -> dict[str, Any]:

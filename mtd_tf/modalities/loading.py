@@ -180,9 +180,8 @@ def read_for_splitting(
         text = getattr(rows.settings, "column", None)
         others = details.drop(columns=text or [], errors="ignore")
         column = find_group(others, stated.reader.declared_inputs())
-        if column and (
-            settings.time or settings.test
-        ):  # Customers may well come back, but an id is no input.
+        # Customers may well come back, but an id is no input.
+        if column and (settings.time or settings.test):
             rows, column = stated.reader.without_column(rows, column), None
     if column and not (is_split and name_key(column) not in map(name_key, details)):
         rows = grouped_by(rows, column)

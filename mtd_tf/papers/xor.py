@@ -45,7 +45,7 @@ def size_of(quick: bool, samples: int | None) -> Size:
 def pool_settings(dataset: str, quick: bool) -> dict[str, Any]:
     if not quick:
         return {"pool.n": 12}
-    # The paper's SGD learns nothing in so few steps.
+    # The paper's SGD learns little in so few steps.
     recipe = {"epochs": 2, "optimizer": "adamw", "learning_rate": 0.003, "batch_size": 32}
     return {"pool.n": 4, "data.limit": 3000, "training": recipe}
 

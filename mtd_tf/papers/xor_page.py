@@ -16,6 +16,8 @@ _GENERATING = {name: f"generator, {epochs} epochs" for name, epochs in GENERATOR
 _ATTACKERS = ("paper_attacker", "adaptive")
 _COLUMNS = ("Published", "Paper's attacker", "Adaptive attacker")
 _CHOICES = (
+    "SGD has a momentum of 0.9, as in Carlini and Wagner's code for this network. Table III lists none, and without "
+    "it a keyed member is 4 points short of the paper's.",
     "Keyed inputs are centred on their training mean, and each model keeps its best checkpoint on validation data.",
     "The paper's attacker gets the gradient of a member redrawn at every step, and takes XOR for the identity. The "
     "paper does not say how its gradients pass XOR.",
@@ -31,8 +33,6 @@ _CHOICES = (
     "A pool of r keys is the first r members, for even r.",
 )
 _CAUSES = (
-    "Table III's plain SGD leaves this network undertrained after ten epochs, and more so behind a key. The "
-    "paper's code may have used momentum, which it does not list.",
     "The paper's attacker does not know the keys, and its low success reproduces. It measures that ignorance: "
     "with the keys, two of them stop nothing.",
     "A generator's output resembles no digit, so about one in ten gets the wanted class by chance.",

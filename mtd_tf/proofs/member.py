@@ -58,8 +58,11 @@ class MemberProver:
 
     def interval_leads(self, cover: Cover, y: np.ndarray) -> np.ndarray:
         """A lower bound on how far the logit of `y` is above each, (rows, classes)."""
-        batches = inputs.batches(len(y), inputs.batch_size(cover.low, max(4, _MOST_CELLS // self.classes)))
-        parts = (self._intervals(*_edges(cover.take(own)), tf.constant(y[own], tf.int64)) for own in batches)
+        size = inputs.batch_size(cover.low, max(4, _MOST_CELLS // self.classes))
+        parts = (
+            _bounded(self._intervals, cover.take(own), y[own].astype(np.int64))
+            for own in inputs.batches(len(y), size)
+        )
         return np.concatenate([*parts])
 
     def linear_leads(self, cover: Cover, y: np.ndarray, rival: np.ndarray) -> np.ndarray:
@@ -67,8 +70,7 @@ class MemberProver:
         every, leads = np.arange(self.classes), []
         for own in inputs.batches(len(y), inputs.batch_size(cover.low, 256)):
             weights = np.float32(every == y[own, None]) - (every == rival[own, None])
-            found = self._linear(*_edges(cover.take(own)), tf.constant(weights))
-            stopped, offset, slope, origin, is_finite = map(np.asarray, found)
+            stopped, offset, slope, origin, is_finite = _bounded(self._linear, cover.take(own), weights)
             with np.errstate(all="ignore"):
                 lead = np.fmax(stopped, offset + cover.take(own).least(slope, origin))
             leads.append(np.where(is_finite, lead, -np.inf))
@@ -91,5 +93,11 @@ class MemberProver:
         return spare.min(axis=1) > 0
 
 
-def _edges(cover: Cover) -> tuple[tf.Tensor, tf.Tensor]:
-    return tf.constant(cover.low, tf.float32), tf.constant(cover.high, tf.float32)
+def _bounded(traced: Any, cover: Cover, per_row: np.ndarray) -> Any:
+    """What a traced function of a cover's edges gives for its rows, run at a size that is quick."""
+    padded = inputs.padded_rows(len(per_row))
+    edges = (tf.constant(edge[padded], tf.float32) for edge in (cover.low, cover.high))
+    found = traced(*edges, tf.constant(per_row[padded]))
+    return tf.nest.map_structure(
+        lambda part: part.numpy()[: len(per_row)] if part.shape else part.numpy(), found
+    )

@@ -169,7 +169,8 @@ def _row_order(
 
 
 def _logits(trainer: Trainer, rows: Split, rng: np.random.Generator, *, attacked: bool = False) -> np.ndarray:
-    batches = inputs.batches(len(rows), inputs.batch_size(rows.x))
+    # Of about equal size, so that none is a single row; see `padded_rows`.
+    batches = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / inputs.batch_size(rows.x)))
     return np.concatenate([trainer.logits(rows.take(batch), rng, attacked=attacked) for batch in batches])
 
 

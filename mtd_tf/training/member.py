@@ -85,9 +85,8 @@ def train_member(
             cause = f"{job.name} {failure}"
         log.warning("%s (try %d of %d)", cause, attempt + 1, _TRIES)
         gentler = {"learning_rate": settings.learning_rate / 3, "ramp": 0.5}
-        if (
-            settings.clean_weight
-        ):  # Where little is robust, the commonest class wins unless both lean against it.
+        # Where little is robust, the commonest class wins unless both lean against it.
+        if settings.clean_weight:
             gentler |= {
                 "clean_weight": (1 + settings.clean_weight) / 2,
                 "balance": (1 + settings.balance) / 2,

@@ -26,9 +26,8 @@ def quiet_tensorflow() -> None:
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     # Several members share a GPU, and each process would otherwise claim all its memory.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if (
-        platform.machine() == "x86_64"
-    ):  # TensorFlow asks for the newest CPUs, but oneDNN gains a third on AVX2 too.
+    # TensorFlow asks for the newest CPUs, but oneDNN gains a third on AVX2 too.
+    if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.CRITICAL)

@@ -99,3 +99,19 @@ def test_values_that_a_cast_would_change_are_refused(plain_members, value):
 def test_a_pool_that_cannot_vote_is_refused(members, k, message):
     with pytest.raises(ValueError, match=message):
         RandomSubsetVotingModel([table_member(*member) for member in members], k)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_convolution_never_gets_a_single_row_which_tensorflow_is_slow_at(rows):
+    def class_1_in_company(x):
+        return x * 0 + tf.one_hot(tf.cast(tf.shape(x)[0] > 1, tf.int32), 2)
+
+    layers = [
+        keras.layers.Conv1D(2, 4),
+        keras.layers.Flatten(),
+        keras.layers.Lambda(class_1_in_company, (2,)),
+    ]
+    pool = RandomSubsetVotingModel([keras.Sequential([keras.Input((4, 1)), *layers])], k=1)
+    x = np.zeros((rows, 4, 1), np.float32)
+    answers = pool(x).numpy().argmax(axis=1), pool.decide(x).class_id, pool.member_labels(x)[:, 0]
+    assert np.array_equal(answers, np.ones((3, rows)))

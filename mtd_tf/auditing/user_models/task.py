@@ -243,8 +243,8 @@ def _class_names(model: Any, x: Any, labels: np.ndarray, given: Sequence[str] | 
         return [str(name) for name in given]
     outputs = declared_classes(model)
     if outputs is None:
-        row = tf.nest.map_structure(lambda column: column[:1], inputs.each(np.asarray, x))
-        outputs = max(2, scores_of(model, as_tensors(row)).shape[-1])
+        rows = tf.nest.map_structure(lambda column: column[:2], inputs.each(np.asarray, x))
+        outputs = max(2, scores_of(model, as_tensors(rows)).shape[-1])
     return classes_for_outputs(labels, outputs)
 
 
