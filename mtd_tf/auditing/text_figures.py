@@ -24,12 +24,17 @@ def made_exact(board: Scoreboard, effort: Effort, *, sends: bool = True) -> bool
     target = board.target
     if not isinstance(target.threat, TextThreat) or not target.members:
         return False
-    if EveryEdit().covers(target, board.x):
+    if _has_had_every_edit(board):
         return True
     if not sends or target.depends_on_batch or any(member.is_random for member in target.members):
         return False
     searches = searches_for(board, None, _TRIES_PER_QUERY * effort.queries / target.n)
     return len(searches) == len(board.best.standing) and exhaust(board, searches)
+
+
+def _has_had_every_edit(board: Scoreboard) -> bool:
+    """A worst edit that the threat refused may have hidden the worst allowed one."""
+    return EveryEdit().covers(board.target, board.x) and EveryEdit.name not in board.refused
 
 
 def by_edit(board: Scoreboard, effort: Effort, benign: int | None) -> dict[str, EditKind]:
@@ -38,7 +43,7 @@ def by_edit(board: Scoreboard, effort: Effort, benign: int | None) -> dict[str, 
     if not isinstance(threat, TextThreat):
         return {}
     found: dict[str, EditKind] = {}
-    is_floor = EveryEdit().covers(board.target, board.x)
+    is_floor = _has_had_every_edit(board)
     for kind in threat.kinds:
         side = afresh(board, np.arange(len(y)), threat.only(kind))
         side.submit_all(board.best.x)

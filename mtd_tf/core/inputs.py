@@ -48,7 +48,8 @@ def copy(x: Inputs) -> Inputs:
 
 def join(parts: Sequence[Inputs]) -> Inputs:
     if any(isinstance(part, StoredRows) for part in parts):
-        return gathered(chunk for part in parts for chunk in chunks_of(part))
+        dtype = np.result_type(*(part.dtype for part in parts))
+        return gathered(chunk.astype(dtype, copy=False) for part in parts for chunk in chunks_of(part))
     return each(lambda *pieces: np.concatenate(pieces), *parts)
 
 

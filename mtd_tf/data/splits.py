@@ -88,7 +88,8 @@ def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split
         if not (part == name).any():
             rest = np.flatnonzero(part == "train")
             part[rest[_held_out(y[rest], groups[rest], share)]] = name
-    everything = Split(rows.x, y, groups=rows.groups if rows.group_column else None, origins=rows.origins)
+    is_named = rows.group_column or rows.origins is not None
+    everything = Split(rows.x, y, groups=rows.groups if is_named else None, origins=rows.origins)
     train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
     if min(len(validation), len(test)) == 0 or len(np.unique(train.y)) < 2:
         raise InputError(

@@ -38,8 +38,9 @@ def _times(cells: pd.Series) -> np.ndarray:
     """Numbers, or dates with the year first: 01/02/2024 could be in January or February."""
     text = pd.Series(as_text(cells), cells.index, object)
     numbers = pd.to_numeric(text, errors="coerce")
+    standard = text.str.replace(",", ".").str.replace(r"\s*UTC$", "", regex=True)
     dates = pd.to_datetime(
-        text.where(text.str.match(r"\d{4}\D")), errors="coerce", format="ISO8601", utc=True
+        standard.where(text.str.match(r"\d{4}\D")), errors="coerce", format="ISO8601", utc=True
     )
     times = numbers if numbers.count() >= dates.count() else dates.dt.tz_localize(None)
     if times.isna().any():

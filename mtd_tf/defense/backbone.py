@@ -69,8 +69,12 @@ def cut_after(member: Member, layer: str) -> BackboneMember:
 
 
 def inlined(network: keras.Model, x: keras.KerasTensor) -> tuple[Any, dict[str, Any]]:
-    """Calls `network` layer by layer, also inside nested models. Gives its output, and that of each layer by name."""
+    """Calls `network` layer by layer, also inside nested models. Gives its output, and that of each layer by name.
+
+    Of layers that share a name across nested models, the later ones are renamed.
+    """
     outputs: dict[str, Any] = {}
+    named: dict[str, Any] = {}
 
     def call(operation: Any, *arguments: Any, **options: Any) -> Any:
         graph = operation._functional if isinstance(operation, keras.Sequential) else operation
@@ -79,6 +83,8 @@ def inlined(network: keras.Model, x: keras.KerasTensor) -> tuple[Any, dict[str, 
             result = result[0] if isinstance(result, list) and len(result) == 1 else result
         else:
             result = operation(*arguments, **options)
+            while named.setdefault(operation.name, operation) is not operation:
+                operation.name += "_again"
         outputs[operation.name] = result
         return result
 

@@ -145,6 +145,13 @@ class VoteRule:
         """For each row, how many members may change at will while the full vote is sure to answer `y`."""
         return runoff_radius(logits, y) if self.runoff else certified_radius(logits.argmax(axis=-1).T, y)
 
+    def radius_of_every_draw(self, logits: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """As `radius`, whichever k members are drawn."""
+        if self.k == len(logits):
+            return self.radius(logits, y)
+        others = (logits.argmax(axis=-1) != y).sum(axis=0)
+        return np.maximum(-1, (self.k - 1) // 2 - others)
+
     def guaranteed_chance(self, logits: np.ndarray, y: np.ndarray, changed: np.ndarray | int) -> np.ndarray:
         """A lower bound on the chance of `y`, however `changed` members change."""
         bound = self.floor((logits.argmax(axis=-1) == y).sum(axis=0) - changed, len(logits))

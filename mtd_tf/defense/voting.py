@@ -4,7 +4,6 @@ import json
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import keras
@@ -263,7 +262,7 @@ class RandomSubsetVotingModel(keras.Model):
         members = list(self.members)
         if (backbone := shared_backbone(members)) is not None:
             raw = tf.nest.map_structure(conform, inputs, input_spec(backbone))
-            inputs = never_alone(backbone, partial(backbone, training=False), raw)
+            inputs = never_alone(backbone, lambda x: backbone(x, training=False), raw)
             members = [member.head for member in members]
         pairs = zip(members, self.readings, strict=True)
         voters = [Voter(member, reading, inputs, with_logits=with_logits) for member, reading in pairs]

@@ -40,6 +40,8 @@ class Dataset:
     validation: Split
     test: Split
     label_column: str | None = None
+    is_test_drawn: bool = False
+    """Whether the source has no test rows of its own."""
     is_test_known: bool = False
     """Whether a network that members start from may have been trained on the test rows."""
 
@@ -147,6 +149,8 @@ def _with_stated_split(rows: Rows, modality: Modality, settings: DataSettings) -
         return split_by_time(rows, settings.time, settings)
     own = settings.model_copy(update={"label": rows.label_column, "modality": modality.name, "split": False})
     test = read_rows(settings.test, own, lambda name: modality)[1]
+    if rows.origins is not None and settings.group is not False:
+        _refuse_shared_patients(rows, test)
     sizes = inputs.count(rows.x), inputs.count(test.x)
     part = np.append(
         np.full(sizes[0], "train", object) if rows.part is None else rows.part, ["test"] * sizes[1]
@@ -162,6 +166,15 @@ def _with_stated_split(rows: Rows, modality: Modality, settings: DataSettings) -
     details = None if rows.details is None else pd.concat([rows.details, test.details])
     x = inputs.join([rows.x, test.x])
     return replace(rows, x=x, labels=labels, part=part, groups=groups, details=details, origins=origins)
+
+
+def _refuse_shared_patients(rows: Rows, test: Rows) -> None:
+    assert rows.groups is not None and test.groups is not None
+    if shared := sorted({*rows.groups} & {*test.groups}):
+        raise InputError(
+            f"{len(shared):,} patients, such as {shared[0]!r}, are both in the data and in --test-data, which would "
+            "flatter the model. Leave them out of one, or, if the names only coincide, --set data.group=false."
+        )
 
 
 def read_for_splitting(
@@ -216,4 +229,7 @@ def make_dataset(
         numbers = pd.RangeIndex(len(y)) if rows.details is None or rows.details.empty else rows.details.index
         refuse_slips(y, classes, numbers)
     train, validation, test = (split_by_hash if settings.partition else split_rows)(rows, y, settings)
-    return Dataset(modality.fitted_on(train.x, train.y), classes, train, validation, test, rows.label_column)
+    dataset = Dataset(
+        modality.fitted_on(train.x, train.y), classes, train, validation, test, rows.label_column
+    )
+    return replace(dataset, is_test_drawn=rows.part is None or not (rows.part == "test").any())

@@ -37,9 +37,9 @@ class MemberProver:
         scores = self._network(source)
         if scores.dtype != tf.float32:
             raise NoProof(f"it computes in {scores.dtype.name}, and bounds are for float32")
-        # Several sigmoids may all round to 1, so their logits do not say which wins.
+        # Several sigmoids may all round to 1, so their logits do not say which wins, unless a threshold is on those.
         saturates = final_op(scores).type == "Sigmoid" and scores.shape[-1] > 1
-        logits = scores if saturates else logits_of(scores)
+        logits = scores if saturates and self._reading.benign is None else logits_of(scores)
         self.classes = logits.shape[-1]
         return Propagation(source, logits, low, high)
 
@@ -99,5 +99,5 @@ def _bounded(traced: Any, cover: Cover, per_row: np.ndarray) -> Any:
     edges = (tf.constant(edge[padded], tf.float32) for edge in (cover.low, cover.high))
     found = traced(*edges, tf.constant(per_row[padded]))
     return tf.nest.map_structure(
-        lambda part: part.numpy()[: len(per_row)] if part.shape else part.numpy(), found
+        lambda part: part.numpy()[: len(per_row)] if part.shape.rank else part.numpy(), found
     )

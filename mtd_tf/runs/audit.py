@@ -20,7 +20,7 @@ from mtd_tf.data.arrays import from_memory
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.reports.files import for_user
 from mtd_tf.runs.loading import read_threat, validated
-from mtd_tf.runs.own_models import behind_preprocessing, open_model, with_baseline
+from mtd_tf.runs.own_models import behind_preprocessing, open_model, preprocessed_alike, with_baseline
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -98,18 +98,20 @@ def audit(
     asked = {"effort": effort, "samples": samples, "benign": benign, "all_k": all_k}
     settings = validated(AuditSettings, asked, "these options")
     data, limits = x if y is None else (x, y), threat_from(threat, epsilon)
-    model = _opened(model)
+    model, baseline = _opened(model), None if baseline is None else open_model(baseline)
     if preprocess is not None:
         declared = {"preprocess": preprocess} if isinstance(preprocess, str) else dict(preprocess)
+        image = validated(ImageSettings, declared, "`preprocess`")
+        if train is not None:
+            known = from_memory(train, None, labelled=True)
+            train = behind_preprocessing(model, known.x, image)[1], known.y
         arrays = from_memory(data, None, labelled=True)
-        model, pixels = behind_preprocessing(
-            model, arrays.x, validated(ImageSettings, declared, "`preprocess`")
-        )
+        model, pixels = behind_preprocessing(model, arrays.x, image)
+        undefended, baseline = (preprocessed_alike(other, pixels, image) for other in (undefended, baseline))
         data, class_names = (pixels, arrays.y), class_names or arrays.classes
     about_model: dict[str, Any] = {"class_names": class_names, "modality": modality, "output": output}
     task = task_for(model, data, limits, settings, train=train, undefended=undefended, **about_model)
-    if baseline is not None:
-        task = with_baseline(task, open_model(baseline), getattr(limits, "range", None), like=x)
+    task = with_baseline(task, baseline, getattr(limits, "range", None), like=x)
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]
     return for_user(run_audit(task, chosen), task)
 

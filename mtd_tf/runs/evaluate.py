@@ -25,7 +25,7 @@ from mtd_tf.data.delimited import name_key
 from mtd_tf.data.groups import group_names
 from mtd_tf.data.labels import as_text, class_ids
 from mtd_tf.data.splits import Split, split_in_words
-from mtd_tf.modalities.loading import read_rows, with_class_ids
+from mtd_tf.modalities.loading import Dataset, read_rows, with_class_ids
 from mtd_tf.reports.files import for_user, write_examples, write_report
 from mtd_tf.reports.saving import check_replaceable
 from mtd_tf.runs.audit_files import audit_config, check_examples_file, folder_in_run, local_name
@@ -35,7 +35,7 @@ from mtd_tf.runs.folder import RunFolder, report_folder
 from mtd_tf.runs.loading import Overrides, read_threat, validated
 from mtd_tf.runs.model_data import labelled_data, source_of
 from mtd_tf.runs.models import load_data
-from mtd_tf.runs.own_models import behind_preprocessing, open_model, with_baseline
+from mtd_tf.runs.own_models import behind_preprocessing, open_model, preprocessed_alike, with_baseline
 from mtd_tf.runs.resolving import modality_of
 from mtd_tf.training.model_files import import_modules
 
@@ -123,6 +123,7 @@ def evaluate(
             task = replace(
                 _task_of_model(model, data, config, output), name=model.name if is_url(subject) else path.name
             )
+            beside = preprocessed_alike(beside, task.test.x, config.image)
         task = with_baseline(task, beside, config.threat.range)
         wanted = None if target_class is None else int(class_ids(as_text([target_class]), task.classes)[0])
         options: dict[str, Any] = {"aim": aim, "targeted": targeted, "target_class": wanted}
@@ -149,6 +150,15 @@ def _test_part(part: np.ndarray | None, rows: int) -> np.ndarray:
     return part == "test" if part is not None and (part == "test").any() else np.ones(rows, bool)
 
 
+def _groups_kept_from_test(dataset: Dataset) -> set[str]:
+    """Those that were trained or validated on, unless the run's own test rows share them, as one patient's do."""
+    train, validation, test = (
+        set() if own.groups is None else set(own.groups) - {""}
+        for own in (dataset.train, dataset.validation, dataset.test)
+    )
+    return set() if train & test else train | validation
+
+
 def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None, split: str) -> AuditTask:
     if data is None:
         dataset = load_data(folder, config)
@@ -162,7 +172,8 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
     rows, y = with_class_ids(rows, folder.manifest().classes)
     columns = {} if rows.details is None else {name_key(name): rows.details[name] for name in rows.details}
     owners = columns.get(name_key(config.data.group)) if config.data.group else None
-    groups = None if owners is None else group_names(owners)
+    patients = None if rows.origins is None else rows.groups
+    groups = patients if owners is None else group_names(owners)
     test = Split(rows.x, y, groups=groups, origins=rows.origins).take(_test_part(rows.part, len(y)))
     try:
         dataset = load_data(folder, config)
@@ -171,10 +182,10 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
         return run_task(folder, config, None, test)
     # Each member's checkpoint was chosen on the validation rows, so they flatter it too.
     seen = np.isin(test.hashes, np.concatenate([dataset.train.hashes, dataset.validation.hashes]))
-    if test.groups is not None and dataset.train.groups is not None and dataset.validation.groups is not None:
-        known = {*dataset.train.groups, *dataset.validation.groups} - {""}
+    by_group = ""
+    if test.groups is not None and (known := _groups_kept_from_test(dataset)):
         seen |= np.array([name in known for name in test.groups])
-    by_group = f", or on their {config.data.group!r}" if test.groups is not None else ""
+        by_group = f", or on their {config.data.group or 'patient'!r}"
     if seen.all():
         raise InputError(
             f"The pool was trained or validated on every one of these inputs{by_group}, so they would flatter it. "

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from mtd_tf.auditing.result import YOUR_MODEL
 from mtd_tf.auditing.settings import EndpointLimits, is_url
@@ -61,6 +62,15 @@ def behind_preprocessing(model: Any, x: Any, settings: ImageSettings) -> tuple[k
         )
     x = IMAGE.with_settings(IMAGE.adapter.settings_for(model)).reader.convert(x).x
     return preprocessed(model, settings, x.shape[1:]), x
+
+
+def preprocessed_alike(model: Any, pixels: Any, settings: ImageSettings) -> Any:
+    """A network of floats that is compared with the audited one gets the same declared preprocessing."""
+    if settings.standardisation is None or not isinstance(model, keras.Model) or is_pool(model):
+        return model
+    spec = input_spec(model)
+    takes_floats = spec is None or (isinstance(spec, tf.TensorSpec) and spec.dtype.is_floating)
+    return preprocessed(model, settings, pixels.shape[1:]) if takes_floats else model
 
 
 def with_baseline(

@@ -58,7 +58,8 @@ def predict_in_chunks(
         answers, scores, unsure = map(np.asarray, model.decide(x))
         found = pd.DataFrame({"label": np.array(classes, object)[answers]})
         if config.data.partition or config.pool.split:
-            found["radius"] = model.rule.radius(model.member_logits(x), answers)
+            radius = model.rule.radius if config.data.partition else model.rule.radius_of_every_draw
+            found["radius"] = radius(model.member_logits(x), answers)
         if benign is None:
             return found.assign(score=scores[np.arange(len(answers)), answers], unsure=unsure)
         return found.assign(score=np.minimum(1, np.delete(scores, benign, axis=1).sum(axis=1)), unsure=unsure)

@@ -22,7 +22,7 @@ from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.config_text import commented
 from mtd_tf.runs.defaults import defaults_for
 from mtd_tf.runs.loading import Overrides, load_config, merged, nested, validated
-from mtd_tf.runs.starting import keeps_own_head, knows_task, start_of
+from mtd_tf.runs.starting import keeps_own_head, knows_task, may_know_test_rows, start_of
 from mtd_tf.training.model_files import load_model
 
 _FEWEST_TYPICAL_ROWS = 200
@@ -118,9 +118,10 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     values = merged(values, {"pool": {"n": config.pool.n, "k": config.pool.k}})
     values["pool"]["start"] = start
     if network is not None and (start == "weights" or not keeps_head):
-        if knows_task(config, network, dataset):
-            dataset = replace(dataset, is_test_known=rows.part is None or not (rows.part == "test").any())
-        elif config.pool.baseline in (config.pool.architectures or []):
+        dataset = replace(dataset, is_test_known=may_know_test_rows(config, network, dataset))
+        if config.pool.baseline in (config.pool.architectures or []) and not knows_task(
+            config, network, dataset
+        ):
             values["pool"]["baseline"] = None  # It is no model to compare with, so one is tuned plainly.
     resolved = validated(Config, values)
     return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))

@@ -26,9 +26,10 @@ from mtd_tf.runs.models import load_data, load_pool, with_decision
 from mtd_tf.runs.ownership import check_may_supersede, holds, may_supersede
 from mtd_tf.runs.pruning import prune
 from mtd_tf.runs.publish import last_base, publish_pool, retraining_advice, settled
-from mtd_tf.runs.resolving import network_hashes, reread
+from mtd_tf.runs.resolving import network_files, network_hashes, reread
+from mtd_tf.runs.starting import may_know_test_rows
 from mtd_tf.runs.train import keep_copy, make_members
-from mtd_tf.training.model_files import import_modules
+from mtd_tf.training.model_files import import_modules, load_model
 from mtd_tf.training.parallel import Workers
 
 
@@ -184,6 +185,9 @@ def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> t
     first = 1 + max(record.serial for pool in pools for record in pool.records)
     serials = {record.slot: first + number for number, record in enumerate(outgoing)}
     pool = live.model_copy(update={"source": source, "fingerprint": dataset.fingerprint})
+    if config.pool.start == "weights" and dataset.fingerprint != live.fingerprint:
+        network = load_model(Path(network_files(config)[0]))
+        pool = pool.model_copy(update={"may_know_test_rows": may_know_test_rows(config, network, dataset)})
     return dataset, Candidate(serials=serials, pool=pool)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import keras
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.metrics import beats_majority, confusion
@@ -13,7 +14,7 @@ from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.threats.box import BoxThreat
-from mtd_tf.training.pretrained import is_for_another_task, is_trained
+from mtd_tf.training.pretrained import classifier_of, is_for_another_task, is_trained
 
 
 def _trains_from_file(config: Config) -> bool:
@@ -46,12 +47,18 @@ def keeps_own_head(config: Config, network: keras.Model, labels: Collection[str]
     are_numbers = (
         outputs and len(network.outputs[0].shape) == 2 and set(labels) <= {*map(str, range(outputs))}
     )
-    if are_numbers and (config.pool.start == "fresh" or not is_for_another_task(network, len(labels))):
+    is_copied_whole = config.pool.start == "fresh" and classifier_of(network) is not None
+    if are_numbers and (is_copied_whole or not is_for_another_task(network, len(labels))):
         return True
     return not needs_new_head(config, network, len(labels), modality)
 
 
-def knows_task(config: Config, network: keras.Model, dataset: Dataset) -> bool:
+def may_know_test_rows(config: Config, network: keras.Model, dataset: Dataset) -> bool:
+    """Whether test rows that were drawn from the user's data may be among those that trained `network`."""
+    return dataset.is_test_drawn and knows_task(config, network, dataset, in_any_order=True)
+
+
+def knows_task(config: Config, network: keras.Model, dataset: Dataset, *, in_any_order: bool = False) -> bool:
     """Whether the network already does this task, as it would if it was trained on such data."""
     if needs_new_head(config, network, len(dataset.classes), dataset.modality.name):
         return False
@@ -60,4 +67,5 @@ def knows_task(config: Config, network: keras.Model, dataset: Dataset) -> bool:
     if declared_classes(member) not in (None, len(dataset.classes)):
         return False
     labels = Target.of(member, BoxThreat(1), sample.x).labels(sample.x)[:, 0]
-    return beats_majority(confusion(np.eye(len(dataset.classes))[labels], sample.y))
+    matrix = confusion(np.eye(len(dataset.classes))[labels], sample.y)
+    return beats_majority(matrix[:, linear_sum_assignment(-matrix)[1]] if in_any_order else matrix)

@@ -23,11 +23,11 @@ def is_trained(network: keras.Model) -> bool:
     return any(np.ptp(weight.numpy()) > 0 for weight in network.weights if weight.name in _STARTS_CONSTANT)
 
 
-def _classifier_of(network: keras.Model) -> keras.Layer | None:
+def classifier_of(network: keras.Model) -> keras.Layer | None:
     """The layer that gives the network's classes, or `None` if it gives features."""
     last = next((layer for layer in reversed(network.layers) if layer.weights), None)
     if isinstance(last, keras.Model):
-        return _classifier_of(last)
+        return classifier_of(last)
     width = network.outputs[0].shape[-1]
     # MobileNet ends in a convolution.
     is_dense = isinstance(last, keras.layers.Dense) or (
@@ -46,7 +46,7 @@ def is_for_another_task(network: keras.Model, classes: int) -> bool:
     return (
         len(shape) > 2
         or shape[1] == _IMAGENET_CLASSES
-        or (shape[1] >= _FEWEST_FEATURES and _classifier_of(network) is None)
+        or (shape[1] >= _FEWEST_FEATURES and classifier_of(network) is None)
     )
 
 
@@ -54,7 +54,7 @@ def with_new_head(network: keras.Model, classes: int) -> keras.Model:
     """The network's features under a new last layer, which starts from zero so as not to disturb them."""
     x = keras.Input(network.inputs[0].shape[1:], dtype=network.inputs[0].dtype)
     features, outputs = inlined(network, x)
-    if (old := _classifier_of(network)) is not None and len(features.shape) == 2:
+    if (old := classifier_of(network)) is not None and len(features.shape) == 2:
         operation, node, _ = outputs[old.name]._keras_history
         features = operation._inbound_nodes[node].input_tensors[0]
     if len(features.shape) == 4:

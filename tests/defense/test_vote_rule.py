@@ -76,3 +76,11 @@ def test_an_attack_is_told_to_fool_the_fewest_members_that_lower_the_chance(k):
         fewest = next(more for more in range(MEMBERS + 1) if chances[more] < chances[count])
         fooled = np.array([np.isin(range(MEMBERS), some) for some in combinations(range(MEMBERS), count)])
         assert (VoteRule(k).quorum(fooled) == fewest).all()
+
+
+@pytest.mark.parametrize("k", [1, 3, 4, 7])
+def test_the_radius_of_every_draw_is_the_most_changes_that_leave_the_answer_certain(k):
+    rule, y = VoteRule(k), np.zeros(4, int)
+    logits = np.eye(2)[(np.arange(7)[:, None] < np.arange(4)).astype(int)]
+    is_certain = [rule.guaranteed_chance(logits, y, changed) > 1 - 1e-9 for changed in range(4)]
+    assert rule.radius_of_every_draw(logits, y).tolist() == (np.sum(is_certain, axis=0) - 1).tolist()

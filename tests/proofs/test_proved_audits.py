@@ -190,3 +190,17 @@ def test_the_search_for_a_few_pixels_matches_brute_force(digits, plain_members):
 def test_settings_that_cannot_work_are_refused(tmp_path, settings, cause):
     with pytest.raises(mtd_tf.InputError, match=cause):
         mtd_tf.train("digits", out=tmp_path / "run", overrides=settings, jobs=1)
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "softmax"])
+def test_a_proof_under_a_threshold_is_the_true_worst_case_of_a_linear_member(activation):
+    member = keras.Sequential(
+        [keras.Input((1, 1)), keras.layers.Flatten(), keras.layers.Dense(2, activation)]
+    )
+    member.set_weights([np.float32([[-1, 1]]), np.zeros(2)])
+    y = np.arange(400) % 2
+    x = np.float32(np.random.default_rng(0).normal(2 * y - 1))[:, None, None]
+    pool = mtd_tf.RandomSubsetVotingModel([member], 1).calibrated(x, y, benign=0, false_alarms=0.01)
+    report = mtd_tf.audit(pool, x, y, epsilon=0.5, modality="signal", attacks=["noise"])
+    holds = pool.member_labels(x - np.float32(y - 0.5)[:, None, None])[:, 0] == y
+    assert (report.floors <= holds).all() and report.proved_accuracy > holds.mean() - 0.01

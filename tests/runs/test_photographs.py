@@ -213,3 +213,54 @@ def test_a_pool_whose_answer_depends_on_the_crop_is_published(tmp_path):
     served = tf.saved_model.load(str(mtd_tf.publish(run, to=tmp_path / "base"))).signatures["encoded"]
     files = [tf.io.encode_png(np.pad(image, ((12, 12), (12, 12), (0, 0)))) for image in x[:6]]
     assert served(inputs=tf.stack(files))["class_id"].numpy().tolist() == y[:6].tolist()
+
+
+def test_nested_networks_may_repeat_a_layers_name():
+    def block(name, *rest):
+        return keras.Sequential([keras.layers.BatchNormalization(name="normal"), *rest], name=name)
+
+    network = keras.Sequential(
+        [keras.Input((8, 8, 3)), block("base"), block("top", keras.layers.Conv2D(4, 3))]
+    )
+    assert with_new_head(network, 3)(np.zeros((2, 8, 8, 3))).shape == (2, 3)
+
+
+def by_colour(order):
+    """A network that takes 0 to 1, and tells red from blue."""
+    network = keras.Sequential(
+        [keras.Input((24, 24, 3)), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2)]
+    )
+    network.set_weights([np.eye(3)[:, order], np.array([0.01, 0])])
+    return network
+
+
+def test_a_network_with_its_classes_in_another_order_may_still_know_the_test_rows(tmp_path):
+    by_colour([2, 0]).save(tmp_path / "mine.keras")
+    settings = {"image.preprocess": "tf"}
+    config = mtd_tf.load_config(
+        {"data": {"source": "data.npz"}}, model=tmp_path / "mine.keras", overrides=settings
+    )
+    config, dataset = resolve(config, pictures(100))
+    assert dataset.is_test_known and config.pool.baseline is None
+
+
+def test_networks_that_are_compared_get_the_declared_preprocessing(monkeypatch):
+    tasks, network, (x, y) = [], by_colour([2, 0]), pictures(20)
+    monkeypatch.setattr("mtd_tf.runs.audit.run_audit", lambda task, attacks: tasks.append(task))
+    monkeypatch.setattr("mtd_tf.runs.audit.for_user", lambda *arguments: None)
+    mtd_tf.audit(network, x, y, epsilon="8/255", preprocess="caffe", undefended=network, baseline=network)
+    for model in (tasks[0].model, tasks[0].undefended, *tasks[0].baselines.values()):
+        assert (model(x).numpy().argmax(axis=1) == y).all()
+
+
+def test_stored_splits_of_two_kinds_of_float_are_joined(monkeypatch, tmp_path):
+    monkeypatch.setattr(stored_rows, "IN_MEMORY_BYTES", 5000)
+    x, y = pictures(60)
+    np.savez(
+        tmp_path / "mixed.npz",
+        x_train=np.float32(x[:40] / 255),
+        y_train=y[:40],
+        x_test=x[40:] / 255,
+        y_test=y[40:],
+    )
+    np.testing.assert_array_equal(resolve(mtd_tf.load_config(data=tmp_path / "mixed.npz"))[1].test.x, x[40:])

@@ -23,7 +23,7 @@ def behind_bytes(
     """The same weights behind uint8 inputs shaped like `x`. A float network gets the range that it expects."""
     spec, row = input_spec(model), shaped_for(model, x[:1]).shape[1:]
     pixels, features = keras.Input(x.shape[1:], dtype="uint8"), keras.Input(row)
-    seen = keras.layers.Reshape(row)(pixels)
+    seen = keras.layers.Reshape(row, name="in_own_shape")(pixels)
     if spec is None or not spec.dtype.is_integer:
         network = model
         value_range = stated or _expected_range(model, shaped_for(model, x), y, of_data or (0, 255))
@@ -58,7 +58,7 @@ def preprocessed(model: keras.Model, settings: ImageSettings, shape: tuple[int, 
     pixels, scaled = keras.Input(shape, dtype="uint8"), keras.Input(shape)
     standard = Standardise(mean, std, settings.preprocess == "caffe")(scaled)
     if (row := shaped_for(model, np.empty((1, *shape))).shape[1:]) != shape:
-        standard = keras.layers.Reshape(row)(standard)
+        standard = keras.layers.Reshape(row, name="in_own_shape")(standard)
     encoder = keras.Model(pixels, ScalePixels()(pixels), name="encoder")
     return Member(encoder, keras.Model(scaled, model(standard), name="body"), model.name)
 

@@ -131,8 +131,10 @@ class SignalServing(base.Serving[SignalSettings]):
 class SignalAdapter(base.Adapter[SignalSettings]):
     def settings_for(self, model: keras.Model, x: Any = None) -> SignalSettings:
         spec = input_spec(model)
-        if not isinstance(spec, tf.TensorSpec) or not spec.shape[1:].is_fully_defined():
+        if not isinstance(spec, tf.TensorSpec):
             return self.settings
+        if not spec.shape[1:].is_fully_defined():  # No member of ours, so it reads plain windows.
+            return self.settings.model_copy(update={"context": bool(self.settings.context)})
         return self.settings.model_copy(update={"shape": tuple(spec.shape[1:]) or None})
 
     def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> np.ndarray:

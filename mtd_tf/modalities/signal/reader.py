@@ -178,11 +178,17 @@ def _beats_of(
     assert settings.rate is not None
     signal, invalid = read_leads(record, leads)
     rate = record.rate(leads)
+    samples, symbols = np.zeros(0, int), None
     if annotator is not None and record.file(annotator).is_file():
         samples, symbols = annotated_beats(record, annotator, rate)
-    else:
+    if symbols is None or not (labelled or len(samples)):  # Some files mark only rhythms.
         samples, symbols = detected_beats(signal[:, 0], rate), None
-        log.info("Record %s has no annotations. Found %d beats in %s.", record.name, len(samples), leads[0])
+        log.info(
+            "Record %s has no annotations of beats. Found %d beats in %s.",
+            record.name,
+            len(samples),
+            leads[0],
+        )
     if not len(samples):
         log.warning("Record %s has no beats", record.name)
     labels = None if symbols is None else [class_name(symbol, settings.classes) for symbol in symbols]

@@ -1,5 +1,6 @@
 """The scores that n-gram members give to every single edit of some texts."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -165,6 +166,16 @@ def _character_spans(texts: np.ndarray, rules: Rules) -> Spans:
     return Spans(row, place // 2, (place + 1) // 2)
 
 
+@lru_cache(maxsize=4096)
+def _joins(character: str) -> bool:
+    return WORD.fullmatch(2 * character) is not None
+
+
+def _is_touched(word: re.Match[str]) -> bool:
+    text, (start, end) = word.string, word.span()
+    return _joins(text[max(0, start - 1) : start]) or _joins(text[end : end + 1])
+
+
 class _SwapTable:
     """The words that swaps may write, by number."""
 
@@ -179,14 +190,16 @@ class _SwapTable:
     def _presence(self, vocabulary: Vocabulary) -> np.ndarray:
         return vocabulary.presence(np.array(self.words, object))
 
-    def _numbered(self, word: str) -> np.ndarray:
-        return np.array([self._numbers[other] for other in self.rules.swaps_of(word)], int)
+    def _numbered(self, word: str, is_touched: bool) -> np.ndarray:
+        """Beside a digit, a Chinese character cannot become a Latin word: the two would be one word."""
+        swaps = (other for other in self.rules.swaps_of(word) if not (is_touched and _joins(other[0])))
+        return np.array([self._numbers[other] for other in swaps], int)
 
     def of(self, texts: np.ndarray) -> tuple[Spans, np.ndarray, np.ndarray]:
         """The texts' words; and for each swap, which of those it replaces and what it writes."""
         found = [(row, word) for row, text in enumerate(texts) if self.words for word in WORD.finditer(text)]
         spans = Spans(*np.array([(row, *word.span()) for row, word in found], int).reshape(-1, 3).T)
-        swaps = [self._swaps(word[0]) for _, word in found]
+        swaps = [self._swaps(word[0], _is_touched(word)) for _, word in found]
         owner = np.repeat(np.arange(len(swaps)), np.array([*map(len, swaps)], int))
         return spans, owner, np.concatenate([owner[:0], *swaps])
 

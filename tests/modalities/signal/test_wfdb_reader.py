@@ -4,6 +4,7 @@ import wfdb
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.labels import find_classes
 from mtd_tf.data.settings import DataSettings
@@ -206,3 +207,21 @@ def test_real_ventricular_beats_are_found_where_the_cardiologists_marked_them(re
     assert notes.symbol.count("V") > 10
     seconds_off = np.abs(detected_beats(lead, 360) - marked) / 360
     assert seconds_off.max() < 0.15 and np.median(seconds_off) < 0.005
+
+
+def test_beats_are_detected_where_the_annotations_mark_only_a_rhythm(tmp_path):
+    header = write_record(tmp_path, "af", BEATS * 2, annotator=None)
+    detected = read(header, labelled=False).ids["sample"].tolist()
+    wfdb.wrann("af", "atr", np.array([10]), ["+"], aux_note=["(AFIB"], write_dir=str(tmp_path))
+    assert len(detected) > 10 and read(header, labelled=False).ids["sample"].tolist() == detected
+
+
+def test_a_patient_is_never_both_trained_and_tested_on(tmp_path):
+    records = write_sample(tmp_path)
+    settings = {"pool.n": 1, "training.method": "plain", "training.epochs": 20, "pool.architectures": ["mlp"]}
+    run = mtd_tf.train(data=records, out=tmp_path / "run", overrides=settings, jobs=1)
+    for patient in range(10):
+        write_record(tmp_path / "later", f"p{patient}", "NNVNNVNN", seed=100 + patient)
+    assert mtd_tf.evaluate(run, data=tmp_path / "later", attacks=["fgsm"]).samples == 2 * 8
+    with pytest.raises(InputError, match="10 patients, such as"):
+        mtd_tf.train(data=records, out=tmp_path / "other", overrides={"data.test": str(tmp_path / "later")})

@@ -119,3 +119,10 @@ def test_a_report_ranks_the_columns_and_shows_trees_and_the_split(tmp_path):
     assert changed.max() == 2 and not changed[report.y == report.classes.index("fine")].any()
     assert "cannot set these columns: &#39;method&#39; 0.0%" in (run / "report.html").read_text()
     mtd_tf.publish(run)
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S UTC", "%Y-%m-%d %H:%M:%S,123", "%Y/%m/%d %H:%M"])
+def test_a_time_may_be_written_as_databases_and_logs_do(tmp_path, form):
+    times = pd.date_range("2024-01-01", periods=300, freq="7h")
+    frame = payments().assign(stamp=times.strftime(form)[::-1], amount=np.arange(300) + 0.5)
+    assert resolved(tmp_path, frame, **{"data.time": "stamp"})[1].test.x["amount"].max() < 60

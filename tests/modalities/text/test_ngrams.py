@@ -223,3 +223,17 @@ def test_a_layer_stored_without_the_later_settings_reads_as_it_did():
     layer.build((None,))
     layer.set_weights([np.array([[1, 0], [2, 0], [0, 4]]), np.ones((3, 1))])
     assert layer(tf.constant(["ba bab", "azb", "b"])).numpy().tolist() == [[3, 4], [1, 0], [0, 0]]
+
+
+def test_a_swap_that_would_join_a_digit_does_not_hide_the_worst_allowed_one():
+    texts = np.array(["5折", "5好", "5ok", "ok"], object)
+    member = ngram_member(
+        Corpus.of(texts, np.array([1, 0, 0, 1])), TextSettings(), 2, "m", benign=None, lexicon=""
+    )
+    layer = ngram_scores(member)
+    presence = layer.index.presence(np.array(["折", "好", "k"], object)).toarray() > 0
+    layer.kernel.assign(presence.T @ np.float32([[0, 1], [1, 0], [2, 0]]))
+    layer.paces.assign(np.ones(layer.paces.shape))
+    threat = TextThreat(1, Rules(Lexicon({"折": ("ok", "好"), "ok": (), "好": ()}), True, False))
+    outcome = mtd_tf.attack(member, texts[:1], [1], "every-edit", threat=threat)
+    assert outcome.x_adv.tolist() == ["5好"]
