@@ -27,20 +27,13 @@ _NOTHING_TO_OVERSTATE = 0.01
 
 
 def doubts_about(report: Report, board: Scoreboard, *, is_full: bool) -> list[str]:
-    """Those about the model always stand. Those about the attacks stand unless nothing is left to overstate:
-    no figure is more than a point above its proof, or above zero."""
+    """Those about the model always stand. Those about the attacks stand unless nothing is left to overstate."""
     doubts = [NO_BETTER_THAN_MAJORITY] * (not report.beats_majority)
     doubts += [_READS_ITS_BATCH] * board.target.depends_on_batch
     metrics = ["accuracy", "macro-recall", *["detection-rate"] * (report.detection is not None)]
     is_queried = isinstance(board.target, BlackBoxTarget)
     held = 0.0 if report.review is None else 1 - report.review["wrong_unflagged"]
-    is_bounded = is_full and not report.exhaustive  # An exact figure rests on the search itself.
-    unproved = (
-        report.figure(metric, attempts) - (report.figure(metric, attempts, proved=True) if is_bounded else 0)
-        for metric in metrics
-        for attempts in (1, 100)
-    )
-    if is_queried or max(held, *unproved) > _NOTHING_TO_OVERSTATE:
+    if is_queried or max(held, *map(report.figure, metrics)) > _NOTHING_TO_OVERSTATE:
         doubts += [*[ONLY_CHOSEN] * (not is_full), *_about_attacks(report, board)]
     return doubts
 

@@ -41,28 +41,6 @@ def test_the_truth_lies_between_what_is_proved_and_what_is_found(tiny):
     assert "are proved to" in report._repr_html_()
 
 
-@pytest.mark.parametrize(("is_proved", "status"), [(True, "ok"), (False, "inconclusive")])
-def test_a_failed_self_check_is_no_doubt_only_where_the_proof_leaves_nothing_to_miss(
-    monkeypatch, is_proved, status
-):
-    """The step has no gradient, and no allowed change reaches it."""
-    y = np.arange(40) % 2
-    x = np.uint8(255 * y).reshape(-1, 1, 1, 1).repeat(3, axis=2)
-    layers = [
-        keras.layers.Flatten(),
-        keras.layers.Dense(1),
-        keras.layers.ReLU(1),
-        keras.layers.Dense(2),
-    ]
-    model = keras.Sequential([keras.Input((1, 3, 1), dtype="uint8"), *layers])
-    model.set_weights([np.ones((3, 1)), np.array([-384]), np.array([[-2, 2]]), np.array([1, -1])])
-    if not is_proved:
-        monkeypatch.setattr(MemberProver, "holds", lambda self, cover, y, leads: np.zeros(len(y), bool))
-    report = mtd_tf.audit(model, x, y, epsilon=0.1, effort="quick")
-    assert report.worst_case_accuracy == 1 and not all(check.passed for check in report.checks)
-    assert (report.proved_accuracy, report.status) == (is_proved, status)
-
-
 def test_an_attack_that_beats_a_proof_is_an_error(tiny, monkeypatch):
     monkeypatch.setattr(MemberProver, "holds", lambda self, cover, y, leads: np.ones(len(y), bool))
     with pytest.raises(ProofBroken, match="below the proved"):
