@@ -68,11 +68,11 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     if task.baselines and not attacks and not task.figure_only:
         report = _with_baselines(task, log.board, report)
     report = with_records(report, task, log.board.target, detects=not attacks)
+    doubts = doubts_about(report, log.board, is_full=not attacks)
     seconds = round(time.monotonic() - started, 1)
     if isinstance(task.model, BlackBox) and task.model.doubts:  # Inputs that it tells apart were not tried.
         report = replace(report, exhaustive=False)
     report = proofs.added_to(report, task)
-    doubts = doubts_about(report, log.board, is_full=not attacks)
     return replace(report, status="inconclusive" if doubts else "ok", doubts=doubts, seconds=seconds)
 
 
