@@ -2,6 +2,10 @@
 
 Commit 4356620 made each `format_1_*` folder from the data inside it. Only the data's path was then made relative.
 `member_labels.json` holds what each member answered to every row of that data.
+
+Commit b961696 made each `format_3_*` folder in the same way, with its built-in networks narrowed to a few units.
+All three members vote, so that the answers are not random. `answers.json` holds what `predict` gave for the data, the
+fitted decision, and for each split its classes, the members' labels and their mean lead for the second class.
 """
 
 import json
@@ -13,7 +17,9 @@ import numpy as np
 import pytest
 
 import mtd_tf
+from mtd_tf.core import inputs
 from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.defense.decision import Decision
 from mtd_tf.modalities.guessing import for_model
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.models import load_data
@@ -21,6 +27,7 @@ from mtd_tf.runs.resolving import modality_of
 from mtd_tf.training.model_files import load_model
 
 KINDS = ["table", "text", "signal", "keyed", "partitioned"]
+FORMAT_3 = [f"format_3_{kind}" for kind in ("text", "table", "split", "backbone", "context")]
 
 
 def copy_of(name, tmp_path):
@@ -93,3 +100,35 @@ def test_a_pool_carries_its_runs_threat_and_settings_into_a_keras_file(kind, tmp
     of_file = mtd_tf.evaluate(file, data=data_of(run), attacks=["noise"], out=tmp_path / "file").to_dict()
     assert in_memory["threat"] == of_file["threat"] == of_run["threat"]
     assert in_memory["whole_test_set"] == of_run["whole_test_set"]
+
+
+@pytest.mark.parametrize("name", FORMAT_3)
+def test_a_format_3_run_keeps_its_splits_labels_and_decision(name, tmp_path):
+    run = copy_of(name, tmp_path)
+    then = json.loads((run / "answers.json").read_text())
+    dataset = load_data(RunFolder(run), RunFolder(run).config())
+    splits = [then[part] for part in ("train", "validation", "test")]
+    rows = [split.loaded() for split in (dataset.train, dataset.validation, dataset.test)]
+    assert [split.y.tolist() for split in rows] == [split["y"] for split in splits]
+    x = inputs.join([split.x for split in rows])
+    for pool in (mtd_tf.load(run), *map(load_model, run.glob("pool.keras"))):
+        labels = np.hstack([split["member_labels"] for split in splits]).T
+        assert (pool.member_labels(x) == labels).all()
+        # Nearly every row has a lead of its own, so these show which rows each split holds.
+        leads = np.diff(pool.member_logits(x)).mean(axis=0).ravel()
+        assert leads == pytest.approx(np.hstack([split["leads"] for split in splits]), abs=0.002)
+        assert Decision(**pool.decision) == Decision(**then["decision"])
+
+
+@pytest.mark.parametrize("name", FORMAT_3)
+def test_a_format_3_run_resumes_untouched_and_predicts_the_same(name, tmp_path):
+    run = copy_of(name, tmp_path)
+    then, pool = json.loads((run / "answers.json").read_text())["predict"], RunFolder(run).manifest().pool
+    mtd_tf.train(run / "config.yaml", out=run)
+    assert RunFolder(run).manifest().pool.records == pool.records
+    now = mtd_tf.predict(run, data_of(run))
+    assert now["label"].tolist() == then["label"]
+    assert now["unsure"].tolist() == then["unsure"]
+    assert now["score"].tolist() == pytest.approx(then["score"], abs=0.001)
+    # A radius may shrink where it was overstated, and never grow.
+    assert "radius" not in then or (now["radius"] <= then["radius"]).all()

@@ -1,0 +1,108 @@
+name: pictures
+seed: 1
+data:
+  source: pictures.npz
+  modality: image
+  label: null
+  check_labels: true
+  group: null
+  split: null
+  time: null
+  test: null
+  protocol: realistic
+  test_share: 0.2
+  validation_share: 0.2
+  limit: null
+  classes: null
+  partition: null
+  partition_column: null
+  partition_sources: null
+image:
+  size:
+  - 6
+  - 6
+  channels: 1
+  range:
+  - 0.0
+  - 255.0
+  crop: null
+  interpolation: bilinear
+  preprocess: null
+  mean: null
+  std: null
+  dead_zone: 0.0
+  shift: 0
+  flip: false
+threat:
+  epsilon: 0.0784313725490196
+  norm: linf
+  range: null
+  columns: null
+  max_columns: null
+  relations: []
+  benign_attacks: null
+  edits:
+  - swap
+  - character
+  - invisible
+  - lookalike
+  - spacing
+  - append
+pool:
+  n: 3
+  k: 3
+  architectures:
+  - residual
+  members: []
+  baseline: null
+  start: null
+  backbone: stage_2
+  split: null
+  runoff: false
+  keyed: false
+  shared_encoder: false
+training:
+  method: plain
+  effort: 1.0
+  epochs: 20
+  batch_size: 16
+  optimizer: muon
+  momentum: 0.0
+  learning_rate: 0.02
+  weight_decay: 0.05
+  attack_steps: 3
+  noise: 2.0
+  ramp: 0.2
+  overshoot: 1.0
+  clean_weight: 0.0
+  give_up: 0.0
+  beta: 3.0
+  averaging: 0.0
+  skip_learnt: 0.0
+  balance: 0.0
+decision:
+  false_alarms: null
+  review: null
+audit:
+  effort: quick
+  samples: 8
+  balanced: false
+  benign: null
+  all_k: false
+poisoning:
+  attacks:
+  - flip
+  - flip-random
+  - collision
+  share: 0.5
+  targets: 10
+  poisons: null
+  budget: null
+  steps: 40
+export:
+  to: null
+  outputs: []
+rotation:
+  replace: 2
+  tolerance: null
+  keep: 3
