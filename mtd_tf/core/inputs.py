@@ -13,6 +13,9 @@ from mtd_tf.core.stored_rows import StoredRows, chunks_of, gathered
 # An array with a row per input, or a dict of such arrays. Code that knows the modality knows which.
 Inputs: TypeAlias = Any
 
+_VALUES_AT_ONCE = 400_000
+_FEWEST_ROWS = 4
+
 
 def each(function: Callable[..., Any], x: Inputs, *others: Inputs) -> Any:
     """Applies `function` to the array, or to every column."""
@@ -58,9 +61,30 @@ def batches(rows: int, size: int) -> Iterator[slice]:
 
 
 def batch_size(x: Inputs, most: int = 512) -> int:
-    """Rows to run at once: fewer for large inputs, so that memory stays bounded."""
-    values = sum(int(np.prod(column.shape[1:])) for column in columns(x))
-    return int(np.clip(400_000 // values, 4, most))
+    """How many rows to run at once, whichever they are: fewer for large inputs, so that memory stays bounded."""
+    return int(np.clip(_VALUES_AT_ONCE // row_sizes(x).max(initial=1), _FEWEST_ROWS, most))
+
+
+def batches_of(x: Inputs, most: int = 512) -> Iterator[slice]:
+    """The rows in order, in batches of bounded memory. A long text makes only its own batch smaller.
+
+    A batch's size is its rows times its longest text, since a model may pad the others to that.
+    """
+    sizes, start = row_sizes(x), 0
+    while start < len(sizes):
+        longest = np.maximum.accumulate(sizes[start : start + most])
+        fitting = np.count_nonzero(longest * np.arange(1, len(longest) + 1) <= _VALUES_AT_ONCE)
+        stop = start + min(max(int(fitting), _FEWEST_ROWS), len(longest))
+        yield slice(start, stop)
+        start = stop
+
+
+def row_sizes(x: Inputs) -> np.ndarray:
+    """The values in each row. A text counts its characters, and a table's cell counts as one."""
+    if isinstance(x, np.ndarray) and x.dtype.kind in "OSU" and x.size:
+        lengths = (len(cell) if isinstance(cell, str | bytes) else 1 for cell in x.flat)
+        return np.fromiter(lengths, int, x.size).clip(1).reshape(len(x), -1).sum(axis=1)
+    return np.broadcast_to(sum(int(np.prod(column.shape[1:])) for column in columns(x)), count(x))
 
 
 def padded_rows(rows: int) -> np.ndarray | slice:

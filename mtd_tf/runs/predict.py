@@ -65,6 +65,6 @@ def predict_in_chunks(
         return found.assign(score=np.minimum(1, np.delete(scores, benign, axis=1).sum(axis=1)), unsure=unsure)
 
     for rows in chain([first], chunks):
-        batches = inputs.batches(inputs.count(rows.x), inputs.batch_size(rows.x, 4096))
+        batches = inputs.batches_of(rows.x, 4096)
         table = pd.concat([columns(inputs.take(rows.x, batch)) for batch in batches], ignore_index=True)
         yield table if rows.ids is None else rows.ids.reset_index(drop=True).assign(**table)

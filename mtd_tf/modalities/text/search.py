@@ -36,7 +36,7 @@ class View:
         self._logits = logits.get_concrete_function(tf.TensorSpec([None], tf.string))
 
     def logits(self, texts: np.ndarray) -> np.ndarray:
-        batches = inputs.batches(len(texts), inputs.batch_size(texts))
+        batches = inputs.batches_of(texts)
         return np.concatenate([self._logits(tf.constant(texts[batch], tf.string)) for batch in batches])
 
     @cached_property
