@@ -8,7 +8,7 @@ from mtd_tf.data.labels import as_text
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.data.sheets import find_column
-from mtd_tf.data.splits import Split, row_hashes
+from mtd_tf.data.splits import Split, by_part, row_hashes
 
 _FEW_SOURCES_A_MEMBER = 20
 
@@ -24,10 +24,9 @@ def split_by_hash(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Sp
     drawn = np.where(_uniform(test_hashes, 48) < settings.test_share, "test", "train")
     part = (drawn if rows.part is None else rows.part).astype(object)
     part[(part == "train") & (_uniform(hashes, 32) < settings.validation_share)] = "validation"
-    everything = Split(
-        rows.x, y, _sources(rows, settings), rows.groups if rows.group_column else None, rows.origins
-    )
-    train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
+    groups = rows.groups if rows.group_column else None
+    everything = Split(rows.x, y, _sources(rows, settings), groups, rows.origins, rows.unrounded)
+    train, validation, test = by_part(everything, part)
     if not (len(train) and len(validation) and len(test)):
         raise InputError(
             f"Split by hash, the data gives {len(train)} rows for training, {len(validation)} for validation "

@@ -38,3 +38,5 @@ class Rows:
     """The column of `details` by which `part` runs from the past to the future."""
     origins: np.ndarray | None = None
     """For ECG beats: each row's `header` file, and its `sample` in that record."""
+    unrounded: Inputs | None = None
+    """For tables: `x` with its numbers in float64, for models that read more digits than members do."""

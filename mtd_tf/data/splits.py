@@ -31,6 +31,8 @@ class Split:
     """Each row's value of `data.group`."""
     origins: np.ndarray | None = None
     """As in `Rows`."""
+    unrounded: Inputs | None = None
+    """As in `Rows`. The training split has none."""
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -47,7 +49,8 @@ class Split:
     def take(self, rows: np.ndarray | slice) -> Self:
         known = {"sources": self.sources, "groups": self.groups, "origins": self.origins}
         taken = {name: values[rows] for name, values in known.items() if values is not None}
-        return replace(self, x=inputs.take(self.x, rows), y=self.y[rows], **taken)
+        unrounded = self.unrounded and inputs.take(self.unrounded, rows)
+        return replace(self, x=inputs.take(self.x, rows), y=self.y[rows], unrounded=unrounded, **taken)
 
     def loaded(self) -> Self:
         """The same rows in memory."""
@@ -89,8 +92,8 @@ def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split
             rest = np.flatnonzero(part == "train")
             part[rest[_held_out(y[rest], groups[rest], share)]] = name
     is_named = rows.group_column or rows.origins is not None
-    everything = Split(rows.x, y, groups=rows.groups if is_named else None, origins=rows.origins)
-    train, validation, test = (everything.take(part == name) for name in ("train", "validation", "test"))
+    everything = Split(rows.x, y, None, rows.groups if is_named else None, rows.origins, rows.unrounded)
+    train, validation, test = by_part(everything, part)
     if min(len(validation), len(test)) == 0 or len(np.unique(train.y)) < 2:
         raise InputError(
             f"There is too little data to split: {len(train)} rows for training, {len(validation)} for "
@@ -99,6 +102,12 @@ def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split
             + " The earliest rows must hold two classes (data.time)." * bool(rows.time_column)
         )
     return train.sample(settings.limit), validation, test
+
+
+def by_part(everything: Split, part: np.ndarray) -> tuple[Split, Split, Split]:
+    """The rows that `part` names for training, validation and testing."""
+    train = replace(everything, unrounded=None).take(part == "train")
+    return train, everything.take(part == "validation"), everything.take(part == "test")
 
 
 def split_in_words(settings: DataSettings) -> str:

@@ -146,6 +146,18 @@ class MemberBuilder(Part[Settings], ABC):
         encoder = self.encoder(plan.x, plan.y, keyed=plan.keyed, shared=plan.shared)
         return build_member(encoder, self.architecture(plan.architecture, encoder), plan.classes, plan.name)
 
+    def owners(self, x: Inputs) -> np.ndarray | None:
+        """For `pool.split`: a number for each feature, which those share that a caller sends as one value."""
+        return None
+
+    def readers(self, members: Sequence[keras.Model]) -> list[int]:
+        """How many members of a split pool read each value that a caller sends, the highest counts first."""
+        return [1] * len(members)
+
+    def feature_radius(self, members: Sequence[keras.Model], radius: np.ndarray) -> np.ndarray:
+        """From how many members of a split pool may change, to how many of the values that a caller sends may."""
+        return np.minimum(radius, np.searchsorted(np.cumsum(self.readers(members)), radius, "right"))
+
     def narrowed(self, x: Inputs, features: np.ndarray) -> Inputs:
         """For `pool.split`: the inputs with only the features of those numbers."""
         raise NotImplementedError

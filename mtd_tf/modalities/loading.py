@@ -164,8 +164,9 @@ def _with_stated_split(rows: Rows, modality: Modality, settings: DataSettings) -
         )
     )
     details = None if rows.details is None else pd.concat([rows.details, test.details])
-    x = inputs.join([rows.x, test.x])
-    return replace(rows, x=x, labels=labels, part=part, groups=groups, details=details, origins=origins)
+    unrounded = rows.unrounded and inputs.join([rows.unrounded, test.unrounded])
+    rows = replace(rows, x=inputs.join([rows.x, test.x]), unrounded=unrounded)
+    return replace(rows, labels=labels, part=part, groups=groups, details=details, origins=origins)
 
 
 def _refuse_shared_patients(rows: Rows, test: Rows) -> None:
@@ -215,7 +216,8 @@ def with_class_ids(rows: Rows, classes: Sequence[str]) -> tuple[Rows, np.ndarray
     if not kept.any():
         raise InputError("No row has a label.")
     log.warning("Left out %d rows that have no label", (~kept).sum())
-    return replace(_keep_metadata(rows, kept), x=inputs.take(rows.x, kept)), y[kept]
+    unrounded = rows.unrounded and inputs.take(rows.unrounded, kept)
+    return replace(_keep_metadata(rows, kept), x=inputs.take(rows.x, kept), unrounded=unrounded), y[kept]
 
 
 def make_dataset(

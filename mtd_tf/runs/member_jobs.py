@@ -80,7 +80,7 @@ def _shares(dataset: Dataset, n: int) -> list[Share]:
     """The split of the features, which is worked out once for all the members."""
     if (key := (dataset.fingerprint, n)) not in _last_split:
         _last_split.clear()
-        _last_split[key] = split_features(dataset.train, n)
+        _last_split[key] = split_features(dataset.train, n, dataset.modality.builder.owners(dataset.train.x))
     return _last_split[key]
 
 

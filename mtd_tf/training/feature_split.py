@@ -31,21 +31,27 @@ class Share:
     """Its training rows. One may come several times."""
 
 
-def split_features(train: Split, n: int) -> list[Share]:
-    """A share for each of `n` members. The same data always gives the same split."""
+def split_features(train: Split, n: int, owners: np.ndarray | None = None) -> list[Share]:
+    """A share for each of `n` members. The same data always gives the same split.
+
+    Features with the same number in `owners`, such as the parts of a date, go to one member.
+    """
     classes = train.y.max() + 1
     features = len(train.x) if isinstance(train.x, dict) else by_feature(train.x[:1]).shape[1]
+    owners = np.arange(features) if owners is None else owners
     chosen = np.random.default_rng(0).permutation(len(train))[
         : int(np.clip(_MOST_CELLS // (features * classes), 500, _MOST_ROWS))
     ]
     rows = train.take(chosen := np.sort(chosen)).loaded()
     bins, truth = _binned(rows), np.eye(classes, dtype=np.float32)[rows.y]
-    if (varying := (bins != bins[:, :1]).any(axis=1).sum()) < n:
+    if (varying := len(np.unique(owners[(bins != bins[:, :1]).any(axis=1)]))) < n:
         raise InputError(
             f"pool.split gives each of {n} members features of its own, and only {varying} vary. Lower pool.n."
         )
     logits = np.tile(np.log(truth.mean(axis=0) + 1e-6), (n, len(rows), 1))
     by_worth = np.argsort(-_boost(_indicators(bins), logits[0], truth)[0], kind="stable")
+    # The best feature of each owner is drafted, and brings the others along.
+    by_worth = by_worth[np.sort(np.unique(owners[by_worth], return_index=True)[1])]
     drafted, rest = np.split(by_worth, [max(n, _MOST_DRAFTED)])
     indicators, is_taken = _indicators(bins[drafted]), np.zeros(len(drafted), bool)
     shares: list[list[int]] = [rest[place::n].tolist() for place in range(n)]
@@ -63,7 +69,10 @@ def split_features(train: Split, n: int) -> list[Share]:
     if classes == 2:
         repeats[:, chosen] = _by_decisiveness(logits.argmax(axis=-1) == rows.y)
     every = np.arange(len(train))
-    return [Share(np.sort(own), every.repeat(times)) for own, times in zip(shares, repeats, strict=True)]
+    return [
+        Share(np.flatnonzero(np.isin(owners, owners[share])), every.repeat(times))
+        for share, times in zip(shares, repeats, strict=True)
+    ]
 
 
 def _by_decisiveness(is_right: np.ndarray) -> np.ndarray:

@@ -57,7 +57,10 @@ def for_threat(stated: ThreatSettings, table: TableSettings, x: Columns) -> dict
         }
     if stated.columns is None and stated.max_columns != "all":
         graded = {name for name, column in x.items() if _is_graded(column)}
-        threat["max_columns"] = int(np.clip(np.ceil(_SHARE_AT_ONCE * len(graded)), 1, _MOST_AT_ONCE))
+        dates = table.dates
+        sent = {dates.get(name, name) for name in graded}
+        graded |= {name for name, date in dates.items() if date in sent}
+        threat["max_columns"] = int(np.clip(np.ceil(_SHARE_AT_ONCE * len(sent)), 1, _MOST_AT_ONCE))
         threat["columns"] = {name: {"direction": "any" if name in (graded or x) else "none"} for name in x}
     return found
 

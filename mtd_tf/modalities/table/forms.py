@@ -64,12 +64,16 @@ def to_columns(x: Inputs, names: Iterable[str]) -> Columns:
 
 
 def in_form_of(like: Inputs, x: Columns) -> Inputs:
+    """Raw columns in the form of `like`, which has the same rows or one. An unchanged number keeps its digits."""
+
+    def typed_as(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        if old.dtype == np.float64:
+            return np.where(new == old.astype(np.float32), old, new)
+        return new.astype(object if old.dtype.kind == "U" else old.dtype)
+
     if not isinstance(like, dict):
-        return np.stack(list(x.values()), axis=1).astype(like.dtype)
-    return {
-        name: x[name].reshape(-1, *old.shape[1:]).astype(object if old.dtype.kind == "U" else old.dtype)
-        for name, old in like.items()
-    }
+        return typed_as(like, np.stack(list(x.values()), axis=1))
+    return {name: typed_as(old, x[name].reshape(-1, *old.shape[1:])) for name, old in like.items()}
 
 
 def checked_spec(model: keras.Model) -> Any:

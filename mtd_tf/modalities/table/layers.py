@@ -68,6 +68,7 @@ class EncodeColumns(keras.layers.Layer):
         self._curves = Curves([values for values, _ in curves], [positions for _, positions in curves])
         self._medians = np.array([scale.median for scale in scales], np.float32)
         self._matcher = _Matcher(self.schema)
+        self.supports_jit = False  # XLA has no strings.
 
     def positions(self, numbers: tf.Tensor) -> tf.Tensor:
         return self._curves.at(tf.where(tf.math.is_nan(numbers), self._medians, numbers))
@@ -96,6 +97,7 @@ class KeepColumns(keras.layers.Layer):
     def __init__(self, places: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.places = tuple(places)
+        self.supports_jit = False  # It is given every column, and XLA has no strings.
 
     def call(self, columns: list[tf.Tensor]) -> list[tf.Tensor]:
         return [columns[place] for place in self.places]
@@ -150,6 +152,7 @@ class SpellCategories(keras.layers.Layer):
         super().__init__(**kwargs)
         self.schema, self.closed = Schema.from_json(schema), tuple(closed)
         self._matcher = _Matcher(self.schema)
+        self.supports_jit = False  # XLA has no strings.
 
     def call(self, columns: list[tf.Tensor]) -> list[tf.Tensor]:
         spelled = []

@@ -33,7 +33,7 @@ from mtd_tf.modalities.table.few_columns import FewColumnsThreat
 from mtd_tf.modalities.table.giveaways import giveaways
 from mtd_tf.modalities.table.knowledge import pooled_schema, refused_categories, takes_infinity
 from mtd_tf.modalities.table.layers import EncodeColumns, KeepColumns
-from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, typed_columns
+from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, rounded, typed_columns
 from mtd_tf.modalities.table.schema import Schema
 from mtd_tf.modalities.table.settings import ARCHITECTURES, TableSettings
 from mtd_tf.modalities.table.signatures import column_signature
@@ -70,7 +70,7 @@ class TableReader(base.Reader[TableSettings]):
         labels = frame.pop(label).to_numpy(object)
         others = {name: kind for name, kind in settings.columns.items() if name != label}
         x, settings = typed_columns(frame, settings.model_copy(update={"columns": others}), str(path))
-        return Rows(x, settings, labels, label, details=frame)
+        return Rows(rounded(x), settings, labels, label, details=frame, unrounded=x)
 
     def read_in_chunks(self, path: Path) -> Iterator[Rows]:
         for frame, length in frames_with_evidence(path, self.settings):
@@ -82,10 +82,11 @@ class TableReader(base.Reader[TableSettings]):
         names = [name for name in frame if is_named_like_an_id(name) and name_key(name) not in used]
         x, settings = typed_columns(frame, self.settings, str(path))
         ids = frame[names].iloc[:length].reset_index(drop=True) if names else None
-        return Rows(inputs.take(x, slice(length)), settings, ids=ids)
+        return Rows(rounded(inputs.take(x, slice(length))), settings, ids=ids)
 
     def convert(self, x: Any) -> Rows:
-        return Rows(*typed_columns(as_frame(x), self.settings, "The table"))
+        columns, settings = typed_columns(as_frame(x), self.settings, "The table")
+        return Rows(rounded(columns), settings, unrounded=columns)
 
     def declared_inputs(self) -> list[str]:
         return list(self.settings.inputs)
@@ -97,7 +98,10 @@ class TableReader(base.Reader[TableSettings]):
         if len(rows.x) == 1:
             raise InputError(f"The table has no column to learn from, apart from {column!r}.")
         settings = rows.settings.model_copy(update={"columns": rows.settings.columns | {column: "ignore"}})
-        return replace(rows, x={name: rows.x[name] for name in settings.inputs}, settings=settings)
+        x, unrounded = (
+            whole and {name: whole[name] for name in settings.inputs} for whole in (rows.x, rows.unrounded)
+        )
+        return replace(rows, x=x, unrounded=unrounded, settings=settings)
 
     def summary(self) -> str:
         def listed(kind: str) -> str:
@@ -158,6 +162,15 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         )
         return keras.Model(raw, features, name="encoder")
 
+    def owners(self, x: Columns) -> np.ndarray:
+        return pd.factorize(np.array([self.settings.dates.get(name, name) for name in x], object))[0]
+
+    def readers(self, members: Sequence[keras.Model]) -> list[int]:
+        dates, layers = self.settings.dates, [*map(encoding_layer, members)]
+        shares = (self.settings.inputs if layer is None else layer.schema.names for layer in layers)
+        counts = Counter(column for names in shares for column in {dates.get(name, name) for name in names})
+        return sorted(counts.values(), reverse=True)
+
     def narrowed(self, x: Columns, features: np.ndarray) -> Columns:
         return {name: x[name] for name in np.array([*x], object)[features]}
 
@@ -171,10 +184,9 @@ class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
     def build(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
         columns, kind = _columns(x, self.settings), FewColumnsThreat if settings.norm == "l0" else TableThreat
         if model is None:
-            return kind.declared(
-                settings, Schema.fit(columns, self.settings.spelling), columns, benign=self.benign
-            )
-        schema, refused = pooled_schema(model, columns), set()
+            schema = replace(Schema.fit(columns, self.settings.spelling), dates=self.settings.dates)
+            return kind.declared(settings, schema, columns, benign=self.benign)
+        schema, refused = replace(pooled_schema(model, columns), dates=self.settings.dates), set()
         for member in members_of(model):
             if encoding_layer(member) is None:
                 refused |= refused_categories(member, inputs.take(x, slice(1)), list(schema.categories))

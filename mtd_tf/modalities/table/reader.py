@@ -58,8 +58,15 @@ def as_frame(x: Any) -> pd.DataFrame:
     return frame.set_axis(names, axis=1)
 
 
+def rounded(x: Columns) -> Columns:
+    """The columns as members take them, with the numbers in float32."""
+    return {
+        name: column if column.dtype == object else column.astype(np.float32) for name, column in x.items()
+    }
+
+
 def typed_columns(frame: pd.DataFrame, settings: TableSettings, origin: str) -> tuple[Columns, TableSettings]:
-    """Every row of `frame`, and the settings that bring other tables to the same form."""
+    """Every row of `frame` with its numbers in float64, and the settings that bring other tables to the same form."""
     separator = frame.attrs.get("separator")
     frame, settings = with_date_parts(frame, settings, origin)
     if settings.other_columns == "infer":
@@ -184,7 +191,7 @@ class _Column:
         values = self._values(None if self.is_numeric else self._mark(file_mark, trusts_points))
         if (too_large := (np.abs(values) > MAX_MAGNITUDE) & ~(np.isinf(values) & takes_infinity)).any():
             raise self._fault(too_large, f"is beyond {MAX_MAGNITUDE:g}. Correct it, or leave the cell empty.")
-        return values.astype(np.float32)
+        return values
 
     def _mark(self, file_mark: str | None, trusts_points: bool) -> str:
         numerals = self.numerals

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -120,6 +120,8 @@ class Schema:
     """The commonest first, each in its commonest spelling."""
     spelling: Spelling | None = None
     """`None`: strings are matched as they are."""
+    dates: dict[str, str] = field(default_factory=dict)
+    """As `TableSettings.dates`. Only a threat's schema has it."""
 
     @classmethod
     def fit(cls, x: dict[str, np.ndarray], spelling: Spelling | None = None) -> Self:
@@ -143,6 +145,15 @@ class Schema:
     @property
     def names(self) -> list[str]:
         return [*self.numbers, *self.categories]
+
+    def sent(self, name: str) -> str:
+        """The column that a caller sends for an input. One date is sent for all its parts."""
+        return self.dates.get(name, name)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each of `names`, the number of the column that is `sent` for it."""
+        return pd.factorize(np.array([*map(self.sent, self.names)], object))[0]
 
     @property
     def flagged(self) -> list[str]:

@@ -35,7 +35,9 @@ MAX_MAGNITUDE = 1e30
 ColumnType = Literal["number", "category", "date", "ignore"]
 Spelling = Literal["loose", "exact"]
 
-DATE_PARTS = ("weekday", "hour", "month")
+DATE_RANGES = {"weekday": (0, 6), "hour": (0, 23), "month": (1, 12)}
+"""The parts of a date that members read, with the lowest and highest value of each."""
+DATE_PARTS = tuple(DATE_RANGES)
 
 
 def part_name(column: str, part: str) -> str:
@@ -73,8 +75,13 @@ class TableSettings(Section):
         return {name: source for name, source in parts.items() if self.columns.get(name) == "number"}
 
     @property
+    def dates(self) -> dict[str, str]:
+        """For each input that is part of a date: that column."""
+        return {name: column for name, (column, _) in self.date_parts.items()}
+
+    @property
     def file_columns(self) -> dict[str, ColumnType]:
         """What a file or a request must hold."""
-        parts = self.date_parts
-        names = (parts[name][0] if name in parts else name for name in self.inputs)
+        dates = self.dates
+        names = (dates.get(name, name) for name in self.inputs)
         return {name: self.columns[name] for name in names}
