@@ -12,11 +12,14 @@ from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.modalities.table.moves import Options
 from mtd_tf.modalities.table.reach import Reach
+from mtd_tf.modalities.table.relations import differ
 from mtd_tf.modalities.table.threat import TableThreat
 
 _CELLS_AT_ONCE, _CELLS_A_ROW = 3_000_000, 50_000
 _ROWS_AT_ONCE, _MOST_ROWS = 4096, 256
 _MOST_LISTED = 2500
+_LARGEST_GAIN = 1e3
+"""A huge number can move a loss so far that no other move would count beside it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,12 +64,15 @@ class ColumnSearch(Attack):
 
         def measure(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
             """The loss at each of `cells`, which were made of those rows. The allowed ones are also offered."""
+            varied, count = whole.take(rows).varied(cells, rng), len(rows)
+            is_other = differ(varied, cells).any(axis=1)
+            rows, cells = np.append(rows, rows[is_other]), np.vstack([cells, varied[is_other]])
             score, loss = measured(target, batch.take(rows), cells)
             ranked = np.lexsort((score.gap, score.chance, rows))
             ranked = ranked[whole.take(rows).holds(cells)[ranked]]
             top = ranked[np.unique(rows[ranked], return_index=True)[1]]
             best.offer(rows[top], cells[top], score.take(top))
-            return loss
+            return loss[:count]
 
         is_discrete = all(whole.whole[threat.schema.names.index(name)] for name in threat.movable)
         for number in range(self.rounds):
@@ -96,7 +102,9 @@ class ColumnSearch(Attack):
 
 def rows_at_once(threat: TableThreat, mixes: int = 0) -> int:
     """How many rows can have all their single moves in memory together."""
-    moves = 8 * len(threat.schema.numbers) + sum(map(len, threat.schema.categories.values()))
+    moves = (16 if threat.norm == "l0" else 8) * len(threat.schema.numbers) + sum(
+        map(len, threat.schema.categories.values())
+    )
     return int(np.clip(_CELLS_AT_ONCE // (moves * (len(threat.schema.names) + mixes)), 1, _MOST_ROWS))
 
 
@@ -119,7 +127,10 @@ def _packed(
     """Distinct allowed rows that combine good options, and the row that each was made of."""
     columns, firsts, sizes = np.unique(options.columns, return_index=True, return_counts=True)
     owners = np.arange(len(gains)).repeat(mixes)
-    worth = (gains - gains[:, firsts].repeat(sizes, axis=1)).astype(np.float32)
+    worth = gains - gains[:, firsts].repeat(sizes, axis=1)
+    worth = np.where(np.isfinite(worth), worth.clip(-_LARGEST_GAIN, _LARGEST_GAIN), -np.inf).astype(
+        np.float32
+    )
     scale = np.where(np.isfinite(worth), np.abs(worth), 0).max(axis=1, keepdims=True)[owners] + 1e-6
     # From no noise to so much that the mix is random, which finds cells that only work together.
     noise = np.tile(np.append(0, np.geomspace(0.01, 3, mixes - 1)), len(gains))[:, None].astype(np.float32)

@@ -22,7 +22,13 @@ def other_numbers(
 
     With `cuts`, that is the middle of each stretch between them. Without, it is every number.
     """
+    low, high = float(low), float(high)
+    if low > high:
+        return np.zeros(0, np.float32)
     if cuts is not None:
+        # A stretch that has no end is tried near its start, since a model may overflow further out.
+        far = 2 + 2 * np.abs(np.append(cuts, 0).astype(float).clip(low, high)).max()
+        low, high = max(low, -far), min(high, far)
         starts = np.array([low, *cuts[(low < cuts) & (cuts <= high)]], np.float32)
         ends = np.array([*np.nextafter(starts[1:], np.float32(-np.inf)), high], np.float32)
         if whole:
@@ -35,11 +41,9 @@ def other_numbers(
     if low < high and not is_countable:
         return None
     values = np.unique(
-        np.array(
-            [*np.arange(np.ceil(float(low)), np.floor(float(high)) + 1)] if low < high else [low], np.float32
-        )
+        np.array([*np.arange(np.ceil(low), np.floor(high) + 1)] if low < high else [low], np.float32)
     )
-    return values[(values != own) & (low <= high)]
+    return values[values != own]
 
 
 def combinations(

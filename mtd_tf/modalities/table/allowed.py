@@ -1,6 +1,6 @@
-"""Which rows an attacker may make: the budget is a shift in training quantiles, or an L2 length."""
+"""Which rows an attacker may make: the budget is a shift in training quantiles, an L2 length, or a few columns."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,15 +10,19 @@ import numpy as np
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.modalities.table.constraints import Constraints, differ
+from mtd_tf.modalities.table.constraints import Constraints
+from mtd_tf.modalities.table.extremes import Change, Extremes, probed
 from mtd_tf.modalities.table.forms import in_form_of, to_columns
 from mtd_tf.modalities.table.reach import Reach
 from mtd_tf.modalities.table.reader import Columns
-from mtd_tf.modalities.table.rules import Rules, Span, checked_rules, described
+from mtd_tf.modalities.table.relations import differ
+from mtd_tf.modalities.table.rules import Rules, Span, checked_rules, described, described_as_few
 from mtd_tf.modalities.table.schema import UNSEEN, Schema
+from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
 from mtd_tf.modalities.table.space import Space
 from mtd_tf.modalities.table.spelling import distinct
 from mtd_tf.threats.base import Threat
+from mtd_tf.threats.few_features import whole_count
 from mtd_tf.threats.settings import ColumnRule, ThreatSettings
 
 
@@ -29,7 +33,7 @@ class AllowedRows(Threat):
     A number may pass over at most `epsilon` of its column's training rows, and stays whole if those all are.
     A category may become any that its rule allows, whatever the budget. A rule that lists none allows every
     string, for which the search tries the known ones, the empty one and an unseen one. Under L2, all
-    the changes of a row share `epsilon` instead; see `Reach.costs`.
+    the changes of a row share `epsilon` instead; see `Reach.costs`. Under L0, `epsilon` columns take any value.
     """
 
     epsilon: float
@@ -39,6 +43,8 @@ class AllowedRows(Threat):
     most: int | None = None
     constraints: Constraints = field(default_factory=Constraints)
     exempt: int | None = None
+    extremes: Mapping[str, Extremes] = field(default_factory=dict)
+    """What the model answers in each column of numbers; see `fitted_to`."""
 
     @classmethod
     def declared(
@@ -56,8 +62,16 @@ class AllowedRows(Threat):
         `refused` holds the columns and odd categories to which the model gives no answer.
         """
         assert settings.epsilon is not None
-        is_l2 = settings.norm == "l2"
-        if settings.epsilon > 1 and not is_l2:
+        norm = "quantiles" if settings.norm == "linf" else settings.norm
+        epsilon, most = settings.epsilon, None if settings.max_columns == "all" else settings.max_columns
+        if norm == "l0":
+            if most is not None and most < epsilon:
+                raise InputError(
+                    f"With the norm l0, epsilon is the number of columns: {epsilon:g}, but threat.max_columns is "
+                    f"{most}. Set threat.max_columns to `all`."
+                )
+            epsilon = most = whole_count(epsilon, "columns")
+        if epsilon > 1 and norm == "quantiles":
             raise InputError(
                 "For tables, epsilon is a shift in each column's training quantiles, at most 1. "
                 f"Received: {settings.epsilon:g}. For {settings.epsilon:g}%, write {settings.epsilon:g}/100."
@@ -76,22 +90,52 @@ class AllowedRows(Threat):
             odd = [value for value in ("", UNSEEN) if (name, value) not in refused]
             added = odd if rule.values is None else rule.values
             categories[name] = distinct([*categories[name], *added], schema.spelling)
-        space, constraints = Space(replace(schema, categories=categories), linear=is_l2), Constraints()
+        space, constraints = Space(replace(schema, categories=categories), linear=norm == "l2"), Constraints()
         if texts := settings.relations:
             constraints = Constraints.checked(
                 texts, space.schema, space.cells(data), from_training=from_training
             )
-        most = settings.max_columns if isinstance(settings.max_columns, int) else None
         exempt = benign if settings.benign_attacks is False else None
-        threat = cls(
-            settings.epsilon, space, rules, "l2" if is_l2 else "quantiles", most, constraints, exempt
-        )
+        threat = cls(epsilon, space, rules, norm, most, constraints, exempt)
         if not threat.movable:
             raise InputError(
                 "The threat allows no change to any training row, so an audit would mean nothing. "
                 "Name other columns in threat.columns, or widen their bounds."
             )
         return threat
+
+    def fitted_to(self, answers: Callable[[Inputs], bool], x: Inputs, *, every_column: bool = False) -> Self:
+        """The threat for a model that may refuse gaps, infinities or huge numbers. A refused row fools nobody.
+
+        Args:
+            answers: Whether the model answers all of some rows.
+            x: Inputs that it answers.
+            every_column: Also ask about those that the attacker does not control, for `unbounded`.
+        """
+
+        def answers_changed(changes: Sequence[Change]) -> bool:
+            rows = inputs.take(x, np.zeros(len(changes), int))
+            cells = self.cells(rows)
+            for row, change in zip(cells, changes, strict=True):
+                row[[self.space.position[name] for name in change]] = [*change.values()]
+            with np.errstate(all="ignore"):
+                rows = self.rows(rows, cells)
+                fits_type = np.allclose(self.cells(rows), cells, rtol=0.01, equal_nan=True)
+                return fits_type and answers(rows)
+
+        if self.norm != "l0":
+            return self
+        scales = {
+            name: scale for name, scale in self.schema.numbers.items() if every_column or name in self._free
+        }
+        return replace(self, extremes=probed(scales, answers_changed, int(self.epsilon)))
+
+    def answerable(self, x: Inputs) -> Inputs:
+        """`x` with the nearest number in place of each that `fitted_to` found to be refused."""
+        columns = self._columns(x)
+        for name, extremes in self.extremes.items():
+            columns[name] = extremes.nearest(columns[name], self.schema.numbers[name])
+        return in_form_of(x, columns) if self.extremes else x
 
     @property
     def schema(self) -> Schema:
@@ -101,11 +145,33 @@ class AllowedRows(Threat):
         return to_columns(x, self.schema.names)
 
     def _span(self, name: str, column: np.ndarray) -> Span:
-        rule = self.rules.get(name, ColumnRule())
-        return Span.around(column, self.schema.numbers[name], rule, self.epsilon, self.space.linear)
+        rule, scale = self.rules.get(name, ColumnRule()), self.schema.numbers[name]
+        if self.norm != "l0":
+            return Span.around(column, scale, rule, self.epsilon, self.space.linear)
+        # A gap or an infinity that real rows lack would switch off every relation of the column.
+        return Span.anywhere(column, scale, rule, Extremes() if name in self._tied else self._extremes(name))
+
+    def _extremes(self, name: str) -> Extremes:
+        return self.extremes.get(name, Extremes())
 
     def _spans(self, x: Columns) -> dict[str, Span]:
         return {name: self._span(name, x[name]) for name in self._free if name in self.schema.numbers}
+
+    def _stepped_spans(self, x: Columns) -> dict[str, Span]:
+        """The part of `_spans` in which searches step and repair. Values beyond it are tried one by one."""
+        spans = {}
+        for name, span in self._spans(x).items():
+            ends = self._extremes(name).up_to(MAX_MAGNITUDE, self.schema.numbers[name])
+            spans[name] = span.within(ends.lowest, ends.highest)
+            if name in self._tied and self.norm == "l0":
+                spans[name] = spans[name].within(*self.space.curves[name][0][[0, -1]])
+        return spans
+
+    @cached_property
+    def _tied(self) -> set[str]:
+        """The columns that relations name."""
+        names = self.schema.names
+        return {names[place] for relation in self.constraints.relations for place in relation.columns}
 
     @property
     def _derived(self) -> list[str]:
@@ -123,7 +189,7 @@ class AllowedRows(Threat):
 
     @property
     def _limit(self) -> int | None:
-        return self.most if self.most is not None and self.most < len(self.movable) else None
+        return self.most if self.most is not None and self.most < len(self._free) else None
 
     @property
     def ties_columns(self) -> bool:
@@ -147,8 +213,11 @@ class AllowedRows(Threat):
 
     def describe(self) -> str:
         rules = {name: self.rules[name] for name in self._free}
-        words = described(rules, self.schema, self._choices, self.epsilon, self.space.linear)
-        if self._limit is not None:
+        if self.norm == "l0":
+            words = described_as_few(rules, self.schema, int(self.epsilon))
+        else:
+            words = described(rules, self.schema, self._choices, self.epsilon, self.space.linear)
+        if self._limit is not None and self.norm != "l0":
             words += f", but in no more than {self._limit} column{'s' * (self._limit > 1)} of a row"
         if count := len({relation.text for relation in self.constraints.relations}):
             words += f", keeping to {count} relation{'s' * (count > 1)} between columns"
@@ -163,7 +232,7 @@ class AllowedRows(Threat):
 
     def reach(self, x: Inputs, spans: dict[str, Span] | None = None) -> Reach:
         columns, scales = self._columns(x), self.schema.numbers
-        spans = self._spans(columns) if spans is None else spans
+        spans = self._stepped_spans(columns) if spans is None else spans
         original = self.space.cells(columns)
         start, low, high = original.copy(), np.ones_like(original), np.zeros_like(original)
         for name in self._derived:
@@ -191,6 +260,8 @@ class AllowedRows(Threat):
         return alone & self.reach(x, spans).holds(self.cells(x_adv)) if self.ties_columns else alone
 
     def distortion(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
+        if self.norm == "l0":
+            return self.reach(x).changed(self.cells(x_adv)).sum(axis=1).astype(float)
         if self.space.linear:
             return np.sqrt(self.reach(x).costs(self.cells(x_adv)).sum(axis=1))
         old, new = self._columns(x), self._columns(x_adv)
@@ -199,9 +270,13 @@ class AllowedRows(Threat):
         return np.max([np.zeros(inputs.count(old)), *shifts], axis=0)
 
     def scaled(self, factor: float) -> Self | None:
+        if self.norm == "l0":
+            count = round(self.epsilon * factor)
+            return replace(self, epsilon=count, most=count) if count else None
         epsilon = min(np.inf if self.space.linear else 1.0, self.epsilon * factor)
         return replace(self, epsilon=epsilon) if factor > 0 else None
 
     def unbounded(self, x: Inputs) -> Self:
-        epsilon = (2 * len(self.schema.names) + 1) ** 0.5 if self.space.linear else 1.0
-        return type(self)(epsilon, self.space, checked_rules(None, self.schema), self.norm)
+        columns, rules = len(self.schema.names), checked_rules(None, self.schema)
+        epsilon = {"l0": columns, "l2": (2 * columns + 1) ** 0.5}.get(self.norm, 1.0)
+        return type(self)(epsilon, self.space, rules, self.norm, extremes=self.extremes)

@@ -60,6 +60,15 @@ def pooled_schema(model: keras.Model, x: dict[str, np.ndarray]) -> Schema:
     return Schema(numbers, categories, spelling)
 
 
+def gives_scores(networks: Sequence[keras.Model], x: Inputs) -> bool:
+    """Whether each network has finite scores for all of `x`."""
+    try:
+        outputs = tf.nest.flatten([network(as_tensors(x)) for network in networks])
+    except tf.errors.InvalidArgumentError:
+        return False
+    return all(np.isfinite(output).all() for output in outputs if output.dtype.is_floating)
+
+
 def refused_categories(
     model: Callable[[Any], Any], row: Inputs, names: Sequence[str]
 ) -> set[tuple[str, str]]:

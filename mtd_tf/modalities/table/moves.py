@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from mtd_tf.modalities.table.constraints import differ
 from mtd_tf.modalities.table.reach import Reach
+from mtd_tf.modalities.table.relations import differ
 from mtd_tf.modalities.table.space import Space
 
 

@@ -29,9 +29,8 @@ from mtd_tf.modalities.table import forms
 from mtd_tf.modalities.table.alarms import two_part_detector
 from mtd_tf.modalities.table.chunks import frames_with_evidence
 from mtd_tf.modalities.table.defaults import for_labels, for_pool, for_threat
-from mtd_tf.modalities.table.few_columns import FewColumnsThreat
 from mtd_tf.modalities.table.giveaways import giveaways
-from mtd_tf.modalities.table.knowledge import pooled_schema, refused_categories, takes_infinity
+from mtd_tf.modalities.table.knowledge import gives_scores, pooled_schema, refused_categories, takes_infinity
 from mtd_tf.modalities.table.layers import EncodeColumns, KeepColumns
 from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, rounded, typed_columns
 from mtd_tf.modalities.table.schema import Schema
@@ -182,17 +181,19 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
 
 class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
     def build(self, settings: ThreatSettings, x: Inputs, model: keras.Model | None = None) -> TableThreat:
-        columns, kind = _columns(x, self.settings), FewColumnsThreat if settings.norm == "l0" else TableThreat
+        columns = _columns(x, self.settings)
         if model is None:
             schema = replace(Schema.fit(columns, self.settings.spelling), dates=self.settings.dates)
-            return kind.declared(settings, schema, columns, benign=self.benign)
+            threat = TableThreat.declared(settings, schema, columns, benign=self.benign)
+            return threat.fitted_to(lambda rows: True, x, every_column=True)  # A run's members read anything.
         schema, refused = replace(pooled_schema(model, columns), dates=self.settings.dates), set()
-        for member in members_of(model):
-            if encoding_layer(member) is None:
-                refused |= refused_categories(member, inputs.take(x, slice(1)), list(schema.categories))
-        return kind.declared(
+        networks = [member for member in members_of(model) if encoding_layer(member) is None]
+        for network in networks:
+            refused |= refused_categories(network, inputs.take(x, slice(1)), list(schema.categories))
+        threat = TableThreat.declared(
             settings, schema, columns, benign=self.benign, from_training=False, refused=refused
         )
+        return threat.fitted_to(partial(gives_scores, networks), x, every_column=True)
 
 
 class TableServing(base.Serving[TableSettings]):

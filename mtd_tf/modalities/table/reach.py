@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from mtd_tf.modalities.table.constraints import Constraints, differ
-from mtd_tf.modalities.table.relations import Comparison, Relation, columns_of, value_of
+from mtd_tf.modalities.table.constraints import Constraints
+from mtd_tf.modalities.table.relations import Comparison, Relation, columns_of, differ, value_of
 
 _HALVINGS = 9
 _NUDGE = 1e-5
@@ -50,7 +50,8 @@ class Reach:
     def costs(self, cells: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Each cell's part of the squared L2 length. A category counts as one-hot, a gap as a yes/no column."""
         original, widths = self.original[:, columns], self.widths[columns]
-        moves = np.nan_to_num(np.square((cells - self.start[:, columns]) / widths))
+        with np.errstate(invalid="ignore"):
+            moves = np.nan_to_num(np.square((cells - self.start[:, columns]) / widths), posinf=1e100)
         costs = np.where(np.isnan(widths), 2, moves + (np.isnan(cells) != np.isnan(original)))
         return np.where(differ(original, cells), costs, 0)
 
@@ -69,6 +70,15 @@ class Reach:
 
     def derive(self, cells: np.ndarray) -> np.ndarray:
         return self.constraints.derive(self.original, cells)
+
+    def varied(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`cells`, with the derived columns filled in a random one of the allowed ways, where there are several."""
+        if self.constraints.ways == 1:
+            return cells
+        rows, others = self.constraints.variants(self.original, cells, rng)
+        is_allowed, cells = self.take(rows).holds(others), cells.copy()
+        cells[rows[is_allowed]] = others[is_allowed]
+        return cells
 
     def nearest(self, wanted: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The allowed numbers nearest to `wanted`, each on its own."""
@@ -107,7 +117,7 @@ class Reach:
     def _shrunk(self, cells: np.ndarray, is_kept: np.ndarray, test: str) -> np.ndarray:
         """As much of each change as passes the method `test`. Categories and gaps go back halfway."""
         best, share = self.original.copy(), np.full((len(cells), 1), 0.5)
-        is_whole_step = np.isnan(self.widths) | np.isnan(cells)
+        is_whole_step = np.isnan(self.widths) | ~np.isfinite(cells)
         for halving in range(2, 2 + _HALVINGS * bool(len(cells))):
             tried = np.where(is_whole_step, np.nan, self.start + share * (cells - self.start))
             tried = self.derive(

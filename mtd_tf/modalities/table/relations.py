@@ -27,6 +27,11 @@ Term = int | float | tuple[np.ufunc, "Term", "Term"]
 """A column's place, a number, or an operation on two terms."""
 
 
+def differ(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """For each cell, whether it changed. A missing number equals another."""
+    return (old != new) & ((old == old) | (new == new))
+
+
 def value_of(term: Term, cells: np.ndarray) -> Any:
     """For cells of shape (rows, columns), in which a category is its place in the schema."""
     if not isinstance(term, tuple):
@@ -71,11 +76,12 @@ class Comparison:
     def is_true(self, cells: np.ndarray, *, lenient: bool = False) -> np.ndarray:
         """An equation, and any comparison if `lenient`, allows for the rounding of the cells."""
         gap = value_of(self.difference, cells)
+        is_defined = np.isfinite(gap)
         with np.errstate(all="ignore"):
             if self.signs == (0,) or (lenient and 0 in self.signs):
                 rounding = 0 if self.decimals is None else 0.5 * 10.0**-self.decimals
                 gap = np.where(np.abs(gap) <= _error_of(self.difference, cells) + rounding, 0, gap)
-            return np.isfinite(gap) & np.isin(np.sign(gap), self.signs)
+            return is_defined & np.isin(np.sign(gap), self.signs)
 
 
 @dataclass(frozen=True)
@@ -85,32 +91,42 @@ class Relation:
     text: str
     premises: tuple[Comparison, ...]
     conclusion: Comparison
+    may_divide_by_zero: bool = False
+    """Whether real rows do, in the conclusion. An attacker's may then too."""
 
     @cached_property
     def columns(self) -> list[int]:
         parts = (*self.premises, self.conclusion)
         return sorted(set().union(*(columns_of(part.difference) for part in parts)))
 
-    def holds(self, cells: np.ndarray, *, lenient: bool = False) -> np.ndarray:
+    def _applies(self, cells: np.ndarray) -> np.ndarray:
         """It says nothing about a row that lacks one of its numbers."""
         applies = np.isfinite(cells[:, self.columns]).all(axis=1)
         for premise in self.premises:
             applies &= premise.is_true(cells)
-        return ~applies | self.conclusion.is_true(cells, lenient=lenient)
+        return applies
+
+    def is_undefined(self, cells: np.ndarray) -> np.ndarray:
+        return ~np.isfinite(value_of(self.conclusion.difference, cells))
+
+    def holds(self, cells: np.ndarray, *, lenient: bool = False) -> np.ndarray:
+        holds = ~self._applies(cells) | self.conclusion.is_true(cells, lenient=lenient)
+        return holds | self.is_undefined(cells) if self.may_divide_by_zero else holds
 
     def is_broken_by(self, data: np.ndarray) -> np.ndarray:
         """For real rows, in which a division by zero may have been filled in somehow."""
-        return ~self.holds(data, lenient=True) & np.isfinite(value_of(self.conclusion.difference, data))
+        return ~self.holds(data, lenient=True) & ~self.is_undefined(data)
 
     def fitted_to(self, data: np.ndarray) -> "Relation":
         """Where an equation fails only because `data` holds its result rounded, it rounds likewise."""
         result = self.conclusion.left
+        fitted = replace(self, may_divide_by_zero=bool((self._applies(data) & self.is_undefined(data)).any()))
         if self.conclusion.signs == (0,) and isinstance(result, int) and self.is_broken_by(data).any():
             column = data[np.isfinite(data[:, result]), result]
             for decimals in range(8):
                 if (column.round(decimals).astype(np.float32) == column).all():
-                    return replace(self, conclusion=replace(self.conclusion, decimals=decimals))
-        return self
+                    return replace(fitted, conclusion=replace(self.conclusion, decimals=decimals))
+        return fitted
 
 
 def parse(text: str, schema: Schema) -> list[Relation]:

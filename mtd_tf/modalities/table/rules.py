@@ -1,7 +1,7 @@
 """What an attacker may do to one column, and the checks on what a user declared."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,8 +9,8 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.sheets import find_column
+from mtd_tf.modalities.table.extremes import LARGEST, Extremes
 from mtd_tf.modalities.table.schema import UNSEEN, Scale, Schema
-from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
 from mtd_tf.threats.settings import ColumnRule
 
 Rules = dict[str, ColumnRule]
@@ -27,6 +27,7 @@ class Span:
     """Below `low` where the number can go nowhere."""
     may_blank: np.ndarray
     whole: bool
+    infinities: tuple[float, ...] = ()
 
     @classmethod
     def around(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, epsilon: float, linear: bool) -> Self:
@@ -50,10 +51,26 @@ class Span:
         return cls(start, low, high, may_blank, scale.whole)
 
     @classmethod
+    def anywhere(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, extremes: Extremes) -> Self:
+        """Any value that the rule allows, and any gap or infinity in `extremes`. A yes/no column stays 0 or 1."""
+        span = cls.around(column, scale, rule, 1.0, False)
+        if is_yes_or_no(scale):
+            return span
+        goes_down = rule.min is None and rule.direction != "up"
+        goes_up = rule.max is None and rule.direction != "down"
+        return replace(
+            span,
+            low=np.full_like(span.low, -LARGEST) if goes_down else span.low,
+            high=np.full_like(span.high, LARGEST) if goes_up else span.high,
+            may_blank=span.may_blank | (extremes.takes_gap and rule == ColumnRule()),
+            infinities=tuple(end for end in extremes.infinities if (goes_up if end > 0 else goes_down)),
+        )
+
+    @classmethod
     def derived(cls, start: np.ndarray, rule: ColumnRule) -> Self:
         """A derived column goes wherever its equation takes it, unless its rule sets a bound."""
-        low = np.full_like(start, _limit(-np.inf if rule.min is None else rule.min))
-        high = np.full_like(start, _limit(np.inf if rule.max is None else rule.max))
+        low = np.full_like(start, -np.inf if rule.min is None else _limit(rule.min))
+        high = np.full_like(start, np.inf if rule.max is None else _limit(rule.max))
         low, high = (start if rule.direction == way else edge for way, edge in (("up", low), ("down", high)))
         return cls(start, low, high, np.ones(len(start), bool), False)
 
@@ -64,7 +81,13 @@ class Span:
     def holds(self, values: np.ndarray) -> np.ndarray:
         is_valid = (values == np.rint(values)) | (not self.whole)
         inside = (self.low <= values) & (values <= self.high) & is_valid
-        return inside | (np.isnan(values) & self.may_blank)
+        return inside | (np.isnan(values) & self.may_blank) | np.isin(values, self.infinities)
+
+    def within(self, lowest: float, highest: float) -> Self:
+        """As much of the span as lies between those numbers, or else the nearest number of it."""
+        ends = np.array([np.floor(lowest), np.ceil(highest)] if self.whole else [lowest, highest], np.float32)
+        low = np.maximum(self.low, np.minimum(ends[0], self.high))
+        return replace(self, low=low, high=np.minimum(self.high, np.maximum(ends[1], low)))
 
     def hull(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and highest that each number can be, its own value included."""
@@ -79,7 +102,11 @@ class Span:
 
 
 def _limit(bound: float) -> np.float32:
-    return np.float32(np.clip(bound, -MAX_MAGNITUDE, MAX_MAGNITUDE))
+    return np.float32(np.clip(bound, -LARGEST, LARGEST))
+
+
+def is_yes_or_no(scale: Scale) -> bool:
+    return np.array_equal(scale.values, [0, 1])
 
 
 def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> Rules:
@@ -122,7 +149,9 @@ def described(
     if numbers := [name for name in rules if name in schema.numbers]:
         moved = listed(numbers, "numbers", len(schema.numbers))
         far = "" if linear else f" past up to {100 * epsilon:.3g}% of the column's training values"
-        parts.append(f"move {moved}{far}")
+        ends = (end for name in numbers for end in (rules[name].min, rules[name].max))
+        limits = " where no min or max is given" if any(end is not None for end in ends) else ""
+        parts.append(f"move {moved}{far}, within the training range{limits}")
     if choices:
         parts.append(
             f"choose any valid category for {listed(list(choices), 'categories', len(schema.categories))}"
@@ -131,6 +160,21 @@ def described(
             parts[-1] += ", even an empty or unseen one"
     length = f", by an L2 length of up to {epsilon:g} in all, where a column's training range counts as 1"
     return ", and ".join(parts) + length * linear
+
+
+def described_as_few(rules: Rules, schema: Schema, count: int) -> str:
+    """As `described`, for `count` columns that take any value."""
+    words = [_in_words(name, rule) for name, rule in rules.items()]
+    is_long = len(words) > (8 if words == [*rules] else 30)
+    among = f"the {len(words)} columns" if is_long else f"the columns {', '.join(words)}"
+    limits = "" if words == [*rules] else " that threat.columns allows"
+    scales = [schema.numbers[name] for name in rules if name in schema.numbers]
+    kinds = dict.fromkeys(
+        "yes/no columns stay 0 or 1" if is_yes_or_no(scale) else "whole numbers stay whole"
+        for scale in scales
+        if scale.whole
+    )
+    return f"set any {count} of {among} to any value{limits}" + (f" ({'; '.join(kinds)})" if kinds else "")
 
 
 def _in_words(name: str, rule: ColumnRule) -> str:

@@ -1,6 +1,5 @@
 """The threat for tables: how the rows that it allows are searched."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,25 +10,25 @@ import numpy as np
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.modalities.table.alarms import hardened_part
-from mtd_tf.modalities.table.allowed import AllowedRows
-from mtd_tf.modalities.table.constraints import Constraints, differ
-from mtd_tf.modalities.table.cover import interval_space, members_reached, table_cover
+from mtd_tf.modalities.table.constraints import Constraints
+from mtd_tf.modalities.table.cover import CoveredRows
 from mtd_tf.modalities.table.forms import in_form_of
-from mtd_tf.modalities.table.listing import every_row
 from mtd_tf.modalities.table.moves import Options, category_options, number_options
 from mtd_tf.modalities.table.region import SharedRegion
+from mtd_tf.modalities.table.relations import differ
+from mtd_tf.modalities.table.rules import Span
 from mtd_tf.modalities.table.view import PointModel, TableView
 from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EditGuide, EncoderView, TrainingSpace
-from mtd_tf.threats.cover import Cover
 from mtd_tf.threats.geometry import LinfRegion, Region
+from mtd_tf.threats.listing import combinations, other_numbers
 
 # A row's own category never scores 0, so a forbidden one, which always does, is never the highest.
 _OWN_SCORE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class TableThreat(AllowedRows, ContinuousThreat):
-    """The allowed rows as a region for gradients, and as moves of single cells."""
+class TableThreat(CoveredRows, ContinuousThreat):
+    """The allowed rows as a region for gradients, as moves of single cells, and as a list."""
 
     def embed(self, x: Inputs) -> np.ndarray:
         return self.space.points(self._columns(x))
@@ -70,7 +69,7 @@ class TableThreat(AllowedRows, ContinuousThreat):
 
     def realise(self, x: Inputs, z: np.ndarray) -> Inputs:
         space, old = self.space, self._columns(x)
-        new, spans = dict(old), self._spans(old)
+        new, spans = dict(old), self._stepped_spans(old)
         for name, span in spans.items():
             at = z[:, space.position[name]]
             # A float32 position cannot tell large neighbours apart, so edges and centre are matched exactly.
@@ -104,17 +103,47 @@ class TableThreat(AllowedRows, ContinuousThreat):
             z[:, group] = region.high[:, group] * rng.uniform(_OWN_SCORE, 1, z[:, group].shape)
         return self.realise(x, z)
 
-    def cover(self, member: keras.Model, x: Inputs) -> Cover:
-        return table_cover(self, member, x)
-
-    def interval_space(self, member: keras.Model) -> TrainingSpace:
-        return interval_space(self, member)
-
-    def members_reached(self, members: Sequence[keras.Model], changed: int | None = None) -> int:
-        return members_reached(self, members, changed)
-
     def every_change(self, row: Inputs, cuts: Cuts | None = None) -> Changes | None:
-        return every_row(self, row, cuts)
+        old, ways = self._columns(row), self.constraints.ways
+        spans, others = self._spans(old), []
+        for (name, cell), known in zip(old.items(), cuts or [None] * len(old), strict=True):
+            values: np.ndarray | None = cell[:0]
+            if name in spans:
+                values = self._other_numbers(name, cell[0], spans[name], known)
+            elif name in self._choices:
+                values = self._other_categories(name, cell[0], known)
+            if values is None or ways is None:
+                return None
+            others.append(values)
+
+        def as_inputs(columns: list[np.ndarray]) -> Inputs:
+            new = dict(zip(old, columns, strict=True))
+            if self.constraints.formulas:
+                cells = self.space.cells(new)
+                rows, cells = self.constraints.variants(self.cells(row).repeat(len(cells), axis=0), cells)
+                new = self.space.rows(inputs.take(new, rows), cells)
+            return in_form_of(row, new)
+
+        changes = combinations([*old.values()], others, self._limit or len(self._free), as_inputs)
+        return replace(changes, size=changes.size * (ways or 1))
+
+    def _other_numbers(
+        self, name: str, number: float, span: Span, cuts: np.ndarray | None
+    ) -> np.ndarray | None:
+        # Where other columns have a say, one number cannot stand for its neighbours.
+        cuts = None if name in self._tied or self.space.linear else cuts
+        values = other_numbers(number, span.low[0], span.high[0], cuts, whole=span.whole)
+        not_finite = np.array([*span.infinities, *([np.nan] if span.may_blank[0] else [])], np.float32)
+        return None if values is None else np.append(values, not_finite[differ(not_finite, np.array(number))])
+
+    def _other_categories(self, name: str, category: str, known: np.ndarray | None) -> np.ndarray | None:
+        """A free column takes any string, so only the model's own list of categories can bound it."""
+        choices = self._choices[name]
+        if self.rules[name].values is None:
+            if known is None:
+                return None
+            choices = [*choices, *known] if len(known) or name in self._tied else []
+        return np.array([choice for choice in dict.fromkeys(choices) if choice != category], object)
 
     def view(self, member: keras.Model, spec: Any) -> EncoderView:
         return TableView(member, self.space, spec)
@@ -140,16 +169,29 @@ class TableThreat(AllowedRows, ContinuousThreat):
     def options(self, x: Inputs, current: np.ndarray, inner: int, rng: np.random.Generator) -> Options:
         """Values for single cells of `current`, which were made of `x`. See `number_options`."""
         spans, choices, parts = self._spans(self._columns(x)), self._choices, {}
-        reach = self.reach(x, spans)
+        reach = self.reach(x)
         for place, name in enumerate(self.schema.names):
             if name in choices:
                 codes = self.space.codes(name, np.array(choices[name], object))
                 parts[place] = category_options(codes, reach.original[:, place])
             elif name in spans:
                 values, weights = number_options(self.space, reach, place, current, inner, rng)
-                blank = np.where(spans[name].may_blank, np.nan, values[:, 0])
-                parts[place] = np.column_stack([values, blank]), np.append(weights, 2)
+                odd = self._odd_numbers(name, spans[name], inner, rng)
+                odd = np.where(spans[name].holds(odd.T).T, odd, values[:, :1])
+                parts[place] = (
+                    np.hstack([values, odd]),
+                    np.concatenate([weights, [2], np.ones(odd.shape[1] - 1)]),
+                )
         return Options.joined(parts)
+
+    def _odd_numbers(self, name: str, span: Span, inner: int, rng: np.random.Generator) -> np.ndarray:
+        """What steps through the training quantiles would miss, (rows, options): a gap, a zero, and far numbers."""
+        rows, (lowest, highest) = len(span.start), self.space.curves[name][0][[0, -1]]
+        is_far = bool((span.low < lowest).any() or (span.high > highest).any())
+        odd = np.tile([np.nan, 0] if is_far or name in self._tied else [np.nan], (rows, 1))
+        if not is_far:
+            return odd
+        return np.hstack([odd, self._extremes(name).drawn(self.schema.numbers[name], rows, inner, rng)])
 
     def edits(
         self,
@@ -167,5 +209,6 @@ class TableThreat(AllowedRows, ContinuousThreat):
         cells = options.applied(now, rows, taken)
         if self.ties_columns:
             priority = np.where(differ(now[rows], cells), np.inf, rng.random(cells.shape))
-            cells = self.reach(x).take(rows).settled(cells, priority)
+            reach = self.reach(x).take(rows)
+            cells = reach.varied(reach.settled(cells, priority), rng)
         return self.rows(inputs.take(x, rows), cells), rows
