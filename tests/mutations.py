@@ -56,10 +56,10 @@ BUGS = [
         f"{VOTE} over_every_draw",
     ),
     Bug(
-        "vote: a poll stops one member early",
-        "(k - upto) * (k + 1)",
-        "(k - upto - 1) * (k + 1)",
-        f"{VOTE} settled",
+        "vote: a poll leaves out its last voter",
+        "turns < self.k,",
+        "turns < self.k - 1,",
+        f"{VOTE} first_k",
     ),
     Bug(
         "vote: attacks are told to fool a member too many",

@@ -132,7 +132,7 @@ class Target:
 
                 return labels
 
-            return self.rule.poll([*map(voter, self.members)], turns, self.classes)[0]
+            return self.rule.poll([*map(voter, self.members)], turns, self.classes)
 
         specs = (tf.TensorSpec((None, self.n), tf.int32), *self.members[0].packing.specs)
         return tf.function(poll, autograph=False).get_concrete_function(*specs)

@@ -60,38 +60,24 @@ class VoteRule:
             return labels
         return second_round(logits) if tf.is_tensor(logits) else second_round(logits).numpy()
 
-    def poll(self, voters: Sequence[Voter], turns: tf.Tensor, classes: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """In a graph: each row's answer, and how many members ran before the rest could not change it.
+    def poll(self, voters: Sequence[Voter], turns: tf.Tensor, classes: int) -> tf.Tensor:
+        """In a graph: each row's answer. A row of `turns` is a permutation that says when each member is drawn.
 
-        `turns` holds, for each row, a permutation that says when each member is drawn.
+        All k voters run. To stop once the result is certain would show, in the time taken, whether they disagreed.
         """
-        n, k, rows = len(voters), self.k, tf.shape(turns)[0]
+        due = tf.unstack(turns < self.k, len(voters), axis=1)
+        labels = tf.stack([*map(_labels_where_due, voters, due)], axis=1)
+        return self._winners(labels, turns, classes)
 
-        def standing(ballots: tf.Tensor) -> tf.Tensor:
-            """For each row and class, a number that ranks by votes, then by whose voter was drawn first."""
-            votes = tf.one_hot(ballots - 1, classes, dtype=tf.int32)
-            return tf.reduce_sum(votes, 1) * (k + 1) + tf.reduce_max(votes * (k - turns)[:, :, None], 1)
-
-        def ask(polled: tf.Tensor, upto: tf.Tensor, unsettled: tf.Tensor, ballots: tf.Tensor) -> Any:
-            due = tf.unstack((turns >= polled) & (turns < upto) & unsettled[:, None], n, axis=1)
-            ballots += tf.stack([*map(_ballots, voters, due)], axis=1)
-            best = tf.math.top_k(standing(ballots), 2).values
-            return upto, upto + 1, best[:, 0] <= best[:, 1] + (k - upto) * (k + 1), ballots
-
-        *_, ballots = tf.while_loop(
-            lambda polled, upto, unsettled, ballots: tf.reduce_any(unsettled),
-            ask,
-            (0, self.fewest_to_win, tf.ones([rows], tf.bool), tf.zeros([rows, n], tf.int32)),
-            shape_invariants=tuple(map(tf.TensorShape, ([], [], [None], [None, n]))),
-        )
-        return tf.argmax(standing(ballots), axis=1), tf.math.count_nonzero(ballots, axis=1)
+    def _winners(self, labels: tf.Tensor, turns: tf.Tensor, classes: int) -> tf.Tensor:
+        """Ranks the classes by their votes, and then by whose voter was drawn first. A label of -1 is no vote."""
+        k, votes = self.k, tf.one_hot(labels, classes, dtype=tf.int32)
+        earliness = tf.reduce_max(votes * (k - turns)[:, :, None], axis=1)
+        return tf.argmax(tf.reduce_sum(votes, axis=1) * (k + 1) + earliness, axis=1)
 
     def decide(self, labels: tf.Tensor, logits: tf.Tensor) -> Answers:
         """In a graph: all that the vote can tell, from the k voters in the order drawn."""
-        ballots = tf.unstack(self.ballots(labels, logits), self.k, axis=1)
-        voters = [lambda rows, own=own: tf.gather(own, rows) for own in ballots]
-        turns = tf.broadcast_to(tf.range(self.k), tf.shape(labels))
-        answers = self.poll(voters, turns, logits.shape[-1])[0]
+        answers = self._winners(self.ballots(labels, logits), tf.range(self.k)[None], logits.shape[-1])
         least = tf.gather(tf.reduce_min(leads(logits), axis=0), answers, batch_dims=1)
         scores = tf.nn.softmax(self.slope * self.pooled(logits) + np.array(self.biases))
         return Answers(answers, scores, ~(least >= (self.margin or 0.0)))
@@ -111,8 +97,8 @@ class VoteRule:
     def play(self, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """`poll` on labels that are already known, with a draw from `rng`."""
         voters = [lambda rows, own=own: tf.gather(own, rows) for own in labels.T.astype(np.int32)]
-        answers, polled = self.poll(voters, self.draw(len(labels), len(voters), rng), labels.max() + 2)
-        return answers.numpy(), np.maximum(polled, self.runoff * self.k)
+        answers = self.poll(voters, self.draw(len(labels), len(voters), rng), labels.max() + 2)
+        return answers.numpy(), np.full(len(labels), self.k)
 
     @staticmethod
     def draw(rows: int, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -169,11 +155,11 @@ class VoteRule:
         return np.clip(fooled.sum(axis=1) + 1, self.k if unflagged else self.fewest_to_win, fooled.shape[1])
 
 
-def _ballots(voter: Voter, due: tf.Tensor) -> tf.Tensor:
-    """One more than the member's label in the rows that are due, and 0 in the others."""
-    rows = tf.where(due)
+def _labels_where_due(voter: Voter, due: tf.Tensor) -> tf.Tensor:
+    """The member's label in the rows that are due, and -1 in the others."""
+    rows, no_votes = tf.where(due), tf.fill(tf.shape(due), -1)
     return tf.cond(
         tf.size(rows) > 0,
-        lambda: tf.scatter_nd(rows, voter(rows[:, 0]) + 1, tf.shape(due, tf.int64)),
-        lambda: tf.zeros_like(due, tf.int32),
+        lambda: tf.tensor_scatter_nd_update(no_votes, rows, voter(rows[:, 0])),
+        lambda: no_votes,
     )

@@ -24,7 +24,7 @@ class RandomSubsetVotingModel(keras.Model):
     """Answers each row by the majority vote of `k` members, drawn afresh for that row.
 
     A tie goes to the tied class whose voter was drawn first, which by symmetry is a uniform tie-break.
-    Only the drawn members run, and only until the rest cannot change the result. No seed affects the draws,
+    Exactly the `k` drawn members run, so the work does not show whether they agreed. No seed affects the draws,
     in Python or in an export; the price is that the model cannot be compiled with XLA.
 
     The output is the winner, one-hot. Members are trained beforehand, each on its own.
@@ -147,7 +147,7 @@ class RandomSubsetVotingModel(keras.Model):
         return functions[key](inputs)
 
     def decide(self, x: Any) -> Answers:
-        """Gives one batch's `class_id`, calibrated `scores` and `unsure` flag, as tensors. All k voters run.
+        """Gives one batch's `class_id`, calibrated `scores` and `unsure` flag, as tensors.
 
         The scores are NaN unless the pool is `calibrated`, as a run's is.
 
@@ -275,7 +275,7 @@ class RandomSubsetVotingModel(keras.Model):
             return tf.one_hot(answers.class_id, answers.scores.shape[1])
         voters = self._voters(inputs)
         classes = voters[0].classes
-        return tf.one_hot(self.rule.poll(voters, secret_turns(inputs, len(voters)), classes)[0], classes)
+        return tf.one_hot(self.rule.poll(voters, secret_turns(inputs, len(voters)), classes), classes)
 
     def _decide(self, inputs: Any) -> Answers:
         voters = self._voters(inputs, with_logits=True)

@@ -16,7 +16,7 @@ EVERY_K = pytest.mark.parametrize("k", range(1, MEMBERS + 1))
 
 def polled(labels, turns, k):
     voters = [lambda rows, own=own: own[rows.numpy()] for own in labels.T]
-    return (part.numpy() for part in VoteRule(k).poll(voters, np.int32(turns), CLASSES))
+    return VoteRule(k).poll(voters, np.int32(turns), CLASSES).numpy()
 
 
 def winner(ballots):
@@ -27,24 +27,16 @@ def winner(ballots):
 @EVERY_K
 def test_over_every_draw_each_answer_comes_as_often_as_the_odds_say(k):
     draws = np.array(list(permutations(range(MEMBERS))))
-    answers, _ = polled(EVERY_ROW.repeat(len(draws), axis=0), np.tile(draws, (len(EVERY_ROW), 1)), k)
+    answers = polled(EVERY_ROW.repeat(len(draws), axis=0), np.tile(draws, (len(EVERY_ROW), 1)), k)
     shares = np.eye(CLASSES)[answers].reshape(len(EVERY_ROW), len(draws), CLASSES).mean(axis=1)
     assert shares == pytest.approx(VoteRule(k).odds(EVERY_ROW, CLASSES))
 
 
 @EVERY_K
-def test_a_poll_gives_the_full_votes_answer_and_stops_only_once_that_is_settled(k):
+def test_a_poll_gives_the_winner_of_the_first_k_voters(k):
     turns = VoteRule.draw(len(EVERY_ROW), MEMBERS, np.random.default_rng(k))
     drawn = np.take_along_axis(EVERY_ROW, turns.argsort(axis=1), axis=1)[:, :k].tolist()
-    for ballots, answer, asked in zip(drawn, *polled(EVERY_ROW, turns, k), strict=True):
-        endings = product(range(CLASSES), repeat=k - asked)
-        assert {winner([*ballots[:asked], *ending]) for ending in endings} == {winner(ballots)} == {answer}
-
-
-def test_no_member_runs_once_the_rest_cannot_change_the_answer():
-    labels = np.int32([[0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 1, 0], [0, 1, 2, 2]])
-    answers, asked = polled(labels, [range(4)] * 4, 4)
-    assert (answers.tolist(), asked.tolist()) == ([0, 0, 0, 2], [2, 3, 4, 4])
+    assert polled(EVERY_ROW, turns, k).tolist() == [*map(winner, drawn)]
 
 
 def lowest_chances(k, changed):

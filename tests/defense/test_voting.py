@@ -1,12 +1,12 @@
 import subprocess
 import sys
-from itertools import permutations
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import mtd_tf
 from mtd_tf import RandomSubsetVotingModel
 from mtd_tf.defense.vote_rule import VoteRule
 from tests.networks import table_member, voters
@@ -25,24 +25,33 @@ def test_the_answers_follow_the_exact_odds(k):
     assert (error <= 5.5 * np.sqrt(odds * (1 - odds) / DRAWS) + 1e-9).all()
 
 
-class Counted(keras.Model):
-    def __init__(self, member):
+class Counted(keras.layers.Layer):
+    def __init__(self):
         super().__init__()
-        self.member, self.rows = member, tf.Variable(0, dtype=tf.int64)
+        self.rows = self.add_weight(shape=(), initializer="zeros", trainable=False)
 
     def call(self, x):
-        self.rows.assign_add(tf.shape(x, tf.int64)[0])
-        return self.member(x)
+        self.rows.assign_add(tf.cast(tf.shape(x)[0], tf.float32))
+        return x
 
 
-@pytest.mark.parametrize("labels", [[1] * 7, [0, 0, 0, 1, 1, 2, 3]])
-def test_members_run_only_until_the_vote_is_settled(labels):
-    members, x = voters([labels], 4)
-    counted = [Counted(member) for member in members]
-    RandomSubsetVotingModel(counted, 4)(np.repeat(x, DRAWS, axis=0))
-    # Of four voters, two that agree win or hold the tie. After three, one more can only beat a lead of none.
-    needed = np.array([2 if a == b else 3 if c == a else 4 for a, b, c in permutations(labels, 3)])
-    assert sum(int(member.rows) for member in counted) / DRAWS == pytest.approx(needed.mean(), abs=0.05)
+@pytest.mark.parametrize("k", [3, 4])
+def test_k_members_run_on_every_row_whether_or_not_they_agree_also_in_an_export(k, tmp_path):
+    members, x = voters([[1] * 5, [0, 0, 1, 1, 2], [0, 1, 2, 3, 0]], 4)
+    counters = [Counted() for _ in members]
+    model = RandomSubsetVotingModel(
+        [keras.Sequential([keras.Input((3,)), *layers]) for layers in zip(counters, members, strict=True)], k
+    )
+    loaded = tf.saved_model.load(str(mtd_tf.export(model, tmp_path)))
+    served = loaded.signatures["serving_default"]
+    for answer, counts in (
+        (model, [counter.rows for counter in counters]),
+        (lambda x: served(inputs=x), [weight for weight in loaded.variables if weight.shape == ()]),
+    ):
+        for row in x:
+            before = sum(count.numpy() for count in counts)
+            answer(tf.constant([row] * 30))
+            assert sum(count.numpy() for count in counts) - before == 30 * k
 
 
 def test_it_predicts_evaluates_saves_and_exports(plain_members, digits, tmp_path):
