@@ -1,12 +1,19 @@
-"""Rows that are too large for memory, kept in a private temporary file and read as they are asked for."""
+"""Rows that are too large for memory, kept in a temporary file and read as they are asked for.
+
+The file has no name, so the system frees it however the process ends.
+"""
 
 import math
+import os
+import sys
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain
+from multiprocessing.reduction import DupFd
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,16 +28,19 @@ class StoredRows:
     A memory map would do the same, but a shuffled epoch makes all of it resident, and taking a split copies it.
     """
 
-    path: Path
+    file: "_OpenFile"
     places: np.ndarray
     row_shape: tuple[int, ...]
     dtype: np.dtype
-    _owner: IO[bytes] | None = field(default=None, repr=False)
-    """The file is deleted once nothing refers to this."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A local worker reads the same file."""
-        return type(self), (self.path, self.places, self.row_shape, self.dtype)
+        """A local worker reads the same file, which must still be open here when the worker loads this."""
+        descriptor = self.file.descriptor
+        # Passing a descriptor takes a socket in the temporary folder, which Linux can do without.
+        handle = (
+            Path(f"/proc/{os.getpid()}/fd/{descriptor}") if sys.platform == "linux" else DupFd(descriptor)
+        )
+        return _reopened, (handle, self.places, self.row_shape, self.dtype)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -64,10 +74,8 @@ class StoredRows:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         array = np.empty(self.shape, self.dtype)
-        with self.path.open("rb", buffering=0) as file:
-            for row, place in zip(array, self.places.tolist(), strict=True):
-                file.seek(place * self._row_bytes)
-                file.readinto(row.data)
+        for row, place in zip(array, self.places.tolist(), strict=True):
+            os.preadv(self.file.descriptor, [row.data], place * self._row_bytes)
         return array if dtype is None else array.astype(dtype)
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -81,6 +89,19 @@ class StoredRows:
 
     def max(self) -> Any:
         return np.max([chunk.max() for chunk in chunks_of(self)])
+
+
+class _OpenFile:
+    """Closes a descriptor once nothing refers to this."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor)
+
+
+def _reopened(handle: Any, *layout: Any) -> StoredRows:
+    descriptor = os.open(handle, os.O_RDONLY) if isinstance(handle, Path) else handle.detach()
+    return StoredRows(_OpenFile(descriptor), *layout)
 
 
 def rows_per_chunk(row_bytes: int) -> int:
@@ -102,15 +123,14 @@ def gathered(chunks: Iterable[np.ndarray]) -> Any:
             break
     else:
         return held[0] if len(held) == 1 else np.concatenate(held)
-    file = tempfile.NamedTemporaryFile(prefix="mtd-tf-", suffix=".rows")  # noqa: SIM115
     shape, dtype, count = held[0].shape[1:], held[0].dtype, 0
-    for chunk in chain((held.pop(0) for _ in range(len(held))), chunks):
-        if chunk.shape[1:] != shape:
-            raise ValueError(f"Rows must have one shape. Received: {shape} and {chunk.shape[1:]}")
-        file.write(np.ascontiguousarray(chunk.astype(dtype, casting="safe", copy=False)).data)
-        count += len(chunk)
-    file.flush()
-    return StoredRows(Path(file.name), np.arange(count), shape, dtype, file)
+    with tempfile.TemporaryFile() as file:
+        for chunk in chain((held.pop(0) for _ in range(len(held))), chunks):
+            if chunk.shape[1:] != shape:
+                raise ValueError(f"Rows must have one shape. Received: {shape} and {chunk.shape[1:]}")
+            file.write(np.ascontiguousarray(chunk.astype(dtype, casting="safe", copy=False)).data)
+            count += len(chunk)
+        return StoredRows(_OpenFile(os.dup(file.fileno())), np.arange(count), shape, dtype)
 
 
 def as_rows(x: Any) -> Any:

@@ -1,18 +1,19 @@
 """Reading and writing `.keras` files, without running code from them."""
 
+import io
 import json
 import re
-import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import keras
+from keras.src.saving import saving_lib  # Its public twin takes only paths, and a kill would leave the file.
 
 from mtd_tf.core.backend import FROM_KERAS_2
 from mtd_tf.core.errors import InputError
@@ -53,18 +54,23 @@ def load_model(path: Path) -> keras.Model:
     # Keras would open any other name as HDF5.
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a .keras file. Load the model in Python, and {_SAVE}.")
+    with path.open("rb") as file:
+        return _loaded(file, str(path))
+
+
+def _loaded(file: IO[bytes], name: str) -> keras.Model:
     for module in filter(None, (modality.layers for modality in MODALITIES.values())):
         import_module(module)
     try:
-        with warnings.catch_warnings(action="ignore"), _with_checked_layers(path) as checked:
-            known = {_CHECKED: _CheckedSavedModel}
-            model = keras.saving.load_model(checked, known, compile=False, safe_mode=True)
+        with warnings.catch_warnings(action="ignore"):
+            checked, known = _with_checked_layers(file, name), {_CHECKED: _CheckedSavedModel}
+            model = saving_lib.load_model(checked, known, compile=False, safe_mode=True)
     except InputError:
         raise
     except Exception as error:
         # Keras's own message quotes the model's config, keys included, so it is never passed on.
-        cause = f"it was saved by Keras 2. {FROM_KERAS_2}" if _is_from_keras_2(path) else _cause(error)
-        raise InputError(f"Cannot load {path}: {cause}") from None
+        cause = f"it was saved by Keras 2. {FROM_KERAS_2}" if _is_from_keras_2(file) else _cause(error)
+        raise InputError(f"Cannot load {name}: {cause}") from None
     return _migrated(model)
 
 
@@ -80,8 +86,8 @@ def _migrated(model: keras.Model) -> keras.Model:
     return type(model)(members, model.k, **kept)
 
 
-def _is_from_keras_2(path: Path) -> bool:
-    with suppress(KeyError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+def _is_from_keras_2(file: IO[bytes]) -> bool:
+    with suppress(KeyError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
         return json.loads(archive.read("metadata.json"))["keras_version"].startswith("2.")
     return False
 
@@ -95,9 +101,8 @@ class _CheckedSavedModel:
         return keras.layers.TFSMLayer(**config)
 
 
-@contextmanager
-def _with_checked_layers(path: Path) -> Iterator[Path]:
-    """`path`, or a copy in which each `TFSMLayer` is a `_CheckedSavedModel`."""
+def _with_checked_layers(file: IO[bytes], name: str) -> IO[bytes]:
+    """`file`, or a copy in which each `TFSMLayer` is a `_CheckedSavedModel`."""
     layers = []
 
     def checked(entry: dict[str, Any]) -> dict[str, Any]:
@@ -105,19 +110,19 @@ def _with_checked_layers(path: Path) -> Iterator[Path]:
             return entry
         saved = Path(entry["config"]["filepath"]).absolute()
         if not (saved / "saved_model.pb").is_file():
-            raise InputError(f"{path} has a TFSMLayer that needs the SavedModel {saved}, which is not there.")
+            raise InputError(f"{name} has a TFSMLayer that needs the SavedModel {saved}, which is not there.")
         refuse_impure(saved)
         layers.append(saved)
         return entry | {"registered_name": _CHECKED, "config": entry["config"] | {"filepath": str(saved)}}
 
-    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+    with zipfile.ZipFile(file) as archive:
         config = json.loads(archive.read("config.json"), object_hook=checked)
         if layers:
-            path = Path(folder) / "model.keras"
-            with zipfile.ZipFile(path, "w") as copy:
-                for name in archive.namelist():
-                    copy.writestr(name, json.dumps(config) if name == "config.json" else archive.read(name))
-        yield path
+            file = io.BytesIO()
+            with zipfile.ZipFile(file, "w") as copy:
+                for part in archive.namelist():
+                    copy.writestr(part, json.dumps(config) if part == "config.json" else archive.read(part))
+    return file
 
 
 def _cause(error: Exception) -> str:
@@ -129,14 +134,10 @@ def _cause(error: Exception) -> str:
 
 
 def to_bytes(model: keras.Model) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.keras"
-        model.save(path)
-        return path.read_bytes()
+    file = io.BytesIO()
+    saving_lib.save_model(model, file)
+    return file.getvalue()
 
 
 def from_bytes(content: bytes) -> keras.Model:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.keras"
-        path.write_bytes(content)
-        return load_model(path)
+    return _loaded(io.BytesIO(content), "a network of this run")

@@ -1,7 +1,12 @@
 """Images that do not fit in memory give what they would in memory."""
 
+import multiprocessing
+import os
 import pickle
+import subprocess
+import sys
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -27,15 +32,39 @@ def small_memory(monkeypatch):
     return shrink
 
 
-def test_stored_rows_read_as_the_array_does_and_leave_no_file(small_memory):
+def test_stored_rows_read_as_the_array_does_and_free_their_file(small_memory):
     small_memory()
     rows = stored_rows.gathered(np.array_split(X, 7))
     for index in (5, slice(3, 9), slice(None, None, -2), Y == 1, np.array([9, 2, 9]), np.array([], int)):
         np.testing.assert_array_equal(np.asarray(rows[index]), X[index])
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(rows[100:]))[:4], X[100:104])
-    path = rows.path
+    descriptor = rows.file.descriptor
     del rows
-    assert not path.exists()
+    with pytest.raises(OSError, match="Bad file descriptor"):
+        os.fstat(descriptor)
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "darwin"])
+def test_a_worker_process_reads_the_same_rows(platform, small_memory, monkeypatch):
+    small_memory()
+    rows = stored_rows.gathered(np.array_split(X, 7))[::2]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        worker.submit(int).result()
+        monkeypatch.setattr(sys, "platform", platform)
+        np.testing.assert_array_equal(worker.submit(np.asarray, rows).result(), X[::2])
+
+
+def test_a_kill_leaves_nothing_in_the_temporary_folder(tmp_path):
+    code = """
+import os, numpy as np
+from mtd_tf.core import stored_rows
+stored_rows.IN_MEMORY_BYTES = 10
+rows = stored_rows.gathered([np.ones((9, 9))] * 2)
+assert isinstance(rows, stored_rows.StoredRows)
+os.kill(os.getpid(), 9)
+"""
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | {"TMPDIR": str(tmp_path)})
+    assert done.returncode == -9 and not [*tmp_path.iterdir()]
 
 
 @pytest.mark.parametrize("form", ["folder", "npz", "dataset", "copy"])
