@@ -29,7 +29,7 @@ class Modality:
     parts: Parts | str
     """The parts, or `"module:name"` to import them on first use."""
     threat_keys: Sequence[str] = ("norm", "range")
-    """Which of `norm`, `range` and `columns` its threat uses."""
+    """Which keys of the `threat` section its threat uses, besides `epsilon`."""
     named_sets: Mapping[str, str] = field(default_factory=dict)
     """Each data set's loader as `"module:function"`. A name that ends in a colon is a prefix."""
     layers: str | None = None
@@ -90,4 +90,17 @@ class Modality:
             raise InputError(
                 f"threat.range is for images and signals, and threat.norm for those and tables. "
                 f"This is {self.name} data."
+            )
+
+    def check_new_threat(self, threat: ThreatSettings) -> None:
+        """As `check_threat`, and also for the keys that a stored run may hold for any kind of data."""
+        self.check_threat(threat)
+        has_edits = "edits" in self.threat_keys
+        if not has_edits and threat.edits not in (ThreatSettings().edits, ["swap", "character"]):
+            raise InputError(f"threat.edits is for text, and this is {self.name} data.")
+        benign_attacks = not (has_edits and "append" in threat.edits)
+        if "benign_attacks" not in self.threat_keys and threat.benign_attacks not in (None, benign_attacks):
+            raise InputError(
+                f"threat.benign_attacks is for tables, and this is {self.name} data. Every input is attacked, "
+                "except for benign texts where threat.edits has `append`."
             )

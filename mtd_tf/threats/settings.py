@@ -33,6 +33,11 @@ class ColumnRule(Section):
     """The categories that may be chosen. Unset: any, even an empty one or one that training did not have."""
 
 
+def overridden(stored: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
+    """A stored threat with the keys that a user states. Under a stated `l0`, epsilon alone counts the columns."""
+    return stored | ({"max_columns": None} if stated.get("norm") == "l0" else {}) | stated
+
+
 class ThreatSettings(Section):
     """What an attacker may change."""
 

@@ -146,7 +146,14 @@ class ImageThreatBuilder(base.ThreatBuilder[ImageSettings]):
         assert settings.epsilon is not None
         if settings.norm == "l0":
             value_range = (0, 255) if x.dtype == np.uint8 else range_of(x, settings.range)
-            return FewFeaturesThreat(settings.epsilon, value_range=value_range, unit="pixel")
+            if x.ndim == 4 and x.shape[1] <= 4 < x.shape[3]:
+                raise InputError(
+                    f"With the norm l0, a pixel's channels must be the last axis, and these images have the shape "
+                    f"{x.shape[1:]}. Move the channels last, and put a Permute layer before the model."
+                )
+            # A flat row does not say which values are the channels of one pixel.
+            unit = "pixel" if x.ndim > 2 else "value"
+            return FewFeaturesThreat(settings.epsilon, value_range=value_range, unit=unit)
         if x.dtype == np.uint8:
             return PixelThreat(settings.epsilon, settings.norm)
         return PixelThreat(settings.epsilon, settings.norm, range_of(x, settings.range), whole=False)

@@ -92,6 +92,11 @@ class SignalThreatBuilder(base.ThreatBuilder[SignalSettings]):
             return ContextThreat(
                 settings.epsilon, unit="mV", voltages=layout.voltages, jitter=jitter, rate=layout.rate
             )
+        if settings.norm == "l0":
+            raise InputError(
+                "The norm l0 is for images and tables, and this is signal data. If its values are columns, "
+                "pass modality='table'. On the command line: --set data.modality=table."
+            )
         if settings.range is not None:
             low, high = np.array(settings.range, np.float32)
             if x.min() < low or x.max() > high:

@@ -9,6 +9,6 @@ TABLE = Modality(
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
     layers=f"{__name__}.layers",
-    threat_keys=("columns", "norm", "max_columns", "relations"),
+    threat_keys=("columns", "norm", "max_columns", "relations", "benign_attacks"),
     named_sets={"kdd99": f"{__name__}.kdd99:load", "url-phishing": f"{__name__}.url_phishing:load"},
 )
