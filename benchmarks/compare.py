@@ -42,7 +42,9 @@ class Race:
             before, now = (
                 json.loads((v.folder / run / "report.json").read_text()) for v in (self.old, self.new)
             )
-            for key in ("clean_accuracy", "worst_case_accuracy"):
+            are_alike = before["samples"] == now["samples"]
+            text += "" if are_alike else "; the accuracies count different inputs"
+            for key in ("clean_accuracy", "worst_case_accuracy") if are_alike else ():
                 figures["old"][key], figures["new"][key] = before[key], now[key]
                 text += f"; {key.removesuffix('_accuracy').replace('_', ' ')} {before[key]:.2%}, now {now[key]:.2%}"
             text += f"; {before['status']}, now {now['status']}"

@@ -15,6 +15,7 @@ from mtd_tf.cli.startup import start_tensorflow
 from mtd_tf.core.errors import InputError
 from mtd_tf.reports import terminal
 from mtd_tf.reports.shares import percent
+from mtd_tf.reports.verdict import counted_in
 from mtd_tf.runs.audit_files import audit_config, local_name
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import read_threat
@@ -103,6 +104,7 @@ def _cause(report: Report, least: float, metric: str, attempts: int, proved: boo
     if proved and report.proof is None:
         return f"there is no proof, because {report.not_run['proofs']}"
     if (figure := report.figure(metric, attempts, proved=proved)) < least:
-        return f"the {'proved ' * proved}{metric} is {percent(figure)}, under {percent(least)}"
-    is_in_doubt = not report.beats_majority if proved else report.doubts
+        name = "proved " * proved + metric + counted_in(report, metric)
+        return f"the {name} is {percent(figure)}, under {percent(least)}"
+    is_in_doubt = not report.is_useful if proved else report.doubts
     return "the audit is inconclusive" if is_in_doubt else "the sample misses a class; raise --samples"

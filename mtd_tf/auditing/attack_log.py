@@ -8,7 +8,6 @@ import numpy as np
 
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.pgd import BIM, FGSM
-from mtd_tf.auditing.checks import spread
 from mtd_tf.auditing.features import behind_encoder
 from mtd_tf.auditing.plans import Effort, Stage, unbounded_attacks
 from mtd_tf.auditing.result import AttackRow
@@ -67,7 +66,7 @@ class AttackLog:
         board.submit_all(first.board.best.x)
         board.by_search = np.minimum(board.by_search, first.board.by_search)
         board.refused |= first.board.refused
-        after = [float(np.minimum(chance, left).mean()) for chance in self._chances]
+        after = [board.mean(np.minimum(chance, left)) for chance in self._chances]
         self.rows = [
             *first.rows,
             *(replace(row, accuracy=own) for row, own in zip(self.rows, after, strict=True)),
@@ -76,11 +75,11 @@ class AttackLog:
         self.levels = first.levels | {"everything": board.accuracy}
 
     def alone(self, attack: Attack, most: int | None = None) -> None:
-        """Attacks all inputs, or `most` of them, and reports this attack's own effect."""
+        """Attacks all counted inputs, or `most` of them, and reports this attack's own effect."""
         board, started = self.board, time.monotonic()
         if not self._can_run(attack):
             return
-        rows = spread(np.arange(len(board.goal)), most or len(board.goal))
+        rows = board.counted_rows(most)
         outcome = board.run_on(attack, rows)
         broke = outcome.chance < board.clean.chance[rows]
         distortion = {board.target.threat.norm: outcome.distortion[broke]}
@@ -109,19 +108,27 @@ class AttackLog:
         self.rows.append(row)
         self.levels[knowledge] = board.accuracy
 
+    @property
+    def queries(self) -> int | None:
+        """The most that the attacker who can query sent for one input."""
+        sent = (row.queries or 0 for row in self.rows if row.knowledge == "queries")
+        return None if self.levels["queries"] is None else sum(sent)
+
     def close(self) -> None:
         """Records what the checks and comparisons found besides the attacks."""
         board, left = self.board, [row.accuracy for row in self.rows if row.cumulative]
         if left and board.accuracy < left[-1]:
             name = "inputs found by the checks and comparisons"
-            self.rows.append(AttackRow(name, "everything", board.accuracy, True, len(board.goal), 0.0))
+            self.rows.append(
+                AttackRow(name, "everything", board.accuracy, True, int(board.counted.sum()), 0.0)
+            )
         self.levels["everything"] = board.accuracy
 
     def in_feature_space(self, effort: Effort) -> None:
         """The papers' attacks on scaled features or embeddings, where the members share an encoder. No real
         input need match their results, so these stay out of the worst case."""
         board = self.board
-        rows = spread(np.arange(len(board.goal)), effort.side_rows)
+        rows = board.counted_rows(effort.side_rows)
         members = [member.model for member in board.target.members]
         if (shared := behind_encoder(members, board.target.rule, inputs.take(board.x, rows))) is None:
             return

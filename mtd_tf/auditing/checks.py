@@ -46,7 +46,9 @@ def side_by_side(jobs: Sequence[tuple[Scoreboard, list[Stage]]]) -> list[Scorebo
 def afresh(board: Scoreboard, rows: np.ndarray, threat: Threat | None = None) -> Scoreboard:
     """A board for some of the same inputs that knows nothing of what was found."""
     target = replace(board.target, threat=threat or board.target.threat)
-    return Scoreboard(target, inputs.take(board.x, rows), board.goal.take(rows), board.rng)
+    side = Scoreboard(target, inputs.take(board.x, rows), board.goal.take(rows), board.rng)
+    side.counted = board.counted[rows]
+    return side
 
 
 def self_checks(
@@ -60,14 +62,9 @@ def self_checks(
     return [*direct, _query_lead(board, effort), _unbounded(board, effort), rises], curve
 
 
-def _attackers(board: Scoreboard) -> np.ndarray:
-    """The rows that may change, or all if none may. An exempt row says nothing of the attacks."""
-    return np.flatnonzero(board.best.may_change | ~board.best.may_change.any())
-
-
 def _on_gradients(board: Scoreboard, effort: Effort) -> list[Check]:
     """The inputs that still stand come first, since only their gradients can flatter the figure."""
-    order = np.random.default_rng(0).permutation(_attackers(board))
+    order = np.random.default_rng(0).permutation(board.counted_rows())
     order = order[np.argsort(board.best.chance[order] == 0, kind="stable")]
     rows = order[: inputs.batch_size(board.x, effort.side_rows)]
     return gradient_checks(board.target, Batch(board.x, board.goal, board.best.x).take(rows), board.rng)
@@ -75,7 +72,7 @@ def _on_gradients(board: Scoreboard, effort: Effort) -> list[Check]:
 
 def _query_lead(board: Scoreboard, effort: Effort) -> Check:
     """Gradients should break whatever queries broke."""
-    broken, count = np.flatnonzero(board.by_search < 1), len(_attackers(board))
+    broken, count = np.flatnonzero(board.by_search < 1), len(board.counted_rows())
     lead = 0.0
     if len(broken):
         rows = spread(broken, effort.side_rows)
@@ -93,7 +90,7 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
 
 
 def _unbounded(board: Scoreboard, effort: Effort) -> Check:
-    rows = spread(_attackers(board), effort.side_rows // 2)
+    rows = board.counted_rows(effort.side_rows // 2)
     free = afresh(board, rows, board.target.threat.unbounded(board.x))
     attacked(free, plans.short_attacks(free.target, effort))
     if free.accuracy > _MOST_UNBOUNDED_ACCURACY:
@@ -105,7 +102,7 @@ def _unbounded(board: Scoreboard, effort: Effort) -> Check:
 def _budget_curve(board: Scoreboard, effort: Effort, settle: Settle) -> tuple[Check, BudgetCurve]:
     """Each budget is attacked from scratch, so that a rise can show. The curve then keeps, for each input, the
     worst found at that budget or any smaller one."""
-    own, rows = board.target.threat, spread(np.arange(len(board.goal)), effort.side_rows)
+    own, rows = board.target.threat, board.counted_rows(effort.side_rows)
     threats = {threat.epsilon: threat for threat in map(own.scaled, _BUDGET_FACTORS) if threat is not None}
     lowest = board.clean.chance[rows]
     alone, points = [], [{"epsilon": 0.0, "accuracy": float(lowest.mean())}]

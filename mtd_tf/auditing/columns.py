@@ -7,7 +7,7 @@ import numpy as np
 from mtd_tf.attacks.base import Batch
 from mtd_tf.attacks.columns import ColumnSearch, measured, rows_at_once
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.checks import afresh, spread
+from mtd_tf.auditing.checks import afresh
 from mtd_tf.auditing.plans import Effort
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import ColumnControl, ColumnFigures
@@ -21,8 +21,8 @@ _COUNTS = (1, 2, 3, 5)
 def column_figures(board: Scoreboard, effort: Effort) -> ColumnFigures | None:
     """On some of the rows that may change. Whatever it finds within the threat counts."""
     threat = board.target.threat
-    rows = spread(np.flatnonzero(board.best.may_change), 3 * effort.side_rows // 2)
-    if not isinstance(threat, TableThreat) or len(threat.schema.names) > MOST_RANKED or not len(rows):
+    rows = board.counted_rows(3 * effort.side_rows // 2)
+    if not isinstance(threat, TableThreat) or len(threat.schema.names) > MOST_RANKED:
         return None
     side = afresh(board, rows)
     unbounded = replace(threat.unbounded(side.x), constraints=threat.constraints)
@@ -45,7 +45,7 @@ def column_figures(board: Scoreboard, effort: Effort) -> ColumnFigures | None:
         board.submit_all(side.best.x, rows)
         left = np.minimum(left, side.best.chance)
         points.append({"columns": count, "accuracy": float(left.mean())})
-    clean = float(side.clean.chance.mean())
+    clean = side.clean_accuracy
     return {"samples": len(rows), "clean_accuracy": clean, "ranking": ranking, "by_count": points}
 
 

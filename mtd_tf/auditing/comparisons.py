@@ -10,7 +10,7 @@ import numpy as np
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
-from mtd_tf.auditing.checks import attacked, side_by_side, spread
+from mtd_tf.auditing.checks import attacked, side_by_side
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Comparison
 from mtd_tf.auditing.scoreboard import Scoreboard
@@ -20,7 +20,6 @@ from mtd_tf.core import inputs
 from mtd_tf.defense.vote_rule import VoteRule
 
 _MOST_SOURCES = 12
-_DRAWS_FOR_COST = 50
 
 
 class Alternatives(NamedTuple):
@@ -60,12 +59,8 @@ def ways_to_answer(task: AuditTask, board: Scoreboard, effort: Effort) -> Altern
 
 
 def compared(name: str, board: Scoreboard) -> Comparison:
-    labels = np.repeat(board.clean.labels[spread(np.arange(len(board.goal)), 1000)], _DRAWS_FOR_COST, axis=0)
-    clean = float(board.clean.chance.mean())
-    cost = float(board.target.rule.play(labels, np.random.default_rng(0))[1].mean())
-    return Comparison(
-        name, board.target.rule.k, clean, board.accuracy, metrics.resend(board.best.chance), cost
-    )
+    k, resend = board.target.rule.k, metrics.resend(board.best.chance[board.counted])
+    return Comparison(name, k, board.clean_accuracy, board.accuracy, resend, float(k))
 
 
 def _beside(board: Scoreboard, target: Target, effort: Effort) -> tuple[Scoreboard, list[Stage]]:
@@ -88,7 +83,7 @@ def _undefended(board: Scoreboard, model: keras.Model) -> Target:
 
 def _member_transfer(board: Scoreboard, effort: Effort) -> MemberTransfer:
     """Attacks each member alone, and scores every member on the result."""
-    target, rows = board.target, spread(np.arange(len(board.goal)), effort.side_rows)
+    target, rows = board.target, board.counted_rows(effort.side_rows)
     x, goal = inputs.take(board.x, rows), board.goal.take(rows)
     alone = [target.only([place]) for place in range(min(target.n, _MOST_SOURCES))]
     sides = side_by_side(
@@ -106,7 +101,7 @@ def _best_member(board: Scoreboard, transfer: MemberTransfer) -> int:
     """The member that held best when attacked alone and with the pool; on a tie, the most accurate."""
     alone = np.diagonal(transfer["accuracy"])
     in_pool, clean = (
-        (labels == board.goal.y[:, None]).mean(axis=0)[: len(alone)]
+        (labels == board.goal.y[:, None])[board.counted].mean(axis=0)[: len(alone)]
         for labels in (board.labels, board.clean.labels)
     )
     return int(np.lexsort((clean, alone + in_pool))[-1])

@@ -10,6 +10,9 @@ NO_BETTER_THAN_MAJORITY = (
     "Without attack, the model is not clearly better than always answering the commonest class. Check that its "
     "inputs are prepared as in its training, its labels, and that there are enough test inputs."
 )
+FLAGS_MOST = (
+    "The model raises an alarm on most benign inputs, so what it catches says little. Raise its threshold."
+)
 _READS_ITS_BATCH = (
     "The model's answer to an input depends on the rest of its batch, as when batch normalisation runs in "
     "training mode. Each input was scored alone. An attacker who fills the batch can do more."
@@ -28,7 +31,7 @@ _NOTHING_TO_OVERSTATE = 0.01
 
 def doubts_about(report: Report, board: Scoreboard, *, is_full: bool) -> list[str]:
     """Those about the model always stand. Those about the attacks stand unless nothing is left to overstate."""
-    doubts = [NO_BETTER_THAN_MAJORITY] * (not report.beats_majority)
+    doubts = [] if report.is_useful else [FLAGS_MOST if report.beats_majority else NO_BETTER_THAN_MAJORITY]
     doubts += [_READS_ITS_BATCH] * board.target.depends_on_batch
     metrics = ["accuracy", "macro-recall", *["detection-rate"] * (report.detection is not None)]
     is_queried = isinstance(board.target, BlackBoxTarget)

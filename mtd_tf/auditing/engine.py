@@ -19,7 +19,7 @@ from mtd_tf.auditing.boosted_trees import boosted_trees
 from mtd_tf.auditing.checks import afresh, self_checks
 from mtd_tf.auditing.columns import column_figures
 from mtd_tf.auditing.detection import benign_class, detection_figures, pushed
-from mtd_tf.auditing.doubts import NO_BETTER_THAN_MAJORITY, doubts_about
+from mtd_tf.auditing.doubts import FLAGS_MOST, NO_BETTER_THAN_MAJORITY, doubts_about
 from mtd_tf.auditing.estimate import announce_time
 from mtd_tf.auditing.figures import report_of
 from mtd_tf.auditing.plans import Effort, Stage
@@ -63,6 +63,12 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     started = time.monotonic()
     benign_class(task)
     log = AttackLog(open_board(task))
+    if not log.board.counted.any():
+        raise InputError(
+            f"There is nothing to attack: all {len(log.board.goal):,} sampled inputs are "
+            f"{task.classes[log.board.goal.y[0]]!r}, and those do not change. Give inputs of another class, "
+            "raise --samples, or set audit.balanced."
+        )
     proofs = Proofs(log.board, is_wanted=not task.figure_only)
     report = _chosen_attacks(task, log, attacks) if attacks else _full_audit(task, log, proofs)
     if task.baselines and not attacks and not task.figure_only:
@@ -95,7 +101,7 @@ def _baseline_row(task: AuditTask, board: Scoreboard, name: str, model: Any) -> 
     log = AttackLog(open_board(own))
     log.board.submit_all(board.best.x)
     report = _full_audit(own, log, Proofs(log.board, is_wanted=False))
-    doubts = set(doubts_about(report, log.board, is_full=True)) - {NO_BETTER_THAN_MAJORITY}
+    doubts = set(doubts_about(report, log.board, is_full=True)) - {FLAGS_MOST, NO_BETTER_THAN_MAJORITY}
     basis = "in doubt" if doubts else "weights"
     if isinstance(model, BlackBox):
         basis = "exhaustive" if report.exhaustive else "queries"

@@ -1,5 +1,7 @@
 """From a scoreboard to the report's figures."""
 
+from functools import partial
+
 import numpy as np
 
 from mtd_tf.attacks.gradients import is_keyed
@@ -9,7 +11,15 @@ from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Scoreboard
-from mtd_tf.auditing.sections import Backbone, ClassMetrics, HeldOut, Metrics, WholeTestSet
+from mtd_tf.auditing.sections import (
+    Backbone,
+    Certificate,
+    ClassMetrics,
+    HeldOut,
+    Metrics,
+    Summary,
+    WholeTestSet,
+)
 from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
@@ -29,11 +39,14 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
     rule, count = board.target.rule, len(classes)
     clean_odds, worst_odds = rule.odds(board.clean.labels, count), rule.odds(board.labels, count)
     clean, worst = metrics.confusion(clean_odds, y), metrics.confusion(worst_odds, y)
-    attacked = _metrics(worst, classes)
+    exempt, counted = task.threat.exempt, board.counted
+    rare = metrics.rare_classes(np.bincount(task.test.y, minlength=count), exempt)
+    summary = partial(metrics.summary, classes=classes, exempt=exempt, rare=rare)
+    attacked = _metrics(worst, summary(worst))
     attacked["resend"] = {}
     for times in ATTEMPTS:
         resent = metrics.after_resending(worst_odds, y, times)
-        attacked["resend"][str(times)] = metrics.summary(metrics.confusion(resent, y), classes)
+        attacked["resend"][str(times)] = summary(metrics.confusion(resent, y))
     whole = Split(board.x, y) if is_costly(board) else task.test
     labels = board.target.labels(whole.x) if len(whole) > len(y) else board.clean.labels
     batches = inputs.batches(len(whole), 4096)
@@ -43,33 +56,34 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
         name=task.name,
         status="inconclusive",
         doubts=[],
-        clean_accuracy=float(board.clean.chance.mean()),
+        clean_accuracy=board.clean_accuracy,
         worst_case_accuracy=board.accuracy,
-        confidence_interval=metrics.confidence_interval(board.best.chance),
-        resend=metrics.resend(board.best.chance),
+        confidence_interval=metrics.confidence_interval(board.best.chance[counted]),
+        resend=metrics.resend(board.best.chance[counted]),
         by_knowledge=log.levels,
-        samples=len(y),
+        queries=log.queries,
+        samples=int(counted.sum()),
+        sampled=len(y),
         split=task.split,
         balanced=task.settings.balanced,
         epsilon=float(task.threat.epsilon),
         norm=task.threat.norm,
         threat=task.threat.describe(),
-        exempt=None if task.threat.exempt is None else classes[task.threat.exempt],
+        exempt=None if exempt is None else classes[exempt],
+        rare_classes=[classes[label] for label in rare],
         modality=task.modality.name,
         effort=task.settings.effort,
         n=board.target.n,
         k=rule.k,
         keyed=is_keyed(board.target),
         classes=classes,
-        majority_baseline=float(np.bincount(y).max() / len(y)),
+        majority_baseline=board.mean(y == np.bincount(y).argmax()),
         beats_majority=metrics.beats_majority(matrix),
-        repeat_disagreement=max(0.0, float(1 - (clean_odds**2).sum(axis=1).mean())),
+        repeat_disagreement=max(0.0, 1 - board.mean((clean_odds**2).sum(axis=1))),
         per_class=_per_class(clean, worst, classes),
-        metrics={"clean": _metrics(clean, classes), "attacked": attacked},
-        whole_test_set=_whole_test_set(matrix, classes),
-        certificate=certificate(board.target.run_all(whole.x)[1], whole.y, rule, task.partition)
-        if task.partition
-        else None,
+        metrics={"clean": _metrics(clean, summary(clean)), "attacked": attacked},
+        whole_test_set=_whole_test_set(matrix, classes, rare),
+        certificate=_certificate(task, board, whole),
         held_out=_held_out(task),
         backbone=_backbone(board),
         attacks=log.rows,
@@ -82,6 +96,13 @@ def report_of(task: AuditTask, log: AttackLog) -> Report:
         served=task.served,
         training=task.histories,
     )
+
+
+def _certificate(task: AuditTask, board: Scoreboard, whole: Split) -> Certificate | None:
+    if not task.partition:
+        return None
+    logits, counted = board.target.run_all(whole.x)[1], task.threat.attackers(whole.y)
+    return certificate(logits, whole.y, board.target.rule, task.partition, counted)
 
 
 def _held_out(task: AuditTask) -> HeldOut | None:
@@ -115,8 +136,7 @@ def _per_class(clean: np.ndarray, worst: np.ndarray, classes: list[str]) -> dict
     return table
 
 
-def _metrics(matrix: np.ndarray, classes: list[str]) -> Metrics:
-    summary = metrics.summary(matrix, classes)
+def _metrics(matrix: np.ndarray, summary: Summary) -> Metrics:
     if len(matrix) <= _MOST_CLASSES_IN_FULL:
         return {**summary, "confusion": matrix.round(3).tolist()}
     cells = np.argwhere(matrix)
@@ -125,10 +145,10 @@ def _metrics(matrix: np.ndarray, classes: list[str]) -> Metrics:
     return {**summary, "confusion": None, "confusion_cells": counts}
 
 
-def _whole_test_set(matrix: np.ndarray, classes: list[str]) -> WholeTestSet:
+def _whole_test_set(matrix: np.ndarray, classes: list[str], rare: list[int]) -> WholeTestSet:
     return {
         "samples": round(matrix.sum()),
         "majority_baseline": float(matrix.sum(axis=1).max() / matrix.sum()),
-        **metrics.summary(matrix, classes),
+        **metrics.summary(matrix, classes, rare=rare),
         "per_class": metrics.per_class(matrix, classes),
     }

@@ -1,6 +1,6 @@
 """Figures from the exact odds of every answer, so that none depends on a lucky draw."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from mtd_tf.auditing.sections import ClassMetrics, Resend, Summary
 from mtd_tf.auditing.settings import ATTEMPTS
 
 _Z_95 = 1.959964
+FEWEST_ROWS = 30
 
 
 def resend(chance: np.ndarray) -> Resend:
@@ -55,9 +56,25 @@ def per_class(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, ClassMetr
     }
 
 
-def summary(matrix: np.ndarray, classes: Sequence[str]) -> Summary:
-    table = per_class(matrix, classes).values()
-    shares = matrix / matrix.sum()
+def rare_classes(support: np.ndarray, exempt: int | None = None) -> list[int]:
+    """The classes with too few test inputs to judge by: under `FEWEST_ROWS`, and under half an even share.
+
+    Two classes always remain, with the exempt one. The rare class of a detector is what it is there to find.
+    """
+    counted = np.setdiff1d(np.flatnonzero(support), [] if exempt is None else [exempt])
+    rare = counted[support[counted] < min(FEWEST_ROWS, support[counted].sum() / max(1, 2 * len(counted)))]
+    return rare.tolist() if np.count_nonzero(support) - len(rare) >= 2 else []
+
+
+def summary(
+    matrix: np.ndarray, classes: Sequence[str], exempt: int | None = None, rare: Collection[int] = ()
+) -> Summary:
+    """Leaves out the inputs of the `exempt` class, though its false alarms still lower the others' precision.
+    The means over classes also leave out the `rare` ones, unless no other occurs."""
+    counted = matrix * (np.arange(len(matrix)) != exempt)[:, None]
+    found, present = per_class(matrix, classes), np.flatnonzero(counted.sum(axis=1)).tolist()
+    table = [found[classes[c]] for c in [c for c in present if c not in rare] or present]
+    shares = counted / counted.sum()
     distance = np.abs(np.subtract.outer(np.arange(len(matrix)), np.arange(len(matrix))))
     squared = float((shares * distance**2).sum())
     return {
@@ -75,9 +92,11 @@ def beats_majority(matrix: np.ndarray) -> bool:
     """Whether a confusion matrix is better than always answering the commonest class, beyond sampling error.
 
     Accuracy or macro-recall may show that: a detector of a rare class often trades the first for the second.
+    The `rare_classes` have no say in the macro-recall.
     """
     support = matrix.sum(axis=1)
     total, occurs = support.sum(), support > 0
+    occurs[rare_classes(support.round())] = False
     majority, answers = support.max() / total, matrix.sum(axis=0)[occurs] / total
     by_accuracy = matrix.trace() / total - majority, majority * (1 - majority) / total
     recalls = matrix.diagonal()[occurs] / support[occurs]

@@ -1,4 +1,4 @@
-"""Pools with 0 to n poisoned members, scored exactly from the labels of the members and of their poisoned copies."""
+"""Pools with 0 to n poisoned members, scored exactly from the logits of the members and of their poisoned copies."""
 
 from itertools import combinations
 from math import comb
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mtd_tf.defense.odds import chance_right
+from mtd_tf.defense.vote_rule import VoteRule
 
 _MOST_CHOICES = 20
 
@@ -24,21 +25,29 @@ def mixed(clean: np.ndarray, poisoned: np.ndarray, chosen: list[int]) -> np.ndar
 
 
 def sweep(
-    clean: np.ndarray, poisoned: np.ndarray, y: np.ndarray, k: int, *, wanted: bool = False
+    clean: np.ndarray, poisoned: np.ndarray, y: np.ndarray, rule: VoteRule, *, wanted: bool = False
 ) -> list[Any]:
-    """For each number of poisoned members, the mean chance of the answer `y` from one member, `k` and all.
+    """For each number of poisoned members, the mean chance of the answer `y` from one member, the `rule` and all.
 
+    `clean` and `poisoned` are logits, (members, rows, classes), since a run-off needs each member's later choices.
     The attacker chooses the members: to make `y` rare, or with `wanted` to make it common.
     """
-    n, points = clean.shape[1], []
-    harm = (poisoned == y[:, None]).mean(axis=0) - (clean == y[:, None]).mean(axis=0)
+    n, points = len(clean), []
+    before, after = clean.argmax(axis=-1).T, poisoned.argmax(axis=-1).T
+    harm = (after == y[:, None]).mean(axis=0) - (before == y[:, None]).mean(axis=0)
     most_harmed = np.argsort(-harm if wanted else harm, kind="stable").tolist()
-    votes = {"one_member": 1, "pool": k, "full_vote": n}
+
+    def chances(chosen: list[int]) -> list[float]:
+        labels = ballots = mixed(before, after, chosen)
+        if rule.runoff:
+            is_chosen = np.isin(np.arange(n), chosen)[:, None, None]
+            ballots = rule.ballots(labels, np.where(is_chosen, poisoned, clean))
+        by_k = {k: chance_right(ballots, y, k).mean() for k in {rule.k, n}}
+        return [(labels == y[:, None]).mean(), by_k[rule.k], by_k[n]]
+
     for size in range(n + 1):
-        pools = [mixed(clean, poisoned, chosen) for chosen in [*choices(n, size), most_harmed[:size]]]
-        found = {
-            count: [chance_right(pool, y, count).mean() for pool in pools] for count in set(votes.values())
-        }
-        worst = {name: float((max if wanted else min)(found[count])) for name, count in votes.items()}
-        points.append({"poisoned": size, **worst, "pool_on_average": float(np.mean(found[k][:-1]))})
+        found = np.array([chances(chosen) for chosen in [*choices(n, size), most_harmed[:size]]])
+        worst = (found.max(axis=0) if wanted else found.min(axis=0)).tolist()
+        votes = dict(zip(("one_member", "pool", "full_vote"), worst, strict=True))
+        points.append({"poisoned": size, **votes, "pool_on_average": float(found[:-1, 1].mean())})
     return points

@@ -52,12 +52,12 @@ class Proofs:
         is_split = proof is not None and proof.reached < board.target.n
         figures: ProofFigures = {
             "method": "exhaustive" if report.exhaustive else "split" if is_split else "bounds",
-            "resend": metrics.resend(floors),
+            "resend": metrics.resend(floors[board.counted]),
             "spot_checked": board.spot_checked,
             "unbounded_members": None if report.exhaustive else self.obstacle,
             "features": _feature_radius(board.target, task) if is_split else None,
         }
-        return replace(report, proved_accuracy=float(floors.mean()), proof=figures, floors=floors)
+        return replace(report, proved_accuracy=board.mean(floors), proof=figures, floors=floors)
 
 
 def own_logits(target: Target, x: Inputs) -> np.ndarray:
@@ -74,13 +74,14 @@ def _obstacle(target: Target) -> str | None:
 
 
 def _feature_radius(target: Target, task: AuditTask) -> FeatureRadius:
-    """On the whole test split, for any number of changed features."""
-    members, rule, y = [member.model for member in target.members], target.rule, task.test.y
-    logits = own_logits(target, task.test.x)
-    shaky, may_change = unsteady(logits, y, rule), task.threat.attackers(y)
+    """On all test inputs that may change, for any number of changed features."""
+    test = task.test.take(task.threat.attackers(task.test.y))
+    members, rule, y = [member.model for member in target.members], target.rule, test.y
+    logits = own_logits(target, test.x)
+    shaky = unsteady(logits, y, rule)
     curve = [{"features": 0, "accuracy": float(rule.guaranteed_chance(logits, y, shaky).mean())}]
     while len(curve) <= target.n // 2:
-        changed = shaky + may_change * task.threat.members_reached(members, len(curve))
+        changed = shaky + task.threat.members_reached(members, len(curve))
         curve.append(
             {"features": len(curve), "accuracy": float(rule.guaranteed_chance(logits, y, changed).mean())}
         )

@@ -12,7 +12,6 @@ AAMI_CLASSES = {
     "F": "fusion",
     "Q": "paced or unknown",
 }
-FEWEST_BEATS = 30
 
 
 class BeatClass(TypedDict):

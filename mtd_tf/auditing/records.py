@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mtd_tf.attacks.target import Target
+from mtd_tf.auditing.metrics import FEWEST_ROWS
 from mtd_tf.auditing.record_sections import (
     AAMI_CLASSES,
-    FEWEST_BEATS,
     BeatClass,
     BeatTable,
     Detected,
@@ -32,15 +32,17 @@ def with_records(report: Report, task: AuditTask, target: Target, *, detects: bo
         return report
     beats = _TestBeats(task, target, report)
     by_record = {name: beats.confusion(rows["y"], beats.odds[rows.index]) for name, rows in beats.records}
-    recalls = {name: row["worst_case_recall"] for name, row in report.per_class.items()}
     annotated = beats.table(*by_record.values())
-    few = [name for name in beats.classes if annotated["per_class"][name]["beats"] < FEWEST_BEATS]
-    few = few if recalls.keys() - few else []
+    few = [
+        name
+        for name in beats.classes
+        if name in report.rare_classes or not annotated["per_class"][name]["beats"]
+    ]
     figures: RecordFigures = {
         "classes": beats.classes,
         "few": few,
         "context": bool(task.modality.settings.context),
-        "worst_case_macro_recall": float(np.mean([recalls[name] for name in recalls if name not in few])),
+        "worst_case_macro_recall": report.figure("macro-recall"),
         "annotated": annotated,
         "by_record": {name: beats.table(matrix) for name, matrix in by_record.items()},
         "without_largest": dict(_without_largest(beats, by_record)),
@@ -95,7 +97,7 @@ def _without_largest(beats: _TestBeats, by_record: dict[str, np.ndarray]) -> Ite
     """A class of which one record holds over half says more about that patient than about the pool."""
     for place, name in enumerate(beats.classes):
         counts = beats.all["record"][beats.all["y"] == place].value_counts()
-        if len(counts) > 1 and 2 * counts.iloc[0] > counts.sum() >= FEWEST_BEATS:
+        if len(counts) > 1 and 2 * counts.iloc[0] > counts.sum() >= FEWEST_ROWS:
             record = counts.index[0]
             rest = beats.table(*(matrix for other, matrix in by_record.items() if other != record))
             left = beats.attacked["chance"][

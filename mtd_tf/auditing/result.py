@@ -13,7 +13,8 @@ from mtd_tf.auditing.settings import ATTEMPTS, METRICS
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
 
-REPORT_FORMAT = 1
+REPORT_FORMAT = 2
+"""In format 1, the accuracies also counted the inputs of an exempt class."""
 YOUR_MODEL = "your model"
 """The name of a user's baseline among the comparisons."""
 ONLY_CHOSEN = "Only the chosen attacks ran, and others may do better."
@@ -56,7 +57,7 @@ class Comparison:
     worst_case_accuracy: float
     resend: sections.Resend
     members_run: float
-    """Per clean input, on average."""
+    """How many members run for each input."""
     basis: str = "weights"
     """What the worst case rests on: attacks on the `"weights"`, such attacks `"in doubt"`, `"queries"` alone, or an
     `"exhaustive"` search."""
@@ -81,22 +82,29 @@ class Check:
 class Report:
     """The result of `audit` or `evaluate`. Every accuracy is a mean of exact chances, from 0 to 1.
 
+    Every accuracy counts the same inputs. Where only frauds or spam attack, those are the inputs that are not
+    `exempt`, so read `false_alarm_rate` too.
+
     Attributes:
         status: `"ok"`, or `"inconclusive"` for the reasons in `doubts`.
-        clean_accuracy: Accuracy without attack, on the `samples` inputs that were attacked.
+        samples: How many inputs were attacked and counted. `counted` marks them among the `sampled` rows of `x`.
+        clean_accuracy: Accuracy without attack, on those inputs.
         worst_case_accuracy: Accuracy on the most harmful change found for each input, sent once.
         confidence_interval: Wilson's 95% interval for the worst case.
         proved_accuracy: A floor under the worst case on the same inputs, which no attack can pass. `None` if there
             is no proof; `not_run["proofs"]` says why. `proof` has the details, and `floors` each input's own.
         resend: The worst case if each input may be sent `"1"`, `"10"` or `"100"` times.
         by_knowledge: The worst case for an attacker who has the `"data"`, `"queries"` or `"everything"`.
+        queries: The most queries that the second of those attackers sent for one input.
         beats_majority: Whether the model is clearly better than always answering the commonest class.
         repeat_disagreement: How often a clean input that is sent twice gets two labels.
         metrics: The `"clean"` and the `"attacked"` `Metrics`.
         attacks: An `AttackRow` for each attack, in the order run. `not_run` says why others were left out.
         comparisons: A `Comparison` for each alternative to this pool. `by_k` has one for each k, if asked.
         exhaustive: Whether every allowed input was covered, so that the worst case is exact.
-        exempt: The class whose inputs the threat leaves unchanged, if any. They count in every accuracy.
+        exempt: The class whose inputs the threat leaves unchanged, if any. No accuracy counts them.
+        false_alarm_rate: The share of clean test inputs of the benign class that raise an alarm, if it has any.
+        rare_classes: The classes with too few test inputs to judge by. No macro average counts them.
         by_edit: For text, an `EditKind` for each kind of edit alone.
         records: For a run on ECG records, the figures by class and by record, with annotated and detected beats.
         review: What an attacker can make wrong and unflagged, if the pool has a review flag.
@@ -123,7 +131,9 @@ class Report:
     confidence_interval: tuple[float, float]
     resend: sections.Resend
     by_knowledge: dict[str, float | None]
+    queries: int | None
     samples: int
+    sampled: int
     split: str
     balanced: bool
     epsilon: float
@@ -155,6 +165,7 @@ class Report:
     escalated: bool = False
     exhaustive: bool = False
     exempt: str | None = None
+    rare_classes: list[str] = field(default_factory=list)
     by_edit: dict[str, sections.EditKind] = field(default_factory=dict)
     comparisons: list[Comparison] = field(default_factory=list)
     by_k: list[Comparison] = field(default_factory=list)
@@ -176,8 +187,26 @@ class Report:
     _write: Callable[[Path], None] | None = field(default=None, repr=False, compare=False)
     _draw: Callable[[], str] | None = field(default=None, repr=False, compare=False)
 
+    @property
+    def counted(self) -> np.ndarray:
+        """For each row of `x`, whether the accuracies count it."""
+        return np.array(self.classes)[self.y] != self.exempt
+
+    @property
+    def false_alarm_rate(self) -> float | None:
+        """What the benign class pays, without attack. `None` if there is none, or no test input of it."""
+        if self.detection is not None:
+            return self.detection["false_alarm_rate"]
+        per_class = self.whole_test_set["per_class"]
+        return 1 - per_class[self.exempt]["recall"] if self.exempt in per_class else None
+
+    @property
+    def is_useful(self) -> bool:
+        """Whether it beats the commonest class, and lets most `exempt` inputs pass. Every gate needs that."""
+        return self.beats_majority and (self.exempt is None or (self.false_alarm_rate or 0.0) <= 0.5)
+
     def figure(self, metric: str = "accuracy", attempts: int = 1, *, proved: bool = False) -> float:
-        """Gives one worst-case figure. The accuracy leaves out an `exempt` class, which would hide the others' fall.
+        """Gives one worst-case figure.
 
         Args:
             metric: `"accuracy"`, `"macro-recall"`, `"macro-f1"` or `"detection-rate"`.
@@ -188,9 +217,6 @@ class Report:
             raise InputError(f"Unknown metric, or attempts other than {ATTEMPTS}. {suggest(metric, METRICS)}")
         if proved and (self.floors is None or not self.exhaustive):
             return self._floor(metric, attempts)
-        if metric == "accuracy" and self.exempt is not None:
-            attacked = self.chances[self.y != self.classes.index(self.exempt)]
-            return float((attacked**attempts).mean()) if len(attacked) else 0.0
         if metric == "accuracy":
             return self.resend[str(attempts)]
         if metric != "detection-rate":
@@ -204,26 +230,28 @@ class Report:
         if metric == "macro-f1":
             raise InputError("There is no proved macro-F1. Choose another metric.")
         floors = np.zeros(len(self.y)) if self.floors is None else self.floors**attempts
+        names, counted = np.array(self.classes)[self.y], self.counted
         if metric == "macro-recall":
-            return float(np.mean([floors[self.y == label].mean() for label in np.unique(self.y)]))
-        left_out = self.exempt
+            present = set(names[counted])
+            judged = sorted(present - set(self.rare_classes) or present)
+            return float(np.mean([floors[names == name].mean() for name in judged]))
         if metric == "detection-rate":  # A right answer is one way to raise the alarm.
             self.figure(metric)
-            left_out = self.detection["benign"] if self.detection else None
-        counted = floors[np.array(self.classes)[self.y] != left_out]
-        return float(counted.mean()) if len(counted) else 0.0
+            counted = names != (self.detection["benign"] if self.detection else None)
+        return float(floors[counted].mean())
 
     def passes(
         self, threshold: float, metric: str = "accuracy", attempts: int = 1, *, proved: bool = False
     ) -> bool:
         """Says whether `figure(metric, attempts)` is at least `threshold`, as `--fail-under` does.
 
-        An inconclusive audit never passes, nor does a macro average if the sample misses a class. A `proved`
-        figure does not rest on the attacks, so doubts about those do not fail it.
+        An inconclusive audit never passes, nor does a macro average if the sample misses a class that it counts.
+        A `proved` figure does not rest on the attacks, so doubts about those do not fail it.
         """
-        if metric.startswith("macro") and len(self.per_class) < len(self.whole_test_set["per_class"]):
+        missed = set(self.whole_test_set["per_class"]) - {*self.per_class, *self.rare_classes, self.exempt}
+        if metric.startswith("macro") and missed:
             return False
-        is_trusted = self.beats_majority and self.proof is not None if proved else self.status == "ok"
+        is_trusted = self.is_useful and self.proof is not None if proved else self.status == "ok"
         return self.figure(metric, attempts, proved=proved) >= threshold and is_trusted
 
     def to_dict(self) -> dict[str, Any]:
@@ -234,11 +262,13 @@ class Report:
             return [asdict(row) for row in value] if is_rows else value
 
         shown = {entry.name: plain(getattr(self, entry.name)) for entry in fields(self) if entry.repr}
-        return {"format": REPORT_FORMAT, **shown}
+        return {"format": REPORT_FORMAT, **shown, "false_alarm_rate": self.false_alarm_rate}
 
     def __repr__(self) -> str:
         clean, worst = self.clean_accuracy, self.worst_case_accuracy
         figures = f"clean_accuracy={clean:.4f}, worst_case_accuracy={worst:.4f}"
+        if (alarms := self.false_alarm_rate) is not None:
+            figures += f", false_alarm_rate={alarms:.4f}"
         return f"Report({figures}, samples={self.samples}, status={self.status!r})"
 
     def _repr_html_(self) -> str | None:

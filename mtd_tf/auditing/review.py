@@ -47,12 +47,13 @@ def review(task: AuditTask, board: Scoreboard, effort: Effort, *, escalated: boo
         }
 
     pool = sides[0]
+    chances = pool.best.chance[pool.counted]
     return {
         "clean_rate": clean_rate,
-        "clean_wrong_unflagged": float(1 - pool.clean.chance.mean()),
+        "clean_wrong_unflagged": 1 - pool.clean_accuracy,
         "wrong_unflagged": 1 - pool.accuracy,
-        "confidence_interval": metrics.confidence_interval(1 - pool.best.chance),
-        "resend": {times: 1 - held for times, held in metrics.resend(pool.best.chance).items()},
+        "confidence_interval": metrics.confidence_interval(1 - chances),
+        "resend": {times: 1 - held for times, held in metrics.resend(chances).items()},
         "one_network": [*map(beside, networks, sides[1:])],
     }
 

@@ -22,7 +22,7 @@ def rotation_effect(old: AuditTask, old_report: Report, new: AuditTask) -> dict[
     after.submit_all(every_member.run_on(attack, np.arange(len(before.goal))).x_adv)
     after.submit_all(old_report.examples)
     was = old_report.clean_accuracy - old_report.worst_case_accuracy
-    now = float(after.clean.chance.mean()) - after.accuracy
+    now = after.clean_accuracy - after.accuracy
     return {
         "old_pool_accuracy": old_report.worst_case_accuracy,
         "new_pool_accuracy": after.accuracy,

@@ -44,7 +44,9 @@ class Scoreboard:
     def __init__(self, target: Target, x: Inputs, goal: Goal, rng: np.random.Generator) -> None:
         self.target, self.x, self.goal, self.rng = target, x, goal, rng.spawn(1)[0]
         self.clean = target.score(x, goal, one_by_one=target.depends_on_batch)
-        self.best = Best(x, self.clean, target.threat.attackers(goal.y))
+        self.counted = target.threat.attackers(goal.y)
+        """The rows that every figure counts. Those of an exempt class never change, and would hide the others' fall."""
+        self.best = Best(x, self.clean, self.counted)
         self.labels = self.clean.labels.copy()
         self.by_search = np.ones(len(goal))
         """The chance that was left wherever an attack without gradients lowered it."""
@@ -76,9 +78,21 @@ class Scoreboard:
                 "This is a bug in mtd-tf: please report it."
             )
 
+    def mean(self, values: np.ndarray) -> float:
+        """From a value for each row to the figure that a report gives."""
+        return float(values[self.counted].mean())
+
     @property
     def accuracy(self) -> float:
-        return float(self.best.chance.mean())
+        return self.mean(self.best.chance)
+
+    @property
+    def clean_accuracy(self) -> float:
+        return self.mean(self.clean.chance)
+
+    def counted_rows(self, most: int | None = None) -> np.ndarray:
+        """The numbers of the counted rows, or of `most` of them: always the same ones."""
+        return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(self.counted))[:most])
 
     def submit(self, rows: np.ndarray, candidates: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Keeps what is allowed and does more harm. Gives the members' labels, and what was allowed."""

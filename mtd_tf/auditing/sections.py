@@ -19,7 +19,8 @@ class ClassMetrics(TypedDict):
 
 
 class Summary(TypedDict):
-    """Figures over all classes. MAE, MSE and RMSE are taken between class numbers, as in HybridMTD."""
+    """Figures over the counted inputs. The macro averages leave out the report's `exempt` and `rare_classes`. MAE,
+    MSE and RMSE are taken between class numbers, as in HybridMTD."""
 
     accuracy: float
     macro_precision: float
@@ -43,7 +44,7 @@ class Metrics(Summary, total=False):
 
 
 class WholeTestSet(Summary):
-    """Clean figures on every test input, including those that were not attacked."""
+    """Clean figures on every test input, including those that were not sampled and those of an exempt class."""
 
     samples: int
     majority_baseline: float
@@ -117,8 +118,8 @@ class BudgetCurve(TypedDict):
 
 
 class FeatureRadius(TypedDict):
-    """For a split pool, on all `samples` test inputs: the "accuracy" that is proved against each number of changed
-    "features", and the `median`, which is the most at which that is at least a half."""
+    """For a split pool, on all `samples` test inputs that may change: the "accuracy" that is proved against each
+    number of changed "features", and the `median`, which is the most at which that is at least a half."""
 
     samples: int
     curve: list[dict[str, float]]
@@ -152,7 +153,8 @@ class Certificate(TypedDict):
     """What a partitioned pool is certain to withstand of poisoned training data.
 
     For each number of `poisoned` units (samples or sources), `curve` has the certified accuracy of the
-    `full_vote` and of the `random_vote`. `radius` is each input's `certified_radius`.
+    `full_vote` and of the `random_vote`, on the `samples` inputs that are not exempt. `radius` is every input's
+    `certified_radius`.
     """
 
     unit: str

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mtd_tf.auditing.record_sections import AAMI_CLASSES, FEWEST_BEATS, BeatClass, RecordFigures
+from mtd_tf.auditing.metrics import FEWEST_ROWS
+from mtd_tf.auditing.record_sections import AAMI_CLASSES, BeatClass, RecordFigures
 from mtd_tf.auditing.result import Report
 from mtd_tf.reports.shares import percent
 
@@ -56,7 +57,7 @@ def notes(report: Report) -> list[str]:
     said = []
     if found["few"]:
         said.append(
-            f"There are under {FEWEST_BEATS} beats of {' and of '.join(found['few'])}, too few to judge by. The "
+            f"There are under {FEWEST_ROWS} beats of {' and of '.join(found['few'])}, too few to judge by. The "
             f"other classes' mean recall under attack is {percent(found['worst_case_macro_recall'])}."
         )
     if detected := found["detected"]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from mtd_tf.auditing.result import REPORT_FORMAT
 from mtd_tf.reports import terminal
 from mtd_tf.reports.page import template
 from mtd_tf.reports.saving import save_pair
@@ -41,7 +42,9 @@ class Findings:
 
     def saved(self, stem: Path) -> Self:
         """Writes `<stem>.json` and `<stem>.html`."""
-        save_pair(stem, {"format": 1, **self.figures}, template("findings.html.j2").render(f=self))
+        save_pair(
+            stem, {"format": REPORT_FORMAT, **self.figures}, template("findings.html.j2").render(f=self)
+        )
         return replace(self, page=stem.with_suffix(".html"))
 
     def text(self) -> str:

@@ -9,13 +9,13 @@ from mtd_tf.reports import ecg, plots, verdict
 from mtd_tf.reports.ecg_paper import caption, on_paper
 from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.examples import examples
-from mtd_tf.reports.shares import percent
+from mtd_tf.reports.shares import percent, percent_up
 
 
 def template(name: str) -> Template:
     loader = PackageLoader("mtd_tf.reports", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters["percent"] = percent
+    environment.filters |= {"percent": percent, "percent_up": percent_up}
     return environment.get_template(name)
 
 
@@ -28,6 +28,8 @@ def page(report: Report) -> str:
         findings=verdict.findings(report),
         edit_kinds=edit_table(report),
         knowledge=verdict.KNOWLEDGE,
+        attackers=verdict.attackers(report),
+        macro_counts=verdict.counted_in(report, "macro-recall"),
         examples=examples(report),
         budget_curve=plots.budget_curve(report),
         resend_curve=plots.resend_curve(report),

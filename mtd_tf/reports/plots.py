@@ -76,7 +76,7 @@ def resend_curve(report: Report) -> str | None:
     if report.k == report.n:
         return None
     attempts = np.geomspace(1, 100, 30)
-    accuracies = [(report.chances**times).mean() for times in attempts]
+    accuracies = [(report.chances[report.counted] ** times).mean() for times in attempts]
     fixed = [row for row in report.comparisons if row.k == report.n > 1 or row.name.startswith("undef")]
 
     def draw(axes: Axes) -> None:

@@ -1,5 +1,6 @@
 """What poisoning did, in words, tables and charts."""
 
+from collections.abc import Callable
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -22,7 +23,10 @@ def poisoning_findings(result: dict[str, Any]) -> Findings:
     attacks, n, k = result["attacks"], result["n"], result["k"]
     clean = next(iter(attacks.values()))["accuracy"][0]["pool"]
     drawn = ", drawn evenly from the classes" if result["balanced"] else ""
-    points = [f"Without poison {percent(clean)} of {result['samples']:,} test inputs are right{drawn}."]
+    which = f" that are not {result['exempt']!r}" * (result["exempt"] is not None)
+    points = [
+        f"Without poison {percent(clean)} of {result['samples']:,} test inputs{which} are right{drawn}."
+    ]
     points += [_in_words(name, found, result) for name, found in attacks.items()]
     if result["certificate"] is None:
         points.append(
@@ -31,11 +35,15 @@ def poisoning_findings(result: dict[str, Any]) -> Findings:
     else:
         points.append(certified(result["certificate"], k, n))
     worst = min(found["accuracy"][-1]["pool"] for found in attacks.values())
-    headline = f"Under the poisoning tried, {percent(worst)} of the pool's answers stay right"
+    answers = "answers" + f" to inputs{which}" * bool(which)
+    headline = f"Under the poisoning tried, {percent(worst)} of the pool's {answers} stay right"
+    if alarms := [found["false_alarms"] for found in attacks.values() if "false_alarms" in found]:
+        before, after = percent_up(alarms[0][0]["pool"]), percent_up(max(each[-1]["pool"] for each in alarms))
+        headline += f", false alarms go from {before} to {after}"
     if "collision" in attacks:
         headline += f", and the attacker wins {percent_up(attacks['collision']['success'][-1]['pool'])} of the targets"
     parts = [_part(name, found, result) for name, found in attacks.items()]
-    title = f"Poisoning of {result['name']}: {k} of {n} members vote"
+    title = f"Poisoning of {result['name']}: {k} of {n} members vote" + " in a run-off" * result["runoff"]
     return Findings(title, f"{headline}.", points, parts, result)
 
 
@@ -46,7 +54,7 @@ def _in_words(name: str, found: dict[str, Any], result: dict[str, Any]) -> str:
     won = percent_up(found["success"][-1]["pool"])
     return (
         f"{_TITLES[name]}, with {rows} added rows: the attacker's class is given to {won} of "
-        f"{found['targets']} chosen inputs, while {left} of all stay right."
+        f"{found['targets']} chosen inputs, while {left} of all that are counted stay right."
     )
 
 
@@ -56,14 +64,20 @@ def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
     points = found["success" if is_collision else "accuracy"]
     shown, n, k = percent_up if is_collision else percent, result["n"], result["k"]
     votes = {"pool": f"{k} of {n}", "one_member": "one random member", "full_vote": "full vote"}
-    rows = []
-    for point in points:
-        if (count := point["poisoned"]) == n or count % (n // _MOST_ROWS + 1) == 0:
-            label = f"{n} (the training set)" if count == n else str(count)
-            rows.append([label, *(shown(point[key]) for key in (*votes, "pool_on_average"))])
     header = ["Poisoned members", *votes.values(), f"{k} of {n}, by chance"]
     note = "For the most harmful choice of members, among up to 21 tried. The last column is their mean."
-    table = Table(f"{_TITLES[name]}: {measure.lower()}", header, rows, note)
+
+    def table(measure: str, points: list[Any], shown: Callable[[float], str]) -> Table:
+        rows = []
+        for point in points:
+            if (count := point["poisoned"]) == n or count % (n // _MOST_ROWS + 1) == 0:
+                label = f"{n} (the training set)" if count == n else str(count)
+                rows.append([label, *(shown(point[key]) for key in (*votes, "pool_on_average"))])
+        return Table(f"{_TITLES[name]}: {measure.lower()}", header, rows, note)
+
+    tables = [table(measure, points, shown)]
+    if "false_alarms" in found:
+        tables.append(table("False alarms", found["false_alarms"], percent_up))
 
     def draw(axes: Axes) -> None:
         for (key, label), colour in zip(votes.items(), (plots.BLUE, plots.GREY, plots.ORANGE), strict=True):
@@ -79,4 +93,4 @@ def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
             f"brought its features to {found['distance_left']:.0%} of their distance from the target's. The "
             "members then retrained their last layer, on the features that the attacker knew."
         )
-    return Part(_TITLES[name], text, [table], [(plots.chart(draw, (7.5, 2.8)), f"{measure}.")])
+    return Part(_TITLES[name], text, tables, [(plots.chart(draw, (7.5, 2.8)), f"{measure}.")])

@@ -29,8 +29,8 @@ def proved(report: Report) -> list[str]:
         listed = ", ".join(f"{percent(point['accuracy'])} against {point['features']}" for point in points)
         median = f" The median proof covers {features['median']}." * bool(features["median"])
         said.append(
-            f"Each {feature_name(report)} reaches one member. Of all {features['samples']:,} {report.split} inputs, "
-            f"the vote's margin proves {listed}.{median}"
+            f"Each {feature_name(report)} reaches one member. Of all {features['samples']:,} {report.split} inputs "
+            f"that may change, the vote's margin proves {listed}.{median}"
         )
     return said
 
@@ -45,8 +45,10 @@ def certified(certificate: Certificate, k: int, n: int) -> str:
     holding = [point for point in poisoned if point["full_vote"] >= 0.9 * clean["full_vote"] > 0]
     point = (holding or poisoned[:1])[-1]
     count = point["poisoned"]
+    which = " that are not benign" * (certificate["samples"] < len(certificate["radius"]))
     drawn = f" A draw of {k} is right on at least {percent(point['random_vote'])}." if k < n else ""
     return (
         f"With any {count} training {certificate['unit']}{'s' * (count > 1)} added or removed, the full vote is "
-        f"certain to be right on {percent(point['full_vote'])} of {certificate['samples']:,} clean inputs.{drawn}"
+        f"certain to be right on {percent(point['full_vote'])} of {certificate['samples']:,} clean inputs"
+        f"{which}.{drawn}"
     )

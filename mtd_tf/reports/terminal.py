@@ -9,7 +9,7 @@ from mtd_tf.core.escapes import printable
 from mtd_tf.reports import ecg
 from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.shares import percent
-from mtd_tf.reports.verdict import KNOWLEDGE, findings, flag_rows, headline
+from mtd_tf.reports.verdict import attackers, findings, flag_rows, headline
 
 
 def lead(first: str, points: Sequence[str]) -> str:
@@ -24,7 +24,9 @@ def summary(report: Report) -> str:
     if beats := ecg.class_table(report):
         blocks.append(table(beats[0], beats[1:]))
     if report.checks or (report.attacks[-1:] and report.attacks[-1].cumulative):
-        levels = [(KNOWLEDGE[level], percent(figure)) for level, figure in report.by_knowledge.items()]
+        levels = [
+            (attackers(report)[level], percent(figure)) for level, figure in report.by_knowledge.items()
+        ]
         blocks.append(table(("The attacker", "accuracy"), levels))
     else:
         alone = [(row.name, percent(row.accuracy), percent(row.within_budget)) for row in report.attacks]

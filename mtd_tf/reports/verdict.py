@@ -2,6 +2,7 @@
 
 import math
 
+from mtd_tf.auditing.metrics import FEWEST_ROWS
 from mtd_tf.auditing.result import SEEN_TEST_ROWS, Report
 from mtd_tf.auditing.sections import ColumnControl
 from mtd_tf.reports.proofs import certified, proved
@@ -13,9 +14,40 @@ KNOWLEDGE = {
     "everything": "holds the weights and keys",
 }
 _NOTICEABLE = 0.005
+_MOST_NAMED = 8
+
+
+def attackers(report: Report) -> dict[str, str]:
+    """`KNOWLEDGE`, with the number of queries that stands behind the second figure."""
+    if report.queries is None:
+        return KNOWLEDGE
+    sent = [f"up to {report.queries:,} queries an input"] if report.queries else []
+    if any(row.name == "exhaustive" for row in report.attacks):
+        sent.append("every allowed change" if report.exhaustive else "every allowed change to some")
+    return KNOWLEDGE | {"queries": f"can query ({', then '.join(sent) or '0 queries were needed'})"}
+
+
+def counted_in(report: Report, metric: str = "accuracy") -> str:
+    """Follows the name of a figure, where that leaves out some classes."""
+    rare = report.rare_classes if metric.startswith("macro") else []
+    left_out = rare if report.exempt is None else [report.exempt, *rare]
+    return f" without {' and '.join(map(repr, left_out))}" if left_out else ""
 
 
 def headline(report: Report) -> str:
+    return " ".join([_worst_case(report), *_false_alarms(report)])
+
+
+def _false_alarms(report: Report) -> list[str]:
+    """The accuracies leave the exempt inputs out, so alone they would flatter a model that flags everything."""
+    if report.exempt is None:
+        return []
+    if (rate := report.false_alarm_rate) is None:
+        return [f"False alarms were not measured, since no input is {report.exempt!r}."]
+    return [f"Of the {report.exempt!r} inputs, {percent_up(rate)} raise a false alarm."]
+
+
+def _worst_case(report: Report) -> str:
     worst = percent(report.worst_case_accuracy)
     if not report.beats_majority:
         whole = report.whole_test_set
@@ -24,24 +56,16 @@ def headline(report: Report) -> str:
             f"{percent(whole['accuracy'])} of {whole['samples']:,} answers are right, and that would give "
             f"{percent(whole['majority_baseline'])}."
         )
+    answers = "the answers" + f" to inputs that are not {report.exempt!r}" * (report.exempt is not None)
     if report.status != "ok":
         lower = (
             f"as low as the proved {percent(floor)}" if (floor := report.proved_accuracy) else "much lower"
         )
-        return f"Inconclusive: the attacks left {worst} right, but the true worst case may be {lower}."
-    clean, left, answers, rest = report.clean_accuracy, report.worst_case_accuracy, "the answers", ""
-    if report.exempt is not None:
-        # A common class that is never attacked would hide the fall of all the others.
-        rows = report.y != report.classes.index(report.exempt)
-        if not rows.any():
-            return f"Nothing was attacked: every input is {report.exempt!r}, and those do not change."
-        clean, left = report.odds[0][rows, report.y[rows]].mean(), report.figure()
-        answers = f"the answers to inputs that are not {report.exempt!r}"
-        rest = f" With the others, which do not change, that is {worst}."
+        return f"Inconclusive: the attacks left {worst} of {answers} right, but the true worst case may be {lower}."
     floor = 0.0 if report.exhaustive else report.figure(proved=True)
     certain = f", and at least {percent(floor)} are proved to" * (floor >= 0.001)
-    stay = f"{percent(left)} of {answers} stay right{certain}.{rest}"
-    if left / max(clean, 1e-9) < 0.1:
+    stay = f"{worst} of {answers} stay right{certain}."
+    if report.worst_case_accuracy / max(report.clean_accuracy, 1e-9) < 0.1:
         return f"Broken: under attack only {stay}"
     if report.records:  # A mean over the classes of beats would hide the one that falls.
         judged = (name for name in report.records["classes"] if name not in report.records["few"])
@@ -57,12 +81,15 @@ def headline(report: Report) -> str:
 def findings(report: Report) -> list[str]:
     low, high = report.confidence_interval
     drawn = ", drawn evenly from the classes" if report.balanced else ""
+    which = f" that are not {report.exempt!r}" * (report.exempt is not None)
     said = [
         f"The attacker may {report.threat}.",
         f"Without attack {percent(report.clean_accuracy)} are right. Measured on {report.samples:,} {report.split} "
-        f"inputs{drawn}; the worst case's 95% interval is {percent(low)} to {percent(high)}.",
+        f"inputs{which}{drawn}; the worst case's 95% interval is {percent(low)} to {percent(high)}.",
     ]
-    if report.balanced:
+    if report.exempt is not None:
+        said.append(f"No accuracy below counts the {report.exempt!r} inputs, which do not change.")
+    elif report.balanced:
         samples, accuracy = report.whole_test_set["samples"], percent(report.whole_test_set["accuracy"])
         said.append(f"Of all {samples:,} clean inputs, as they come, {accuracy} are right.")
     if report.k < report.n:
@@ -80,6 +107,7 @@ def findings(report: Report) -> list[str]:
         *_cost_of_hardening(report),
         *_columns(report),
         *_imbalance(report),
+        *_rare_classes(report),
         *_detection(report),
         *_review(report),
         *_gain_from_randomness(report),
@@ -148,11 +176,32 @@ def _imbalance(report: Report) -> list[str]:
     if report.records or (is_even and (worst > report.majority_baseline or worst < 0.01)):
         return []
     attacked = report.metrics["attacked"]
-    name, weakest = min(report.per_class.items(), key=lambda item: item[1]["worst_case_recall"])
+    judged = [
+        item for item in report.per_class.items() if item[0] not in (report.exempt, *report.rare_classes)
+    ]
+    if len(judged) < 2:
+        return []
+    name, weakest = min(judged, key=lambda item: item[1]["worst_case_recall"])
+    constant = f"Always answering the commonest class would score {percent(report.majority_baseline)}. "
     return [
-        f"Always answering the commonest class would score {percent(report.majority_baseline)}. Under attack the "
+        f"{constant * bool(report.majority_baseline)}Under attack the "
         f"macro-recall is {percent(attacked['macro_recall'])} and the macro-F1 {percent(attacked['macro_f1'])}; "
         f"the weakest class, {name!r}, keeps {percent(weakest['worst_case_recall'])} of its {weakest['support']:,}."
+    ]
+
+
+def _rare_classes(report: Report) -> list[str]:
+    def described(name: str) -> str:
+        row = report.per_class.get(name)
+        kept = f", which keeps {percent(row['worst_case_recall'])} of its {row['support']}" if row else ""
+        return f"{name!r}{kept}"
+
+    if not (rare := report.rare_classes):
+        return []
+    more = f"; and {len(rare) - _MOST_NAMED} more" * (len(rare) > _MOST_NAMED)
+    return [
+        f"The macro averages and their gates leave out classes of under {FEWEST_ROWS} {report.split} inputs: "
+        f"{'; '.join(map(described, rare[:_MOST_NAMED]))}{more}."
     ]
 
 

@@ -88,6 +88,6 @@ def _is_stronger(stored: dict[str, Any], report: Report) -> bool:
         stored.get("effort") in EFFORTS[EFFORTS.index(report.effort) + 1 :]
         or YOUR_MODEL
         in {row["name"] for row in stored.get("comparisons", [])} - {row.name for row in report.comparisons}
-        or stored.get("samples", 0) > report.samples
+        or stored.get("sampled", stored.get("samples", 0)) > report.sampled
         or any(stored.get(key) and not getattr(report, key) for key in ("by_k", "detection"))
     )

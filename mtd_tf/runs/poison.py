@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.poisoned_pools import sweep
 from mtd_tf.core.errors import InputError
-from mtd_tf.defense.certificates import certified_radius
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.poisoning import poisoning_findings
 from mtd_tf.runs.folder import RunFolder
@@ -69,14 +70,20 @@ def poison(
         twins = Twins(folder, settings, dataset, test, Workers(jobs, scheduler, imports))
         unit, k = settings.data.partition, settings.pool.k
         attacks = dict.fromkeys(settings.poisoning.attacks)
+        rule, threat = twins.target.rule, twins.target.threat
+        counted = threat.attackers(test.y)
+        if not counted.any():
+            raise InputError("Every test input is benign, so no figure can be measured. Give more data.")
         result = {
             "name": settings.name,
             "n": settings.pool.n,
             "k": k,
-            "samples": len(test),
+            "runoff": rule.runoff,
+            "samples": int(counted.sum()),
+            "exempt": None if threat.exempt is None else dataset.classes[threat.exempt],
             "balanced": balanced,
             "training_rows": len(dataset.train),
-            "certificate": certificate(twins.logits, test.y, twins.target.rule, unit) if unit else None,
+            "certificate": certificate(twins.logits, test.y, rule, unit, counted) if unit else None,
             "attacks": {name: _scored(twins, _trial(twins, name)) for name in attacks},
         }
         return poisoning_findings(result).saved(folder.path / "poisoning")
@@ -90,11 +97,20 @@ def _trial(twins: Twins, attack: str) -> Trial:
 
 
 def _scored(twins: Twins, trial: Trial) -> dict[str, Any]:
-    k, y = twins.config.pool.k, twins.test.y
-    found = trial.facts | {"accuracy": sweep(twins.clean, trial.labels, y, k)}
+    rule, y = twins.target.rule, twins.test.y
+    counted = twins.target.threat.attackers(y)
+
+    def swept(rows: np.ndarray, answers: np.ndarray, *, wanted: bool = False) -> list[Any]:
+        return sweep(twins.logits[:, rows], trial.logits[:, rows], answers, rule, wanted=wanted)
+
+    found = trial.facts | {"accuracy": swept(counted, y[counted])}
+    if not counted.all():  # Poison that makes the pool flag everything would raise that accuracy.
+        found["false_alarms"] = [
+            {key: value if key == "poisoned" else 1 - value for key, value in point.items()}
+            for point in swept(~counted, y[~counted])
+        ]
     if trial.targets is not None and trial.wanted is not None:
-        clean, poisoned = twins.clean[trial.targets], trial.labels[trial.targets]
-        found["success"] = sweep(clean, poisoned, trial.wanted, k, wanted=True)
+        found["success"] = swept(trial.targets, trial.wanted, wanted=True)
         if twins.config.data.partition:
-            found["target_radius"] = certified_radius(clean, y[trial.targets]).tolist()
+            found["target_radius"] = rule.radius(twins.logits[:, trial.targets], y[trial.targets]).tolist()
     return found

@@ -25,12 +25,17 @@ _MOST_PIXEL_CHANGE = 0.3
 
 @dataclass(frozen=True)
 class Trial:
-    labels: np.ndarray
-    """What each member's twin answers, (test rows, members)."""
+    logits: np.ndarray
+    """Those of each member's twin, (members, test rows, classes)."""
     facts: dict[str, Any]
     targets: np.ndarray | None = None
     """The test rows that the attacker is after."""
     wanted: np.ndarray | None = None
+
+    @property
+    def labels(self) -> np.ndarray:
+        """What each twin answers, (test rows, members)."""
+        return self.logits.argmax(axis=-1).T
 
 
 def flip_labels(twins: Twins, share: float, *, randomly: bool, slots: Sequence[int] | None = None) -> Trial:
@@ -42,7 +47,7 @@ def flip_labels(twins: Twins, share: float, *, randomly: bool, slots: Sequence[i
         for rows in (dataset.train, dataset.validation)
     )
     facts = {"share": share, "poisoned_rows": int((train.y != dataset.train.y).sum())}
-    return Trial(twins.labels(train, validation, slots=slots), facts)
+    return Trial(twins.poisoned_logits(train, validation, slots=slots), facts)
 
 
 def collide(twins: Twins, settings: PoisoningSettings) -> Trial:
@@ -74,13 +79,14 @@ def collide(twins: Twins, settings: PoisoningSettings) -> Trial:
     }
     log.info("Retraining the last layers on the poisoned data")
     poisoned = joined([train, *(poisons.rows for poisons in made)])
-    return Trial(twins.labels(poisoned, dataset.validation, warm=True), facts, targets, wanted)
+    return Trial(twins.poisoned_logits(poisoned, dataset.validation, warm=True), facts, targets, wanted)
 
 
 def _aims(twins: Twins, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Random test rows that most members get right, and for each the likeliest wrong class that has rows."""
+    """Random counted rows that most members get right, and for each the likeliest wrong class that has rows."""
     test, pool = twins.test, twins.target
-    right = np.flatnonzero((twins.clean == test.y[:, None]).mean(axis=1) > 0.5)
+    is_right = (twins.clean == test.y[:, None]).mean(axis=1) > 0.5
+    right = np.flatnonzero(is_right & pool.threat.attackers(test.y))
     if not len(right):
         raise InputError("The clean pool gets no test input right, so a collision has nothing to spoil.")
     targets = np.sort(rng.permutation(right)[:count])

@@ -4,10 +4,12 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from mtd_tf.auditing.doubts import NO_BETTER_THAN_MAJORITY
+from mtd_tf.auditing.doubts import FLAGS_MOST, NO_BETTER_THAN_MAJORITY
 from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.rotation_effect import rotation_effect
@@ -32,6 +34,8 @@ from mtd_tf.runs.train import keep_copy, make_members
 from mtd_tf.training.model_files import import_modules, load_model
 from mtd_tf.training.parallel import Workers
 
+_HARMLESS_PASSED = "share of benign inputs with no alarm"
+
 
 @dataclass(frozen=True)
 class Rotation:
@@ -46,6 +50,8 @@ class Rotation:
     baseline: dict[str, float]
     candidate: dict[str, float]
     old_attacks: dict[str, float | None]
+    rare_classes: list[str]
+    """Those that the macro-recall leaves out, since they have too few inputs to judge by."""
 
 
 def rotate(
@@ -198,13 +204,6 @@ def _judge(
         task = run_task(folder, config, dataset.train, dataset.validation, split="validation", pool=pool)
         return replace(task, train=None, figure_only=True)
 
-    def figures(report: Report) -> dict[str, float]:
-        found = {"clean accuracy": report.clean_accuracy, "worst case": report.worst_case_accuracy}
-        # Where one class dominates, accuracy alone would pass a pool that always answers it.
-        if config.training.balance or config.decision.false_alarms or report.exempt is not None:
-            found["worst-case macro-recall"] = report.figure("macro-recall")
-        return found
-
     manifest = folder.manifest()
     log.info("Auditing the old pool and the candidate on validation data")
     old, new = task_of(manifest.pool), task_of(candidate.pool)
@@ -214,7 +213,14 @@ def _judge(
     if config.decision.false_alarms:
         conditions["threshold"] = [config.audit.benign, config.decision.false_alarms]
     if new_report.exempt is not None:
-        conditions["exempt"] = new_report.exempt
+        conditions["not counted"] = new_report.exempt
+    # Where one class dominates, accuracy alone would pass a pool that always answers it.
+    by_class = bool(config.training.balance or config.decision.false_alarms or new_report.exempt is not None)
+    left_out = new_report.rare_classes if by_class else []
+    if left_out:
+        conditions["rare classes"] = left_out
+        log.info("The macro-recall leaves out %s, with too few inputs to judge by", ", ".join(left_out))
+    figures = partial(_gated_figures, by_class=by_class, left_out=left_out)
     standard = manifest.standard
     if standard is None or standard.conditions != conditions or reset:
         log.info("The present pool sets the baseline for this and later rotations")
@@ -227,23 +233,44 @@ def _judge(
         standard = Baseline(conditions=conditions, figures=figures(measured))
         if is_own_data:  # Otherwise the old pool may have been trained on these rows.
             folder.commit(manifest, standard=standard)
-    if (tolerance := config.rotation.tolerance) is None:
-        tolerance = max(0.02, 6 / new_report.samples)
-    reached = figures(new_report)
+    tolerance = _tolerance(config, new_report.samples, new_report.sampled)
+    reached = {name: figure for name, figure in figures(new_report).items() if name in standard.figures}
+    allowed = dict.fromkeys(reached, tolerance)
+    allowed[_HARMLESS_PASSED] = _tolerance(config, new_report.sampled, new_report.sampled)
     faults = [
-        f"Its {name} is {reached[name]:.1%}, more than {100 * tolerance:.1f} points below the baseline's {figure:.1%}."
+        f"Its {name} is {reached[name]:.1%}, more than {100 * allowed[name]:.1f} points below the baseline's "
+        f"{figure:.1%}."
         for name, figure in standard.figures.items()
-        if reached[name] < figure - tolerance
+        if name in reached and reached[name] < figure - allowed[name]
     ]
     replaced = sum(slot >= 0 for slot in candidate.serials)
     old_attacks = rotation_effect(old, old_report, new)
     faults += _doubts(new_report, force)
-    return Rotation(None, faults, replaced, tolerance, standard.figures, reached, old_attacks), new
+    return Rotation(None, faults, replaced, tolerance, standard.figures, reached, old_attacks, left_out), new
+
+
+def _gated_figures(report: Report, *, by_class: bool, left_out: list[str]) -> dict[str, float]:
+    """Higher is better in each. `left_out` is the candidate's, since the baseline may be measured on other data."""
+    found = {"clean accuracy": report.clean_accuracy, "worst case": report.worst_case_accuracy}
+    judged = [row for name, row in report.per_class.items() if name not in (*left_out, report.exempt)]
+    if by_class and judged:
+        found["worst-case macro-recall"] = fmean(row["worst_case_recall"] for row in judged)
+    # No other figure counts the exempt inputs, so a pool that flags them all would pass.
+    if report.exempt is not None and report.false_alarm_rate is not None:
+        found[_HARMLESS_PASSED] = 1 - report.false_alarm_rate
+    return found
+
+
+def _tolerance(config: Config, counted: int, sampled: int) -> float:
+    """Six inputs either way are chance. A few frauds among many rows must not open the gate wide."""
+    if config.rotation.tolerance is not None:
+        return config.rotation.tolerance
+    return max(0.02, 6 / sampled, min(6 / counted, 0.1))
 
 
 def _doubts(report: Report, force: bool) -> list[str]:
     """`force` lifts the bar of the majority class, and no doubt about the attacks."""
-    others = [doubt for doubt in report.doubts if doubt != NO_BETTER_THAN_MAJORITY]
-    if report.beats_majority or force:
+    others = [doubt for doubt in report.doubts if doubt not in (FLAGS_MOST, NO_BETTER_THAN_MAJORITY)]
+    if report.is_useful or force:
         return others
     return [f"{headline(report)} To publish it all the same, add --force.", *others]

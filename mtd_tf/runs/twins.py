@@ -23,9 +23,9 @@ from mtd_tf.training.parallel import Workers, train_all
 
 
 class Twins:
-    """Trains twins of a run's members and labels `test` with them.
+    """Trains twins of a run's members and scores `test` with them.
 
-    Only those labels are kept, so that work resumes and no poisoned model can be shipped by mistake.
+    Only their logits are kept, so that work resumes and no poisoned model can be shipped by mistake.
     """
 
     def __init__(
@@ -45,12 +45,12 @@ class Twins:
         self.target = Target.of(self.pool, dataset.modality.threat(config.threat, dataset.train.x), test.x)
         self.logits = self.target.run_all(test.x)[1]
         self.clean = self.logits.argmax(axis=-1).T
-        """Each member's own label, (rows, members). Poisoned pools are scored by one round of votes."""
+        """Each member's own label, (rows, members)."""
 
-    def labels(
+    def poisoned_logits(
         self, train: Split, validation: Split, *, slots: Sequence[int] | None = None, warm: bool = False
     ) -> np.ndarray:
-        """Every member's labels, with those in `slots` trained on this data: afresh, or if `warm` on their
+        """Every member's logits, with those in `slots` trained on this data: afresh, or if `warm` on their
         present features."""
         modality = self.dataset.modality if warm else self.dataset.modality.fitted_on(train.x, train.y)
         poisoned = replace(self.dataset, modality=modality, train=train, validation=validation)
@@ -63,12 +63,12 @@ class Twins:
                 missing |= {} if files[slot].exists() else {slot: job}
         for done in train_all([*missing.values()], self._workers):
             twin, content = model_files.from_bytes(done.content), io.BytesIO()
-            np.save(content, Target.of(twin, self.target.threat, self.test.x).labels(self.test.x)[:, 0])
+            np.save(content, Target.of(twin, self.target.threat, self.test.x).run_all(self.test.x)[1][0])
             write_atomically(files[[*missing][done.index]], content.getvalue())
-        labels = self.clean.copy()
+        logits = self.logits.copy()
         for slot, file in files.items():
-            labels[:, slot] = np.load(file)
-        return labels
+            logits[slot] = np.load(file)
+        return logits
 
     def _job(self, dataset: Dataset, slot: int, warm: bool) -> MemberJob:
         assert self.config.seed is not None
@@ -82,7 +82,7 @@ class Twins:
         return replace(job, settings=settings, warm=True, from_weights=False, network=network)
 
     def _file(self, job: MemberJob, slot: int) -> Path:
-        digest = hashlib.sha256(f"{self._records[slot].sha256} {job.warm}".encode())
+        digest = hashlib.sha256(f"{self._records[slot].sha256} {job.warm} logits".encode())
         for split in (job.train, job.validation, self.test):
             digest.update(split.fingerprint)
         (self.folder.path / "poisoned").mkdir(mode=0o700, exist_ok=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mtd_tf.auditing.metrics import beats_majority, confusion
+from mtd_tf.auditing.metrics import beats_majority, confusion, rare_classes
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, Refused
 from mtd_tf.core.progress import log
@@ -24,12 +24,17 @@ def check_beats_majority(
             return
         is_useful = _as_reported(folder, error)
     else:
-        classes = len(folder.manifest().classes)
+        names = folder.manifest().classes
+        classes = len(names)
         matrix = np.zeros((classes, classes))
         for rows in inputs.batches(len(test), inputs.batch_size(test.x, 4096)):
             labels = model.member_labels(as_tensors(inputs.take(test.x, rows)))
             matrix += confusion(model.rule.odds(labels, classes), test.y[rows])
         is_useful = beats_majority(matrix)
+        if rare := ", ".join(names[label] for label in rare_classes(np.bincount(test.y))):
+            log.info(
+                "The check of the macro-recall leaves out %s, with too few test inputs to judge by", rare
+            )
     if is_useful:
         return
     fault = "On its test data this pool is not measurably better than always answering the commonest class"

@@ -10,6 +10,7 @@ from sklearn import metrics as sk
 import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.auditing import metrics
+from mtd_tf.reports.verdict import findings
 from tests.networks import (
     exact_accuracy,
     linear,
@@ -87,6 +88,37 @@ def test_a_mean_over_classes_never_passes_if_the_sample_misses_one(linear_audit,
     model = linear_on_images(*linear_audit[0])
     report = replace(mtd_tf.audit(model, *digits[1], epsilon=0.1, attacks=["noise"], samples=5), status="ok")
     assert report.passes(0) and not report.passes(0, "macro-recall")
+
+
+def test_a_class_of_seven_rows_sets_no_gate_and_the_report_says_so():
+    y = np.repeat([0, 1, 2], [60, 60, 7])
+    x, never_2 = np.eye(3, dtype="float32")[y], linear(np.diag([1.0, 1, 0]), np.array([0.1, 0, 0]))
+    report = mtd_tf.audit(never_2, x, y, epsilon=0.1, modality="signal", effort="quick")
+    assert report.rare_classes == ["2"] and report.per_class["2"]["worst_case_recall"] == 0
+    assert report.passes(1, "macro-recall") and report.passes(1, "macro-recall", proved=True)
+    assert report.figure("macro-f1") == pytest.approx((120 / 127 + 1) / 2)
+    assert report.worst_case_accuracy == pytest.approx(120 / 127)
+    assert any("leave out" in line and "'2', which keeps 0.0% of its 7" in line for line in findings(report))
+
+
+@pytest.mark.parametrize(
+    ("support", "exempt", "rare"),
+    [
+        ([44259, 1837, 3221, 388, 7], None, [4]),
+        ([980, 7], None, []),
+        ([980, 7], 0, []),
+        ([980, 7, 7], 0, []),
+        ([980, 90, 7], 0, [2]),
+        ([27, 31, 25, 0, 33], None, []),
+    ],
+)
+def test_only_classes_that_are_small_beside_the_others_are_rare(support, exempt, rare):
+    assert metrics.rare_classes(np.array(support), exempt) == rare
+
+
+def test_a_lucky_rare_class_does_not_make_a_constant_model_useful():
+    assert not metrics.beats_majority(np.array([[500.0, 0, 0], [400, 0, 0], [4, 0, 3]]))
+    assert metrics.beats_majority(np.array([[450.0, 50, 0], [5, 45, 0], [7, 0, 0]]))
 
 
 def test_a_pool_gets_the_worst_case_of_a_search_through_every_allowed_input():

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import mtd_tf
@@ -12,8 +13,11 @@ from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.auditing.user_models.task import task_for
+from mtd_tf.reports.terminal import summary
 from mtd_tf.reports.verdict import headline
+from mtd_tf.runs.rotate import _gated_figures
 from mtd_tf.threats.settings import ThreatSettings
+from tests.networks import linear, vote_by_brute_force
 
 TEXTS = np.array(["see you at lunch"] * 90 + ["claim the prize"] * 10, object)
 Y = np.repeat([0, 1], [90, 10])
@@ -32,10 +36,10 @@ def test_the_headline_counts_only_the_inputs_that_attack():
 
     threat = {"epsilon": 0, "edits": ["spacing", "append"]}
     report = mtd_tf.audit(label, TEXTS, Y, threat=threat, benign=0, effort="quick")
-    assert (report.exempt, report.worst_case_accuracy) == ("0", pytest.approx(0.9))
+    assert (report.exempt, report.worst_case_accuracy) == ("0", 0)
     said = headline(replace(report, status="ok"))
     assert said.startswith("Broken: under attack only 0.0%")
-    assert "90.0%" in said
+    assert "0.0% raise a false alarm" in said and (report.samples, report.sampled) == (10, 100)
     assert report.figure() == 0 and not replace(report, status="ok").passes(0.5)
 
 
@@ -57,3 +61,69 @@ def test_a_runs_pool_carries_its_benign_class():
     pool = mtd_tf.RandomSubsetVotingModel([prize_detector()], k=1, modality=stored)
     threat = ThreatSettings(epsilon=0, edits=["append"])
     assert task_for(pool, (TEXTS, Y), threat, AuditSettings()).threat.exempt == 0
+
+
+FRAUDS_ONLY = {"epsilon": 1, "columns": {"late": {}}, "benign_attacks": False}
+SLOPES = np.array([0.2, 0.3, 0.4])
+
+
+def payments():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"amount": rng.normal(size=140), "late": rng.uniform(0, 5, 140)}, dtype="float32")
+    return x, (2 * x.amount + 0.3 * x.late > 2).to_numpy(int)
+
+
+def test_every_figure_of_a_pool_counts_the_frauds_alone():
+    x, y = payments()
+    members = [linear(np.array([[0, 2], [0, slope]]), np.array([2.0, 0])) for slope in SLOPES]
+    pool = mtd_tf.RandomSubsetVotingModel(members, 1).calibrated(x.to_numpy(), y, review=0.1)
+    report = mtd_tf.audit(pool, x, y, benign=0, threat=FRAUDS_ONLY, effort="quick", all_k=True)
+    frauds = x[y == 1]
+
+    def chances(late, k):
+        labels = 2 * frauds.amount.to_numpy()[:, None] + SLOPES * np.reshape(late, (-1, 1)) > 2
+        return np.array([vote_by_brute_force(row.astype(int), 1, k) for row in labels])
+
+    clean, worst = chances(frauds.late, 1).mean(), chances(x.late.min(), 1).mean()
+    assert 0.3 < worst < clean < 1 and report.samples == len(frauds) == report.counted.sum()
+    cleans = [
+        report.clean_accuracy,
+        report.metrics["clean"]["accuracy"],
+        report.curve["points"][0]["accuracy"],
+    ]
+    cleans += [report.columns["clean_accuracy"], report.comparisons[-1].clean_accuracy]
+    assert cleans == pytest.approx([clean] * 5)
+    worsts = [report.worst_case_accuracy, report.resend["1"], report.by_knowledge["everything"]]
+    worsts += [report.metrics["attacked"]["accuracy"], report.figure("macro-recall"), report.figure()]
+    worsts += [[row for row in report.attacks if row.cumulative][-1].accuracy]
+    worsts += [report.by_k[0].worst_case_accuracy, report.detection["detection_rate"]]
+    assert worsts == pytest.approx([worst] * 9)
+    assert report.resend["100"] == pytest.approx((chances(x.late.min(), 1) ** 100).mean())
+    assert report.confidence_interval[0] < worst < report.confidence_interval[1] < worst + 0.15
+    assert report.proved_accuracy == report.proof["resend"]["1"] == report.figure(proved=True) <= worst + 1e-9
+    assert report.curve["samples"] == report.transfer["samples"] == len(frauds)
+    assert report.review["clean_wrong_unflagged"] <= 1 - clean + 1e-9
+    assert report.review["wrong_unflagged"] == pytest.approx(1 - worst, abs=0.15)
+    assert f"{len(frauds)} test inputs that are not '0'" in " ".join(summary(report).split())
+
+
+@pytest.mark.parametrize("least", [-9, -1])
+def test_a_model_that_flags_most_harmless_rows_passes_no_gate(least):
+    x, y = payments()
+
+    def flags(rows):
+        return (rows["amount"] > least).to_numpy(int)
+
+    report = mtd_tf.audit(flags, x, y, benign=0, threat=FRAUDS_ONLY, effort="quick")
+    alarms = flags(x[y == 0]).mean()
+    assert report.worst_case_accuracy == 1 and report.to_dict()["false_alarm_rate"] == pytest.approx(alarms)
+    assert not report.is_useful and report.status == "inconclusive" and "false alarm" in headline(report)
+    assert min(_gated_figures(report, by_class=True, left_out=[]).values()) == pytest.approx(1 - alarms)
+
+
+def test_a_sample_with_nothing_to_attack_is_refused():
+    x, y = payments()
+    with pytest.raises(mtd_tf.InputError, match="nothing to attack"):
+        mtd_tf.audit(
+            lambda rows: np.zeros(len(rows), int), x[y == 0], y[y == 0], benign=0, threat=FRAUDS_ONLY
+        )
