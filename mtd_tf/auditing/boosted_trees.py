@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from mtd_tf.attacks.columns import ColumnSearch
+from mtd_tf.attacks.square import Square
+from mtd_tf.auditing import plans
 from mtd_tf.auditing.black_box import BlackBoxTarget
-from mtd_tf.auditing.comparisons import compared
-from mtd_tf.auditing.plans import Effort
+from mtd_tf.auditing.checks import attacked
+from mtd_tf.auditing.comparisons import compared, detection
+from mtd_tf.auditing.detection import EqualAlarms
+from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Comparison
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.auditing.user_models.functions import FunctionBox
 from mtd_tf.auditing.user_models.queried import beside
-from mtd_tf.defense.calibration import Threshold
-from mtd_tf.defense.classifiers import is_pool
-from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.modalities.table.threat import TableThreat
 
 _MOST_ROWS, _MOST_CELLS = 20_000, 1_500_000
@@ -26,20 +26,15 @@ _MOST_TREES = 300
 _RAREST_CODE = 254
 
 
-def boosted_trees(task: AuditTask, board: Scoreboard, effort: Effort) -> list[Comparison]:
+def boosted_trees(
+    task: AuditTask, board: Scoreboard, effort: Effort, alarms: EqualAlarms | None
+) -> list[Comparison]:
     """Trains scikit-learn's histogram boosting, and attacks it from the pool's examples. Empty but for a table."""
     threat, classes = task.threat, len(task.classes)
     if not isinstance(threat, TableThreat) or task.train is None or task.own_form is not None:
         return []
     sample = task.train.sample_evenly if task.settings.balanced else task.train.sample
     train = sample(min(_MOST_ROWS, _MOST_CELLS // len(threat.schema.names)))
-    decision = task.model.decision if is_pool(task.model) else None
-    share, benign = (
-        (None, None) if decision is None else (decision["false_alarms"], task.model.readings[0].benign)
-    )
-    # The trees get the pool's share of false alarms, measured on benign rows that they have not seen.
-    is_held = (train.y == benign) & (np.cumsum(train.y == benign) % 5 == 0)
-    train, held = train.take(~is_held), train.take(is_held)
     if len(np.unique(train.y)) < 2:
         return []
     is_category = np.array([name in threat.schema.categories for name in threat.schema.names])
@@ -68,22 +63,12 @@ def boosted_trees(task: AuditTask, board: Scoreboard, effort: Effort) -> list[Co
     def chances(x: Any) -> np.ndarray:
         return trees.predict_proba(features(x)) @ np.eye(classes)[trees.classes_]
 
-    weights = np.ones(classes)
-    if share is not None and benign is not None and len(held):
-        weights[benign] = _benign_weight(chances(held.x), benign, share)
-
-    def scores(x: Any) -> np.ndarray:
-        weighted = chances(x) * weights
-        return weighted / weighted.sum(axis=1, keepdims=True)
-
-    target = BlackBoxTarget.asking(beside(task, FunctionBox(scores)), threat, board.x, classes)
-    side = Scoreboard(target, board.x, board.goal, board.rng)
+    target = BlackBoxTarget.asking(beside(task, FunctionBox(chances)), threat, board.x, classes)
+    side = Scoreboard(alarms.matched(target) if alarms else target, board.x, board.goal, board.rng)
     side.submit_all(board.best.x)
-    side.run(ColumnSearch(rounds=2 + effort.rivals // 3, mixes=16))
-    return [replace(compared("boosted trees", side), basis="queries")]
-
-
-def _benign_weight(chances: np.ndarray, benign: int, share: float) -> float:
-    """The factor on the benign class's chance at which at most `share` of these benign rows raise an alarm."""
-    threshold = Threshold(np.log(chances + 1e-30)[None], benign, VoteRule(1))
-    return float(np.exp(threshold.offsets(int(share * len(chances)))[0]))
+    # The pool's attacks that need no gradients, at the same effort.
+    stages = [Stage(plans.column_search(effort)), Stage(Square(steps=effort.queries), effort.patience)]
+    stages = [stage for stage in stages if stage.attack.obstacle(target) is None]
+    attacked(side, stages)
+    evading = detection(side, alarms.benign, stages) if alarms and classes > 2 else None
+    return [replace(compared("boosted trees", side, alarms, evading), basis="queries")]

@@ -11,11 +11,13 @@ from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
 from mtd_tf.auditing.checks import attacked, side_by_side
+from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.plans import Effort, Stage
-from mtd_tf.auditing.result import Comparison
+from mtd_tf.auditing.result import UNDEFENDED, Comparison
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import MemberTransfer
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.auditing.text_figures import made_exact
 from mtd_tf.core import inputs
 from mtd_tf.defense.vote_rule import VoteRule
 
@@ -28,52 +30,72 @@ class Alternatives(NamedTuple):
     transfer: MemberTransfer | None
 
 
-def ways_to_answer(task: AuditTask, board: Scoreboard, effort: Effort) -> Alternatives:
-    """Attacks the undefended model, the best member and other values of k, each starting from the pool's examples."""
-    target, effort = board.target, replace(effort, spares_none=False)
-    others: dict[str | int, tuple[Target, Effort]] = {}
+def ways_to_answer(
+    task: AuditTask,
+    board: Scoreboard,
+    effort: Effort,
+    alarms: EqualAlarms | None,
+    *,
+    escalated: bool = False,
+    is_exact: bool = False,
+) -> Alternatives:
+    """Attacks the undefended model, the best member and other values of k as hard as the pool was attacked, each
+    starting from the pool's examples. The pool's own row is left to the caller."""
+    target = board.target
+    others: dict[str | int, Target] = {}
     if task.undefended is not None:
-        others["undefended model"] = _undefended(board, task.undefended), effort
+        others[UNDEFENDED] = _undefended(board, task.undefended)
     transfer = _member_transfer(board, effort) if target.n > 1 else None
     if transfer is not None:
-        others["best single member"] = target.only([_best_member(board, transfer)]), effort
-    if task.settings.effort == "thorough" and not task.settings.all_k:
-        effort = replace(plans.EFFORTS["standard"].for_inputs(board.x), spares_none=False)
-    ks = set(range(1, target.n + 1) if task.settings.all_k else (1, target.n)) - {target.rule.k}
-    others = {k: (target.voting(k), effort) for k in sorted(ks)} | others
-    found = dict(
-        zip(others, side_by_side([_beside(board, *other) for other in others.values()]), strict=True)
-    )
-    sides = {name: side for name, side in found.items() if isinstance(name, str)}
-    at_k = {k: found[k] for k in ks}
-    if transfer is None:
-        return Alternatives([compared(name, side) for name, side in sides.items()], [], None)
+        others["best single member"] = target.only([_best_member(board, transfer)])
+    ks = sorted(set(range(1, target.n + 1) if task.settings.all_k else (1, target.n)) - {target.rule.k})
+    others |= {k: target.voting(k) for k in ks}
+    sides = {
+        name: _beside(board, alarms.matched(other) if alarms else other) for name, other in others.items()
+    }
+
+    def stages(other: Target) -> list[Stage]:
+        harder = plans.escalation(other, effort, board.x) if escalated else []
+        return [
+            *plans.compared_attacks(other, effort),
+            *(s for s in harder if s.attack.obstacle(other) is None),
+        ]
+
+    side_by_side([(side, stages(side.target)) for side in sides.values()])
+    evading = {}
+    for name, side in sides.items():
+        if is_exact:
+            made_exact(side, effort)
+        if alarms and target.classes > 2:
+            evading[name] = detection(side, alarms.benign, plans.evasion_attacks(side.target, effort))
     # An input that was found against one way of answering may be the worst for another.
-    for finder, other in permutations([board, *sides.values(), *at_k.values()], 2):
+    for finder, other in permutations([board, *sides.values()], 2):
         other.submit_all(inputs.take(finder.best.x, other.best.standing), other.best.standing)
-    names = {1: "plain MTD (one random member)", target.n: "full vote"}
-    sides |= {name: at_k[k] for k, name in names.items() if k in at_k} | {"this pool": board}
-    at_k[target.rule.k] = board
-    by_k = [compared(f"k = {k}", at_k[k]) for k in sorted(at_k) if task.settings.all_k]
-    return Alternatives([compared(name, side) for name, side in sides.items()], by_k, transfer)
+    rows = {name: compared(str(name), side, alarms, evading.get(name)) for name, side in sides.items()}
+    titles = {1: "plain MTD (one random member)", target.n: "full vote"}
+    named = [row for name, row in rows.items() if isinstance(name, str)]
+    named += [replace(rows[k], name=title) for k, title in titles.items() if k in rows]
+    return Alternatives(
+        named, [replace(rows[k], name=f"k = {k}") for k in ks if task.settings.all_k], transfer
+    )
 
 
-def compared(name: str, board: Scoreboard) -> Comparison:
+def compared(
+    name: str, board: Scoreboard, alarms: EqualAlarms | None, evading: Scoreboard | None = None
+) -> Comparison:
     k, resend = board.target.rule.k, metrics.resend(board.best.chance[board.counted])
-    return Comparison(name, k, board.clean_accuracy, board.accuracy, resend, float(k))
+    found = None if alarms is None else alarms.figures(board, evading)
+    return Comparison(name, k, board.clean_accuracy, board.accuracy, resend, float(k), detection=found)
 
 
-def _beside(board: Scoreboard, target: Target, effort: Effort) -> tuple[Scoreboard, list[Stage]]:
-    """A board for another target on the same inputs, which starts from what `board` has found, and its attacks."""
+def _beside(board: Scoreboard, target: Target) -> Scoreboard:
+    """A board for another target on the same inputs, which starts from what `board` has found."""
     side = Scoreboard(target, board.x, board.goal, board.rng)
     places = [place for place, member in enumerate(board.target.members) if member in target.members]
     if board.proof is not None and places:
         side.settle(board.proof.only(places), spot_checks=0)
     side.submit_all(board.best.x)
-    if target.members is board.target.members:
-        return side, plans.at_another_k(target, effort)
-    stages = [*plans.short_attacks(target, effort), *plans.long_attacks(target, effort)]
-    return side, [*stages, *plans.random_searches(target, effort)[-1:]]
+    return side
 
 
 def _undefended(board: Scoreboard, model: keras.Model) -> Target:
@@ -107,7 +129,7 @@ def _best_member(board: Scoreboard, transfer: MemberTransfer) -> int:
     return int(np.lexsort((clean, alone + in_pool))[-1])
 
 
-def detection(board: Scoreboard, benign: int, effort: Effort) -> Scoreboard | None:
+def detection(board: Scoreboard, benign: int, stages: list[Stage]) -> Scoreboard | None:
     """A detector is beaten only by the benign answer, so that takes attacks of its own. The worst input for
     accuracy may just swap one alarm for another."""
     rows = np.flatnonzero(board.goal.y != benign)
@@ -116,14 +138,6 @@ def detection(board: Scoreboard, benign: int, effort: Effort) -> Scoreboard | No
     goal = Goal(board.goal.y[rows], board.goal.classes, np.full(len(rows), benign))
     side = Scoreboard(board.target, inputs.take(board.x, rows), goal, board.rng)
     side.submit_all(inputs.take(board.best.x, rows))
-    target = board.target
-    attacked(
-        side,
-        [
-            *plans.short_attacks(target, effort),
-            *plans.long_attacks(target, effort),
-            *plans.random_searches(target, effort),
-        ],
-    )
+    attacked(side, stages)
     board.submit_all(side.best.x, rows)
     return side

@@ -1,25 +1,35 @@
 """The model as a detector: its rates at the threshold that it serves, and at all the others."""
 
-from dataclasses import replace
+from bisect import bisect_left
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.hard_goals import Furthest
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
+from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.checks import attacked
 from mtd_tf.auditing.figures import is_costly
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.scoreboard import Scoreboard
-from mtd_tf.auditing.sections import Detection
+from mtd_tf.auditing.sections import ComparedDetection, Detection
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.labels import class_number
-from mtd_tf.defense.calibration import Threshold
+from mtd_tf.defense.calibration import Threshold, shifted
 from mtd_tf.defense.classifiers import is_pool
+from mtd_tf.defense.decision import Reading
 
 _POINTS = 30
+_NEARLY_EQUAL = 0.1
+"""Two false-alarm rates count as equal within this share of one of them, or within one input."""
 
 
 def benign_class(task: AuditTask) -> int | None:
@@ -51,11 +61,12 @@ def detection_figures(
     if benign is None or (board.goal.y == benign).all():
         return None
 
-    def alarm(labels: np.ndarray) -> np.ndarray:
-        return 1 - target.rule.chance(labels, np.full(len(labels), benign))
-
-    is_benign, worst = board.goal.y == benign, alarm(board.labels)
-    detected = worst[~is_benign] if evading is None else np.minimum(worst[~is_benign], evading.best.chance)
+    alarm = partial(_alarms, target, benign)
+    is_benign, worst, detected = (
+        board.goal.y == benign,
+        alarm(board.labels),
+        _detected(board, benign, evading),
+    )
     labels, logits = (board.clean.labels, None) if is_costly(board) else target.run_all(task.test.x)
     may_attack = is_benign.any() and target.threat.exempt != benign
     is_harmless = is_benign if logits is None else task.test.y == benign
@@ -81,6 +92,17 @@ def detection_figures(
     return found
 
 
+def _alarms(target: Target, benign: int, labels: np.ndarray) -> np.ndarray:
+    """For each row, the exact chance of an alarm."""
+    return 1 - target.rule.chance(labels, np.full(len(labels), benign))
+
+
+def _detected(board: Scoreboard, benign: int, evading: Scoreboard | None) -> np.ndarray:
+    """For each input that is not benign, the lowest chance of an alarm that was found."""
+    worst = _alarms(board.target, benign, board.labels[board.goal.y != benign])
+    return worst if evading is None else np.minimum(worst, evading.best.chance)
+
+
 def _alarm_scores(target: Target, logits: np.ndarray, benign: int) -> np.ndarray:
     """The log-odds of the score that `predict` gives, from one draw for each row."""
     rule, scales = target.rule, np.array([member.scale for member in target.members] or [1.0])
@@ -97,3 +119,95 @@ def _curve(threshold: Threshold, tried: list[np.ndarray]) -> list[dict[str, floa
         rates = {"clean": float(caught[0].mean()), "attacked": float(caught.min(axis=0).mean())}
         points.append({"false_alarm_rate": threshold.false_alarms(alarms), **rates})
     return points
+
+
+@dataclass(frozen=True)
+class EqualAlarms:
+    """Holds compared models to the false alarms of the audited one: any model catches more if it may flag more."""
+
+    benign: int
+    board: Scoreboard
+    """The audited model's."""
+    harmless: Inputs
+    """The benign test inputs. A model that is costly to ask gets only those of the sample."""
+    rate: float | None = None
+
+    @classmethod
+    def of(cls, task: AuditTask, board: Scoreboard) -> Self | None:
+        """`None` unless the model is a detector, with something to detect."""
+        if (benign := benign_class(task)) is None or (board.goal.y == benign).all():
+            return None
+        found = cls(benign, board, inputs.take(task.test.x, task.test.y == benign))
+        alarms = found._false_alarms(board)
+        return replace(found, rate=float(alarms.mean())) if len(alarms) else found
+
+    def matched(self, target: Target) -> Target:
+        """`target` at the threshold that gives the same false alarms, or as it is if there is none."""
+        is_sampled = isinstance(target, BlackBoxTarget) and target.is_costly
+        x = inputs.take(self.board.x, self.board.goal.y == self.benign) if is_sampled else self.harmless
+        if (wanted := self.rate) is None or not target.has_scores or not (rows := inputs.count(x)):
+            return target
+        labels, logits = target.run_all(x)
+        threshold = Threshold(logits, self.benign, target.rule)
+        above = min(rows - 1, bisect_left(range(rows), wanted, key=threshold.false_alarms))
+        misses = {
+            alarms: abs(threshold.false_alarms(alarms) - wanted) for alarms in (above, max(0, above - 1))
+        }
+        nearest = min(misses, key=misses.__getitem__)
+        own_miss = abs(_alarms(target, self.benign, labels).mean() - wanted)
+        if own_miss <= misses[nearest] + 1e-9 or not self._is_equal(misses[nearest], rows):
+            return target
+        return _with_offsets(target, self.board.x, self.benign, threshold.offsets(nearest))
+
+    def figures(self, board: Scoreboard, evading: Scoreboard | None) -> ComparedDetection:
+        """Of a model that has been attacked."""
+        clean = _alarms(board.target, self.benign, board.clean.labels[board.goal.y != self.benign])
+        detected, alarms = _detected(board, self.benign, evading), self._false_alarms(board)
+        rate = float(alarms.mean()) if len(alarms) else None
+        return {
+            "clean_detection_rate": float(clean.mean()),
+            "detection_rate": float(detected.mean()),
+            "resend": metrics.resend(detected),
+            "false_alarm_rate": rate,
+            "equal_false_alarms": rate is not None
+            and self.rate is not None
+            and self._is_equal(abs(rate - self.rate), len(alarms)),
+        }
+
+    def _is_equal(self, difference: float, rows: int) -> bool:
+        return difference < max(1 / rows - 1e-9, _NEARLY_EQUAL * (self.rate or 0.0))
+
+    def _false_alarms(self, board: Scoreboard) -> np.ndarray:
+        labels = board.clean.labels[board.goal.y == self.benign]
+        if not is_costly(board) and inputs.count(self.harmless) > len(labels):
+            labels = board.target.labels(self.harmless)
+        return _alarms(board.target, self.benign, labels) if len(labels) else np.zeros(0)
+
+
+def _with_offsets(target: Target, x: Inputs, benign: int, offsets: np.ndarray) -> Target:
+    """Adds to each member's benign logit. `offsets` are in the unit of `target.run`."""
+    if isinstance(target, BlackBoxTarget):
+        same = {field.name: getattr(target, field.name) for field in fields(target)}
+        return _OffsetBlackBox(**same, benign=benign, offsets=offsets)
+    members = []
+    for member, offset in zip(target.members, offsets, strict=True):
+        old = member.reading
+        if old.benign not in (None, benign):
+            return target  # Its threshold is for another class, and a member has only one.
+        takes_log, offset = old.takes_log or member.takes_log, old.offset + offset / member.scale
+        reading = Reading(takes_log=takes_log, scale=old.scale, benign=benign, offset=offset)
+        members.append(Classifier(member.model, target.threat, x, reading))
+    return replace(target, members=members)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OffsetBlackBox(BlackBoxTarget):
+    benign: int
+    offsets: np.ndarray
+
+    def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        logits = shifted(super().run(x)[1], self.benign, self.offsets)
+        return np.tile(logits.argmax(axis=-1).T, self.draws), logits
+
+    def ask(self, x: Inputs, rng: np.random.Generator) -> np.ndarray:
+        return self.run(x)[0][:, 0]

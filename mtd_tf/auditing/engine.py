@@ -18,7 +18,7 @@ from mtd_tf.auditing.black_box import BlackBox, BlackBoxTarget
 from mtd_tf.auditing.boosted_trees import boosted_trees
 from mtd_tf.auditing.checks import afresh, self_checks
 from mtd_tf.auditing.columns import column_figures
-from mtd_tf.auditing.detection import benign_class, detection_figures, pushed
+from mtd_tf.auditing.detection import EqualAlarms, benign_class, detection_figures, pushed
 from mtd_tf.auditing.doubts import FLAGS_MOST, NO_BETTER_THAN_MAJORITY, doubts_about
 from mtd_tf.auditing.estimate import announce_time
 from mtd_tf.auditing.figures import report_of
@@ -26,7 +26,7 @@ from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.query_audit import query_audit
 from mtd_tf.auditing.records import with_records
-from mtd_tf.auditing.result import Comparison, Report
+from mtd_tf.auditing.result import UNDEFENDED, Comparison, Report
 from mtd_tf.auditing.review import review
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
@@ -39,8 +39,11 @@ from mtd_tf.core.threads import in_background
 from mtd_tf.threats.box import BoxThreat
 
 
-def open_board(task: AuditTask) -> Scoreboard:
-    """The sample of the test data, judged clean. The audit's own randomness is fixed, so it repeats."""
+def open_board(task: AuditTask, alarms: EqualAlarms | None = None) -> Scoreboard:
+    """The sample of the test data, judged clean. The audit's own randomness is fixed, so it repeats.
+
+    With `alarms`, the model's threshold is moved to match them.
+    """
     sample = task.sample(task.test).loaded()
     if isinstance(task.model, BlackBox):
         target: Target = BlackBoxTarget.asking(task.model, task.threat, sample.x, len(task.classes))
@@ -49,6 +52,7 @@ def open_board(task: AuditTask) -> Scoreboard:
         target = replace(target, serves_scores="export.outputs" in task.served)
     if {member.classes for member in target.members} - {len(task.classes)}:
         raise InputError(f"The model gives {target.classes} classes, and {len(task.classes)} are named.")
+    target = alarms.matched(target) if alarms else target
     return Scoreboard(target, sample.x, Goal(sample.y, target.classes), np.random.default_rng(0))
 
 
@@ -71,8 +75,8 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
         )
     proofs = Proofs(log.board, is_wanted=not task.figure_only)
     report = _chosen_attacks(task, log, attacks) if attacks else _full_audit(task, log, proofs)
-    if task.baselines and not attacks and not task.figure_only:
-        report = _with_baselines(task, log.board, report)
+    if not attacks and not task.figure_only and (task.baselines or report.comparisons):
+        report = _with_comparisons(task, log.board, report)
     report = with_records(report, task, log.board.target, detects=not attacks)
     doubts = doubts_about(report, log.board, is_full=not attacks)
     seconds = round(time.monotonic() - started, 1)
@@ -82,30 +86,52 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     return replace(report, status="inconclusive" if doubts else "ok", doubts=doubts, seconds=seconds)
 
 
-def _with_baselines(task: AuditTask, board: Scoreboard, report: Report) -> Report:
-    added, failed = [], {}
+def _with_comparisons(task: AuditTask, board: Scoreboard, report: Report) -> Report:
+    """Adds the baselines' rows, and that of the audited model."""
+    added, failed, alarms = [], {}, EqualAlarms.of(task, board)
     for name, model in task.baselines.items():
         try:
-            added.append(_baseline_row(task, board, name, model))
+            added.append(_baseline_row(task, board, alarms, name, model))
         except InputError as error:  # A server that goes down should not cost the whole audit.
             progress.log.warning("The report leaves out %s. %s", name, error)
             failed[name] = str(error)
-    own = [comparisons.compared("this model", board)] * (board.target.n == 1)
-    return replace(report, comparisons=[*added, *report.comparisons, *own], not_run=report.not_run | failed)
+    row = _row("this pool" if board.target.n > 1 else "this model", board, alarms, report)
+    by_k = [*report.by_k, replace(row, name=f"k = {row.k}")] if report.by_k else []
+    return replace(
+        report,
+        comparisons=[*added, *report.comparisons, row],
+        by_k=sorted(by_k, key=lambda row: row.k),
+        not_run=report.not_run | failed,
+    )
 
 
-def _baseline_row(task: AuditTask, board: Scoreboard, name: str, model: Any) -> Comparison:
+def _row(name: str, board: Scoreboard, alarms: EqualAlarms | None, report: Report) -> Comparison:
+    """The row of a model with an audit of its own, whose attacks toward the benign class count too."""
+    row = comparisons.compared(name, board, alarms)
+    if row.detection is not None and report.detection is not None:
+        row.detection["detection_rate"] = report.detection["detection_rate"]
+        row.detection["resend"] = report.detection["resend"]
+    return row
+
+
+def _baseline_row(
+    task: AuditTask, board: Scoreboard, alarms: EqualAlarms | None, name: str, model: Any
+) -> Comparison:
     """A baseline gets an audit of its own on the same inputs, which starts from what `board` has found."""
-    plain = task.settings.model_copy(update={"benign": None})
-    own = replace(task, model=model, settings=plain, train=None, partition=None, figure_only=True)
-    log = AttackLog(open_board(own))
+    settings = task.settings.model_copy(update={"benign": alarms and task.classes[alarms.benign]})
+    own = replace(task, model=model, settings=settings, train=None, partition=None, figure_only=True)
+    log = AttackLog(open_board(own, alarms))
     log.board.submit_all(board.best.x)
     report = _full_audit(own, log, Proofs(log.board, is_wanted=False))
+    if alarms and log.board.target.members and len(task.classes) > 2:
+        stages = plans.evasion_attacks(log.board.target, plans.EFFORTS[settings.effort])
+        evading = comparisons.detection(log.board, alarms.benign, stages)
+        report = replace(report, detection=detection_figures(own, log.board, evading))
     doubts = set(doubts_about(report, log.board, is_full=True)) - {FLAGS_MOST, NO_BETTER_THAN_MAJORITY}
     basis = "in doubt" if doubts else "weights"
     if isinstance(model, BlackBox):
         basis = "exhaustive" if report.exhaustive else "queries"
-    return replace(comparisons.compared(name, log.board), basis=basis)
+    return replace(_row(name, log.board, alarms, report), basis=basis)
 
 
 def _chosen_attacks(task: AuditTask, log: AttackLog, attacks: Sequence[Attack]) -> Report:
@@ -139,14 +165,18 @@ def _full_audit(task: AuditTask, log: AttackLog, proofs: Proofs) -> Report:
         _attack_without_budget(task, log, effort)
         columns = column_figures(board, effort)
         kinds = by_edit(board, effort, benign)
-        evading = None if benign is None else comparisons.detection(board, benign, effort)
+        evasion = plans.evasion_attacks(board.target, effort)
+        evading = None if benign is None else comparisons.detection(board, benign, evasion)
         furthest = None if evading is None else pushed(board, evading, effort)
         show(0.8)
         if task.undefended is None and board.target.n > 1:
-            log.not_run["undefended model"] = "none was given"
+            log.not_run[UNDEFENDED] = "none was given"
         flag = review(task, board, effort, escalated=escalated)
-        alternatives = comparisons.ways_to_answer(task, board, effort)
-        alternatives.comparisons[:0] = boosted_trees(task, board, effort)
+        alarms = EqualAlarms.of(task, board)
+        alternatives = comparisons.ways_to_answer(
+            task, board, effort, alarms, escalated=escalated, is_exact=is_exact
+        )
+        alternatives.comparisons[:0] = boosted_trees(task, board, effort, alarms)
     log.close()
     detection = detection_figures(task, board, evading, furthest)
     found: dict[str, Any] = {"checks": checks, "escalated": escalated, "curve": curve, "detection": detection}

@@ -34,13 +34,17 @@ def is_costly(board: Scoreboard) -> bool:
     return isinstance(board.target, BlackBoxTarget) and board.target.is_costly
 
 
+def rare_classes(task: AuditTask) -> list[int]:
+    """By the whole test split, so that the draw of a sample cannot drop a class from a gate."""
+    return metrics.rare_classes(np.bincount(task.test.y), task.threat.exempt)
+
+
 def report_of(task: AuditTask, log: AttackLog) -> Report:
     board, classes, y = log.board, list(task.classes), log.board.goal.y
     rule, count = board.target.rule, len(classes)
     clean_odds, worst_odds = rule.odds(board.clean.labels, count), rule.odds(board.labels, count)
     clean, worst = metrics.confusion(clean_odds, y), metrics.confusion(worst_odds, y)
-    exempt, counted = task.threat.exempt, board.counted
-    rare = metrics.rare_classes(np.bincount(task.test.y, minlength=count), exempt)
+    exempt, counted, rare = task.threat.exempt, board.counted, rare_classes(task)
     summary = partial(metrics.summary, classes=classes, exempt=exempt, rare=rare)
     attacked = _metrics(worst, summary(worst))
     attacked["resend"] = {}

@@ -44,8 +44,8 @@ class Effort:
     """Of the long climbs. The short ones, which every input gets, take a third as many."""
     rivals: int
     queries: int
-    patience: float
-    """See `Scoreboard.run`."""
+    patience: float | None
+    """See `Scoreboard.run`. `None`: every attack goes to every input that still stands."""
     surrogates: int
     surrogate_updates: int
     side_rows: int
@@ -80,7 +80,7 @@ class Effort:
             steps=2 * self.steps,
             rivals=9,
             queries=4 * self.queries,
-            patience=2 * self.patience,
+            patience=self.patience and 2 * self.patience,
             trusts_gradients=False,
         )
 
@@ -88,7 +88,7 @@ class Effort:
 EFFORTS = {
     "quick": Effort(24, 1, 100, 0.05, 1, 150, 48, 0, spares_none=False),
     "standard": Effort(45, 3, 400, 0.1, 2, 300, 64, 32),
-    "thorough": Effort(90, 9, 1500, 0.15, 4, 800, 128, 64),
+    "thorough": Effort(90, 9, 1500, None, 4, 800, 128, 64, trusts_gradients=False),
 }
 
 
@@ -158,16 +158,14 @@ def long_attacks(target: Target, effort: Effort) -> list[Stage]:
     attacks: list[Attack] = [
         APGD(
             steps=steps,
-            rivals=min(rivals, 4) if target.n > 1 else rivals,
+            rivals=rivals,
             restarts=1 + rivals // 3,
             full_climbs=1 if _may_give_up(target, effort) else None,
         ),
         PerByte(steps=steps, rivals=rivals if is_keyed(target) else 0),
         Smooth(steps=2 * steps // 3, rivals=min(rivals, 2)),
-        VoteAttack(
-            steps=2 * steps // 3, rivals=min(rivals, 4), solos=2, gives_up=_may_give_up(target, effort)
-        ),
-        ColumnSearch(rounds=2 + rivals // 2, mixes=steps)
+        VoteAttack(steps=2 * steps // 3, rivals=rivals, solos=2, gives_up=_may_give_up(target, effort)),
+        column_search(effort)
         if getattr(target.threat, "ties_columns", False)
         else EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
     ]
@@ -179,13 +177,19 @@ def long_attacks(target: Target, effort: Effort) -> list[Stage]:
     return _for_edits(target, stages)
 
 
-def at_another_k(target: Target, effort: Effort) -> list[Stage]:
-    """Only the attacks whose aim depends on k. The others have already run on the same members."""
-    stages = [
-        *long_attacks(target, replace(effort, rivals=(effort.rivals + 1) // 3)),
-        *random_searches(target, effort)[-1:],
-    ]
-    return [stage for stage in stages if not isinstance(stage.attack, APGD | Smooth)]
+def column_search(effort: Effort) -> ColumnSearch:
+    return ColumnSearch(rounds=2 + effort.rivals // 2, mixes=effort.steps)
+
+
+def compared_attacks(target: Target, effort: Effort) -> list[Stage]:
+    """For a compared model: the audited one's attacks at the same effort, but for those that train surrogates."""
+    by_queries = [stage for stage in black_box_attacks(target, effort, None) if stage.attack.queries()]
+    return _usable(target, [*white_box_attacks(target, effort), *added_attacks(), *by_queries])
+
+
+def evasion_attacks(target: Target, effort: Effort) -> list[Stage]:
+    """For a goal of its own, such as passing as benign."""
+    return [*short_attacks(target, effort), *long_attacks(target, effort), *random_searches(target, effort)]
 
 
 def added_attacks() -> list[Stage]:

@@ -15,6 +15,7 @@ from mtd_tf.core.inputs import Inputs
 
 REPORT_FORMAT = 2
 """In format 1, the accuracies also counted the inputs of an exempt class."""
+UNDEFENDED = "undefended model"
 YOUR_MODEL = "your model"
 """The name of a user's baseline among the comparisons."""
 ONLY_CHOSEN = "Only the chosen attacks ran, and others may do better."
@@ -61,6 +62,8 @@ class Comparison:
     basis: str = "weights"
     """What the worst case rests on: attacks on the `"weights"`, such attacks `"in doubt"`, `"queries"` alone, or an
     `"exhaustive"` search."""
+    detection: sections.ComparedDetection | None = None
+    """For a detector. The accuracies are then at the same threshold."""
 
     @property
     def title(self) -> str:

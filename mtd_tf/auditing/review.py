@@ -90,6 +90,5 @@ def _board_for(board: Scoreboard, target: Target, rule: VoteRule, *, merged: boo
 
 def _stages(side: Scoreboard, effort: Effort, escalated: bool) -> list[Stage]:
     target = side.target
-    stages = [*plans.short_attacks(target, effort), *plans.long_attacks(target, effort)]
     harder = plans.escalation(target, effort, side.x) if escalated else []
-    return [*stages, *plans.random_searches(target, effort), *harder]
+    return [*plans.evasion_attacks(target, effort), *harder]

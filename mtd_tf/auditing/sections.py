@@ -70,6 +70,17 @@ class Detection(TypedDict):
     curve: list[dict[str, float]] | None
 
 
+class ComparedDetection(TypedDict):
+    """A compared model as a detector; see `Detection`. Its threshold is first moved to the false alarms of the audited
+    model. Where its answers do not allow that, `equal_false_alarms` is false and it keeps its own."""
+
+    clean_detection_rate: float
+    detection_rate: float
+    resend: Resend
+    false_alarm_rate: float | None
+    equal_false_alarms: bool
+
+
 class OneNetwork(TypedDict):
     """A network that averages the logits of some `members`, with a margin that flags the pool's clean share.
 

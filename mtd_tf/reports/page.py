@@ -1,6 +1,7 @@
 """`report.html`: one page that needs no other file, no network and no script."""
 
 import html
+from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
@@ -30,6 +31,7 @@ def page(report: Report) -> str:
         knowledge=verdict.KNOWLEDGE,
         attackers=verdict.attackers(report),
         macro_counts=verdict.counted_in(report, "macro-recall"),
+        compared=partial(verdict.comparison_table, report, attempts=["10", "100"]),
         examples=examples(report),
         budget_curve=plots.budget_curve(report),
         resend_curve=plots.resend_curve(report),

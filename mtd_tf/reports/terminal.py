@@ -4,12 +4,12 @@ import shutil
 import textwrap
 from collections.abc import Sequence
 
-from mtd_tf.auditing.result import Comparison, Report
+from mtd_tf.auditing.result import Report
 from mtd_tf.core.escapes import printable
 from mtd_tf.reports import ecg
 from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.shares import percent
-from mtd_tf.reports.verdict import attackers, findings, flag_rows, headline
+from mtd_tf.reports.verdict import attackers, comparison_table, findings, flag_rows, headline
 
 
 def lead(first: str, points: Sequence[str]) -> str:
@@ -33,20 +33,14 @@ def summary(report: Report) -> str:
         blocks.append(table(("Attack", "accuracy", "in budget"), alone))
     if kinds := edit_table(report):
         blocks.append(table(kinds[0], kinds[1:]))
-    blocks += [_comparisons(rows) for rows in (report.comparisons, report.by_k) if rows]
+    for rows in filter(None, (report.comparisons, report.by_k)):
+        header, *cells = comparison_table(report, rows, ["100"])
+        blocks.append(table(header, cells))
     if flags := flag_rows(report):
         blocks.append(
             table(("With a flag", "cost", "clean flagged", "wrong, unflagged", "100 attempts"), flags)
         )
     return "\n\n".join(blocks)
-
-
-def _comparisons(rows: Sequence[Comparison]) -> str:
-    cells = []
-    for row in rows:
-        accuracies = map(percent, (row.clean_accuracy, row.worst_case_accuracy, row.resend["100"]))
-        cells.append((row.title, *accuracies, f"{row.members_run:.2f}"))
-    return table(("Model", "clean", "worst case", "100 attempts", "members run"), cells)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> str:

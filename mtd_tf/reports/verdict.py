@@ -1,9 +1,10 @@
 """An audit in plain words, for the terminal and the page alike."""
 
 import math
+from collections.abc import Sequence
 
 from mtd_tf.auditing.metrics import FEWEST_ROWS
-from mtd_tf.auditing.result import SEEN_TEST_ROWS, Report
+from mtd_tf.auditing.result import SEEN_TEST_ROWS, UNDEFENDED, Comparison, Report
 from mtd_tf.auditing.sections import ColumnControl
 from mtd_tf.reports.proofs import certified, proved
 from mtd_tf.reports.shares import percent, percent_up
@@ -21,10 +22,7 @@ def attackers(report: Report) -> dict[str, str]:
     """`KNOWLEDGE`, with the number of queries that stands behind the second figure."""
     if report.queries is None:
         return KNOWLEDGE
-    sent = [f"up to {report.queries:,} queries an input"] if report.queries else []
-    if any(row.name == "exhaustive" for row in report.attacks):
-        sent.append("every allowed change" if report.exhaustive else "every allowed change to some")
-    return KNOWLEDGE | {"queries": f"can query ({', then '.join(sent) or '0 queries were needed'})"}
+    return KNOWLEDGE | {"queries": f"can query (up to {report.queries:,} queries an input)"}
 
 
 def counted_in(report: Report, metric: str = "accuracy") -> str:
@@ -35,7 +33,33 @@ def counted_in(report: Report, metric: str = "accuracy") -> str:
 
 
 def headline(report: Report) -> str:
-    return " ".join([_worst_case(report), *_false_alarms(report)])
+    return " ".join([_worst_case(report), *_false_alarms(report), *_worse_than_undefended(report)])
+
+
+def _undefended(report: Report) -> Comparison | None:
+    return next((row for row in report.comparisons if row.name == UNDEFENDED), None)
+
+
+def _at_threshold(row: Comparison) -> str:
+    """Follows a figure of a compared detector."""
+    if row.detection is None or (rate := row.detection["false_alarm_rate"]) is None:
+        return ""
+    is_equal = row.detection["equal_false_alarms"]
+    return " at equal false alarms" if is_equal else f" at {percent_up(rate)} false alarms"
+
+
+def _worse_than_undefended(report: Report) -> list[str]:
+    if (plain := _undefended(report)) is None:
+        return []
+    figures = [("keeps", plain.worst_case_accuracy, report.worst_case_accuracy)]
+    if plain.detection is not None and report.detection is not None:
+        figures.insert(0, ("detects", plain.detection["detection_rate"], report.detection["detection_rate"]))
+    return [
+        f"The defended model is worse under attack than the undefended one, which {verb} {percent(other)} "
+        f"against {percent(own)}{_at_threshold(plain)}."
+        for verb, other, own in figures
+        if other > own and percent(other) != percent(own)
+    ][:1]
 
 
 def _false_alarms(report: Report) -> list[str]:
@@ -112,6 +136,7 @@ def findings(report: Report) -> list[str]:
         *_review(report),
         *_gain_from_randomness(report),
         *_queries_only(report),
+        *_thresholds(report),
     ]
 
 
@@ -122,6 +147,45 @@ def _queries_only(report: Report) -> list[str]:
         for row in report.comparisons
         if row.basis == "queries"
     ]
+
+
+def _thresholds(report: Report) -> list[str]:
+    rows = [(row.name, row.detection) for row in report.comparisons[:-1] if row.detection is not None]
+    if not rows or (rate := report.false_alarm_rate) is None:
+        return ["No benign input was given, so the compared models keep their own thresholds."] * bool(rows)
+    moved = f"Compared models are attacked at the threshold that gives the same {percent_up(rate)} of false alarms."
+    return [moved] * any(found["equal_false_alarms"] for _, found in rows) + [
+        f"The threshold of {name} cannot be moved to {percent_up(rate)} of false alarms: it gives only labels, or too "
+        f"few different scores. It is shown at its own {percent_up(own)}, so its detection is not directly comparable."
+        for name, found in rows
+        if not found["equal_false_alarms"] and (own := found["false_alarm_rate"]) is not None
+    ]
+
+
+def comparison_table(report: Report, rows: Sequence[Comparison], attempts: Sequence[str]) -> list[list[str]]:
+    """The header and the rows. Detectors are compared by what they catch and by their false alarms."""
+    resent = [f"{times} attempts" for times in attempts]
+    # With one harmful class, which alone attacks, the accuracy is the detection rate.
+    has_accuracy = report.exempt is None or len(report.classes) > 2
+
+    def cells(row: Comparison) -> list[str]:
+        if (found := row.detection) is None:
+            shares = row.clean_accuracy, row.worst_case_accuracy, *(row.resend[times] for times in attempts)
+            return [*map(percent, shares)]
+        shares = (
+            found["clean_detection_rate"],
+            found["detection_rate"],
+            *(found["resend"][n] for n in attempts),
+        )
+        rate, mark = found["false_alarm_rate"], "its own: " * (not found["equal_false_alarms"])
+        alarms = "-" if rate is None else mark + percent_up(rate)
+        return [alarms, *map(percent, shares), *[percent(row.worst_case_accuracy)] * has_accuracy]
+
+    header = ["clean", "worst case", *resent]
+    if rows[0].detection is not None:
+        header = ["false alarms", "detected", "under attack", *resent, *["accuracy left"] * has_accuracy]
+    body = ([row.title, *cells(row), f"{row.members_run:g}"] for row in rows)
+    return [["Model", *header, "members run"], *body]
 
 
 def _held_out(report: Report) -> list[str]:
@@ -141,14 +205,13 @@ def _backbone(report: Report) -> list[str]:
 
 
 def _cost_of_hardening(report: Report) -> list[str]:
-    plain = next((row for row in report.comparisons if row.name == "undefended model"), None)
+    plain = _undefended(report)
     if plain is None or plain.clean_accuracy - report.clean_accuracy < 2 * _NOTICEABLE:
         return []
     return [
         f"The defense costs {100 * (plain.clean_accuracy - report.clean_accuracy):.1f} points without attack: the "
-        f"undefended model has {percent(plain.clean_accuracy)}, and keeps {percent(plain.worst_case_accuracy)}."
-        + " Any threshold is the pool's alone, and counts in that cost."
-        * (report.detection is not None)
+        f"undefended model has {percent(plain.clean_accuracy)}, and keeps {percent(plain.worst_case_accuracy)}"
+        f"{_at_threshold(plain)}."
     ]
 
 

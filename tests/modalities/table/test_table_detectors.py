@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import mtd_tf
 from mtd_tf.auditing.boosted_trees import boosted_trees
+from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.settings import AuditSettings
@@ -77,8 +78,10 @@ def test_the_trees_get_the_pools_share_of_false_alarms():
     keras.utils.set_random_seed(0)
     member = MODALITY.builder.member(MemberPlan("m", "mlp", 2, train.x, train.y))
     pool = mtd_tf.RandomSubsetVotingModel([member], k=1)
-    accuracies = []
-    for model in (pool, pool.calibrated(train.x, train.y, benign=0, false_alarms=0.4)):
-        task = build_task(model, MODALITY, THREAT, ["a", "b"], test, AuditSettings(samples=300), train)
-        accuracies.append(boosted_trees(task, open_board(task), EFFORTS["quick"])[0].clean_accuracy)
-    assert accuracies == [pytest.approx(0.93, abs=0.04), pytest.approx(0.8, abs=0.06)]
+    model = pool.calibrated(train.x, train.y, benign=0, false_alarms=0.3)
+    task = build_task(model, MODALITY, THREAT, ["a", "b"], test, AuditSettings(samples=60), train)
+    board = open_board(task)
+    alarms = EqualAlarms.of(task, board)
+    found = boosted_trees(task, board, EFFORTS["quick"], alarms)[0].detection
+    assert found["equal_false_alarms"] and found["false_alarm_rate"] == pytest.approx(alarms.rate, abs=0.03)
+    assert alarms.rate == pytest.approx(0.3, abs=0.06)

@@ -1,0 +1,85 @@
+"""Compared models get the same false alarms and the same attacks, and the verdict says which is better."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import mtd_tf
+from mtd_tf.reports.page import page
+from mtd_tf.reports.terminal import summary
+from mtd_tf.reports.verdict import findings, headline
+from tests.networks import linear
+
+EPSILON = 0.25
+Y = np.arange(160) % 2
+X = (np.random.default_rng(0).normal(size=(160, 2)) + np.outer(Y, [2.5, 1])).astype("float32")
+WEAK, STRONG = np.array([0.3, 1.0]), np.array([1.0, 0.3])
+
+
+def detector(weights, threshold):
+    return linear(np.c_[np.zeros(2), weights], np.array([threshold, 0.0]))
+
+
+def caught(weights, alarms, epsilon):
+    """What a linear score catches at the threshold that `alarms` benign rows pass, midway to the next."""
+    scores = X @ weights
+    threshold = np.sort(scores[Y == 0])[::-1][alarms - 1 : alarms + 1].mean()
+    return (scores[Y == 1] - epsilon * np.abs(weights).sum() > threshold).mean()
+
+
+def audit(model, **options):
+    return mtd_tf.audit(model, X, Y, epsilon=EPSILON, modality="signal", benign=0, effort="quick", **options)
+
+
+@pytest.fixture(scope="module")
+def report():
+    """At its own threshold the undefended model catches almost nothing, and so would look the worse one."""
+
+    def labels(rows):
+        return (np.reshape(rows, (-1, 2)) @ STRONG > 0).astype(int)
+
+    return audit(detector(WEAK, 1.2), undefended=detector(STRONG, 5.0), baseline=labels)
+
+
+def test_a_compared_detector_is_attacked_at_equal_false_alarms(report):
+    alarms = int((X[Y == 0] @ WEAK > 1.2).sum())
+    plain, own = (row.detection for row in report.comparisons[1:])
+    assert plain["equal_false_alarms"]
+    assert plain["false_alarm_rate"] == own["false_alarm_rate"] == pytest.approx(alarms / 80)
+    assert plain["clean_detection_rate"] == pytest.approx(caught(STRONG, alarms, 0))
+    assert plain["detection_rate"] == pytest.approx(caught(STRONG, alarms, EPSILON))
+    assert own["detection_rate"] == report.figure("detection-rate")
+
+
+def test_a_model_that_gives_only_labels_shows_its_own_false_alarms(report):
+    found = report.comparisons[0].detection
+    assert not found["equal_false_alarms"]
+    assert found["false_alarm_rate"] == pytest.approx((X[Y == 0] @ STRONG > 0).mean())
+    assert any("your model cannot be moved" in line for line in findings(report))
+    assert "its own: " in summary(report) and "its own: " in page(report)
+
+
+def test_a_baseline_with_scores_is_moved_too():
+    def scores(rows):
+        return 1 / (1 + np.exp(5.0 - np.reshape(rows, (-1, 2)) @ STRONG))
+
+    alarms = int((X[Y == 0] @ WEAK > 1.2).sum())
+    found = audit(detector(WEAK, 1.2), baseline=scores).comparisons[0].detection
+    assert found["false_alarm_rate"] == pytest.approx(alarms / 80)
+    assert found["detection_rate"] == pytest.approx(caught(STRONG, alarms, EPSILON))
+
+
+def test_the_verdict_says_when_the_defense_makes_it_worse(report):
+    assert "worse under attack than the undefended one, which detects" in headline(report)
+    plain, own = report.comparisons[1:]
+    assert "worse" not in headline(replace(report, comparisons=[replace(own, name=plain.name)]))
+    as_classifiers = [replace(row, detection=None) for row in (plain, own)]
+    assert "undefended one, which keeps" in headline(replace(report, comparisons=as_classifiers))
+
+
+def test_the_number_of_queries_stands_beside_the_attacker_who_sends_them(report):
+    sent = sum(row.queries for row in report.attacks if row.name in ("label-only", "square"))
+    assert report.to_dict()["queries"] == sent == 201
+    for text in (summary(report), page(report)):
+        assert "can query (up to 201 queries an input)" in text
