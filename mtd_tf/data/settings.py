@@ -8,6 +8,8 @@ from mtd_tf.core.section import Section
 
 MAX_CLASSES = 2000
 
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
 
 class DataSettings(Section):
     """Where the data comes from, and how it is split."""

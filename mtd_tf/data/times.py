@@ -6,19 +6,20 @@ import numpy as np
 import pandas as pd
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.data.dates import Dates, in_words, shown_order
 from mtd_tf.data.labels import as_text
 from mtd_tf.data.rows import Rows
-from mtd_tf.data.settings import DataSettings
+from mtd_tf.data.settings import DataSettings, DateOrder
 from mtd_tf.data.sheets import find_column
 
 
-def split_by_time(rows: Rows, column: str, settings: DataSettings) -> Rows:
+def split_by_time(rows: Rows, column: str, settings: DataSettings, order: DateOrder | None = None) -> Rows:
     """The latest rows are for testing, and those before them for validation. Rows of one time stay together."""
     if rows.details is None or rows.details.columns.empty:
         raise InputError(f"data.time names the column {column!r}, and this data has no columns.")
     column, is_used = find_column(rows.details, column, "data.time: the data"), np.asarray(rows.labels) != ""
     _, places, counts = np.unique(
-        _times(rows.details[column][is_used]), return_inverse=True, return_counts=True
+        _times(rows.details[column][is_used], order), return_inverse=True, return_counts=True
     )
     if len(counts) < 3:
         raise InputError(
@@ -34,19 +35,29 @@ def split_by_time(rows: Rows, column: str, settings: DataSettings) -> Rows:
     return replace(rows, part=part, split_column=None, time_column=column)
 
 
-def _times(cells: pd.Series) -> np.ndarray:
-    """Numbers, or dates with the year first: 01/02/2024 could be in January or February."""
-    text = pd.Series(as_text(cells), cells.index, object)
-    numbers = pd.to_numeric(text, errors="coerce")
-    standard = text.str.replace(",", ".").str.replace(r"\s*UTC$", "", regex=True)
-    dates = pd.to_datetime(
-        standard.where(text.str.match(r"\d{4}\D")), errors="coerce", format="ISO8601", utc=True
-    )
-    times = numbers if numbers.count() >= dates.count() else dates.dt.tz_localize(None)
+def _times(cells: pd.Series, order: DateOrder | None) -> np.ndarray:
+    """Numbers, or dates as instants."""
+    text = pd.Series(as_text(cells), cells.index, object, cells.name)
+    times = numbers = pd.to_numeric(text, errors="coerce")
+    if order or numbers.isna().any():
+        standard = text.str.replace(r"\s*UTC$", "", regex=True).where(text.str.match(r"\d{4}\D"), "")
+        instants = _instants(standard)
+        if (is_other := instants.isna().to_numpy()).any():
+            order = order or shown_order(text[is_other], "data.time")
+            dates = Dates.read(text[is_other], order)
+            standard[is_other] = np.datetime_as_string(dates.hours).astype(object) + ":" + dates.rest
+            instants = _instants(standard)
+        times = instants if order or instants.count() > numbers.count() else numbers
     if times.isna().any():
         place = int(times.isna().argmax())
         raise InputError(
             f"Row {cells.index[place]}, column {cells.name!r}: {text.iloc[place][:60]!r} is no time. data.time "
-            "needs a number in every row, or a date with the year first, such as 2024-01-31 or 2024-01-31 14:05."
+            f"needs a number in every row, or a date {in_words(order)}."
         )
     return times.to_numpy()
+
+
+def _instants(text: pd.Series) -> pd.Series:
+    """From ISO 8601, in UTC."""
+    dates = pd.to_datetime(text.str.replace(",", "."), errors="coerce", format="ISO8601", utc=True)
+    return dates.dt.tz_localize(None)

@@ -13,6 +13,7 @@ import tensorflow as tf
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.section import Section
 from mtd_tf.data.rows import Rows
+from mtd_tf.data.settings import DateOrder
 from mtd_tf.defense.member import Member, build_member
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
@@ -85,6 +86,14 @@ class Reader(Part[Settings], ABC):
     def declared_inputs(self) -> list[str]:
         """The columns that the settings name as inputs."""
         return []
+
+    def date_order(self, column: str) -> DateOrder | None:
+        """The order of day, month and year that the settings give a column."""
+        return None
+
+    def without_counters(self, rows: Rows) -> Rows:
+        """Labelled `rows` without the columns that only number them, unless those are declared inputs."""
+        return rows
 
     def without_column(self, rows: Rows, column: str) -> Rows:
         """`rows` without a column that describes them, such as their group, unless it is a declared input."""

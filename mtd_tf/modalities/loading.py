@@ -87,7 +87,9 @@ def read_rows(
         rows = modality.reader.read(Path(source), labelled=labelled, label=settings.label)
     if labelled:
         rows = replace(rows, labels=as_text(rows.labels))
-        rows = _with_own_split(rows, modality, settings, infers=_may_infer(source, modality))
+        infers = _may_infer(source, modality)
+        rows = modality.reader.without_counters(rows) if infers else rows
+        rows = _with_own_split(rows, modality, settings, infers=infers)
     return modality.with_settings(rows.settings), rows
 
 
@@ -146,7 +148,7 @@ def _with_stated_split(rows: Rows, modality: Modality, settings: DataSettings) -
             f"The data has test rows of its own, so leave out data.time and --test-data.{advice}"
         )
     if settings.time:
-        return split_by_time(rows, settings.time, settings)
+        return split_by_time(rows, settings.time, settings, modality.reader.date_order(settings.time))
     own = settings.model_copy(update={"label": rows.label_column, "modality": modality.name, "split": False})
     test = read_rows(settings.test, own, lambda name: modality)[1]
     if rows.origins is not None and settings.group is not False:
@@ -231,7 +233,20 @@ def make_dataset(
         numbers = pd.RangeIndex(len(y)) if rows.details is None or rows.details.empty else rows.details.index
         refuse_slips(y, classes, numbers)
     train, validation, test = (split_by_hash if settings.partition else split_rows)(rows, y, settings)
+    if not listed and rows.part is not None and not named_modality(settings.source):
+        _refuse_untrained(classes, y, rows.part)
     dataset = Dataset(
         modality.fitted_on(train.x, train.y), classes, train, validation, test, rows.label_column
     )
     return replace(dataset, is_test_drawn=rows.part is None or not (rows.part == "test").any())
+
+
+def _refuse_untrained(classes: Sequence[str], y: np.ndarray, part: np.ndarray) -> None:
+    """No member could learn a class that only held-out rows have."""
+    if len(missing := np.setdiff1d(y, y[part == "train"])):
+        found = ", ".join(f"{classes[label]!r} ({(y == label).sum():,})" for label in missing[:10])
+        where = " and ".join(sorted(set(part[np.isin(y, missing)])))
+        raise InputError(
+            f"These labels are in {where} rows, and in no training row: {found}. Correct them, or take those rows "
+            "out. To keep them as classes that the model cannot learn, list every class in data.classes."
+        )

@@ -7,17 +7,13 @@ import numpy as np
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
+from mtd_tf.data.folders import split_named, unreadable_files
 
 ImageFile = Path | zipfile.Path
 Listing = dict[tuple[str, ...], ImageFile]
 """Each file under the parts of its name, from the top folder down."""
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
-_PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 def image_files(path: Path) -> Listing:
@@ -28,7 +24,8 @@ def image_files(path: Path) -> Listing:
     visible = sorted(name for name in found if not any(part.startswith((".", "__MACOSX")) for part in name))
     files = {name: found[name] for name in visible if PurePosixPath(name[-1]).suffix.lower() in _SUFFIXES}
     if not files:
-        raise InputError(f"{path} holds no image files ({', '.join(sorted(_SUFFIXES))}).")
+        wanted = f"images ({', '.join(sorted(_SUFFIXES))})"
+        raise InputError(unreadable_files(path, (name[-1] for name in visible), wanted))
     if strays := [name for name in visible if name not in files]:
         log.warning("Left out %d files that are not images, such as %s", len(strays), found[strays[0]])
     # A folder that was zipped whole is the only one inside.
@@ -62,13 +59,41 @@ def bytes_in(file: ImageFile) -> int:
 
 def label_by_folder(path: Path, files: Listing) -> tuple[Listing, np.ndarray, np.ndarray | None]:
     """The files that are in a class's folder, their labels, and their splits if the top folders name such."""
-    tops = {name[0].lower() for name in files if len(name) > 1}
-    is_split = tops <= set(_PARTS) and any(len(name) > 2 for name in files)
-    depth = 1 if is_split else 0
-    kept = {name: file for name, file in files.items() if len(name) > depth + 1}
+    parts = _split_folders(path, files)
+    depths = {top: _class_depth(top, files) for top in parts}
+    kept = {name: file for name, file in files.items() if len(name) > depths.get(name[0], bool(parts)) + 1}
     if not kept:
-        raise InputError(f"{path} needs a folder of images for each class, such as {path / 'cat' / '1.png'}.")
+        example = path.joinpath(*[top for top in parts if parts[top] == "train"][:1], "cat", "1.png")
+        raise InputError(f"{path} needs a folder of images for each class, such as {example}.")
     if len(kept) < len(files):
-        log.warning("Left out %d images that are in no class's folder", len(files) - len(kept))
-    labels = np.array([name[depth] for name in kept], object)
-    return kept, labels, np.array([_PARTS[name[0].lower()] for name in kept]) if is_split else None
+        stray = next(file for name, file in files.items() if name not in kept)
+        log.warning(
+            "Left out %d images that are in no class's folder, such as %s", len(files) - len(kept), stray
+        )
+    labels = np.array([name[depths.get(name[0], 0)] for name in kept], object)
+    return kept, labels, np.array([parts[name[0]] for name in kept]) if parts else None
+
+
+def _split_folders(path: Path, files: Listing) -> dict[str, str]:
+    """The split that each top folder holds. It is empty if they are classes, such as `train` beside `bus`."""
+    tops, nested = ({name[0] for name in files if len(name) > depth} for depth in (1, 2))
+    parts = {top: part for top in sorted(tops) if (part := split_named(top))}
+    if len(tops) == 1:
+        return parts if nested else {}
+    kinds, others = set(parts.values()), sorted(nested - set(parts))
+    if len(others) > len(parts):
+        return {}
+    if len(kinds) < 2 or not (nested & set(parts) or ("train" in kinds and len(parts) == len(tops))):
+        return {}
+    if others:
+        raise InputError(
+            f"{path} has the splits {', '.join(parts)}, and beside them {others[0]!r}, which names none. "
+            "Move it out, or into one of them."
+        )
+    return parts
+
+
+def _class_depth(top: str, files: Listing) -> int:
+    """Where the class is in the names under a split's folder. Unpacking often doubles that, as in `train/train/`."""
+    inner = {name[1] for name in files if name[0] == top and len(name) > 2}
+    return 2 if inner == {top} else 1

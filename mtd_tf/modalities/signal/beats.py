@@ -8,7 +8,8 @@ from scipy.signal import butter, sosfiltfilt
 from wfdb.processing import gqrs_detect
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.signal.records import Record, reading, resampled
+from mtd_tf.modalities.signal.headers import plain_copy, reading
+from mtd_tf.modalities.signal.records import Record, resampled
 
 # Each WFDB beat symbol's AAMI class, as de Chazal et al. group them, and its meaning.
 # Other symbols mark rhythms, noise or comments.
@@ -74,8 +75,8 @@ def annotated_beats(record: Record, annotator: str, rate: float) -> tuple[np.nda
     file = record.file(annotator)
     if not _is_annotation(file):
         raise InputError(f"{file} is cut short or is not a WFDB annotation file. Replace or remove it.")
-    with reading(file):
-        notes = wfdb.rdann(record.base, annotator)
+    with reading(file), plain_copy(record.header, annotator) as base:
+        notes = wfdb.rdann(base, annotator)
     is_beat = np.array([symbol in BEATS for symbol in notes.symbol], bool)
     # An annotation file counts frames, unless it states a rate of its own.
     samples = np.rint(notes.sample[is_beat] * (rate / (notes.fs or record.frame_rate))).astype(np.int64)

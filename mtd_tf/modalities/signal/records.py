@@ -1,7 +1,6 @@
 """One WFDB record: its header, and its leads in mV."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -12,6 +11,8 @@ import wfdb
 from scipy.signal import resample_poly
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.data.folders import unreadable_files
+from mtd_tf.modalities.signal.headers import plain_copy, reading, signal_files
 
 _MILLIVOLTS = {"v": 1000.0, "mv": 1.0, "uv": 0.001, "nv": 1e-6}
 # An ambulatory recorder's modified lead II stands for the standard one.
@@ -34,10 +35,6 @@ class Record:
     @property
     def name(self) -> str:
         return self.header.stem
-
-    @property
-    def base(self) -> str:
-        return _base(self.header)
 
     def file(self, extension: str) -> Path:
         return self.header.with_suffix(f".{extension}")
@@ -67,45 +64,34 @@ class _Trace(NamedTuple):
     millivolts_per_unit: float
 
 
-def _base(header: Path) -> str:
-    """Absolute, so that wfdb cannot take it for the address of a cloud store."""
-    return str(header.absolute().with_suffix(""))
-
-
-@contextmanager
-def reading(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError as error:
-        missing = Path(error.filename).name if error.filename else "a file"
-        raise InputError(f"{file} needs {missing}, which is missing. Put it in the same folder.") from None
-    except Exception as error:  # wfdb has no error of its own for most faults in a file.
-        raise InputError(
-            f"{file} cannot be read as WFDB: it, or a file that it names, is damaged or cut short. "
-            "Replace or remove it."
-        ) from error
-
-
 def open_record(header: Path) -> Record:
-    with reading(header):
-        found = wfdb.rdheader(_base(header), rd_segments=True)
-        leads = [name or f"signal {number}" for number, name in enumerate(found.sig_name or [])]
-        files, segments = (getattr(found, field, None) or [] for field in ("file_name", "seg_name"))
+    with reading(header), plain_copy(header) as base:
+        found = wfdb.rdheader(base)
+    segments, comments = getattr(found, "seg_name", None) or [], found.comments or []
+    if segments:
         # A record whose leads vary lists them all in its first segment.
-        layout = next(filter(None, found.segments)) if segments else found
-    if not found.fs > 0:
-        raise InputError(f"{header} gives a sampling rate of {found.fs}. Correct its first line.")
-    per_frame, comments = layout.samps_per_frame or [], found.comments or []
-    return Record(header, float(found.fs), leads, per_frame, comments, files, segments)
+        with reading(header):
+            headers = [
+                header.with_name(f"{name}.hea").resolve(strict=True) for name in segments if name != _GAP
+            ]
+            with plain_copy(headers[0]) as base:
+                layout = wfdb.rdheader(base)
+    else:
+        layout = found
+    leads = [name or f"signal {number}" for number, name in enumerate(layout.sig_name or [])]
+    files = [] if segments else signal_files(header)
+    return Record(header, float(found.fs), leads, layout.samps_per_frame or [], comments, files, segments)
 
 
 def find_records(path: Path) -> list[Record]:
     """The records of a folder, by name, or the one that a file belongs to."""
     headers = sorted(path.glob("[!.]*.hea")) if path.is_dir() else [path.with_suffix(".hea")]
-    if not headers or not headers[0].is_file():
-        raise InputError(
-            f"{path} holds no WFDB record. Give a .hea file, a folder of them, or windows in a .npz file."
-        )
+    wanted = "a .hea file, a folder of them, or windows in a .npz file"
+    if not headers:
+        names = (file.name for file in path.rglob("[!.]*") if file.is_file())
+        raise InputError(unreadable_files(path, names, wanted))
+    if not headers[0].is_file():
+        raise InputError(f"{path} holds no WFDB record. Give {wanted}.")
     records = [open_record(header) for header in headers]
     segments = {name for record in records for name in record.segments}
     return [record for record in records if record.name not in segments]
@@ -133,8 +119,8 @@ def bridged(lead: np.ndarray) -> np.ndarray:
 
 def _joined_traces(record: Record, leads: Sequence[str]) -> list[_Trace]:
     """Joins the segments, since wfdb would take the first one's unit for all, and fails on some gaps."""
-    with reading(record.header):
-        lengths = wfdb.rdheader(record.base).seg_len
+    with reading(record.header), plain_copy(record.header) as base:
+        lengths = wfdb.rdheader(base).seg_len
     # The record's own spellings, since a segment may hold II where MLII is wanted and the record has both.
     names = [record.leads[channel] for channel in map(record.channel, leads) if channel is not None]
     segments = [
@@ -168,10 +154,11 @@ def _segment_traces(record: Record, name: str, leads: Sequence[str], frames: int
 
 def _traces(record: Record, leads: Sequence[str], frames: int | None = None) -> list[_Trace]:
     """The leads of a record without segments."""
-    with reading(record.header):
+    with reading(record.header), plain_copy(record.header) as base:
+        for name in set(record.signal_files) - {_GAP}:
+            record.header.with_name(name).stat()  # wfdb would name the link to a missing file.
         channels = [record.channel(lead) for lead in leads]
-        found = wfdb.rdrecord(record.base, sampto=frames, channels=channels, smooth_frames=False)
-    _check_ascii(record, found.units)
+        found = wfdb.rdrecord(base, sampto=frames, channels=channels, smooth_frames=False)
     traces = []
     for lead, signal, unit, skew in zip(leads, found.e_p_signal, found.units, found.skew, strict=True):
         if unit.casefold() not in _MILLIVOLTS:
@@ -184,14 +171,6 @@ def _traces(record: Record, leads: Sequence[str], frames: int | None = None) -> 
         if skew:
             signal[-skew * record.per_frame(lead) :] = np.nan
     return traces
-
-
-def _check_ascii(record: Record, units: Sequence[str]) -> None:
-    """wfdb drops a header's non-ASCII characters, and would turn microvolts with a Greek mu into volts."""
-    if "V" in units:
-        lines = record.header.read_bytes().splitlines()
-        if not all(b"".join(line.split(b"#")[0].split()[2:3]).isascii() for line in lines):
-            raise InputError(f"{record.header} has a unit that is not plain ASCII. Write microvolts as uV.")
 
 
 def resampled(signal: np.ndarray, rate: float, wanted: float) -> tuple[np.ndarray, float]:

@@ -18,6 +18,7 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.rows import Rows
+from mtd_tf.data.settings import DateOrder
 from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
 from mtd_tf.defense.classifiers import as_tensors, is_pool, members_of
 from mtd_tf.defense.member import Member
@@ -28,6 +29,8 @@ from mtd_tf.modalities.table import architectures as bodies
 from mtd_tf.modalities.table import forms
 from mtd_tf.modalities.table.alarms import two_part_detector
 from mtd_tf.modalities.table.chunks import frames_with_evidence
+from mtd_tf.modalities.table.counters import counts_rows
+from mtd_tf.modalities.table.dates import order_of
 from mtd_tf.modalities.table.defaults import for_labels, for_pool, for_threat
 from mtd_tf.modalities.table.giveaways import giveaways
 from mtd_tf.modalities.table.knowledge import gives_scores, pooled_schema, refused_categories, takes_infinity
@@ -89,6 +92,24 @@ class TableReader(base.Reader[TableSettings]):
 
     def declared_inputs(self) -> list[str]:
         return list(self.settings.inputs)
+
+    def date_order(self, column: str) -> DateOrder | None:
+        return order_of(column, self.settings)
+
+    def without_counters(self, rows: Rows) -> Rows:
+        assert rows.labels is not None
+        assert isinstance(rows.settings, TableSettings)
+        dates = rows.settings.dates
+        declared, y = set(map(name_key, self.settings.inputs)), pd.factorize(rows.labels)[0]
+        for name, column in rows.x.items():
+            is_inferred = column.dtype != object and name_key(name) not in declared
+            if is_inferred and name not in dates and counts_rows(name, column, y):
+                log.warning(
+                    "Left out column %r: it counts the rows, like an id. To use it, set its type in table.columns",
+                    name,
+                )
+                rows = self.without_column(rows, name)
+        return rows
 
     def without_column(self, rows: Rows, column: str) -> Rows:
         assert isinstance(rows.settings, TableSettings)
@@ -220,13 +241,17 @@ class TableServing(base.Serving[TableSettings]):
 class TableAdapter(base.Adapter[TableSettings]):
     def settings_for(self, model: keras.Model, x: Any = None) -> TableSettings:
         spec = forms.checked_spec(model)
+        stated = self.settings
+        if spec is not None and not isinstance(spec, dict) and stated.other_columns == "infer":
+            # A model of a matrix was given 20240304 as a number, and must not get a weekday in its place.
+            stated = stated.model_copy(update={"infer_mixed": False})
         if not isinstance(spec, dict) and hasattr(x, "keys"):
             # A matrix has no names, and a threat names its columns. If all of them fit, none is an id.
             fits = spec is not None and spec.shape[1] == len(x.keys())
-            settings = TableSettings(columns=dict.fromkeys(map(str, x), "number")) if fits else self.settings
+            settings = TableSettings(columns=dict.fromkeys(map(str, x), "number")) if fits else stated
             return typed_columns(as_frame(x), settings, "The table")[1]
         if not isinstance(spec, dict):
-            return self.settings
+            return stated
         columns = {name: "category" if part.dtype == tf.string else "number" for name, part in spec.items()}
         columns |= {name: "date" for name, kind in self.settings.file_columns.items() if kind == "date"}
         update = {"columns": columns, "other_columns": "ignore"}

@@ -1,29 +1,36 @@
-"""An export reads dates in its graph, as `dates.py` reads them from a file."""
+"""An export reads dates in its graph, as `data/dates.py` reads them from a file."""
+
+import re
 
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.data.dates import BLANK, STANDARD, in_words, rewrites
+from mtd_tf.data.settings import DateOrder
 from mtd_tf.modalities.base import demand
-from mtd_tf.modalities.table.dates import DATE
 
 _DAYS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
-def parts_in_graph(name: str, text: tf.Tensor) -> dict[str, tf.Tensor]:
+def parts_in_graph(name: str, text: tf.Tensor, order: DateOrder | None = None) -> dict[str, tf.Tensor]:
     """Each part as float32, and NaN where the date is empty."""
-    message = (
-        f"`{name}` must hold dates with the year first, such as 2024-01-31 or 2024-01-31 14:05, or be empty."
-    )
-    is_empty = tf.strings.strip(text) == ""
+    message = f"`{name}` must hold dates {in_words(order)}, or be empty."
+    is_empty = tf.strings.regex_full_match(text, BLANK)
     text = tf.where(is_empty, "2001-01-01", text)
-    text = demand(tf.strings.regex_full_match(text, DATE), message, text)
+    for pattern, replacement in rewrites(order):
+        text = tf.strings.regex_replace(text, pattern, replacement)
+    text = demand(tf.strings.regex_full_match(text, STANDARD), message, text)
+    groups = re.compile(STANDARD).groupindex
     year, month, day, hour = (
-        tf.strings.to_number(tf.strings.regex_replace(text, DATE, f"0\\{group}"), tf.int32)
-        for group in "1234"
+        tf.strings.to_number(tf.strings.regex_replace(text, STANDARD, f"0\\{groups[part]}"), tf.int32)
+        for part in ("year", "month", "day", "hour")
     )
+    half = tf.strings.lower(tf.strings.regex_replace(text, STANDARD, f"\\{groups['half']}"))
+    hour = demand(hour < tf.where(half == "a", 13, 24), message, hour)
+    hour = tf.where(half == "", hour, hour % 12 + tf.where(half == "p", 12, 0))
     is_leap = (year % 4 == 0) & ((year % 100 != 0) | (year % 400 == 0))
     days = tf.gather(_DAYS, (month - 1) % 12) + tf.cast(is_leap & (month == 2), tf.int32)
-    day = demand((month >= 1) & (month <= 12) & (day >= 1) & (day <= days) & (hour < 24), message, day)
+    day = demand((month >= 1) & (month <= 12) & (day >= 1) & (day <= days), message, day)
     # Zeller's congruence, in which a year starts in March. Monday is 0.
     year -= tf.cast(month < 3, tf.int32)
     weekday = (day + 13 * ((month + 9) % 12 + 4) // 5 + year + year // 4 - year // 100 + year // 400 + 5) % 7

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from mtd_tf.core.section import Section
+from mtd_tf.data.settings import DateOrder
 
 ARCHITECTURES = (
     "mlp",
@@ -55,6 +56,8 @@ class TableSettings(Section):
     """Also infer columns of dates, and of categories with thousands of values."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Unset: that which each file shows. One whose numbers all read both ways needs it."""
+    date_order: dict[str, DateOrder] = Field(default={})
+    """For each column of dates such as 03/04/2024: dmy, mdy or ymd. Unset: the only one that the training data fits."""
     spelling: Spelling = "loose"
     """With `loose`, categories that differ only in letter case, spacing or how accents are encoded are one."""
     scaling: Literal["quantiles", "range"] | None = None

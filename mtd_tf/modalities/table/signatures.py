@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.modalities.base import Signature, demand, demand_shape
+from mtd_tf.modalities.table.dates import order_of
 from mtd_tf.modalities.table.matching import tidied
 from mtd_tf.modalities.table.served_dates import dates_with, parts_in_graph
 from mtd_tf.modalities.table.settings import TableSettings
@@ -21,7 +22,8 @@ def column_signature(spec: dict[str, tf.TensorSpec], settings: TableSettings) ->
 
     def prepare(request: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         columns = {name: demand_shape(request[name], (), name) for name in specs}
-        first, read = next(iter(columns)), {date: parts_in_graph(date, columns[date]) for date in dates}
+        first = next(iter(columns))
+        read = {date: parts_in_graph(date, columns[date], order_of(date, settings)) for date in dates}
         columns |= {name: read[date][part] for name, (date, part) in parts.items()}
         return {
             name: _checked(name, columns[name], spec[name], first, tf.size(columns[first]), settings)

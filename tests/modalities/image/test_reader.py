@@ -117,3 +117,68 @@ def test_of_several_pages_the_first_is_read_and_the_user_is_told(tmp_path, caplo
     Image.fromarray(GREY).save(tmp_path / name, save_all=True, append_images=[Image.fromarray(255 - GREY)])
     np.testing.assert_array_equal(read(tmp_path).x, GREY[None, ..., None])
     assert "only the first frame or page of 1 files" in caplog.text
+
+
+def tree(path, *folders):
+    for number, name in enumerate(folders):
+        (path / name).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), number).save(path / name / "1.png")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set", "test_set"),
+        ("TrainData", "Testing Images"),
+        ("TRAININGSET", "test-2017"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+    ],
+)
+def test_split_folders_may_be_spelled_in_many_ways(tmp_path, train, test):
+    tree(tmp_path, f"{train}/cat", f"{train}/train", f"{test}/cat", "valid_set/train", "single_prediction")
+    rows = read(tmp_path, labelled=True)
+    found = sorted(zip(rows.x[:, 0, 0, 0], rows.part, rows.labels, strict=True))
+    assert found == [
+        (0, "train", "cat"),
+        (1, "train", "train"),
+        (2, "test", "cat"),
+        (3, "validation", "train"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "classes", [("bus/a", "train/a"), ("test_negative", "test_positive"), ("bus", "test_tube", "train")]
+)
+def test_classes_that_sound_like_splits_stay_classes(tmp_path, classes):
+    rows = read(tree(tmp_path, *classes), labelled=True)
+    assert list(rows.labels) == [name.split("/")[0] for name in classes] and rows.part is None
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (("training_set", "test_set"), "a folder of images for each class, such as .*training_set/cat"),
+        (("train/cat", "test/cat", "extra/cat"), "beside them 'extra'"),
+    ],
+)
+def test_splits_never_become_classes(tmp_path, folders, message):
+    with pytest.raises(InputError, match=message):
+        read(tree(tmp_path, *folders), labelled=True)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "cause"),
+    [
+        ("WAV", "Sound files"),
+        ("heic", "That image format"),
+        ("csv", "Give the path of one"),
+        ("xyz", "That kind"),
+    ],
+)
+def test_a_folder_of_other_files_is_told_what_it_holds(tmp_path, suffix, cause):
+    for name in ("yes", "no"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"1.{suffix}").write_bytes(b"RIFF")
+    with pytest.raises(InputError, match=rf"holds 2 \.{suffix.lower()} files\. {cause}"):
+        read(tmp_path, labelled=True)

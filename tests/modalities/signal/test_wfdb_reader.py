@@ -158,7 +158,9 @@ def halved(file):
         ("a.atr", halved, r"a\.atr is cut short"),
         ("a.hea", lambda file: file.write_text(""), r"a\.hea cannot be read"),
         ("a.hea", replacing("/mV", "/mmHg"), "II is in 'mmHg'"),
-        ("a.hea", replacing("/mV", "/µV"), "Write microvolts as uV"),
+        ("a.hea", replacing("/mV", "/\u03a9V"), r"II is in '\?V'"),
+        ("a.hea", replacing("a 1 100", "Exported today\na 1 100"), "starts with 'Exported today'"),
+        ("a.hea", replacing("a 1 100", "a 1 100,5"), "Its first line must give"),
         ("a.hea", replacing("/mV", "/V"), "must be in mV"),
         ("a.hea", replacing("a 1 100", "a 1 10"), "10 samples a second"),
     ],
@@ -168,6 +170,40 @@ def test_a_faulty_record_is_refused_with_its_cause(tmp_path, name, damage, messa
     damage(tmp_path / name)
     with pytest.raises(InputError, match=message):
         read(tmp_path)
+
+
+def first_line(form):
+    def rewrite(text):
+        line, rest = text.split("\n", 1)
+        return f"{form.format(line.split()[3])}\n{rest}".encode()
+
+    return rewrite
+
+
+HEADERS = {
+    "comments first": lambda text: f"\n  # Gerät 7\n\n{text}".encode(),
+    "UTF-8 mark": lambda text: f"# note\n{text}".encode("utf-8-sig"),
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "micro sign": lambda text: text.replace("uV", "\u00b5V").encode(),
+    "micro sign in Latin-1": lambda text: text.replace("uV", "\u00b5V").encode("latin-1"),
+    "Greek mu": lambda text: text.replace("uV", "\u03bcV").encode(),
+    **{
+        form: first_line(form)
+        for form in (
+            *("a 1 100", "a 1 100 0", "a.mat 1 100 {}", "a\t1\t1e2\t{} # by hand", "a 1 100.0/1000(5) {}"),
+            *("a 1 100 {} 05-Feb-2020 11:39:16", "a 1 100 {} 25:00:00 12/31/2020", "a 1 100 {} 0:0:0 0/0/0"),
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("form", HEADERS)
+def test_a_header_as_people_save_it_gives_the_same_windows(tmp_path, form):
+    usual, header = read(write_record(tmp_path, "a", unit="uV")), tmp_path / "a.hea"
+    header.write_bytes(HEADERS[form](header.read_text()))
+    other = read(tmp_path)
+    np.testing.assert_array_equal(other.x, usual.x)
+    assert list(other.labels) == list(usual.labels) and other.settings == usual.settings
 
 
 def test_more_windows_than_the_limit_are_refused(tmp_path, monkeypatch):

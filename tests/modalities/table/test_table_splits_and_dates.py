@@ -36,8 +36,10 @@ def test_a_split_by_time_tests_on_the_future(tmp_path, column):
 
 
 def test_an_ambiguous_time_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"Row 2, column 'when': '01/02/2024' is no time"):
+    with pytest.raises(InputError, match=r"'01/02/2024' could have the day or the month first"):
         resolved(tmp_path, payments().assign(when="01/02/2024"), **{"data.time": "when"})
+    with pytest.raises(InputError, match=r"Row 2, column 'when': 'soon' is no time"):
+        resolved(tmp_path, payments().assign(when="soon"), **{"data.time": "when"})
 
 
 def test_a_test_file_is_the_whole_test_split_in_any_order_of_columns(tmp_path):
@@ -121,8 +123,42 @@ def test_a_report_ranks_the_columns_and_shows_trees_and_the_split(tmp_path):
     mtd_tf.publish(run)
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S UTC", "%Y-%m-%d %H:%M:%S,123", "%Y/%m/%d %H:%M"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d %H:%M:%S UTC", "%Y-%m-%d %H:%M:%S,123", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M"),
+        *("%m/%d/%Y %I:%M:%S %p", "%a, %d %b %Y %H:%M:%S +0200", "%Y%m%d%H%M", "%d%m%Y %H:%M"),
+    ],
+)
 def test_a_time_may_be_written_as_databases_and_logs_do(tmp_path, form):
     times = pd.date_range("2024-01-01", periods=300, freq="7h")
     frame = payments().assign(stamp=times.strftime(form)[::-1], amount=np.arange(300) + 0.5)
     assert resolved(tmp_path, frame, **{"data.time": "stamp"})[1].test.x["amount"].max() < 60
+
+
+def test_a_split_by_time_takes_the_stated_order(tmp_path):
+    days = pd.Series([pd.Timestamp(2024, 1 + row // 25, 1 + row % 25 // 3) for row in range(300)])
+    frame = payments().assign(when=days.dt.strftime("%d/%m/%Y"), amount=np.arange(300) + 0.5)
+    _, data = resolved(tmp_path, frame, **{"data.time": "when", "table.date_order.When": "dmy"})
+    assert data.test.x["amount"].min() > data.train.x["amount"].max()
+
+
+def test_a_label_that_only_the_test_file_has_is_no_class(tmp_path):
+    frame = payments()
+    frame[250:].replace({"fraud": "stolen"}).to_csv(tmp_path / "test.csv", index=False)
+    stated = {"data.test": str(tmp_path / "test.csv")}
+    with pytest.raises(InputError, match=r"in test rows, and in no training row: 'stolen' \(\d+\)"):
+        resolved(tmp_path, frame[:250], **stated)
+    classes = ["fine", "fraud", "stolen"]
+    assert resolved(tmp_path, frame[:250], **stated, **{"data.classes": classes})[1].classes == classes
+
+
+def test_held_out_rows_keep_every_digit(tmp_path):
+    frame = payments().assign(seconds=1_700_000_001 + 7 * np.arange(300) ** 2).sample(frac=1, random_state=0)
+    frame.loc[5, "label"] = ""
+    frame[250:].to_csv(tmp_path / "test.csv", index=False)
+    _, data = resolved(tmp_path, frame[:250], **{"data.test": str(tmp_path / "test.csv")})
+    assert data.test.unrounded["seconds"].tolist() == frame[250:].query("label != ''").seconds.tolist()
+    np.testing.assert_equal(
+        data.validation.unrounded["amount"].astype(np.float32), data.validation.x["amount"]
+    )

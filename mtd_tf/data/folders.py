@@ -1,0 +1,51 @@
+"""What the names in a folder say: which subfolders are splits, and what its files are."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+
+from mtd_tf.data.sheets import name_words
+
+_SPLIT_WORDS = {
+    "train": "train(?:ing)?",
+    "validation": "val|valid|validation|validate|validating|dev",
+    "test": "test(?:ing)?|holdout|eval|evaluation",
+}
+_FILLER = r"(?:(?:data|sub)?set|data|split|images?|imgs?|photos?|files|folder|dir|\d)*"
+_ADVICE = {
+    ".wav .flac .mp3 .ogg .m4a .aac .aif .aiff .opus .wma": (
+        "Sound files are not supported. Cut them into windows of one length, and give those in a .npz file."
+    ),
+    ".edf .bdf .mat .h5 .hdf5 .npy": "Give the arrays in one .npz file, as x and y.",
+    ".csv .tsv .xlsx .jsonl .parquet .npz .zip .gz": "Give the path of one such file, not of its folder.",
+    ".txt .eml .md .html .json .pdf .doc .docx": "Give texts as one CSV file, with a row for each.",
+    ".hea .dat .atr": "WFDB records must lie directly in the folder that you give, each with its .hea file.",
+    ".heic .heif .avif .dcm .nii .svg .psd .raw .dng .cr2 .nef .jp2": (
+        "That image format is not supported. Convert them to PNG or JPEG."
+    ),
+    ".mp4 .avi .mov .mkv .webm": "Videos are not supported. Save their frames as PNG or JPEG.",
+}
+
+
+def split_named(folder: str) -> str | None:
+    """The split that a folder's name holds, as `training_set`, `TestData`, `seg_train` and `val2017` do."""
+    words = name_words(folder)
+    found = [
+        part
+        for part, spellings in _SPLIT_WORDS.items()
+        if any(re.fullmatch(f"{_FILLER}(?:{spellings}){_FILLER}", word) for word in words)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def unreadable_files(path: Path, names: Iterable[str], wanted: str) -> str:
+    """An error message for a folder that holds the files `names`, where `wanted` ones were expected."""
+    kinds = Counter(PurePath(name).suffix.lower() for name in names).most_common(3)
+    if not kinds:
+        return f"{path} is empty. Give {wanted}."
+    held = ", ".join(
+        f"{count:,} {suffix or 'extensionless'} file{'s' * (count > 1)}" for suffix, count in kinds
+    )
+    advice = (text for suffixes, text in _ADVICE.items() if kinds[0][0] in suffixes.split())
+    return f"{path} holds {held}. {next(advice, f'That kind of file is not supported. Give {wanted}.')}"
