@@ -13,7 +13,7 @@ from mtd_tf.attacks.packing import Packing
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.defense.classifiers import input_spec, scores_of, spec_of
+from mtd_tf.defense.classifiers import input_spec, scores_of, spec_of, varying_op
 from mtd_tf.defense.decision import Reading
 from mtd_tf.threats.ascent import margin_gradient
 from mtd_tf.threats.backprop import input_gradients
@@ -46,7 +46,8 @@ class Classifier:
             lines = re.sub(r"\x1b\[\d+m", "", str(error)).split("\n\nArguments")[0].split()
             raise InputError(f"{self.name} cannot classify these inputs. {' '.join(lines)[:400]}") from error
         self.classes = outputs.shape[1]
-        self.is_random = not np.allclose(outputs, self.run(self._sample)[1], rtol=1e-3, atol=1e-4)
+        repeats = np.allclose(outputs, self.run(self._sample)[1], rtol=1e-3, atol=1e-4)
+        self.is_random = not repeats or varying_op(self.traced.outputs[1]) is not None
         self.takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
         second, best = np.sort(self.run(self._sample)[1], axis=1)[:, -2:].T
         self.scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)

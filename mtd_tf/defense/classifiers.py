@@ -1,5 +1,7 @@
 """Reading any Keras classifier: the inputs it takes, and the class it answers."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -11,6 +13,10 @@ from mtd_tf.core.errors import InputError
 _SQUASHES = {"Sigmoid", "Softmax", "Relu", "Relu6", "ClipByValue", "Maximum"}
 CALL_OPS = {"PartitionedCall", "StatefulPartitionedCall"}
 _KEEPS_VALUES = {"Identity", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Cast"}
+_DRAWS = re.compile(
+    "Random|TruncatedNormal|Multinomial|Shuffle$|SampleDistorted|NonDeterministic|Rng|Timestamp"
+)
+_WRITES = re.compile("Assign|ResourceScatter|ResourceApply|LookupTable(Insert|Remove|Import)")
 
 
 def is_pool(model: Any) -> bool:
@@ -112,12 +118,56 @@ def _may_be_probability(op: tf.Operation) -> bool:
 def logits_of(scores: tf.Tensor) -> tf.Tensor:
     """The logits behind traced scores, with a column per class: a final softmax or sigmoid is undone."""
     op = final_op(scores)
-    if op.type in ("Softmax", "Sigmoid"):
+    # A softmax over anything but the classes, such as groups of them, may change which one leads.
+    is_over_classes = op.type == "Softmax" and op.inputs[0].shape[-1] == scores.shape[-1] > 1
+    if is_over_classes or op.type == "Sigmoid":
         scores = tf.reshape(op.inputs[0], (-1, scores.shape[-1]))
     scores = tf.cast(scores, tf.float32)
     if op.type in CALL_OPS and scores.shape[-1] == 1 and _inside_calls(scores).type == "Sigmoid":
         scores = tf.math.log(scores + 1e-30) - tf.math.log(1 - scores + 1e-30)
     return scores if scores.shape[-1] > 1 else tf.concat([tf.zeros_like(scores), scores], axis=1)
+
+
+def ancestors(output: tf.Tensor, source: tf.Tensor | None = None) -> Iterator[tf.Operation]:
+    """The operations that `output` is made from, after `source`, in an order in which they can run."""
+    needed, waiting = set(), [output.op]
+    while waiting:
+        op = waiting.pop()
+        if op not in needed and (source is None or op is not source.op):
+            needed.add(op)
+            waiting.extend(tensor.op for tensor in op.inputs)
+    return iter([op for op in output.graph.get_operations() if op in needed])
+
+
+def varying_op(output: tf.Tensor, source: tf.Tensor | None = None) -> tf.Operation | None:
+    """An operation that can change a traced output from call to call, by a draw or by state that the graph writes.
+
+    Keras draws with stateless operations, and a layer may do so on a few inputs only. So neither TensorFlow's own
+    mark of state nor calling the model twice would show it.
+    """
+
+    ops = [*ancestors(output, source)]
+    draws = (op for op in ops if any(map(_DRAWS.search, _op_types_of(op))))
+    variables = ((op, tensor) for op in ops for tensor in op.inputs if tensor.dtype == tf.resource)
+    reads = (
+        op
+        for op, variable in variables
+        if any(_WRITES.search(kind) for user in variable.consumers() for kind in _op_types_of(user))
+    )
+    return next(draws, None) or next(reads, None)
+
+
+def _op_types_of(op: tf.Operation) -> set[str]:
+    """Its type, and those in the functions that it calls, such as a loop's body."""
+    types, called, nodes = set(), set(), [] if op.type == "Const" else [op.node_def]
+    while nodes:
+        node = nodes.pop()
+        types.add(node.op)
+        names = {function.name for value in node.attr.values() for function in (value.func, *value.list.func)}
+        for function in filter(None, map(op.graph._get_function, names - called - {""})):
+            nodes.extend(function.cached_definition.node_def)
+        called |= names
+    return types
 
 
 def as_tensors(x: Any) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core import inputs
-from mtd_tf.defense.classifiers import final_op, logits_of
+from mtd_tf.defense.classifiers import ancestors, final_op, logits_of
 from mtd_tf.defense.decision import NEAR_TIE, Reading
+from mtd_tf.proofs.precision import refuse_lowered_precision, without_tf32
 from mtd_tf.proofs.propagation import Propagation
 from mtd_tf.threats.cover import Cover, NoProof
 
@@ -27,6 +28,7 @@ class MemberProver:
     def __init__(self, cover: Cover, reading: Reading) -> None:
         if reading.takes_log and reading.offset:
             raise NoProof("its threshold is set on probabilities that no softmax accounts for")
+        refuse_lowered_precision()
         self._network, self._dtype, self._reading = cover.network, cover.dtype, reading
         self._box = (tf.TensorSpec((None, *cover.centre.shape[1:])),) * 2
         traced = tf.function(self._trace_intervals, autograph=False)
@@ -37,6 +39,11 @@ class MemberProver:
         scores = self._network(source)
         if scores.dtype != tf.float32:
             raise NoProof(f"it computes in {scores.dtype.name}, and bounds are for float32")
+        for op in ancestors(scores, final_op(scores).outputs[0]):
+            if op.type == "Cast" and op.outputs[0].dtype.size < tf.float32.size:
+                raise NoProof(
+                    f"rounds the scores to {op.outputs[0].dtype.name}, and bounds are for float32", op
+                )
         # Several sigmoids may all round to 1, so their logits do not say which wins, unless a threshold is on those.
         saturates = final_op(scores).type == "Sigmoid" and scores.shape[-1] > 1
         logits = scores if saturates and self._reading.benign is None else logits_of(scores)
@@ -93,6 +100,7 @@ class MemberProver:
         return spare.min(axis=1) > 0
 
 
+@without_tf32()
 def _bounded(traced: Any, cover: Cover, per_row: np.ndarray) -> Any:
     """What a traced function of a cover's edges gives for its rows, run at a size that is quick."""
     padded = inputs.padded_rows(len(per_row))

@@ -4,15 +4,16 @@ It reads operations and not layers, so a `Lambda` or a subclass is bounded by wh
 """
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
+from mtd_tf.defense.classifiers import CALL_OPS, ancestors, varying_op
 from mtd_tf.proofs.intervals import ROUNDING, Bounded, Interval, Operand, replayed
 from mtd_tf.proofs.linear_ops import is_linear, through_linear
 from mtd_tf.proofs.nonlinear_ops import through_nonlinear
+from mtd_tf.proofs.rows import refuse_mixed_rows
 from mtd_tf.threats.cover import NoProof
 
 _COPIES = {"Identity", "IdentityN", "StopGradient", "EnsureShape", "Snapshot"}
@@ -30,7 +31,7 @@ class Propagation:
             `source` itself (Shi et al., "Fast Certified Robust Training with Short Warmup").
 
     Raises:
-        NoProof: If an operation between the two has no bound.
+        NoProof: If an operation between the two has no bound, is random, or mixes the rows of a batch.
     """
 
     def __init__(
@@ -40,11 +41,16 @@ class Propagation:
         self.start = Interval.between(low, high, self._rounding)
         self._known: dict[Any, Operand] = {source.ref(): self.start}
         self._steps: list[tuple[tf.Operation, list[Operand], Bounded]] = []
-        for op in ancestors(output, source):
-            if not training and op._is_stateful and op.type not in _READS_WEIGHTS:
+        ops, varying = [*ancestors(output, source)], None if training else varying_op(output, source)
+        for op in ops:
+            if op.type in CALL_OPS and not training:
+                raise NoProof("calls a function that was compiled separately, which has no bound", op)
+            if op is varying or (not training and op._is_stateful and op.type not in _READS_WEIGHTS):
                 raise NoProof(f"uses the operation {op.type}, whose result can change from call to call", op)
             if not (training and _is_batch_statistic(op)):
                 self._follow(op)
+        if not training:
+            refuse_mixed_rows(ops, source)
         found = self._known.get(output.ref(), output)
         self.end = found if isinstance(found, Interval) else Interval(found, tf.zeros_like(found))
 
@@ -151,17 +157,6 @@ class Propagation:
                     offset += 2 * ROUNDING * least(operands[place], slope)
                 pending[key] = (operands[place], slope)
         return best, offset, pending.get(id(self.start), (None, tf.zeros_like(self.start.centre)))[1]
-
-
-def ancestors(output: tf.Tensor, source: tf.Tensor | None = None) -> Iterator[tf.Operation]:
-    """The operations that `output` is made from, after `source`, in an order in which they can run."""
-    needed, waiting = set(), [output.op]
-    while waiting:
-        op = waiting.pop()
-        if op not in needed and (source is None or op is not source.op):
-            needed.add(op)
-            waiting.extend(tensor.op for tensor in op.inputs)
-    return iter([op for op in output.graph.get_operations() if op in needed])
 
 
 def _row_sums(values: tf.Tensor, *, rows: tf.Tensor, is_folded: bool = False) -> tf.Tensor:

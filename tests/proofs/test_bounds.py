@@ -8,7 +8,9 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
+import mtd_tf
 from mtd_tf import KeyedXOR
+from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.defense.decision import Reading
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.threat import PixelThreat
@@ -29,6 +31,32 @@ ACTIVATIONS = (
 class Doubling(layers.Dense):
     def call(self, x):
         return 2 * super().call(x) ** 2
+
+
+class Jitter(layers.Layer):
+    """Random only near zero, where the clean inputs need not be."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.seed = keras.random.SeedGenerator(1)
+
+    def call(self, x):
+        return x + keras.random.normal((1,), seed=self.seed) * keras.ops.relu(1 - keras.ops.abs(x))
+
+
+class Drift(layers.Layer):
+    """Changes with the number of calls."""
+
+    def build(self, shape):
+        self.calls = self.add_weight(shape=(), initializer="zeros", trainable=False)
+
+    def call(self, x):
+        self.calls.assign_add(1.0)
+        return x + keras.ops.relu(self.calls - 1000)
+
+
+def odd(function):
+    return layers.Lambda(function, output_shape=lambda shape: shape, name="odd")
 
 
 def side_by_side(*makers):
@@ -93,6 +121,11 @@ LAYERS = {
         lambda: lambda x: EmbedNumbers("periodic", 3, 8)(layers.Flatten()(x)),
         lambda: lambda x: EitherAlarm(0)(layers.Flatten()(x)),
         lambda: layers.Lambda(tf.sin),
+    ),
+    "shapes that are read in the graph": side_by_side(
+        lambda: odd(lambda x: x[..., ::-1] / tf.cast(tf.shape(x)[1], tf.float32)),
+        lambda: layers.Lambda(lambda x: tf.reshape(x, (tf.shape(x)[0], 32)) + tf.ones((tf.shape(x)[0], 1))),
+        lambda: layers.Lambda(lambda x: tf.tensordot(x, tf.ones((2, 3)), 1)),
     ),
     "own code": side_by_side(
         lambda: Doubling(2), lambda: layers.Lambda(lambda x: tf.round(3 * x) - tf.abs(x))
@@ -209,6 +242,19 @@ def test_a_bound_that_is_not_a_number_proves_nothing():
         layers.Dense(2, dtype="mixed_bfloat16", name="odd"),
         layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x), 0, 1e-9), name="odd"),
         layers.Lambda(lambda x: tf.cast(tf.cast(x, tf.uint8), tf.float32), name="odd"),
+        layers.Conv1D(2, 1, groups=2, name="odd"),
+        Jitter(name="odd"),
+        Drift(name="odd"),
+        odd(lambda x: x + keras.random.uniform(tf.shape(x), seed=1)),
+        odd(lambda x: x - tf.nn.relu(tf.reduce_max(x, axis=0) - 9)),
+        odd(lambda x: x + 0.001 * x[:1]),
+        odd(lambda x: x + 0.001 * x[::-1]),
+        odd(lambda x: x + 0.001 * tf.reverse(x, [-3])),
+        odd(lambda x: tf.concat([x[:500], -x[500:]], axis=0)),
+        odd(lambda x: tf.reshape(tf.transpose(x, (1, 0, 2)), (-1, 3, 2))),
+        odd(lambda x: tf.reshape(tf.reshape(x, (-1, 12))[:, ::-1], (-1, 3, 2))),
+        odd(lambda x: x - tf.nn.relu(tf.cast(tf.shape(x)[0], tf.float32) - 500)),
+        odd(lambda x: x / tf.reduce_sum(tf.ones_like(x))),
     ],
 )
 def test_an_unknown_layer_is_named_and_gives_no_proof(layer):
@@ -225,3 +271,80 @@ def test_a_threshold_moves_what_is_proved():
     cover = BoxThreat(0.5).cover(model, x)
     for reading, expected in ((Reading(), [1, 1, 1]), (Reading(scale=2, benign=0, offset=2), [0, 0, 1])):
         assert MemberProver(cover, reading).holds(cover, y, np.ones(3)).tolist() == expected
+
+
+def obstacle_of(*stack):
+    model = keras.Sequential([keras.Input((4,)), *stack])
+    with pytest.raises(NoProof) as raised:
+        MemberProver(BoxThreat(0.1).cover(model, np.zeros((1, 4), np.float32)), Reading())
+    return why_not(raised.value, model)
+
+
+def test_the_layer_is_named_among_others_of_a_like_name():
+    numbered = (
+        layers.Dense(4, name="step"),
+        layers.Lambda(tf.tan, name="step_1"),
+        layers.Dense(2, name="step_2"),
+    )
+    assert "'step_1' (Lambda)" in obstacle_of(*numbered)
+    nested = (
+        keras.Sequential([layer]) for layer in (layers.Lambda(tf.tan, name="a"), layers.Dense(2, name="a"))
+    )
+    assert "'a' (Lambda)" in obstacle_of(*nested)
+
+
+def test_a_softmax_over_groups_of_classes_is_not_undone():
+    """The highest input is the first, and the highest output the third."""
+    stack = layers.Reshape((2, 2)), layers.Softmax(), layers.Flatten()
+    assert "Softmax, which has no bound" in obstacle_of(*stack)
+    x = np.float32([[9, 8.9, 3, 0]])
+    labels, logits = Classifier(keras.Sequential([keras.Input((4,)), *stack]), BoxThreat(0.1), x).run(x)
+    assert labels == logits.argmax(axis=1) == 2
+
+
+def test_scores_that_are_rounded_after_the_softmax_give_no_proof():
+    rounding = odd(lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32))
+    assert "bfloat16" in obstacle_of(layers.Softmax(), rounding)
+
+
+def test_a_math_mode_of_fewer_bits_gives_no_proof(monkeypatch):
+    monkeypatch.setenv("ONEDNN_DEFAULT_FPMATH_MODE", "BF16")
+    assert "ONEDNN_DEFAULT_FPMATH_MODE lowers the precision" in obstacle_of(layers.Dense(2))
+
+
+def test_bounds_run_without_tf32_and_leave_it_as_it_was():
+    is_on, seen = tf.config.experimental.tensor_float_32_execution_enabled, []
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(3)])
+    cover = BoxThreat(0.1).cover(model, np.zeros((1, 2), np.float32))
+    prover = MemberProver(cover, Reading())
+    traced = prover._intervals
+    prover._intervals = lambda *arguments: (seen.append(is_on()), traced(*arguments))[1]
+    prover.interval_leads(cover, np.array([0]))
+    assert seen == [False]
+    assert is_on()
+
+
+@pytest.mark.parametrize(
+    ("layer", "is_random"),
+    [
+        (Jitter(), True),
+        (Drift(), True),
+        (odd(lambda x: tf.cond(tf.reduce_min(x) < 0, lambda: x + tf.random.normal(()), lambda: x)), True),
+        (layers.Dropout(0.5), False),
+        (layers.GaussianNoise(1), False),
+        (layers.BatchNormalization(), False),
+        (layers.RandomFlip(), False),
+        (layers.RandomCrop(2, 2), False),
+        (layers.RandomRotation(0.2), False),
+    ],
+)
+def test_a_model_that_can_vary_is_random_even_if_it_repeats_on_the_clean_inputs(layer, is_random):
+    model = keras.Sequential([keras.Input((3, 3, 1)), layer, layers.Flatten()])
+    assert Classifier(model, BoxThreat(0.1), np.full((2, 3, 3, 1), 5, np.float32)).is_random == is_random
+
+
+def test_an_audit_of_a_random_model_has_no_proof_and_is_not_exact():
+    model = keras.Sequential([keras.Input((2,)), Jitter()])
+    x, y = np.float32([[5, -5], [-5, 5]] * 8), np.array([0, 1] * 8)
+    report = mtd_tf.audit(model, x, y, epsilon=1.0, modality="signal", effort="quick")
+    assert (report.proved_accuracy, report.exhaustive, report.status) == (None, False, "inconclusive")
