@@ -1,10 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 FLOORS ?= build/floors
+NEWEST ?= build/newest
+# Unless PYTHON is given: the newest here of those that TensorFlow supports.
+NEWEST_PYTHON = $(if $(filter file,$(origin PYTHON)),$(firstword \
+	$(foreach version,3.14 3.13 3.12,$(shell python$(version) -c 'import sys; print(sys.executable)' 2>/dev/null)) $(PYTHON)),$(PYTHON))
 AGAINST ?= 4356620
 BIN := $(VENV)/bin
 
-.PHONY: run test test-all test-floors mutations lint benchmark install
+.PHONY: run test test-all test-floors test-newest mutations lint benchmark install
 
 run: install
 	$(BIN)/mtd-tf run
@@ -18,9 +22,15 @@ test-all: install
 # The tests on the oldest version of each dependency that setup.cfg allows. TESTS=tests/data runs a part.
 test-floors:
 	$(PYTHON) -m venv --clear $(FLOORS)
-	sed -n 's/^    \([a-z].*\)>=/\1==/p' setup.cfg | sed 's/\[.*\]//' > $(FLOORS)/floors.txt
+	sed -n 's/^    \([a-z].*\)>=/\1==/p' setup.cfg | sed 's/\[.*\]//; s/,.*//' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --no-compile --constraint $(FLOORS)/floors.txt --editable '.[dask,serve]' hypothesis pytest
 	$(FLOORS)/bin/pytest $(TESTS)
+
+# The tests on the newest Python, with the dependencies that a plain `pip install` picks today.
+test-newest:
+	$(NEWEST_PYTHON) -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --no-compile --editable '.[dev,dask,serve]'
+	$(NEWEST)/bin/pytest $(TESTS)
 
 # Plants deliberate bugs in a copy of the source, and fails if the tests miss one.
 mutations: install

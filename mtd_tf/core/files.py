@@ -1,13 +1,20 @@
 """Atomic file writes: a file is whole or absent, whenever the process dies."""
 
-import fcntl
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+if sys.platform == "win32":
+    raise ImportError(
+        "mtd-tf needs the file locks of Linux or macOS. On Windows, install and run it in WSL 2."
+    )
+
+import fcntl
 
 Content = bytes | str | Callable[[IO[bytes]], None]
 """What a file holds, or a function that writes it."""
