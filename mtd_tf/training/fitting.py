@@ -22,12 +22,14 @@ from mtd_tf.training.settings import TrainingSettings
 from mtd_tf.training.steps import RawTrainer, RegionTrainer, Trainer
 
 History = list[dict[str, float]]
+Weights = list[np.ndarray]
 
 _CHECKPOINTS = 10
 _ROWS_FOR_THE_GUARD = 32
 _LEARNT_LOSS = 0.05
 _VALIDATION_ROWS = 2000
-_ATTACKED_VALIDATION_ROWS, _FEWEST_VALIDATION_ROWS = 1000, 32
+_ATTACKED_VALIDATION_ROWS = 1000
+_FEWEST_FOR_THE_CURVES, _FEWEST_TO_CHOOSE_ON = 32, 256
 
 
 class TrainingFailed(Exception):
@@ -81,8 +83,10 @@ def fit(
     sample = task.validation.sample_evenly if settings.balance else task.validation.sample
     most = _VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS
     if settings.method == "n-fgsm":  # A row costs five times as much to validate as to train on.
-        most = min(most, max(_FEWEST_VALIDATION_ROWS, updates * size // (100 * _CHECKPOINTS)))
-    validation = sample(most)
+        most = min(most, max(_FEWEST_FOR_THE_CURVES, updates * size // (100 * _CHECKPOINTS)))
+    validation, for_choosing = sample(most), sample(max(most, _FEWEST_TO_CHOOSE_ON))
+    # Too few rows cannot rank checkpoints. They then only nominate one, and more rows judge it at the end.
+    only_nominates = len(validation) < len(for_choosing)
 
     history: History = []
     losses: list[float] = []
@@ -113,7 +117,7 @@ def fit(
                     member.set_weights(average := sound)
                     figures, merit = _validate(trainer, validation, rng)
                 kept = sound = member.get_weights()
-                if settings.averaging and progress > 0.5:
+                if settings.averaging and progress > 0.5 and not only_nominates:
                     member.set_weights(average)
                     if (averaged := _validate(trainer, validation, rng))[1] >= merit:
                         kept, (figures, merit) = average, averaged
@@ -129,7 +133,14 @@ def fit(
                 if stops:
                     break
             on_progress(progress)
-        member.set_weights(best[1])
+        chosen_weights = best[1]
+        if only_nominates:
+            noise = 0.5 / math.sqrt(len(validation))
+            finalists = [average] if settings.averaging and progress > 0.5 else []
+            finalists += [sound, best[1]] if best[0] > merit + noise else [sound]
+            chosen_weights, figures = _best_of(finalists, member, trainer, for_choosing, rng)
+            history[-1] |= figures
+        member.set_weights(chosen_weights)
     # A partition may hold one class only.
     if not task.may_collapse and len(np.unique(train.y)) > 1:
         _refuse_constant(trainer, train.sample_evenly(min(1000, 16 * inputs.batch_size(train.x))), rng)
@@ -186,6 +197,17 @@ def _validate(trainer: Trainer, rows: Split, rng: np.random.Generator) -> tuple[
     if not all(map(math.isfinite, figures.values())):
         raise TrainingFailed("diverged: its outputs stopped being numbers")
     return figures, merit
+
+
+def _best_of(
+    checkpoints: list[Weights], member: keras.Model, trainer: Trainer, rows: Split, rng: np.random.Generator
+) -> tuple[Weights, dict[str, float]]:
+    """The first of those that validate best on `rows`, and its figures."""
+    results = []
+    for weights in checkpoints:
+        member.set_weights(weights)
+        results.append((weights, *_validate(trainer, rows, rng)))
+    return max(results, key=lambda result: result[2])[:2]
 
 
 def _refuse_constant(trainer: Trainer, rows: Split, rng: np.random.Generator) -> None:

@@ -6,6 +6,7 @@ import tensorflow as tf
 from mtd_tf.data.splits import Split
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.training.fitting import TrainingTask, fit
+from mtd_tf.training.one_step import OneStepTrainer
 from mtd_tf.training.optimizers import Muon
 from mtd_tf.training.settings import TrainingSettings
 
@@ -25,6 +26,34 @@ def test_a_member_that_misleads_one_step_is_trained_against_several(misleads, ca
         history = fit(member, task, settings, np.random.default_rng(0), lambda done: None)
     assert ("learnt to mislead a single step" in caplog.text) == misleads
     assert history[-1]["validation_accuracy"] == 1
+
+
+@pytest.mark.parametrize(("elsewhere", "kept"), [(0.5, 10), (1.0, 7)])
+def test_a_checkpoint_that_leads_on_a_few_rows_is_kept_only_if_it_leads_on_more(elsewhere, kept, monkeypatch):
+    """A member's one weight counts its updates. After seven it is right on the curves' 32 rows, and on a share
+    `elsewhere` of the rest. At any other time it is right on 70% of all rows."""
+    rows = Split(np.arange(400, dtype=np.float32)[:, None], np.zeros(400, int))
+    member = keras.Sequential([keras.Input((1,)), keras.layers.Dense(2, kernel_initializer="zeros")])
+    counter, attacked_rows = member.layers[0].bias, []
+
+    def train(self, batch, share, rng):
+        counter.assign_add([1.0, 0.0])
+        return np.ones(len(batch))
+
+    def logits(self, batch, rng, *, attacked):
+        attacked_rows.append(attacked * len(batch))
+        place = np.arange(len(batch)) % 10 / 10
+        is_lucky = np.isin(batch.x[:, 0], rows.sample(32).x) | (place < elsewhere)
+        return np.eye(2)[1 - (is_lucky if counter.numpy()[0] == 7 else place < 0.7)]
+
+    monkeypatch.setattr(OneStepTrainer, "train", train)
+    monkeypatch.setattr(OneStepTrainer, "logits", logits)
+    monkeypatch.setattr(OneStepTrainer, "has_overfitted", lambda *_: False)
+    task = TrainingTask(rows, rows, BoxThreat(0.1), lambda x, y, rng: x)
+    settings = TrainingSettings(method="n-fgsm", epochs=1, batch_size=40)
+    fit(member, task, settings, np.random.default_rng(0), lambda done: None)
+    assert counter.numpy()[0] == kept
+    assert sum(attacked_rows) == 10 * 32 + 2 * 256
 
 
 def test_muon_steps_as_far_along_every_direction_of_a_kernel():
