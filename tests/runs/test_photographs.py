@@ -1,6 +1,7 @@
 """Pools of photographs: on a shared backbone, and from a user's pretrained network."""
 
 import zipfile
+from contextlib import nullcontext
 
 import keras
 import numpy as np
@@ -13,6 +14,9 @@ from mtd_tf.attacks.gradients import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import stored_rows
 from mtd_tf.data.splits import Split
+from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
+from mtd_tf.modalities.image.pixels import scales_bytes
+from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.resolving import resolve
@@ -264,3 +268,42 @@ def test_stored_splits_of_two_kinds_of_float_are_joined(monkeypatch, tmp_path):
         y_test=y[40:],
     )
     np.testing.assert_array_equal(resolve(mtd_tf.load_config(data=tmp_path / "mixed.npz"))[1].test.x, x[40:])
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "scales"),
+    [
+        ("MobileNetV3Small", {"minimalistic": True}, True),
+        ("MobileNetV3Small", {"minimalistic": True, "include_preprocessing": False}, False),
+        ("MobileNet", {"alpha": 0.25}, False),
+    ],
+)
+def test_an_application_that_scales_its_own_input_is_recognised_when_nested(name, options, scales):
+    base = getattr(keras.applications, name)((32, 32, 3), include_top=False, weights=None, **options)
+    model = keras.Sequential([keras.Input((32, 32, 3)), keras.layers.RandomFlip(), base])
+    assert scales_bytes(model, (32, 32, 3)) == scales
+
+
+@pytest.mark.parametrize(
+    ("first", "scales"),
+    [
+        (keras.layers.Rescaling(1 / 127.5, -1), True),
+        (keras.layers.Normalization(mean=[123.7, 116.3, 103.5], variance=[58.4**2] * 3), True),
+        (keras.applications.resnet.preprocess_input, True),
+        (keras.applications.mobilenet_v2.preprocess_input, True),
+        (keras.layers.Normalization(mean=[0.5] * 3, variance=[0.05] * 3), False),
+        (keras.layers.Rescaling(2, -1), False),
+        (keras.layers.LayerNormalization(axis=[1, 2, 3]), False),
+        (keras.layers.Identity(), False),
+    ],
+)
+def test_a_network_that_scales_bytes_gets_bytes_and_no_second_preprocessing(first, scales):
+    """Its new head knows nothing yet, so accuracy cannot show the range. The data came as floats from 0 to 1."""
+    x = keras.Input((4, 4, 3))
+    features = keras.layers.Flatten()(first(x))
+    model = keras.Model(x, keras.layers.Dense(2, kernel_initializer="zeros")(features))
+    pixels, y = np.full((4, 4, 4, 3), 255, np.uint8), np.arange(4) % 2
+    member = behind_bytes(model, pixels, y, None, (0, 1))
+    assert np.max(member.encoder(pixels)) == pytest.approx(255 if scales else 1)
+    with pytest.raises(mtd_tf.InputError, match="scaled twice") if scales else nullcontext():
+        preprocessed(model, ImageSettings(preprocess="tf"), (4, 4, 3))

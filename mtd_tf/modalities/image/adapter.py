@@ -12,7 +12,7 @@ from mtd_tf.defense.member import Member, as_member
 from mtd_tf.modalities.arrays import shaped_for
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.image.layers import ScalePixels, Standardise
-from mtd_tf.modalities.image.pixels import SAY_RANGE, float_logits, working_ranges
+from mtd_tf.modalities.image.pixels import SAY_RANGE, float_logits, scales_bytes, working_ranges
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.threats.array_view import on_floats
 
@@ -57,7 +57,13 @@ def preprocessed(model: keras.Model, settings: ImageSettings, shape: tuple[int, 
         )
     pixels, scaled = keras.Input(shape, dtype="uint8"), keras.Input(shape)
     standard = Standardise(mean, std, settings.preprocess == "caffe")(scaled)
-    if (row := shaped_for(model, np.empty((1, *shape))).shape[1:]) != shape:
+    row = shaped_for(model, np.empty((1, *shape))).shape[1:]
+    if scales_bytes(model, row):
+        raise InputError(
+            f"{model.name!r} scales pixels from 0 to 255 itself, as MobileNetV3, EfficientNet and ConvNeXt do, so they "
+            "would be scaled twice. Leave out --preprocess, image.mean and image.std."
+        )
+    if row != shape:
         standard = keras.layers.Reshape(row, name="in_own_shape")(standard)
     encoder = keras.Model(pixels, ScalePixels()(pixels), name="encoder")
     return Member(encoder, keras.Model(scaled, model(standard), name="body"), model.name)
@@ -66,13 +72,10 @@ def preprocessed(model: keras.Model, settings: ImageSettings, shape: tuple[int, 
 def _expected_range(model: keras.Model, pixels: np.ndarray, y: np.ndarray, of_data: Range) -> Range:
     """Float data shows what its owner feeds the network. Bytes do not."""
     found = working_ranges(float_logits(model), pixels, y, of_data)
-    layers = (layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer))
-    first = next(layers, None)
-    scales_bytes = isinstance(first, keras.layers.Rescaling) and np.max(first.scale) < 0.01
+    if ((0, 255) in found or not found) and scales_bytes(model, pixels.shape[1:]):
+        return (0, 255)
     if of_data != (0, 255) and (of_data in found or not found):
         return of_data
-    if scales_bytes and ((0, 255) in found or not found):
-        return (0, 255)
     if len(found) > 1:
         tried = " and on ".join(f"{low:g} to {high:g}" for low, high in found)
         raise InputError(f"{model.name!r} takes floats, and does about as well on {tried}. {SAY_RANGE}")

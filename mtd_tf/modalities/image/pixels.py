@@ -9,7 +9,7 @@ from scipy.stats import binom
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
-from mtd_tf.defense.classifiers import logits_of, members_of, scores_of
+from mtd_tf.defense.classifiers import CALL_OPS, ancestors, logits_of, members_of, scores_of
 from mtd_tf.modalities.base import Range
 
 SAY_RANGE = (
@@ -23,6 +23,8 @@ _ROUND_OFF = 1e-3
 _MOST_VALUES = 12_000_000
 _BY_CHANCE = 0.01
 _SATURATED_MARGIN = 100
+_WEIGHS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "Einsum", *CALL_OPS}
+_WIDEST_SCALED, _LOWEST_CENTRED = 16, -64
 
 
 def fits(x: np.ndarray, value_range: Range) -> bool:
@@ -83,6 +85,32 @@ def float_logits(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
     """The logits of a classifier of floats, or of a pool's first member."""
     traced = tf.function(lambda x: logits_of(scores_of(members_of(model)[0], x)), autograph=False)
     return lambda x: traced(x).numpy()
+
+
+def scales_bytes(model: keras.Model, row: tuple[int, ...]) -> bool:
+    """Whether a network of floats is built for pixels from 0 to 255, as MobileNetV3, EfficientNet and ConvNeXt are.
+
+    It is read from what reaches the first weights, so nesting, augmentation and the kind of layer do not matter.
+    """
+
+    def before_weights(x: tf.Tensor) -> tf.Tensor:
+        reached = {x.ref()}
+        for op in ancestors(tf.nest.flatten(model(x, training=False))[0], x):
+            if from_pixels := [tensor for tensor in op.inputs if tensor.ref() in reached]:
+                if op.type in _WEIGHS:
+                    return tf.cast(from_pixels[0], tf.float32)
+                reached |= {tensor.ref() for tensor in op.outputs}
+        return x
+
+    traced = tf.function(before_weights, autograph=False)
+    noise = np.random.default_rng(0).random((1, *row), np.float32)
+    black, dark, bright = (traced(white * noise).numpy() for white in (0, 1, 255))
+    small, large = np.abs(dark - black).max(), np.abs(bright - black).max()
+    # One that normalises each image, or clips it to 1, does not respond in proportion.
+    is_proportional = large > 200 * small > 0
+    return bool(
+        is_proportional and (large < _WIDEST_SCALED or (large < 300 and black.min() < _LOWEST_CENTRED))
+    )
 
 
 def working_ranges(
