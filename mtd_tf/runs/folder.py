@@ -94,9 +94,18 @@ class RunFolder:
         manifest = manifest.model_copy(update=changes)
         before = self.manifest() if self.exists() else manifest
         unused = {*changes.get("unused", before.unused), *before.files} - manifest.files
-        manifest = manifest.model_copy(update={"format": FORMAT, "unused": sorted(unused)})
+        trained_with = manifest.trained_with | {"audit": {"benign": self.trained_benign(manifest)}}
+        manifest = manifest.model_copy(
+            update={"format": FORMAT, "unused": sorted(unused), "trained_with": trained_with}
+        )
         write_atomically(self.path / "manifest.json", manifest.model_dump_json(indent=1))
         return manifest
+
+    def trained_benign(self, manifest: Manifest) -> str | None:
+        """`audit.benign` when training began. The first commit copies it from the config, where it may change."""
+        if "audit" in manifest.trained_with:
+            return manifest.trained_with["audit"]["benign"]
+        return (read_yaml(self.path / "config.yaml").get("audit") or {}).get("benign")
 
     def config(self, overrides: Overrides = (), threat: dict[str, Any] | None = None) -> Config:
         """The stored config. Overrides may change what the members do not depend on, and the threat.

@@ -183,7 +183,11 @@ def announce(config: Config, dataset: Dataset) -> None:
     own += ", from your weights" * (
         pool.start == "weights"
     ) + f", sharing the layers up to {pool.backbone!r}" * bool(pool.backbone)
-    trained = method[config.training.method] + own
+    trained, ready = method[config.training.method] + own, len(pool.members)
+    if ready == pool.n:
+        trained = "taken from your files as they are" + ", in a run-off" * pool.runoff
+    elif ready:
+        trained = f"{ready} taken from your files as they are and {pool.n - ready} {trained}"
     log.info("Pool     %d of %d%s members vote, %s", pool.k, pool.n, " keyed" * pool.keyed, trained)
     if dataset.is_test_known:
         log.warning("%s", SEEN_TEST_ROWS)

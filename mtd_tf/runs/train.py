@@ -1,6 +1,7 @@
 """`mtd-tf train`: fills a run folder with members, and resumes where it stopped."""
 
 import secrets
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -79,7 +80,11 @@ def train(
     resolved, dataset = resolve(loaded, in_memory)
     if resolved.data.partition:
         refuse_inferred(loaded, resolved)
-    announce(resolved, dataset)
+    if folder.exists() and folder.manifest().pool.records:
+        _refuse_changes(folder, resolved, dataset)
+        announce(resolved, as_trained(folder, resolved, dataset))
+    else:
+        announce(resolved, dataset)
     check_enough(dataset.validation.y, dataset.modality.benign, **resolved.decision.model_dump())
     folder.claim()
     with folder.locked():
@@ -127,7 +132,9 @@ def make_members(
         short = member_jobs.short_name(architecture)
         return folder.store(name, content, serial=serials[slot], slot=slot, architecture=short, **facts)
 
-    slots = []
+    if warning := _check_benign(folder, config, dataset):
+        log.warning("%s", warning)
+    dataset, slots = as_trained(folder, config, dataset), []
     for slot in serials:
         if member_jobs.is_ready(config, slot, serials[slot]):
             yield store(slot, member_jobs.adapted(member_jobs.architecture_at(config, slot), config, dataset))
@@ -164,10 +171,57 @@ def _announce_trained(name: str, record: MemberRecord, config: Config) -> None:
     log.info("Trained %s in %s: %s", name, duration(record.seconds), accuracy)
 
 
+def as_trained(folder: RunFolder, config: Config, dataset: Dataset) -> Dataset:
+    """`dataset` with the benign class that the members were hardened for. It is `dataset` itself unless the
+    config names another class, and the members would then have been trained against another threat."""
+    first = dataset.modality.with_benign(folder.trained_benign(folder.manifest()), dataset.classes)
+    hardens = config.training.method != "plain" and len(config.pool.members) < config.pool.n
+    if not hardens or first.benign == dataset.modality.benign:
+        return dataset
+    then, now = (each.threat(config.threat, dataset.train.x).exempt for each in (first, dataset.modality))
+    return dataset if then == now else replace(dataset, modality=first)
+
+
+def _check_benign(folder: RunFolder, config: Config, dataset: Dataset) -> str | None:
+    """Refuses a benign class that the members were not hardened for. For an exported threshold's, gives a warning."""
+    if as_trained(folder, config, dataset) is dataset:
+        return None
+    manifest = folder.manifest()
+    then, now = (
+        "no benign class" if name is None else f"the benign class {name!r}"
+        for name in (folder.trained_benign(manifest), config.audit.benign)
+    )
+    change = (
+        f"{folder.path} was hardened with {then}, and is not hardened for the threat that goes with {now}."
+    )
+    # An export with a threshold writes its class into the run's config, and that config must still resume.
+    exported = [version.served.get("audit.benign") for version in manifest.versions]
+    if config.audit.benign is not None and config.audit.benign in exported:
+        return f"{change} To harden it for that, train into a new folder with --out."
+    export = shlex.join(["mtd-tf", "export", str(folder.path), "--benign", config.audit.benign or "CLASS"])
+    raise InputError(
+        f"{change} {_NEW_FOLDER} To keep these members, set audit.benign as it was. To give them a threshold "
+        f"all the same: {export} --false-alarms SHARE"
+    )
+
+
+def _refuse_changes(folder: RunFolder, config: Config, dataset: Dataset) -> None:
+    """Refuses whatever would have given other members than those that the run has."""
+    manifest = folder.manifest()
+    folder.check_same(config.trained_with(), manifest.trained_with, _NEW_FOLDER)
+    for what, is_same in (
+        ("on other data", dataset.fingerprint == manifest.pool.fingerprint),
+        ("with another seed", config.seed in (None, folder.config().seed)),
+        ("from another version of your .keras file", network_hashes(config) == manifest.networks),
+    ):
+        if not is_same:
+            raise InputError(f"{folder.path} was trained {what}. {_NEW_FOLDER}")
+    _check_benign(folder, config, dataset)
+
+
 def _start_or_resume(
     folder: RunFolder, config: Config, dataset: Dataset, *, from_memory: bool
 ) -> tuple[Config, Manifest]:
-    networks = network_hashes(config)
     source = config.data.source
     if from_memory or Path(source) == folder.path.absolute() / "data.npz":
         source = "data.npz"
@@ -178,16 +232,9 @@ def _start_or_resume(
         raise InputError(f"{folder.path / source} is in the way of the run's copy of its data. Move it.")
     # A run that never finished a model holds nothing to protect: its settings may be what stopped it.
     if manifest is not None and manifest.pool.records:
-        folder.check_same(config.trained_with(), manifest.trained_with, _NEW_FOLDER)
+        _refuse_changes(folder, config, dataset)  # Again, now that the folder is locked.
         stored = folder.config()
         seed = stored.seed
-        for what, is_same in (
-            ("on other data", dataset.fingerprint == manifest.pool.fingerprint),
-            ("with another seed", config.seed in (None, seed)),
-            ("from another version of your .keras file", networks == manifest.networks),
-        ):
-            if not is_same:
-                raise InputError(f"{folder.path} was trained {what}. {_NEW_FOLDER}")
         now, before = ((own.pool.k, own.threat, own.audit.benign, own.served()) for own in (config, stored))
         if now != before:
             folder.retire_report()
@@ -196,7 +243,10 @@ def _start_or_resume(
         seed = secrets.randbits(128) if config.seed is None else config.seed
         pool = Pool(source=source, fingerprint=dataset.fingerprint, may_know_test_rows=dataset.is_test_known)
         manifest = Manifest(
-            classes=dataset.classes, trained_with=config.trained_with(), networks=networks, pool=pool
+            classes=dataset.classes,
+            trained_with=config.trained_with(),
+            networks=network_hashes(config),
+            pool=pool,
         )
     config = config.model_copy(update={"seed": seed})
     folder.write_config(config)

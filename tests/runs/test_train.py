@@ -207,3 +207,65 @@ def test_a_users_keyed_network_gets_fresh_keys_and_real_hardening(keyed_members,
     assert len({key.tobytes() for key in keys}) == 3
     last = RunFolder(run).manifest().pool.members[0].history[-1]
     assert last["validation_robust_accuracy"] < last["validation_accuracy"] - 0.1
+
+
+STORED = Path(__file__).parent
+BRIEF = {
+    "pool.n": 1,
+    "training.epochs": 4,
+    "training.batch_size": 16,
+    "training.learning_rate": 0.02,
+    "seed": 1,
+}
+
+
+@pytest.mark.parametrize(
+    ("data", "benign"), [("format_3_text/messages.csv", "ham"), ("format_3_table/rows.csv", "fair")]
+)
+def test_a_benign_class_that_members_were_not_hardened_for_is_refused(data, benign, tmp_path, caplog):
+    settings = BRIEF | {"pool.architectures": ["ngrams" if benign == "ham" else "mlp"]}
+    run = mtd_tf.train(data=STORED / data, out=tmp_path / "run", overrides=settings, jobs=1)
+    before = contents(run)
+    caplog.clear()
+    with pytest.raises(InputError, match=r"hardened with no benign class.*new folder with --out"):
+        mtd_tf.train(data=STORED / data, out=run, overrides=settings | {"audit.benign": benign})
+    assert contents(run) == before
+    assert "hardened" not in caplog.text
+
+    config = run / "config.yaml"
+    config.write_text(config.read_text().replace("benign: null", f"benign: {benign}"))
+    with pytest.raises(InputError, match="hardened with no benign class"):
+        mtd_tf.train(config, out=run)
+    with pytest.raises(InputError, match="hardened with no benign class"):
+        mtd_tf.rotate(run)
+
+
+@pytest.mark.parametrize("benign", [None, "spam"])
+def test_an_earlier_run_keeps_its_benign_class_too(benign, tmp_path):
+    run = shutil.copytree(STORED / "format_3_text", tmp_path / "run")
+    with pytest.raises(InputError, match="hardened with the benign class 'ham'"):
+        mtd_tf.train(run / "config.yaml", out=run, overrides={"audit.benign": benign})
+
+
+def test_a_threshold_needs_no_retraining_and_claims_no_hardening(tmp_path, empty_exports, caplog):
+    run = shutil.copytree(STORED / "format_3_text", tmp_path / "run")
+    members = RunFolder(run).manifest().pool.records
+    mtd_tf.publish(run, overrides={"audit.benign": "spam", "decision.false_alarms": 0.4}, force=True)
+    mtd_tf.train(run / "config.yaml", out=run, overrides={"decision.review": 0.3})
+    assert "hardened with the benign class 'ham', and is not hardened for" in caplog.text
+    assert RunFolder(run).manifest().pool.records == members
+    assert mtd_tf.load(run).decision["review"] == 0.3
+
+
+def test_plain_members_take_any_benign_class(tmp_path):
+    run = shutil.copytree(STORED / "format_3_table", tmp_path / "run")
+    mtd_tf.train(run / "config.yaml", out=run, overrides={"audit.benign": "fraud"})
+    assert RunFolder(run).config().audit.benign == "fraud"
+
+
+def test_ready_members_are_not_announced_as_hardened(caplog):
+    files = [str(path) for path in (STORED / "format_3_text/members").glob("0*.keras")]
+    with caplog.at_level("INFO", "mtd_tf"):
+        mtd_tf.init(data=STORED / "format_3_text/messages.csv", overrides={"pool.members": files})
+    assert "as they are" in caplog.text
+    assert "hardened" not in caplog.text
