@@ -20,6 +20,7 @@ from mtd_tf.runs.config import Config
 from mtd_tf.runs.loading import Overrides, merged, nested, read_yaml, validated
 from mtd_tf.runs.manifest import FORMAT, Manifest, MemberRecord
 from mtd_tf.runs.migration import earlier_settings
+from mtd_tf.threats.settings import overridden
 
 DEFAULT_PARENT = Path("saved_models")
 _BEFORE_MANIFEST = {".lock", ".gitignore", "config.yaml", "data.npz"}
@@ -116,9 +117,16 @@ class RunFolder:
         values = self.with_earlier_settings(read_yaml(path))
         stored = validated(Config, values, str(path))
         self.check_same(stored.trained_with(), self.manifest().trained_with, f"Undo the edit to {path}.")
+        stated = nested(overrides)
         if threat is not None:
             values["threat"] = {"epsilon": stored.threat.epsilon, **threat}
-        config = validated(Config, merged(values, nested(overrides)))
+        elif isinstance(stated.get("threat"), dict):
+            stated = stated | {"threat": overridden({}, stated["threat"])}
+        config = validated(Config, merged(values, stated))
+        if config.modality and any(
+            getattr(config.threat, key) != getattr(stored.threat, key) for key in ("edits", "benign_attacks")
+        ):
+            MODALITIES[config.modality].check_new_threat(config.threat)
         as_trained = config.model_copy(update={"threat": stored.threat}).trained_with()
         advice = "To change that, train into a new folder with --out."
         self.check_same(as_trained, stored.trained_with(), advice)

@@ -124,6 +124,7 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         ):
             values["pool"]["baseline"] = None  # It is no model to compare with, so one is tuned plainly.
     resolved = validated(Config, values)
+    modality.check_new_threat(resolved.threat)
     return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))
 
 
