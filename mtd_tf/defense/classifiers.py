@@ -159,7 +159,9 @@ def varying_op(output: tf.Tensor, source: tf.Tensor | None = None) -> tf.Operati
 
 def _op_types_of(op: tf.Operation) -> set[str]:
     """Its type, and those in the functions that it calls, such as a loop's body."""
-    types, called, nodes = set(), set(), [] if op.type == "Const" else [op.node_def]
+    types: set[str] = set()
+    called: set[str] = set()
+    nodes = [] if op.type == "Const" else [op.node_def]  # A constant's definition holds all of its values.
     while nodes:
         node = nodes.pop()
         types.add(node.op)
