@@ -27,6 +27,10 @@ def poisoning_findings(result: dict[str, Any]) -> Findings:
     points = [
         f"Without poison {percent(clean)} of {result['samples']:,} test inputs{which} are right{drawn}."
     ]
+    if result["without_threshold"]:
+        points.append(
+            "The members answer as trained, without the run's threshold, so its audit has other figures."
+        )
     points += [_in_words(name, found, result) for name, found in attacks.items()]
     if result["certificate"] is None:
         points.append(

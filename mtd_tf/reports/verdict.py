@@ -22,7 +22,11 @@ def attackers(report: Report) -> dict[str, str]:
     """`KNOWLEDGE`, with the number of queries that stands behind the second figure."""
     if report.queries is None:
         return KNOWLEDGE
-    return KNOWLEDGE | {"queries": f"can query (up to {report.queries:,} queries an input)"}
+    uncounted = dict.fromkeys(
+        row.name for row in report.attacks if row.knowledge == "queries" and not row.queries
+    )
+    besides = "".join(f", plus {name}" for name in uncounted)
+    return KNOWLEDGE | {"queries": f"can query (up to {report.queries:,} queries an input{besides})"}
 
 
 def counted_in(report: Report, metric: str = "accuracy") -> str:

@@ -79,6 +79,7 @@ def poison(
             "n": settings.pool.n,
             "k": k,
             "runoff": rule.runoff,
+            "without_threshold": settings.decision.false_alarms is not None,
             "samples": int(counted.sum()),
             "exempt": None if threat.exempt is None else dataset.classes[threat.exempt],
             "balanced": balanced,
