@@ -130,7 +130,10 @@ class AttackLog:
         board = self.board
         rows = board.counted_rows(effort.side_rows)
         members = [member.model for member in board.target.members]
-        if (shared := behind_encoder(members, board.target.rule, inputs.take(board.x, rows))) is None:
+        readings = [member.reading for member in board.target.members]
+        if (
+            shared := behind_encoder(members, board.target.rule, inputs.take(board.x, rows), readings)
+        ) is None:
             return
         target, features = shared
         log = AttackLog(Scoreboard(target, features, board.goal.take(rows), board.rng))

@@ -17,6 +17,7 @@ from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.member_jobs import job_for
 from mtd_tf.runs.models import bare_pool
+from mtd_tf.runs.train import as_trained
 from mtd_tf.training import model_files
 from mtd_tf.training.member import MemberJob
 from mtd_tf.training.parallel import Workers, train_all
@@ -31,7 +32,7 @@ class Twins:
     def __init__(
         self, folder: RunFolder, config: Config, dataset: Dataset, test: Split, workers: Workers
     ) -> None:
-        self.folder, self.config, self.dataset, self.test = folder, config, dataset, test
+        self.folder, self.config, self.test = folder, config, test
         self._workers = workers
         if config.pool.backbone:
             raise InputError(
@@ -40,6 +41,7 @@ class Twins:
             )
         # A twin is hardened against the threat that its member was, whatever the attacker is allowed now.
         self._as_trained = folder.config()
+        self.dataset = as_trained(folder, self._as_trained, dataset)
         self._records = folder.manifest().pool.members
         self.pool = bare_pool(folder, config)
         self.target = Target.of(self.pool, dataset.modality.threat(config.threat, dataset.train.x), test.x)
