@@ -1,6 +1,6 @@
 """Which rows an attacker may make: the budget is a shift in training quantiles, an L2 length, or a few columns."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,7 +18,7 @@ from mtd_tf.modalities.table.reader import Columns
 from mtd_tf.modalities.table.relations import differ
 from mtd_tf.modalities.table.rules import Rules, Span, checked_rules, described, described_as_few
 from mtd_tf.modalities.table.schema import UNSEEN, Schema
-from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
+from mtd_tf.modalities.table.settings import DATE_RANGES, MAX_MAGNITUDE, part_name
 from mtd_tf.modalities.table.space import Space
 from mtd_tf.modalities.table.spelling import distinct
 from mtd_tf.threats.base import Threat
@@ -148,6 +148,9 @@ class AllowedRows(Threat):
         rule, scale = self.rules.get(name, ColumnRule()), self.schema.numbers[name]
         if self.norm != "l0":
             return Span.around(column, scale, rule, self.epsilon, self.space.linear)
+        if (date := self.schema.dates.get(name)) is not None:
+            ends = next(ends for part, ends in DATE_RANGES.items() if part_name(date, part) == name)
+            return Span.anywhere(column, scale, rule, Extremes()).within(*ends)
         # A gap or an infinity that real rows lack would switch off every relation of the column.
         return Span.anywhere(column, scale, rule, Extremes() if name in self._tied else self._extremes(name))
 
@@ -183,13 +186,28 @@ class AllowedRows(Threat):
         return [name for name in self.rules if name not in derived]
 
     @cached_property
+    def _sent(self) -> dict[str, list[str]]:
+        """The free inputs, by the column that a caller sends for them."""
+        found: dict[str, list[str]] = {}
+        for name in self._free:
+            found.setdefault(self.schema.sent(name), []).append(name)
+        return found
+
+    def _owners_of(self, names: Iterable[str]) -> np.ndarray:
+        """Each input's number in `Schema.owners`, or -1 for a derived one, which does not count."""
+        owners = dict(zip(self.schema.names, self.schema.owners, strict=True)) | dict.fromkeys(
+            self._derived, -1
+        )
+        return np.array([owners[name] for name in names])
+
+    @cached_property
     def movable(self) -> list[str]:
         """The columns that the attacker can change, apart from those that only follow."""
         return [name for name in self.schema.names if name in self._free and self._can_change(name)]
 
     @property
     def _limit(self) -> int | None:
-        return self.most if self.most is not None and self.most < len(self._free) else None
+        return self.most if self.most is not None and self.most < len(self._sent) else None
 
     @property
     def ties_columns(self) -> bool:
@@ -219,6 +237,7 @@ class AllowedRows(Threat):
             words = described(rules, self.schema, self._choices, self.epsilon, self.space.linear)
         if self._limit is not None and self.norm != "l0":
             words += f", but in no more than {self._limit} column{'s' * (self._limit > 1)} of a row"
+            words += " (a date counts as one)" * (len(self._sent) < len(rules))
         if count := len({relation.text for relation in self.constraints.relations}):
             words += f", keeping to {count} relation{'s' * (count > 1)} between columns"
         return words + ". Rows of the benign class stay as they are" * (self.exempt is not None)
@@ -245,7 +264,18 @@ class AllowedRows(Threat):
         whole = np.array([scale.whole for scale in scales.values()] + [True] * categories)
         widths = np.array([scale.width or 1.0 for scale in scales.values()] + [np.nan] * categories)
         length = self.epsilon if self.space.linear else None
-        return Reach(original, start, low, high, whole, widths, self._limit, length, self.constraints)
+        return Reach(
+            original,
+            start,
+            low,
+            high,
+            whole,
+            widths,
+            self._limit,
+            length,
+            self.constraints,
+            self.schema.owners,
+        )
 
     def allows(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
         old, new = self._columns(x), self._columns(x_adv)
@@ -261,7 +291,7 @@ class AllowedRows(Threat):
 
     def distortion(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
         if self.norm == "l0":
-            return self.reach(x).changed(self.cells(x_adv)).sum(axis=1).astype(float)
+            return self.reach(x).count(self.cells(x_adv)).astype(float)
         if self.space.linear:
             return np.sqrt(self.reach(x).costs(self.cells(x_adv)).sum(axis=1))
         old, new = self._columns(x), self._columns(x_adv)

@@ -49,12 +49,6 @@ class CoveredRows(AllowedRows):
 
         return TrainingSpace(parts.body, region)
 
-    def _owners_of(self, names: Sequence[str]) -> np.ndarray:
-        places = {name: place for place, name in enumerate(self.schema.names)} | dict.fromkeys(
-            self._derived, -1
-        )
-        return np.array([places[name] for name in names])
-
     def _cover_of_encoded(
         self, member: keras.Model, layer: EncodeColumns, x: Inputs, spans: dict[str, Span]
     ) -> Cover:
@@ -116,5 +110,8 @@ class CoveredRows(AllowedRows):
         layers = [*map(encoding_layer, members)]
         shares = [set(layer.schema.names) for layer in layers if layer is not None]
         shares = [own for own in shares if not own & set(self._derived)]
-        readers = sorted((sum(name in own for own in shares) for name in self._free), reverse=True)
+        readers = sorted(
+            (sum(not share.isdisjoint(names) for share in shares) for names in self._sent.values()),
+            reverse=True,
+        )
         return len(members) - len(shares) + min(len(shares), sum(readers[: changed or self.most]))

@@ -19,6 +19,7 @@ _LEAST_READ = 0.9
 _SAMPLE_ROWS = 200
 _SMALLEST_AS_NUMBER = 1_011_900
 _DATE_WORD = re.compile(r"(?!update$|candidate$)\w*date|dat(um|etime)|day|dob|dt|time(stamp)?|when|yyyymmdd")
+_SERIAL = r"([2-5][0-9]{4}|1[0-9]{9}|1[0-9]{12})([.,][0-9]+)?"
 _DAYS_TO_TELL, _MONTHS_TO_TELL = 20, 2
 _VERSION, _VERSION_WORDS = r"\d\d?\.\d\d?\.\d\d?", {"version", "ver", "release", "build", "firmware"}
 
@@ -67,17 +68,23 @@ def order_of(column: str, settings: TableSettings) -> DateOrder | None:
 
 def _type_of_dates(cells: pd.Series, origin: str) -> ColumnType | None:
     """`None` unless the column holds dates."""
-    if cells.dtype.kind in "biuf" and not (cells >= _SMALLEST_AS_NUMBER).any():
+    is_named = any(map(_DATE_WORD.fullmatch, name_words(cells.name)))
+    if cells.dtype.kind in "biuf" and not is_named and not (cells >= _SMALLEST_AS_NUMBER).any():
         return None
     sample = cells_as_text(cells.iloc[:: max(1, len(cells) // _SAMPLE_ROWS)])
     sample = sample[sample != ""]
+    if is_named and len(sample) and sample.str.fullmatch(_SERIAL).all():
+        log.warning(
+            "Column %r is read as numbers. If they are a spreadsheet's day numbers or Unix times, write them as "
+            "dates, such as 2024-01-31 14:05",
+            cells.name,
+        )
     if not may_be_dates(sample) or _share_of_dates(sample) < _LEAST_READ / 2:
         return None
     text = cells_as_text(cells)
     filled = text[text != ""]
     if _share_of_dates(filled) < _LEAST_READ:
         return None
-    is_named = any(map(_DATE_WORD.fullmatch, name_words(cells.name)))
     if (
         not is_named
         and _VERSION_WORDS.intersection(name_words(cells.name))

@@ -52,17 +52,22 @@ class Options:
         """Every way to take options together, for the rows that have at most `limit`: as rows and cells."""
         is_new, most = self.is_new(reach.original), reach.most or len(reach.whole)
         groups = [np.flatnonzero(self.columns == place) for place in np.unique(self.columns)]
+        owners = reach.owners[np.unique(self.columns)]
+        choices = np.stack([1 + is_new[:, group].sum(axis=1) for group in groups], axis=1)
         ways = np.eye(1, min(most, len(groups)) + 1).repeat(len(is_new), axis=0)  # By the columns changed.
-        for group in groups:
-            ways[:, 1:] += np.minimum(ways[:, :-1] * is_new[:, group].sum(axis=1, keepdims=True), limit)
+        for owner in np.unique(owners):
+            others = choices[:, owners == owner].prod(axis=1, keepdims=True) - 1
+            ways[:, 1:] += np.minimum(ways[:, :-1] * others, limit)
         rows = np.flatnonzero(ways.sum(axis=1) <= limit)
         cells, used = reach.original[rows], np.zeros(len(rows), int)
-        for group in groups:
-            parents, taken = np.nonzero(is_new[:, group][rows] & (used < most)[:, None])
+        for group, owner in zip(groups, owners, strict=True):
+            siblings = reach.owners == owner
+            is_counted = differ(reach.original[:, siblings][rows], cells[:, siblings]).any(axis=1)
+            parents, taken = np.nonzero(is_new[:, group][rows] & ((used < most) | is_counted)[:, None])
             more = cells[parents]
             more[:, self.columns[group[0]]] = self.values[rows[parents], group[taken]]
             cells, rows = np.vstack([cells, more]), np.append(rows, rows[parents])
-            used = np.append(used, used[parents] + 1)
+            used = np.append(used, used[parents] + ~is_counted[parents])
         cells = reach.take(rows).derive(cells)
         is_allowed = reach.take(rows).holds(cells)
         return rows[is_allowed], cells[is_allowed]

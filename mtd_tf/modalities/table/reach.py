@@ -31,6 +31,8 @@ class Reach:
     length: float | None
     """The L2 budget."""
     constraints: Constraints
+    owners: np.ndarray
+    """As `Schema.owners`. The parts of a date count as one column."""
 
     def take(self, rows: np.ndarray | slice) -> Self:
         return replace(
@@ -47,6 +49,19 @@ class Reach:
         changed[:, self.constraints.derived] = False
         return changed
 
+    def count(self, cells: np.ndarray) -> np.ndarray:
+        """For each row, how many of the columns that a caller sends have changed."""
+        return self._by_owner(self.changed(cells)).sum(axis=1)
+
+    def _by_owner(self, values: np.ndarray) -> np.ndarray:
+        """The highest of the values of each column that a caller sends."""
+        if self.owners.max() + 1 == len(self.owners):
+            return values
+        order = np.argsort(self.owners)
+        return np.maximum.reduceat(
+            values[:, order], np.unique(self.owners[order], return_index=True)[1], axis=1
+        )
+
     def costs(self, cells: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Each cell's part of the squared L2 length. A category counts as one-hot, a gap as a yes/no column."""
         original, widths = self.original[:, columns], self.widths[columns]
@@ -56,9 +71,7 @@ class Reach:
         return np.where(differ(original, cells), costs, 0)
 
     def is_affordable(self, cells: np.ndarray) -> np.ndarray:
-        fits = (
-            np.ones(len(cells), bool) if self.most is None else self.changed(cells).sum(axis=1) <= self.most
-        )
+        fits = np.ones(len(cells), bool) if self.most is None else self.count(cells) <= self.most
         return fits if self.length is None else fits & (self.costs(cells).sum(axis=1) <= self.length**2)
 
     def holds(self, cells: np.ndarray) -> np.ndarray:
@@ -107,8 +120,9 @@ class Reach:
 
     def _trimmed(self, cells: np.ndarray, priority: np.ndarray) -> np.ndarray:
         if self.most is not None:
-            order = np.argsort(np.where(self.changed(cells), -priority, np.inf), axis=1, kind="stable")
-            cells = np.where(order.argsort(axis=1) < self.most, cells, self.original)
+            highest = self._by_owner(np.where(self.changed(cells), priority, -np.inf))
+            ranks = np.argsort(-highest, axis=1, kind="stable").argsort(axis=1)
+            cells = np.where(ranks[:, self.owners] < self.most, cells, self.original)
         cells = self.derive(cells.copy())
         if len(rows := np.flatnonzero(~self.is_affordable(cells))):
             cells[rows] = self.take(rows)._shrunk(cells[rows], np.isinf(priority[rows]), "is_affordable")

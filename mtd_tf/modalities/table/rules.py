@@ -114,11 +114,17 @@ def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> 
     if declared is None:
         return dict.fromkeys(schema.names, ColumnRule())
     rules: Rules = {}
-    known = pd.DataFrame(columns=schema.names)
+    known = pd.DataFrame(columns=[*schema.names, *dict.fromkeys(schema.dates.values())])
     for given, rule in declared.items():
         name = find_column(known, given, "threat.columns: the model's input")
-        if name in rules:
+        parts = [part for part in schema.names if schema.dates.get(part) == name]
+        if rules.keys() & {name, *parts}:
             raise InputError(f"threat.columns names the column {name!r} twice.")
+        if parts and rule.direction != "none" and rule != ColumnRule():
+            raise InputError(
+                f"threat.columns: {name!r} holds dates, so it takes no limits. Give those for its parts: "
+                f"{', '.join(parts)}."
+            )
         if name in schema.numbers and rule.values is not None:
             raise InputError(
                 f"threat.columns: {name!r} holds numbers, so it takes direction, min and max, not values."
@@ -129,7 +135,7 @@ def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> 
             )
         if rule.min is not None and rule.max is not None and rule.min > rule.max:
             raise InputError(f"threat.columns: {name!r} has a min of {rule.min:g}, above its max.")
-        rules[name] = rule
+        rules |= dict.fromkeys(parts or [name], rule)
     return {name: rule for name, rule in rules.items() if rule.direction != "none"}
 
 
@@ -164,11 +170,20 @@ def described(
 
 def described_as_few(rules: Rules, schema: Schema, count: int) -> str:
     """As `described`, for `count` columns that take any value."""
-    words = [_in_words(name, rule) for name, rule in rules.items()]
-    is_long = len(words) > (8 if words == [*rules] else 30)
+    by_column: dict[str, list[str]] = {}
+    for name, rule in rules.items():
+        by_column.setdefault(schema.sent(name), []).append(_in_words(name, rule))
+    for date in by_column.keys() & schema.dates.values():
+        if set(by_column[date]) == {name for name in schema.names if schema.sent(name) == date}:
+            by_column[date] = [date]
+    words, is_plain = (
+        [" with ".join(parts) for parts in by_column.values()],
+        all(rule == ColumnRule() for rule in rules.values()),
+    )
+    is_long = len(words) > (8 if is_plain else 30)
     among = f"the {len(words)} columns" if is_long else f"the columns {', '.join(words)}"
-    limits = "" if words == [*rules] else " that threat.columns allows"
-    scales = [schema.numbers[name] for name in rules if name in schema.numbers]
+    limits = "" if is_plain else " that threat.columns allows"
+    scales = [schema.numbers[name] for name in rules if name in schema.numbers and name not in schema.dates]
     kinds = dict.fromkeys(
         "yes/no columns stay 0 or 1" if is_yes_or_no(scale) else "whole numbers stay whole"
         for scale in scales

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import keras
@@ -59,9 +60,7 @@ class TableThreat(CoveredRows, ContinuousThreat):
 
     @cached_property
     def _owners(self) -> tuple[int, ...]:
-        places = {name: place for place, name in enumerate(self.schema.names)}
-        places |= dict.fromkeys(self._derived, -1)
-        return tuple(places[name] for name, _, _ in self.space.slots)
+        return tuple(self._owners_of(name for name, _, _ in self.space.slots).tolist())
 
     def snap(self, region: Region, z: np.ndarray) -> np.ndarray:
         rows = region.rows if isinstance(region, SharedRegion) else None
@@ -105,7 +104,7 @@ class TableThreat(CoveredRows, ContinuousThreat):
 
     def every_change(self, row: Inputs, cuts: Cuts | None = None) -> Changes | None:
         old, ways = self._columns(row), self.constraints.ways
-        spans, others = self._spans(old), []
+        spans, others = self._spans(old), {}
         for (name, cell), known in zip(old.items(), cuts or [None] * len(old), strict=True):
             values: np.ndarray | None = cell[:0]
             if name in spans:
@@ -114,17 +113,30 @@ class TableThreat(CoveredRows, ContinuousThreat):
                 values = self._other_categories(name, cell[0], known)
             if values is None or ways is None:
                 return None
-            others.append(values)
+            others[name] = values
+        # The parts of a date change as one column, whose values are the rows of a matrix.
+        sent: dict[str, list[str]] = {}
+        for name in old:
+            sent.setdefault(self.schema.sent(name), []).append(name)
+        grids = [
+            np.array([*product(*(np.concatenate([old[name], others[name]]) for name in names))])
+            if len(names) > 1
+            else np.concatenate([old[names[0]], others[names[0]]])[:, None]
+            for names in sent.values()
+        ]
 
         def as_inputs(columns: list[np.ndarray]) -> Inputs:
-            new = dict(zip(old, columns, strict=True))
+            new = dict(old)
+            for names, matrix in zip(sent.values(), columns, strict=True):
+                new |= zip(names, matrix.T, strict=True)
             if self.constraints.formulas:
                 cells = self.space.cells(new)
                 rows, cells = self.constraints.variants(self.cells(row).repeat(len(cells), axis=0), cells)
                 new = self.space.rows(inputs.take(new, rows), cells)
             return in_form_of(row, new)
 
-        changes = combinations([*old.values()], others, self._limit or len(self._free), as_inputs)
+        most = self._limit or len(self._sent)
+        changes = combinations([grid[:1] for grid in grids], [grid[1:] for grid in grids], most, as_inputs)
         return replace(changes, size=changes.size * (ways or 1))
 
     def _other_numbers(
@@ -163,8 +175,10 @@ class TableThreat(CoveredRows, ContinuousThreat):
 
     @property
     def depth(self) -> int:
-        """As `DiscreteThreat.depth`: one edit for each column that can change."""
-        return self._limit or len(self.movable)
+        """As `DiscreteThreat.depth`: one edit for each column that can change, and for each further part of a date."""
+        if self._limit is None:
+            return len(self.movable)
+        return sum(sorted(map(len, self._sent.values()), reverse=True)[: self._limit])
 
     def options(self, x: Inputs, current: np.ndarray, inner: int, rng: np.random.Generator) -> Options:
         """Values for single cells of `current`, which were made of `x`. See `number_options`."""

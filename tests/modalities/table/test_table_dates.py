@@ -129,3 +129,9 @@ def test_other_columns_are_no_dates(name, cells, kind):
 )
 def test_a_run_that_read_dates_as_something_else_goes_on_doing_so(cell, kind, value):
     assert read([cell], columns={"when": kind}, other_columns="ignore")[0]["when"].tolist() == [value]
+
+
+@pytest.mark.parametrize("number", [45294, "45294.5", 1_704_240_000])
+def test_a_date_as_a_count_of_days_or_seconds_is_pointed_out(caplog, number):
+    assert read([number], "order_date")[1].columns["order_date"] == "number"
+    assert "Column 'order_date' is read as numbers" in caplog.text
