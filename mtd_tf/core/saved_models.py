@@ -38,17 +38,6 @@ def _meta_graphs(path: Path) -> Any:
         raise InputError(f"{path / 'saved_model.pb'} is damaged. Export the model again.") from None
 
 
-def ops_in(path: Path) -> set[str]:
-    """Every kind of operation in the graph. A function that must be compiled shows as "XlaMustCompile"."""
-    used = set()
-    for graph in (meta.graph_def for meta in _meta_graphs(path)):
-        functions = graph.library.function
-        used |= {node.op for nodes in (graph.node, *(f.node_def for f in functions)) for node in nodes}
-        must = "_XlaMustCompile"
-        used |= {"XlaMustCompile" for f in functions if must in f.attr and f.attr[must].b}
-    return used
-
-
 def refuse_impure(path: Path) -> None:
     """Refuses a SavedModel that holds any operation not known to be pure, outside its own saver."""
     if impure := sorted({op for meta in _meta_graphs(path) for op in _impure_ops(meta)}):

@@ -11,6 +11,7 @@ from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config import Config, is_model_file
 from mtd_tf.runs.manifest import BACKBONE, UNDEFENDED
 from mtd_tf.runs.starting import needs_new_head
+from mtd_tf.serving.export import check_exportable
 from mtd_tf.training import model_files
 from mtd_tf.training.feature_split import Share, split_features
 from mtd_tf.training.member import MemberJob
@@ -18,6 +19,7 @@ from mtd_tf.training.pretrained import PLAIN_TUNING, with_new_head
 
 _UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS = 3, 100_000
 _HEAD_EFFORT, _HEAD_RATE, _FEWEST_HEAD_UPDATES = 0.03, 0.25, 16
+_ROWS_TO_CHECK = 32
 _last_split: dict[tuple[str, int], list[Share]] = {}
 
 
@@ -70,6 +72,17 @@ def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
         raise InputError(f"{file} gives {classes} classes, and the data has {len(dataset.classes)}.")
     member = dataset.modality.adapter.as_member(model, dataset.train.x, dataset.train.y, config.threat.range)
     return model_files.to_bytes(member)
+
+
+def check_networks(config: Config, dataset: Dataset) -> None:
+    """Refuses a user's network that no export would take, before any member is trained."""
+    files = dict.fromkeys(architecture_at(config, slot) for slot in range(config.pool.n))
+    for file in filter(is_model_file, files):
+        member = model_files.from_bytes(adapted(file, config, dataset))
+        try:
+            check_exportable(member, dataset.modality, dataset.train.sample(_ROWS_TO_CHECK).x)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
 
 
 def _undefended_share(config: Config, rows: int) -> float:

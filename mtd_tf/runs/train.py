@@ -100,6 +100,7 @@ def train(
         if len(serials) < len(slots):
             log.info("Resuming: %d of %d models are already trained", len(slots) - len(serials), len(slots))
         if serials:
+            member_jobs.check_networks(resolved, dataset)
             folder.retire_report()
         assert resolved.seed is not None
         # The run's seed made only its first pool, and may have leaked since.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -10,12 +11,14 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.saved_models import CLASSES_FILE
-from mtd_tf.defense.classifiers import as_tensors, input_spec
+from mtd_tf.defense.classifiers import as_tensors, conform, input_spec, labels_of, scores_of
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.modalities.guessing import for_model
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.modality import Modality
+from mtd_tf.serving.input_names import saved_names
+from mtd_tf.serving.operations import make_servable
 from mtd_tf.serving.saved_model import check_saved_model, write_saved_model
 from mtd_tf.serving.versions import MARK_FILE, add_version, newest_version
 
@@ -87,9 +90,7 @@ def publish_model(
         raise InputError(
             "Scores need a calibrated pool. Fit one with RandomSubsetVotingModel.calibrated(x, y)."
         )
-    spec = input_spec(pool)
-    if spec is None or not all(part.shape[1:].is_fully_defined() for part in tf.nest.flatten(spec)):
-        raise InputError("An export needs a fixed input shape. Build at least one member on a keras.Input.")
+    spec = _fixed_spec(pool)
     modality = modality or for_model(pool)
     signatures, samples = modality.serving.signatures(spec), modality.serving.sample_inputs(spec)
     classes = pool(as_tensors(samples)).shape[1]
@@ -113,3 +114,31 @@ def publish_model(
         check_saved_model(pool, signatures, names, checked, folder)
 
     return add_version(base, write, announce, after)
+
+
+def check_exportable(member: keras.Model, modality: Modality, x: Inputs) -> None:
+    """Refuses a member that an export would refuse, so that it costs no training. `x` holds a few raw inputs."""
+    spec, consequence = _fixed_spec(member), "so the pool could not be exported"
+    saved_names(name for signature in modality.serving.signatures(spec).values() for name in signature.specs)
+    traced = tf.function(lambda x: labels_of(scores_of(member, x)), autograph=False).get_concrete_function(
+        spec
+    )
+    make_servable(traced.graph.as_graph_def(), consequence)
+
+    def labels(rows: slice) -> tf.Tensor:
+        return traced(tf.nest.map_structure(conform, as_tensors(inputs.loaded(inputs.take(x, rows))), spec))
+
+    in_pairs = tf.concat([*map(labels, inputs.batches(inputs.count(x), 2))], 0)
+    # One row may sit so near a boundary that rounding decides it.
+    if tf.math.count_nonzero(labels(slice(None)) != in_pairs) > 1:
+        raise InputError(
+            f"Its answer to an input is random or depends on the other rows, {consequence}. "
+            "Do not call a layer with training=True."
+        )
+
+
+def _fixed_spec(model: keras.Model) -> Any:
+    spec = input_spec(model)
+    if spec is None or not all(part.shape[1:].is_fully_defined() for part in tf.nest.flatten(spec)):
+        raise InputError("An export needs a fixed input shape. Build at least one member on a keras.Input.")
+    return spec
