@@ -94,12 +94,6 @@ class VoteRule:
         drawn = self.draw(logits.shape[1], len(logits), rng)[:, : self.k]
         return self.pooled(np.take_along_axis(logits, drawn.T[..., None], axis=0)).numpy()
 
-    def play(self, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """`poll` on labels that are already known, with a draw from `rng`."""
-        voters = [lambda rows, own=own: tf.gather(own, rows) for own in labels.T.astype(np.int32)]
-        answers = self.poll(voters, self.draw(len(labels), len(voters), rng), labels.max() + 2)
-        return answers.numpy(), np.full(len(labels), self.k)
-
     @staticmethod
     def draw(rows: int, n: int, rng: np.random.Generator) -> np.ndarray:
         """Turns for `poll` that can be repeated, as an audit needs. Served draws cannot."""

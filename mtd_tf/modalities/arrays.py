@@ -1,6 +1,7 @@
 """What images and signals share: checking an array, shaping it for a model, dense layers, and serving floats."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -48,6 +49,20 @@ def in_shape(x: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
 def shaped_for(model: keras.Model, x: np.ndarray) -> np.ndarray:
     spec = input_spec(model)
     return x if spec is None else in_shape(x, tuple(spec.shape[1:]))
+
+
+def in_bands(
+    function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, rows: tf.Tensor | int, spec: tf.TensorSpec
+) -> tf.Tensor:
+    """In a graph: `function` of so many `rows` of `x` at a time, which bounds its memory. `spec` is the result's."""
+    count = (tf.shape(x)[0] + rows - 1) // rows
+
+    def step(number: tf.Tensor, done: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        return number + 1, done.write(number, function(x[number * rows : (number + 1) * rows]))
+
+    bands = tf.TensorArray(spec.dtype, count, infer_shape=False, element_shape=spec.shape)
+    _, bands = tf.while_loop(lambda number, _: number < count, step, (0, bands), parallel_iterations=1)
+    return tf.ensure_shape(bands.concat(), spec.shape)
 
 
 def flat_dense(x: keras.KerasTensor, *widths: int) -> keras.KerasTensor:

@@ -18,6 +18,10 @@ Arrays = dict[str, np.ndarray]
 _JSON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}}
 
 
+class TooLarge(InputError):
+    """A request that asks for more than the server takes at once."""
+
+
 def parse_request(body: bytes) -> dict[str, Any]:
     """A request that holds a `signature_name`, and one of `instances` (rows) and `inputs` (columns)."""
     try:

@@ -2,13 +2,18 @@
 
 import asyncio
 import re
-from concurrent.futures import Executor
+import zlib
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
 
 from aiohttp import web
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
+from mtd_tf.serving.connections import Connections
 from mtd_tf.serving.instructions import MODEL_NAME
+from mtd_tf.serving.rest import TooLarge
+from mtd_tf.serving.scheduler import Places, Scheduler, Steps, Unavailable
 from mtd_tf.serving.servable import Servable
 from mtd_tf.serving.watcher import Watcher
 
@@ -18,6 +23,11 @@ _PATHS = {
     "GET": re.compile(_MODEL + r"(?:/(?P<call>metadata))?"),
 }
 _SECONDS_TO_SEND = 60
+_LIGHT_BYTES, _USUAL_MOST_BYTES = 2**18, 2**24
+_LARGEST_BODIES_HELD = 16
+# A list or an object of JSON takes about 90 bytes of memory, and as few as 2 in a request.
+_BYTES_A_LIST = 8
+_BROKEN_BODY = "The request's body is cut short, or is not encoded as its headers say."
 
 
 class _Refusal(Exception):
@@ -25,25 +35,95 @@ class _Refusal(Exception):
         self.status, self.message = status, message
 
 
-def application(watcher: Watcher, workers: Executor, most_bytes: int) -> web.Application:
-    async def respond(request: web.Request) -> web.Response:
+class Routes:
+    """Answers from the version that `watcher` holds. A limit above the usual `most_bytes` raises the others alike."""
+
+    def __init__(self, watcher: Watcher, most_bytes: int) -> None:
+        self._watcher, self._most_bytes = watcher, most_bytes
+        self._scale = max(1, most_bytes / _USUAL_MOST_BYTES)
+        self._held_bytes = Places(_LARGEST_BODIES_HELD * max(most_bytes, _USUAL_MOST_BYTES))
+        self.scheduler, self.connections = Scheduler(self._scale), Connections()
+        self.application = web.Application()
+        self.application.router.add_route("*", "/{path:.*}", self._respond)
+
+    async def _respond(self, request: web.Request) -> web.Response:
         try:
-            return await _answer(request, watcher, workers)
+            with self.connections.in_request(request):
+                return await _answer(request, self._watcher, self._predict)
         except _Refusal as refusal:
             status, message = refusal.status, refusal.message
+        except TooLarge as error:
+            status, message = 413, f"{error} Send fewer rows, or serve with a higher --max-request-mb."
         except InputError as error:
             status, message = 400, str(error)
+        except Unavailable as error:
+            return web.json_response({"error": str(error)}, status=503, headers={"Retry-After": "1"})
         except Exception as error:
             log.error("A request failed: %r", error)
             status, message = 500, "The request failed. The server's log says why."
         return web.json_response({"error": message}, status=status)
 
-    app = web.Application(client_max_size=most_bytes)
-    app.router.add_route("*", "/{path:.*}", respond)
-    return app
+    async def _predict(self, request: web.Request, name: str, version: int | None) -> bytes:
+        encoding = request.headers.get("Content-Encoding", "").lower() or "identity"
+        if encoding not in ("identity", "gzip", "deflate"):
+            raise _Refusal(415, "The request's Content-Encoding must be gzip or deflate, if it has one.")
+        with ExitStack() as held:
+            body = await self._body(request, held)
+            servable = _servable(self._watcher, name, version)
+            return await self.scheduler.reply(self._steps(servable, body, is_packed=encoding != "identity"))
+
+    async def _body(self, request: web.Request, held: ExitStack) -> bytes:
+        """The body as it was sent. Beyond a light one, its bytes count as held until `held` closes."""
+        self._check_size(request.content_length or 0)
+        body, counted = bytearray(), _LIGHT_BYTES
+        try:
+            async with asyncio.timeout(_SECONDS_TO_SEND):
+                async for chunk in request.content.iter_any():
+                    body += chunk
+                    self._check_size(len(body))
+                    while counted < len(body):
+                        held.enter_context(self._held_bytes.taken(_LIGHT_BYTES))
+                        counted += _LIGHT_BYTES
+        except TimeoutError:
+            raise _Refusal(408, f"The request did not arrive within {_SECONDS_TO_SEND} seconds.") from None
+        except (web.RequestPayloadError, ConnectionError):
+            raise InputError(_BROKEN_BODY) from None
+        return bytes(body)
+
+    def _steps(self, servable: Servable, body: bytes, *, is_packed: bool) -> Steps:
+        if len(_unpacked(body, _LIGHT_BYTES) if is_packed else body) > _LIGHT_BYTES:
+            yield None
+        if is_packed:
+            body = _unpacked(body, self._most_bytes)
+            self._check_size(len(body))
+        if body.count(b"[") + body.count(b"{") > (
+            most := int(_USUAL_MOST_BYTES * self._scale / _BYTES_A_LIST)
+        ):
+            raise TooLarge(f"The request holds over {most:,} lists and objects.")
+        steps = servable.steps(body, self._scale)
+        del body
+        yield from steps
+
+    def _check_size(self, size: int) -> None:
+        if size > self._most_bytes:
+            raise TooLarge(f"The request is over {self._most_bytes:,} bytes.")
 
 
-async def _answer(request: web.Request, watcher: Watcher, workers: Executor) -> web.Response:
+def _unpacked(body: bytes, most: int) -> bytes:
+    """Stops one byte past `most`."""
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Under a gzip or a zlib header.
+    with suppress(zlib.error):
+        content = unpacker.decompress(body, most + 1)
+        if len(content) > most or (unpacker.eof and not unpacker.unused_data):
+            return content
+    raise InputError(_BROKEN_BODY)
+
+
+async def _answer(
+    request: web.Request,
+    watcher: Watcher,
+    predict: Callable[[web.Request, str, int | None], Awaitable[bytes]],
+) -> web.Response:
     found = _PATHS[request.method].fullmatch(request.path) if request.method in _PATHS else None
     if not found:
         status = 400 if request.path.lower().startswith("/v1/") else 404
@@ -61,26 +141,7 @@ async def _answer(request: web.Request, watcher: Watcher, workers: Executor) -> 
         return web.json_response({"model_spec": spec, "metadata": metadata})
     if call.lower() != "predict":
         raise InputError(f"The model has no {call} signature. Use :predict.")
-    body = await _body(request)
-    predict = _servable(watcher, name, version).predict
-    reply = await asyncio.get_running_loop().run_in_executor(workers, predict, body)
-    return web.Response(body=reply, content_type="application/json")
-
-
-async def _body(request: web.Request) -> bytes:
-    """aiohttp counts the bytes as they come, so the limit holds for chunked and compressed bodies too."""
-    try:
-        if (request.content_length or 0) <= request.client_max_size:
-            async with asyncio.timeout(_SECONDS_TO_SEND):
-                return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        pass
-    except TimeoutError:
-        raise _Refusal(408, f"The request did not arrive within {_SECONDS_TO_SEND} seconds.") from None
-    except (web.RequestPayloadError, ConnectionError):
-        raise InputError("The request's body is cut short, or is not encoded as its headers say.") from None
-    limit = f"{request.client_max_size:,} bytes"
-    raise _Refusal(413, f"The request is over {limit}. Send fewer rows, or serve with --max-request-mb.")
+    return web.Response(body=await predict(request, name, version), content_type="application/json")
 
 
 def _servable(watcher: Watcher, name: str, version: int | None) -> Servable:

@@ -14,14 +14,15 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.core.saved_models import CLASSES_FILE, ops_in
+from mtd_tf.core.saved_models import CLASSES_FILE
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.base import Signature
 from mtd_tf.serving.input_names import restore_names, saved_names
+from mtd_tf.serving.operations import free_of_xla
+from mtd_tf.serving.work import in_slices
 
 WARM_UP_FILE = "assets.extra/tf_serving_warmup_requests"
-_NOT_SERVABLE = ("PyFunc", "EagerPyFunc", "Cudnn", "Xla")
 
 
 def write_saved_model(
@@ -35,17 +36,20 @@ def write_saved_model(
     """Every signature gives the label and its number. Any more would guide an attack, so `outputs` must ask."""
     saved = saved_names(name for signature in signatures.values() for name in signature.specs)
 
+    kinds = {"class_id": ((), tf.int64), "scores": ((len(names),), tf.float32), "unsure": ((), tf.bool)}
+    wanted = {name: tf.TensorSpec(*kinds[name]) for name in ("class_id", *outputs)}
+
+    def vote(x: Any) -> dict[str, tf.Tensor]:
+        if not outputs:
+            return {"class_id": tf.argmax(model(x), axis=1)}
+        class_id, scores, unsure = model.decide(x)
+        return {"class_id": class_id, "scores": tf.cast(scores, tf.float32), "unsure": unsure}
+
     def endpoint(signature: Signature) -> Any:
         def answer(request: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             request = {name: request[saved[name]] for name in signature.specs}
-            x, more = signature.prepare(request), {}
-            if outputs:
-                class_id, scores, unsure = model.decide(x)
-                more = {"scores": tf.cast(scores, tf.float32), "unsure": unsure}
-            else:
-                class_id = tf.argmax(model(x), axis=1)
-            label = tf.gather(tf.constant(list(names)), class_id)
-            found = {"label": label, "class_id": class_id, **{name: more[name] for name in outputs}}
+            found = in_slices(vote, signature.prepare(request), wanted)
+            found["label"] = tf.gather(tf.constant(list(names)), found["class_id"])
             if signature.arrange is None:
                 return found
             return {name: signature.arrange(request, values) for name, values in found.items()}
@@ -61,6 +65,7 @@ def write_saved_model(
     with redirect_stdout(io.StringIO()):
         archive.write_out(str(path), verbose=False)
     restore_names(path, saved)
+    free_of_xla(path)
     (path / "assets.extra").mkdir()
     (path / CLASSES_FILE).write_text(json.dumps(list(names)))
     (path / ".gitignore").write_text("# An export holds the weights and keys.\n*\n")
@@ -85,11 +90,6 @@ def check_saved_model(
     path: Path,
 ) -> None:
     """Every answer of the export must be one that the Python model can give."""
-    if foreign := sorted(op for op in ops_in(path) if op.startswith(_NOT_SERVABLE)):
-        raise InputError(
-            f"Stock TF Serving cannot run {', '.join(foreign)}, so nothing was published. Remove Python "
-            "callbacks and jit_compile from the members, and give recurrent layers use_cudnn=False."
-        )
     loaded = tf.saved_model.load(str(path))
     for name, signature in signatures.items():
         request = as_tensors(signature.request(x))

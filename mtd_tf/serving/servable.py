@@ -14,8 +14,10 @@ from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.saved_models import CLASSES_FILE, refuse_impure
 from mtd_tf.serving.rest import Arrays, parse_request, read_inputs, reply_body
 from mtd_tf.serving.saved_model import WARM_UP_FILE
+from mtd_tf.serving.scheduler import Steps, Unavailable
+from mtd_tf.serving.work import planned
 
-_ROWS_AT_ONCE = 512
+_SECONDS_A_SLICE = 120
 
 
 class Servable:
@@ -24,7 +26,7 @@ class Servable:
     def __init__(self, path: Path) -> None:
         refuse_impure(path)
         self.number = int(path.name)
-        session = tf.compat.v1.Session(graph=tf.Graph())
+        self._session = session = tf.compat.v1.Session(graph=tf.Graph())
         signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(path)).signature_def
         style: Any = {"preserving_proto_field_name": True, "always_print_fields_with_no_presence": True}
         self.metadata = {name: MessageToDict(signature, **style) for name, signature in signatures.items()}
@@ -36,13 +38,37 @@ class Servable:
             for record in tf.compat.v1.io.tf_record_iterator(str(path / WARM_UP_FILE)):
                 self._warm_up(PredictionLog.FromString(record).predict_log.request)
 
-    def predict(self, body: bytes) -> bytes:
-        """The reply to a REST request. A bad request raises InputError."""
+    def steps(self, body: bytes, scale: float = 1) -> Steps:
+        """The work of a REST request, with `scale` times the usual limits. A bad request raises InputError."""
+        call, inputs, by_row = self._read(body)
+        del body
+        if (
+            not self._has_independent_rows
+        ):  # Another program's model cannot be sliced, and its cost is unknown.
+            yield reply_body(call(inputs), by_row=by_row)
+            return
+        plan = planned(inputs, call.specs, self._member_shape(), scale)
+        parts = []
+        for rows in plan.slices:
+            if not plan.is_light:
+                yield None
+            parts.append(call({name: values[rows] for name, values in inputs.items()}))
+        outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        yield reply_body(outputs, by_row=by_row)
+
+    def close(self) -> None:
+        """Also breaks off the calls that are under way."""
+        self._session.close()
+
+    def _read(self, body: bytes) -> tuple["_Call", Arrays, bool]:
+        """The parsed JSON is many times the size of the arrays, so it does not outlive this."""
         request = parse_request(body)
         call = self._call(request["signature_name"])
-        inputs = read_inputs(request, call.specs)
-        outputs = call.in_batches(inputs) if self._has_independent_rows else call(inputs)
-        return reply_body(outputs, by_row="instances" in request)
+        return call, read_inputs(request, call.specs), "instances" in request
+
+    def _member_shape(self) -> tuple[int, ...]:
+        spec, *_ = self._call("serving_default").specs.values()
+        return tuple(size or 1 for size in spec.shape[1:])
 
     def _call(self, name: str) -> "_Call":
         if name not in self._calls:
@@ -66,6 +92,7 @@ class _Call:
         self.specs = {name: tf.TensorSpec(tf.TensorShape(i.tensor_shape), i.dtype) for name, i in inputs}
         self._outputs = [name for name, _ in outputs]
         options = CallableOptions(feed=[i.name for _, i in inputs], fetch=[o.name for _, o in outputs])
+        options.run_options.timeout_in_ms = 1000 * _SECONDS_A_SLICE
         # `Session.run` would look up every tensor on each call, and put this process's stack into its errors.
         self._run = session._make_callable_from_options(options)
 
@@ -74,20 +101,9 @@ class _Call:
             outputs = self._run(*(inputs[name] for name in self.specs))
         except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
             raise InputError(_reason(error.message)) from None
+        except tf.errors.DeadlineExceededError:
+            raise Unavailable(f"The model gave no answer within {_SECONDS_A_SLICE} seconds.") from None
         return dict(zip(self._outputs, outputs, strict=True))
-
-    def in_batches(self, inputs: Arrays) -> Arrays:
-        """A small request of many short texts or compressed images must not take much memory."""
-        rows, *others = set(map(len, inputs.values()))
-        if others:
-            raise InputError("Every input must have the same number of rows.")
-        if rows <= _ROWS_AT_ONCE:
-            return self(inputs)
-        parts = [
-            self({name: values[start : start + _ROWS_AT_ONCE] for name, values in inputs.items()})
-            for start in range(0, rows, _ROWS_AT_ONCE)
-        ]
-        return {name: np.concatenate([part[name] for part in parts]) for name in self._outputs}
 
 
 def _reason(message: str) -> str:

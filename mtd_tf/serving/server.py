@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -12,12 +11,11 @@ from aiohttp import web
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.serving.instructions import MODEL_NAME
-from mtd_tf.serving.routes import application
+from mtd_tf.serving.routes import Routes
 from mtd_tf.serving.watcher import Watcher
 
 _SECONDS_BETWEEN_POLLS = 0.5
-_SECONDS_TO_FINISH = 10
-_WORKERS = 4
+_SECONDS_TO_FINISH = 2
 
 
 class Server:
@@ -50,7 +48,7 @@ class Server:
             thread.start()
 
     def close(self) -> None:
-        """Finishes the requests under way, and frees the port and the model."""
+        """Gives the requests under way 2 seconds to finish, and frees the port and the model."""
         self._closing.set()
         for thread in self._threads:
             thread.join()
@@ -66,15 +64,26 @@ class Server:
         return f"Server({self.url!r})"
 
     async def _listen(self, listener: socket.socket, most_bytes: int) -> None:
-        with ThreadPoolExecutor(_WORKERS) as workers:
-            app = application(self._watcher, workers, most_bytes)
-            runner = web.AppRunner(app, access_log=None, shutdown_timeout=_SECONDS_TO_FINISH)
-            await runner.setup()
-            await web.SockSite(runner, listener).start()
-            # Waiting in an executor's thread would keep a program that never closes us from ending.
-            while not self._closing.is_set():
-                await asyncio.sleep(0.1)
-            await runner.cleanup()
+        routes = Routes(self._watcher, most_bytes)
+        runner = web.AppRunner(
+            routes.application,
+            access_log=None,
+            auto_decompress=False,  # aiohttp would unpack on this thread, even a body that was refused.
+            handler_cancellation=True,
+            shutdown_timeout=_SECONDS_TO_FINISH + 0.5,
+        )
+        await runner.setup()
+        await web.SockSite(runner, listener).start()
+        assert runner.server is not None
+        # Waiting in an executor's thread would keep a program that never closes us from ending.
+        while not self._closing.is_set():
+            await asyncio.sleep(0.1)
+            routes.connections.sweep(runner.server.connections)
+        routes.scheduler.stop_within(_SECONDS_TO_FINISH)
+        await runner.cleanup()
+        if live := self._watcher.live:
+            live.close()
+        routes.scheduler.close()
 
     def _follow(self) -> None:
         reported = None

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import mtd_tf
@@ -83,7 +84,28 @@ def test_every_signature_gives_labels_and_nothing_else(keyed_export, keyed_membe
         assert (VoteRule(3).odds(labels, 10)[np.arange(20), answer["class_id"].numpy()] > 0).all()
 
 
-HUGE_PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 60_000, 60_000) + bytes(20)
+def png_header(width, height):
+    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + bytes(20)
+
+
+def with_scans(count):
+    """A progressive JPEG whose last scan is repeated."""
+    content = io.BytesIO()
+    Image.new("L", (8, 8)).save(content, "JPEG", progressive=True)
+    head, start, scan = content.getvalue()[:-2].rpartition(b"\xff\xda")
+    return head + (start + scan) * count + b"\xff\xd9"
+
+
+def with_packed_texts(pairs):
+    texts, content = PngInfo(), io.BytesIO()
+    for number in range(pairs):
+        texts.add_text(f"é{number}", f"{[*range(99)]}", zip=True)
+        texts.add_itxt(f"é{number}", f"{[*range(99)]}", zip=True)
+    Image.new("L", (8, 8)).save(content, "PNG", pnginfo=texts)
+    return content.getvalue()
+
+
+HUGE_PNG = png_header(60_000, 60_000)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +116,9 @@ HUGE_PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 60_000, 60_000)
         ("uint8", np.zeros((8, 8, 1), np.uint8), "must have the shape"),
         ("encoded", np.array([b"GIF89a"], object), "PNG or JPEG"),
         ("encoded", np.array([HUGE_PNG], object), "at most 50,000,000 pixels"),
+        ("encoded", np.array([png_header(7000, 7000)] * 3, object), "at most 100,000,000 pixels"),
+        ("encoded", np.array([with_scans(200)], object), "at most 100 scans"),
+        ("encoded", np.array([with_packed_texts(9)], object), "at most 16 compressed texts"),
     ],
 )
 def test_the_graph_refuses_a_bad_request(keyed_export, signature, values, message):
@@ -148,3 +173,78 @@ def test_a_member_that_calls_python_is_not_published(tmp_path):
     with pytest.raises(mtd_tf.InputError, match="cannot run PyFunc"):
         mtd_tf.export(keras.Sequential([keras.Input((2,)), CallsPython()]), tmp_path)
     assert version_numbers(tmp_path) == []
+
+
+def small_network(*layers, shape=(8, 8, 1)):
+    last = [keras.layers.Flatten(), keras.layers.Dense(10)]
+    return keras.Sequential([keras.Input(shape), *layers, *last])
+
+
+@pytest.mark.parametrize("one_dnn", ["0", "1"])
+def test_grouped_convolutions_are_served_without_xla(one_dnn, tmp_path, monkeypatch):
+    keras.utils.set_random_seed(0)
+    network = small_network(
+        keras.layers.Conv2D(
+            8, 3, padding="same", groups=2, activation="relu", bias_initializer="random_normal"
+        ),
+        keras.layers.Conv2D(8, 7, padding="same", groups=8),  # As in ConvNeXt.
+        keras.layers.Conv2D(8, 3, padding="same", groups=4, dilation_rate=2),
+        keras.layers.Reshape((64, 8)),
+        keras.layers.Conv1D(12, 3, strides=2, groups=4),
+        shape=(8, 8, 4),
+    )
+    x = np.random.default_rng(0).standard_normal((40, 8, 8, 4), np.float32)
+    version, expected = mtd_tf.export(network, tmp_path), np.argmax(network(x), axis=1).tolist()
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
+    served = answers_from_cpp(version, {"inputs": x})
+    assert served.get("class_id", served) == expected and len(set(expected)) > 1
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class Unservable(keras.layers.Layer):
+    def __init__(self, fault, **options):
+        super().__init__(**options)
+        self.fault = fault
+
+    def call(self, x):
+        if self.fault == "python":
+            return tf.ensure_shape(tf.numpy_function(np.abs, [x], tf.float32), x.shape)
+        return x - tf.reduce_mean(x, axis=0) if self.fault == "batch" else tf.random.normal(tf.shape(x))
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        (lambda: [Unservable("python")], "cannot run PyFunc"),
+        (lambda: [Unservable("random")], "is random"),
+        (lambda: [Unservable("batch")], "depends on the other rows"),
+        (lambda: [keras.layers.Conv2D(2, 1, data_format="channels_first")], "channels_last"),
+        (lambda: [keras.layers.Reshape((2, 2, 4, 4)), keras.layers.Conv3D(4, 1, groups=2)], "Conv3D"),
+    ],
+)
+def test_a_network_that_no_export_would_take_is_refused_before_training(layers, message, tmp_path):
+    keras.utils.set_random_seed(0)
+    small_network(*layers()).save(tmp_path / "net.keras")
+    with pytest.raises(mtd_tf.InputError, match=f"net.keras: .*{message}"):
+        mtd_tf.train(
+            "digits", model=tmp_path / "net.keras", out=tmp_path / "run", overrides={"threat.range": [0, 1]}
+        )
+    assert not [*tmp_path.glob("run/members/*")]
+
+
+def test_the_graph_answers_a_large_request_in_slices_and_in_order(tmp_path):
+    class LongOrCrowded(keras.layers.Layer):
+        """Class 1 for a long text, and class 2 in a batch that would be large once padded."""
+
+        def call(self, texts):
+            lengths = tf.strings.length(texts)
+            is_crowded = tf.size(lengths) * tf.reduce_max(lengths) > 500_000
+            return tf.one_hot(tf.where(is_crowded, 2, tf.cast(lengths > 99, tf.int32)), 3)
+
+    texts = keras.Input((), dtype="string")
+    version = mtd_tf.export(keras.Model(texts, LongOrCrowded()(texts)), tmp_path)
+    is_long = np.random.default_rng(0).random(1500) < 0.05
+    request = np.array(["a" * 20_000 if long else "a" for long in is_long], object)
+    assert answers_from_cpp(version, {"inputs": request})["class_id"] == is_long.tolist()
+    refused = answers_from_cpp(version, {"inputs": np.array(["a" * 20_000] * 201, object)})
+    assert "at most 4,000,000 characters" in refused["error"]

@@ -39,7 +39,7 @@ def save_adder(path, amount, also=lambda: None):
 
 
 def amount(watcher):
-    return json.loads(watcher.live.predict(b'{"inputs": [0]}'))["outputs"][0]
+    return json.loads(next(watcher.live.steps(b'{"inputs": [0]}')))["outputs"][0]
 
 
 def test_every_form_of_request_gets_the_models_answers(server, connection, plain_members, digits):

@@ -1,12 +1,21 @@
 """Decodes a PNG or JPEG file in a graph, to exactly the pixels that the file reader gives."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
+from mtd_tf.modalities.arrays import in_bands
 from mtd_tf.modalities.base import demand
 from mtd_tf.modalities.image.orientation import upright
 from mtd_tf.modalities.image.resizing import resized
 from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS, ImageSettings
 
+MAX_REQUEST_PIXELS = 100_000_000
+_PIXELS_AT_ONCE = 1 << 20
+# A progressive JPEG has about ten scans. Each passes over the whole image, and can be as short as 20 bytes.
+_MAX_JPEG_SCANS, _SCAN_START = 100, b"\xff\xda\0"
+# libpng unpacks and keeps every compressed text, each of up to 8 MB from 8 kB.
+_MAX_PACKED_TEXTS, _PACKED_TEXT_START = 16, r"zTXt|iTXt\C{1,79}?\x00\x01"
 _PNG, _JPEG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\xff\xd8\xff"
 _PNG_HEADER_BYTES = 26
 # A PNG header's colour types.
@@ -26,34 +35,66 @@ def decoded(file: tf.Tensor, shape: tuple[int, ...], settings: ImageSettings) ->
     Example:
         pixels = decoded(tf.io.read_file("three.png"), (28, 28, 1), ImageSettings())
     """
-    is_png = (tf.strings.substr(file, 0, len(_PNG)) == _PNG) & (tf.strings.length(file) >= _PNG_HEADER_BYTES)
-    is_jpeg = tf.strings.substr(file, 0, len(_JPEG)) == _JPEG
+    is_png, is_jpeg = _kinds(file)
     file = demand(is_png | is_jpeg, "`inputs` must hold PNG or JPEG files.", file)
-    image = tf.cond(is_png, lambda: png_pixels(file), lambda: _jpeg_pixels(file))
+    image = tf.cond(is_png, lambda: png_pixels(_with_few_texts(file)), lambda: _jpeg_pixels(file))
     if shape[-1] == 1:
-        image = tf.cond(tf.shape(image)[2] == 1, lambda: image, lambda: _grey(image))
+        image = tf.cond(tf.shape(image)[2] == 1, lambda: image, lambda: _by_pixel(_grey, image))
     return tf.broadcast_to(
         resized(upright(image, file, is_png), shape[:2], settings.crop, settings.interpolation), shape
     )
 
 
+def file_pixels(files: tf.Tensor) -> tf.Tensor:
+    """How many pixels each file's header declares, up to the limit for one file. One of another kind has 0."""
+
+    def pixels(file: tf.Tensor) -> tf.Tensor:
+        is_png, is_jpeg = _kinds(file)
+        sizes = [(is_png, lambda: _png_size(file)), (is_jpeg, lambda: tf.image.extract_jpeg_shape(file)[:2])]
+        return tf.minimum(_area(tf.case(sizes, lambda: tf.constant([0, 0]))), MAX_FILE_PIXELS)
+
+    return tf.map_fn(pixels, files, fn_output_signature=tf.TensorSpec((), tf.float64))
+
+
+def _kinds(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Whether it is a PNG, and whether it is a JPEG."""
+    is_png = (tf.strings.substr(file, 0, len(_PNG)) == _PNG) & (tf.strings.length(file) >= _PNG_HEADER_BYTES)
+    return is_png, tf.strings.substr(file, 0, len(_JPEG)) == _JPEG
+
+
+def _png_size(file: tf.Tensor) -> tf.Tensor:
+    return tf.io.decode_raw(tf.strings.substr(file, 16, 8), tf.int32, little_endian=False)
+
+
+def _area(size: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_prod(tf.abs(tf.cast(size, tf.float64)))
+
+
 def _within_limit(file: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     """`size` comes from the header, so a huge image is refused before it is unpacked."""
-    pixels = tf.reduce_prod(tf.abs(tf.cast(size, tf.float64)))
+    pixels = _area(size)
     return demand(pixels <= MAX_FILE_PIXELS, f"An image may have at most {MAX_FILE_PIXELS:,} pixels.", file)
+
+
+def _with_few_texts(png: tf.Tensor) -> tf.Tensor:
+    marked = tf.strings.regex_replace(png, _PACKED_TEXT_START, r"\0+")
+    count = tf.strings.length(marked) - tf.strings.length(png)
+    message = f"A PNG may have at most {_MAX_PACKED_TEXTS} compressed texts. Save it without metadata."
+    return demand(count <= _MAX_PACKED_TEXTS, message, png)
 
 
 def _jpeg_pixels(file: tf.Tensor) -> tf.Tensor:
     shape = tf.image.extract_jpeg_shape(file)
     # TensorFlow rounds CMYK to RGB in another way than Pillow, and does not give the inks themselves.
     file = demand(shape[2] <= 3, "A CMYK JPEG is not accepted. Save it as RGB.", file)
+    scans = tf.size(tf.strings.split(file, _SCAN_START, maxsplit=_MAX_JPEG_SCANS + 1)) - 1
+    file = demand(scans <= _MAX_JPEG_SCANS, f"A JPEG may have at most {_MAX_JPEG_SCANS} scans.", file)
     return tf.io.decode_jpeg(_within_limit(file, shape[:2]), dct_method="INTEGER_ACCURATE")
 
 
 def png_pixels(file: tf.Tensor) -> tf.Tensor:
     """A PNG file as uint8 with 1 or 3 channels, on white where it is transparent."""
-    size = tf.io.decode_raw(tf.strings.substr(file, 16, 8), tf.int32, little_endian=False)
-    file = _within_limit(file, size)
+    file = _within_limit(file, _png_size(file))
     depth, colour_type = tf.unstack(tf.io.decode_raw(tf.strings.substr(file, 24, 2), tf.uint8), 2)
 
     # Below 8 bits, the alpha that TensorFlow adds to an opaque file is 1, 3 or 15 in place of 255.
@@ -62,11 +103,14 @@ def png_pixels(file: tf.Tensor) -> tf.Tensor:
         return tf.cond(tf.shape(image)[2] == 4, lambda: _on_white(image), lambda: image)
 
     def grey() -> tf.Tensor:
-        def deep() -> tf.Tensor:
-            levels = tf.cast(tf.io.decode_png(file, 4, tf.uint16)[..., ::3], tf.int32)
-            return tf.cast((levels + 128) // 257, tf.uint8)
+        def to_bytes(deep: tf.Tensor) -> tf.Tensor:
+            return tf.cast((tf.cast(deep[..., ::3], tf.int32) + 128) // 257, tf.uint8)
 
-        image = tf.cond(depth == 16, deep, lambda: tf.io.decode_png(file, 4)[..., ::3])
+        image = tf.cond(
+            depth == 16,
+            lambda: _by_pixel(to_bytes, tf.io.decode_png(file, 4, tf.uint16)),
+            lambda: tf.io.decode_png(file, 4)[..., ::3],
+        )
         return tf.where(image[..., 1:] == 0, tf.constant(255, tf.uint8), image[..., :1])
 
     def colour() -> tf.Tensor:
@@ -75,14 +119,19 @@ def png_pixels(file: tf.Tensor) -> tf.Tensor:
     return tf.cond(colour_type == _GREY, grey, lambda: tf.cond(colour_type == _PALETTE, palette, colour))
 
 
-def _on_white(rgba: tf.Tensor) -> tf.Tensor:
-    rgb, alpha = rgba[..., :3], rgba[..., 3:]
+def _by_pixel(function: Callable[[tf.Tensor], tf.Tensor], image: tf.Tensor) -> tf.Tensor:
+    """In bands, so that a large photograph is never held as 32-bit numbers."""
+    lines = tf.maximum(_PIXELS_AT_ONCE // tf.shape(image)[1], 1)
+    return in_bands(function, image, lines, tf.TensorSpec((None, None, None), tf.uint8))
 
-    def blended() -> tf.Tensor:
-        ink = (255 - tf.cast(rgb, tf.int32)) * tf.cast(alpha, tf.int32)
+
+def _on_white(rgba: tf.Tensor) -> tf.Tensor:
+    def blended(band: tf.Tensor) -> tf.Tensor:
+        ink = (255 - tf.cast(band[..., :3], tf.int32)) * tf.cast(band[..., 3:], tf.int32)
         return tf.cast(255 - (ink + 127) // 255, tf.uint8)
 
-    return tf.cond(tf.reduce_all(alpha == 255), lambda: rgb, blended)
+    is_opaque = tf.reduce_all(rgba[..., 3] == 255)
+    return tf.cond(is_opaque, lambda: rgba[..., :3], lambda: _by_pixel(blended, rgba))
 
 
 def _grey(rgb: tf.Tensor) -> tf.Tensor:

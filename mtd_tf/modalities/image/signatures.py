@@ -6,8 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.modalities.base import Signature, demand, demand_shape
-from mtd_tf.modalities.image.decoding import decoded
+from mtd_tf.modalities.image.decoding import MAX_REQUEST_PIXELS, decoded, file_pixels
 from mtd_tf.modalities.image.settings import ImageSettings
+
+_FEWEST_FILES = 128
+"""A request may always hold so many files of the members' own size."""
 
 
 def image_signatures(spec: tf.TensorSpec, settings: ImageSettings) -> dict[str, Signature]:
@@ -22,6 +25,10 @@ def image_signatures(spec: tf.TensorSpec, settings: ImageSettings) -> dict[str, 
 
     def from_files(request: dict[str, tf.Tensor]) -> tf.Tensor:
         files = demand_shape(request["inputs"], (), "inputs")
+        # A small file grows to the members' size.
+        area, most = shape[0] * shape[1], max(MAX_REQUEST_PIXELS, _FEWEST_FILES * shape[0] * shape[1])
+        total = tf.reduce_sum(tf.maximum(file_pixels(files), area))
+        files = demand(total <= most, f"A request may hold at most {most:,} pixels. Send fewer files.", files)
         decode, image = partial(decoded, shape=shape, settings=settings), tf.TensorSpec(shape, tf.uint8)
         # One large image in memory at a time.
         return tf.map_fn(decode, files, fn_output_signature=image, parallel_iterations=1)

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.modalities.arrays import in_bands
 from mtd_tf.modalities.signal.settings import SignalSettings
 
 USUAL_BEATS, RECENT_BEATS, LONG_RUN_BEATS = 60, 10, 300
@@ -30,6 +31,7 @@ _BLOCKS_BEFORE, _BLOCKS_AFTER, _BLOCK_RATE = 1, 6, 24
 """A wider window would take in the neighbours of an early beat, and make it look unusual."""
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.1, 3.0
 """One long pause must not make all the next beats look early."""
+_VALUES_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
@@ -128,10 +130,14 @@ def _shapes(signal: tf.Tensor, beats: tf.Tensor, layout: Layout) -> tf.Tensor:
 def _usual(shapes: tf.Tensor) -> tf.Tensor:
     """The median of the earlier beats, in which the newest breaks the tie. Where there are fewer, they are repeated,
     and the first beat is its own."""
-    beat = tf.range(tf.shape(shapes)[0])[:, None]
-    back = 1 + tf.range(USUAL_BEATS + 1) % tf.clip_by_value(beat, 1, USUAL_BEATS)
-    earlier = tf.transpose(tf.gather(shapes, tf.maximum(beat - back, 0)), (0, 2, 1))
-    return _sorted(earlier)[..., USUAL_BEATS // 2]
+
+    def medians(beat: tf.Tensor) -> tf.Tensor:
+        back = 1 + tf.range(USUAL_BEATS + 1) % tf.clip_by_value(beat, 1, USUAL_BEATS)
+        earlier = tf.transpose(tf.gather(shapes, tf.maximum(beat - back, 0)), (0, 2, 1))
+        return _sorted(earlier)[..., USUAL_BEATS // 2]
+
+    beats, values = tf.range(tf.shape(shapes)[0])[:, None], shapes.shape[1]
+    return in_bands(medians, beats, max(1, _VALUES_AT_ONCE // values), tf.TensorSpec((None, values)))
 
 
 def _sorted(values: tf.Tensor) -> tf.Tensor:
