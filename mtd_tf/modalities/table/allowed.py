@@ -104,24 +104,30 @@ class AllowedRows(Threat):
             )
         return threat
 
-    def fitted_to(self, answers: Callable[[Inputs], bool], x: Inputs, *, every_column: bool = False) -> Self:
+    def fitted_to(
+        self, answers: Callable[[Inputs], np.ndarray | bool], x: Inputs, *, every_column: bool = False
+    ) -> Self:
         """The threat for a model that may refuse gaps, infinities or huge numbers. A refused row fools nobody.
 
         Args:
-            answers: Whether the model answers all of some rows.
+            answers: Whether the model answers some rows: for each of them, or for all together.
             x: Inputs that it answers.
             every_column: Also ask about those that the attacker does not control, for `unbounded`.
         """
 
-        def answers_changed(changes: Sequence[Change]) -> bool:
+        def answers_changed(changes: Sequence[Change]) -> np.ndarray | None:
             rows = inputs.take(x, np.zeros(len(changes), int))
             cells = self.cells(rows)
             for row, change in zip(cells, changes, strict=True):
                 row[[self.space.position[name] for name in change]] = [*change.values()]
             with np.errstate(all="ignore"):
                 rows = self.rows(rows, cells)
-                fits_type = np.allclose(self.cells(rows), cells, rtol=0.01, equal_nan=True)
-                return fits_type and answers(rows)
+                fits_type = np.isclose(self.cells(rows), cells, rtol=0.01, equal_nan=True).all(axis=1)
+                found = answers(inputs.take(rows, fits_type)) if fits_type.any() else True
+            if not np.ndim(found) and not found:
+                return None
+            fits_type[fits_type] = found
+            return fits_type
 
         if self.norm != "l0":
             return self

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
-from mtd_tf.core import inputs
 from mtd_tf.modalities.table.schema import Scale
 from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
 
@@ -17,8 +17,8 @@ _NOT_FINITE = (np.nan, -np.inf, np.inf)
 _MIXES = 64
 
 Change = Mapping[str, float]
-Answers = Callable[[Sequence[Change]], bool]
-"""Whether the model answers all the rows that are made of a real one by these changes."""
+Answers = Callable[[Sequence[Change]], np.ndarray | None]
+"""For each change to a real row, whether the model answers. `None` if it refuses the whole batch."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ def probed(scales: Mapping[str, Scale], answers: Answers, at_once: int) -> dict[
     """Asks the model about each column alone, and then about `at_once` of them together."""
 
     def answered(names: list[str], value: float) -> list[str]:
-        if not names or answers([{name: value} for name in names]):
-            return names
-        halves = inputs.batches(len(names), -(-len(names) // 2)) if len(names) > 1 else []
-        return [name for half in halves for name in answered(names[half], value)]
+        found = answers([{name: value} for name in names]) if names else np.zeros(0, bool)
+        if found is None:
+            return [name for name in names if len(names) > 1 and answered([name], value)]
+        return [*compress(names, found)]
 
     def furthest(sign: int) -> dict[str, float]:
         found: dict[str, float] = {}
@@ -83,7 +83,7 @@ def probed(scales: Mapping[str, Scale], answers: Answers, at_once: int) -> dict[
         for name in scales
     }
     for magnitude in _MAGNITUDES if min(at_once, len(scales)) > 1 else ():
-        if answers(_mixes(found, at_once)):
+        if (together := answers(_mixes(found, at_once))) is not None and together.all():
             break
         found = {name: extremes.up_to(magnitude, scales[name]) for name, extremes in found.items()}
     return found

@@ -86,7 +86,7 @@ class Formula:
         return is_result & (self._cases(cells) == _DEFINED)
 
     def _follows(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        return differ(old[:, self.reads], new[:, self.reads]).any(axis=1)
+        return np.asarray(differ(old[:, self.reads], new[:, self.reads]).any(axis=1))
 
     def holds(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         """A real row that does not hold the result may also keep what it holds."""

@@ -25,6 +25,8 @@ from mtd_tf.threats.listing import combinations, other_numbers
 
 # A row's own category never scores 0, so a forbidden one, which always does, is never the highest.
 _OWN_SCORE = 1e-3
+_FAR_NUMBERS = 12
+"""Magnitudes that are drawn on each side of the training range, shared among the columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +207,8 @@ class TableThreat(CoveredRows, ContinuousThreat):
         odd = np.tile([np.nan, 0] if is_far or name in self._tied else [np.nan], (rows, 1))
         if not is_far:
             return odd
-        return np.hstack([odd, self._extremes(name).drawn(self.schema.numbers[name], rows, inner, rng)])
+        count = max(inner, _FAR_NUMBERS // len(self._free))
+        return np.hstack([odd, self._extremes(name).drawn(self.schema.numbers[name], rows, count, rng)])
 
     def edits(
         self,
