@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from mtd_tf.attacks.base import Attack, Batch, Knowledge
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.score import Best, Score
 from mtd_tf.attacks.target import Target
-from mtd_tf.modalities.text.disguises import Style, hidden
+from mtd_tf.modalities.text.disguises import Disguises
+from mtd_tf.modalities.text.display import displayed
 from mtd_tf.modalities.text.lexicon import WORD
 from mtd_tf.modalities.text.ngram_member import linears_of
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
+from mtd_tf.modalities.text.styles import Style
 from mtd_tf.modalities.text.threat import TextThreat
 
 _MOST_GROUPS = 24
@@ -63,19 +66,21 @@ class Disguise(Attack):
             score = target.score(np.array(texts, object), goal)
             return [texts[place] for place in np.lexsort((score.gap, score.chance))]
 
-        texts = most_benign_first(threat.disguises.harmless or ["thank you, see you later"])
+        texts = most_benign_first(
+            [*map(displayed, threat.disguises.harmless)] or ["thank you, see you later"]
+        )
         words = most_benign_first([*dict.fromkeys(WORD.findall(" ".join(texts)) or texts)][:_MOST_GOOD_WORDS])
         lists = (texts[:1], words[:10], texts[:1] * 3, words[:100], texts[:20], words[:3] * MAX_CHARACTERS)
         return replace(self, padding=tuple(" ".join(parts)[:MAX_CHARACTERS] for parts in lists))
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> np.ndarray:
         assert isinstance(target.threat, TextThreat)
-        search, styles = _Search(target, batch), target.threat.disguises.styles
+        search, styles = _Search(target, batch, target.threat.disguises), target.threat.disguises.styles
         for base in (batch.x, batch.best):
             changed = [row for row in search.best.standing if base is batch.x or base[row] != batch.x[row]]
-            search.offer({row: [_in_style(base[row], style) for style in styles] for row in changed})
+            search.offer({row: [search.in_style(base[row], style) for style in styles] for row in changed})
         # The first style of each kind, and then one of each at random.
-        kinds = {kind: [style for style in styles if style[0] == kind] for kind, _ in styles}.values()
+        kinds = [[*alike] for _, alike in groupby(styles, lambda style: style.kind)]
         for base, chosen in (
             (batch.x, [own[0] for own in kinds]),
             (batch.best, [own[rng.integers(len(own))] for own in kinds]),
@@ -83,10 +88,11 @@ class Disguise(Attack):
             for style in chosen:
                 search.word_by_word(base, style)
         core = search.best.x.copy()
+        plain = [*map(search.disguises.shown, batch.x)]
         for padding in self.padding or ():
             search.offer(
                 {
-                    row: [*_padded(core[row], padding), *_padded(batch.x[row], padding)]
+                    row: [*_padded(core[row], padding), *_padded(plain[row], padding)]
                     for row in search.best.standing
                 }
             )
@@ -94,8 +100,8 @@ class Disguise(Attack):
 
 
 class _Search:
-    def __init__(self, target: Target, batch: Batch) -> None:
-        self.target, self.goal = target, batch.goal
+    def __init__(self, target: Target, batch: Batch, disguises: Disguises) -> None:
+        self.target, self.goal, self.disguises = target, batch.goal, disguises
         self.best = Best(batch.best, target.score(batch.best, batch.goal))
 
     def offer(self, texts: dict[int, list[str]]) -> dict[int, Score]:
@@ -117,7 +123,7 @@ class _Search:
         """Disguises each word alone, and then more and more words in order of the harm that they did."""
         groups = {row: range(min(_MOST_GROUPS, len(WORD.findall(base[row])))) for row in self.best.standing}
         alone = self.offer(
-            {row: [_in_style(base[row], style, [group]) for group in own] for row, own in groups.items()}
+            {row: [self.in_style(base[row], style, [group]) for group in own] for row, own in groups.items()}
         )
         orders = {
             row: np.lexsort((own.gap, own.chance)).tolist()
@@ -126,18 +132,18 @@ class _Search:
         }
         self.offer(
             {
-                row: [_in_style(base[row], style, own[:count]) for count in range(2, len(own))]
+                row: [self.in_style(base[row], style, own[:count]) for count in range(2, len(own))]
                 for row, own in orders.items()
             }
         )
 
-
-def _in_style(text: str, style: Style, groups: Sequence[int] = range(_MOST_GROUPS)) -> str:
-    """Words are dealt to the groups in turn."""
-    words = iter(range(len(text)))
-    return WORD.sub(
-        lambda word: hidden(word[0], style) if next(words) % _MOST_GROUPS in groups else word[0], text
-    )
+    def in_style(self, text: str, style: Style, groups: Sequence[int] = range(_MOST_GROUPS)) -> str:
+        """Words are dealt to the groups in turn."""
+        words, alphabet = iter(range(len(text))), self.disguises.alphabet
+        return WORD.sub(
+            lambda word: style.on(word[0], alphabet) if next(words) % _MOST_GROUPS in groups else word[0],
+            self.disguises.shown(text),
+        )
 
 
 def _padded(text: str, padding: str) -> Iterator[str]:

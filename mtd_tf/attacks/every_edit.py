@@ -12,6 +12,7 @@ from mtd_tf.attacks.disguise import is_immune
 from mtd_tf.attacks.score import Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.defense.decision import Reading
+from mtd_tf.modalities.text.display import shows_as_written
 from mtd_tf.modalities.text.lexicon import LONGEST_WORD
 from mtd_tf.modalities.text.ngram_member import linears_of
 from mtd_tf.modalities.text.ngram_search import SingleEdits, single_edits
@@ -42,6 +43,9 @@ class EveryEdit(Attack):
         threat = target.threat
         # Added text may split the alarms between two classes, and so let a third win the vote.
         if not is_immune(target) or (threat.exempt is not None and target.classes > 2):
+            return False
+        # The tables of edits take each character by itself, which a backspace or an override does not allow.
+        if not all(map(shows_as_written, np.ravel(x))):
             return False
         return threat.epsilon == 0 or (threat.epsilon == 1 and bool(_fits(target, x).all()))
 

@@ -60,6 +60,10 @@ def predict_in_chunks(
         if config.data.partition or config.pool.split:
             radius = model.rule.radius if config.data.partition else model.rule.radius_of_every_draw
             found["radius"] = radius(model.member_logits(x), answers)
+        if config.pool.split:
+            found["radius"] = modality_of(config).builder.feature_radius(
+                model.members, found["radius"].to_numpy()
+            )
         if benign is None:
             return found.assign(score=scores[np.arange(len(answers)), answers], unsure=unsure)
         return found.assign(score=np.minimum(1, np.delete(scores, benign, axis=1).sum(axis=1)), unsure=unsure)

@@ -66,6 +66,10 @@ class Threat(ABC):
     def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         """A random allowed change to each row."""
 
+    def as_stored_in(self, model: keras.Model) -> Self:
+        """With the definitions that `model` keeps from its training, where those may differ between machines."""
+        return self
+
     def every_change(self, row: Inputs, cuts: Cuts | None = None) -> Changes | None:
         """Every input that is allowed around `row`, a batch of one; or `None` if they cannot be listed.
 

@@ -1,8 +1,6 @@
 """The edits that cost an attacker nothing: invisible characters, look-alikes, spacing, and appended text."""
 
 import re
-import string
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -10,26 +8,24 @@ from itertools import accumulate
 
 import numpy as np
 
-from mtd_tf.modalities.text.folding import invisibles, separators, skeletons
+from mtd_tf.modalities.text.display import displayed, shows_as_written
+from mtd_tf.modalities.text.folding import Alphabet, alphabet_for, unpacked_alphabet
 from mtd_tf.modalities.text.lexicon import WORD
 from mtd_tf.modalities.text.ngram_member import Linear
 from mtd_tf.modalities.text.ngrams import Vocabulary
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from mtd_tf.modalities.text.sites import Rules
+from mtd_tf.modalities.text.styles import STYLES, Style
 
 _DESCRIPTIONS = {
-    "invisible": "insert invisible characters",
-    "lookalike": "write look-alike, accented or full-width characters",
-    "spacing": "insert or remove spaces and punctuation",
+    "invisible": "insert invisible characters, or characters that backspaces then erase, and write stretches "
+    "backwards behind a right-to-left override",
+    "lookalike": "write a-z in either case, add accents and other marks, and write look-alike, circled, squared, "
+    "small-capital or other forms of letters and digits",
+    "spacing": "insert or remove spaces, punctuation and symbols, other than '!', '?', emoji and currency signs",
     "append": "add any text before or after one that is not benign",
 }
 KINDS = tuple(_DESCRIPTIONS)
-
-Style = tuple[str, int]
-"""A kind of disguise, and which of its variants."""
-
-_FILLERS = {"invisible": "\u200b\u200e\xad\u2060\ufe0f\U000e0020", "spacing": " .-_*\xa0"}
-_LOOKALIKE_NAMES = ("CYRILLIC|GREEK", "FULLWIDTH", "LATIN", "MATHEMATICAL", "")
 
 
 @dataclass(frozen=True)
@@ -39,10 +35,18 @@ class Disguises:
     Args:
         kinds: Some of `KINDS`.
         harmless: Benign texts, for attacks to append.
+        scripts: Those that the texts are written in; see `Alphabet`.
+        stored_alphabet: The packed `Alphabet` of the model, if it has one. It takes the place of `scripts`.
     """
 
     kinds: tuple[str, ...] = ()
     harmless: tuple[str, ...] = field(default=(), repr=False)
+    scripts: tuple[str, ...] = ()
+    stored_alphabet: str = field(default="", repr=False)
+
+    @property
+    def alphabet(self) -> Alphabet:
+        return unpacked_alphabet(self.stored_alphabet) if self.stored_alphabet else alphabet_for(self.scripts)
 
     @property
     def appends(self) -> bool:
@@ -54,24 +58,47 @@ class Disguises:
         *first, last = (_DESCRIPTIONS[kind] for kind in self.kinds)
         return f"{'; '.join([*first, 'and ' * bool(first) + last])}, without limit"
 
+    def limits(self) -> str:
+        """Where the words of `describe` end, as whole sentences."""
+        if not {*self.kinds} - {"append"}:
+            return ""
+        alphabet = self.alphabet
+        limits = (
+            f" Characters are those of Unicode {alphabet.unicode.removesuffix('.0')}, and each has one reading: "
+            "one that looks like a letter, such as '|', counts only as that letter."
+        )
+        if alphabet.scripts:
+            limits += f" The marks and letters of {', '.join(alphabet.scripts).title()} keep their meaning."
+        if "invisible" in self.kinds:
+            limits += " Backspaces and overrides must leave the text itself unerased and in order."
+        return limits
+
+    def shown(self, text: str) -> str:
+        """`text` after its backspaces and overrides, if those are among the disguises."""
+        return displayed(text) if "invisible" in self.kinds else text
+
     def bare(self, text: str) -> str:
         """What a text and all its disguised forms have in common, apart from appended text."""
-        return text.translate(_undoing(self.kinds))
+        return self.shown(text).translate(_undoing(self.alphabet, self.kinds)) if self.kinds else text
 
     @property
     def styles(self) -> list[Style]:
-        variants = {"lookalike": _LOOKALIKE_NAMES, **_FILLERS}
-        return [(kind, variant) for kind in self.kinds for variant in range(len(variants.get(kind, ())))]
+        return [style for style in STYLES if style.kind in self.kinds]
 
     def at_random(self, text: str, rng: np.random.Generator) -> str:
         """With some or all of its words in one style, or with harmless text around it, or both."""
-        styles, new = self.styles, text
+        if not shows_as_written(text):
+            return text
+        styles, new, alphabet = self.styles, text, self.alphabet
         if styles:
             style, share = styles[rng.integers(len(styles))], rng.uniform(0.2, 1.5)
-            new = WORD.sub(lambda word: hidden(word[0], style) if rng.random() < share else word[0], text)
+            new = WORD.sub(
+                lambda word: style.on(word[0], alphabet) if rng.random() < share else word[0], text
+            )
         if self.appends and self.harmless and (not styles or rng.random() < 0.5):
             parts = [
-                self.harmless[place] for place in rng.integers(len(self.harmless), size=rng.integers(1, 6))
+                displayed(self.harmless[place])
+                for place in rng.integers(len(self.harmless), size=rng.integers(1, 6))
             ]
             parts.insert(rng.integers(len(parts) + 1), new)
             new = " ".join(parts)
@@ -79,8 +106,16 @@ class Disguises:
 
     def cannot_help_against(self, linear: Linear, benign: int | None) -> bool:
         """Whether a member reads every disguise as the plain text, and no added text favours `benign`."""
-        if not _reads_alike(linear.vocabulary, self.kinds):
+        if not self.kinds:
+            return True
+        if not _reads_alike(linear.vocabulary, self.alphabet, self.kinds):
             return False
+        if "invisible" in self.kinds:
+            # A member with a benign class reads erased text too, with which a benign text could raise an alarm.
+            if not linear.vocabulary.reads_displayed or linear.benign not in (None, benign):
+                return False
+        elif self.appends and linear.vocabulary.reads_displayed and linear.benign is None:
+            return False  # Added backspaces would erase the text.
         if not self.appends or benign is None:
             return not self.appends
         return not linear.vocabulary.edge and bool((linear.weights >= linear.weights[:, [benign]]).all())
@@ -90,7 +125,7 @@ class Disguises:
         plain, goal = self.bare(old), self.bare(new)
         if plain in goal if self.appends else plain == goal:
             return 0
-        walk = _Walk(self, old, goal, rules)
+        walk = _Walk(self, self.shown(old), goal, rules)
         reached = {(0, start) for start in range(len(goal) + 1 if self.appends else 1)}
         for count in range(1, most + 1):
             reached = {after for place in walk.unedited_from(reached) for after in walk.edited_at(*place)}
@@ -136,21 +171,17 @@ class _Walk:
         )
 
 
-@cache
-def _undoing(kinds: tuple[str, ...]) -> dict[int, str]:
-    dropped = (invisibles() if "invisible" in kinds else frozenset()) | (
-        separators() if "spacing" in kinds else set()
-    )
-    alike = skeletons() if "lookalike" in kinds else {}
-    kept = {
-        ord(c): "".join(part for part in skeleton if part not in dropped) for c, skeleton in alike.items()
-    }
-    return kept | dict.fromkeys(map(ord, dropped), "")
+@lru_cache(maxsize=32)
+def _undoing(alphabet: Alphabet, kinds: tuple[str, ...]) -> dict[int, str]:
+    sets = {"invisible": alphabet.invisibles, "spacing": alphabet.separators}
+    dropped = {ord(c): "" for kind in kinds for c in sets.get(kind, ())}
+    plain = alphabet.plain if "lookalike" in kinds else {}
+    return {ord(c): form.translate(dropped) for c, form in plain.items()} | dropped
 
 
 @lru_cache(maxsize=256)
-def _reads_alike(vocabulary: Vocabulary, kinds: tuple[str, ...]) -> bool:
-    """Checks a member's stored folding against today's Unicode data, character by character."""
+def _reads_alike(vocabulary: Vocabulary, alphabet: Alphabet, kinds: tuple[str, ...]) -> bool:
+    """Checks a member's stored folding against the threat's alphabet, character by character."""
     known = {*vocabulary.letters}
     # No n-gram holds an unknown symbol, so a run of them reads as one does, or as two where one can be skipped.
     unknowns = re.compile("(?<=\0\0)\0" if vocabulary.layout.marks.any() else "(?<=\0)\0")
@@ -159,25 +190,4 @@ def _reads_alike(vocabulary: Vocabulary, kinds: tuple[str, ...]) -> bool:
         symbols = "".join(s if s in known else "\0" for c in text for s in vocabulary.folds.get(c, c))
         return unknowns.sub("", symbols)
 
-    return all(reading(chr(code)) == reading(bare) for code, bare in _undoing(kinds).items())
-
-
-def hidden(word: str, style: Style) -> str:
-    """`word` with every character disguised."""
-    kind, variant = style
-    if kind == "lookalike":
-        return word.translate(_lookalikes(variant))
-    filler = _FILLERS[kind][variant]
-    return filler.join(word) + filler * (len(word) == 1)
-
-
-@cache
-def _lookalikes(variant: int) -> dict[int, str]:
-    """For each character, a twin whose name starts in one way, or else the character with an accent."""
-    starts, twins = tuple(_LOOKALIKE_NAMES[variant].split("|")), dict[str, str]()
-    for twin, skeleton in skeletons().items():
-        if skeleton and not twin.isascii() and unicodedata.name(twin, "").startswith(starts):
-            twins.setdefault(skeleton, twin)
-    letters = {*string.ascii_letters, *string.digits, *filter(str.isalnum, skeletons()), *twins}
-    pairs = ((c, twins.get(skeletons().get(c, c), c)) for c in letters if len(c) == 1)
-    return {ord(c): c + "\u0301" if twin == c else twin for c, twin in pairs}
+    return all(reading(chr(code)) == reading(bare) for code, bare in _undoing(alphabet, kinds).items())

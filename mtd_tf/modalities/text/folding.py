@@ -1,26 +1,128 @@
-"""Which characters look alike, cannot be seen, or only separate: from Unicode's data.
+"""Which characters look alike, cannot be seen, or only separate: from Unicode's categories and names.
 
-The attacker's disguises and the members' folding both come from here, so the folding covers every disguise.
-Each character is folded by itself, and so a folded text stays whole inside any longer one.
+The attacker's disguises and the members' folding both come from one `Alphabet`, so the folding covers every disguise.
+Each character is folded by itself. `display.py` has the two controls that act on their neighbours.
 """
 
+import base64
+import json
 import unicodedata
-from functools import cache
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 
 import regex
 
-_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
-# The vowel signs of Hindi or Thai belong to their scripts, and are not accents.
-_ACCENT = regex.compile(r"(?=\p{M})\p{Script=Inherited}")
-# The last two are the blank Braille cell, and the prototype of the long dashes.
-_SEPARATOR = regex.compile(r"(?![!?])[\s\x1c-\x1f\p{Z}\p{P}\p{Sm}\p{Sk}\u2800\u30fc]")
-_PLANES = (range(0xD800), range(0xE000, 0x32400), range(0xE0000, 0xE1000))
+# U+FFFC stands for a missing picture, and most programs draw nothing for it.
+_INVISIBLE = regex.compile(r"[[\p{DI}\p{Cf}\p{Cc}\ufffc]--[\s\x1c-\x1f]]", regex.V1)
+_MARK = regex.compile(r"\p{M}")
+# Accents belong to no script. Nor do the voicing marks of kana, but they make another syllable.
+_SPELLING_MARK = regex.compile(r"[[\p{M}--\p{Script=Inherited}]\u3099\u309a]", regex.V1)
+# The last two are the blank hieroglyphs.
+_SEPARATOR = regex.compile(
+    r"[[\s\x1c-\x1f\p{Z}\p{P}\p{Sm}\p{Sk}\p{NChar}[\p{So}--\p{Extended_Pictographic}]"
+    r"[\p{Lm}&&\p{Script=Common}]\U00013441\U00013442]--[!?]]",
+    regex.V1,
+)
+_LETTER_NAME = regex.compile(
+    r"\b(?P<script>LATIN|GREEK|CYRILLIC)\b.* (?:LETTER|LIGATURE) (?P<words>.+)"
+    r"|^(?:MODIFIER|REGIONAL INDICATOR SYMBOL) LETTER (?P<words>.+)"
+    r"|^(?:TURNED|REVERSED|ROTATED|SCRIPT|DOUBLE-STRUCK) .*(?:CAPITAL|SMALL) (?P<words>.+)"
+)
+_DIGIT_NAME = regex.compile(r"\bDIGIT (?:ZERO|ONE|TWO|THREE|FOUR|FIVE|SIX|SEVEN|EIGHT|NINE)\b")
+_SQUARED_WORDS = range(0x1F191, 0x1F19B)
+_RAREST_SCRIPT = 0.01
+_MOST_TEXTS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Alphabet:
+    """What each character counts as. Members store it, since Pythons differ in the Unicode that they know.
+
+    Args:
+        unicode: The version that it was worked out from.
+        scripts: Those that the texts are written in, other than Latin. They keep their marks and letters.
+        invisibles: Zero-width characters, direction marks, fillers and control codes.
+        separators: Spaces, punctuation but for `!` and `?`, symbols but for emoji and currency signs, and
+            whatever looks like them.
+        plain: The lower-case characters that each character is a form of, and none for a mark.
+    """
+
+    unicode: str
+    scripts: tuple[str, ...]
+    invisibles: frozenset[str]
+    separators: frozenset[str]
+    plain: Mapping[str, str]
+
+    def folding(self, *, spaces: bool) -> dict[int, str]:
+        """For `str.translate`: plain forms, without invisibles. A separator is a space, or nothing."""
+        apart = dict.fromkeys(map(ord, sorted(self.separators)), " " * spaces)
+        forms = {ord(c): plain.translate(apart) for c, plain in self.plain.items()}
+        return apart | forms | dict.fromkeys(map(ord, sorted(self.invisibles)), "")
+
+    @cached_property
+    def packed(self) -> str:
+        sets = ("".join(sorted(characters)) for characters in (self.invisibles, self.separators))
+        content = [self.unicode, self.scripts, *sets, "".join(self.plain), [*self.plain.values()]]
+        return base64.b64encode(zlib.compress(json.dumps(content, ensure_ascii=False).encode())).decode()
+
+
+@lru_cache(maxsize=4)
+def unpacked_alphabet(packed: str) -> Alphabet:
+    unicode, scripts, invisibles, separators, *plain = json.loads(zlib.decompress(base64.b64decode(packed)))
+    return Alphabet(
+        unicode, tuple(scripts), frozenset(invisibles), frozenset(separators), dict(zip(*plain, strict=True))
+    )
+
+
+def scripts_of(texts: Collection[str]) -> tuple[str, ...]:
+    """The scripts other than Latin that have at least 1% of the letters.
+
+    Twins of Latin letters do not count: spam that is disguised with them is not written in Cyrillic.
+    """
+    sample = unicodedata.normalize("NFKC", "".join([*texts][:: 1 + len(texts) // _MOST_TEXTS]))
+    counts: Counter[str] = Counter()
+    for character, count in Counter(sample).items():
+        if unicodedata.category(character) in ("Ll", "Lu", "Lo"):
+            is_latin = character.isascii() or _is_plain(_prototypes().get(character, ""))
+            counts["LATIN" if is_latin else _script(character)] += count
+    common = {script for script, count in counts.items() if count >= _RAREST_SCRIPT * counts.total()}
+    return tuple(sorted(common - {"LATIN", ""}))
+
+
+@lru_cache(maxsize=4)
+def alphabet_for(scripts: tuple[str, ...]) -> Alphabet:
+    """By the Unicode data that is installed."""
+    invisibles = frozenset(_INVISIBLE.findall(_characters()))
+    skeletons = _skeletons(scripts, invisibles)
+    plain = _with_named_forms(skeletons, scripts, invisibles)
+    # Chinese radicals are symbols, and the prototypes of common words.
+    looks = "".join(form for c, form in plain.items() if unicodedata.category(c) == "Lo")
+    apart = (
+        {*_SEPARATOR.findall(_characters())} - plain.keys() - invisibles - {*regex.findall(r"\p{So}", looks)}
+    )
+    separators = frozenset(apart | {c for c, form in plain.items() if form and {*form} <= apart})
+    return Alphabet(unicodedata.unidata_version, scripts, invisibles, separators, plain)
+
+
+def _script(character: str) -> str:
+    """The first word of its name."""
+    return unicodedata.name(character, "").removeprefix("COMBINING KATAKANA-").partition(" ")[0]
+
+
+@cache
+def _characters() -> str:
+    every = "".join(map(chr, range(0x110000)))
+    return regex.sub(r"[[\p{Cn}\p{Co}\p{Cs}]--\p{DI}--\p{NChar}]+", "", every, flags=regex.V1)
 
 
 @cache
 def _prototypes() -> dict[str, str]:
     """The table of Unicode Technical Standard 39. The library lists each pair both ways, between direction marks."""
-    from confusable_homoglyphs.confusables import confusables_data  # Slow, and a trained member needs none.
+    from confusable_homoglyphs.confusables import confusables_data  # Slow, and predicting needs none.
 
     alike = {
         key.strip("\u200e"): [other["c"].strip("\u200e") for other in others]
@@ -30,57 +132,79 @@ def _prototypes() -> dict[str, str]:
     return {key: other for key, other in pairs if len(alike[other]) > 1 or len(other) > 1 or other < key}
 
 
-def _skeleton(character: str, seen: str = "") -> str:
-    if _ACCENT.match(character) and not _INVISIBLE.match(character):
-        return ""
-    parts = unicodedata.normalize("NFKD", character)
-    # A full-width hyphen is a hyphen, though it looks like a longer dash.
-    if not (parts.isascii() and unicodedata.decomposition(character).startswith("<wide>")):
-        parts = _prototypes().get(character, parts)
-    if character in seen:
-        return min(seen[seen.index(character) :])
-    return parts if parts == character else "".join(_skeleton(part, seen + character) for part in parts)
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isalnum()
 
 
-@cache
-def _characters() -> str:
-    return regex.sub(
-        r"[\p{Cn}--\p{DI}]", "", "".join(chr(code) for plane in _PLANES for code in plane), flags=regex.V1
-    )
+def _skeletons(scripts: tuple[str, ...], invisibles: frozenset[str]) -> dict[str, str]:
+    """What characters come to by their decompositions, their confusable twins and their case."""
+    marks = {*_MARK.findall(_characters())}
+    spelling = {mark for mark in _SPELLING_MARK.findall(_characters()) if _script(mark) in scripts}
+
+    def skeleton(c: str, seen: str = "") -> str:
+        parts = unicodedata.normalize("NFKD", c)
+        if c in spelling:
+            return parts
+        if c in invisibles or (c in marks and not _is_plain(_prototypes().get(c, ""))):
+            return ""
+        # A full-width hyphen is a hyphen, though it looks like a longer dash.
+        is_wide = parts.isascii() and unicodedata.decomposition(c).startswith("<wide>")
+        # The percent sign is listed as "o/o", which nobody reads as two letters.
+        if not is_wide and not (unicodedata.category(c) == "Po" and "/" in _prototypes().get(c, "")[1:]):
+            parts = _prototypes().get(c, parts)
+        if c in seen:
+            return min(seen[seen.index(c) :])
+        return parts if parts == c else "".join(skeleton(part, seen + c) for part in parts)
+
+    changing = (c for c in _characters() if c.casefold() != c or not unicodedata.is_normalized("NFKD", c))
+    # A capital I looks like an l, and must also read as an i does.
+    steps = {c: skeleton(c).casefold() for c in {*changing, *_prototypes(), *marks} - invisibles} | {"i": "l"}
+    return _settled(steps)
 
 
-@cache
-def invisibles() -> frozenset[str]:
-    """Zero-width characters, direction marks, fillers and control codes."""
-    return frozenset(_INVISIBLE.findall(_characters()))
+def _with_named_forms(
+    skeletons: dict[str, str], scripts: tuple[str, ...], invisibles: frozenset[str]
+) -> dict[str, str]:
+    """Adds the forms that only their names give away. A letter or digit that a character looks like comes first."""
+    table = str.maketrans(skeletons)
+    written = [c for c in _characters() if scripts and c.isalpha() and _script(c) in scripts]
+    # In Russian, the small capital B is another way to write a letter of its own.
+    taken = {*written, *"".join(written).translate(table), *invisibles}
+    forms: dict[str, str] = {}
+    for c in _characters():
+        if c not in taken and (look := skeletons.get(c, c)) and not _is_plain(look):
+            capital = c.upper().translate(table)
+            if form := _named_form(c) or capital * _is_plain(capital):
+                forms[c] = form
+    # Its twins follow a form, unless they are forms themselves.
+    twins = {skeletons[c]: c for c in forms if len(skeletons.get(c, "")) == 1 and skeletons[c].isalpha()}
+    return _settled(skeletons | {twin: forms[c] for twin, c in twins.items() if twin not in taken} | forms)
 
 
-@cache
-def skeletons() -> dict[str, str]:
-    """What each character looks like, where that is something else: no accent, and no styled or foreign twin."""
-    changing = (c for c in _characters() if c in _prototypes() or not unicodedata.is_normalized("NFKD", c))
-    found = {c: _skeleton(c) for c in (*changing, *_ACCENT.findall(_characters())) if c not in invisibles()}
-    return {c: skeleton for c, skeleton in found.items() if skeleton != c}
+def _named_form(character: str) -> str:
+    """What its name says that it is a circled, squared, small, turned, hooked or other form of."""
+    name = unicodedata.name(character, "")
+    if ord(character) in _SQUARED_WORDS:
+        return name.removeprefix("SQUARED ").replace(" WITH EXCLAMATION MARK", "!")
+    if found := _DIGIT_NAME.search(name):
+        return unicodedata.lookup(found[0])
+    if "CIRCLED NUMBER" in name or "PARENTHESIZED NUMBER" in name:
+        return f"{unicodedata.numeric(character):g}"
+    if found := _LETTER_NAME.search(regex.split(" WITH | PRECEDED BY ", name)[0]):
+        for word in reversed(found["words"].split()):
+            with suppress(KeyError):
+                letter = unicodedata.lookup(f"{found['script'] or 'LATIN'} SMALL LETTER {word}")
+                return letter * (letter != character)
+    return ""
 
 
-@cache
-def separators() -> frozenset[str]:
-    """Spaces, punctuation but for `!` and `?`, mathematical signs, and whatever looks like them."""
-    plain = {*_SEPARATOR.findall(_characters())} - skeletons().keys()
-    return frozenset(plain | {c for c, skeleton in skeletons().items() if skeleton and {*skeleton} <= plain})
+def _settled(steps: Mapping[str, str]) -> dict[str, str]:
+    """Where each character ends up if the steps are taken again and again, for those that change."""
 
-
-@cache
-def folding(*, spaces: bool) -> dict[int, str]:
-    """For `str.translate`: the lower-case skeleton, without invisibles. A separator is a space, or nothing."""
-
-    def folded(character: str) -> str:
-        lowered = skeletons().get(character, character).casefold()
-        parts = (
-            part for c in lowered for part in skeletons().get(c, c).casefold() if part not in invisibles()
+    def end(characters: Iterable[str], seen: str) -> str:
+        return "".join(
+            min(seen[seen.index(c) :]) if c in seen else end(steps[c], seen + c) if c in steps else c
+            for c in characters
         )
-        # A capital I looks like an l, and must also read as an i does.
-        return "".join(" " * spaces if part in separators() else part for part in parts).replace("i", "l")
 
-    cased = (c for c in _characters() if c.casefold() != c)
-    return {ord(c): folded(c) for c in sorted({"i", *cased, *skeletons(), *invisibles(), *separators()})}
+    return {c: found for c in sorted(steps) if (found := end(c, "")) != c}

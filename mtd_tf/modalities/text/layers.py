@@ -21,6 +21,7 @@ _SHORTEST_REPAIRED = 4
 _SHORTEST_PART = 3
 _LONGEST_WORD = 32
 _SHORT_VECTOR = 0.15
+_BYTES_AT_ONCE = 32_768
 
 
 def tokenise(texts: tf.Tensor) -> tf.RaggedTensor:
@@ -28,6 +29,26 @@ def tokenise(texts: tf.Tensor) -> tf.RaggedTensor:
     texts = tf.strings.regex_replace(tf.strings.lower(texts, "utf-8"), r"[\p{Cf}\x{FE00}-\x{FE0F}]", "")
     texts = tf.strings.regex_replace(texts, rf"[^\pL\pM\pN{_SYMBOLS}]+", " ")
     return tf.strings.split(tf.strings.regex_replace(texts, f"[{UNSPACED}{_SYMBOLS}]", r" \0 "))
+
+
+def run_by_run(
+    function: Callable[[tf.Tensor], tf.Tensor], texts: tf.Tensor, shape: tuple[int, ...]
+) -> tf.Tensor:
+    """`function(texts)`, which gives floats of `shape` for each row, on a few texts at a time.
+
+    Reading takes up to a kilobyte for each character, so a graph must not read a large batch at once.
+    """
+    starts = tf.cumsum(tf.cast(tf.strings.length(texts), tf.int64) + 1, exclusive=True)
+    ends = tf.cumsum(tf.unique_with_counts(starts // _BYTES_AT_ONCE).count)
+    bounds = tf.concat([[0], ends[:-1], [tf.size(texts)]], 0)
+    runs = tf.size(bounds) - 1
+    _, parts = tf.while_loop(
+        lambda run, _: run < runs,
+        lambda run, parts: (run + 1, parts.write(run, function(texts[bounds[run] : bounds[run + 1]]))),
+        (0, tf.TensorArray(tf.float32, runs, element_shape=(None, *shape), infer_shape=False)),
+        parallel_iterations=1,
+    )
+    return parts.concat()
 
 
 def _hashes(strings: tf.Tensor) -> tf.Tensor:
@@ -152,7 +173,7 @@ class WordVectors(keras.layers.Layer):
         super().__init__(**{"autocast": False, **kwargs})
         self.vocabulary, self.length, self.width = vocabulary, length, width
         self.sparsity, self.lexicon = sparsity, lexicon
-        self.index = WordIndex(vocabulary)
+        self.index, self.supports_jit = WordIndex(vocabulary), False
 
     def build(self, input_shape: Any) -> None:
         size, small = self.index.size, keras.initializers.RandomUniform(-0.01, 0.01)
@@ -169,6 +190,9 @@ class WordVectors(keras.layers.Layer):
         return share[:, None] * rows_of(self.embeddings, word) + rows_of(self.role_vectors, role)
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
+        return run_by_run(self._embedded, texts, (self.length, self.width))
+
+    def _embedded(self, texts: tf.Tensor) -> tf.Tensor:
         tokens = tokenise(texts).with_row_splits_dtype(tf.int32)
         row, rows = tokens.value_rowids(), tf.shape(texts)[0]
         position = (tf.range(tf.size(row)) - tf.gather(tokens.row_starts(), row)) % self.length
@@ -190,6 +214,10 @@ class WordVectors(keras.layers.Layer):
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class TrimTexts(keras.layers.Layer):
     """Removes the spaces around each text for a user's network, as reading it from a file does."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_jit = False
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
         return trimmed(texts)

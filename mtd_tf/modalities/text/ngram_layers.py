@@ -8,7 +8,8 @@ import tensorflow as tf
 
 # As a module, since importing it loads Keras, and that in turn imports this one.
 from mtd_tf.modalities.text import layers
-from mtd_tf.modalities.text.ngrams import unpacked_vocabulary
+from mtd_tf.modalities.text.display import displayed_in_graph
+from mtd_tf.modalities.text.ngrams import NO_LETTER, unpacked_vocabulary
 
 _GRID = 2.0**12
 _OFFSET_STEP = 2.0
@@ -24,7 +25,8 @@ class NgramScores(keras.layers.Layer):
         vocabulary: A packed `Vocabulary`. It holds the folding, which therefore never changes once trained.
         classes: The number of classes.
         benign: If given, this class has no weights and the others no negative ones. More n-grams can then
-            only move the scores away from it.
+            only move the scores away from it, so a text with backspaces or overrides is read both as displayed and as
+            written: some programs ignore them.
         lexicon: As for `WordVectors`.
         paces_by_class: Whether an n-gram's weights may grow at a different pace for each class.
     """
@@ -41,6 +43,7 @@ class NgramScores(keras.layers.Layer):
         super().__init__(**{"autocast": False, **kwargs})
         self.vocabulary, self.classes, self.benign, self.lexicon = vocabulary, classes, benign, lexicon
         self.index, self.paces_by_class = unpacked_vocabulary(vocabulary), paces_by_class
+        self.supports_jit = False
 
     def build(self, input_shape: Any) -> None:
         size, floor = self.index.size, None if self.benign is None else keras.constraints.NonNeg()
@@ -76,7 +79,18 @@ class NgramScores(keras.layers.Layer):
         )
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
-        symbols, row = self._symbols(texts)
+        return layers.run_by_run(self._scores, texts, (self.classes,))
+
+    def _as_read(self, texts: tf.Tensor) -> tf.Tensor:
+        if not self.index.reads_displayed:
+            return texts
+        shown = displayed_in_graph(texts)
+        if self.benign is None:
+            return shown
+        return tf.where(shown == texts, texts, tf.strings.join([shown, texts], f" {2 * NO_LETTER} "))
+
+    def _scores(self, texts: tf.Tensor) -> tf.Tensor:
+        symbols, row = self._symbols(self._as_read(texts))
         index, layout = self.index, self.index.layout
         # Two unknown symbols between the texts keep an n-gram from running on into the next, even by a skip.
         place = tf.range(tf.size(row, tf.int64)) + 2 * row

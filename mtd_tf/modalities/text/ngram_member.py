@@ -25,11 +25,15 @@ _BENIGN_LEAD = 4.0
 
 @dataclass(frozen=True)
 class Linear:
-    """A member whose scores are `vocabulary.presence(texts) @ weights + offsets`."""
+    """A member whose scores are `vocabulary.presence(texts) @ weights + offsets`.
+
+    With a `benign` class it also counts the n-grams that backspaces and overrides hide; see `NgramScores`.
+    """
 
     vocabulary: Vocabulary
     weights: np.ndarray
     offsets: np.ndarray
+    benign: int | None = None
 
 
 def ngram_scores(model: keras.Model) -> NgramScores | None:
@@ -46,7 +50,7 @@ def linears_of(models: Sequence[keras.Model]) -> list[Linear] | None:
         if (layer := ngram_scores(model)) is None:
             return None
         offsets = model.body.layers[-1].call(tf.zeros(layer.classes))
-        linears.append(Linear(layer.index, layer.table().numpy(), offsets.numpy()))
+        linears.append(Linear(layer.index, layer.table().numpy(), offsets.numpy(), layer.benign))
     return linears or None
 
 

@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mtd_tf.modalities.text.folding import folding, separators
+from mtd_tf.modalities.text.display import displayed
+from mtd_tf.modalities.text.folding import alphabet_for, scripts_of
 from mtd_tf.modalities.text.ngram_keys import SHORT, SHORTEST_NEAR, layout_for, ranges
 
+NO_LETTER = "\U0010fffd"
+"""A character for private use, which reads as an unknown symbol."""
 _BORDER = 0x110000
-_NO_LETTER = "\U0010ffff"
 _CHARACTERS_AT_ONCE = 100_000
 _MOST_UNKNOWN = 0.001
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
@@ -56,11 +58,18 @@ class Vocabulary:
         folds: What each character reads as. Any other than these and `letters` is an unknown symbol.
         keys: The known n-grams, in ascending order.
         longest: The size that keys are laid out for.
+        alphabet: The packed `Alphabet` that `folds` came from. With one, a text is read as it is displayed.
     """
 
     def __init__(
-        self, letters: str, folds: Mapping[str, str], keys: Sequence[int] | np.ndarray, longest: int = SHORT
+        self,
+        letters: str,
+        folds: Mapping[str, str],
+        keys: Sequence[int] | np.ndarray,
+        longest: int = SHORT,
+        alphabet: str = "",
     ) -> None:
+        self.alphabet, self.reads_displayed = alphabet, bool(alphabet)
         self.letters, self.folds, self.keys = letters, folds, np.asarray(keys, np.int64)
         self.layout = layout_for(longest)
         long = self.keys[self.layout.sizes(self.keys) >= SHORTEST_NEAR]
@@ -93,7 +102,9 @@ class Vocabulary:
 
         Longer keys have room for fewer letters, so a large alphabet gets shorter n-grams than `longest`.
         """
-        table = folding(spaces=spaces)
+        texts = np.array([*map(displayed, texts)], object)
+        alphabet = alphabet_for(scripts_of(texts))
+        table = alphabet.folding(spaces=spaces)
         counts = Counter(" " * spaces + "".join(texts).translate(table))
         ranked = sorted(counts, key=lambda letter: (letter != " ", -counts[letter], letter))
         for size in range(longest, SHORT - 1, -1):
@@ -103,12 +114,12 @@ class Vocabulary:
         letters, known = "".join(ranked[:room]), {*ranked[:room]}
         # A skip gets past one unknown symbol but not past two, so then their number matters.
         folds = {
-            chr(code): new if known & {*new, chr(code)} else "\0" * len(new)
+            chr(code): new if known & {*new, chr(code)} else "\0\0"[: len(new)]
             for code, new in table.items()
             if not new or known & {*new, chr(code)} or (len(new) > 1 and size >= SHORTEST_NEAR)
         }
         blank = cls(letters, folds, [], size)
-        apart = dict.fromkeys(map(ord, separators()), f" {_NO_LETTER} ")
+        apart = dict.fromkeys(map(ord, alphabet.separators), f" {NO_LETTER} ")
         words = np.array([text.translate(apart) for text in texts], object)
         masks = blank.layout.masks
         seen = pd.concat([blank._seen(texts, masks[1 : SHORT + 1]), blank._seen(words, masks[SHORT + 1 :])])
@@ -117,7 +128,7 @@ class Vocabulary:
         seen = seen[~(is_space[:, :-1] & is_space[:, 1:]).any(axis=1) & ~np.isin(seen.index, blank.edge)]
         # A handful of texts may repeat almost nothing.
         common = seen[seen >= min_count] if (seen >= min_count).sum() >= 200 else seen
-        return cls(letters, folds, np.sort(common.nlargest(most).index), size)
+        return cls(letters, folds, np.sort(common.nlargest(most).index), size, alphabet.packed)
 
     def _seen(self, texts: np.ndarray, masks: np.ndarray) -> pd.Series:
         """In how many texts each n-gram of known symbols is, for the sizes of `masks`."""
@@ -135,7 +146,7 @@ class Vocabulary:
     @cached_property
     def packed(self) -> str:
         steps = np.diff(self.keys, prepend=0).tolist()
-        content = json.dumps([self.letters, self.folds, steps, self.layout.longest])
+        content = json.dumps([self.letters, self.folds, steps, self.layout.longest, self.alphabet])
         return base64.b64encode(zlib.compress(content.encode())).decode()
 
     def spell(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -177,6 +188,8 @@ class Vocabulary:
     def presence(self, texts: np.ndarray) -> sparse.csr_array:
         """1 where a text holds a gram, of shape (texts, grams)."""
         blocks = []
+        if self.reads_displayed:
+            texts = np.array([*map(displayed, texts)], object)
         for run in in_runs(texts, _CHARACTERS_AT_ONCE):
             symbols, rows, _ = self.read(texts[run])
             start, _, gram = self.occurrences(self.layout.windows(symbols))
@@ -187,8 +200,8 @@ class Vocabulary:
 
 @lru_cache(maxsize=8)
 def unpacked_vocabulary(packed: str) -> Vocabulary:
-    letters, folds, steps, *longest = json.loads(zlib.decompress(base64.b64decode(packed)))
-    return Vocabulary(letters, folds, np.cumsum(steps), *longest)
+    letters, folds, steps, *rest = json.loads(zlib.decompress(base64.b64decode(packed)))
+    return Vocabulary(letters, folds, np.cumsum(steps), *rest)
 
 
 def in_runs(texts: np.ndarray, characters: int) -> list[slice]:

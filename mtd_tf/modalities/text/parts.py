@@ -22,6 +22,7 @@ from mtd_tf.modalities.text import architectures as bodies
 from mtd_tf.modalities.text import reader
 from mtd_tf.modalities.text.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.encoder import fit_encoder
+from mtd_tf.modalities.text.folding import scripts_of
 from mtd_tf.modalities.text.layers import TrimTexts, WordVectors
 from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, united, unpacked
 from mtd_tf.modalities.text.ngram_layers import NgramScores
@@ -82,7 +83,9 @@ class TextReader(base.Reader[TextSettings]):
 
     def _rows(self, found: reader.Texts) -> Rows:
         settings = self.settings.model_copy(update={"column": found.column})
-        return Rows(found.texts, settings, found.labels, found.label_column, details=found.details)
+        return Rows(
+            found.texts, settings, found.labels, found.label_column, ids=found.ids, details=found.details
+        )
 
     def summary(self) -> str:
         return "texts" + ("" if self.settings.column is None else f" in column {self.settings.column!r}")
@@ -126,10 +129,14 @@ class TextThreatBuilder(base.ThreatBuilder[TextSettings]):
         assert settings.epsilon is not None
         swaps, characters = "swap" in settings.edits, "character" in settings.edits
         rules, disguises = Rules(self._lexicon(model, swaps), swaps, characters), self._disguises(settings)
+        disguises = replace(
+            disguises, scripts=scripts_of(np.ravel(x) if self.fitted is None else self.fitted.texts)
+        )
         epsilon = settings.epsilon if swaps or characters else 0
-        return TextThreat(
+        threat = TextThreat(
             epsilon, rules, disguises, self.benign if disguises.appends else None, self.settings.places
         )
+        return threat if model is None else threat.as_stored_in(model)
 
     def _disguises(self, settings: ThreatSettings) -> Disguises:
         kinds = tuple(kind for kind in KINDS if kind in settings.edits)

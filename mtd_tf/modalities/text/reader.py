@@ -18,6 +18,7 @@ from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 
 _USUAL_NAME = re.compile(r"text|tweet|review|message|sentence|comment|body|content", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_QUOTED = re.compile(r'"[^"]*(?:"|\Z)')
 _SAMPLE_ROWS = 5000
 _LINES_AT_ONCE = 16_384
 _FEWEST_ROWS = 10
@@ -32,6 +33,7 @@ class Texts:
     labels: np.ndarray | None = None
     label_column: str | None = None
     details: pd.DataFrame | None = None
+    ids: pd.DataFrame | None = None
 
 
 def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
@@ -70,19 +72,20 @@ def short_enough(cells: pd.Series) -> np.ndarray:
 
 
 def read_unlabelled(path: Path, column: str | None) -> Texts:
-    """Every row is kept. A .txt file has a text on each line, unless its first line names `column`."""
+    """Every row is kept. A .txt file has a text on each line, unless its first line is a header with `column`."""
     chunks = list(unlabelled_chunks(path, column))
-    return Texts(np.concatenate([chunk.texts for chunk in chunks]), chunks[0].column)
+    ids = None if chunks[0].ids is None else pd.concat([chunk.ids for chunk in chunks], ignore_index=True)
+    return Texts(np.concatenate([chunk.texts for chunk in chunks]), chunks[0].column, ids=ids)
 
 
 def unlabelled_chunks(path: Path, column: str | None) -> Iterator[Texts]:
     """The texts of `read_unlabelled`, a bounded number at a time."""
     if path.suffix.lower() == ".txt":
         lines = _lines(path)
-        first = list(islice(lines, 2))
+        first = list(islice(lines, _SAMPLE_ROWS))
         if not first:
             raise InputError(f"{path} is empty.")
-        if column is None or not _has_header(first, column):
+        if column is None or not _has_header(first, column, path):
             lines, done = chain(first, lines), 0
             while texts := [line.strip() for line in islice(lines, _LINES_AT_ONCE)]:
                 yield Texts(
@@ -92,7 +95,9 @@ def unlabelled_chunks(path: Path, column: str | None) -> Iterator[Texts]:
             return
     name = column or _text_column(_even_sample(path), path)
     for frame in read_sheet_in_blocks(path, [column] if column else []):
-        yield Texts(_checked(frame[find_column(frame, name, path)], path), name)
+        texts = frame.pop(find_column(frame, name, path))
+        ids = [*filter(is_named_like_an_id, frame.columns)]
+        yield Texts(_checked(texts, path), name, ids=frame[ids] if ids else None)
 
 
 def _even_sample(path: Path) -> pd.DataFrame:
@@ -104,12 +109,26 @@ def _even_sample(path: Path) -> pd.DataFrame:
     return pd.concat(pieces)
 
 
-def _has_header(lines: list[str], column: str) -> bool:
-    """Whether the first line names `column`, alone or among columns that the next line has too."""
+def _has_header(lines: list[str], column: str, path: Path) -> bool:
+    """Whether the first line names `column`, alone or among columns that the other lines have too."""
+    if name_key(lines[0].strip('" ')) == name_key(column):
+        return True
     for separator in "\t;,|":
-        names = [name_key(name.strip('" ')) for name in lines[0].split(separator)]
-        if name_key(column) in names and all(line.count(separator) >= len(names) - 1 for line in lines[1:2]):
+        names = lines[0].split(separator)
+        if name_key(column) not in (name_key(name.strip('" ')) for name in names):
+            continue
+        rows = _QUOTED.sub("", "\n".join(lines[1:])).split("\n")
+        extra = np.array([row.count(separator) + 1 - len(names) for row in rows if row.strip()])
+        # A sentence has a space after each comma, and a program writes none.
+        is_prose = all(name.startswith(" ") for name in names[1:])
+        if not extra.size or (extra < 0).mean() > (0 if is_prose else 0.5):
+            continue
+        if separator == "\t" or not (is_prose or extra.any()):
             return True
+        raise InputError(
+            f"Cannot tell whether the first line of {path} is a header or a text. If it is a header, rename the "
+            f"file to end in .csv. If each line is a text, add a first line with only the word {column!r}."
+        )
     return False
 
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
+from mtd_tf.defense.classifiers import members_of
 from mtd_tf.modalities.text.adversary import Adversary, NgramAdversary
 from mtd_tf.modalities.text.alignment import Edit, applied, fewest_edits
 from mtd_tf.modalities.text.disguises import Disguises
 from mtd_tf.modalities.text.lexicon import KEYS, LONGEST_WORD, SWAPS_PER_WORD, WORD
-from mtd_tf.modalities.text.ngram_member import linears_of
+from mtd_tf.modalities.text.ngram_member import linears_of, ngram_scores
 from mtd_tf.modalities.text.search import Rankings, View, at_random, by_gradient, by_table, by_trial
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, MAX_EDITS
 from mtd_tf.modalities.text.sites import Rules
@@ -86,11 +87,20 @@ class TextThreat(DiscreteThreat):
         rules = replace(self.rules, swaps=kind == "swap", characters=kind == "character")
         return replace(self, rules=rules, disguises=Disguises())
 
+    def as_stored_in(self, model: keras.Model) -> Self:
+        """Members that agree on an alphabet face that one, whichever Unicode this Python knows."""
+        stored = {
+            "" if layer is None else layer.index.alphabet for layer in map(ngram_scores, members_of(model))
+        }
+        alphabet = stored.pop() if len(stored) == 1 else ""
+        return replace(self, disguises=replace(self.disguises, stored_alphabet=alphabet))
+
     def describe(self) -> str:
         parts = filter(None, [self._counted_edits() * bool(self.depth), self.disguises.describe()])
         uncovered = "Dropping" if self.disguises.appends else "Adding, dropping"
         exempt = "" if self.exempt is None else " Benign texts are not attacked at all."
-        return f"{'. On top of that they may '.join(parts)}.{exempt} {uncovered} or rephrasing words is not covered"
+        allowed = ". On top of that they may ".join(parts)
+        return f"{allowed}.{self.disguises.limits()}{exempt} {uncovered} or rephrasing words is not covered"
 
     def _counted_edits(self) -> str:
         kinds = []

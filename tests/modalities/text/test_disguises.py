@@ -1,6 +1,8 @@
 import re
 import string
+import sys
 import unicodedata
+from functools import cache
 
 import keras
 import numpy as np
@@ -13,8 +15,9 @@ from hypothesis import strategies as st
 import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text import TEXT
-from mtd_tf.modalities.text.disguises import KINDS, Disguises, hidden
-from mtd_tf.modalities.text.folding import folding
+from mtd_tf.modalities.text.disguises import KINDS, Disguises
+from mtd_tf.modalities.text.display import displayed, displayed_in_graph
+from mtd_tf.modalities.text.folding import alphabet_for, scripts_of, unpacked_alphabet
 from mtd_tf.modalities.text.threat import TextThreat
 from mtd_tf.runs.loading import load_config
 from mtd_tf.runs.migration import earlier_settings
@@ -25,8 +28,18 @@ from tests.modalities.text.test_text_threat import REAL, TINY, column, distances
 EVERY = Disguises(KINDS, ("see you at lunch",))
 
 
-def folded(text):
-    return text.translate(folding(spaces=False))
+NAMES = {
+    c: unicodedata.name(c, "") for c in map(chr, range(sys.maxunicode)) if unicodedata.category(c) != "Cn"
+}
+
+
+@cache
+def folding(scripts):
+    return alphabet_for(scripts).folding(spaces=False)
+
+
+def folded(text, scripts=()):
+    return displayed(text).translate(folding(scripts))
 
 
 def test_every_confusable_and_styled_form_of_a_letter_or_digit_folds_to_it():
@@ -37,10 +50,57 @@ def test_every_confusable_and_styled_form_of_a_letter_or_digit_folds_to_it():
             assert folded(twin) == folded(plain) != "", (plain, twin)
 
 
+def test_every_mark_control_and_blank_folds_to_nothing():
+    kinds = ("Mn", "Mc", "Me", "Cc", "Cf", "Zs", "Zl", "Zp")
+    blanks = [c for c in NAMES if unicodedata.category(c) in kinds] + [*"\ufffc\u2800\u3164\U0001d159%"]
+    # Unicode lists these as confusable with 8 and o.
+    assert {c for c in blanks if folded(c)} == {*"\u0b03\u0c02\u0c82\u0d02\u0d82"}
+
+
+def test_every_character_that_is_named_as_a_form_of_a_letter_or_digit_folds_to_one():
+    digits = {unicodedata.name(digit): digit for digit in string.digits}
+    letter = re.compile(r"(?:LATIN|^MODIFIER|INDICATOR) .*LETTER (?:[A-Z-]+ )*?([A-Z])(?: WITH .*)?$")
+    forms = {c: found[1] for c, name in NAMES.items() if (found := letter.search(name))}
+    forms |= {c: digits[found[0]] for c in NAMES if (found := re.search("|".join(digits), NAMES[c]))}
+    forms = {c: plain for c, plain in forms.items() if unicodedata.category(c)[0] not in "MC"}
+    assert len(forms) > 2000
+    others = {c for c, plain in forms.items() if folded(c) != folded(plain)}
+    # A few look like other letters, and count as those: a turned m is a w.
+    assert len(others) < len(forms) / 50 and all(re.fullmatch("[a-z0-9]+", folded(c)) for c in others)
+    for word in ("🅕🅡🅔🅔", "🅵🆁🅴🅴", "🇫🇷🇪🇪", "⒡⒭⒠⒠", "ꜰʀᴇᴇ", "ᶠʳᵉᵉ", "ƒɹǝɇ", "🆓"):
+        assert folded(word) == "free"
+    assert folded("ᴍᴏʙɪʟᴇ ❷⓸") == folded("mobile 24")
+
+
 def test_the_folding_keeps_letters_apart_in_any_script():
     assert len({folded(letter) for letter in string.ascii_lowercase}) == 25  # i and l share a capital.
-    for pair in (("хорошо", "плохо"), ("काम", "कम"), ("谢谢", "再见"), ("좋아", "싫어"), ("ดี", "ดู")):
-        assert len({*map(folded, pair)} - {""}) == 2
+    pairs = [
+        ("год", "яод"),
+        ("काम", "कम"),
+        ("है", "हैं"),
+        ("人口", "大口"),
+        ("좋아", "싫어"),
+        ("ดี", "ดู"),
+        ("かき", "かぎ"),
+    ]
+    scripts = scripts_of([word for pair in pairs for word in pair])
+    for first, second in pairs:
+        assert folded(first, scripts) != folded(second, scripts)
+    assert folded("\u0483\u0b3e".join("год"), scripts) == folded("год", scripts)
+    assert scripts_of(["win c\u0430\u0e35sh " * 50 + "ก"]) == ()
+
+
+def test_a_packed_alphabet_comes_back_whole():
+    alphabet = alphabet_for(())
+    assert unpacked_alphabet(alphabet.packed).folding(spaces=True) == alphabet.folding(spaces=True)
+
+
+def test_backspaces_and_overrides_act_alike_in_python_and_in_a_graph():
+    assert displayed("\bfxy\b\br\u202eac ee\u202csh \u202ewon\nok") == "free ca\u202csh now\nok"
+    rng = np.random.default_rng(0)
+    letters = [*"abc\U0001f600\0 \b\b\u202e\u202c\n"]
+    x = ["".join(letters[at] for at in rng.integers(11, size=size)) for size in rng.integers(16, size=3000)]
+    assert [text.decode() for text in displayed_in_graph(tf.constant(x)).numpy()] == [*map(displayed, x)]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +108,10 @@ def test_the_folding_keeps_letters_apart_in_any_script():
     [
         ("w\u200bas gr\u200e\ufe0feat", ["invisible"], 0),
         ("w\u0430s \uff47r\u00e9at", ["lookalike"], 0),
+        ("wx\bas\ufffc \u202etaerg", ["invisible"], 0),
+        ("W\u0483ᴀs 🅖🅡🅔🅐🅣", ["lookalike"], 0),
+        ("was \u202egreat", KINDS, np.inf),
+        ("was great\b\b\b", KINDS, np.inf),
         ("w a s g.r-e_a*t", ["spacing"], 0),
         ("hello was great, bye", ["append"], 0),
         ("hi! w\u200b \u0430 s l.o.v.e.l.y ok", KINDS, 1),
@@ -80,7 +144,11 @@ def test_every_disguise_is_allowed_by_its_own_kind(text, kind, budget, seed):
     for disguises in (EVERY, Disguises((kind,), EVERY.harmless)):
         threat = TextThreat(budget, REAL, disguises)
         assert threat.allows(x, threat.sample(x, np.random.default_rng(seed))).all()
-    assert all(folded(hidden(x[0], style)) == folded(x[0]) != hidden(x[0], style) for style in EVERY.styles)
+    plain = displayed(x[0])
+    for style in Disguises((kind,)).styles:
+        new = style.on(plain, EVERY.alphabet)
+        assert new != plain and (folded(new) == folded(plain) or not plain.isprintable())
+        assert TextThreat(0, REAL, Disguises((kind,))).allows([plain], [new]).all() or not plain.isprintable()
 
 
 def test_append_needs_a_benign_class_and_spares_it():

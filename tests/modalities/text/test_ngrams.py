@@ -4,8 +4,11 @@ import base64
 import json
 import zlib
 from dataclasses import replace
+from pathlib import Path
 
+import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
@@ -16,9 +19,9 @@ import mtd_tf
 from mtd_tf.attacks.every_edit import EveryEdit
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.saved_models import refuse_impure
-from mtd_tf.modalities.text import TEXT
-from mtd_tf.modalities.text.disguises import KINDS, Disguises, hidden
-from mtd_tf.modalities.text.folding import folding
+from mtd_tf.modalities.text import TEXT, disguises
+from mtd_tf.modalities.text.disguises import KINDS, Disguises
+from mtd_tf.modalities.text.folding import alphabet_for
 from mtd_tf.modalities.text.lexicon import Corpus, Lexicon
 from mtd_tf.modalities.text.ngram_layers import NgramScores
 from mtd_tf.modalities.text.ngram_member import linears_of, ngram_member, ngram_scores
@@ -80,7 +83,8 @@ def test_the_layer_sums_the_weights_of_the_ngrams_that_the_folded_text_holds_or_
     for member, spaces in zip(members, (False, True, False), strict=True):
         (linear,) = linears_of([member])
         grams = spelled(linear.vocabulary)
-        plain = [" " * spaces + text.translate(folding(spaces=spaces)) + " " * spaces for text in x]
+        folding = alphabet_for(()).folding(spaces=spaces)
+        plain = [" " * spaces + text.translate(folding) + " " * spaces for text in x]
         near = [[nearly_holds(text, gram) for gram in grams if len(gram) >= 7] for text in plain]
         assert np.any(near) == (member is not members[2])
         held = np.hstack([[[gram in text for gram in grams] for text in plain], near]).astype(np.float32)
@@ -161,6 +165,61 @@ def test_a_figure_is_exact_only_if_no_allowed_text_is_left_out(members):
     assert not covers(signed, KINDS) and not covers(members[1], ("spacing",))
     assert not covers(alarms, KINDS, budget=2) and not covers(alarms, KINDS, text="a" * MAX_CHARACTERS)
     assert not covers(random_member(3, benign=0), KINDS)
+    assert not covers(alarms, KINDS, text="\u202eab") and not covers(alarms, ("invisible",))
+
+
+def test_a_member_reads_every_style_and_any_stack_of_them_as_the_plain_text(members):
+    text, rng, alphabet = "aab mrba babaab", np.random.default_rng(0), alphabet_for(())
+    styles, threat = Disguises(KINDS).styles, TextThreat(0, RULES, Disguises(KINDS[:3]))
+    forms = [style.on(text, alphabet) for style in styles]
+    forms += [styles[at].on(form, alphabet) for form in forms for at in rng.integers(len(styles), size=8)]
+    forms = np.array(forms, object)
+    allowed = threat.allows([text] * len(forms), forms)
+    assert allowed[: len(styles)].all() and allowed.mean() > 0.8
+    assert (members[0](tf.constant(forms[allowed])).numpy() == members[0](tf.constant([text])).numpy()).all()
+
+
+def test_a_member_faces_the_alphabet_that_it_was_trained_with(monkeypatch):
+    member, x = (
+        model_files.from_bytes(model_files.to_bytes(random_member(3, classes=2))),
+        np.array(["ab"], object),
+    )
+    today = alphabet_for(())
+    later = replace(today, unicode="99.0.0", plain={**today.plain, "\U0001ccd6": "a", "\U00050000": "b"})
+    monkeypatch.setattr(disguises, "alphabet_for", lambda scripts: later)
+    wider = TextThreat(0, RULES, Disguises(KINDS[:3]))
+    for threat, is_wider in ((wider, True), (wider.as_stored_in(member), False)):
+        assert threat.allows(x, ["a\U00050000"]) == [is_wider] == ["Unicode 99" in threat.describe()]
+        assert EveryEdit().covers(Target.of(member, threat, x), x) != is_wider
+
+
+def test_a_pool_stored_with_a_narrower_folding_is_attacked_and_not_called_exact():
+    folder = Path(__file__).parents[2] / "runs" / "format_3_text"
+    pool, rows = keras.saving.load_model(folder / "pool.keras"), pd.read_csv(folder / "messages.csv")
+    x = rows["text"].to_numpy(object)[:40]
+    y = pool.member_labels(x)[:, 0]
+    threat = TEXT.fitted_on(x, y).threat(ThreatSettings(epsilon=0), x, pool)
+    for kind in threat.kinds:
+        assert not EveryEdit().covers(Target.of(pool, threat.only(kind), x), x)
+        assert mtd_tf.attack(pool, x, y, "disguise", threat=threat.only(kind)).chance.min() == 0
+
+
+def test_a_batch_that_is_read_in_several_runs_gives_each_text_its_own_scores_and_gradient(members):
+    rng, (linear,) = np.random.default_rng(0), linears_of(members[:1])
+    x = np.array(["".join(rng.choice([*"aabm r"], size)) for size in [0, 20_000, 5] * 5], object)
+    kernel = ngram_scores(members[0]).kernel.value
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
+    def traced(texts):
+        scores = members[0](texts)
+        return scores, tf.gradients(scores, kernel)[0]
+
+    (scores, slopes), held = traced(x), linear.vocabulary.presence(x)
+    assert_array_equal(scores, held @ linear.weights + linear.offsets)
+    np.testing.assert_allclose(
+        slopes, held.sum(axis=0)[:, None] * ngram_scores(members[0]).paces.numpy(), 1e-5
+    )
+    assert traced(x[:0])[0].shape == (0, 3) and not ngram_scores(members[0]).supports_jit
 
 
 def test_added_text_never_favours_the_benign_class():
@@ -204,7 +263,8 @@ def test_a_spam_filter_holds_in_its_audit_and_its_export(tmp_path):
 
     mtd_tf.export(model, run / "serving")
     spam, padding = "winner claim cash", "the crew and mum today " * 400
-    forms = [hidden(spam, style) for style in Disguises(KINDS).styles]
+    forms = [style.on(spam, alphabet_for(())) for style in Disguises(KINDS).styles]
+    forms += ["\b".join(spam), "\u202e" + spam]  # Some programs ignore these controls.
     request = np.array(
         ["our lunch today", *forms, *(padding + form + padding for form in forms[::4])], object
     )

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.modalities.text import TEXT
 from mtd_tf.modalities.text.reader import from_memory, read_labelled, read_unlabelled
-from mtd_tf.modalities.text.settings import MAX_CHARACTERS
+from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
 from tests.modalities.text.sample import sample_frame
 
 
@@ -53,9 +54,33 @@ def test_a_txt_file_with_the_trained_columns_is_a_sheet(write):
     assert read_unlabelled(path, "text").texts.tolist() == ["great"]
 
 
-def test_a_first_line_that_only_mentions_the_column_is_a_text(write):
-    path = write("call me, text, or write\nthanks\n", "new.txt")
-    assert read_unlabelled(path, "text").texts.tolist() == ["call me, text, or write", "thanks"]
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["call me, text, or write", "thanks"],
+        ["call me, text, or write"],
+        ["Call, text, or write", "yes, well, maybe", "thanks"],
+        ["stop,text", "ok,fine", "thanks", "bye"],
+        ["hello, you", "bye, now"],
+    ],
+)
+def test_a_first_line_that_only_mentions_the_column_is_a_text(write, lines):
+    assert read_unlabelled(write("\n".join(lines), "new.txt"), "text").texts.tolist() == lines
+
+
+@pytest.mark.parametrize(
+    "content", ["Call, text, or write\nyes, well, maybe\n", "id,text\n1,well, no\n2,ok\n"]
+)
+def test_a_first_line_that_could_be_a_header_or_a_text_is_asked_about(write, content):
+    with pytest.raises(InputError, match="is a header or a text"):
+        read_unlabelled(write(content, "new.txt"), "text")
+
+
+@pytest.mark.parametrize("name", ["new.csv", "new.txt"])
+def test_ids_stay_with_their_texts(write, name):
+    path = write('Message ID,stars,text\n007,1,"well,\nno"\n008,5,\n', name)
+    (rows,) = TEXT.with_settings(TextSettings(column="text")).reader.read_in_chunks(path)
+    assert (rows.x.tolist(), rows.ids.to_dict("list")) == (["well,\nno", ""], {"Message ID": ["007", "008"]})
 
 
 def test_new_rows_are_all_kept_in_order(write):
