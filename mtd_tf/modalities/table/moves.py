@@ -62,7 +62,7 @@ class Options:
         cells, used = reach.original[rows], np.zeros(len(rows), int)
         for group, owner in zip(groups, owners, strict=True):
             siblings = reach.owners == owner
-            is_counted = differ(reach.original[:, siblings][rows], cells[:, siblings]).any(axis=1)
+            is_counted = differ(reach.original[:, siblings][rows], cells[:, siblings]).sum(axis=1) > 0
             parents, taken = np.nonzero(is_new[:, group][rows] & ((used < most) | is_counted)[:, None])
             more = cells[parents]
             more[:, self.columns[group[0]]] = self.values[rows[parents], group[taken]]
