@@ -25,7 +25,8 @@ def serve(
         run_or_base: A folder of numbered versions, or a run folder, which stands for where its last export went.
         host: The address to listen on. By default, only this machine can call.
         port: The port. 0: any that is free.
-        max_request_mb: The largest request body, in MiB.
+        max_request_mb: The largest request body, in MiB. Above 16, it raises the limits on characters, pixels and
+            time in proportion.
 
     Returns:
         The running server, with the model's `url` and the `port`. `close()` stops it, as does the end of `with`.
