@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras.src.applications.convnext import ConvNeXt
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
@@ -17,6 +18,7 @@ from mtd_tf.core.saved_models import version_numbers
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.modalities.image.settings import ImageSettings
+from mtd_tf.serving.export import check_exportable
 from tests.networks import voters
 from tests.serving.c_loader import answers_from_cpp
 
@@ -198,6 +200,24 @@ def test_grouped_convolutions_are_served_without_xla(one_dnn, tmp_path, monkeypa
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
     served = answers_from_cpp(version, {"inputs": x})
     assert served.get("class_id", served) == expected and len(set(expected)) > 1
+
+
+def test_a_small_convnext_passes_the_check_before_training_and_is_served(tmp_path):
+    network = ConvNeXt(
+        [1] * 4,
+        [8] * 4,
+        name="small",
+        weights=None,
+        input_shape=(32, 32, 3),
+        classes=5,
+        layer_scale_init_value=1.0,
+    )
+    x = np.random.default_rng(0).uniform(0, 255, (8, 1, 1, 3)).astype(np.float32) * np.ones(
+        (32, 32, 1), np.float32
+    )
+    check_exportable(network, MODALITIES["image"], x)
+    served = answers_from_cpp(mtd_tf.export(network, tmp_path), {"inputs": x})
+    assert served.get("class_id", served) == np.argmax(network(x), axis=1).tolist()
 
 
 @keras.saving.register_keras_serializable(package="tests")
