@@ -8,7 +8,7 @@ import click
 import mtd_tf
 from mtd_tf.attacks.settings import AIMS
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.settings import ATTEMPTS, EFFORTS, METRICS, is_url
+from mtd_tf.auditing.settings import ATTEMPTS, EFFORTS, METRICS
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say
 from mtd_tf.cli.startup import start_tensorflow
@@ -19,6 +19,7 @@ from mtd_tf.reports.verdict import counted_in
 from mtd_tf.runs.audit_files import audit_config, local_name
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import read_threat
+from mtd_tf.subjects.settings import is_url
 
 
 def show_report(report: Report) -> None:

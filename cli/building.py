@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 import mtd_tf
-from mtd_tf.auditing.settings import EndpointLimits
 from mtd_tf.cli import options
 from mtd_tf.cli.auditing import show_report
 from mtd_tf.cli.output import say, write_whole
@@ -14,6 +13,7 @@ from mtd_tf.cli.serving import show_export
 from mtd_tf.cli.startup import start_tensorflow, tensorflow_with_workers
 from mtd_tf.runs.config_text import commented
 from mtd_tf.runs.loading import load_config, preset_names, validated
+from mtd_tf.subjects.settings import EndpointLimits
 
 _CONFIG = "\n  ".join(["\b\nCONFIG is a YAML file, or one of these presets:", *preset_names()])
 
@@ -59,9 +59,9 @@ def run(force: bool, baseline: str | None, **given: Any) -> None:
     limits, beside = validated(EndpointLimits, options.limits(given), "these limits"), None
     if baseline is not None:  # A wrong path should not cost a training.
         start_tensorflow(given["imports"])
-        from mtd_tf.runs.own_models import open_model
+        from mtd_tf.subjects.catalog import open_subject
 
-        beside = open_model(baseline, limits)
+        beside = open_subject(baseline, limits)
     folder = _trained(**given)
     show_report(mtd_tf.evaluate(folder, baseline=beside))
     show_export(mtd_tf.publish(folder, force=force))

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from mtd_tf.auditing.settings import EndpointLimits
 from mtd_tf.modalities.image.settings import PREPROCESSING
 from mtd_tf.runs.loading import nested
+from mtd_tf.subjects.settings import EndpointLimits
 
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)

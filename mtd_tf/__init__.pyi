@@ -23,3 +23,4 @@ from .runs.rotate import rotate as rotate
 from .runs.serve import serve as serve
 from .runs.train import train as train
 from .serving.export import export as export
+from .subjects.catalog import register_subject as register_subject

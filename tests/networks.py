@@ -106,3 +106,15 @@ def vote_by_brute_force(labels, answer, k):
         tied = [label for label, count in counts.items() if count == max(counts.values())]
         shares.append((answer in tied) / len(tied))
     return np.mean(shares)
+
+
+def task_for(model, data, threat, settings, **options):
+    """The task that `mtd_tf.audit` would run."""
+    from mtd_tf.auditing.task import AuditTask
+    from mtd_tf.subjects.catalog import open_subject
+    from mtd_tf.subjects.intake import read_scenario
+
+    scenario = read_scenario(
+        open_subject(model), data, threat, settings.samples, benign=settings.benign, **options
+    )
+    return AuditTask.of(scenario, settings)

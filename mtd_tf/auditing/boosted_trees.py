@@ -1,15 +1,14 @@
 """The model that a table would usually get, as a baseline."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from mtd_tf.attacks.square import Square
 from mtd_tf.auditing import plans
-from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.checks import attacked
 from mtd_tf.auditing.comparisons import compared, detection
 from mtd_tf.auditing.detection import EqualAlarms
@@ -17,13 +16,23 @@ from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Comparison
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.task import AuditTask
-from mtd_tf.auditing.user_models.functions import FunctionBox
-from mtd_tf.auditing.user_models.queried import beside
 from mtd_tf.modalities.table.threat import TableThreat
+from mtd_tf.subjects.black_box import BlackBox
 
 _MOST_ROWS, _MOST_CELLS = 20_000, 1_500_000
 _MOST_TREES = 300
 _RAREST_CODE = 254
+
+
+class _Trees(BlackBox):
+    name = "boosted trees"
+
+    def __init__(self, chances: Callable[[Any], np.ndarray], classes: Sequence[str]) -> None:
+        self._chances = chances
+        self.expect(classes)
+
+    def reply(self, x: Any) -> np.ndarray:
+        return self._chances(x)
 
 
 def boosted_trees(
@@ -31,7 +40,7 @@ def boosted_trees(
 ) -> list[Comparison]:
     """Trains scikit-learn's histogram boosting, and attacks it from the pool's examples. Empty but for a table."""
     threat, classes = task.threat, len(task.classes)
-    if not isinstance(threat, TableThreat) or task.train is None or task.own_form is not None:
+    if not isinstance(threat, TableThreat) or task.train is None:
         return []
     sample = task.train.sample_evenly if task.settings.balanced else task.train.sample
     train = sample(min(_MOST_ROWS, _MOST_CELLS // len(threat.schema.names)))
@@ -41,11 +50,6 @@ def boosted_trees(
     is_filled = np.isfinite(threat.cells(train.x)).any(axis=0)
 
     def features(x: Any) -> np.ndarray:
-        if isinstance(x, pd.DataFrame):
-            x = {
-                name: (cells.fillna("") if cells.dtype == object else cells).to_numpy()
-                for name, cells in x.items()
-            }
         cells = threat.cells(x)
         return np.where(is_category, np.minimum(cells, _RAREST_CODE), cells.clip(-1e38, 1e38))[:, is_filled]
 
@@ -63,7 +67,7 @@ def boosted_trees(
     def chances(x: Any) -> np.ndarray:
         return trees.predict_proba(features(x)) @ np.eye(classes)[trees.classes_]
 
-    target = BlackBoxTarget.asking(beside(task, FunctionBox(chances)), threat, board.x, classes)
+    target = _Trees(chances, task.classes).target(threat, board.x, classes)
     side = Scoreboard(alarms.matched(target) if alarms else target, board.x, board.goal, board.rng)
     side.submit_all(board.best.x)
     # The pool's attacks that need no gradients, at the same effort.

@@ -13,7 +13,6 @@ from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.hard_goals import Furthest
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
-from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.checks import attacked
 from mtd_tf.auditing.figures import is_costly
 from mtd_tf.auditing.plans import Effort, Stage
@@ -24,8 +23,8 @@ from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.labels import class_number
 from mtd_tf.defense.calibration import Threshold, shifted
-from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.defense.decision import Reading
+from mtd_tf.subjects.black_box import BlackBoxTarget
 
 _POINTS = 30
 _NEARLY_EQUAL = 0.1
@@ -36,7 +35,7 @@ def benign_class(task: AuditTask) -> int | None:
     """The class that the settings name, or else the one that a pool's threshold is for."""
     if task.settings.benign is not None:
         return class_number(task.settings.benign, task.classes)
-    return task.model.readings[0].benign if is_pool(task.model) else None
+    return task.modality.benign
 
 
 def pushed(board: Scoreboard, evading: Scoreboard, effort: Effort) -> Scoreboard:

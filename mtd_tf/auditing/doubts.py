@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from mtd_tf.auditing.black_box import DRAWS, BlackBoxTarget
 from mtd_tf.auditing.result import ONLY_CHOSEN, Report
 from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget
 
 NO_BETTER_THAN_MAJORITY = (
     "Without attack, the model is not clearly better than always answering the commonest class. Check that its "

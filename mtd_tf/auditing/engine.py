@@ -10,11 +10,9 @@ import numpy as np
 
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.target import Target
 from mtd_tf.attacks.transfer import Transfer
 from mtd_tf.auditing import comparisons, plans
 from mtd_tf.auditing.attack_log import AttackLog
-from mtd_tf.auditing.black_box import BlackBox, BlackBoxTarget
 from mtd_tf.auditing.boosted_trees import boosted_trees
 from mtd_tf.auditing.checks import afresh, self_checks
 from mtd_tf.auditing.columns import column_figures
@@ -36,6 +34,9 @@ from mtd_tf.core import progress
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import bar
 from mtd_tf.core.threads import in_background
+from mtd_tf.data.splits import Split
+from mtd_tf.proofs.precision import without_tf32
+from mtd_tf.subjects.base import Subject
 from mtd_tf.threats.box import BoxThreat
 
 
@@ -45,13 +46,8 @@ def open_board(task: AuditTask, alarms: EqualAlarms | None = None) -> Scoreboard
     With `alarms`, the model's threshold is moved to match them.
     """
     sample = task.sample(task.test).loaded()
-    if isinstance(task.model, BlackBox):
-        target: Target = BlackBoxTarget.asking(task.model, task.threat, sample.x, len(task.classes))
-    else:
-        target = Target.of(task.model, task.threat, sample.x)
-        target = replace(target, serves_scores="export.outputs" in task.served)
-    if {member.classes for member in target.members} - {len(task.classes)}:
-        raise InputError(f"The model gives {target.classes} classes, and {len(task.classes)} are named.")
+    target = task.subject.target(task.threat, sample.x, len(task.classes))
+    target = replace(target, serves_scores="export.outputs" in task.served)
     target = alarms.matched(target) if alarms else target
     return Scoreboard(target, sample.x, Goal(sample.y, target.classes), np.random.default_rng(0))
 
@@ -62,6 +58,7 @@ def with_surrogates(attack: Attack, task: AuditTask) -> Attack:
     return attack
 
 
+@without_tf32()
 def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     """The whole audit; or, given `attacks`, only those, each on every input."""
     started = time.monotonic()
@@ -80,8 +77,6 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     report = with_records(report, task, log.board.target, detects=not attacks)
     doubts = doubts_about(report, log.board, is_full=not attacks)
     seconds = round(time.monotonic() - started, 1)
-    if isinstance(task.model, BlackBox) and task.model.doubts:  # Inputs that it tells apart were not tried.
-        report = replace(report, exhaustive=False)
     report = proofs.added_to(report, task)
     return replace(report, status="inconclusive" if doubts else "ok", doubts=doubts, seconds=seconds)
 
@@ -89,9 +84,9 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
 def _with_comparisons(task: AuditTask, board: Scoreboard, report: Report) -> Report:
     """Adds the baselines' rows, and that of the audited model."""
     added, failed, alarms = [], {}, EqualAlarms.of(task, board)
-    for name, model in task.baselines.items():
+    for name, (subject, test) in task.baselines.items():
         try:
-            added.append(_baseline_row(task, board, alarms, name, model))
+            added.append(_baseline_row(task, board, alarms, name, subject, test))
         except InputError as error:  # A server that goes down should not cost the whole audit.
             progress.log.warning("The report leaves out %s. %s", name, error)
             failed[name] = str(error)
@@ -115,11 +110,13 @@ def _row(name: str, board: Scoreboard, alarms: EqualAlarms | None, report: Repor
 
 
 def _baseline_row(
-    task: AuditTask, board: Scoreboard, alarms: EqualAlarms | None, name: str, model: Any
+    task: AuditTask, board: Scoreboard, alarms: EqualAlarms | None, name: str, subject: Subject, test: Split
 ) -> Comparison:
     """A baseline gets an audit of its own on the same inputs, which starts from what `board` has found."""
     settings = task.settings.model_copy(update={"benign": alarms and task.classes[alarms.benign]})
-    own = replace(task, model=model, settings=settings, train=None, partition=None, figure_only=True)
+    own = replace(
+        task, subject=subject, test=test, settings=settings, train=None, partition=None, figure_only=True
+    )
     log = AttackLog(open_board(own, alarms))
     log.board.submit_all(board.best.x)
     report = _full_audit(own, log, Proofs(log.board, is_wanted=False))
@@ -129,7 +126,7 @@ def _baseline_row(
         report = replace(report, detection=detection_figures(own, log.board, evading))
     doubts = set(doubts_about(report, log.board, is_full=True)) - {FLAGS_MOST, NO_BETTER_THAN_MAJORITY}
     basis = "in doubt" if doubts else "weights"
-    if isinstance(model, BlackBox):
+    if not subject.has_weights:
         basis = "exhaustive" if report.exhaustive else "queries"
     return replace(_row(name, log.board, alarms, report), basis=basis)
 
@@ -164,7 +161,7 @@ def _full_audit(task: AuditTask, log: AttackLog, proofs: Proofs) -> Report:
         show(0.7)
         _attack_without_budget(task, log, effort)
         columns = column_figures(board, effort)
-        kinds = by_edit(board, effort, benign)
+        kinds = by_edit(task, board, effort, benign)
         evasion = plans.evasion_attacks(board.target, effort)
         evading = None if benign is None else comparisons.detection(board, benign, evasion)
         furthest = None if evading is None else pushed(board, evading, effort)

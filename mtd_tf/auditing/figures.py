@@ -7,7 +7,6 @@ import numpy as np
 from mtd_tf.attacks.gradients import is_keyed
 from mtd_tf.auditing import metrics
 from mtd_tf.auditing.attack_log import AttackLog
-from mtd_tf.auditing.black_box import BlackBoxTarget
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Scoreboard
@@ -25,6 +24,7 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.backbone import shared_backbone
+from mtd_tf.subjects.black_box import BlackBoxTarget
 
 _MOST_CLASSES_IN_FULL, _MOST_CELLS = 100, 4000
 

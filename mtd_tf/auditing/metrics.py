@@ -6,9 +6,7 @@ import numpy as np
 
 from mtd_tf.auditing.sections import ClassMetrics, Resend, Summary
 from mtd_tf.auditing.settings import ATTEMPTS
-
-_Z_95 = 1.959964
-FEWEST_ROWS = 30
+from mtd_tf.core.confusion import FEWEST_ROWS, Z_95, beats_majority, confusion, rare_classes  # noqa: F401
 
 
 def resend(chance: np.ndarray) -> Resend:
@@ -18,7 +16,7 @@ def resend(chance: np.ndarray) -> Resend:
 
 def confidence_interval(chance: np.ndarray) -> tuple[float, float]:
     """Wilson's 95% interval. It assumes outcomes of 0 or 1, so for chances it is conservative."""
-    mean, spread = float(chance.mean()), _Z_95**2 / len(chance)
+    mean, spread = float(chance.mean()), Z_95**2 / len(chance)
     half = float(np.sqrt(spread * mean * (1 - mean) + spread**2 / 4))
     centre = mean + spread / 2
     return max(0.0, (centre - half) / (1 + spread)), min(1.0, (centre + half) / (1 + spread))
@@ -31,13 +29,6 @@ def after_resending(odds: np.ndarray, y: np.ndarray, attempts: int) -> np.ndarra
     result = odds * _ratio(1 - right**attempts, 1 - right)[:, None]
     result[rows, y] = right**attempts
     return result
-
-
-def confusion(odds: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Expected counts: a row for each true class, a column for each answer."""
-    matrix = np.zeros((odds.shape[1],) * 2)
-    np.add.at(matrix, y, odds)
-    return matrix
 
 
 def per_class(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, ClassMetrics]:
@@ -54,16 +45,6 @@ def per_class(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, ClassMetr
         }
         for c in np.flatnonzero(support).tolist()
     }
-
-
-def rare_classes(support: np.ndarray, exempt: int | None = None) -> list[int]:
-    """The classes with too few test inputs to judge by: under `FEWEST_ROWS`, and under half an even share.
-
-    Two classes always remain, with the exempt one. The rare class of a detector is what it is there to find.
-    """
-    counted = np.setdiff1d(np.flatnonzero(support), [] if exempt is None else [exempt])
-    rare = counted[support[counted] < min(FEWEST_ROWS, support[counted].sum() / max(1, 2 * len(counted)))]
-    return rare.tolist() if np.count_nonzero(support) - len(rare) >= 2 else []
 
 
 def summary(
@@ -86,22 +67,6 @@ def summary(
         "mse": squared,
         "rmse": squared**0.5,
     }
-
-
-def beats_majority(matrix: np.ndarray) -> bool:
-    """Whether a confusion matrix is better than always answering the commonest class, beyond sampling error.
-
-    Accuracy or macro-recall may show that: a detector of a rare class often trades the first for the second.
-    The `rare_classes` have no say in the macro-recall.
-    """
-    support = matrix.sum(axis=1)
-    total, occurs = support.sum(), support > 0
-    occurs[rare_classes(support.round())] = False
-    majority, answers = support.max() / total, matrix.sum(axis=0)[occurs] / total
-    by_accuracy = matrix.trace() / total - majority, majority * (1 - majority) / total
-    recalls = matrix.diagonal()[occurs] / support[occurs]
-    by_recall = recalls.sum() - 1, (answers * (1 - answers) / support[occurs]).sum()
-    return any(lead > _Z_95 * np.sqrt(variance) + 1e-9 for lead, variance in (by_accuracy, by_recall))
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

@@ -16,7 +16,6 @@ from mtd_tf.attacks.square import Square
 from mtd_tf.attacks.transfer import Transfer
 from mtd_tf.auditing import plans
 from mtd_tf.auditing.attack_log import AttackLog
-from mtd_tf.auditing.black_box import DRAWS, BlackBoxTarget, OutOfQueries
 from mtd_tf.auditing.detection import benign_class, detection_figures
 from mtd_tf.auditing.exhaustive import exhaust, searches_for
 from mtd_tf.auditing.figures import report_of
@@ -28,12 +27,13 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.auditing.text_figures import by_edit
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
+from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget, OutOfQueries
 from mtd_tf.threats.base import ContinuousThreat, Cuts
 
 # In units of the effort's queries: for each input, and then for all of them together.
 _LOCAL_STEPS, _LONG_STEPS = 8, 4
 _SURVEY_STEPS, _EXHAUSTIVE_STEPS = 75, 20_000
-_REPEATS = 8
+_REPEATS, _SPOT_CHECKS = 8, 24
 
 
 def query_audit(task: AuditTask, log: AttackLog, show: Callable[[float], None]) -> Report:
@@ -52,8 +52,10 @@ def query_audit(task: AuditTask, log: AttackLog, show: Callable[[float], None]) 
         if benign is not None and len(task.classes) > 2 and (log.board.goal.y != benign).any():
             evading, is_evasion_covered = _evade(log.board, benign, effort)
             is_covered &= is_evasion_covered
-        is_exact = is_covered and not (_target(log.board).box.is_random or log.board.target.depends_on_batch)
-        kinds = by_edit(log.board, effort, benign)
+        box = _target(log.board).box
+        if is_exact := is_covered and not (box.is_random or box.doubts or log.board.target.depends_on_batch):
+            _spot_check(log.board, effort)
+        kinds = by_edit(task, log.board, effort, benign)
     except OutOfQueries:
         log.not_run["further attacks"] = "the cap on queries was reached"
     log.not_run["attacks with gradients, and the self-checks"] = "the model can only be queried"
@@ -61,6 +63,17 @@ def query_audit(task: AuditTask, log: AttackLog, show: Callable[[float], None]) 
         log.levels |= dict.fromkeys(("queries", "everything"), log.board.accuracy)
     detection = detection_figures(task, log.board, evading)
     return replace(report_of(task, log), detection=detection, exhaustive=is_exact, by_edit=kinds)
+
+
+def _spot_check(board: Scoreboard, effort: Effort) -> None:
+    """Searches that know nothing of the listing try to beat it, which would be a hard error."""
+    board.declare_exact()
+    if not _target(board).is_costly and len(rows := board.best.standing):
+        nearest = rows[np.argsort(board.best.gap[rows], kind="stable")[:_SPOT_CHECKS]]
+        board.spot_checked = len(nearest)
+        board.run_on(Noise(), rows)
+        if LocalSearch.suits(board.target, board.x):
+            board.run_on(LocalSearch(steps=effort.queries, survey=0), nearest)
 
 
 def _target(board: Scoreboard) -> BlackBoxTarget:
@@ -124,7 +137,7 @@ def _exhaust(log: AttackLog, cuts: Cuts | None, allowance: float, *, in_part: bo
     left = len(board.best.standing) - len(chosen)
     if chosen and (in_part or not left):
         target.box.is_random |= not exhaust(board, chosen)
-        _record(log, "exhaustive", len(chosen), started)
+        _record(log, "exhaustive", len(chosen), started, max(changes.size for _, changes in chosen))
     if left and in_part:
         log.not_run[f"exhaustive, on {left:,} inputs"] = "their allowed changes are too many to try"
     return not left
@@ -153,7 +166,7 @@ def _proves_random(log: AttackLog) -> bool:
     return True
 
 
-def _record(log: AttackLog, name: str, tried: int, started: float) -> None:
+def _record(log: AttackLog, name: str, tried: int, started: float, queries: int | None = None) -> None:
     seconds = round(time.monotonic() - started, 2)
-    log.rows.append(AttackRow(name, "queries", log.board.accuracy, True, tried, seconds))
+    log.rows.append(AttackRow(name, "queries", log.board.accuracy, True, tried, seconds, queries))
     log.levels["queries"] = log.board.accuracy

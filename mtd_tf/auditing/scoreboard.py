@@ -21,7 +21,7 @@ _SPOT_CHECKS = 24
 
 
 class ProofBroken(RuntimeError):
-    """An attack went below a proved floor, so neither figure can be trusted."""
+    """An attack went below a proved floor or an exact figure, so neither figure can be trusted."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Scoreboard:
         self.floor = np.where(self.best.may_change, 0.0, self.clean.chance)
         """For each input, a chance of a right answer that no allowed change can go below."""
         self.spot_checked = 0
+        self.is_exact = False
 
     def settle(self, proof: Proof, spot_checks: int = _SPOT_CHECKS) -> None:
         """Spares the inputs that are proved from attack, but for those of them that are nearest to falling."""
@@ -70,11 +71,18 @@ class Scoreboard:
         self.spot_checked = min(spot_checks, len(proved))
         self._check_floor()
 
+    def declare_exact(self) -> None:
+        """Records that every allowed change was covered. What is found from now on must do no more harm."""
+        self.is_exact, self.floor = True, self.best.chance.copy()
+
     def _check_floor(self) -> None:
-        if self.proof and len(rows := np.flatnonzero(self.best.chance < self.floor - 1e-9)):
+        if (self.proof or self.is_exact) and len(
+            rows := np.flatnonzero(self.best.chance < self.floor - 1e-9)
+        ):
+            claim = "exact" if self.is_exact else "proved"
             raise ProofBroken(
                 f"On input {rows[0]} of the sample, an allowed change leaves a chance of "
-                f"{self.best.chance[rows[0]]:.3g}, below the proved {self.floor[rows[0]]:.3g}. "
+                f"{self.best.chance[rows[0]]:.3g}, below the {claim} {self.floor[rows[0]]:.3g}. "
                 "This is a bug in mtd-tf: please report it."
             )
 
@@ -106,6 +114,7 @@ class Scoreboard:
     def submit_all(self, candidates: Inputs, rows: np.ndarray | None = None) -> None:
         """Tries inputs that were found elsewhere, for the given rows or for all."""
         rows = np.arange(len(self.goal)) if rows is None else rows
+        candidates = inputs.each(_with_digits, inputs.take(self.x, rows), candidates)
         for batch in inputs.batches(len(rows), inputs.batch_size(self.x)):
             self.submit(rows[batch], inputs.take(candidates, batch))
 
@@ -175,3 +184,8 @@ class Scoreboard:
             lowered = rows[self.best.chance[rows] < before]
             self.by_search[lowered] = self.best.chance[lowered]
         return x_adv, labels, allowed
+
+
+def _with_digits(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """A number that another model was sent in fewer digits, and that did not change, gets them back."""
+    return np.where(new == old.astype(np.float32), old, new) if old.dtype == np.float64 != new.dtype else new

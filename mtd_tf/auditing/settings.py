@@ -1,6 +1,6 @@
 """The `audit` section of a config."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -24,21 +24,3 @@ class AuditSettings(Section):
     """For a detector: the class that raises no alarm."""
     all_k: bool = False
     """Also attack the pool at every k from 1 to n."""
-
-
-class EndpointLimits(Section):
-    """How much an audit may ask of a URL."""
-
-    max_queries: int = Field(default=100_000, ge=1)
-    """Inputs sent in all, retries included."""
-    rate: float = Field(default=20, gt=0)
-    """Requests a second."""
-    timeout: float = Field(default=30, gt=0, allow_inf_nan=False)
-    """Seconds to wait for a reply."""
-    retries: int = Field(default=3, ge=0)
-    """Further tries after a time-out, a lost connection, or a status such as 429 or 503."""
-
-
-def is_url(model: Any) -> bool:
-    """Also for a mistyped scheme, so that no error shows such a URL as a path, password and all."""
-    return isinstance(model, str) and "://" in model

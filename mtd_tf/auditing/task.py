@@ -1,42 +1,31 @@
-"""Everything that an audit is given, and the one function that puts it together."""
+"""Everything that an audit is given."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import keras
 
-from mtd_tf.auditing.black_box import BlackBox
+from mtd_tf.auditing.result import YOUR_MODEL
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.data.splits import Split
-from mtd_tf.defense.classifiers import is_pool
-from mtd_tf.modalities.modality import Modality
-from mtd_tf.threats.base import Threat
-from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.modalities.base import Range
+from mtd_tf.subjects.base import Scenario, Subject
 
 
-@dataclass(frozen=True)
-class AuditTask:
-    model: Any
-    """A Keras classifier, a voting model, or a `BlackBox`."""
-    modality: Modality
-    threat: Threat
-    classes: Sequence[str]
-    test: Split
-    """All the held-out data. `settings.samples` of it are attacked."""
+@dataclass(frozen=True, kw_only=True)
+class AuditTask(Scenario):
+    """A scenario, how hard to audit it, and what to compare it with."""
+
     settings: AuditSettings
     name: str = "model"
     split: str = "test"
     split_method: str = "those that were given"
     """Completes "The test rows are ..."."""
-    train: Split | None = None
-    """For surrogates."""
     method: str | None = None
     """How the model was trained, if that is known."""
     undefended: keras.Model | None = None
-    baselines: dict[str, Any] = field(default_factory=dict)
-    """Further rows of the comparison, by name: Keras models that take the same inputs, or black boxes from
-    `user_models.queried.beside`."""
+    baselines: dict[str, tuple[Subject, Split]] = field(default_factory=dict)
+    """Further rows of the comparison, by name, each with the test data in the form that it takes."""
     partition: str | None = None
     """"sample" or "source", only if each of those is known to have shaped one member alone."""
     is_test_known: bool = False
@@ -46,37 +35,20 @@ class AuditTask:
     served: dict[str, Any] = field(default_factory=dict)
     """A run's settings for its threshold, flag and outputs, by dotted key, where any is set."""
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
-    own_form: Callable[[Any], Any] | None = None
-    """Where the user's inputs were joined or renamed: gives audited inputs back in the user's form."""
+
+    @classmethod
+    def of(cls, scenario: Scenario, settings: AuditSettings, **known: Any) -> Self:
+        """The task for a scenario. `known` holds any other fields."""
+        if scenario.modality.benign is not None and settings.benign is None:
+            settings = settings.model_copy(update={"benign": scenario.classes[scenario.modality.benign]})
+        return cls(**{"name": scenario.subject.name, **vars(scenario), **known}, settings=settings)
+
+    def beside(self, baseline: Subject | None, like: Any = None, pixel_range: Range | None = None) -> Self:
+        """The task with a row for the model that the user runs today. The arguments are those of `Subject.beside`."""
+        if baseline is None:
+            return self
+        return replace(self, baselines={YOUR_MODEL: (baseline, baseline.beside(self, like, pixel_range))})
 
     def sample(self, split: Split) -> Split:
         """The rows of `split` that an audit attacks: always the same ones."""
         return (split.sample_evenly if self.settings.balanced else split.sample)(self.settings.samples)
-
-
-def build_task(
-    model: Any,
-    modality: Modality,
-    threat: Threat | ThreatSettings,
-    classes: Sequence[str],
-    test: Split,
-    settings: AuditSettings,
-    train: Split | None = None,
-    *,
-    is_own_training_data: bool = False,
-) -> AuditTask:
-    """The task for a run's pool or a user's model, on inputs in the form that it takes.
-
-    Args:
-        is_own_training_data: Whether the model is known to be trained on `train`, which then defines the
-            threat alone. Otherwise the threat also covers what the members know, such as their categories.
-    """
-    known, network = train or test, model.stand_in() if isinstance(model, BlackBox) else model
-    if settings.benign is None and is_pool(model) and (model.modality or {}).get("benign") in classes:
-        settings = settings.model_copy(update={"benign": model.modality["benign"]})
-    modality = modality.fitted_on(known.x, known.y).with_benign(settings.benign, classes)
-    if settings.benign is None and is_pool(model):  # Its threshold names the class, and so shapes the threat.
-        modality = replace(modality, benign=model.readings[0].benign)
-    if isinstance(threat, ThreatSettings):
-        threat = modality.threat(threat, known.x, None if is_own_training_data else network)
-    return AuditTask(model, modality, threat, classes, test, settings, name=network.name, train=train)

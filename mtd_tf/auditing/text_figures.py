@@ -7,9 +7,11 @@ from mtd_tf.attacks.local_search import LocalSearch
 from mtd_tf.auditing import metrics, plans
 from mtd_tf.auditing.checks import afresh, attacked
 from mtd_tf.auditing.exhaustive import exhaust, searches_for
+from mtd_tf.auditing.figures import rare_classes
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import EditKind
+from mtd_tf.auditing.task import AuditTask
 from mtd_tf.modalities.text.threat import TextThreat
 
 _TRIES_PER_QUERY = 2500
@@ -24,12 +26,14 @@ def made_exact(board: Scoreboard, effort: Effort, *, sends: bool = True) -> bool
     target = board.target
     if not isinstance(target.threat, TextThreat) or not target.members:
         return False
-    if _has_had_every_edit(board):
-        return True
-    if not sends or target.depends_on_batch or any(member.is_random for member in target.members):
-        return False
-    searches = searches_for(board, None, _TRIES_PER_QUERY * effort.queries / target.n)
-    return len(searches) == len(board.best.standing) and exhaust(board, searches)
+    if not _has_had_every_edit(board):
+        if not sends or target.depends_on_batch or any(member.is_random for member in target.members):
+            return False
+        searches = searches_for(board, None, _TRIES_PER_QUERY * effort.queries / target.n)
+        if len(searches) < len(board.best.standing) or not exhaust(board, searches):
+            return False
+    board.declare_exact()
+    return True
 
 
 def _has_had_every_edit(board: Scoreboard) -> bool:
@@ -37,12 +41,13 @@ def _has_had_every_edit(board: Scoreboard) -> bool:
     return EveryEdit().covers(board.target, board.x) and EveryEdit.name not in board.refused
 
 
-def by_edit(board: Scoreboard, effort: Effort, benign: int | None) -> dict[str, EditKind]:
+def by_edit(task: AuditTask, board: Scoreboard, effort: Effort, benign: int | None) -> dict[str, EditKind]:
     """Each kind gets attacks of its own, and what they find counts for `board` too."""
     threat, rule, y = board.target.threat, board.target.rule, board.goal.y
     if not isinstance(threat, TextThreat):
         return {}
     found: dict[str, EditKind] = {}
+    rare = rare_classes(task)
     is_floor = _has_had_every_edit(board)
     for kind in threat.kinds:
         side = afresh(board, np.arange(len(y)), threat.only(kind))
@@ -63,7 +68,9 @@ def by_edit(board: Scoreboard, effort: Effort, benign: int | None) -> dict[str, 
         has_detection = benign is not None and len(classes) == 2 and (y != benign).any()
         found[kind] = {
             "accuracy": side.accuracy,
-            "macro_recall": metrics.summary(metrics.confusion(odds, y), classes)["macro_recall"],
+            "macro_recall": metrics.summary(metrics.confusion(odds, y), classes, threat.exempt, rare)[
+                "macro_recall"
+            ],
             "detection_rate": float(side.best.chance[y != benign].mean()) if has_detection else None,
             "exact": is_exact,
         }

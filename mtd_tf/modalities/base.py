@@ -213,12 +213,49 @@ class Serving(Part[Settings], ABC):
         """A few valid, varied raw inputs that hold no user data: to check and warm up an export."""
 
 
+class StandIn(keras.Model):
+    """A Keras model with the raw inputs of one that can only be queried, so that a modality reads both alike.
+
+    Args:
+        queried: Gives that model, a `subjects.black_box.BlackBox`. Keras would search the object itself for weights.
+    """
+
+    def __init__(self, specs: Any, queried: Callable[[], Any]) -> None:
+        raw = placeholders_for(specs)
+        super().__init__(raw, tf.nest.map_structure(lambda x: keras.layers.Identity()(x), raw))
+        self.queried = queried
+
+
+def placeholders_for(specs: Any) -> Any:
+    """Keras inputs for `specs`, whose keys may be any text."""
+    flat = enumerate(tf.nest.flatten(specs))
+    raw = [keras.Input(spec.shape[1:], dtype=spec.dtype.name, name=f"column_{place}") for place, spec in flat]
+    return tf.nest.pack_sequence_as(specs, raw)
+
+
 class Adapter(Part[Settings]):
     """Fits a user's own network to the modality. By default, the network must take the raw inputs."""
 
     def settings_for(self, model: keras.Model, x: Any = None) -> Settings:
         """The settings with which the reader gives inputs of the model's size and columns."""
         return self.settings
+
+    def range_for(
+        self,
+        model: keras.Model,
+        xs: Sequence[Any],
+        y: np.ndarray,
+        threat: Threat | ThreatSettings,
+        *,
+        is_stated: bool,
+    ) -> Range | None:
+        """The range of the values that the model takes. It asks in an error where the unit of epsilon is unclear.
+
+        Args:
+            xs: The test inputs, whose labels are `y`, and then any training inputs.
+            is_stated: Whether the user chose this modality.
+        """
+        return threat.range if isinstance(threat, ThreatSettings) else getattr(threat, "value_range", None)
 
     def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> Inputs | None:
         """Inputs in memory as the model takes them, or `None` where that is the reader's raw form."""

@@ -1,5 +1,6 @@
 """Works out the modality of a model, of data in memory or of a path."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def _name_for_spec(spec: Any, x: Any) -> str:
             return name_for_data(x)
     elif spec.dtype.name == "string":
         return "text"
-    elif spec.dtype.name == "uint8" or len(spec.shape) == 4:
+    elif len(spec.shape) == 4 or (spec.dtype.name == "uint8" and (len(spec.shape) > 2 or x is None)):
         return "image"
     elif hasattr(x, "keys") and len(spec.shape) == 2:
         return "table"
@@ -59,11 +60,25 @@ def holds_pixels(x: np.ndarray) -> bool:
     """Whether an array is plainly one of images, by its dtype, its shape or its values."""
     if x.dtype.kind not in "iuf" or not x.size:
         return False
+    if x.ndim == 2 and (not may_be_flat_picture(x) or holds_flags(x)):
+        return False
     if x.dtype == np.uint8 or x.ndim == 4:
         return True
     is_square = x.ndim == 3 and x.shape[1] == x.shape[2] > 4
     is_whole = np.allclose(x[:100], np.rint(x[:100]), rtol=0, atol=1e-3)
     return bool(is_square or fits(x, (0, 1)) or (x[0].size >= 64 and is_whole and fits(x, (0, 255))))
+
+
+def may_be_flat_picture(x: np.ndarray) -> bool:
+    """Whether each row is as long as a square picture of at least 8 by 8 pixels."""
+    width = x[0].size
+    is_square = any(width == channels * math.isqrt(width // channels) ** 2 for channels in (1, 3))
+    return x.ndim == 2 and width >= 64 and is_square
+
+
+def holds_flags(x: np.ndarray) -> bool:
+    """Whether a matrix holds only 0 and 1."""
+    return x.ndim == 2 and bool(np.isin(x[:1000], (0, 1)).all())
 
 
 def name_for_data(x: Any) -> str:
@@ -77,7 +92,7 @@ def name_for_data(x: Any) -> str:
         return "text"
     if x.ndim <= 2:
         is_flat_square = x.dtype == np.uint8 and x[:1].size >= 64 and np.sqrt(x[:1].size) % 1 == 0
-        return "image" if is_flat_square else "table"
+        return "image" if is_flat_square and not holds_flags(x) else "table"
     return "image" if x.ndim == 4 or (x.shape[2] > 4 and holds_pixels(x)) else "signal"
 
 

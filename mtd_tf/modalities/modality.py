@@ -26,8 +26,8 @@ class Modality:
     """A `Section`. The registered modality holds the defaults."""
     architectures: Sequence[str]
     """The names that `pool.architectures` may hold."""
-    parts: Parts | str
-    """The parts, or `"module:name"` to import them on first use."""
+    parts: Parts | str | None
+    """The parts, or `"module:name"` to import them on first use. `None` where models are only audited."""
     threat_keys: Sequence[str] = ("norm", "range")
     """Which keys of the `threat` section its threat uses, besides `epsilon`."""
     named_sets: Mapping[str, str] = field(default_factory=dict)
@@ -56,6 +56,7 @@ class Modality:
 
     @property
     def _parts(self) -> Parts:
+        assert self.parts is not None
         return resolve_name(self.parts) if isinstance(self.parts, str) else self.parts
 
     @property

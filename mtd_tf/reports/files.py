@@ -21,12 +21,11 @@ def write_report(report: Report, folder: Path) -> None:
 
 def for_user(report: Report, task: AuditTask, folder: Path | None = None) -> Report:
     """`report` with its inputs in the form that the user's model takes, and ready to `save`."""
-    own_form = task.own_form or (lambda x: x)
     write = partial(write_report, report)  # The page shows the inputs as the attacks saw them.
     return replace(
         report,
-        x=own_form(report.x),
-        examples=own_form(report.examples),
+        x=task.subject.to_user(report.x),
+        examples=task.subject.to_user(report.examples),
         folder=folder,
         _write=write,
         _draw=partial(framed_page, report),

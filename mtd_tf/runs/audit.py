@@ -14,13 +14,14 @@ from mtd_tf.auditing.engine import open_board, run_audit, with_surrogates
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Outcome
 from mtd_tf.auditing.settings import AuditSettings
-from mtd_tf.auditing.user_models.task import task_for
+from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
-from mtd_tf.data.arrays import from_memory
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.reports.files import for_user
 from mtd_tf.runs.loading import read_threat, validated
-from mtd_tf.runs.own_models import behind_preprocessing, open_model, preprocessed_alike, with_baseline
+from mtd_tf.subjects.catalog import open_subject
+from mtd_tf.subjects.intake import read_scenario
+from mtd_tf.subjects.network import Network
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -97,21 +98,28 @@ def audit(
     samples = _EVERY_INPUT if samples is None else samples
     asked = {"effort": effort, "samples": samples, "benign": benign, "all_k": all_k}
     settings = validated(AuditSettings, asked, "these options")
-    data, limits = x if y is None else (x, y), threat_from(threat, epsilon)
-    model, baseline = _opened(model), None if baseline is None else open_model(baseline)
+    image = None
     if preprocess is not None:
         declared = {"preprocess": preprocess} if isinstance(preprocess, str) else dict(preprocess)
         image = validated(ImageSettings, declared, "`preprocess`")
-        if train is not None:
-            known = from_memory(train, None, labelled=True)
-            train = behind_preprocessing(model, known.x, image)[1], known.y
-        arrays = from_memory(data, None, labelled=True)
-        model, pixels = behind_preprocessing(model, arrays.x, image)
-        undefended, baseline = (preprocessed_alike(other, pixels, image) for other in (undefended, baseline))
-        data, class_names = (pixels, arrays.y), class_names or arrays.classes
-    about_model: dict[str, Any] = {"class_names": class_names, "modality": modality, "output": output}
-    task = task_for(model, data, limits, settings, train=train, undefended=undefended, **about_model)
-    task = with_baseline(task, baseline, getattr(limits, "range", None), like=x)
+    limits, subject = threat_from(threat, epsilon), open_subject(model)
+    current = None if baseline is None else open_subject(baseline)
+    plain = None if undefended is None else Network(undefended)
+    scenario = read_scenario(
+        subject,
+        x if y is None else (x, y),
+        limits,
+        settings.samples,
+        benign=settings.benign,
+        train=train,
+        class_names=class_names,
+        modality=modality,
+        output=output,
+        image=image,
+        others=[current, plain],
+    )
+    task = AuditTask.of(scenario, settings, undefended=plain and plain.match(scenario).network)
+    task = task.beside(current, x, getattr(limits, "range", None))
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]
     return for_user(run_audit(task, chosen), task)
 
@@ -144,17 +152,16 @@ def attack(
     True
     """
     limits, settings = threat_from(threat, epsilon), AuditSettings(samples=_EVERY_INPUT)
-    task = task_for(_opened(model), (x, y), limits, settings, train=train, modality=modality, output=output)
+    given: dict[str, Any] = {"train": train, "modality": modality, "output": output}
+    task = AuditTask.of(
+        read_scenario(open_subject(model), (x, y), limits, settings.samples, **given), settings
+    )
     chosen = with_surrogates(attack_named(method) if isinstance(method, str) else method, task)
     board = open_board(task)
     if obstacle := chosen.obstacle(board.target):
         raise InputError(f"Cannot run {chosen.name}: {obstacle}.")
     outcome = board.run_on(chosen, np.arange(len(board.goal)))
-    return outcome if task.own_form is None else replace(outcome, x_adv=task.own_form(outcome.x_adv))
-
-
-def _opened(model: Any) -> Any:
-    return open_model(model) if isinstance(model, str | Path) else model
+    return replace(outcome, x_adv=task.subject.to_user(outcome.x_adv))
 
 
 def threat_from(threat: ThreatLike, epsilon: float | str | None) -> Threat | ThreatSettings:

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from mtd_tf.auditing.result import ONLY_CHOSEN, YOUR_MODEL, Report
-from mtd_tf.auditing.settings import EFFORTS, is_url
+from mtd_tf.auditing.settings import EFFORTS
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import read_json
 from mtd_tf.core.progress import log
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.loading import Overrides, load_config
+from mtd_tf.subjects.settings import is_url
 
 _REPORT_FILES = ("report.json", "report.html")
 _EXAMPLE_ARRAYS = {"x.npy", "y.npy", "x_adv.npy", "chance.npy"}

@@ -1,14 +1,14 @@
 """A run's pool as an audit's task."""
 
-from dataclasses import replace
-
-from mtd_tf.auditing.task import AuditTask, build_task
+from mtd_tf.auditing.task import AuditTask
 from mtd_tf.data.splits import Split
 from mtd_tf.runs.config import Config
 from mtd_tf.runs.folder import RunFolder
 from mtd_tf.runs.manifest import Pool
 from mtd_tf.runs.models import load_member, load_pool
 from mtd_tf.runs.resolving import modality_of
+from mtd_tf.subjects.base import Scenario
+from mtd_tf.subjects.network import Network
 
 
 def run_task(
@@ -23,15 +23,22 @@ def run_task(
     manifest = folder.manifest()
     pool = pool or manifest.pool
     model, modality = load_pool(folder, config, pool), modality_of(config)
-    classes, threat, has_train = manifest.classes, config.threat, train is not None
-    task = build_task(
-        model, modality, threat, classes, test, config.audit, train, is_own_training_data=has_train
+    scenario = Scenario.under(
+        config.threat,
+        Network(model),
+        modality,
+        manifest.classes,
+        test,
+        train,
+        config.audit.benign,
+        is_training_data=train is not None,
     )
     is_trained = any(record.history for record in pool.members)
     undefended = model.members[0] if is_trained and config.training.method == "plain" else None
     histories = {member.name: kept.history for member, kept in zip(model.members, pool.members, strict=True)}
-    return replace(
-        task,
+    return AuditTask.of(
+        scenario,
+        config.audit,
         name=config.name,
         split=split,
         method=config.training.method if is_trained else None,

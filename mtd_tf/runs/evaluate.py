@@ -10,13 +10,9 @@ import numpy as np
 
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
-from mtd_tf.auditing.black_box import BlackBox
 from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.settings import EndpointLimits, is_url
 from mtd_tf.auditing.task import AuditTask
-from mtd_tf.auditing.user_models.multi_input import as_records
-from mtd_tf.auditing.user_models.task import task_for
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
@@ -26,6 +22,7 @@ from mtd_tf.data.groups import group_names
 from mtd_tf.data.labels import as_text, class_ids
 from mtd_tf.data.splits import Split, split_in_words
 from mtd_tf.modalities.loading import Dataset, read_rows, with_class_ids
+from mtd_tf.modalities.multi_input import as_records
 from mtd_tf.reports.files import for_user, write_examples, write_report
 from mtd_tf.reports.saving import check_replaceable
 from mtd_tf.runs.audit_files import audit_config, check_examples_file, folder_in_run, local_name
@@ -35,8 +32,11 @@ from mtd_tf.runs.folder import RunFolder, report_folder
 from mtd_tf.runs.loading import Overrides, read_threat, validated
 from mtd_tf.runs.model_data import labelled_data, source_of
 from mtd_tf.runs.models import load_data
-from mtd_tf.runs.own_models import behind_preprocessing, open_model, preprocessed_alike, with_baseline
 from mtd_tf.runs.resolving import modality_of
+from mtd_tf.subjects.base import Scenario, Subject
+from mtd_tf.subjects.catalog import open_subject
+from mtd_tf.subjects.intake import read_scenario
+from mtd_tf.subjects.settings import EndpointLimits, is_url
 from mtd_tf.training.model_files import import_modules
 
 
@@ -113,18 +113,16 @@ def evaluate(
         check_examples_file(Path(save_examples), [data, folder and config.data.source], destination)
     # A report in the run folder must describe the pool that is there when it is written.
     with folder.locked() if folder is not None and stays_in_run else nullcontext():
-        beside = None if baseline is None else open_model(baseline, allowance)
+        current = None if baseline is None else open_subject(baseline, allowance)
         if folder is not None:
             task = _task_of_run(folder, folder.config(overrides, stated), data, label, split)
         else:
-            model = open_model(subject, allowance)
+            model = open_subject(subject, allowance)
             if data is None:
                 raise InputError("A model comes without data. Give labelled test data with --data.")
-            task = replace(
-                _task_of_model(model, data, config, output), name=model.name if is_url(subject) else path.name
-            )
-            beside = preprocessed_alike(beside, task.test.x, config.image)
-        task = with_baseline(task, beside, config.threat.range)
+            scenario = _scenario_of_model(model, data, config, output, current)
+            task = AuditTask.of(scenario, config.audit, name=model.name if is_url(subject) else path.name)
+        task = task.beside(current, None, config.threat.range)
         wanted = None if target_class is None else int(class_ids(as_text([target_class]), task.classes)[0])
         options: dict[str, Any] = {"aim": aim, "targeted": targeted, "target_class": wanted}
         chosen = [attack_named(name, **options) if isinstance(name, str) else name for name in attacks]
@@ -139,9 +137,13 @@ def evaluate(
         write_report(report, destination)
     result = for_user(report, task, destination)
     if save_examples is not None:
-        if task.own_form is not None:
-            report = replace(report, x=as_records(result.x), examples=as_records(result.examples))
-        write_examples(report, Path(save_examples))
+        is_joined = task.subject.layout is not None
+        saved = (
+            replace(report, x=as_records(result.x), examples=as_records(result.examples))
+            if is_joined
+            else report
+        )
+        write_examples(saved, Path(save_examples))
     return result
 
 
@@ -174,7 +176,8 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
     owners = columns.get(name_key(config.data.group)) if config.data.group else None
     patients = None if rows.origins is None else rows.groups
     groups = patients if owners is None else group_names(owners)
-    test = Split(rows.x, y, groups=groups, origins=rows.origins).take(_test_part(rows.part, len(y)))
+    test = Split(rows.x, y, groups=groups, origins=rows.origins, unrounded=rows.unrounded)
+    test = test.take(_test_part(rows.part, len(y)))
     try:
         dataset = load_data(folder, config)
     except InputError as error:
@@ -196,19 +199,17 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
     return run_task(folder, config, dataset.train, test.take(~seen))
 
 
-def _task_of_model(model: Any, data: Any, config: Config, output: str | int | None) -> AuditTask:
+def _scenario_of_model(
+    model: Subject, data: Any, config: Config, output: str | int | None, baseline: Subject | None
+) -> Scenario:
     if "k" in config.pool.model_fields_set:
         raise InputError("pool.k can be changed for a run folder only.")
     if config.served():
         raise InputError("A threshold, a flag and outputs can be set for a run folder only.")
-    network = (None if model.specs is None else model.stand_in()) if isinstance(model, BlackBox) else model
-    x, labels, part, modality = labelled_data(network, data, config)
+    x, labels, part, modality = labelled_data(model, data, config)
     has_label = as_text(labels) != ""
     if not has_label.all():
         log.warning("Left out %d rows that have no label", (~has_label).sum())
-
-    if (modality or "image") == "image" and config.image.standardisation is not None:
-        model, x, modality = *behind_preprocessing(model, x, config.image), "image"
 
     def pick(rows: np.ndarray) -> Any:
         rows = rows & has_label
@@ -217,4 +218,16 @@ def _task_of_model(model: Any, data: Any, config: Config, output: str | int | No
 
     is_test = _test_part(part, len(labels))
     test, train = pick(is_test), pick(~is_test)
-    return task_for(model, test, config.threat, config.audit, train=train, modality=modality, output=output)
+    is_preprocessed = config.image.standardisation is not None and modality in (None, "image")
+    return read_scenario(
+        model,
+        test,
+        config.threat,
+        config.audit.samples,
+        benign=config.audit.benign,
+        train=train,
+        modality="image" if is_preprocessed else modality,
+        output=output,
+        image=config.image if is_preprocessed else None,
+        others=[baseline],
+    )

@@ -11,9 +11,9 @@ from mtd_tf.auditing.result import Report
 from mtd_tf.core.progress import shown
 from mtd_tf.runs.evaluate import evaluate
 from mtd_tf.runs.loading import Overrides
-from mtd_tf.runs.own_models import open_model
 from mtd_tf.runs.publish import publish
 from mtd_tf.runs.train import train
+from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.training.model_files import import_modules
 
 
@@ -53,7 +53,9 @@ def run(
     '1'
     """
     import_modules(imports)
-    baseline = None if baseline is None else open_model(baseline)  # A wrong path should not cost a training.
+    baseline = (
+        None if baseline is None else open_subject(baseline)
+    )  # A wrong path should not cost a training.
     source: dict[str, Any] = {"data": data, "label": label, "model": model, "out": out}
     folder = train(
         config,

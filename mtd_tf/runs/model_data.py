@@ -5,12 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mtd_tf.auditing.user_models.model_io import input_names, is_several, simplified, takes_columns
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.stored_rows import as_rows
 from mtd_tf.data.arrays import check_lengths
@@ -21,6 +19,8 @@ from mtd_tf.modalities.image.reader import file_sizes
 from mtd_tf.modalities.image.settings import MAX_SIDE
 from mtd_tf.modalities.loading import as_arrays, read_rows
 from mtd_tf.runs.config import Config
+from mtd_tf.subjects.base import Subject
+from mtd_tf.subjects.network import input_names, is_several, simplified, takes_columns
 
 
 def source_of(data: Any) -> Any:
@@ -28,13 +28,10 @@ def source_of(data: Any) -> Any:
 
 
 def labelled_data(
-    network: keras.Model | None, data: Any, config: Config
+    subject: Subject, data: Any, config: Config
 ) -> tuple[Any, np.ndarray, np.ndarray | None, str | None]:
-    """The inputs, their labels, each row's split if the source has one, and the modality if that is known.
-
-    `network` is `None` for an endpoint that does not say what it takes.
-    """
-    source = source_of(data)
+    """The inputs, their labels, each row's split if the source has one, and the modality if that is known."""
+    source, network = source_of(data), subject.network
     name: str | None = config.data.modality
     spec = None if network is None else input_spec(network)
     is_nested = isinstance(spec, dict | list | tuple)
@@ -50,10 +47,16 @@ def labelled_data(
     if (arrays := as_arrays(source, config.data.label, labelled=True)) is not None:
         x = arrays.x if hasattr(arrays.x, "keys") else as_rows(arrays.x)
         return x, np.asarray(arrays.y), arrays.part, name
+    takes_strings = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string and not subject.has_weights
+    if (
+        takes_strings
+        and (name or named_modality(str(data)) or name_for_path(Path(data), config.data.label)) == "image"
+    ):
+        network = None  # Its strings are image files.
     if network is None:
         modality, rows = read_rows(source, config.data, config.configured)
         assert rows.labels is not None
-        return rows.x, rows.labels, rows.part, modality.name
+        return rows.unrounded or rows.x, rows.labels, rows.part, modality.name
     network = simplified(network)
     if len(tf.nest.flatten(spec)) > 1 and not takes_columns(spec):
         raise InputError(f"The model takes several arrays: {spec}. Give a .npz file of them.")
@@ -76,8 +79,8 @@ def labelled_data(
     assert rows.labels is not None
     if name == "table" and isinstance(spec, tf.TensorSpec):
         # The columns may yet prove to be token ids.
-        return pd.DataFrame(rows.x), rows.labels, rows.part, config.data.modality
-    return rows.x, rows.labels, rows.part, name
+        return pd.DataFrame(rows.unrounded or rows.x), rows.labels, rows.part, config.data.modality
+    return rows.unrounded or rows.x, rows.labels, rows.part, name
 
 
 def _own_size(folder: Path) -> tuple[int, int]:

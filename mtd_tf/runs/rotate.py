@@ -116,7 +116,9 @@ def rotate(
             real = dataset.validation.sample(64).x
             for base in bases:
                 is_forced = force and base == bases[-1]
-                version = publish_pool(folder, config, candidate.pool, new.model, base, real, force=is_forced)
+                version = publish_pool(
+                    folder, config, candidate.pool, new.subject.network, base, real, force=is_forced
+                )
             result = replace(result, version=version)
         record = asdict(result) | {"version": result.version and str(result.version)}
         write_atomically(folder.path / "rotation.json", json_text(record))

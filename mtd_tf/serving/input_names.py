@@ -49,10 +49,10 @@ def restore_names(path: Path, saved: dict[str, str]) -> None:
     (path / _FILE).write_bytes(model.SerializeToString())
 
 
-def served_specs(path: Path) -> dict[str, tf.TensorSpec]:
-    """The inputs of `serving_default`, as TF Serving names them."""
+def served_specs(path: Path, signature: str = "serving_default") -> dict[str, tf.TensorSpec]:
+    """The inputs of a signature, as TF Serving names them."""
     graph = SavedModel.FromString((path / _FILE).read_bytes()).meta_graphs[0]
     return {
         name: tf.TensorSpec(tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype))
-        for name, info in sorted(graph.signature_def["serving_default"].inputs.items())
+        for name, info in sorted(graph.signature_def[signature].inputs.items())
     }

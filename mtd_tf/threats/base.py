@@ -15,7 +15,7 @@ from mtd_tf.threats.geometry import Region
 
 Cuts = Sequence[np.ndarray | None]
 """What a model can tell apart in each column of its input, or `None` for a column where that is unknown. For
-numbers: the ascending float32 values at which its scores may change. For categories: those that it knows."""
+numbers: the ascending values at which its scores may change. For categories: those that it knows."""
 
 
 @dataclass(frozen=True)

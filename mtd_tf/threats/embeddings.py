@@ -1,6 +1,7 @@
 """Finding where a traced model looks its inputs up as ids, and taking gradients there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,8 +12,9 @@ from mtd_tf.core import inputs
 from mtd_tf.defense.classifiers import CALL_OPS, logits_of, scores_of
 from mtd_tf.threats.layout import JoinedModel
 
+_RESHAPES = {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape"}
 # Keras's `take` wraps negative ids with Less, AddV2 and SelectV2.
-_KEEPS_IDS = {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "AddV2", "SelectV2"}
+_KEEPS_IDS = {*_RESHAPES, "AddV2", "SelectV2"}
 
 
 def lookups_of(ids: tf.Tensor) -> list[tf.Operation]:
@@ -45,21 +47,52 @@ def vocabulary_size(lookup: tf.Operation) -> int | None:
         return table_of(lookup).shape[0]
 
 
-def vocabulary_sizes(model: keras.Model, spec: object, parts: Sequence[tf.TensorSpec]) -> list[int]:
-    """For each input, how many ids the model knows; 0 for one that it does not look up."""
+def _traced_inputs(
+    model: Callable[..., Any], spec: object, parts: Sequence[tf.TensorSpec]
+) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
+    """The inputs in a traced graph, and the resources that it captures by their names there."""
     call = tf.function(lambda *x: model(tf.nest.pack_sequence_as(spec, x), training=False), autograph=False)
     traced = call.get_concrete_function(*parts)
+    captured = {inner.name: outer for outer, inner in traced.graph.captures}
     if any(op.type in CALL_OPS for raw in traced.inputs[: len(parts)] for op in _near(raw)):
         # A loaded SavedModel is one opaque call until it is inlined.
         traced = convert_variables_to_constants_v2(traced, lower_control_flow=False)
-    sizes = ([vocabulary_size(op) or 0 for op in lookups_of(raw)] for raw in traced.inputs[: len(parts)])
+    return traced.inputs[: len(parts)], captured
+
+
+def vocabulary_sizes(model: Callable[..., Any], spec: object, parts: Sequence[tf.TensorSpec]) -> list[int]:
+    """For each input, how many ids the model knows; 0 for one that it does not look up."""
+    sizes = (
+        [vocabulary_size(op) or 0 for op in lookups_of(raw)] for raw in _traced_inputs(model, spec, parts)[0]
+    )
     return [min(found, default=0) for found in sizes]
+
+
+def looked_up_ids(model: Callable[..., Any], spec: object) -> list[list[int] | None]:
+    """For each input, the ids that the model is seen to know; `None` for one that it neither looks up nor hashes."""
+    raws, captured = _traced_inputs(model, spec, tf.nest.flatten(spec))
+    found: list[list[int] | None] = []
+    for raw in raws:
+        by_key = [op for op in _near(raw) if op.type in ("LookupTableFindV2", "AsString")]
+        ids = [*range(max((vocabulary_size(op) or 0 for op in lookups_of(raw)), default=0))]
+        for op in (op for op in by_key if op.type != "AsString" and op.inputs[1].dtype.is_integer):
+            table = op.inputs[0]
+            while table.op.type == "Identity":
+                table = table.op.inputs[0]
+            if table.name in captured:
+                types = op.inputs[1].dtype, op.outputs[0].dtype
+                keys = tf.raw_ops.LookupTableExportV2(
+                    table_handle=captured[table.name], Tkeys=types[0], Tvalues=types[1]
+                )
+                ids += sorted(keys[0].numpy().tolist())
+        found.append(ids if ids or by_key else None)
+    return found
 
 
 def _near(tensor: tf.Tensor) -> list[tf.Operation]:
     """The operations that read `tensor`, perhaps cast or reshaped."""
     direct = tensor.consumers()
-    return direct + [far for op in direct if op.type in ("Cast", "Reshape") for far in _near(op.outputs[0])]
+    return direct + [far for op in direct if op.type in _RESHAPES for far in _near(op.outputs[0])]
 
 
 class LookupProbe:

@@ -18,9 +18,9 @@ _CELLS_AT_ONCE = 500_000
 def other_numbers(
     own: float, low: float, high: float, cuts: np.ndarray | None, *, whole: bool
 ) -> np.ndarray | None:
-    """The float32 numbers from `low` to `high` that must be tried besides `own`, or `None` if they are too many.
+    """The numbers from `low` to `high` that must be tried besides `own`, or `None` if they are too many.
 
-    With `cuts`, that is the middle of each stretch between them. Without, it is every number.
+    With `cuts`, that is the middle of each stretch between them, in their dtype. Without, it is every number.
     """
     low, high = float(low), float(high)
     if low > high:
@@ -29,13 +29,15 @@ def other_numbers(
         # A stretch that has no end is tried near its start, since a model may overflow further out.
         far = 2 + 2 * np.abs(np.append(cuts, 0).astype(float).clip(low, high)).max()
         low, high = max(low, -far), min(high, far)
-        starts = np.array([low, *cuts[(low < cuts) & (cuts <= high)]], np.float32)
-        ends = np.array([*np.nextafter(starts[1:], np.float32(-np.inf)), high], np.float32)
+        starts = np.array([low, *cuts[(low < cuts) & (cuts <= high)]], cuts.dtype)
+        ends = np.array([*np.nextafter(starts[1:], cuts.dtype.type(-np.inf)), high], cuts.dtype)
         if whole:
             starts, ends = np.ceil(starts), np.floor(ends)
         middles = ((starts.astype(float) + ends) / 2)[starts <= ends]
-        values = (np.floor(middles) if whole else middles).astype(np.float32)
-        is_own = np.searchsorted(cuts, values, "right") == np.searchsorted(cuts, own, "right")
+        values = (np.floor(middles) if whole else middles).astype(cuts.dtype)
+        is_own = np.searchsorted(cuts, values, "right") == np.searchsorted(
+            cuts, cuts.dtype.type(own), "right"
+        )
         return values[~is_own | np.isnan(own)]
     is_countable = whole and high - low <= _MOST_WHOLE_NUMBERS and max(-low, high) <= _LARGEST_EXACT
     if low < high and not is_countable:

@@ -13,9 +13,8 @@ from mtd_tf.auditing import comparisons, plans
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.settings import AuditSettings
-from mtd_tf.auditing.user_models.task import task_for
 from mtd_tf.threats.settings import ThreatSettings
-from tests.networks import linear
+from tests.networks import linear, task_for
 
 
 def task_of(distances, members=1):

@@ -12,12 +12,11 @@ from mtd_tf.auditing import checks
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.settings import AuditSettings
-from mtd_tf.auditing.user_models.task import task_for
 from mtd_tf.reports.terminal import summary
 from mtd_tf.reports.verdict import headline
 from mtd_tf.runs.rotate import _gated_figures
 from mtd_tf.threats.settings import ThreatSettings
-from tests.networks import linear, vote_by_brute_force
+from tests.networks import linear, task_for, vote_by_brute_force
 
 TEXTS = np.array(["see you at lunch"] * 90 + ["claim the prize"] * 10, object)
 Y = np.repeat([0, 1], [90, 10])

@@ -253,7 +253,7 @@ def test_networks_that_are_compared_get_the_declared_preprocessing(monkeypatch):
     monkeypatch.setattr("mtd_tf.runs.audit.run_audit", lambda task, attacks: tasks.append(task))
     monkeypatch.setattr("mtd_tf.runs.audit.for_user", lambda *arguments: None)
     mtd_tf.audit(network, x, y, epsilon="8/255", preprocess="caffe", undefended=network, baseline=network)
-    for model in (tasks[0].model, tasks[0].undefended, *tasks[0].baselines.values()):
+    for model in (tasks[0].subject.network, tasks[0].undefended, tasks[0].baselines["your model"][0].network):
         assert (model(x).numpy().argmax(axis=1) == y).all()
 
 

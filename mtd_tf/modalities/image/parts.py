@@ -29,6 +29,7 @@ from mtd_tf.modalities.image.reader import image_chunks, read_images
 from mtd_tf.modalities.image.settings import ARCHITECTURES, MAX_SIDE, ImageSettings
 from mtd_tf.modalities.image.signatures import image_signatures
 from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.modalities.units import pixel_range
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.few_features import FewFeaturesThreat
 from mtd_tf.threats.settings import ThreatSettings
@@ -178,6 +179,21 @@ class ImageAdapter(base.Adapter[ImageSettings]):
         height, width, channels = (*spec.shape[1:], 1)[:3]
         size = (height, width) if height and width else self.settings.size
         return self.settings.model_copy(update={"size": size, "channels": channels or self.settings.channels})
+
+    def range_for(
+        self,
+        model: keras.Model,
+        xs: Sequence[Any],
+        y: np.ndarray,
+        threat: Threat | ThreatSettings,
+        *,
+        is_stated: bool,
+    ) -> Range | None:
+        arrays = [shaped_for(model, numeric_array(x)) for x in xs]
+        stated = super().range_for(model, xs, y, threat, is_stated=is_stated)
+        return pixel_range(
+            model, arrays, y, stated, is_declared_image=is_stated or isinstance(threat, Threat)
+        )
 
     def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> np.ndarray:
         x, spec = shaped_for(model, numeric_array(x)), input_spec(model)

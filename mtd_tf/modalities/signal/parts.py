@@ -1,6 +1,7 @@
 """Signals, and any other plain float arrays, from file to served label."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -22,6 +23,7 @@ from mtd_tf.modalities.signal.settings import ARCHITECTURES, SignalSettings
 from mtd_tf.modalities.signal.sources import SignalReader, as_floats
 from mtd_tf.modalities.signal.strip_signature import strip_signature
 from mtd_tf.modalities.signal.threat import AmplitudeThreat, ContextThreat
+from mtd_tf.modalities.units import refuse_unclear_unit
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -141,6 +143,19 @@ class SignalAdapter(base.Adapter[SignalSettings]):
         if not spec.shape[1:].is_fully_defined():  # No member of ours, so it reads plain windows.
             return self.settings.model_copy(update={"context": bool(self.settings.context)})
         return self.settings.model_copy(update={"shape": tuple(spec.shape[1:]) or None})
+
+    def range_for(
+        self,
+        model: keras.Model,
+        xs: Sequence[Any],
+        y: np.ndarray,
+        threat: Threat | ThreatSettings,
+        *,
+        is_stated: bool,
+    ) -> Range | None:
+        if isinstance(threat, ThreatSettings) and not is_stated and not getattr(model, "class_names", None):
+            refuse_unclear_unit(self.inputs_for(model, xs[0], None), threat)
+        return super().range_for(model, xs, y, threat, is_stated=is_stated)
 
     def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> np.ndarray:
         spec = input_spec(model)

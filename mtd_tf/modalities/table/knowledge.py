@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import as_tensors, members_of
+from mtd_tf.modalities.base import StandIn
 from mtd_tf.modalities.table.layers import FillNumbers, SpellCategories
 from mtd_tf.modalities.table.schema import UNSEEN, Scale, Schema
 from mtd_tf.modalities.table.settings import Spelling
@@ -16,6 +17,7 @@ from mtd_tf.modalities.table.spelling import distinct
 from mtd_tf.modalities.table.view import encoding_layer
 
 _FROM_STRICT_TO_LOOSE: list[Spelling | None] = [None, "exact", "loose"]
+_ROWS_TO_TELL_PROSE, _WORDS_OF_PROSE = 200, 5
 
 
 def takes_infinity(member: keras.Model) -> bool:
@@ -33,6 +35,8 @@ def _schema_of(member: keras.Model) -> Schema | None:
 
 def vocabularies(network: keras.Model) -> dict[str, list[str]]:
     """For each column that goes straight into a `StringLookup`, the categories that it lists."""
+    if isinstance(network, StandIn):
+        return {name: [*known] for name, known in network.queried().categories.items()}
     raw, found = getattr(network, "input", None), {}
     for layer in network.layers:
         if isinstance(raw, dict) and isinstance(layer, keras.layers.StringLookup):
@@ -60,8 +64,17 @@ def pooled_schema(model: keras.Model, x: dict[str, np.ndarray]) -> Schema:
     return Schema(numbers, categories, spelling)
 
 
+def holds_prose(column: np.ndarray) -> bool:
+    """Whether a column is of sentences that seldom repeat. Names and addresses are shorter."""
+    filled = [cell for cell in column[:_ROWS_TO_TELL_PROSE] if cell]
+    is_varied = 2 * len(set(filled)) > len(filled) > 1
+    return is_varied and bool(np.mean([len(cell.split()) for cell in filled]) >= _WORDS_OF_PROSE)
+
+
 def gives_scores(networks: Sequence[keras.Model], x: Inputs) -> bool:
     """Whether each network has finite scores for all of `x`."""
+    if networks and isinstance(networks[0], StandIn):
+        return networks[0].queried().accepts(x)
     try:
         outputs = tf.nest.flatten([network(as_tensors(x)) for network in networks])
     except tf.errors.InvalidArgumentError:
@@ -73,6 +86,8 @@ def refused_categories(
     model: Callable[[Any], Any], row: Inputs, names: Sequence[str]
 ) -> set[tuple[str, str]]:
     """The columns and odd categories at which a network fails, as a `StringLookup` with no spare index does."""
+    if isinstance(model, StandIn):
+        return model.queried().refusals(row)
     refused = set()
     for name in names:
         for category in ("", UNSEEN):

@@ -29,11 +29,18 @@ from mtd_tf.modalities.table import architectures as bodies
 from mtd_tf.modalities.table import forms
 from mtd_tf.modalities.table.alarms import two_part_detector
 from mtd_tf.modalities.table.chunks import frames_with_evidence
+from mtd_tf.modalities.table.codes import Codes, looked_up_columns
 from mtd_tf.modalities.table.counters import counts_rows
 from mtd_tf.modalities.table.dates import order_of
 from mtd_tf.modalities.table.defaults import for_labels, for_pool, for_threat
 from mtd_tf.modalities.table.giveaways import giveaways
-from mtd_tf.modalities.table.knowledge import gives_scores, pooled_schema, refused_categories, takes_infinity
+from mtd_tf.modalities.table.knowledge import (
+    gives_scores,
+    holds_prose,
+    pooled_schema,
+    refused_categories,
+    takes_infinity,
+)
 from mtd_tf.modalities.table.layers import EncodeColumns, KeepColumns
 from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, rounded, typed_columns
 from mtd_tf.modalities.table.schema import Schema
@@ -214,6 +221,14 @@ class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
         threat = TableThreat.declared(
             settings, schema, columns, benign=self.benign, from_training=False, refused=refused
         )
+        free = [
+            name for name in threat.movable if name in schema.categories and threat.rules[name].values is None
+        ]
+        if networks and (prose := [name for name in free if holds_prose(columns[name])]):
+            raise InputError(
+                f"The columns {prose} hold free text, and an audit of a table cannot edit words. Name the other "
+                "columns in threat.columns. To attack a text, audit a function of that text alone."
+            )
         return threat.fitted_to(partial(gives_scores, networks), x, every_column=True)
 
 
@@ -240,6 +255,14 @@ class TableServing(base.Serving[TableSettings]):
 
 class TableAdapter(base.Adapter[TableSettings]):
     def settings_for(self, model: keras.Model, x: Any = None) -> TableSettings:
+        settings = self._for_inputs(model, x)
+        if is_pool(model) or encoding_layer(model):
+            return settings
+        codes = looked_up_columns(model, forms.checked_spec(model))
+        kinds = {name: self.settings.columns.get(name, "category") for name in codes}
+        return settings.model_copy(update={"columns": settings.columns | kinds}) if kinds else settings
+
+    def _for_inputs(self, model: keras.Model, x: Any = None) -> TableSettings:
         spec = forms.checked_spec(model)
         stated = self.settings
         if spec is not None and not isinstance(spec, dict) and stated.other_columns == "infer":
@@ -261,7 +284,7 @@ class TableAdapter(base.Adapter[TableSettings]):
         return self.settings.model_copy(update=update)
 
     def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> Inputs:
-        settings = self.settings_for(model)
+        settings = self._for_inputs(model)
         if not hasattr(x, "keys") and np.ndim(x) == 2 and not isinstance(forms.checked_spec(model), dict):
             # The model was made for exactly this matrix: none of its columns is an id to leave out.
             settings = TableSettings(columns=dict.fromkeys(positional_names(np.shape(x)[1]), "number"))
@@ -279,7 +302,10 @@ class TableAdapter(base.Adapter[TableSettings]):
     def as_member(
         self, model: keras.Model, x: Columns, y: np.ndarray, value_range: Range | None
     ) -> keras.Model:
-        return model if encoding_layer(model) else forms.behind_columns(model, x, self.settings.spelling)
+        if encoding_layer(model):
+            return model
+        codes = Codes.of(model, x, but=[name for name, column in x.items() if column.dtype != object])
+        return forms.behind_columns(codes.in_front_of(model) if codes else model, x, self.settings.spelling)
 
 
 PARTS = base.Parts(TableReader, TableBuilder, TableThreatBuilder, TableServing, TableAdapter)

@@ -107,10 +107,11 @@ class TableThreat(CoveredRows, ContinuousThreat):
     def every_change(self, row: Inputs, cuts: Cuts | None = None) -> Changes | None:
         old, ways = self._columns(row), self.constraints.ways
         spans, others = self._spans(old), {}
+        given = row if isinstance(row, dict) else dict(zip(old, row.T, strict=True))
         for (name, cell), known in zip(old.items(), cuts or [None] * len(old), strict=True):
             values: np.ndarray | None = cell[:0]
             if name in spans:
-                values = self._other_numbers(name, cell[0], spans[name], known)
+                values = self._other_numbers(name, given[name].ravel()[0], spans[name], known)
             elif name in self._choices:
                 values = self._other_categories(name, cell[0], known)
             if values is None or ways is None:
@@ -134,7 +135,10 @@ class TableThreat(CoveredRows, ContinuousThreat):
             if self.constraints.formulas:
                 cells = self.space.cells(new)
                 rows, cells = self.constraints.variants(self.cells(row).repeat(len(cells), axis=0), cells)
-                new = self.space.rows(inputs.take(new, rows), cells)
+                new = inputs.take(new, rows)
+                new |= {
+                    name: cell for name, cell in self.space.rows(new, cells).items() if name in self._derived
+                }
             return in_form_of(row, new)
 
         most = self._limit or len(self._sent)

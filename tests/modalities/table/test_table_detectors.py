@@ -13,7 +13,7 @@ from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.settings import AuditSettings
-from mtd_tf.auditing.task import build_task
+from mtd_tf.auditing.task import AuditTask
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities.base import MemberPlan
@@ -21,6 +21,8 @@ from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.alarms import hardened_part
 from mtd_tf.modalities.table.embedding import EmbedNumbers
 from mtd_tf.modalities.table.settings import TableSettings
+from mtd_tf.subjects.base import Scenario
+from mtd_tf.subjects.network import Network
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.model_files import from_bytes, to_bytes
@@ -79,7 +81,10 @@ def test_the_trees_get_the_pools_share_of_false_alarms():
     member = MODALITY.builder.member(MemberPlan("m", "mlp", 2, train.x, train.y))
     pool = mtd_tf.RandomSubsetVotingModel([member], k=1)
     model = pool.calibrated(train.x, train.y, benign=0, false_alarms=0.3)
-    task = build_task(model, MODALITY, THREAT, ["a", "b"], test, AuditSettings(samples=60), train)
+    task = AuditTask.of(
+        Scenario.under(THREAT, Network(model), MODALITY, ["a", "b"], test, train, None),
+        AuditSettings(samples=60),
+    )
     board = open_board(task)
     alarms = EqualAlarms.of(task, board)
     found = boosted_trees(task, board, EFFORTS["quick"], alarms)[0].detection

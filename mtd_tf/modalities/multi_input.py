@@ -1,4 +1,4 @@
-"""Models of several arrays, or of token ids, as models of one matrix."""
+"""The inputs of a model of several arrays or of token ids, as one matrix under one threat."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,25 +6,26 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.auditing.black_box import BlackBox
-from mtd_tf.auditing.user_models.units import float_range, refuse_unclear_unit
 from mtd_tf.core.errors import InputError
-from mtd_tf.defense.classifiers import input_spec, is_pool, members_of
-from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.core.section import Section
 from mtd_tf.modalities.arrays import in_shape, numeric_array
-from mtd_tf.modalities.guessing import holds_pixels
+from mtd_tf.modalities.guessing import holds_flags, holds_pixels
 from mtd_tf.modalities.image.pixels import SAY_RANGE, to_floats
 from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.signal import SIGNAL
 from mtd_tf.modalities.text import TEXT
+from mtd_tf.modalities.units import float_range, refuse_unclear_unit
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.box import BoxThreat
-from mtd_tf.threats.embeddings import vocabulary_sizes
 from mtd_tf.threats.geometry import GEOMETRIES
 from mtd_tf.threats.joint import JointThreat
-from mtd_tf.threats.layout import JoinedModel, Layout
+from mtd_tf.threats.layout import Layout
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.threats.tokens import TokenThreat
+
+ARRAYS = Modality(name="arrays", settings=Section(), architectures=(), parts=None)
+"""Such models are audited, and never trained."""
 
 
 def shaped_parts(names: Sequence[str], spec: Any, parts: Sequence[Any]) -> list[np.ndarray]:
@@ -41,37 +42,6 @@ def shaped_parts(names: Sequence[str], spec: Any, parts: Sequence[Any]) -> list[
     if len(set(lengths)) > 1:
         raise InputError(f"Each input needs one row per label. Their lengths: {lengths}")
     return shaped
-
-
-def id_counts(model: Any, spec: Any, parts: Sequence[np.ndarray]) -> list[int]:
-    """For each input, the size of the vocabulary that it is looked up in; 0 if it holds no ids."""
-    specs = tf.nest.flatten(spec)
-    may_be_ids = [part.ndim < 4 and not (part[:100] % 1).any() for part in parts]
-    if not any(may_be_ids):
-        return [0] * len(parts)
-    if isinstance(model, BlackBox):
-        sizes = model.vocabulary_sizes()
-    else:
-        exact = [tf.TensorSpec((None, *p.shape[1:]), own.dtype) for p, own in zip(parts, specs, strict=True)]
-        sizes = vocabulary_sizes(members_of(model)[0], spec, exact)
-    return [size * may_be for size, may_be in zip(sizes, may_be_ids, strict=True)]
-
-
-def joined(model: Any, layout: Layout) -> Any:
-    """A classifier, a pool or a black box behind `layout`."""
-    if isinstance(model, BlackBox):
-        model.prepare = lambda matrix: tf.nest.pack_sequence_as(model.specs, layout.arrays(matrix))
-        return model
-    if any(input_spec(member) is None for member in members_of(model)):
-        raise InputError(
-            "For several inputs or for token ids, each member needs a keras.Input for each input."
-        )
-    if not is_pool(model):
-        return JoinedModel(model, layout)
-    members = [JoinedModel(member, layout) for member in model.members]
-    return RandomSubsetVotingModel(
-        members, model.k, runoff=model.runoff, class_names=model.class_names, decision=model.decision
-    )
 
 
 def joined_threat(
@@ -94,13 +64,17 @@ def joined_threat(
             "--set data.modality=text."
         )
     if any(sizes) and modality in (None, "text"):
-        TEXT.check_threat(settings)
+        TEXT.check_new_threat(settings)
+        if settings.edits != ThreatSettings().edits:
+            raise InputError(
+                "threat.edits is for a model of strings. For token ids, epsilon counts replaced ids."
+            )
         for name, part, size in zip(names, parts, sizes, strict=True):
             if size and not 0 <= part.min() <= part.max() < size:
                 raise InputError(f"The model knows ids from 0 to {size - 1}, and {name!r} holds others.")
         layout = Layout.of(names, parts)
         return TokenThreat(settings.epsilon, layout, tuple(sizes)), layout, layout.join(parts)
-    SIGNAL.check_threat(settings)
+    SIGNAL.check_new_threat(settings)
     kinds = [
         modality or ("image" if holds_pixels(part) else "signal") if part[0].size > 1 else "signal"
         for part in parts
@@ -139,8 +113,8 @@ def _one_input(
         can_move = settings.epsilon >= 1 and spec.dtype.is_integer
         return whole, BoxThreat(settings.epsilon, settings.norm, settings.range) if can_move else None
     if kind != "image":
-        if asked is None:
-            refuse_unclear_unit(x, settings.epsilon)
+        if asked is None and not holds_flags(x):  # Beside other inputs, those are masks.
+            refuse_unclear_unit(x, settings)
         return x.astype(np.float32), BoxThreat(settings.epsilon, settings.norm, settings.range)
     if x.dtype == np.uint8:
         if settings.range is None:

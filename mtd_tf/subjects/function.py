@@ -1,20 +1,67 @@
-"""Giving a function or an estimator its inputs as its owner would: in the same container, names and dtypes."""
+"""A Python function as a subject. It gets its inputs as its owner gave them: the same container, names and dtypes."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mtd_tf.auditing.user_models.model_io import is_several
+from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.sheets import looks_like_text
+from mtd_tf.data.splits import Split
+from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.table.reader import as_frame
+from mtd_tf.modalities.table.schema import UNSEEN
 from mtd_tf.modalities.table.spelling import category_key
+from mtd_tf.subjects.black_box import BlackBox
+from mtd_tf.subjects.network import is_several
+from mtd_tf.subjects.settings import EndpointLimits
+from mtd_tf.threats.layout import Layout
 
-_MOST_CODES = 1000
-"""Of a column of numbers, which the audited model may read as categories."""
+
+class Function(BlackBox):
+    """Any function from a batch of inputs to labels or scores."""
+
+    name = "function"
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+        if (name := getattr(function, "__name__", type(function).__name__)) != "<lambda>":
+            self.name = name
+
+    @classmethod
+    def open(cls, given: Any, limits: EndpointLimits) -> Self | None:
+        return cls(given) if callable(given) and not isinstance(given, type) else None
+
+    def adapt(self, like: Any, numbers: Sequence[str]) -> None:
+        self.form = Form(like)
+        self.to_user = self._to_user
+        self.takes(self.form.specs)
+
+    def _to_user(self, x: Inputs) -> Any:
+        return self.form(self.sent(x))
+
+    def join(self, layout: Layout) -> None:
+        super().join(layout)
+        self.to_user = self._to_user
+
+    def _match_inputs(self, some: Split, pixel_range: Range | None, *, are_respelled: bool) -> None:
+        for column in self.form.columns.values():
+            if are_respelled and not column.is_number:
+                column.respell()
+
+    def reply(self, x: Any) -> Any:
+        try:
+            return self._function(self.form(x))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{self.name} fails on inputs that the audit must try. If it refuses some values, keep them out "
+                f"of the threat. {type(error).__name__}: {str(error)[:300]}"
+            ) from error
 
 
 def spelled(category: Any) -> str:
@@ -25,31 +72,39 @@ def spelled(category: Any) -> str:
 
 
 class Column:
-    """The way back from a column of float32 or of text to the user's own."""
+    """The way back from a column of numbers or of text to the user's own."""
 
     def __init__(self, like: pd.Series) -> None:
-        self.dtype, self.is_number = like.dtype, like.dtype.kind in "biuf"
+        self.dtype, self.is_number, self._like = like.dtype, like.dtype.kind in "biuf", like
         self.originals: dict[str, Any] = {}
-        if self.is_number:
-            # The audit holds float32, and a number that it leaves alone should arrive as it was given.
-            self._exact = np.unique(np.append(like.to_numpy(float, na_value=np.nan), np.nan))
-            with np.errstate(over="ignore"):
-                self._rounded = self._exact.astype(np.float32)
-            self.originals = {spelled(cell): cell for cell in like.unique()[:_MOST_CODES]}
-        else:
-            self.originals = {"": np.nan} | {spelled(cell): cell for cell in like.unique()}
-            self.originals |= {spelled(value): value for value in getattr(like.dtype, "categories", ())}
+        """The user's value for each category."""
         self.known: list[Any] | None = None
         """The categories that the model tells apart, if those can be read from it."""
+        if not self.is_number:
+            self.hold_categories()
 
-    def learn(self, categories: Iterable[Any], *, as_codes: bool) -> None:
-        """Takes in the model's own categories. With `as_codes`, it needs them as a pandas category."""
-        self.known = list(categories)
+    def hold_categories(self) -> None:
+        """From now on the audit holds this column as text, even if the user's is one of numbers."""
+        values = [*self._like.unique(), *getattr(self._like.dtype, "categories", ())]
+        self.is_number, self.originals = False, {"": np.nan} | {spelled(value): value for value in values}
+        self._add_unseen_code()
+
+    def _add_unseen_code(self) -> None:
+        codes = pd.Series([value for name, value in self.originals.items() if name not in ("", UNSEEN)])
+        if codes.dtype.kind in "iuf" and len(codes):
+            self.originals[UNSEEN] = codes.max() + 1
+
+    def learn(self, categories: Iterable[Any], *, as_pandas_category: bool) -> None:
+        """Takes in the model's own categories."""
+        if self.is_number:
+            self.hold_categories()
+        self.known = [value for value in categories if not pd.isna(value)]
         self.originals = {spelled(value): value for value in self.known} | self.originals
+        self._add_unseen_code()
         if isinstance(self.dtype, pd.CategoricalDtype):
             listed = dict.fromkeys([*self.dtype.categories, *self.known])
             self.dtype = pd.CategoricalDtype([*listed], self.dtype.ordered)
-        elif as_codes:
+        elif as_pandas_category:
             self.dtype = pd.CategoricalDtype(self.known)
 
     def respell(self) -> None:
@@ -62,20 +117,23 @@ class Column:
 
     def restored(self, values: np.ndarray) -> Any:
         if values.dtype != object:
-            return self._numbers(values.astype(np.float32)) if self.is_number else values
+            return self._numbers(values.astype(float)) if self.dtype.kind in "biuf" else values
+        if self.is_number:  # A baseline's numbers, which the audited model reads as categories.
+            self.hold_categories()
         codes, names = pd.factorize(values)
         cells = pd.Series([self.originals.get(name, name) for name in names], dtype=object)
         if isinstance(self.dtype, pd.CategoricalDtype):
             return pd.Categorical.from_codes(
                 self.dtype.categories.get_indexer(cells)[codes], dtype=self.dtype
             )
-        if self.dtype.kind != "O":  # Dates or numbers, among which an unseen category can only be a gap.
+        if self.dtype.kind in "biuf":
+            return self._numbers(pd.to_numeric(cells, errors="coerce").to_numpy(float)[codes])
+        if self.dtype.kind != "O":  # Dates, among which an unseen category can only be a gap.
             cells = cells.where([name in self.originals for name in names])
-        return cells.astype(float if self.is_number else self.dtype).array[codes]
+        return cells.astype(self.dtype).array[codes]
 
-    def _numbers(self, values: np.ndarray) -> Any:
-        places = np.searchsorted(self._rounded, values)
-        exact = np.where(self._rounded[places] == values, self._exact[places], values)
+    def _numbers(self, exact: np.ndarray) -> Any:
+        """In the user's dtype, if they fit it."""
         own = getattr(self.dtype, "numpy_dtype", self.dtype)
         is_masked = own is not self.dtype
         known = exact[~np.isnan(exact)] if is_masked else exact
@@ -91,22 +149,24 @@ class Form:
 
     def __init__(self, like: Any) -> None:
         self._like, self.columns = like, dict[str, Column]()
-        self.specs: Any
         is_keyed = hasattr(like, "keys") and not isinstance(like, pd.Series)
         if is_keyed and all(np.shape(like[name])[1:] in ((), (1,)) for name in like):
             frame = as_frame(like)
             self._is_text = frame.shape[1] == 1 and looks_like_text(frame)
             self.columns = {} if self._is_text else {name: Column(frame[name]) for name in frame}
-            kinds = {name: tf.float32 if own.is_number else tf.string for name, own in self.columns.items()}
-            specs = {name: tf.TensorSpec([None], kind) for name, kind in kinds.items()}
-            self.specs = specs or tf.TensorSpec([None], tf.string)
+            self._specs = tf.TensorSpec([None], tf.string)
         elif is_keyed or is_several(
             like, len(like[0]) if isinstance(like, list) and np.ndim(like[0]) else None
         ):
-            self._is_text, self.specs = False, tf.nest.map_structure(_spec, like)
+            self._is_text, self._specs = False, tf.nest.map_structure(_spec, like)
         else:
-            self.specs = _spec(like)
-            self._is_text = self.specs.dtype == tf.string
+            self._specs = _spec(like)
+            self._is_text = self._specs.dtype == tf.string
+
+    @property
+    def specs(self) -> Any:
+        kinds = {name: tf.float32 if column.is_number else tf.string for name, column in self.columns.items()}
+        return {name: tf.TensorSpec([None], kind) for name, kind in kinds.items()} or self._specs
 
     def __call__(self, x: Inputs) -> Any:
         """A copy of `x`, so that a model may change what it is given."""
@@ -125,7 +185,7 @@ class Form:
                 texts = pd.Series(x.ravel().copy(), name=getattr(like, "name", None))
                 return texts if isinstance(like, pd.Series) else type(like)({next(iter(like)): texts})
             return x.tolist() if isinstance(like, list | tuple) else x.copy()
-        if isinstance(self.specs, tf.TensorSpec):
+        if isinstance(self._specs, tf.TensorSpec):
             return _as_typed(x, like[:1])
         return tf.nest.map_structure(_as_typed, x, like)
 

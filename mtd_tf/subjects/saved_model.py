@@ -1,57 +1,82 @@
 """A model behind a serving signature. A SavedModel is a Keras model where it has gradients, and else a black box."""
 
+import io
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
+from PIL import Image
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from mtd_tf.auditing.black_box import BlackBox, placeholders_for
 from mtd_tf.core.errors import InputError
-from mtd_tf.core.saved_models import refuse_impure, stored_class_names
-from mtd_tf.defense.classifiers import conform
+from mtd_tf.core.saved_models import refuse_impure, saved_model_in, stored_class_names
+from mtd_tf.defense.classifiers import conform, varying_op
+from mtd_tf.modalities.base import placeholders_for
+from mtd_tf.modalities.table.codes import looked_up_columns
 from mtd_tf.serving.input_names import served_specs
+from mtd_tf.subjects.base import Subject
+from mtd_tf.subjects.black_box import BlackBox
+from mtd_tf.subjects.function import Column
+from mtd_tf.subjects.network import Network
+from mtd_tf.subjects.settings import EndpointLimits
 from mtd_tf.threats.embeddings import vocabulary_sizes
 
 Specs = dict[str, tf.TensorSpec]
 Call = Callable[[dict[str, tf.Tensor]], dict[str, tf.Tensor]]
-_WEIGHTED = {
-    "MatMul",
-    "BatchMatMulV2",
-    "Einsum",
-    "Conv2D",
-    "Conv3D",
-    "DepthwiseConv2dNative",
-    "Mul",
-    "Sum",
-    "Mean",
-}
-_WEIGHTED |= {"PartitionedCall", "StatefulPartitionedCall"}
+_WEIGHTED = {"MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "Mul", "Sum"}
+_WEIGHTED |= {"Mean", "PartitionedCall", "StatefulPartitionedCall"}
 _GRAPH_ERRORS = (ValueError, TypeError, LookupError, NotImplementedError, tf.errors.OpError)
 
 
-class ServedBox(BlackBox):
+class Served(BlackBox):
     """Takes named arrays, and gives named outputs."""
 
     signature: Specs
+    _takes_image_files = False
 
     def declare(self, signature: Specs, outputs: Any) -> None:
-        self.signature, self.specs = signature, signature
-        if len(signature) == 1:
-            (self.specs,) = signature.values()
-            if self.specs.dtype.is_integer and "class_id" in outputs:  # Our own exports take pixels as int32.
-                self.specs = tf.TensorSpec(self.specs.shape, tf.uint8)
+        self.signature, self._codes = signature, dict[str, Column]()
+        specs: Any = signature if len(signature) > 1 else next(iter(signature.values()))
+        if len(signature) == 1 and specs.dtype.is_integer and "class_id" in outputs:
+            specs = tf.TensorSpec(specs.shape, tf.uint8)  # Our own exports take pixels as int32.
+        self.takes(specs)
+
+    def adapt(self, like: Any, numbers: Sequence[str]) -> None:
+        if isinstance(self.specs, tf.TensorSpec) and self.specs.dtype == tf.string:
+            self._takes_image_files = not hasattr(like, "keys") and np.ndim(like[:1]) > 2
+            if self._takes_image_files:
+                self.takes(tf.TensorSpec((None, *np.shape(like[:1])[1:]), tf.uint8))
+        elif isinstance(self.specs, dict) and hasattr(like, "keys"):
+            looked_up = {name: codes for name, codes in self._looked_up().items() if name not in numbers}
+            for name in (
+                name for name, spec in self.specs.items() if spec.dtype != tf.string and name in like
+            ):
+                if name in looked_up or isinstance(getattr(like[name], "dtype", None), pd.CategoricalDtype):
+                    self._codes[name] = Column(pd.to_numeric(pd.Series(np.ravel(like[name]))))
+                    self._codes[name].learn(looked_up.get(name, ()), as_pandas_category=False)
+            self.categories = {name: [*map(str, codes)] for name, codes in looked_up.items()}
+            self.takes(self.specs | {name: tf.TensorSpec([None], tf.string) for name in self._codes})
+
+    def _looked_up(self) -> dict[str, list[int]]:
+        """The columns that the model is seen to read as codes."""
+        return {}
 
     def reply(self, x: Any) -> Any:
+        if self._takes_image_files:
+            x = np.array([*map(_png, x)], object)
         named = x if isinstance(x, dict) else dict.fromkeys(self.signature, x)
         if absent := [name for name in self.signature if name not in named]:
             raise InputError(f"{self.name} takes inputs that the data does not give it: {absent[:20]}.")
-        return self.request({name: self._conformed(named[name], own) for name, own in self.signature.items()})
+        named = named | {name: column.restored(named[name].ravel()) for name, column in self._codes.items()}
+        return self.request(
+            {name: self._conformed(named[name], spec) for name, spec in self.signature.items()}
+        )
 
     def _conformed(self, part: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:
         if spec.shape.rank and spec.shape[1:].is_fully_defined():
@@ -62,30 +87,51 @@ class ServedBox(BlackBox):
             part = part.reshape(-1, *spec.shape[1:])
         if (part.dtype.kind in "OU") != (spec.dtype == tf.string):
             raise InputError(f"{self.name} takes {spec.dtype.name}, and the inputs are {part.dtype.name}.")
+        if spec.dtype.is_integer and np.isnan(part).any():
+            raise InputError(f"{self.name} takes {spec.dtype.name}, and the inputs have a gap.")
         return part.astype(spec.dtype.as_numpy_dtype)
 
     @abstractmethod
     def request(self, named: dict[str, np.ndarray]) -> Any: ...
 
 
-class SavedModelBox(ServedBox):
-    """The `serving_default` signature of a SavedModel."""
+def _png(pixels: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(
+        file, "png", compress_level=1
+    )
+    return file.getvalue()
+
+
+def main_signature(names: Collection[str], model: str) -> str:
+    """`serving_default`, or else the only one."""
+    public = [name for name in names if not name.startswith("__")]
+    if "serving_default" not in public and len(public) != 1:
+        raise InputError(
+            f"{model} has no `serving_default` among its signatures {public}. Export it with model.export()."
+        )
+    return "serving_default" if "serving_default" in public else public[0]
+
+
+class SavedModel(Served):
+    """A SavedModel that can only be queried. `open` gives a `Network` for one that has gradients."""
+
+    name = "saved_model"
 
     def __init__(self, path: Path, name: str) -> None:
         refuse_impure(path)
         self._loaded = tf.saved_model.load(str(path))
-        if "serving_default" not in self._loaded.signatures:
-            raise InputError(f"{path} has no `serving_default` signature. Export it with model.export().")
-        self.name, self.class_names = name, stored_class_names(path)
-        self._call = self._loaded.signatures["serving_default"]
-        self.declare(served_specs(path), self._call.structured_outputs)
-        self.is_random = self._draws()
+        key = main_signature(self._loaded.signatures, str(path))
+        self.name, self.class_names, self._call = name, stored_class_names(path), self._loaded.signatures[key]
+        self.declare(served_specs(path, key), self._call.structured_outputs)
+        self.is_random = any(varying_op(output) for output in self._call.graph.outputs)
 
-    def _draws(self) -> bool:
-        """Whether the signature itself draws at random. Other functions in the file may, such as those for training."""
-        graph = self._call.graph.as_graph_def()
-        nodes = (*graph.node, *(node for function in graph.library.function for node in function.node_def))
-        return any("Random" in node.op or "NonDeterministic" in node.op for node in nodes)
+    @classmethod
+    def open(cls, given: Any, limits: EndpointLimits) -> Subject | None:
+        if not isinstance(given, str | Path) or (saved := saved_model_in(Path(given))) is None:
+            return None
+        queried = cls(saved, Path(given).name)
+        return queried if (model := queried.differentiable()) is None else Network(model)
 
     def request(self, named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         try:
@@ -96,12 +142,16 @@ class SavedModelBox(ServedBox):
             raise InputError(f"{self.name} refuses these inputs. {error.message[-300:]}") from None
         return {name: part.numpy() for name, part in reply.items()}
 
-    def vocabulary_sizes(self) -> list[int]:
+    def vocabulary_sizes(self, parts: Sequence[np.ndarray]) -> list[int]:
         if "class_id" in self._call.structured_outputs:
-            return super().vocabulary_sizes()
+            return super().vocabulary_sizes(parts)
         return vocabulary_sizes(
             lambda x, training: self._call(**x), self.signature, [*self.signature.values()]
         )
+
+    def _looked_up(self) -> dict[str, list[int]]:
+        is_export = "class_id" in self._call.structured_outputs
+        return {} if is_export else looked_up_columns(lambda x, training: self._call(**x), self.signature)
 
     def differentiable(self) -> keras.Model | None:
         """The same graph as a Keras model, if a gradient reaches its inputs or the rows that they look up."""
@@ -140,7 +190,7 @@ class SavedModelBox(ServedBox):
 
 
 class _Signature(keras.Layer):
-    def __init__(self, call: Call, box: SavedModelBox) -> None:
+    def __init__(self, call: Call, box: SavedModel) -> None:
         super().__init__(autocast=False)
         # Keras would search the loaded object for weights.
         self._traced, self._box, self.built = call, lambda: box, True

@@ -4,7 +4,9 @@ import json
 import re
 import time
 from base64 import b64encode
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import numpy as np
@@ -12,12 +14,12 @@ import tensorflow as tf
 import urllib3
 from tensorflow.core.framework.types_pb2 import DataType
 
-from mtd_tf.auditing.black_box import OutOfQueries
-from mtd_tf.auditing.settings import EndpointLimits
-from mtd_tf.auditing.user_models.forms import Form
-from mtd_tf.auditing.user_models.served import ServedBox
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
+from mtd_tf.subjects.black_box import OutOfQueries
+from mtd_tf.subjects.function import Form
+from mtd_tf.subjects.saved_model import Served, main_signature
+from mtd_tf.subjects.settings import EndpointLimits, is_url
 
 _MODEL_PATH = re.compile(r"(.*/models/([^/:]+)(?:/(?:versions|labels)/[^/:]+)?)(?::predict|/metadata)?/?")
 _ROWS_PER_REQUEST, _VALUES_PER_REQUEST = 256, 100_000
@@ -26,8 +28,10 @@ _MAY_PASS = (408, 429, 500, 502, 503, 504)
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
 
 
-class Endpoint(ServedBox):
+class Endpoint(Served):
     """Sends only to `url`, and follows no redirect. Its user, password and query string are never shown."""
+
+    name = "endpoint"
 
     def __init__(self, url: str, limits: EndpointLimits) -> None:
         try:
@@ -52,7 +56,12 @@ class Endpoint(ServedBox):
             secrets.add(token)
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
         self._connections = urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(total=limits.timeout))
+        self._signature_name: str | None = None
         self._read_metadata()
+
+    @classmethod
+    def open(cls, given: Any, limits: EndpointLimits) -> Self | None:
+        return cls(given, limits) if is_url(given) else None
 
     def _read_metadata(self) -> None:
         """A server without it gets the inputs in the form of the data."""
@@ -60,19 +69,30 @@ class Endpoint(ServedBox):
         if status in (401, 403):
             raise self._failure(status, body)
         try:
-            signature = json.loads(body)["metadata"]["signature_def"]["signature_def"]["serving_default"]
+            signatures = json.loads(body)["metadata"]["signature_def"]["signature_def"]
+            signature = signatures[key := main_signature(signatures, self.name)]
             specs = {name: _spec(described) for name, described in sorted(signature["inputs"].items())}
+        except InputError:
+            raise
         except (ValueError, LookupError, TypeError, AttributeError):
             return
+        self._signature_name = None if key == "serving_default" else key
         if specs and all(spec.shape.rank for spec in specs.values()):
             self.declare(specs, signature.get("outputs", ()))
 
-    def adapt(self, like: Any) -> None:
-        if self.specs is None:
-            specs = Form(like).specs
-            if isinstance(specs, list | tuple):
-                raise InputError(f"{self.name} gives no metadata, so its inputs need names: give a dict.")
-            self.declare(specs if isinstance(specs, dict) else {"inputs": specs}, ())
+    def adapt(self, like: Any, numbers: Sequence[str]) -> None:
+        if self.specs is not None:
+            super().adapt(like, numbers)
+            return
+        specs = Form(like).specs
+        if isinstance(specs, list | tuple):
+            raise InputError(f"{self.name} gives no metadata, so its inputs need names: give a dict.")
+        self.declare(specs if isinstance(specs, dict) else {"inputs": specs}, ())
+        # Whatever the server takes, it is sent every digit.
+        floats = (name for name, spec in self.signature.items() if spec.dtype.is_floating)
+        self.signature = self.signature | {
+            name: tf.TensorSpec(self.signature[name].shape, tf.float64) for name in floats
+        }
 
     def request(self, named: dict[str, np.ndarray]) -> Any:
         rows = inputs.count(named)
@@ -90,7 +110,11 @@ class Endpoint(ServedBox):
     def _predict(self, named: dict[str, np.ndarray]) -> list[Any]:
         rows = [*zip(*(part.tolist() for part in named.values()), strict=True)]
         instances = [dict(zip(named, row, strict=True)) if len(named) > 1 else row[0] for row in rows]
-        status, body = self._send("POST", ":predict", json.dumps({"instances": instances}), len(rows))
+        request = {"instances": instances} | (
+            {"signature_name": self._signature_name} if self._signature_name else {}
+        )
+        text = json.dumps(request, default=lambda file: {"b64": b64encode(file).decode()})
+        status, body = self._send("POST", ":predict", text, len(rows))
         if status != 200:
             raise self._failure(status, body)
         try:
@@ -121,8 +145,9 @@ class Endpoint(ServedBox):
             else:
                 if reply.status not in _MAY_PASS:
                     return reply.status, content
-                failure, asked = self._failure(reply.status, content), reply.headers.get("Retry-After", "")
-                wait = float(asked) if asked.isdecimal() else wait
+                failure = self._failure(reply.status, content)
+                with suppress(urllib3.exceptions.InvalidHeader):
+                    wait = urllib3.Retry().get_retry_after(reply) or wait
             self._next_turn = max(self._next_turn, time.monotonic() + min(wait, _LONGEST_WAIT))
         raise failure
 

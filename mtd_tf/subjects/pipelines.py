@@ -1,19 +1,19 @@
 """What a scikit-learn pipeline can tell apart in each raw column: its categories, and its trees' thresholds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mtd_tf.auditing.user_models import trees
-from mtd_tf.auditing.user_models.forms import Column, Form, spelled
-from mtd_tf.auditing.user_models.trees import kind_of
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
+from mtd_tf.subjects import trees
+from mtd_tf.subjects.function import Column, Form, spelled
+from mtd_tf.subjects.trees import kind_of
 from mtd_tf.threats.base import Cuts
 
 _KEEP_ORDER = {"StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"}
@@ -39,10 +39,13 @@ def final_step(estimator: Any) -> Any:
     return _steps(estimator)[-1]
 
 
-def columns_for(estimator: Any, frame: pd.DataFrame) -> list[str]:
+def columns_for(estimator: Any, frame: pd.DataFrame) -> list[str] | None:
     """The columns that it was fitted on, in that order. XGBoost and LightGBM store them in their own spelling."""
+    fitted = (getattr(step, "feature_names_in_", None) for step in (estimator, _steps(estimator)[0]))
+    if (names := next((names for names in fitted if names is not None), None)) is None:
+        return None
     known = {str(name).replace(" ", "_"): name for name in frame} | {str(name): name for name in frame}
-    wanted = [*map(str, estimator.feature_names_in_)]
+    wanted = [*map(str, names)]
     if wanted == [f"Column_{place}" for place in range(frame.shape[1])]:
         return [*frame]
     if absent := [name for name in wanted if name not in known]:
@@ -70,16 +73,33 @@ def _fills_gaps(step: Any) -> bool:
     return kind_of(step) == "SimpleImputer" and pd.isna(step.missing_values)
 
 
-def learn_categories(estimator: Any, columns: list[Column]) -> None:
-    """Tells each column that only encoders read which categories they know. All others look alike to them."""
-    texts, (*before, final) = [column for column in columns if not column.is_number], _steps(estimator)
-    if not before and (own := trees.own_categories(final, [column in texts for column in columns])):
-        for column, known in zip(texts, own, strict=True):
-            column.learn((value for value in known if not pd.isna(value)), as_codes=True)
-    for column, chains in zip(columns, _routes(estimator, len(columns)), strict=True):
-        lists = [*map(_encoded, chains)]
-        if column in texts and None not in lists:
-            column.learn((v for known in lists for v in known or () if not pd.isna(v)), as_codes=False)
+def encoded_places(estimator: Any, width: int) -> list[int]:
+    """The raw columns that the estimator reads as categories."""
+    *before, final = _steps(estimator)
+    if not before:
+        return trees.category_places(final)
+    routes = _routes(estimator, width)
+    return [place for place in range(width) if any(_encoded(chain) is not None for chain in routes[place])]
+
+
+def learn_categories(estimator: Any, named: dict[str, Column], numbers: Sequence[str]) -> None:
+    """Tells each column that only encoders read which categories they know. All others look alike to them.
+
+    A column of numbers that is read so becomes one of categories, unless it is among `numbers`.
+    """
+    columns, (*before, final) = [*named.values()], _steps(estimator)
+    encoded, routes = encoded_places(estimator, len(columns)), _routes(estimator, len(columns))
+    listed = {} if before else trees.categories_of(final)
+    for place, (name, column) in enumerate(named.items()):
+        if column.is_number and (place not in encoded or name in numbers):
+            continue
+        lists = [*map(_encoded, routes[place])]
+        if place in listed:
+            column.learn(listed[place][0], as_pandas_category=listed[place][1])
+        elif lists and None not in lists:
+            column.learn((value for known in lists for value in known or ()), as_pandas_category=False)
+        elif column.is_number:
+            column.hold_categories()
 
 
 def _encoded(chain: list[_Stop]) -> list[Any] | None:
@@ -99,7 +119,7 @@ def cuts_of(
     answers: Callable[[Inputs], tuple[np.ndarray, np.ndarray]],
 ) -> Cuts | None:
     """The `Cuts` of the audited inputs `x`. `fed` goes from the user's form to the estimator's."""
-    if not isinstance(x, dict) and x.dtype != np.float32:
+    if not isinstance(x, dict) and x.dtype.kind != "f":
         return None
     names: list[Any] = [*x] if isinstance(x, dict) else [*form.columns] or [*range(x[0].size)]
     given = fed(form(inputs.take(x, slice(1))))
@@ -113,34 +133,42 @@ def cuts_of(
             table = step.transform(table)
         return table
 
-    is_text = {name: isinstance(x, dict) and x[name].dtype == object for name in names}
     cuts: list[np.ndarray | None] = []
     thresholds = trees.thresholds_of(final)
     for place, name in enumerate(names):
         steps = [step for chain in routes.get(name, []) for step, _ in chain]
-        if not routes.get(name):
-            cuts.append(np.zeros(0, np.float32))
-        elif is_text[name]:
+        if (
+            name not in routes
+        ):  # Only a column that is left out of the estimator's own frame is sure to be unread.
+            is_left_out = isinstance(given, pd.DataFrame) and set(read) < set(form.columns)
+            cuts.append(np.zeros(0, np.float32) if is_left_out else None)
+        elif not routes[name]:
+            cuts.append(np.zeros(0, np.float32) if _is_fitted_on(before[0], read) else None)
+        elif isinstance(x, dict) and x[name].dtype == object:
             known = form.columns[name].known
             cuts.append(None if known is None else np.array(["", *map(spelled, known)], object))
         elif thresholds and all(
             kind_of(step) in _KEEP_ORDER | _SELECT or _fills_gaps(step) for step in steps
         ):
-            cuts.append(_number_cuts(_with_numbers(x, place), features, thresholds, final))
+            cuts.append(_number_cuts(x, place, features, thresholds, final, is_raw=not steps))
         else:
             cuts.append(None)
+    if _hold(cuts, x, answers):
+        return cuts
+    alone = (
+        [own if other == place else None for other in range(len(cuts))] for place, own in enumerate(cuts)
+    )
+    cuts = [
+        own if own is not None and _hold(one, x, answers) else None
+        for own, one in zip(cuts, alone, strict=True)
+    ]
     return cuts if _hold(cuts, x, answers) else None
 
 
-def _with_numbers(x: Inputs, place: int) -> Callable[[np.ndarray], Inputs]:
-    """Gives copies of the first input, with the given numbers in one column."""
-
-    def rows(numbers: np.ndarray) -> Inputs:
-        copies = inputs.take(x, np.zeros(len(numbers), int))
-        _columns(copies)[place][:] = numbers
-        return copies
-
-    return rows
+def _is_fitted_on(step: Any, names: Sequence[Any]) -> bool:
+    """Whether the step numbers its columns as `names` does."""
+    fitted = getattr(step, "feature_names_in_", None)
+    return step.n_features_in_ == len(names) if fitted is None else [*fitted] == [*names]
 
 
 def _columns(x: Inputs) -> list[np.ndarray]:
@@ -149,19 +177,31 @@ def _columns(x: Inputs) -> list[np.ndarray]:
 
 
 def _number_cuts(
-    rows: Callable[[np.ndarray], Inputs],
+    x: Inputs,
+    column: int,
     features: Callable[[Inputs], Any],
     found: trees.Thresholds,
     final: Any,
+    *,
+    is_raw: bool,
 ) -> np.ndarray | None:
-    """For each threshold, the first raw float32 that passes it. Bisecting through the real steps keeps that exact."""
+    """For each threshold, the first raw number that passes it. Bisecting through the real steps keeps that exact."""
+    given = _columns(x)[column]
+    dtype = np.dtype(found.dtype if is_raw and given.dtype == np.float64 else given.dtype)
+    if dtype.kind != "f" or len(np.unique(given.astype(dtype))) > len(np.unique(given.astype(np.float32))):
+        return None  # The threat's bounds are float32, which is too coarse for these numbers.
+
+    def rows(numbers: np.ndarray) -> Inputs:
+        copies = inputs.take(x, np.zeros(len(numbers), int))
+        _columns(copies)[column][:] = numbers
+        return copies
 
     def read(numbers: np.ndarray, places: np.ndarray) -> np.ndarray:
         table = features(rows(numbers))
         picked = table.iloc[:, places] if isinstance(table, pd.DataFrame) else table[:, places]
         return np.asarray(picked.toarray() if sparse.issparse(picked) else picked).astype(found.dtype)
 
-    ends = np.array([-MAX_MAGNITUDE, MAX_MAGNITUDE], np.float32)
+    ends = np.array([-MAX_MAGNITUDE, MAX_MAGNITUDE], dtype)
     table = features(rows(ends))
     if sparse.issparse(table) and kind_of(final) == "XGBClassifier":
         return None  # It takes a sparse zero for a missing number.
@@ -178,35 +218,38 @@ def _number_cuts(
         return read(numbers, moved)[np.arange(len(limits)), owners] <= limits
 
     low, high = (np.full(len(limits), rank) for rank in _ranks(ends))
-    starts_left = is_left(_floats(low))
+    starts_left = is_left(_floats(low, dtype))
     # Most pipelines pass numbers on as they are, and then the cut lies next to the threshold.
-    near = _ranks(limits.clip(*ends).astype(np.float32))
+    near = _ranks(limits.clip(*ends).astype(dtype))
     guesses = iter((near - 2, near + 2))
-    while (high - low > 1).any():
-        middle = next(guesses, (low + high) // 2).clip(low, high)
-        is_before = is_left(_floats(middle)) == starts_left
+    while (high > low + 1).any():
+        middle = next(guesses, low // 2 + (high + 1) // 2).clip(low, np.maximum(low, high - 1))
+        is_before = is_left(_floats(middle, dtype)) == starts_left
         low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
-    return np.unique(_floats(high))
+    return np.unique(_floats(high, dtype))
 
 
 def _ranks(numbers: np.ndarray) -> np.ndarray:
-    """Whole numbers in the order of the float32 `numbers`, with neighbours one apart."""
-    return np.abs(numbers).view(np.int32).astype(np.int64) * np.where(numbers < 0, -1, 1)
+    """Whole numbers in the order of the floats `numbers`, with neighbours one apart."""
+    return np.abs(numbers).view(f"i{numbers.itemsize}").astype(np.int64) * np.where(numbers < 0, -1, 1)
 
 
-def _floats(ranks: np.ndarray) -> np.ndarray:
-    return np.copysign(np.abs(ranks).astype(np.int32).view(np.float32), ranks).astype(np.float32)
+def _floats(ranks: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.copysign(np.abs(ranks).astype(f"i{dtype.itemsize}").view(dtype), ranks).astype(dtype)
 
 
 def _hold(cuts: Cuts, x: Inputs, answers: Callable[[Inputs], tuple[np.ndarray, np.ndarray]]) -> bool:
-    """A check on the reading: moving every number to the middle of its stretch must change no score."""
+    """A check on the reading: no score may change if every number moves to the middle of its stretch, and if each
+    column without cuts takes another row's values."""
     moved = inputs.copy(x)
     for column, own in zip(_columns(moved), cuts, strict=True):
-        if own is not None and column.dtype == np.float32 and len(own):
+        if own is not None and not len(own):
+            column[:] = np.roll(column, 1)
+        elif own is not None and column.dtype.kind == "f":
             edges = np.concatenate([[own[0] - abs(own[0]) - 1], own, [own[-1] + abs(own[-1]) + 1]]).astype(
                 float
             )
-            place = np.searchsorted(own, column, "right")
-            middles = ((edges[place] + edges[place + 1]) / 2).astype(np.float32)
+            place = np.searchsorted(own, column.astype(own.dtype), "right")
+            middles = ((edges[place] + edges[place + 1]) / 2).astype(own.dtype)
             column[:] = np.where(np.isnan(column) | (middles >= edges[place + 1]), column, middles)
     return np.allclose(answers(x)[1], answers(moved)[1], atol=1e-5)

@@ -96,14 +96,30 @@ def _lightgbm_splits(node: dict[str, Any]) -> Iterator[_Split]:
         yield from _lightgbm_splits(node["right_child"])
 
 
-def own_categories(model: Any, is_category: list[bool]) -> list[Any] | None:
-    """For a model that reads pandas categories itself: those that it knows, for each such column."""
-    kind, lists = kind_of(model), None
-    if kind == _HISTOGRAMS and model.is_categorical_ is not None and [*model.is_categorical_] == is_category:
+def category_places(model: Any) -> list[int]:
+    """The features that the trees split as categories."""
+    kind = kind_of(model)
+    if kind == _HISTOGRAMS and model.is_categorical_ is not None:
+        return np.flatnonzero(model.is_categorical_).tolist()
+    if kind == _LIGHTGBM:
+        return sorted(model.booster_._get_loaded_param().get("categorical_feature", ()))
+    types = model.get_booster().feature_types if kind == _XGBOOST else None
+    return [place for place, name in enumerate(types or ()) if name == "c"]
+
+
+def categories_of(model: Any) -> dict[int, tuple[list[Any], bool]]:
+    """For each such feature: the categories that the trees know, and whether they need a pandas category."""
+    kind, places = kind_of(model), category_places(model)
+    if kind == _HISTOGRAMS and places:
         lists = model._preprocessor.named_transformers_["encoder"].categories_
-    elif kind == _LIGHTGBM:
-        lists = model.booster_.pandas_categorical
-    elif kind == _XGBOOST and any(is_category) and hasattr(model.get_booster(), "get_categories"):
+        return {place: ([*known], False) for place, known in zip(places, lists, strict=True)}
+    if kind == _LIGHTGBM and not model.booster_.pandas_categorical:
+        dumped = model.booster_.dump_model(num_iteration=1)
+        infos = [dumped["feature_infos"].get(dumped["feature_names"][place], {}) for place in places]
+        return {place: (info.get("values", []), False) for place, info in zip(places, infos, strict=True)}
+    lists = model.booster_.pandas_categorical if kind == _LIGHTGBM else []
+    if kind == _XGBOOST and places and hasattr(model.get_booster(), "get_categories"):
         stored = model.get_booster().get_categories(export_to_arrow=True).to_arrow() or []
         lists = [known.to_pylist() for _, known in stored if known is not None]
-    return lists if lists is not None and len(lists) == sum(is_category) else None
+    is_matched = len(lists) == len(places)
+    return {place: (known, True) for place, known in zip(places, lists, strict=False) if is_matched}

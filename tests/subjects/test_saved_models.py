@@ -7,7 +7,7 @@ from keras import layers, ops
 from sklearn.linear_model import LogisticRegression
 
 import mtd_tf
-from mtd_tf.runs.own_models import open_model
+from mtd_tf.subjects.catalog import open_subject
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(36, 1)).astype("float32")
@@ -49,7 +49,7 @@ def test_a_graph_without_gradients_is_only_queried(tmp_path):
     folder = exported(tmp_path, raw, ops.one_hot(ops.argmax(ops.abs(raw), axis=1), 2))
     x = RNG.normal(size=(30, 2)).astype("float32")
     report = mtd_tf.audit(folder, x, abs(x).argmax(axis=1), epsilon=0.1, effort="quick")
-    assert not isinstance(open_model(folder), keras.Model)
+    assert not open_subject(folder).has_weights
     assert report.status == "inconclusive"
     assert report.worst_case_accuracy < 1
 

@@ -1,4 +1,4 @@
-"""Reading what a queried model gives back: labels, scores, or both."""
+"""Reading what a model gives back: which output, and whether it holds labels, scores, or both."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,11 +6,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtd_tf.auditing.user_models.model_io import choose_output
-from mtd_tf.core.errors import InputError
+from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.data.labels import as_text, label_key
 
 _LABEL_OUTPUTS = ("label", "class_id")
+_USUAL_NAMES = ("logits", "scores", "probabilities", "probs", "predictions")
+
+
+def choose_output(shapes: Mapping[str, Any], classes: int, wanted: str | int | None) -> str:
+    """The name of the output that holds the class scores.
+
+    Args:
+        shapes: Each output's shape, in the model's order.
+        classes: How many classes the labels need at least.
+        wanted: The user's choice: a name, or a place from 0.
+    """
+    if wanted is not None:
+        places = {str(place): name for place, name in enumerate(shapes)} | {name: name for name in shapes}
+        if str(wanted) not in places:
+            raise InputError(f"The model has no output {wanted!r}. {suggest(str(wanted), shapes)}")
+        return places[str(wanted)]
+    widths = {name: max((2, *(size or 2 for size in s[1:]))) for name, s in shapes.items() if len(s) <= 2}
+    fitting = [name for name, width in widths.items() if width == classes]
+    fitting = fitting or [name for name, width in widths.items() if width > classes]
+    usual = [name for name in _USUAL_NAMES if name in fitting]
+    if len(shapes) == 1 or usual or len(fitting) == 1:
+        return (usual or fitting or list(shapes))[0]
+    listed = ", ".join(f"{name!r} {tuple(shape)}" for name, shape in shapes.items())
+    raise InputError(
+        f"The model gives {listed}. Say which one output holds the class scores: output=NAME in Python, "
+        "--output NAME on the command line."
+    )
 
 
 class ReplyReader:
@@ -24,7 +50,7 @@ class ReplyReader:
     def __init__(self, name: str, classes: Sequence[str], output: str | int | None = None) -> None:
         self.name, self.classes, self._output = name, list(classes), output
         self._column: str | None = None
-        self.has_scores = False
+        self.has_scores, self._are_odds = False, True
 
     def read(self, reply: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's class number, and logits of shape (rows, classes): one-hot where there are no scores."""
@@ -91,8 +117,9 @@ class ReplyReader:
                 f"{self.name} gives scores for {scores.shape[1]} classes, and there are {len(self.classes)}: "
                 f"{', '.join(self.classes[:20])}. Give class_names, or label the data with the model's class numbers."
             )
-        are_odds = (scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-3)
-        return np.log(scores + 1e-38) if are_odds else scores
+        # Raw margins can look like odds on a few rows, and every reply must be read on one scale.
+        self._are_odds &= bool((scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
+        return np.log(scores + 1e-38) if self._are_odds else scores
 
     @property
     def _are_places(self) -> bool:

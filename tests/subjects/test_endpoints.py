@@ -1,17 +1,22 @@
 """A REST endpoint, played by a small server on the loopback interface."""
 
+import io
 import json
 import threading
+import time
+from base64 import b64decode
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import mtd_tf
-from mtd_tf.auditing.settings import EndpointLimits
-from mtd_tf.auditing.user_models import endpoint
+from mtd_tf.subjects import endpoint
+from mtd_tf.subjects.settings import EndpointLimits
 
 TABLE = pd.DataFrame({"links": np.arange(30) % 10, "kind": ["a", "b", "c"] * 10})
 THREAT = {"threat.epsilon": 0.1, "threat.columns": {"links": {}}, "audit.effort": "quick"}
@@ -25,16 +30,15 @@ def described(dtype):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        given = {"links": described("DT_INT64"), "kind": described("DT_STRING")}
-        signatures = {"signature_def": {"serving_default": {"inputs": given, "outputs": {}}}}
+        signatures = {
+            "signature_def": {name: {"inputs": self.server.inputs} for name in self.server.signatures}
+        }
         self.server.paths.append(self.path)
         self.answer(self.server.metadata, {"metadata": {"signature_def": signatures}})
 
     def do_POST(self):
-        rows, server = (
-            json.loads(self.rfile.read(int(self.headers["Content-Length"])))["instances"],
-            self.server,
-        )
+        request, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
+        rows, server.signature_name = request["instances"], request.get("signature_name")
         server.paths.append(self.path)
         server.rows += rows
         server.authorization = self.headers["Authorization"]
@@ -42,15 +46,14 @@ class Handler(BaseHTTPRequestHandler):
         if status == "silence":
             server.released.wait()
         elif status == 200:
-            self.answer(
-                200, {"predictions": [{"label": "spam" if row["links"] > 4 else "ham"} for row in rows]}
-            )
+            self.answer(200, {"predictions": [{"label": server.label(row)} for row in rows]})
         else:
             self.answer(status, {"error": f"{self.path} {server.authorization} hunter2 is refused"})
 
     def answer(self, status, body):
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
+        self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
 
@@ -62,6 +65,9 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(paths=[], rows=[], failures=[], metadata=200, released=threading.Event())
+        server.inputs = {"links": described("DT_INT64"), "kind": described("DT_STRING")}
+        server.signatures, server.retry_after = ["serving_default", "other"], "soon"
+        server.label = lambda row: "spam" if row["links"] > 4 else "ham"
         server.url = f"http://ann:hunter2@127.0.0.1:{server.server_port}/v1/models/mail:predict?key=s3cret"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -151,3 +157,50 @@ def test_a_baseline_that_goes_down_is_left_out_and_the_audit_is_kept(server, wai
     report = mtd_tf.audit(lambda x: (x.links > 4) * 1, TABLE, labels, threat=threat, baseline=server.url)
     assert report.worst_case_accuracy == 0.6
     assert "HTTP 500" in report.not_run["your model"]
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_retry_waits_as_long_as_the_server_asks(server, waits, as_date):
+    asked = endpoint.Endpoint(server.url, EndpointLimits(rate=1e6))
+    server.failures, server.retry_after = (
+        [429],
+        formatdate(time.time() + 40, usegmt=True) if as_date else "40",
+    )
+    asked.reply(ROW)
+    assert 20 < waits[-1] <= 40
+
+
+def test_a_lone_signature_is_called_by_its_name_and_several_are_asked_about(server):
+    server.signatures = ["__saved_model_init_op", "classify"]
+    endpoint.Endpoint(server.url, EndpointLimits()).reply(ROW)
+    assert server.signature_name == "classify"
+    server.signatures += ["embed"]
+    with pytest.raises(mtd_tf.InputError, match=r"signatures \['classify', 'embed'\]"):
+        endpoint.Endpoint(server.url, EndpointLimits())
+
+
+def test_an_endpoint_of_strings_gets_images_as_files(server, tmp_path):
+    for name, shade in (("dark", 100), ("dark", 125), ("light", 131), ("light", 160)):
+        (tmp_path / "images" / name).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (6, 5), (shade,) * 3).save(tmp_path / "images" / name / f"{shade}.png")
+    server.inputs = {"image_bytes": described("DT_STRING")}
+    server.label = lambda row: (
+        "light" if np.mean(Image.open(io.BytesIO(b64decode(row["b64"])))) > 128 else "dark"
+    )
+    overrides = {"threat.epsilon": "12/255", "audit.effort": "quick"}
+    report = mtd_tf.evaluate(
+        server.url, data=tmp_path / "images", overrides=overrides, limits=FAST, out=tmp_path / "out"
+    )
+    assert (report.clean_accuracy, report.worst_case_accuracy) == (1, 0.5)
+
+
+@pytest.mark.parametrize("metadata", [200, 404])
+def test_an_endpoint_gets_every_digit(server, tmp_path, metadata):
+    table = TABLE.assign(time=1_700_000_000 + 7 * (np.arange(30) ** 2 % 31))
+    table.assign(label=np.where(table.time % 2, "odd", "even")).to_csv(tmp_path / "rows.csv", index=False)
+    server.metadata, server.inputs["time"] = metadata, described("DT_INT64")
+    server.label = lambda row: "odd" if row["time"] % 2 else "even"
+    report = mtd_tf.evaluate(
+        server.url, data=tmp_path / "rows.csv", overrides=THREAT, limits=FAST, out=tmp_path / "out"
+    )
+    assert (report.exhaustive, report.worst_case_accuracy) == (True, 1)
