@@ -64,7 +64,11 @@ def joined_threat(
             "--set data.modality=text."
         )
     if any(sizes) and modality in (None, "text"):
-        TEXT.check_new_threat(settings)
+        TEXT.check_threat(settings)
+        if unused := sorted(settings.model_dump(exclude_defaults=True).keys() & {"edits", "benign_attacks"}):
+            raise InputError(
+                f"The model takes token ids, which can only be replaced. Remove threat.{unused[0]}."
+            )
         if settings.edits != ThreatSettings().edits:
             raise InputError(
                 "threat.edits is for a model of strings. For token ids, epsilon counts replaced ids."

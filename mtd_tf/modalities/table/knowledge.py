@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import as_tensors, members_of
 from mtd_tf.modalities.base import StandIn
@@ -71,15 +72,16 @@ def holds_prose(column: np.ndarray) -> bool:
     return is_varied and bool(np.mean([len(cell.split()) for cell in filled]) >= _WORDS_OF_PROSE)
 
 
-def gives_scores(networks: Sequence[keras.Model], x: Inputs) -> bool:
-    """Whether each network has finite scores for all of `x`."""
+def gives_scores(networks: Sequence[keras.Model], x: Inputs) -> np.ndarray | bool:
+    """For each row, whether all the networks have finite scores. `False` if one fails on the batch."""
     if networks and isinstance(networks[0], StandIn):
         return networks[0].queried().accepts(x)
     try:
         outputs = tf.nest.flatten([network(as_tensors(x)) for network in networks])
     except tf.errors.InvalidArgumentError:
         return False
-    return all(np.isfinite(output).all() for output in outputs if output.dtype.is_floating)
+    floats = (np.reshape(output, (inputs.count(x), -1)) for output in outputs if output.dtype.is_floating)
+    return np.isfinite(np.hstack([np.zeros((inputs.count(x), 0)), *floats])).all(axis=1)
 
 
 def refused_categories(

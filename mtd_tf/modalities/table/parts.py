@@ -44,7 +44,7 @@ from mtd_tf.modalities.table.knowledge import (
 from mtd_tf.modalities.table.layers import EncodeColumns, KeepColumns
 from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, rounded, typed_columns
 from mtd_tf.modalities.table.schema import Schema
-from mtd_tf.modalities.table.settings import ARCHITECTURES, TableSettings
+from mtd_tf.modalities.table.settings import ARCHITECTURES, MAX_MAGNITUDE, TableSettings
 from mtd_tf.modalities.table.signatures import column_signature
 from mtd_tf.modalities.table.threat import TableThreat
 from mtd_tf.modalities.table.view import encoding_layer
@@ -213,7 +213,7 @@ class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
         if model is None:
             schema = replace(Schema.fit(columns, self.settings.spelling), dates=self.settings.dates)
             threat = TableThreat.declared(settings, schema, columns, benign=self.benign)
-            return threat.fitted_to(lambda rows: True, x, every_column=True)  # A run's members read anything.
+            return threat.fitted_to(self._is_readable, x, every_column=True)
         schema, refused = replace(pooled_schema(model, columns), dates=self.settings.dates), set()
         networks = [member for member in members_of(model) if encoding_layer(member) is None]
         for network in networks:
@@ -229,7 +229,14 @@ class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
                 f"The columns {prose} hold free text, and an audit of a table cannot edit words. Name the other "
                 "columns in threat.columns. To attack a text, audit a function of that text alone."
             )
-        return threat.fitted_to(partial(gives_scores, networks), x, every_column=True)
+        answers = partial(gives_scores, networks) if networks else self._is_readable
+        return threat.fitted_to(answers, x, every_column=True)
+
+    def _is_readable(self, x: Inputs) -> np.ndarray:
+        """A run's members answer any row, but `predict` should take the examples that an audit finds."""
+        sizes = np.abs([column for column in _columns(x, self.settings).values() if column.dtype != object])
+        is_clipped = np.isinf(sizes) & (self.settings.infinity == "clip")
+        return np.asarray((np.isnan(sizes) | (sizes < MAX_MAGNITUDE) | is_clipped).all(axis=0))
 
 
 class TableServing(base.Serving[TableSettings]):
