@@ -117,8 +117,9 @@ def test_a_report_ranks_the_columns_and_shows_trees_and_the_split(tmp_path):
     assert report.held_out == expected
     trees = next(row for row in report.comparisons if row.name == "boosted trees")
     assert 0.8 < trees.worst_case_accuracy < trees.clean_accuracy
-    changed = (pd.DataFrame(report.examples) != pd.DataFrame(report.x)).sum(axis=1)
-    assert changed.max() == 2 and not changed[report.y == report.classes.index("fine")].any()
+    cells = pd.DataFrame(report.examples) != pd.DataFrame(report.x)
+    changed = cells[["amount", "age", "method"]].sum(axis=1) + cells.filter(like="when").any(axis=1)
+    assert changed.max() == 1 and not changed[report.y == report.classes.index("fine")].any()
     assert "cannot set these columns: &#39;method&#39; 0.0%" in (run / "report.html").read_text()
     mtd_tf.publish(run)
 
@@ -162,3 +163,11 @@ def test_held_out_rows_keep_every_digit(tmp_path):
     np.testing.assert_equal(
         data.validation.unrounded["amount"].astype(np.float32), data.validation.x["amount"]
     )
+
+
+def test_keras_does_not_choose_xla_for_a_member_that_reads_strings(tmp_path):
+    _, data = resolved(tmp_path, payments())
+    encoder = data.modality.builder.encoder(data.train.x, data.train.y, keyed=False, shared=False)
+    with pytest.warns(UserWarning, match="doesn't support `jit_compile=True`"):
+        encoder.compile(jit_compile=True)
+    assert not encoder.jit_compile
