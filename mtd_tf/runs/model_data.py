@@ -54,7 +54,11 @@ def labelled_data(
     ):
         network = None  # Its strings are image files.
     if network is None:
-        modality, rows = read_rows(source, config.data, config.configured)
+        # The model knows its dates as they are written, and not as the parts that members take.
+        as_written = config.model_copy(
+            update={"table": config.table.model_copy(update={"infer_dates": False})}
+        )
+        modality, rows = read_rows(source, config.data, as_written.configured)
         assert rows.labels is not None
         return rows.unrounded or rows.x, rows.labels, rows.part, modality.name
     network = simplified(network)

@@ -274,7 +274,7 @@ class TableAdapter(base.Adapter[TableSettings]):
         stated = self.settings
         if spec is not None and not isinstance(spec, dict) and stated.other_columns == "infer":
             # A model of a matrix was given 20240304 as a number, and must not get a weekday in its place.
-            stated = stated.model_copy(update={"infer_mixed": False})
+            stated = stated.model_copy(update={"infer_dates": False})
         if not isinstance(spec, dict) and hasattr(x, "keys"):
             # A matrix has no names, and a threat names its columns. If all of them fit, none is an id.
             fits = spec is not None and spec.shape[1] == len(x.keys())

@@ -54,6 +54,8 @@ class TableSettings(Section):
     """For columns that are not listed above: infer their types from the data, or ignore them."""
     infer_mixed: bool = True
     """Also infer columns of dates, and of categories with thousands of values."""
+    infer_dates: bool = True
+    """Infer columns of dates. An audit of your own model does not: it takes its columns as they are written."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Unset: that which each file shows. One whose numbers all read both ways needs it."""
     date_order: dict[str, DateOrder] = Field(default={})

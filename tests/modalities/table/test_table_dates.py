@@ -1,5 +1,8 @@
 """Dates in any usual form, which a file and an export read alike."""
 
+from types import SimpleNamespace
+
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,8 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table.reader import typed_columns
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.table.signatures import column_signature
+from mtd_tf.runs.config import Config
+from mtd_tf.runs.model_data import labelled_data
 
 TIMES = pd.Series(pd.date_range("1997-12-25 00:07", periods=120, freq="2011h"))
 FORMS = {
@@ -135,3 +140,14 @@ def test_a_run_that_read_dates_as_something_else_goes_on_doing_so(cell, kind, va
 def test_a_date_as_a_count_of_days_or_seconds_is_pointed_out(caplog, number):
     assert read([number], "order_date")[1].columns["order_date"] == "number"
     assert "Column 'order_date' is read as numbers" in caplog.text
+
+
+@pytest.mark.parametrize("is_network", [False, True])
+def test_a_users_own_model_gets_its_dates_as_they_are_written(tmp_path, is_network):
+    days = TIMES.dt.strftime("%Y%m%d").astype(int)
+    pd.DataFrame({"date": days, "amount": 0.5, "label": [0, 1] * 60}).to_csv(
+        tmp_path / "rows.csv", index=False
+    )
+    network = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]) if is_network else None
+    x, *_ = labelled_data(SimpleNamespace(network=network), tmp_path / "rows.csv", Config())
+    assert list(x) == ["date", "amount"] and x["date"].tolist() == days.tolist()
