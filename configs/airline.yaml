@@ -1,4 +1,4 @@
-# Tweets to airlines, in three classes: hardened against one character edit, under any disguise.
+# Tweets to airlines, in three classes: hardened against one character edit, under invisibles, look-alikes and spacing.
 data:
   source: airline
 threat:

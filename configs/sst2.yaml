@@ -1,4 +1,4 @@
-# Sentences from film reviews: hardened against one character edit, under any disguise.
+# Sentences from film reviews: hardened against one character edit, under invisibles, look-alikes and spacing.
 data:
   source: sst2
 threat:

@@ -105,12 +105,12 @@ class Target:
         return np.concatenate([labels for labels, _ in self._runs(x)])
 
     def _runs(self, x: Inputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        batches = inputs.batches(inputs.count(x), 1 if self.depends_on_batch else inputs.batch_size(x, 4096))
+        batches = inputs.batches_of(x, 1 if self.depends_on_batch else 4096)
         return (self.run(inputs.take(x, rows)) for rows in batches)
 
     def score(self, x: Inputs, goal: Goal, *, one_by_one: bool = False) -> Score:
         """The exact score of any number of inputs."""
-        batches = inputs.batches(len(goal), 1 if one_by_one else inputs.batch_size(x))
+        batches = inputs.batches(len(goal), 1) if one_by_one else inputs.batches_of(x)
         parts = [Score.of(*self.run(inputs.take(x, rows)), goal.take(rows), self.rule) for rows in batches]
         return Score(**inputs.join([vars(part) for part in parts]))
 

@@ -65,7 +65,7 @@ class Disguises:
         alphabet = self.alphabet
         limits = (
             f" Characters are those of Unicode {alphabet.unicode.removesuffix('.0')}, and each has one reading: "
-            "one that looks like a letter, such as '|', counts only as that letter."
+            "one that looks like a letter or digit, such as '|', counts only as that."
         )
         if alphabet.scripts:
             limits += f" The marks and letters of {', '.join(alphabet.scripts).title()} keep their meaning."

@@ -29,6 +29,9 @@ def displayed(text: str) -> str:
     return _OVERRIDDEN.sub(lambda stretch: stretch[1][::-1].replace(OVERRIDE, ""), "".join(left))
 
 
+@tf.function(
+    input_signature=[tf.TensorSpec([None], tf.string)], autograph=False
+)  # Traced once for all members.
 def displayed_in_graph(texts: tf.Tensor) -> tf.Tensor:
     """`displayed` for a batch, in stock ops. A noncharacter may become U+FFFD, which is a separator too."""
 

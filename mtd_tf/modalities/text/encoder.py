@@ -43,7 +43,7 @@ def fit_encoder(corpus: Corpus, settings: TextSettings, lexicon: Lexicon, *, sha
 def feature_counts(index: WordIndex, texts: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
     """How often each text has each feature, and its number of tokens."""
     blocks, lengths = [], []
-    for batch in inputs.batches(len(texts), 16 * _TEXTS_AT_ONCE):
+    for batch in inputs.batches_of(texts, 16 * _TEXTS_AT_ONCE):
         tokens = tokenise(tf.constant(texts[batch], tf.string))
         distinct, places = tf.unique(tokens.values)
         features = index.features(distinct).numpy()[places.numpy()]
@@ -60,7 +60,7 @@ def _vocabulary(corpus: Corpus, settings: TextSettings) -> tuple[str, int]:
     """The known words, and the number of positions."""
     counts: Counter[bytes] = Counter()
     lengths = []
-    for batch in inputs.batches(len(corpus.texts), _TEXTS_AT_ONCE):
+    for batch in inputs.batches_of(corpus.texts, _TEXTS_AT_ONCE):
         for tokens in tokenise(tf.constant(corpus.texts[batch], tf.string)).numpy():
             counts.update(set(tokens))
             lengths.append(len(tokens))
