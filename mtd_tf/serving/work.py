@@ -67,7 +67,7 @@ def _file_sizes(files: np.ndarray, member_shape: tuple[int, ...], scale: float) 
     except tf.errors.InvalidArgumentError:
         raise InputError("A JPEG's header is damaged.") from None
     _check_total(pixels.sum(), MAX_REQUEST_PIXELS * scale, "pixels")
-    return np.maximum(_PIXEL_SIZE * pixels, max(np.prod(member_shape), _SLICE_SIZE / _MOST_FILES_A_SLICE))
+    return np.maximum(_PIXEL_SIZE * pixels, np.prod(member_shape)).clip(_SLICE_SIZE / _MOST_FILES_A_SLICE)
 
 
 _file_pixels = tf.function(file_pixels, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
