@@ -49,7 +49,7 @@ class Split:
     def take(self, rows: np.ndarray | slice) -> Self:
         known = {"sources": self.sources, "groups": self.groups, "origins": self.origins}
         taken = {name: values[rows] for name, values in known.items() if values is not None}
-        unrounded = self.unrounded and inputs.take(self.unrounded, rows)
+        unrounded = None if self.unrounded is None else inputs.take(self.unrounded, rows)
         return replace(self, x=inputs.take(self.x, rows), y=self.y[rows], unrounded=unrounded, **taken)
 
     def loaded(self) -> Self:

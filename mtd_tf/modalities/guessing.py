@@ -60,7 +60,7 @@ def holds_pixels(x: np.ndarray) -> bool:
     """Whether an array is plainly one of images, by its dtype, its shape or its values."""
     if x.dtype.kind not in "iuf" or not x.size:
         return False
-    if x.ndim == 2 and (not may_be_flat_picture(x) or holds_flags(x)):
+    if x.ndim == 2 and (holds_flags(x) or not (may_be_flat_picture(x) or fits(x, (0, 1)))):
         return False
     if x.dtype == np.uint8 or x.ndim == 4:
         return True

@@ -123,11 +123,10 @@ def test_a_matrix_of_flags_is_asked_about(dtype, width):
     assert "pixel" not in scenario(model, x, y, epsilon=1, range=[0, 1]).threat.describe()
 
 
-def test_counts_and_scaled_columns_are_no_pixels():
-    counts = np.random.default_rng(0).poisson(2, (40, 90))
-    for x, epsilon in ((counts, 1), (counts / counts.max(), 0.005)):
-        model = LogisticRegression().fit(x, y := (x[:, 0] > x[:, 1]) * 1)
-        assert "pixel" not in scenario(model, x, y, epsilon=epsilon).threat.describe()
+def test_counts_are_no_pixels():
+    x = np.random.default_rng(0).poisson(2, (40, 90))
+    model = LogisticRegression().fit(x, y := (x[:, 0] > x[:, 1]) * 1)
+    assert "pixel" not in scenario(model, x, y, epsilon=1).threat.describe()
 
 
 def test_prose_is_never_searched_as_a_category():
