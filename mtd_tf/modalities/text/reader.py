@@ -72,7 +72,10 @@ def short_enough(cells: pd.Series) -> np.ndarray:
 
 
 def read_unlabelled(path: Path, column: str | None) -> Texts:
-    """Every row is kept. A .txt file has a text on each line, unless its first line is a header with `column`."""
+    """Every row is kept. A .txt file has a text on each line, unless its first line is a header with `column`.
+
+    Where no column is known, that is a header with "text".
+    """
     chunks = list(unlabelled_chunks(path, column))
     ids = None if chunks[0].ids is None else pd.concat([chunk.ids for chunk in chunks], ignore_index=True)
     return Texts(np.concatenate([chunk.texts for chunk in chunks]), chunks[0].column, ids=ids)
@@ -85,7 +88,7 @@ def unlabelled_chunks(path: Path, column: str | None) -> Iterator[Texts]:
         first = list(islice(lines, _SAMPLE_ROWS))
         if not first:
             raise InputError(f"{path} is empty.")
-        if column is None or not _has_header(first, column, path):
+        if not _has_header(first, column or "text", path):
             lines, done = chain(first, lines), 0
             while texts := [line.strip() for line in islice(lines, _LINES_AT_ONCE)]:
                 yield Texts(

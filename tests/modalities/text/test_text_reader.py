@@ -76,10 +76,11 @@ def test_a_first_line_that_could_be_a_header_or_a_text_is_asked_about(write, con
         read_unlabelled(write(content, "new.txt"), "text")
 
 
+@pytest.mark.parametrize("column", ["text", None])
 @pytest.mark.parametrize("name", ["new.csv", "new.txt"])
-def test_ids_stay_with_their_texts(write, name):
+def test_ids_stay_with_their_texts(write, name, column):
     path = write('Message ID,stars,text\n007,1,"well,\nno"\n008,5,\n', name)
-    (rows,) = TEXT.with_settings(TextSettings(column="text")).reader.read_in_chunks(path)
+    (rows,) = TEXT.with_settings(TextSettings(column=column)).reader.read_in_chunks(path)
     assert (rows.x.tolist(), rows.ids.to_dict("list")) == (["well,\nno", ""], {"Message ID": ["007", "008"]})
 
 
