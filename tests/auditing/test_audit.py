@@ -173,6 +173,7 @@ def test_every_other_k_is_attacked_at_least_as_hard_as_by_the_pools_examples(aud
         assert row.worst_case_accuracy <= exact_accuracy(other, report.examples, report.y).mean() + 1e-9
         assert (row.k + 1) // 2 <= row.members_run <= row.k
     assert len(report.comparisons) == 5
+    assert all(row.detection["equal_false_alarms"] for row in report.comparisons)
 
 
 def test_detection_is_attacked_toward_the_benign_class(audited):
