@@ -11,8 +11,8 @@ import tensorflow as tf
 import mtd_tf
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.member import as_member
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.models import load_data
+from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.models import load_data
 
 
 def test_rows(run: str, size: int) -> Split:

@@ -16,9 +16,9 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.reports import terminal
 from mtd_tf.reports.shares import percent
 from mtd_tf.reports.verdict import counted_in
-from mtd_tf.runs.audit_files import audit_config, local_name
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.loading import read_threat
+from mtd_tf.runs.commands.audit_files import audit_config, local_name
+from mtd_tf.runs.config.loading import read_threat
+from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.subjects.settings import is_url
 
 

@@ -11,8 +11,8 @@ from mtd_tf.cli.auditing import show_report
 from mtd_tf.cli.output import say, write_whole
 from mtd_tf.cli.serving import show_export
 from mtd_tf.cli.startup import start_tensorflow, tensorflow_with_workers
-from mtd_tf.runs.config_text import commented
-from mtd_tf.runs.loading import load_config, preset_names, validated
+from mtd_tf.runs.config.loading import load_config, preset_names, validated
+from mtd_tf.runs.config.text import commented
 from mtd_tf.subjects.settings import EndpointLimits
 
 _CONFIG = "\n  ".join(["\b\nCONFIG is a YAML file, or one of these presets:", *preset_names()])

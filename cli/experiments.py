@@ -10,8 +10,8 @@ from mtd_tf.cli import options
 from mtd_tf.cli.output import say
 from mtd_tf.cli.startup import tensorflow_with_workers
 from mtd_tf.papers.scope import PAPERS, checked_scope
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.loading import load_config
+from mtd_tf.runs.config.loading import load_config
+from mtd_tf.runs.store.folder import RunFolder
 
 if TYPE_CHECKING:
     from mtd_tf.reports.findings import Findings

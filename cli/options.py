@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from mtd_tf.modalities.image.settings import PREPROCESSING
-from mtd_tf.runs.loading import nested
+from mtd_tf.runs.config.loading import nested
 from mtd_tf.subjects.settings import EndpointLimits
 
 Decorator = Callable[[Any], Any]

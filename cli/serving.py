@@ -13,8 +13,8 @@ from mtd_tf.cli.output import say, write_all_or_nothing
 from mtd_tf.cli.startup import start_tensorflow, tensorflow_with_workers
 from mtd_tf.core.escapes import printable
 from mtd_tf.reports.shares import percent
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.loading import Overrides
+from mtd_tf.runs.config.loading import Overrides
+from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.serving.instructions import first_request, instructions
 
 run_argument = click.argument("run", type=options.PATH)
@@ -40,7 +40,7 @@ def predict(run: Path, data: Path, imports: tuple[str, ...], **given: Any) -> No
     settings = options.overrides(given)
     _start(run, settings, imports)
     from mtd_tf.reports.spreadsheet import safe_csv
-    from mtd_tf.runs.predict import predict_in_chunks
+    from mtd_tf.runs.commands.predict import predict_in_chunks
 
     tables = predict_in_chunks(run, data, overrides=settings, imports=imports)
     write_all_or_nothing(safe_csv(table, header=place == 0) for place, table in enumerate(tables))

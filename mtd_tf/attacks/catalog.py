@@ -2,27 +2,27 @@
 
 from typing import Any
 
-from mtd_tf.attacks.apgd import APGD
 from mtd_tf.attacks.base import AimedAttack, Attack
-from mtd_tf.attacks.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.columns import ColumnSearch
-from mtd_tf.attacks.differences import Differences
 from mtd_tf.attacks.disguise import Disguise
-from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.every_edit import EveryEdit
-from mtd_tf.attacks.few_pixels import FewPixels
-from mtd_tf.attacks.generator import Generator
-from mtd_tf.attacks.jsma import JSMA
-from mtd_tf.attacks.label_only import LabelOnly
-from mtd_tf.attacks.local_search import LocalSearch
-from mtd_tf.attacks.noise import Noise
-from mtd_tf.attacks.per_byte import PerByte
-from mtd_tf.attacks.pgd import BIM, FGSM, PGD
+from mtd_tf.attacks.gradient.apgd import APGD
+from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
+from mtd_tf.attacks.gradient.few_pixels import FewPixels
+from mtd_tf.attacks.gradient.generator import Generator
+from mtd_tf.attacks.gradient.jsma import JSMA
+from mtd_tf.attacks.gradient.per_byte import PerByte
+from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
+from mtd_tf.attacks.gradient.smoothed_gradients import SmoothedGradients
+from mtd_tf.attacks.gradient.transfer import OwnKeys, Transfer
+from mtd_tf.attacks.gradient.vote import VoteAttack
+from mtd_tf.attacks.query.differences import Differences
+from mtd_tf.attacks.query.edits import EditSearch
+from mtd_tf.attacks.query.label_only import LabelOnly
+from mtd_tf.attacks.query.local_search import LocalSearch
+from mtd_tf.attacks.query.noise import Noise
+from mtd_tf.attacks.query.square import Square
 from mtd_tf.attacks.smooth import Smooth
-from mtd_tf.attacks.smoothed_gradients import SmoothedGradients
-from mtd_tf.attacks.square import Square
-from mtd_tf.attacks.transfer import OwnKeys, Transfer
-from mtd_tf.attacks.vote import VoteAttack
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.registry import Registry
 

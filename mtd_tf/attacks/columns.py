@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.gradient_search import Loss
+from mtd_tf.attacks.gradient.search import Loss
 from mtd_tf.attacks.score import Best, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.modalities.table.moves import Options
-from mtd_tf.modalities.table.reach import Reach
-from mtd_tf.modalities.table.relations import differ
-from mtd_tf.modalities.table.threat import TableThreat
+from mtd_tf.modalities.table.threat.moves import Options
+from mtd_tf.modalities.table.threat.reach import Reach
+from mtd_tf.modalities.table.threat.relations import differ
+from mtd_tf.modalities.table.threat.search import TableThreat
 
 _CELLS_AT_ONCE, _CELLS_A_ROW = 3_000_000, 50_000
 _ROWS_AT_ONCE, _MOST_ROWS = 4096, 256

@@ -10,13 +10,13 @@ from mtd_tf.attacks.base import Attack, Batch, Knowledge
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.score import Best, Score
 from mtd_tf.attacks.target import Target
-from mtd_tf.modalities.text.disguises import Disguises
 from mtd_tf.modalities.text.display import displayed
-from mtd_tf.modalities.text.lexicon import WORD
-from mtd_tf.modalities.text.ngram_member import linears_of
+from mtd_tf.modalities.text.ngrams.member import linears_of
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
-from mtd_tf.modalities.text.styles import Style
-from mtd_tf.modalities.text.threat import TextThreat
+from mtd_tf.modalities.text.threat.disguises import Disguises
+from mtd_tf.modalities.text.threat.edits import TextThreat
+from mtd_tf.modalities.text.threat.lexicon import WORD
+from mtd_tf.modalities.text.threat.styles import Style
 
 _MOST_GROUPS = 24
 _MOST_GOOD_WORDS = 1000

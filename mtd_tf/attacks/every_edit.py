@@ -13,11 +13,11 @@ from mtd_tf.attacks.score import Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.defense.decision import Reading
 from mtd_tf.modalities.text.display import shows_as_written
-from mtd_tf.modalities.text.lexicon import LONGEST_WORD
-from mtd_tf.modalities.text.ngram_member import linears_of
-from mtd_tf.modalities.text.ngram_search import SingleEdits, single_edits
+from mtd_tf.modalities.text.ngrams.member import linears_of
+from mtd_tf.modalities.text.ngrams.search import SingleEdits, single_edits
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
-from mtd_tf.modalities.text.threat import TextThreat
+from mtd_tf.modalities.text.threat.edits import TextThreat
+from mtd_tf.modalities.text.threat.lexicon import LONGEST_WORD
 from mtd_tf.threats.base import EditGuide
 
 _MOST_CELLS = 400_000

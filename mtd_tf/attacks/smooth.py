@@ -6,9 +6,9 @@ import numpy as np
 from scipy.ndimage import convolve1d
 from scipy.signal.windows import gaussian
 
-from mtd_tf.attacks.apgd import AutoStep
 from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.gradient_search import GradientSearch, Loss, PoolFeedback
+from mtd_tf.attacks.gradient.apgd import AutoStep
+from mtd_tf.attacks.gradient.search import GradientSearch, Loss, PoolFeedback
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.geometry import Region

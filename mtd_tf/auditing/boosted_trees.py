@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from mtd_tf.attacks.square import Square
+from mtd_tf.attacks.query.square import Square
 from mtd_tf.auditing import plans
-from mtd_tf.auditing.checks import attacked
+from mtd_tf.auditing.checks.self_checks import attacked
 from mtd_tf.auditing.comparisons import compared, detection
 from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Comparison
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.task import AuditTask
-from mtd_tf.modalities.table.threat import TableThreat
+from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.subjects.black_box import BlackBox
 
 _MOST_ROWS, _MOST_CELLS = 20_000, 1_500_000

@@ -10,7 +10,7 @@ import numpy as np
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
-from mtd_tf.auditing.checks import attacked, side_by_side
+from mtd_tf.auditing.checks.self_checks import attacked, side_by_side
 from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import UNDEFENDED, Comparison

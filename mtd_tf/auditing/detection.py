@@ -13,7 +13,7 @@ from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.hard_goals import Furthest
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
-from mtd_tf.auditing.checks import attacked
+from mtd_tf.auditing.checks.self_checks import attacked
 from mtd_tf.auditing.figures import is_costly
 from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.scoreboard import Scoreboard

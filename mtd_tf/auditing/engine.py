@@ -10,14 +10,14 @@ import numpy as np
 
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.transfer import Transfer
+from mtd_tf.attacks.gradient.transfer import Transfer
 from mtd_tf.auditing import comparisons, plans
 from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.boosted_trees import boosted_trees
-from mtd_tf.auditing.checks import afresh, self_checks
+from mtd_tf.auditing.checks.doubts import FLAGS_MOST, NO_BETTER_THAN_MAJORITY, doubts_about
+from mtd_tf.auditing.checks.self_checks import afresh, self_checks
 from mtd_tf.auditing.columns import column_figures
 from mtd_tf.auditing.detection import EqualAlarms, benign_class, detection_figures, pushed
-from mtd_tf.auditing.doubts import FLAGS_MOST, NO_BETTER_THAN_MAJORITY, doubts_about
 from mtd_tf.auditing.estimate import announce_time
 from mtd_tf.auditing.figures import report_of
 from mtd_tf.auditing.plans import Effort, Stage

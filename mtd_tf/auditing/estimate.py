@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from mtd_tf.attacks.gradients import Gradients
+from mtd_tf.attacks.gradient.gradients import Gradients
 from mtd_tf.auditing.plans import Effort
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.core import inputs

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from mtd_tf.attacks.gradients import is_keyed
+from mtd_tf.attacks.gradient.gradients import is_keyed
 from mtd_tf.auditing import metrics
 from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.certificate import certificate

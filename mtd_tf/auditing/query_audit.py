@@ -9,11 +9,11 @@ import numpy as np
 from mtd_tf.attacks.columns import ColumnSearch
 from mtd_tf.attacks.disguise import Disguise
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.label_only import LabelOnly
-from mtd_tf.attacks.local_search import LocalSearch
-from mtd_tf.attacks.noise import Noise
-from mtd_tf.attacks.square import Square
-from mtd_tf.attacks.transfer import Transfer
+from mtd_tf.attacks.gradient.transfer import Transfer
+from mtd_tf.attacks.query.label_only import LabelOnly
+from mtd_tf.attacks.query.local_search import LocalSearch
+from mtd_tf.attacks.query.noise import Noise
+from mtd_tf.attacks.query.square import Square
 from mtd_tf.auditing import plans
 from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.detection import benign_class, detection_figures

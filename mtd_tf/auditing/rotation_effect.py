@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mtd_tf.attacks.edits import EditSearch
-from mtd_tf.attacks.pgd import PGD
+from mtd_tf.attacks.gradient.pgd import PGD
+from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.scoreboard import Scoreboard

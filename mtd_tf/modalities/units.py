@@ -43,7 +43,11 @@ def refuse_unclear_unit(x: np.ndarray, threat: ThreatSettings) -> None:
             "give a DataFrame or pass modality='table'. For pixels, pass modality='image' and "
             "threat={'range': [0, 1]}. On the command line: --set data.modality=table."
         )
-    if not holds_flags(x) and threat.norm != "l0" and (_may_be_flat_pixels(x) or epsilon < min(1, span / 100)):
+    if (
+        not holds_flags(x)
+        and threat.norm != "l0"
+        and (_may_be_flat_pixels(x) or epsilon < min(1, span / 100))
+    ):
         raise InputError(
             f"These values span {span:g}, so an epsilon of {epsilon:g} could be a share of that range or "
             f"an amount in their own unit. {_SHARE_OR_AMOUNT}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from mtd_tf.core.files import json_text, read_json, write_atomically
 from mtd_tf.core.progress import log
-from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.store.folder import RunFolder
 
 _FILE = "reproduction.json"
 

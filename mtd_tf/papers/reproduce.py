@@ -12,9 +12,9 @@ from mtd_tf.papers.measurements import measure_once, measured
 from mtd_tf.papers.scope import PAPERS, checked_scope
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.saving import check_replaceable
-from mtd_tf.runs.folder import DEFAULT_PARENT, RunFolder
-from mtd_tf.runs.loading import Overrides, merged, nested
-from mtd_tf.runs.train import train
+from mtd_tf.runs.commands.train import train
+from mtd_tf.runs.config.loading import Overrides, merged, nested
+from mtd_tf.runs.store.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.training.parallel import Workers
 
 _PROTOCOLS: dict[str, Any] = {"hybridmtd": hybridmtd, "xor": xor}

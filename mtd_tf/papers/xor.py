@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from mtd_tf.attacks.apgd import APGD
 from mtd_tf.attacks.base import Attack
-from mtd_tf.attacks.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.classifier import Classifier
-from mtd_tf.attacks.generator import Generator
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.per_byte import PerByte
-from mtd_tf.attacks.pgd import BIM, FGSM, PGD
+from mtd_tf.attacks.gradient.apgd import APGD
+from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
+from mtd_tf.attacks.gradient.generator import Generator
+from mtd_tf.attacks.gradient.per_byte import PerByte
+from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.vote_rule import VoteRule
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.models import load_data, load_member, load_pool
+from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.models import load_data, load_member, load_pool
 from mtd_tf.training.parallel import Workers
 
 _STEP = 0.01

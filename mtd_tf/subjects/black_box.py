@@ -24,10 +24,10 @@ from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.modalities.base import Range, StandIn
 from mtd_tf.modalities.image.pixels import to_floats
 from mtd_tf.modalities.modality import Modality
-from mtd_tf.modalities.table.codes import moved_as_numbers
-from mtd_tf.modalities.table.reader import as_frame
+from mtd_tf.modalities.table.members.codes import moved_as_numbers
+from mtd_tf.modalities.table.reading.reader import as_frame
 from mtd_tf.modalities.table.schema import UNSEEN
-from mtd_tf.modalities.table.threat import TableThreat
+from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.modalities.units import range_for_bytes
 from mtd_tf.subjects.base import Scenario, Subject
 from mtd_tf.subjects.replies import ReplyReader

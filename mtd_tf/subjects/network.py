@@ -30,7 +30,7 @@ from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.image.adapter import preprocessed
 from mtd_tf.modalities.image.pixels import scales_bytes
 from mtd_tf.modalities.image.settings import ImageSettings
-from mtd_tf.modalities.table.codes import Codes, moved_as_numbers
+from mtd_tf.modalities.table.members.codes import Codes, moved_as_numbers
 from mtd_tf.subjects.base import Scenario, Subject
 from mtd_tf.subjects.replies import choose_output
 from mtd_tf.subjects.settings import EndpointLimits

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import mtd_tf
-from mtd_tf.attacks.apgd import APGD
 from mtd_tf.attacks.base import Attack
-from mtd_tf.attacks.gradients import Gradients
+from mtd_tf.attacks.gradient.apgd import APGD
+from mtd_tf.attacks.gradient.gradients import Gradients
 from mtd_tf.auditing import comparisons, plans
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.plans import EFFORTS

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 import mtd_tf
-from mtd_tf.auditing import checks
+from mtd_tf.auditing.checks import self_checks as checks
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.reports.terminal import summary
 from mtd_tf.reports.verdict import headline
-from mtd_tf.runs.rotate import _gated_figures
+from mtd_tf.runs.commands.rotate import _gated_figures
 from mtd_tf.threats.settings import ThreatSettings
 from tests.networks import linear, task_for, vote_by_brute_force
 

@@ -4,8 +4,8 @@ import pytest
 from mtd_tf import InputError
 from mtd_tf.data.labels import as_text, class_ids, classes_for_outputs, find_classes
 from mtd_tf.data.splits import row_hashes
-from mtd_tf.runs.loading import load_config
-from mtd_tf.runs.resolving import resolve
+from mtd_tf.runs.config.loading import load_config
+from mtd_tf.runs.config.resolving import resolve
 from tests.networks import blobs
 
 

@@ -15,8 +15,8 @@ from PIL import Image
 
 import mtd_tf
 from mtd_tf.core import stored_rows
-from mtd_tf.runs.resolving import resolve
-from mtd_tf.runs.train import keep_copy
+from mtd_tf.runs.commands.train import keep_copy
+from mtd_tf.runs.config.resolving import resolve
 
 X = np.random.default_rng(0).integers(256, size=(600, 48, 48, 3), dtype=np.uint8)
 Y = np.arange(600) % 3

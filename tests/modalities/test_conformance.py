@@ -14,8 +14,8 @@ from mtd_tf.core import inputs
 from mtd_tf.data.arrays import unpacked
 from mtd_tf.defense.classifiers import as_tensors, input_spec
 from mtd_tf.modalities.catalog import MODALITIES
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.models import load_data
+from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.models import load_data
 from tests.serving.c_loader import answers_from_cpp
 
 

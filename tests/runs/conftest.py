@@ -7,12 +7,12 @@ import pytest
 def quickly(monkeypatch):
     """For tests of a rotation's bookkeeping, the audit gives way to a single attack."""
     from mtd_tf.attacks.catalog import Noise
-    from mtd_tf.runs import rotate as rotating
+    from mtd_tf.runs.commands import rotate as rotating
 
     audit = rotating.run_audit
     monkeypatch.setattr(rotating, "run_audit", lambda task: replace(audit(task, [Noise()]), doubts=[]))
     monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
-    monkeypatch.setattr("mtd_tf.runs.pruning._SECONDS_TO_SWITCH", 0)
+    monkeypatch.setattr("mtd_tf.runs.store.pruning._SECONDS_TO_SWITCH", 0)
 
 
 @pytest.fixture

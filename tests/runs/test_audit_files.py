@@ -9,8 +9,8 @@ import pytest
 
 import mtd_tf
 from mtd_tf import InputError
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.models import load_data
+from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.models import load_data
 from mtd_tf.training.workers import import_tensorflow
 
 
@@ -19,13 +19,13 @@ def noise_only(monkeypatch):
     """Where a report goes does not depend on its figures, so one cheap attack stands for the audit."""
     from dataclasses import replace
 
-    from mtd_tf.attacks.noise import Noise
+    from mtd_tf.attacks.query.noise import Noise
     from mtd_tf.auditing.engine import run_audit
 
     def audit(task, attacks):
         return replace(run_audit(task, [Noise()]), doubts=[])
 
-    monkeypatch.setattr("mtd_tf.runs.evaluate.run_audit", audit)
+    monkeypatch.setattr("mtd_tf.runs.commands.evaluate.run_audit", audit)
 
 
 def test_only_a_full_audit_that_is_no_weaker_replaces_the_report(small_run, noise_only):

@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from mtd_tf import InputError
-from mtd_tf.runs.config_text import commented
-from mtd_tf.runs.loading import load_config, preset_names
+from mtd_tf.runs.config.loading import load_config, preset_names
+from mtd_tf.runs.config.text import commented
 
 
 @pytest.mark.parametrize("preset", preset_names())

@@ -5,13 +5,13 @@ import pytest
 import tensorflow as tf
 
 import mtd_tf
-from mtd_tf.attacks.square import Square
+from mtd_tf.attacks.query.square import Square
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.core.errors import InputError
-from mtd_tf.runs import models
-from mtd_tf.runs.audit_task import run_task
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.loading import load_config
+from mtd_tf.runs.commands.audit_task import run_task
+from mtd_tf.runs.config.loading import load_config
+from mtd_tf.runs.store import models
+from mtd_tf.runs.store.folder import RunFolder
 
 THRESHOLD = {"audit.benign": "3", "decision.false_alarms": 0.4}
 

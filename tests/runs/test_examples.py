@@ -13,7 +13,7 @@ import yaml
 import mtd_tf
 from mtd_tf.attacks.catalog import ATTACKS, Noise
 from mtd_tf.auditing.engine import run_audit
-from mtd_tf.runs.loading import nested
+from mtd_tf.runs.config.loading import nested
 from tests.networks import SMALL_RUN
 
 FUNCTIONS = [name for name in mtd_tf.__all__ if inspect.isfunction(getattr(mtd_tf, name))]
@@ -28,7 +28,7 @@ def project(_small_run, tmp_path, monkeypatch, quickly):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ATTACKS, "_entries", dict(ATTACKS))
     monkeypatch.setattr(
-        "mtd_tf.runs.evaluate.run_audit",
+        "mtd_tf.runs.commands.evaluate.run_audit",
         lambda task, attacks: (
             run_audit(task, attacks) if attacks else replace(run_audit(task, [Noise()]), doubts=[])
         ),

@@ -13,8 +13,8 @@ import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.attacks.catalog import Noise
 from mtd_tf.core.saved_models import version_numbers
-from mtd_tf.runs import rotate as rotating
-from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.commands import rotate as rotating
+from mtd_tf.runs.store.folder import RunFolder
 from tests.networks import SMALL_RUN, blobs
 
 pytestmark = pytest.mark.usefixtures("empty_exports")

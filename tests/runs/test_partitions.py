@@ -13,11 +13,11 @@ from PIL import Image
 import mtd_tf
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities.catalog import MODALITIES
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.loading import load_config
-from mtd_tf.runs.member_jobs import job_for
-from mtd_tf.runs.models import load_data
-from mtd_tf.runs.resolving import resolve
+from mtd_tf.runs.commands.member_jobs import job_for
+from mtd_tf.runs.config.loading import load_config
+from mtd_tf.runs.config.resolving import resolve
+from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.models import load_data
 from tests.modalities.signal.sample import write_record
 from tests.modalities.table.sample import sample_frame
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 
 import mtd_tf
-from mtd_tf.attacks.gradients import Gradients
+from mtd_tf.attacks.gradient.gradients import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import stored_rows
 from mtd_tf.data.splits import Split
@@ -18,8 +18,8 @@ from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
 from mtd_tf.modalities.image.pixels import scales_bytes
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.image.threat import PixelThreat
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.resolving import resolve
+from mtd_tf.runs.config.resolving import resolve
+from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.training.pretrained import fit_new_head, is_for_another_task, tuning_rate, with_new_head
 
 QUICK = {"seed": 1, "pool.n": 2, "audit.effort": "quick", "audit.samples": 16}
@@ -133,7 +133,7 @@ def test_the_report_says_what_is_shared_and_the_export_takes_raw_files(tuned, tm
 
 def test_only_a_leak_renews_the_backbone(tuned, monkeypatch):
     monkeypatch.setattr(
-        "mtd_tf.runs.rotate._judge", lambda *arguments: (_ for _ in ()).throw(KeyboardInterrupt)
+        "mtd_tf.runs.commands.rotate._judge", lambda *arguments: (_ for _ in ()).throw(KeyboardInterrupt)
     )
     before = RunFolder(tuned).manifest().pool
     for leaked in (False, True):
@@ -250,8 +250,8 @@ def test_a_network_with_its_classes_in_another_order_may_still_know_the_test_row
 
 def test_networks_that_are_compared_get_the_declared_preprocessing(monkeypatch):
     tasks, network, (x, y) = [], by_colour([2, 0]), pictures(20)
-    monkeypatch.setattr("mtd_tf.runs.audit.run_audit", lambda task, attacks: tasks.append(task))
-    monkeypatch.setattr("mtd_tf.runs.audit.for_user", lambda *arguments: None)
+    monkeypatch.setattr("mtd_tf.runs.commands.audit.run_audit", lambda task, attacks: tasks.append(task))
+    monkeypatch.setattr("mtd_tf.runs.commands.audit.for_user", lambda *arguments: None)
     mtd_tf.audit(network, x, y, epsilon="8/255", preprocess="caffe", undefended=network, baseline=network)
     for model in (tasks[0].subject.network, tasks[0].undefended, tasks[0].baselines["your model"][0].network):
         assert (model(x).numpy().argmax(axis=1) == y).all()

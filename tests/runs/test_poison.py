@@ -4,8 +4,8 @@ import pytest
 
 import mtd_tf
 from mtd_tf.attacks.poisoning.settings import PoisoningSettings
-from mtd_tf.runs import twins
-from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.commands import twins
+from mtd_tf.runs.store.folder import RunFolder
 
 
 def test_flipping_harms_more_with_each_member_and_resumes_and_leaves_the_pool_alone(

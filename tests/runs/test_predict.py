@@ -11,8 +11,8 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.text.reader import read_unlabelled
-from mtd_tf.runs.folder import RunFolder
-from mtd_tf.runs.resolving import modality_of
+from mtd_tf.runs.config.resolving import modality_of
+from mtd_tf.runs.store.folder import RunFolder
 
 STORED = Path(__file__).parent
 

@@ -11,8 +11,8 @@ import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.auditing.engine import run_audit
 from mtd_tf.core.saved_models import version_numbers
-from mtd_tf.runs import rotate as rotating
-from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.commands import rotate as rotating
+from mtd_tf.runs.store.folder import RunFolder
 from tests.networks import linear_on_images, linear_weights, linear_worst_case
 
 OPTIONS = {
@@ -122,7 +122,7 @@ def gate(small_run, empty_exports, monkeypatch):
     """A rotation that trains nothing, and is told what the audits of the old pool and the candidate find."""
     monkeypatch.setattr(rotating, "make_members", lambda *_: [])
     monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
-    monkeypatch.setattr("mtd_tf.runs.pruning._SECONDS_TO_SWITCH", 0)
+    monkeypatch.setattr("mtd_tf.runs.store.pruning._SECONDS_TO_SWITCH", 0)
 
     def rotate(old, new, **options):
         audits = iter([old, new])

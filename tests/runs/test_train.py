@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import mtd_tf
 from mtd_tf import InputError
-from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.store.folder import RunFolder
 from tests.networks import SMALL_RUN, blobs
 
 SETTINGS = [f"--set={key}={value}" for key, value in SMALL_RUN.items()]

@@ -20,7 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardSca
 from sklearn.svm import LinearSVC
 
 import mtd_tf
-from mtd_tf.attacks.local_search import LocalSearch
+from mtd_tf.attacks.query.local_search import LocalSearch
 
 ROWS = 40
 METHODS = ["card", "cash", "wire"]

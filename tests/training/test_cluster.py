@@ -6,7 +6,7 @@ import time
 import pytest
 
 import mtd_tf
-from mtd_tf.runs.folder import RunFolder
+from mtd_tf.runs.store.folder import RunFolder
 from tests.networks import SMALL_RUN
 
 distributed = pytest.importorskip("distributed")

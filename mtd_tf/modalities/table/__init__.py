@@ -8,7 +8,10 @@ TABLE = Modality(
     settings=TableSettings(),
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
-    layers=f"{__name__}.layers",
+    layers=f"{__name__}.members.layers",
     threat_keys=("columns", "norm", "max_columns", "relations", "benign_attacks"),
-    named_sets={"kdd99": f"{__name__}.kdd99:load", "url-phishing": f"{__name__}.url_phishing:load"},
+    named_sets={
+        "kdd99": f"{__name__}.reading.kdd99:load",
+        "url-phishing": f"{__name__}.reading.url_phishing:load",
+    },
 )

@@ -25,29 +25,29 @@ from mtd_tf.defense.member import Member
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Range, Signature
-from mtd_tf.modalities.table import architectures as bodies
-from mtd_tf.modalities.table import forms
-from mtd_tf.modalities.table.alarms import two_part_detector
-from mtd_tf.modalities.table.chunks import frames_with_evidence
-from mtd_tf.modalities.table.codes import Codes, looked_up_columns
-from mtd_tf.modalities.table.counters import counts_rows
-from mtd_tf.modalities.table.dates import order_of
-from mtd_tf.modalities.table.defaults import for_labels, for_pool, for_threat
-from mtd_tf.modalities.table.giveaways import giveaways
-from mtd_tf.modalities.table.knowledge import (
+from mtd_tf.modalities.table.members import architectures as bodies
+from mtd_tf.modalities.table.members import forms
+from mtd_tf.modalities.table.members.alarms import two_part_detector
+from mtd_tf.modalities.table.members.codes import Codes, looked_up_columns
+from mtd_tf.modalities.table.members.defaults import for_labels, for_pool, for_threat
+from mtd_tf.modalities.table.members.knowledge import (
     gives_scores,
     holds_prose,
     pooled_schema,
     refused_categories,
     takes_infinity,
 )
-from mtd_tf.modalities.table.layers import EncodeColumns, KeepColumns
-from mtd_tf.modalities.table.reader import Columns, as_frame, positional_names, rounded, typed_columns
+from mtd_tf.modalities.table.members.layers import EncodeColumns, KeepColumns
+from mtd_tf.modalities.table.reading.chunks import frames_with_evidence
+from mtd_tf.modalities.table.reading.counters import counts_rows
+from mtd_tf.modalities.table.reading.dates import order_of
+from mtd_tf.modalities.table.reading.giveaways import giveaways
+from mtd_tf.modalities.table.reading.reader import Columns, as_frame, positional_names, rounded, typed_columns
 from mtd_tf.modalities.table.schema import Schema
 from mtd_tf.modalities.table.settings import ARCHITECTURES, MAX_MAGNITUDE, TableSettings
 from mtd_tf.modalities.table.signatures import column_signature
-from mtd_tf.modalities.table.threat import TableThreat
-from mtd_tf.modalities.table.view import encoding_layer
+from mtd_tf.modalities.table.threat.search import TableThreat
+from mtd_tf.modalities.table.threat.view import encoding_layer
 from mtd_tf.threats.settings import ThreatSettings
 
 _SAMPLE_ROWS = 16

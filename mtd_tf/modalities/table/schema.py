@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from mtd_tf.modalities.table.reading.spelling import category_key, distinct
 from mtd_tf.modalities.table.settings import ENCODED_CATEGORIES, MAX_CATEGORIES, Spelling
-from mtd_tf.modalities.table.spelling import category_key, distinct
 
 _QUANTILE_KNOTS = 512
 _TAIL_KNOTS = 128

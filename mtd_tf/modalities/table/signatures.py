@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.modalities.base import Signature, demand, demand_shape
-from mtd_tf.modalities.table.dates import order_of
-from mtd_tf.modalities.table.matching import tidied
+from mtd_tf.modalities.table.members.matching import tidied
+from mtd_tf.modalities.table.reading.dates import order_of
 from mtd_tf.modalities.table.served_dates import dates_with, parts_in_graph
 from mtd_tf.modalities.table.settings import TableSettings
 

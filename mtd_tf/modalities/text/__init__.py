@@ -8,7 +8,7 @@ TEXT = Modality(
     settings=TextSettings(),
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
-    layers=f"{__name__}.ngram_layers",
+    layers=f"{__name__}.ngrams.layers",
     threat_keys=("edits",),
     named_sets={
         "twitter": f"{__name__}.twitter:load",

@@ -12,8 +12,8 @@ from mtd_tf.data.location import VARIABLE, local_copy
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.modality import Modality
-from mtd_tf.modalities.text.lexicon import WORD
 from mtd_tf.modalities.text.reader import Texts, read_labelled
+from mtd_tf.modalities.text.threat.lexicon import WORD
 
 
 class NamedSet(NamedTuple):

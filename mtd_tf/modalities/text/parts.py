@@ -18,19 +18,19 @@ from mtd_tf.data.spaces import trimmed
 from mtd_tf.defense.classifiers import input_spec, members_of
 from mtd_tf.modalities import base
 from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
-from mtd_tf.modalities.text import architectures as bodies
 from mtd_tf.modalities.text import reader
-from mtd_tf.modalities.text.disguises import KINDS, Disguises
-from mtd_tf.modalities.text.encoder import fit_encoder
 from mtd_tf.modalities.text.folding import scripts_of
 from mtd_tf.modalities.text.layers import TrimTexts, WordVectors
-from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, united, unpacked
-from mtd_tf.modalities.text.ngram_layers import NgramScores
-from mtd_tf.modalities.text.ngram_member import fitted_member, ngram_member, ngram_scores
-from mtd_tf.modalities.text.ranking import word_vectors
+from mtd_tf.modalities.text.ngrams.layers import NgramScores
+from mtd_tf.modalities.text.ngrams.member import fitted_member, ngram_member, ngram_scores
 from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS, NGRAMS, TextSettings
-from mtd_tf.modalities.text.sites import Rules
-from mtd_tf.modalities.text.threat import TextThreat
+from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
+from mtd_tf.modalities.text.threat.edits import TextThreat
+from mtd_tf.modalities.text.threat.lexicon import Corpus, Lexicon, lexicon_of, united, unpacked
+from mtd_tf.modalities.text.threat.sites import Rules
+from mtd_tf.modalities.text.words import architectures as bodies
+from mtd_tf.modalities.text.words.encoder import fit_encoder
+from mtd_tf.modalities.text.words.ranking import word_vectors
 from mtd_tf.threats.settings import ThreatSettings
 
 _FOR_NGRAMS = {"clean_weight": 0.7, "give_up": 1.0, "balance": 0.0, "ramp": 0.0}

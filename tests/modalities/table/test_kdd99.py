@@ -7,8 +7,8 @@ import pytest
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.catalog import MODALITIES
-from mtd_tf.modalities.table import kdd99
-from mtd_tf.runs.loading import load_config
+from mtd_tf.modalities.table.reading import kdd99
+from mtd_tf.runs.config.loading import load_config
 
 
 def connection(size, label):

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from mtd_tf.modalities.table.numerals import Numerals
+from mtd_tf.modalities.table.reading.numerals import Numerals
 
 
 def test_the_shortcut_for_plain_numbers_changes_no_reading():

@@ -9,11 +9,11 @@ import pytest
 import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.table.reader import typed_columns
+from mtd_tf.modalities.table.reading.reader import typed_columns
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.table.signatures import column_signature
-from mtd_tf.runs.config import Config
-from mtd_tf.runs.model_data import labelled_data
+from mtd_tf.runs.commands.model_data import labelled_data
+from mtd_tf.runs.config.sections import Config
 
 TIMES = pd.Series(pd.date_range("1997-12-25 00:07", periods=120, freq="2011h"))
 FORMS = {

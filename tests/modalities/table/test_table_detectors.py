@@ -18,8 +18,8 @@ from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities.base import MemberPlan
 from mtd_tf.modalities.table import TABLE
-from mtd_tf.modalities.table.alarms import hardened_part
-from mtd_tf.modalities.table.embedding import EmbedNumbers
+from mtd_tf.modalities.table.members.alarms import hardened_part
+from mtd_tf.modalities.table.members.embedding import EmbedNumbers
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.subjects.base import Scenario
 from mtd_tf.subjects.network import Network

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table import TABLE
-from mtd_tf.modalities.table.giveaways import giveaways
+from mtd_tf.modalities.table.reading.giveaways import giveaways
 from mtd_tf.modalities.table.settings import MAX_COLUMNS, TableSettings
 from tests.modalities.table.sample import sample_frame, write_sample
 

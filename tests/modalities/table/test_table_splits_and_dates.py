@@ -9,7 +9,7 @@ import yaml
 import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table.served_dates import dates_with, parts_in_graph
-from mtd_tf.runs.resolving import resolve
+from mtd_tf.runs.config.resolving import resolve
 
 
 def payments(rows=300):

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text import TEXT
-from mtd_tf.modalities.text.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.display import displayed, displayed_in_graph
 from mtd_tf.modalities.text.folding import alphabet_for, scripts_of, unpacked_alphabet
-from mtd_tf.modalities.text.threat import TextThreat
-from mtd_tf.runs.loading import load_config
-from mtd_tf.runs.migration import earlier_settings
+from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
+from mtd_tf.modalities.text.threat.edits import TextThreat
+from mtd_tf.runs.config.loading import load_config
+from mtd_tf.runs.config.migration import earlier_settings
 from mtd_tf.threats.settings import ThreatSettings
 from tests.modalities.text.sample import sample_arrays, spam_arrays
 from tests.modalities.text.test_text_threat import REAL, TINY, column, distances

@@ -19,17 +19,18 @@ import mtd_tf
 from mtd_tf.attacks.every_edit import EveryEdit
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.saved_models import refuse_impure
-from mtd_tf.modalities.text import TEXT, disguises
-from mtd_tf.modalities.text.disguises import KINDS, Disguises
+from mtd_tf.modalities.text import TEXT
 from mtd_tf.modalities.text.folding import alphabet_for
-from mtd_tf.modalities.text.lexicon import Corpus, Lexicon
-from mtd_tf.modalities.text.ngram_layers import NgramScores
-from mtd_tf.modalities.text.ngram_member import linears_of, ngram_member, ngram_scores
-from mtd_tf.modalities.text.ngram_search import single_edits
-from mtd_tf.modalities.text.ngrams import Vocabulary
+from mtd_tf.modalities.text.ngrams.layers import NgramScores
+from mtd_tf.modalities.text.ngrams.member import linears_of, ngram_member, ngram_scores
+from mtd_tf.modalities.text.ngrams.search import single_edits
+from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
-from mtd_tf.modalities.text.sites import Rules
-from mtd_tf.modalities.text.threat import TextThreat
+from mtd_tf.modalities.text.threat import disguises
+from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
+from mtd_tf.modalities.text.threat.edits import TextThreat
+from mtd_tf.modalities.text.threat.lexicon import Corpus, Lexicon
+from mtd_tf.modalities.text.threat.sites import Rules
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
 from tests.modalities.text.sample import spam_arrays

@@ -7,19 +7,20 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mtd_tf
-from mtd_tf.attacks.edits import EditSearch
 from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.checks import afresh
+from mtd_tf.auditing.checks.self_checks import afresh
 from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.text_figures import made_exact
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.member import build_member
-from mtd_tf.modalities.text import TEXT, encoder
+from mtd_tf.modalities.text import TEXT
 from mtd_tf.modalities.text.layers import EXACT, NOTHING, PART, TYPO, WordIndex, WordVectors, tokenise
 from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS
+from mtd_tf.modalities.text.words import encoder
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
 from tests.modalities.text.sample import sample_arrays

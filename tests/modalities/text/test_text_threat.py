@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.text.alignment import applied, fewest_edits
-from mtd_tf.modalities.text.lexicon import Corpus, Lexicon, lexicon_of, unpacked
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
-from mtd_tf.modalities.text.sites import Rules
-from mtd_tf.modalities.text.threat import TextThreat
+from mtd_tf.modalities.text.threat.alignment import applied, fewest_edits
+from mtd_tf.modalities.text.threat.edits import TextThreat
+from mtd_tf.modalities.text.threat.lexicon import Corpus, Lexicon, lexicon_of, unpacked
+from mtd_tf.modalities.text.threat.sites import Rules
 from tests.modalities.text.sample import FILLER, TELLING, sample_arrays
 
 SWAPS = {"a": ("bab", "b"), "ab": ("a", "bbbb"), "b": (), "bab": ("ab",), "bbbb": ()}

@@ -1,0 +1,68 @@
+"""Attacking a model of one's own, and sending the result to the real one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mtd_tf.attacks.base import AimedAttack, Batch, Knowledge
+from mtd_tf.attacks.gradient.gradients import is_keyed
+from mtd_tf.attacks.gradient.pgd import PGD
+from mtd_tf.attacks.query.edits import EditSearch
+from mtd_tf.attacks.target import Target
+from mtd_tf.core.inputs import Inputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transfer(AimedAttack):
+    """Papernot et al., "Transferability in Machine Learning". PGD, or the edit search, on surrogates that the
+    attacker trained on the same data. `aim` chooses among the surrogates.
+
+    Args:
+        surrogates: Gives them, from whether they should have keys. The audit fills this in where it has
+            training data.
+        steps: Steps of the attack on them.
+    """
+
+    name = "transfer"
+    needs_gradients = False
+    surrogates: Callable[[bool], Target] | None = None
+    steps: int = 20
+
+    def knowledge(self, target: Target) -> Knowledge:
+        return "data"
+
+    def obstacle(self, target: Target) -> str | None:
+        return "there is no training data to train surrogates on" if self.surrogates is None else None
+
+    def _own(self, target: Target) -> Target:
+        assert self.surrogates is not None
+        return replace(self.surrogates(False), threat=target.threat)
+
+    def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> AimedAttack:
+        return super().prepared(self._own(target), whole, rng)
+
+    def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
+        own, batch = self._own(target), replace(batch, best=batch.x)
+        if own.has_gradients:
+            return PGD(steps=self.steps, aim=self.aim, members=self.members, stop_early=False).propose(
+                own, batch, rng
+            )
+        # With one voter, the search goes on until every surrogate is fooled.
+        own = own.only(self.aimed(rng)).voting(1)
+        return EditSearch(candidates=self.steps, beam=1).propose(own, batch, rng)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnKeys(Transfer):
+    """Transfer from surrogates behind keys that the attacker made up. Only the trend of a key's table carries
+    over to another key, and that trend is what PGD follows."""
+
+    name = "transfer-own-keys"
+
+    def obstacle(self, target: Target) -> str | None:
+        return super().obstacle(target) if is_keyed(target) else "no member is keyed"
+
+    def _own(self, target: Target) -> Target:
+        assert self.surrogates is not None
+        return replace(self.surrogates(True), threat=target.threat)

@@ -1,0 +1,76 @@
+"""Random search on the scores, which needs no gradients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mtd_tf.attacks.base import Attack, Batch, Knowledge
+from mtd_tf.attacks.query.patches import random_patches, random_signs
+from mtd_tf.attacks.score import Best
+from mtd_tf.attacks.target import Target
+from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.threats.base import ContinuousThreat
+from mtd_tf.threats.geometry import Region
+
+
+@dataclass(frozen=True, kw_only=True)
+class Square(Attack):
+    """After Andriushchenko et al., "Square Attack: a query-efficient black-box adversarial attack via random
+    search". Patches shrink geometrically, and under L2 a patch is added and the whole projected back.
+
+    It reads every member's scores. On a pool that serves only labels, that counts as knowing everything.
+
+    Args:
+        steps: Queries per input.
+        warm: Start from the best input so far, with small patches, in place of stripes.
+    """
+
+    name = "square"
+    needs_gradients = False
+    steps: int = 1000
+    warm: bool = False
+
+    def knowledge(self, target: Target) -> Knowledge:
+        return "queries" if (target.n == 1 or target.serves_scores) and not self.warm else "everything"
+
+    def obstacle(self, target: Target) -> str | None:
+        if not target.has_scores:
+            return "the model gives labels, and no scores"
+        return None if isinstance(target.threat, ContinuousThreat) else "it needs a continuous input"
+
+    def title(self, target: Target) -> str:
+        return super().title(target) + "-from-best" * self.warm
+
+    def queries(self) -> int:
+        return self.steps + 1
+
+    def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
+        threat = target.continuous
+        region = threat.region(batch.x)
+        shape = region.centre.shape
+        stripes = np.broadcast_to(
+            random_signs((shape[0], 1, *shape[2:]) if len(shape) > 3 else shape, rng), shape
+        )
+        z = threat.embed(batch.best) if self.warm else region.corner(stripes)
+        best = Best(z, target.score(threat.realise(batch.x, z), batch.goal))
+        first, last = 0.02 if self.warm else 0.5, 1 / max(2, min(z[0].size, 1000))
+        for step in range(self.steps):
+            rows = best.standing
+            if not len(rows):
+                break
+            z = _patched(best.x[rows], region.take(rows), first * (last / first) ** (step / self.steps), rng)
+            best.offer(
+                rows, z, target.score(threat.realise(inputs.take(batch.x, rows), z), batch.goal.take(rows))
+            )
+        return threat.realise(batch.x, best.x)
+
+
+def _patched(z: np.ndarray, region: Region, share: float, rng: np.random.Generator) -> np.ndarray:
+    patch = random_patches(z.shape, share, rng)
+    # One sign for each channel of a patch; scattered features each get their own.
+    signs = random_signs(
+        z.shape if z.ndim == 2 else (len(z), *(1,) * (z.ndim - 2), z.shape[-1] if z.shape[-1] <= 4 else 1),
+        rng,
+    )
+    return region.patched(z, patch * signs, rng)

@@ -1,0 +1,1 @@
+"""Whether an audit's figure can be trusted."""

@@ -1,0 +1,1 @@
+"""The networks that read a table: ours, and a user's own."""

@@ -1,0 +1,169 @@
+"""The layers that turn a table's columns into floats."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.modalities.table import alarms, embedding, ensembling  # noqa: F401  (registers their layers)
+from mtd_tf.modalities.table.members.matching import CategoryKeys, tidied
+from mtd_tf.modalities.table.schema import Schema
+
+
+class Curves:
+    """A piecewise linear function for each column of a matrix. Each is flat beyond its ends."""
+
+    def __init__(self, knots: Sequence[np.ndarray], heights: Sequence[np.ndarray]) -> None:
+        size = max([1, *map(len, knots)]) + 1
+
+        def padded(rows: Sequence[np.ndarray]) -> np.ndarray:
+            table = [np.pad(row, (0, size - len(row)), "edge") for row in rows]
+            return np.array(table, np.float32).reshape(-1, size)
+
+        self._knots, self._heights = padded(knots), padded(heights)
+
+    def at(self, x: tf.Tensor) -> tf.Tensor:
+        columns, size = self._knots.shape
+        x = tf.minimum(tf.maximum(x, self._knots[:, 0]), self._knots[:, -1])
+        after = tf.transpose(tf.searchsorted(self._knots, tf.transpose(x), side="right"))
+        piece = tf.clip_by_value(after - 1, 0, size - 2) + np.arange(columns, dtype=np.int32) * size
+        start, end = (tf.gather(self._knots.ravel(), piece + step) for step in (0, 1))
+        bottom, top = (tf.gather(self._heights.ravel(), piece + step) for step in (0, 1))
+        return bottom + tf.math.divide_no_nan(x - start, end - start) * (top - bottom)
+
+
+class _Matcher:
+    """For each column of categories, a matrix that marks which of the schema's each row has."""
+
+    def __init__(self, schema: Schema) -> None:
+        known = schema.categories.values()
+        self._keys_of = CategoryKeys((value for values in known for value in values), schema.spelling)
+        self._keys = tuple(np.array([*map(schema.key, values)], object) for values in known)
+
+    def __call__(self, columns: list[tf.Tensor]) -> list[tf.Tensor]:
+        pairs = zip(self._keys_of(columns), self._keys, strict=True)
+        return [tf.equal(column[:, None], tf.constant(keys, tf.string)) for column, keys in pairs]
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class EncodeColumns(keras.layers.Layer):
+    """Turns a list of columns, in the order of `schema.names`, into floats from 0 to 1.
+
+    A number becomes its position in the training distribution, so no outlier can swamp the others. A missing
+    number counts as the median, and raises a flag if training had any. A category becomes one-hot in
+    any spelling that the schema allows, and an unseen one all zeros.
+
+    Args:
+        schema: A `Schema` as JSON. Keras would lose categories with line breaks from a vocabulary file.
+        linear: Scale each number from its training minimum to its maximum instead.
+    """
+
+    def __init__(self, schema: str, linear: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.schema, self.linear = Schema.from_json(schema), linear
+        scales = self.schema.numbers.values()
+        curves = [scale.curve(linear) for scale in scales]
+        self._curves = Curves([values for values, _ in curves], [positions for _, positions in curves])
+        self._medians = np.array([scale.median for scale in scales], np.float32)
+        self._matcher = _Matcher(self.schema)
+        self.supports_jit = False  # XLA has no strings.
+
+    def positions(self, numbers: tf.Tensor) -> tf.Tensor:
+        return self._curves.at(tf.where(tf.math.is_nan(numbers), self._medians, numbers))
+
+    def call(self, columns: list[tf.Tensor]) -> tf.Tensor:
+        schema = self.schema
+        named = dict(zip(schema.names, columns, strict=True))
+        marks = [tf.math.is_nan(named[name])[:, None] for name in schema.flagged]
+        marks += self._matcher([named[name] for name in schema.categories])
+        parts = [tf.cast(mark, tf.float32) for mark in marks]
+        if schema.numbers:
+            parts.insert(0, self.positions(tf.stack([named[name] for name in schema.numbers], axis=1)))
+        return tf.concat(parts, axis=1)
+
+    def compute_output_spec(self, columns: list[keras.KerasTensor]) -> keras.KerasTensor:
+        return keras.KerasTensor((columns[0].shape[0], len(self.schema.slots())), "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "schema": self.schema.to_json(), "linear": self.linear}
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class KeepColumns(keras.layers.Layer):
+    """Passes on the columns at `places`, so that a member of a split pool takes whole rows."""
+
+    def __init__(self, places: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.places = tuple(places)
+        self.supports_jit = False  # It is given every column, and XLA has no strings.
+
+    def call(self, columns: list[tf.Tensor]) -> list[tf.Tensor]:
+        return [columns[place] for place in self.places]
+
+    def compute_output_spec(self, columns: list[keras.KerasTensor]) -> list[keras.KerasTensor]:
+        return [keras.KerasTensor(column.shape, column.dtype) for column in self.call(columns)]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "places": list(self.places)}
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class FillNumbers(keras.layers.Layer):
+    """Stacks columns of numbers into a matrix for a user's network, with nothing missing.
+
+    Args:
+        fill: For each column, what stands in for NaN.
+        ends: For each column, what stands in for minus and plus infinity. `None`: they pass.
+    """
+
+    def __init__(
+        self, fill: Sequence[float], ends: Sequence[Sequence[float]] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.fill = np.array(fill, np.float32)
+        self.ends = None if ends is None else np.array(ends, np.float32)
+
+    def call(self, columns: list[tf.Tensor]) -> tf.Tensor:
+        numbers = tf.stack(columns, axis=1)
+        if self.ends is not None:
+            numbers = tf.where(tf.math.is_inf(numbers), tf.where(numbers < 0, *self.ends.T), numbers)
+        return tf.where(tf.math.is_nan(numbers), self.fill, numbers)
+
+    def compute_output_spec(self, columns: list[keras.KerasTensor]) -> keras.KerasTensor:
+        return keras.KerasTensor((columns[0].shape[0], len(columns)), "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        ends = None if self.ends is None else self.ends.tolist()
+        return {**super().get_config(), "fill": self.fill.tolist(), "ends": ends}
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class SpellCategories(keras.layers.Layer):
+    """Gives a user's network each category as the schema spells it.
+
+    Args:
+        schema: A `Schema` as JSON. The layer takes a list of its columns of categories.
+        closed: The columns in which the network fails at an unseen category. It gets the first instead.
+    """
+
+    def __init__(self, schema: str, closed: Sequence[str] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.schema, self.closed = Schema.from_json(schema), tuple(closed)
+        self._matcher = _Matcher(self.schema)
+        self.supports_jit = False  # XLA has no strings.
+
+    def call(self, columns: list[tf.Tensor]) -> list[tf.Tensor]:
+        spelled = []
+        for name, column, marks in zip(self.schema.categories, columns, self._matcher(columns), strict=True):
+            known = tf.gather(self.schema.categories[name], tf.argmax(tf.cast(marks, tf.int32), axis=1))
+            is_replaced = tf.reduce_any(marks, axis=1) | (name in self.closed)
+            spelled.append(tf.where(is_replaced, known, tidied(column)))
+        return spelled
+
+    def compute_output_spec(self, columns: list[keras.KerasTensor]) -> list[keras.KerasTensor]:
+        return [keras.KerasTensor(column.shape, "string") for column in columns]
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "schema": self.schema.to_json(), "closed": list(self.closed)}

@@ -1,0 +1,1 @@
+"""Which rows an attacker may make, and how they are searched and bounded."""

@@ -1,0 +1,318 @@
+"""Which rows an attacker may make: the budget is a shift in training quantiles, an L2 length, or a few columns."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.modalities.table.members.forms import in_form_of, to_columns
+from mtd_tf.modalities.table.reading.reader import Columns
+from mtd_tf.modalities.table.reading.spelling import distinct
+from mtd_tf.modalities.table.schema import UNSEEN, Schema
+from mtd_tf.modalities.table.settings import DATE_RANGES, MAX_MAGNITUDE, part_name
+from mtd_tf.modalities.table.threat.constraints import Constraints
+from mtd_tf.modalities.table.threat.extremes import Change, Extremes, probed
+from mtd_tf.modalities.table.threat.reach import Reach
+from mtd_tf.modalities.table.threat.relations import differ
+from mtd_tf.modalities.table.threat.rules import Rules, Span, checked_rules, described, described_as_few
+from mtd_tf.modalities.table.threat.space import Space
+from mtd_tf.threats.base import Threat
+from mtd_tf.threats.few_features import whole_count
+from mtd_tf.threats.settings import ColumnRule, ThreatSettings
+
+
+@dataclass(frozen=True, eq=False)
+class AllowedRows(Threat):
+    """Lets an attacker change the columns in `rules`: at most `most` of them, and within `constraints`.
+
+    A number may pass over at most `epsilon` of its column's training rows, and stays whole if those all are.
+    A category may become any that its rule allows, whatever the budget. A rule that lists none allows every
+    string, for which the search tries the known ones, the empty one and an unseen one. Under L2, all
+    the changes of a row share `epsilon` instead; see `Reach.costs`. Under L0, `epsilon` columns take any value.
+    """
+
+    epsilon: float
+    space: Space
+    rules: Rules
+    norm: str = "quantiles"
+    most: int | None = None
+    constraints: Constraints = field(default_factory=Constraints)
+    exempt: int | None = None
+    extremes: Mapping[str, Extremes] = field(default_factory=dict)
+    """What the model answers in each column of numbers; see `fitted_to`."""
+
+    @classmethod
+    def declared(
+        cls,
+        settings: ThreatSettings,
+        schema: Schema,
+        data: Columns,
+        *,
+        benign: int | None = None,
+        from_training: bool = True,
+        refused: Collection[tuple[str, str]] = (),
+    ) -> Self:
+        """The threat that a config describes. Unless `data` is `from_training`, `schema` may lack categories.
+
+        `refused` holds the columns and odd categories to which the model gives no answer.
+        """
+        assert settings.epsilon is not None
+        norm = "quantiles" if settings.norm == "linf" else settings.norm
+        epsilon, most = settings.epsilon, None if settings.max_columns == "all" else settings.max_columns
+        if norm == "l0":
+            if most is not None and most < epsilon:
+                raise InputError(
+                    f"With the norm l0, epsilon is the number of columns: {epsilon:g}, but threat.max_columns is "
+                    f"{most}. Set threat.max_columns to `all`."
+                )
+            epsilon = most = whole_count(epsilon, "columns")
+        if epsilon > 1 and norm == "quantiles":
+            raise InputError(
+                "For tables, epsilon is a shift in each column's training quantiles, at most 1. "
+                f"Received: {settings.epsilon:g}. For {settings.epsilon:g}%, write {settings.epsilon:g}/100."
+            )
+        rules, categories = checked_rules(settings.columns, schema), dict(schema.categories)
+        for name, rule in rules.items():
+            if name not in categories:
+                continue
+            known = {"", *map(schema.key, categories[name])}
+            for value in rule.values or []:
+                if schema.key(value) not in known and from_training:
+                    raise InputError(
+                        f"threat.columns: {name!r} has no category {value!r} in the training data. "
+                        + suggest(value, categories[name])
+                    )
+            odd = [value for value in ("", UNSEEN) if (name, value) not in refused]
+            added = odd if rule.values is None else rule.values
+            categories[name] = distinct([*categories[name], *added], schema.spelling)
+        space, constraints = Space(replace(schema, categories=categories), linear=norm == "l2"), Constraints()
+        if texts := settings.relations:
+            constraints = Constraints.checked(
+                texts, space.schema, space.cells(data), from_training=from_training
+            )
+        exempt = benign if settings.benign_attacks is False else None
+        threat = cls(epsilon, space, rules, norm, most, constraints, exempt)
+        if not threat.movable:
+            raise InputError(
+                "The threat allows no change to any training row, so an audit would mean nothing. "
+                "Name other columns in threat.columns, or widen their bounds."
+            )
+        return threat
+
+    def fitted_to(
+        self, answers: Callable[[Inputs], np.ndarray | bool], x: Inputs, *, every_column: bool = False
+    ) -> Self:
+        """The threat for a model that may refuse gaps, infinities or huge numbers. A refused row fools nobody.
+
+        Args:
+            answers: Whether the model answers some rows: for each of them, or for all together.
+            x: Inputs that it answers.
+            every_column: Also ask about those that the attacker does not control, for `unbounded`.
+        """
+
+        def answers_changed(changes: Sequence[Change]) -> np.ndarray | None:
+            rows = inputs.take(x, np.zeros(len(changes), int))
+            cells = self.cells(rows)
+            for row, change in zip(cells, changes, strict=True):
+                row[[self.space.position[name] for name in change]] = [*change.values()]
+            with np.errstate(all="ignore"):
+                rows = self.rows(rows, cells)
+                fits_type = np.isclose(self.cells(rows), cells, rtol=0.01, equal_nan=True).all(axis=1)
+                found = answers(inputs.take(rows, fits_type)) if fits_type.any() else True
+            if not np.ndim(found) and not found:
+                return None
+            fits_type[fits_type] = found
+            return fits_type
+
+        if self.norm != "l0":
+            return self
+        scales = {
+            name: scale for name, scale in self.schema.numbers.items() if every_column or name in self._free
+        }
+        return replace(self, extremes=probed(scales, answers_changed, int(self.epsilon)))
+
+    def answerable(self, x: Inputs) -> Inputs:
+        """`x` with the nearest number in place of each that `fitted_to` found to be refused."""
+        columns = self._columns(x)
+        for name, extremes in self.extremes.items():
+            columns[name] = extremes.nearest(columns[name], self.schema.numbers[name])
+        return in_form_of(x, columns) if self.extremes else x
+
+    @property
+    def schema(self) -> Schema:
+        return self.space.schema
+
+    def _columns(self, x: Inputs) -> Columns:
+        return to_columns(x, self.schema.names)
+
+    def _span(self, name: str, column: np.ndarray) -> Span:
+        rule, scale = self.rules.get(name, ColumnRule()), self.schema.numbers[name]
+        if self.norm != "l0":
+            return Span.around(column, scale, rule, self.epsilon, self.space.linear)
+        if (date := self.schema.dates.get(name)) is not None:
+            ends = next(ends for part, ends in DATE_RANGES.items() if part_name(date, part) == name)
+            return Span.anywhere(column, scale, rule, Extremes()).within(*ends)
+        # A gap or an infinity that real rows lack would switch off every relation of the column.
+        return Span.anywhere(column, scale, rule, Extremes() if name in self._tied else self._extremes(name))
+
+    def _extremes(self, name: str) -> Extremes:
+        return self.extremes.get(name, Extremes())
+
+    def _spans(self, x: Columns) -> dict[str, Span]:
+        return {name: self._span(name, x[name]) for name in self._free if name in self.schema.numbers}
+
+    def _stepped_spans(self, x: Columns) -> dict[str, Span]:
+        """The part of `_spans` in which searches step and repair. Values beyond it are tried one by one."""
+        spans = {}
+        for name, span in self._spans(x).items():
+            ends = self._extremes(name).up_to(MAX_MAGNITUDE, self.schema.numbers[name])
+            spans[name] = span.within(ends.lowest, ends.highest)
+            if name in self._tied and self.norm == "l0":
+                spans[name] = spans[name].within(*self.space.curves[name][0][[0, -1]])
+        return spans
+
+    @cached_property
+    def _tied(self) -> set[str]:
+        """The columns that relations name."""
+        names = self.schema.names
+        return {names[place] for relation in self.constraints.relations for place in relation.columns}
+
+    @property
+    def _derived(self) -> list[str]:
+        return [self.schema.names[place] for place in self.constraints.derived]
+
+    @property
+    def _free(self) -> list[str]:
+        derived = self._derived
+        return [name for name in self.rules if name not in derived]
+
+    @cached_property
+    def _sent(self) -> dict[str, list[str]]:
+        """The free inputs, by the column that a caller sends for them."""
+        found: dict[str, list[str]] = {}
+        for name in self._free:
+            found.setdefault(self.schema.sent(name), []).append(name)
+        return found
+
+    def _owners_of(self, names: Iterable[str]) -> np.ndarray:
+        """Each input's number in `Schema.owners`, or -1 for a derived one, which does not count."""
+        owners = dict(zip(self.schema.names, self.schema.owners, strict=True)) | dict.fromkeys(
+            self._derived, -1
+        )
+        return np.array([owners[name] for name in names])
+
+    @cached_property
+    def movable(self) -> list[str]:
+        """The columns that the attacker can change, apart from those that only follow."""
+        return [name for name in self.schema.names if name in self._free and self._can_change(name)]
+
+    @property
+    def _limit(self) -> int | None:
+        return self.most if self.most is not None and self.most < len(self._sent) else None
+
+    @property
+    def ties_columns(self) -> bool:
+        """Whether what one column may do depends on the others."""
+        return self.space.linear or self._limit is not None or bool(self.constraints.relations)
+
+    @property
+    def _choices(self) -> dict[str, list[str]]:
+        known = self.schema.categories
+        return {
+            name: known[name] if rule.values is None else rule.values
+            for name, rule in self.rules.items()
+            if name in known and not (self.space.linear and self.epsilon**2 < 2)
+        }
+
+    def _can_change(self, name: str) -> bool:
+        if name in self.schema.categories:
+            return bool(self._choices.get(name)) and len(self.schema.categories[name]) > 1
+        span = self._span(name, self.schema.numbers[name].values)
+        return bool((np.less(*span.hull()) | span.may_blank).any())
+
+    def describe(self) -> str:
+        rules = {name: self.rules[name] for name in self._free}
+        if self.norm == "l0":
+            words = described_as_few(rules, self.schema, int(self.epsilon))
+        else:
+            words = described(rules, self.schema, self._choices, self.epsilon, self.space.linear)
+        if self._limit is not None and self.norm != "l0":
+            words += f", but in no more than {self._limit} column{'s' * (self._limit > 1)} of a row"
+            words += " (a date counts as one)" * (len(self._sent) < len(rules))
+        if count := len({relation.text for relation in self.constraints.relations}):
+            words += f", keeping to {count} relation{'s' * (count > 1)} between columns"
+        return words + ". Rows of the benign class stay as they are" * (self.exempt is not None)
+
+    def cells(self, x: Inputs) -> np.ndarray:
+        return self.space.cells(self._columns(x))
+
+    def rows(self, x: Inputs, cells: np.ndarray) -> Inputs:
+        """The inputs that `cells` stand for, which were made of `x`."""
+        return in_form_of(x, self.space.rows(self._columns(x), cells))
+
+    def reach(self, x: Inputs, spans: dict[str, Span] | None = None) -> Reach:
+        columns, scales = self._columns(x), self.schema.numbers
+        spans = self._stepped_spans(columns) if spans is None else spans
+        original = self.space.cells(columns)
+        start, low, high = original.copy(), np.ones_like(original), np.zeros_like(original)
+        for name in self._derived:
+            span = Span.derived(scales[name].filled(columns[name]), self.rules.get(name, ColumnRule()))
+            spans = spans | {name: span}
+        for name, span in spans.items():
+            place = self.space.position[name]
+            start[:, place], low[:, place], high[:, place] = span.start, span.low, span.high
+        categories = len(self.schema.categories)
+        whole = np.array([scale.whole for scale in scales.values()] + [True] * categories)
+        widths = np.array([scale.width or 1.0 for scale in scales.values()] + [np.nan] * categories)
+        length = self.epsilon if self.space.linear else None
+        return Reach(
+            original,
+            start,
+            low,
+            high,
+            whole,
+            widths,
+            self._limit,
+            length,
+            self.constraints,
+            self.schema.owners,
+        )
+
+    def allows(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
+        old, new = self._columns(x), self._columns(x_adv)
+        spans = self._spans(old)
+        valid: dict[str, Any] = dict.fromkeys(self._derived, True)
+        valid |= {name: span.holds(new[name]) for name, span in spans.items()}
+        for name, choices in self._choices.items():
+            allowed = self.space.codes(name, np.array(choices, object))
+            is_free = self.rules[name].values is None
+            valid[name] = is_free | np.isin(self.space.codes(name, new[name]), allowed)
+        alone = np.all([~differ(old[name], new[name]) | valid.get(name, False) for name in old], axis=0)
+        return alone & self.reach(x, spans).holds(self.cells(x_adv)) if self.ties_columns else alone
+
+    def distortion(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
+        if self.norm == "l0":
+            return self.reach(x).count(self.cells(x_adv)).astype(float)
+        if self.space.linear:
+            return np.sqrt(self.reach(x).costs(self.cells(x_adv)).sum(axis=1))
+        old, new = self._columns(x), self._columns(x_adv)
+        scales = [item for item in self.schema.numbers.items() if item[0] not in self._derived]
+        shifts = [s.shift(s.filled(old[name]), s.filled(new[name])) for name, s in scales]
+        return np.max([np.zeros(inputs.count(old)), *shifts], axis=0)
+
+    def scaled(self, factor: float) -> Self | None:
+        if self.norm == "l0":
+            count = round(self.epsilon * factor)
+            return replace(self, epsilon=count, most=count) if count else None
+        epsilon = min(np.inf if self.space.linear else 1.0, self.epsilon * factor)
+        return replace(self, epsilon=epsilon) if factor > 0 else None
+
+    def unbounded(self, x: Inputs) -> Self:
+        columns, rules = len(self.schema.names), checked_rules(None, self.schema)
+        epsilon = {"l0": columns, "l2": (2 * columns + 1) ** 0.5}.get(self.norm, 1.0)
+        return type(self)(epsilon, self.space, rules, self.norm, extremes=self.extremes)

@@ -1,0 +1,202 @@
+"""What an attacker may do to one column, and the checks on what a user declared."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.data.sheets import find_column
+from mtd_tf.modalities.table.schema import UNSEEN, Scale, Schema
+from mtd_tf.modalities.table.threat.extremes import LARGEST, Extremes
+from mtd_tf.threats.settings import ColumnRule
+
+Rules = dict[str, ColumnRule]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where each number of a column may go, apart from staying as it is."""
+
+    start: np.ndarray
+    """The number itself, or the median for a missing one."""
+    low: np.ndarray
+    high: np.ndarray
+    """Below `low` where the number can go nowhere."""
+    may_blank: np.ndarray
+    whole: bool
+    infinities: tuple[float, ...] = ()
+
+    @classmethod
+    def around(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, epsilon: float, linear: bool) -> Self:
+        """`epsilon` is a shift in quantiles, or if `linear` a share of the training range."""
+        start = scale.filled(column)
+        step = np.float32(epsilon * scale.width)
+        low, high = (start - step, start + step) if linear else scale.reach(start, epsilon)
+        # Quantiles put no limit on a tail. Unless the user sets one, it ends where the training data does.
+        low = np.maximum(low, np.minimum(start, scale.values[0]) if rule.min is None else _limit(rule.min))
+        high = np.minimum(high, np.maximum(start, scale.values[-1]) if rule.max is None else _limit(rule.max))
+        if rule.direction == "up":
+            low = np.maximum(low, start)
+        if rule.direction == "down":
+            high = np.minimum(high, start)
+        if scale.whole:
+            low, high = np.ceil(low), np.floor(high)
+        is_near_median = (low <= scale.median) & (scale.median <= high)
+        may_blank = is_near_median & (scale.has_blanks and rule == ColumnRule())
+        if linear and epsilon < 1:  # Making or filling a gap costs as much as a yes/no column.
+            may_blank, high = may_blank & False, np.where(np.isnan(column), np.nextafter(low, -np.inf), high)
+        return cls(start, low, high, may_blank, scale.whole)
+
+    @classmethod
+    def anywhere(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, extremes: Extremes) -> Self:
+        """Any value that the rule allows, and any gap or infinity in `extremes`. A yes/no column stays 0 or 1."""
+        span = cls.around(column, scale, rule, 1.0, False)
+        if is_yes_or_no(scale):
+            return span
+        goes_down = rule.min is None and rule.direction != "up"
+        goes_up = rule.max is None and rule.direction != "down"
+        return replace(
+            span,
+            low=np.full_like(span.low, -LARGEST) if goes_down else span.low,
+            high=np.full_like(span.high, LARGEST) if goes_up else span.high,
+            may_blank=span.may_blank | (extremes.takes_gap and rule == ColumnRule()),
+            infinities=tuple(end for end in extremes.infinities if (goes_up if end > 0 else goes_down)),
+        )
+
+    @classmethod
+    def derived(cls, start: np.ndarray, rule: ColumnRule) -> Self:
+        """A derived column goes wherever its equation takes it, unless its rule sets a bound."""
+        low = np.full_like(start, -np.inf if rule.min is None else _limit(rule.min))
+        high = np.full_like(start, np.inf if rule.max is None else _limit(rule.max))
+        low, high = (start if rule.direction == way else edge for way, edge in (("up", low), ("down", high)))
+        return cls(start, low, high, np.ones(len(start), bool), False)
+
+    @property
+    def is_open(self) -> np.ndarray:
+        return self.low <= self.high
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        is_valid = (values == np.rint(values)) | (not self.whole)
+        inside = (self.low <= values) & (values <= self.high) & is_valid
+        return inside | (np.isnan(values) & self.may_blank) | np.isin(values, self.infinities)
+
+    def within(self, lowest: float, highest: float) -> Self:
+        """As much of the span as lies between those numbers, or else the nearest number of it."""
+        ends = np.array([np.floor(lowest), np.ceil(highest)] if self.whole else [lowest, highest], np.float32)
+        low = np.maximum(self.low, np.minimum(ends[0], self.high))
+        return replace(self, low=low, high=np.minimum(self.high, np.maximum(ends[1], low)))
+
+    def hull(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest that each number can be, its own value included."""
+        return (
+            np.where(self.is_open, np.minimum(self.low, self.start), self.start),
+            np.where(self.is_open, np.maximum(self.high, self.start), self.start),
+        )
+
+    def nearest(self, wanted: np.ndarray) -> np.ndarray:
+        """The number in the span that is nearest to `wanted`. It means nothing where the span is not open."""
+        return np.clip(np.rint(wanted) if self.whole else wanted, self.low, self.high).astype(np.float32)
+
+
+def _limit(bound: float) -> np.float32:
+    return np.float32(np.clip(bound, -LARGEST, LARGEST))
+
+
+def is_yes_or_no(scale: Scale) -> bool:
+    return np.array_equal(scale.values, [0, 1])
+
+
+def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> Rules:
+    """A rule for each column that the attacker controls, under the schema's own names."""
+    if declared is None:
+        return dict.fromkeys(schema.names, ColumnRule())
+    rules: Rules = {}
+    known = pd.DataFrame(columns=[*schema.names, *dict.fromkeys(schema.dates.values())])
+    for given, rule in declared.items():
+        name = find_column(known, given, "threat.columns: the model's input")
+        parts = [part for part in schema.names if schema.dates.get(part) == name]
+        if rules.keys() & {name, *parts}:
+            raise InputError(f"threat.columns names the column {name!r} twice.")
+        if parts and rule.direction != "none" and rule != ColumnRule():
+            raise InputError(
+                f"threat.columns: {name!r} holds dates, so it takes no limits. Give those for its parts: "
+                f"{', '.join(parts)}."
+            )
+        if name in schema.numbers and rule.values is not None:
+            raise InputError(
+                f"threat.columns: {name!r} holds numbers, so it takes direction, min and max, not values."
+            )
+        if name in schema.categories and rule.direction != "none" and rule != ColumnRule(values=rule.values):
+            raise InputError(
+                f"threat.columns: {name!r} holds categories, so it takes values, not direction, min or max."
+            )
+        if rule.min is not None and rule.max is not None and rule.min > rule.max:
+            raise InputError(f"threat.columns: {name!r} has a min of {rule.min:g}, above its max.")
+        rules |= dict.fromkeys(parts or [name], rule)
+    return {name: rule for name, rule in rules.items() if rule.direction != "none"}
+
+
+def described(
+    rules: Rules, schema: Schema, choices: Mapping[str, list[str]], epsilon: float, linear: bool
+) -> str:
+    """Completes "The attacker may ...", for what single columns may do."""
+
+    def listed(names: list[str], kind: str, total: int) -> str:
+        words = [_in_words(name, rules[name]) for name in names]
+        if words == names and len(names) == total > 3:
+            return f"each of the {total} columns of {kind}"
+        shown = 8 if words == names else 30
+        return ", ".join(words[:shown]) + (f" and {len(words) - shown} more" if len(words) > shown else "")
+
+    parts = []
+    if numbers := [name for name in rules if name in schema.numbers]:
+        moved = listed(numbers, "numbers", len(schema.numbers))
+        far = "" if linear else f" past up to {100 * epsilon:.3g}% of the column's training values"
+        ends = (end for name in numbers for end in (rules[name].min, rules[name].max))
+        limits = " where no min or max is given" if any(end is not None for end in ends) else ""
+        parts.append(f"move {moved}{far}, within the training range{limits}")
+    if choices:
+        parts.append(
+            f"choose any valid category for {listed(list(choices), 'categories', len(schema.categories))}"
+        )
+        if any(UNSEEN in values for values in choices.values()):
+            parts[-1] += ", even an empty or unseen one"
+    length = f", by an L2 length of up to {epsilon:g} in all, where a column's training range counts as 1"
+    return ", and ".join(parts) + length * linear
+
+
+def described_as_few(rules: Rules, schema: Schema, count: int) -> str:
+    """As `described`, for `count` columns that take any value."""
+    by_column: dict[str, list[str]] = {}
+    for name, rule in rules.items():
+        by_column.setdefault(schema.sent(name), []).append(_in_words(name, rule))
+    for date in by_column.keys() & schema.dates.values():
+        if set(by_column[date]) == {name for name in schema.names if schema.sent(name) == date}:
+            by_column[date] = [date]
+    words, is_plain = (
+        [" with ".join(parts) for parts in by_column.values()],
+        all(rule == ColumnRule() for rule in rules.values()),
+    )
+    is_long = len(words) > (8 if is_plain else 30)
+    among = f"the {len(words)} columns" if is_long else f"the columns {', '.join(words)}"
+    limits = "" if is_plain else " that threat.columns allows"
+    scales = [schema.numbers[name] for name in rules if name in schema.numbers and name not in schema.dates]
+    kinds = dict.fromkeys(
+        "yes/no columns stay 0 or 1" if is_yes_or_no(scale) else "whole numbers stay whole"
+        for scale in scales
+        if scale.whole
+    )
+    return f"set any {count} of {among} to any value{limits}" + (f" ({'; '.join(kinds)})" if kinds else "")
+
+
+def _in_words(name: str, rule: ColumnRule) -> str:
+    limits: list[str] = [] if rule.direction == "any" else [rule.direction]
+    bounds = (("min", rule.min), ("max", rule.max))
+    limits += [f"{word} {bound:,.10g}" for word, bound in bounds if bound is not None]
+    if rule.values is not None:
+        is_few = len(rule.values) <= 4
+        limits.append("to " + " or ".join(rule.values) if is_few else f"{len(rule.values)} values")
+    return f"{name} ({', '.join(limits)})" if limits else name

@@ -1,0 +1,158 @@
+"""A member seen from the search space: scores of the real row that a point stands for, with gradients."""
+
+from collections import defaultdict
+from itertools import zip_longest
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from mtd_tf.defense.classifiers import input_spec, scores_of
+from mtd_tf.defense.member import as_member
+from mtd_tf.modalities.table.members.layers import Curves, EncodeColumns
+from mtd_tf.modalities.table.schema import UNSEEN, Slot
+from mtd_tf.modalities.table.threat.space import Space
+from mtd_tf.threats.base import EncoderView
+
+
+def encoding_layer(member: keras.Model) -> EncodeColumns | None:
+    """The encoder of a member that we built."""
+    parts = as_member(member)
+    last = None if parts is None else parts.encoder.layers[-1]
+    return last if isinstance(last, EncodeColumns) else None
+
+
+@tf.custom_gradient
+def _through(forward: tf.Tensor, backward: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """The values of `forward` with the gradient of `backward`. The audit sees through `tf.stop_gradient`."""
+    return tf.identity(forward), lambda gradient: (None, gradient)
+
+
+class _Snapping:
+    """In a graph: what `Space` says that a point stands for."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        curves = space.curves.values()
+        self._curves = Curves([positions for _, positions in curves], [values for values, _ in curves])
+        self._whole = np.array([scale.whole for scale in space.schema.numbers.values()])
+
+    def numbers(self, z: tf.Tensor) -> tf.Tensor:
+        space = self.space
+        positions = z[:, : len(space.position)]
+        values = self._curves.at(positions)
+        values = _through(tf.where(self._whole, tf.round(values), values), values)
+        if not space.flag:
+            return values
+        flags = tf.gather(z, [space.flag.get(name, 0) for name in space.position], axis=1)
+        return tf.where((flags > 0.5) & [name in space.flag for name in space.position], np.nan, values)
+
+    def marks(self, z: tf.Tensor) -> list[tf.Tensor]:
+        """The flags, and then each column's category, one-hot."""
+        start = len(self.space.position)
+        flags = z[:, start : start + len(self.space.flag)]
+        marks = [_through(tf.cast(flags > 0.5, tf.float32), flags)]
+        for group in self.space.group.values():
+            scores = z[:, group]
+            # As shares, only categories that beat the present mix rise, so the best one is left on top.
+            shares = scores / tf.maximum(tf.reduce_sum(scores, axis=1, keepdims=True), 1e-6)
+            marks.append(_through(tf.one_hot(tf.argmax(scores, axis=1), scores.shape[1]), shares))
+        return marks
+
+
+class _Features:
+    """From points to what a member's own encoder gives for their rows, without passing through text."""
+
+    def __init__(self, space: Space, encoder: EncodeColumns) -> None:
+        self._snapping, self._encoder = _Snapping(space), encoder
+        self._numbers = [space.position[name] for name in encoder.schema.numbers]
+        self._trend = None if space.linear == encoder.linear else _trend(space, encoder)
+
+        def as_read(slot: Slot) -> Slot:
+            return (*slot[:2], encoder.schema.key(slot[2]))
+
+        # The member may take several of the space's spellings for one category, and adds those up. It may
+        # also have seen other data: what only it knows is read from a last column of zeros.
+        slots, places = space.slots[len(space.position) :], defaultdict(list)
+        for place, slot in enumerate(slots):
+            places[as_read(slot)].append(place)
+        mark_slots = encoder.schema.slots()[len(self._numbers) :]
+        marks = [places[as_read(slot)] or [len(slots)] for slot in mark_slots]
+        self._marks = list(zip_longest(*marks, fillvalue=len(slots)))
+
+    def __call__(self, z: tf.Tensor) -> tf.Tensor:
+        parts = []
+        if self._numbers:
+            numbers = tf.gather(self._snapping.numbers(z), self._numbers, axis=1)
+            at = _picked(z, self._numbers)
+            parts.append(
+                _through(self._encoder.positions(numbers), self._trend.at(at) if self._trend else at)
+            )
+        if self._marks:
+            marks = tf.concat([*self._snapping.marks(z), tf.zeros_like(z[:, :1])], axis=1)
+            parts.append(tf.add_n([_picked(marks, list(places)) for places in self._marks]))
+        return tf.concat(parts, axis=1)
+
+
+def _trend(space: Space, encoder: EncodeColumns) -> Curves:
+    """From the space's positions to the encoder's, coarsely: the slope at one point says little of a move."""
+    knots, heights = [], []
+    for name, scale in encoder.schema.numbers.items():
+        values = np.unique(np.interp(np.linspace(0, 1, 5), scale.positions(), scale.values))
+        at, to = space.positions(name, values), np.interp(values, *scale.curve(encoder.linear))
+        knots.append(np.concatenate([at[:1] - 1, at, at[-1:] + 1]))
+        heights.append(np.concatenate([to[:1] - 1, to, to[-1:] + 1]))
+    return Curves(knots, heights)
+
+
+def _picked(matrix: tf.Tensor, columns: list[int]) -> tf.Tensor:
+    """Those columns, as slices: the gradient of a gather costs more than a small body does."""
+    runs = np.split(np.array(columns), np.flatnonzero(np.diff(columns) != 1) + 1)
+    return tf.concat([matrix[:, run[0] : run[-1] + 1] for run in runs], axis=1)
+
+
+class _RawInputs:
+    """From points to the raw inputs of a user's network. Only its floats have gradients."""
+
+    def __init__(self, space: Space, spec: Any) -> None:
+        self._snapping, self._spec = _Snapping(space), spec
+
+    def __call__(self, z: tf.Tensor) -> Any:
+        space, spec = self._snapping.space, self._spec
+        if not isinstance(spec, dict):
+            return tf.cast(self._snapping.numbers(z), spec.dtype)
+        columns = {}
+        if space.position:
+            columns = dict(zip(space.position, tf.unstack(self._snapping.numbers(z), axis=1), strict=True))
+        for name, group in space.group.items():
+            known = [*space.schema.categories[name], UNSEEN]
+            columns[name] = tf.gather(known, tf.argmax(z[:, group], axis=1))
+        return {
+            name: tf.reshape(tf.cast(columns[name], part.dtype), (-1, *part.shape[1:]))
+            for name, part in spec.items()
+        }
+
+
+class PointModel(keras.Model):
+    """`member` as a model of points. It shares the member's weights, so training one trains the other."""
+
+    def __init__(self, member: keras.Model, space: Space, spec: Any = None) -> None:
+        super().__init__()
+        encoder, parts = encoding_layer(member), as_member(member)
+        spec = input_spec(member) or spec
+        self.network = member if encoder is None or parts is None else parts.body
+        self._inputs_at = _RawInputs(space, spec) if encoder is None else _Features(space, encoder)
+        self.built = True
+
+    def call(self, z: tf.Tensor, training: bool = False) -> Any:
+        return self.network(self._inputs_at(z), training=training)
+
+
+class TableView(EncoderView):
+    def __init__(self, member: keras.Model, space: Space, spec: Any) -> None:
+        self._model = PointModel(member, space, spec)
+
+    def trace(self, z: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        encoded = tf.identity(z)
+        return scores_of(self._model, encoded), [encoded]

@@ -1,0 +1,1 @@
+"""Members that read character n-grams, and the exact search of their edits."""

@@ -1,0 +1,150 @@
+"""The layers of an n-gram member, in stock CPU ops. Importing this module registers every text layer."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+# As a module, since importing it loads Keras, and that in turn imports this one.
+from mtd_tf.modalities.text import layers
+from mtd_tf.modalities.text.display import displayed_in_graph
+from mtd_tf.modalities.text.ngrams.vocabulary import NO_LETTER, unpacked_vocabulary
+
+_GRID = 2.0**12
+_OFFSET_STEP = 2.0
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class NgramScores(keras.layers.Layer):
+    """Folds each string, and sums a weight per class over the known n-grams that it holds or nearly holds, each once.
+
+    The whole text is read. Weights are multiples of 2^-12, so that sums up to 4,096 are exact in any order.
+
+    Args:
+        vocabulary: A packed `Vocabulary`. It holds the folding, which therefore never changes once trained.
+        classes: The number of classes.
+        benign: If given, this class has no weights and the others no negative ones. More n-grams can then
+            only move the scores away from it, so a text with backspaces or overrides is read both as displayed and as
+            written: some programs ignore them.
+        lexicon: As for `WordVectors`.
+        paces_by_class: Whether an n-gram's weights may grow at a different pace for each class.
+    """
+
+    def __init__(
+        self,
+        vocabulary: str,
+        classes: int,
+        benign: int | None = None,
+        lexicon: str = "",
+        paces_by_class: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"autocast": False, **kwargs})
+        self.vocabulary, self.classes, self.benign, self.lexicon = vocabulary, classes, benign, lexicon
+        self.index, self.paces_by_class = unpacked_vocabulary(vocabulary), paces_by_class
+        self.supports_jit = False
+
+    def build(self, input_shape: Any) -> None:
+        size, floor = self.index.size, None if self.benign is None else keras.constraints.NonNeg()
+        self.kernel = self.add_weight(
+            name="kernel", shape=(size, self.classes), initializer="zeros", constraint=floor
+        )
+        # Adam moves every number equally fast, so this sets how fast each n-gram's weights grow.
+        paces = keras.initializers.RandomUniform(0.75, 1.25)
+        shape = (size, self.classes if self.paces_by_class else 1)
+        self.paces = self.add_weight(name="paces", shape=shape, initializer=paces, trainable=False)
+
+    def table(self, grams: tf.Tensor | None = None) -> tf.Tensor:
+        """The weights of some n-grams, or of all."""
+        rows = (
+            self.kernel * self.paces
+            if grams is None
+            else layers.rows_of(self.kernel, grams) * tf.gather(self.paces, grams)
+        )
+        if self.benign is not None:
+            rows = tf.maximum(rows, 0.0) * (np.arange(self.classes) != self.benign)
+        return rows + tf.stop_gradient(tf.round(rows * _GRID) / _GRID - rows)
+
+    def _symbols(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """All texts' symbols in a line, and the row of each."""
+        index = self.index
+        codes = tf.strings.unicode_decode(" " + texts + " " if index.edge else texts, "UTF-8")
+        place, is_listed = _find(index.codes.astype(np.int32), codes.values)
+        place = tf.where(is_listed, place, len(index.codes))
+        start, length = (tf.gather(part.astype(np.int32), place) for part in (index.starts, index.lengths))
+        spelled = tf.ragged.range(start, start + length)
+        return tf.gather(index.symbols, spelled.values), tf.gather(
+            codes.value_rowids(), spelled.value_rowids()
+        )
+
+    def call(self, texts: tf.Tensor) -> tf.Tensor:
+        return layers.run_by_run(self._scores, texts, (self.classes,))
+
+    def _as_read(self, texts: tf.Tensor) -> tf.Tensor:
+        if not self.index.reads_displayed:
+            return texts
+        shown = displayed_in_graph(texts)
+        if self.benign is None:
+            return shown
+        return tf.where(shown == texts, texts, tf.strings.join([shown, texts], f" {2 * NO_LETTER} "))
+
+    def _scores(self, texts: tf.Tensor) -> tf.Tensor:
+        symbols, row = self._symbols(self._as_read(texts))
+        index, layout = self.index, self.index.layout
+        # Two unknown symbols between the texts keep an n-gram from running on into the next, even by a skip.
+        place = tf.range(tf.size(row, tf.int64)) + 2 * row
+        end = tf.size(row, tf.int64) + 2 * tf.size(texts, tf.int64) + layout.longest
+        line = layout.unknown - tf.scatter_nd(place[:, None], layout.unknown - symbols, [end])
+        parts = [tf.gather(line, place + at) * 2 ** (layout.bits * at) for at in range(layout.longest)]
+        windows = tf.add_n(parts)[:, None]
+        tails = tf.bitwise.bitwise_and(windows // 2**layout.bits, layout.tails)
+        keys = tf.bitwise.bitwise_and(windows, layout.heads) + tails + layout.marks
+        clue, is_known = _find(index.clues, tf.reshape(keys, [-1]))
+        known = tf.where(is_known)[:, 0]
+        clue = tf.gather(clue, known)
+        bounds, size = (
+            tf.constant(np.append(index.clue_starts, len(index.grams)), tf.int32),
+            max(1, index.size),
+        )
+        entries = tf.ragged.range(tf.gather(bounds, clue), tf.gather(bounds, clue + 1))
+        gram = tf.cast(tf.gather(index.grams.astype(np.int32), entries.values), tf.int64)
+        owner = tf.gather(row, tf.gather(known, entries.value_rowids()) // len(layout.widths))
+        pairs = tf.unique(owner * size + gram).y
+        return tf.math.unsorted_segment_sum(self.table(pairs % size), pairs // size, tf.size(texts))
+
+    def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor((texts.shape[0], self.classes), dtype="float32")
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("vocabulary", "classes", "benign", "lexicon", "paces_by_class")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+def _find(ascending: np.ndarray, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each value's place, and whether it is there."""
+    table = tf.constant(np.append(ascending, np.iinfo(ascending.dtype).max), values.dtype)
+    places = tf.searchsorted(table, values)
+    return places, tf.gather(table, places) == values
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class Offsets(keras.layers.Layer):
+    """Adds a learned number to each class's score.
+
+    Args:
+        start: The numbers before training.
+    """
+
+    def __init__(self, start: list[float], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.start = tuple(start)
+
+    def build(self, input_shape: Any) -> None:
+        self.bias = self.add_weight(name="bias", shape=(len(self.start),), initializer="zeros")
+
+    def call(self, scores: tf.Tensor) -> tf.Tensor:
+        return scores + (_OFFSET_STEP * self.bias + tf.constant(self.start, tf.float32))
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "start": list(self.start)}

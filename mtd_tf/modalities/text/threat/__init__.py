@@ -1,0 +1,1 @@
+"""Which texts an attacker may write, and how they are searched."""

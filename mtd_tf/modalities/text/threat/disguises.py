@@ -1,0 +1,193 @@
+"""The edits that cost an attacker nothing: invisible characters, look-alikes, spacing, and appended text."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from itertools import accumulate
+
+import numpy as np
+
+from mtd_tf.modalities.text.display import displayed, shows_as_written
+from mtd_tf.modalities.text.folding import Alphabet, alphabet_for, unpacked_alphabet
+from mtd_tf.modalities.text.ngrams.member import Linear
+from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary
+from mtd_tf.modalities.text.settings import MAX_CHARACTERS
+from mtd_tf.modalities.text.threat.lexicon import WORD
+from mtd_tf.modalities.text.threat.sites import Rules
+from mtd_tf.modalities.text.threat.styles import STYLES, Style
+
+_DESCRIPTIONS = {
+    "invisible": "insert invisible characters, or characters that backspaces then erase, and write stretches "
+    "backwards behind a right-to-left override",
+    "lookalike": "write a-z in either case, add accents and other marks, and write look-alike, circled, squared, "
+    "small-capital or other forms of letters and digits",
+    "spacing": "insert or remove spaces, punctuation and symbols, other than '!', '?', emoji and currency signs",
+    "append": "add any text before or after one that is not benign",
+}
+KINDS = tuple(_DESCRIPTIONS)
+
+
+@dataclass(frozen=True)
+class Disguises:
+    """What may be done to a text any number of times.
+
+    Args:
+        kinds: Some of `KINDS`.
+        harmless: Benign texts, for attacks to append.
+        scripts: Those that the texts are written in; see `Alphabet`.
+        stored_alphabet: The packed `Alphabet` of the model, if it has one. It takes the place of `scripts`.
+    """
+
+    kinds: tuple[str, ...] = ()
+    harmless: tuple[str, ...] = field(default=(), repr=False)
+    scripts: tuple[str, ...] = ()
+    stored_alphabet: str = field(default="", repr=False)
+
+    @property
+    def alphabet(self) -> Alphabet:
+        return unpacked_alphabet(self.stored_alphabet) if self.stored_alphabet else alphabet_for(self.scripts)
+
+    @property
+    def appends(self) -> bool:
+        return "append" in self.kinds
+
+    def describe(self) -> str:
+        if not self.kinds:
+            return ""
+        *first, last = (_DESCRIPTIONS[kind] for kind in self.kinds)
+        return f"{'; '.join([*first, 'and ' * bool(first) + last])}, without limit"
+
+    def limits(self) -> str:
+        """Where the words of `describe` end, as whole sentences."""
+        if not {*self.kinds} - {"append"}:
+            return ""
+        alphabet = self.alphabet
+        limits = (
+            f" Characters are those of Unicode {alphabet.unicode.removesuffix('.0')}, and each has one reading: "
+            "one that looks like a letter or digit, such as '|', counts only as that."
+        )
+        if alphabet.scripts:
+            limits += f" The marks and letters of {', '.join(alphabet.scripts).title()} keep their meaning."
+        if "invisible" in self.kinds:
+            limits += " Backspaces and overrides must leave the text itself unerased and in order."
+        return limits
+
+    def shown(self, text: str) -> str:
+        """`text` after its backspaces and overrides, if those are among the disguises."""
+        return displayed(text) if "invisible" in self.kinds else text
+
+    def bare(self, text: str) -> str:
+        """What a text and all its disguised forms have in common, apart from appended text."""
+        return self.shown(text).translate(_undoing(self.alphabet, self.kinds)) if self.kinds else text
+
+    @property
+    def styles(self) -> list[Style]:
+        return [style for style in STYLES if style.kind in self.kinds]
+
+    def at_random(self, text: str, rng: np.random.Generator) -> str:
+        """With some or all of its words in one style, or with harmless text around it, or both."""
+        if not shows_as_written(text):
+            return text
+        styles, new, alphabet = self.styles, text, self.alphabet
+        if styles:
+            style, share = styles[rng.integers(len(styles))], rng.uniform(0.2, 1.5)
+            new = WORD.sub(
+                lambda word: style.on(word[0], alphabet) if rng.random() < share else word[0], text
+            )
+        if self.appends and self.harmless and (not styles or rng.random() < 0.5):
+            parts = [
+                displayed(self.harmless[place])
+                for place in rng.integers(len(self.harmless), size=rng.integers(1, 6))
+            ]
+            parts.insert(rng.integers(len(parts) + 1), new)
+            new = " ".join(parts)
+        return new if len(new) <= MAX_CHARACTERS else text
+
+    def cannot_help_against(self, linear: Linear, benign: int | None) -> bool:
+        """Whether a member reads every disguise as the plain text, and no added text favours `benign`."""
+        if not self.kinds:
+            return True
+        if not _reads_alike(linear.vocabulary, self.alphabet, self.kinds):
+            return False
+        if "invisible" in self.kinds:
+            # A member with a benign class reads erased text too, with which a benign text could raise an alarm.
+            if not linear.vocabulary.reads_displayed or linear.benign not in (None, benign):
+                return False
+        elif self.appends and linear.vocabulary.reads_displayed and linear.benign is None:
+            return False  # Added backspaces would erase the text.
+        if not self.appends or benign is None:
+            return not self.appends
+        return not linear.vocabulary.edge and bool((linear.weights >= linear.weights[:, [benign]]).all())
+
+    def fewest_edits(self, old: str, new: str, rules: Rules, most: int) -> int | None:
+        """How many edits `old` needs before disguises can make it `new`; `None` if that is over `most`."""
+        plain, goal = self.bare(old), self.bare(new)
+        if plain in goal if self.appends else plain == goal:
+            return 0
+        walk = _Walk(self, self.shown(old), goal, rules)
+        reached = {(0, start) for start in range(len(goal) + 1 if self.appends else 1)}
+        for count in range(1, most + 1):
+            reached = {after for place in walk.unedited_from(reached) for after in walk.edited_at(*place)}
+            for i, j in reached:
+                rest = plain[walk.starts[i] :]
+                if goal.startswith(rest, j) and (self.appends or j + len(rest) == len(goal)):
+                    return count
+        return None
+
+
+class _Walk:
+    """Steps between places `(i, j)`, at which `old[:i]` has been made into the bare `goal[:j]`."""
+
+    def __init__(self, disguises: Disguises, old: str, goal: str, rules: Rules) -> None:
+        self.bare, self.goal, self.types = disguises.bare, goal, rules.characters
+        self.pieces = [*map(self.bare, old)]
+        self.starts = [0, *accumulate(map(len, self.pieces))]
+        self.letters = {"", *map(self.bare, rules.alphabet or "")}
+        self.longest = max(map(len, self.letters))
+        self.words = {word.start(): (word.end(), rules.swaps_of(word[0])) for word in WORD.finditer(old)}
+        self.bare_word = cache(self.bare)
+        self.seen: set[tuple[int, int]] = set()
+
+    def unedited_from(self, places: set[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+        for i, j in places:
+            while (i, j) not in self.seen:
+                self.seen.add((i, j))
+                yield i, j
+                if i < len(self.pieces) and self.goal.startswith(self.pieces[i], j):
+                    i, j = i + 1, j + len(self.pieces[i])
+
+    def edited_at(self, i: int, j: int) -> Iterator[tuple[int, int]]:
+        end, swaps = self.words.get(i, (i, ()))
+        moves = [(end, word) for word in map(self.bare_word, swaps)]
+        if self.types:
+            typed = self.letters & {self.goal[j : j + size] for size in range(self.longest + 1)}
+            moves += [(end, letter) for letter in typed for end in (i, i + 1)]
+            moves.append((i + 2, "".join(self.pieces[i : i + 2][::-1])))
+        return (
+            (end, j + len(new))
+            for end, new in moves
+            if end <= len(self.pieces) and self.goal.startswith(new, j)
+        )
+
+
+@lru_cache(maxsize=32)
+def _undoing(alphabet: Alphabet, kinds: tuple[str, ...]) -> dict[int, str]:
+    sets = {"invisible": alphabet.invisibles, "spacing": alphabet.separators}
+    dropped = {ord(c): "" for kind in kinds for c in sets.get(kind, ())}
+    plain = alphabet.plain if "lookalike" in kinds else {}
+    return {ord(c): form.translate(dropped) for c, form in plain.items()} | dropped
+
+
+@lru_cache(maxsize=256)
+def _reads_alike(vocabulary: Vocabulary, alphabet: Alphabet, kinds: tuple[str, ...]) -> bool:
+    """Checks a member's stored folding against the threat's alphabet, character by character."""
+    known = {*vocabulary.letters}
+    # No n-gram holds an unknown symbol, so a run of them reads as one does, or as two where one can be skipped.
+    unknowns = re.compile("(?<=\0\0)\0" if vocabulary.layout.marks.any() else "(?<=\0)\0")
+
+    def reading(text: str) -> str:
+        symbols = "".join(s if s in known else "\0" for c in text for s in vocabulary.folds.get(c, c))
+        return unknowns.sub("", symbols)
+
+    return all(reading(chr(code)) == reading(bare) for code, bare in _undoing(alphabet, kinds).items())

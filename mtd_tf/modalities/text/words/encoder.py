@@ -1,0 +1,99 @@
+"""Fits a member's vocabulary, and the frozen word vectors that a pool may share."""
+
+import math
+import warnings
+from collections import Counter
+from functools import lru_cache
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+
+from mtd_tf.core import inputs
+from mtd_tf.modalities.text.layers import FIRST_TRUST, NOTHING, WordIndex, WordVectors, tokenise
+from mtd_tf.modalities.text.settings import TextSettings
+from mtd_tf.modalities.text.threat.lexicon import Corpus, Lexicon
+
+_LONGEST_DEFAULT = 256
+_TEXTS_AT_ONCE = 2048
+_FEWEST_WORDS = 200
+_FEWEST_TEXTS_PENALISED = 8000
+_PENALTIES = ({"l1_ratio": 1, "C": 1.0}, {"l1_ratio": 1, "C": 3.0}, {"l1_ratio": 0, "C": 0.4})
+_TOPIC_SCALE = 0.1
+
+
+def fit_encoder(corpus: Corpus, settings: TextSettings, lexicon: Lexicon, *, shared: bool) -> keras.Model:
+    vocabulary, length = _vocabulary(corpus, settings)
+    # More data needs less of a prior. The floor keeps the penalty from silencing every word of a small set.
+    sparsity = 0.0 if shared else settings.sparsity / max(len(corpus.texts), _FEWEST_TEXTS_PENALISED)
+    words = WordVectors(vocabulary, length, settings.width, sparsity, lexicon.packed, name="words")
+    texts = keras.Input((), dtype="string")
+    encoder = keras.Model(texts, words(texts), name="encoder")
+    if shared:
+        words.embeddings.assign(_frozen_vectors(corpus, vocabulary, settings.width))
+        encoder.trainable = False
+    return encoder
+
+
+def feature_counts(index: WordIndex, texts: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
+    """How often each text has each feature, and its number of tokens."""
+    blocks, lengths = [], []
+    for batch in inputs.batches_of(texts, 16 * _TEXTS_AT_ONCE):
+        tokens = tokenise(tf.constant(texts[batch], tf.string))
+        distinct, places = tf.unique(tokens.values)
+        features = index.features(distinct).numpy()[places.numpy()]
+        token, slot = np.nonzero(features != NOTHING)
+        cells = (tokens.value_rowids().numpy()[token].astype(np.int32), features[token, slot])
+        shape = (batch.stop - batch.start, len(FIRST_TRUST) * index.size)
+        blocks.append(sparse.csr_array((np.ones(len(token), np.float32), cells), shape))
+        lengths.append(tokens.row_lengths().numpy())
+    return sparse.vstack(blocks, "csr"), np.concatenate(lengths)
+
+
+@lru_cache(maxsize=1)
+def _vocabulary(corpus: Corpus, settings: TextSettings) -> tuple[str, int]:
+    """The known words, and the number of positions."""
+    counts: Counter[bytes] = Counter()
+    lengths = []
+    for batch in inputs.batches_of(corpus.texts, _TEXTS_AT_ONCE):
+        for tokens in tokenise(tf.constant(corpus.texts[batch], tf.string)).numpy():
+            counts.update(set(tokens))
+            lengths.append(len(tokens))
+    ranked = sorted(counts, key=lambda word: (-counts[word], word))
+    # A handful of texts may repeat almost nothing, and would leave no word to learn from.
+    known = max(_FEWEST_WORDS, sum(count >= settings.min_count for count in counts.values()))
+    usual = int(np.clip(8 * math.ceil(np.quantile(lengths, 0.99) / 8), 8, _LONGEST_DEFAULT))
+    return b" ".join(ranked[: min(known, settings.vocabulary)]).decode(), settings.length or usual
+
+
+@lru_cache(maxsize=1)
+def _frozen_vectors(corpus: Corpus, vocabulary: str, width: int) -> np.ndarray:
+    """Each word's weights in a linear classifier, then its place among the main topics. No seed enters."""
+    index = WordIndex(vocabulary)
+    folding = sparse.vstack([trust * sparse.eye_array(index.size) for trust in FIRST_TRUST])
+    counts = sparse.csr_matrix(feature_counts(index, corpus.texts)[0] @ folding)
+    weights = _linear_weights(counts, corpus.y)
+    if weights.shape[1] > width // 2:
+        directions, sizes, _ = randomized_svd(weights, width // 2, random_state=0)
+        weights = directions * sizes
+    topics = randomized_svd(normalize(counts.sqrt()), width - weights.shape[1], random_state=0)[2].T
+    vectors = np.hstack([weights, _TOPIC_SCALE * normalize(topics)])
+    return np.pad(vectors, ((0, 0), (0, width - vectors.shape[1]))).astype(np.float32)
+
+
+def _linear_weights(counts: sparse.csr_matrix, y: np.ndarray) -> np.ndarray:
+    """Of shape (words, classes), under the penalty that does best on a fifth of the training rows."""
+
+    def fitted(penalty: dict[str, float], rows: np.ndarray | slice) -> OneVsRestClassifier:
+        linear = LogisticRegression(solver="liblinear", random_state=0, **penalty)
+        with warnings.catch_warnings(action="ignore"):
+            return OneVsRestClassifier(linear).fit(counts[rows], y[rows])
+
+    held = np.random.default_rng(0).permutation(len(y)) < max(1, len(y) // 5)
+    best = max(_PENALTIES, key=lambda penalty: fitted(penalty, ~held).score(counts[held], y[held]))
+    return np.vstack([linear.coef_ for linear in fitted(best, slice(None)).estimators_]).T

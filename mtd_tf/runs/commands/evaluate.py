@@ -1,0 +1,233 @@
+"""`mtd-tf evaluate`: audits a run folder, a `.keras` file, a SavedModel or a URL."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mtd_tf.attacks.base import Attack
+from mtd_tf.attacks.catalog import attack_named
+from mtd_tf.auditing.engine import run_audit
+from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.core.saved_models import saved_model_in
+from mtd_tf.data.delimited import name_key
+from mtd_tf.data.groups import group_names
+from mtd_tf.data.labels import as_text, class_ids
+from mtd_tf.data.splits import Split, split_in_words
+from mtd_tf.modalities.loading import Dataset, read_rows, with_class_ids
+from mtd_tf.modalities.multi_input import as_records
+from mtd_tf.reports.files import for_user, write_examples, write_report
+from mtd_tf.reports.saving import check_replaceable
+from mtd_tf.runs.commands.audit_files import audit_config, check_examples_file, folder_in_run, local_name
+from mtd_tf.runs.commands.audit_task import run_task
+from mtd_tf.runs.commands.model_data import labelled_data, source_of
+from mtd_tf.runs.config.loading import Overrides, read_threat, validated
+from mtd_tf.runs.config.resolving import modality_of
+from mtd_tf.runs.config.sections import Config
+from mtd_tf.runs.store.folder import RunFolder, report_folder
+from mtd_tf.runs.store.models import load_data
+from mtd_tf.subjects.base import Scenario, Subject
+from mtd_tf.subjects.catalog import open_subject
+from mtd_tf.subjects.intake import read_scenario
+from mtd_tf.subjects.settings import EndpointLimits, is_url
+from mtd_tf.training.model_files import import_modules
+
+
+def evaluate(
+    subject: str | Path,
+    *,
+    data: Any = None,
+    label: str | None = None,
+    split: str = "test",
+    threat: str | Path | None = None,
+    overrides: Overrides = (),
+    attacks: Sequence[Attack | str] = (),
+    aim: str | None = None,
+    targeted: bool = False,
+    target_class: str | None = None,
+    out: str | Path | None = None,
+    save_examples: str | Path | None = None,
+    imports: Sequence[str] = (),
+    output: str | int | None = None,
+    baseline: Any = None,
+    limits: Mapping[str, float] | None = None,
+) -> Report:
+    """Audits a run folder, a `.keras` file, a SavedModel or a URL, and writes `report.json` and `report.html`.
+
+    Args:
+        subject: What to audit. A URL names a model of TF Serving's REST API, as in `http://host:8501/v1/models/m`.
+        data: Labelled data to attack, as a path or in memory. A run has its own by default.
+        label: The column of `data` that holds the class.
+        split: `"validation"` audits a run on that split, for choosing settings without touching the test data.
+        threat: A YAML file with the keys of the `threat` section, in place of the run's own.
+        overrides: Config values, such as `{"threat.epsilon": 0.2, "audit.effort": "thorough", "pool.k": 5}`.
+        attacks: Run only these. `aim`, `targeted` and `target_class` (a name) apply to those given by name.
+        out: Where the report goes. By default a full audit of a run's own threat and test data becomes its
+            report, unless that one is stronger; any other goes to a new folder under the run's `audits/`.
+            The result's `folder` says where.
+        save_examples: A `.npz` file for the inputs, their labels and the worst change found for each.
+        imports: Trusted modules that define custom layers.
+        output: For a model file: the name or place of the output that holds the class scores.
+        baseline: The model that you run today, to show beside this one on the same inputs and threat: a Keras
+            model or its file, a SavedModel, a URL, a scikit-learn classifier, or a function.
+        limits: For a URL: `max_queries` (100,000 inputs), `rate` (20 requests a second), `timeout` (30 seconds)
+            and `retries` (3).
+
+    Returns:
+        A `Report`.
+
+    Example:
+
+    >>> report = mtd_tf.evaluate("saved_models/digits", overrides={"threat.epsilon": 0.2}, out="wider")
+    >>> report.epsilon, report.folder.name
+    (0.2, 'wider')
+    """
+    if not attacks and (aim or targeted or target_class):
+        raise InputError("An aim or a target applies to chosen attacks. Add --attack NAME.")
+    for name in attacks:
+        if isinstance(name, str):
+            attack_named(name, aim=aim)
+    stated = None if threat is None else read_threat(Path(threat))
+    import_modules(imports)
+    if attacks and baseline is not None:
+        raise InputError("A baseline is compared in a full audit. Leave out --attack.")
+    allowance = validated(EndpointLimits, dict(limits or {}), "these limits")
+    path = local_name(subject)
+    destination = report_folder(path, out)
+    is_run = not is_url(subject) and (RunFolder(path).exists() or not (path.suffix or saved_model_in(path)))
+    folder = RunFolder.open(path) if is_run else None
+    if folder is not None and output is not None:
+        raise InputError("--output is for a model file. A run's members have one output.")
+    stays_in_run = folder is not None and out is None
+    if not stays_in_run:
+        check_replaceable(destination / "report")
+    config = audit_config(path, overrides, stated, label)
+    if save_examples is not None:
+        check_examples_file(Path(save_examples), [data, folder and config.data.source], destination)
+    # A report in the run folder must describe the pool that is there when it is written.
+    with folder.locked() if folder is not None and stays_in_run else nullcontext():
+        current = None if baseline is None else open_subject(baseline, allowance)
+        if folder is not None:
+            task = _task_of_run(folder, folder.config(overrides, stated), data, label, split)
+        else:
+            model = open_subject(subject, allowance)
+            if data is None:
+                raise InputError("A model comes without data. Give labelled test data with --data.")
+            scenario = _scenario_of_model(model, data, config, output, current)
+            task = AuditTask.of(scenario, config.audit, name=model.name if is_url(subject) else path.name)
+        task = task.beside(current, None, config.threat.range)
+        wanted = None if target_class is None else int(class_ids(as_text([target_class]), task.classes)[0])
+        options: dict[str, Any] = {"aim": aim, "targeted": targeted, "target_class": wanted}
+        chosen = [attack_named(name, **options) if isinstance(name, str) else name for name in attacks]
+        # A place that cannot be written to should fail now, and not after the audit.
+        for place in (destination, Path(save_examples or destination / "x").parent):
+            place.mkdir(parents=True, exist_ok=True)
+        log.info("Auditing %s: the attacker may %s", task.name, task.threat.describe())
+        report = run_audit(task, chosen)
+        if folder is not None and stays_in_run:
+            is_standard = data is None and split == "test" and not attacks
+            destination = folder_in_run(folder, config, report, is_standard=is_standard)
+        write_report(report, destination)
+    result = for_user(report, task, destination)
+    if save_examples is not None:
+        is_joined = task.subject.layout is not None
+        saved = (
+            replace(report, x=as_records(result.x), examples=as_records(result.examples))
+            if is_joined
+            else report
+        )
+        write_examples(saved, Path(save_examples))
+    return result
+
+
+def _test_part(part: np.ndarray | None, rows: int) -> np.ndarray:
+    """The source's own test split if it has one, and otherwise all of it."""
+    return part == "test" if part is not None and (part == "test").any() else np.ones(rows, bool)
+
+
+def _groups_kept_from_test(dataset: Dataset) -> set[str]:
+    """Those that were trained or validated on, unless the run's own test rows share them, as one patient's do."""
+    train, validation, test = (
+        set() if own.groups is None else set(own.groups) - {""}
+        for own in (dataset.train, dataset.validation, dataset.test)
+    )
+    return set() if train & test else train | validation
+
+
+def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None, split: str) -> AuditTask:
+    if data is None:
+        dataset = load_data(folder, config)
+        task = run_task(folder, config, dataset.train, getattr(dataset, split), split=split)
+        task = replace(task, is_test_known=folder.manifest().pool.may_know_test_rows)
+        return replace(
+            task, split_method=split_in_words(config.data) if split == "test" else "held out of training"
+        )
+    settings = config.data.model_copy(update={"label": label or config.data.label})
+    _, rows = read_rows(source_of(data), settings, lambda name: modality_of(config))
+    rows, y = with_class_ids(rows, folder.manifest().classes)
+    columns = {} if rows.details is None else {name_key(name): rows.details[name] for name in rows.details}
+    owners = columns.get(name_key(config.data.group)) if config.data.group else None
+    patients = None if rows.origins is None else rows.groups
+    groups = patients if owners is None else group_names(owners)
+    test = Split(rows.x, y, groups=groups, origins=rows.origins, unrounded=rows.unrounded)
+    test = test.take(_test_part(rows.part, len(y)))
+    try:
+        dataset = load_data(folder, config)
+    except InputError as error:
+        log.warning("Going on without the training data. %s", error)
+        return run_task(folder, config, None, test)
+    # Each member's checkpoint was chosen on the validation rows, so they flatter it too.
+    seen = np.isin(test.hashes, np.concatenate([dataset.train.hashes, dataset.validation.hashes]))
+    by_group = ""
+    if test.groups is not None and (known := _groups_kept_from_test(dataset)):
+        seen |= np.array([name in known for name in test.groups])
+        by_group = f", or on their {config.data.group or 'patient'!r}"
+    if seen.all():
+        raise InputError(
+            f"The pool was trained or validated on every one of these inputs{by_group}, so they would flatter it. "
+            "Give others."
+        )
+    if seen.any():
+        log.warning("Left out %d inputs that the pool was trained or validated on%s", seen.sum(), by_group)
+    return run_task(folder, config, dataset.train, test.take(~seen))
+
+
+def _scenario_of_model(
+    model: Subject, data: Any, config: Config, output: str | int | None, baseline: Subject | None
+) -> Scenario:
+    if "k" in config.pool.model_fields_set:
+        raise InputError("pool.k can be changed for a run folder only.")
+    if config.served():
+        raise InputError("A threshold, a flag and outputs can be set for a run folder only.")
+    x, labels, part, modality = labelled_data(model, data, config)
+    has_label = as_text(labels) != ""
+    if not has_label.all():
+        log.warning("Left out %d rows that have no label", (~has_label).sum())
+
+    def pick(rows: np.ndarray) -> Any:
+        rows = rows & has_label
+        taken = [inputs.take(one, rows) for one in x] if isinstance(x, list) else inputs.take(x, rows)
+        return (taken, labels[rows]) if rows.any() else None
+
+    is_test = _test_part(part, len(labels))
+    test, train = pick(is_test), pick(~is_test)
+    is_preprocessed = config.image.standardisation is not None and modality in (None, "image")
+    return read_scenario(
+        model,
+        test,
+        config.threat,
+        config.audit.samples,
+        benign=config.audit.benign,
+        train=train,
+        modality="image" if is_preprocessed else modality,
+        output=output,
+        image=config.image if is_preprocessed else None,
+        others=[baseline],
+    )

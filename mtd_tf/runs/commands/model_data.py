@@ -1,0 +1,141 @@
+"""Reading `--data` for a model file, in the size and form that the model takes."""
+
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.stored_rows import as_rows
+from mtd_tf.data.arrays import check_lengths
+from mtd_tf.defense.classifiers import input_spec, members_of
+from mtd_tf.modalities.catalog import named_modality
+from mtd_tf.modalities.guessing import for_model, name_for_path, stored_modality
+from mtd_tf.modalities.image.reader import file_sizes
+from mtd_tf.modalities.image.settings import MAX_SIDE
+from mtd_tf.modalities.loading import as_arrays, read_rows
+from mtd_tf.runs.config.sections import Config
+from mtd_tf.subjects.base import Subject
+from mtd_tf.subjects.network import input_names, is_several, simplified, takes_columns
+
+
+def source_of(data: Any) -> Any:
+    return Path(data) if isinstance(data, str) and Path(data).exists() else data
+
+
+def labelled_data(
+    subject: Subject, data: Any, config: Config
+) -> tuple[Any, np.ndarray, np.ndarray | None, str | None]:
+    """The inputs, their labels, each row's split if the source has one, and the modality if that is known."""
+    source, network = source_of(data), subject.network
+    name: str | None = config.data.modality
+    spec = None if network is None else input_spec(network)
+    is_nested = isinstance(spec, dict | list | tuple)
+    is_npz = isinstance(source, Path) and source.suffix.lower() == ".npz" and source.is_file()
+    if is_nested and is_npz and (named := _named_arrays(source, input_names(members_of(network)[0]))):
+        return *named, name
+    if spec is None and is_npz and (unnamed := _undeclared_arrays(source)):
+        return *unnamed, name
+    is_listed = isinstance(source, tuple) and len(source) == 2 and isinstance(source[0], list | tuple)
+    if is_listed and (is_nested or spec is None) and is_several(source[0], len(source[1])):
+        return list(map(np.asarray, source[0])), np.asarray(source[1]), None, name
+    # Arrays go to the model as they are, with no rounding to bytes on the way.
+    if (arrays := as_arrays(source, config.data.label, labelled=True)) is not None:
+        x = arrays.x if hasattr(arrays.x, "keys") else as_rows(arrays.x)
+        return x, np.asarray(arrays.y), arrays.part, name
+    takes_strings = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string and not subject.has_weights
+    if (
+        takes_strings
+        and (name or named_modality(str(data)) or name_for_path(Path(data), config.data.label)) == "image"
+    ):
+        network = None  # Its strings are image files.
+    if network is None:
+        # The model knows its dates as they are written, and not as the parts that members take.
+        as_written = config.model_copy(
+            update={"table": config.table.model_copy(update={"infer_dates": False})}
+        )
+        modality, rows = read_rows(source, config.data, as_written.configured)
+        assert rows.labels is not None
+        return rows.unrounded or rows.x, rows.labels, rows.part, modality.name
+    network = simplified(network)
+    if len(tf.nest.flatten(spec)) > 1 and not takes_columns(spec):
+        raise InputError(f"The model takes several arrays: {spec}. Give a .npz file of them.")
+    stored = stored_modality(network, name)
+    if stored is not None:
+        name = stored.name
+    elif name is None:
+        name = for_model(network).name
+        if name == "signal":  # Plain floats may come from any kind of file.
+            name = named_modality(str(data)) or name_for_path(Path(data), config.data.label)
+    modality = config.configured(name)
+    if stored is None:
+        settings = modality.adapter.settings_for(network)
+    else:
+        settings = stored.settings.model_copy(update=modality.settings.model_dump(exclude_unset=True))
+    if name == "image" and settings.size is None and isinstance(source, Path):
+        settings = settings.model_copy(update={"size": _own_size(source)})
+    as_read = config.data.model_copy(update={"modality": name})
+    _, rows = read_rows(source, as_read, lambda name: modality.with_settings(settings))
+    assert rows.labels is not None
+    if name == "table" and isinstance(spec, tf.TensorSpec):
+        # The columns may yet prove to be token ids.
+        return pd.DataFrame(rows.unrounded or rows.x), rows.labels, rows.part, config.data.modality
+    return rows.unrounded or rows.x, rows.labels, rows.part, name
+
+
+def _own_size(folder: Path) -> tuple[int, int]:
+    """For a model that takes images of any size."""
+    sizes = file_sizes(folder)
+    height, width = sizes.most_common(1)[0][0]
+    if len(sizes) > 1 or max(height, width) > MAX_SIDE:
+        count = len(sizes)
+        found = f"have {count} sizes, most often" if count > 1 else f"are over {MAX_SIDE} a side, at"
+        raise InputError(
+            f"The model takes images of any size, and these {found} {height}x{width}. Give the size that you serve: "
+            "--set 'image.size=[HEIGHT, WIDTH]', or overrides={'image.size': [HEIGHT, WIDTH]} in Python."
+        )
+    return height, width
+
+
+def _arrays_in(path: Path) -> dict[str, np.ndarray]:
+    """Empty for a file that cannot be read: `read_npz` explains those."""
+    unreadable = (ValueError, TypeError, EOFError, zipfile.BadZipFile)
+    with suppress(*unreadable), np.load(path, allow_pickle=False) as file:
+        return dict(file)
+    return {}
+
+
+def _undeclared_arrays(path: Path) -> tuple[Any, np.ndarray, None] | None:
+    """For a subclassed model, which names no inputs: x0, x1 and so on as a list, or other arrays as a dict."""
+    x = _arrays_in(path)
+    y = x.pop("y", None)
+    if y is None or len(x) < 2 or "x" in map(str.lower, x):
+        return None
+    for name, part in x.items():
+        check_lengths(np.atleast_1d(part), y, f"{path}: `{name}`")
+    numbered = [f"x{place}" for place in range(len(x))]
+    return [x[name] for name in numbered] if set(x) == set(numbered) else x, y, None
+
+
+def _named_arrays(path: Path, names: list[str]) -> tuple[dict[str, np.ndarray], np.ndarray, None] | None:
+    """The test data of a `.npz` file that has an array for each input, under its name or as x0, x1 and so on."""
+    found = {key.lower(): part for key, part in _arrays_in(path).items()}
+    if "x" in found and found["x"].dtype.names:
+        found |= {key.lower(): found["x"][key] for key in found["x"].dtype.names}
+    for keys in ([name.lower() for name in names], [f"x{place}" for place in range(len(names))]):
+        for suffix in ("_test", ""):
+            if all(key + suffix in found for key in (*keys, "y")):
+                x = {name: found[key + suffix] for name, key in zip(names, keys, strict=True)}
+                for name, part in x.items():
+                    check_lengths(np.atleast_1d(part), found["y" + suffix], f"{path}: `{name}`")
+                return x, found["y" + suffix], None
+    if found and not any(getattr(part.dtype, "names", None) for part in found.values()):
+        raise InputError(
+            f"The model takes the inputs {names}. {path} must hold an array of each name, or x0, x1 and so on in "
+            f"that order, and `y`. It holds: {', '.join(found)}."
+        )
+    return None

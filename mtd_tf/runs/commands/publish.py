@@ -1,0 +1,157 @@
+"""`mtd-tf export`: publishes a run's pool, and keeps the record of its versions."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.progress import log
+from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.runs.commands.usefulness import check_beats_majority
+from mtd_tf.runs.config.loading import Overrides
+from mtd_tf.runs.config.resolving import modality_of
+from mtd_tf.runs.config.sections import Config
+from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.manifest import Manifest, Pool, Version
+from mtd_tf.runs.store.models import load_pool
+from mtd_tf.runs.store.ownership import belongs_to_original, check_may_supersede, holds, mark_for
+from mtd_tf.serving.export import publish_model
+from mtd_tf.serving.instructions import VERSION_REQUEST, offer_request, request_text
+from mtd_tf.serving.versions import MARK_FILE
+from mtd_tf.training.model_files import import_modules
+
+_DEFAULT_BASE = "serving"
+
+
+def publish(
+    run: str | Path,
+    *,
+    to: str | Path | None = None,
+    force: bool = False,
+    overrides: Overrides = (),
+    imports: Sequence[str] = (),
+) -> Path:
+    """Exports a run's pool as the next version of a SavedModel, for TF Serving.
+
+    Args:
+        run: The run folder.
+        to: The folder that TF Serving watches. `None`: `serving` in the run folder.
+        force: Export a pool that is no better than the majority class, and supersede another model under `to`.
+        overrides: Config values, such as `{"decision.false_alarms": 0.01}`. The run keeps the k, threshold, flag
+            and outputs that it exports.
+        imports: Trusted modules that define custom layers.
+
+    Returns:
+        The new version's folder.
+
+    Example:
+
+    >>> mtd_tf.publish("saved_models/digits", to="models/digits").name
+    '1'
+    """
+    import_modules(imports)
+    folder = RunFolder.open(run)
+    with folder.locked():
+        manifest, config = settled(folder), folder.config(overrides)
+        if manifest.leaked:
+            replace = shlex.join(["mtd-tf", "rotate", str(run), "--leaked"])
+            advice = retraining_advice(folder) if config.data.partition else f"Replace it: {replace}"
+            raise InputError(f"This pool has leaked, so it is not exported. {advice}")
+        chosen = to or config.export.to
+        base = _DEFAULT_BASE if chosen is None else str(Path(chosen).resolve())
+        if chosen is not None and Path(base).resolve() == (folder.path / _DEFAULT_BASE).resolve():
+            base = _DEFAULT_BASE
+        check_may_supersede(folder, base, force=force)
+        model = load_pool(folder, config, scored=manifest.pool.decision is not None)
+        check_beats_majority(folder, config, model, force=force)
+        return publish_pool(folder, config, manifest.pool, model, base, force=force)
+
+
+def last_base(folder: RunFolder, config: Config, *, force: bool) -> str:
+    """Where the last export went. A copy of a run keeps to its own folder, until it is exported elsewhere."""
+    versions = folder.manifest().versions
+    if not versions:
+        return config.export.to or _DEFAULT_BASE
+    if not force and belongs_to_original(folder, versions[-1]):
+        log.warning("Another run publishes to %s, so this one uses its own serving/.", versions[-1].base)
+        return _DEFAULT_BASE
+    return versions[-1].base
+
+
+def retraining_advice(folder: RunFolder) -> str:
+    """How to replace a pool that cannot be rotated."""
+    manifest, new = folder.manifest(), f"{folder.path.absolute()}-new"
+    bases = dict.fromkeys(str(folder.path / version.base) for version in manifest.versions)
+    commands = [
+        ["train", str(folder.path / "config.yaml"), "--set", "seed=null", "--out", new],
+        *(["export", new, "--to", base, "--force"] for base in bases),
+    ]
+    lines = (f"  {shlex.join(['mtd-tf', *command])}" for command in commands)
+    return "\n".join(["Train a new pool from a new seed, and export it where this one went:", *lines])
+
+
+def publish_pool(
+    folder: RunFolder,
+    config: Config,
+    pool: Pool,
+    model: RandomSubsetVotingModel,
+    base: str,
+    real_inputs: Inputs = None,
+    *,
+    force: bool = False,
+) -> Path:
+    """Publishes `model` and makes `pool` the run's own. The rename of the export decides both."""
+    modality, spec = modality_of(config), input_spec(model)
+    used = max((version.number for version in folder.manifest().versions if version.base == base), default=0)
+    signature = modality.serving.signatures(spec)["serving_default"]
+    request = request_text(signature.request(modality.serving.sample_inputs(spec)))
+
+    def announce(number: int) -> None:
+        check_may_supersede(folder, base, force=force)  # Again, now that no other command can publish here.
+        offer_request(folder.path / base, request)
+        decided = pool.with_decision(model.decision)
+        version = Version(base=base, number=number, k=model.k, pool=decided, served=config.served())
+        folder.commit(folder.manifest(), publishing=version)
+
+    version = publish_model(
+        model,
+        folder.path / base,
+        modality=modality,
+        outputs=config.export.outputs,
+        real_inputs=real_inputs,
+        extra_files={MARK_FILE: json.dumps(mark_for(folder, pool)), VERSION_REQUEST: request},
+        announce=announce,
+        after=used,
+    )
+    settled(folder)
+    return version
+
+
+def settled(folder: RunFolder) -> Manifest:
+    """The manifest, after recording or forgetting an export that was under way. Call it under the lock."""
+    manifest = folder.manifest()
+    version = manifest.publishing
+    if version is None:
+        return manifest
+    if not holds(folder, version):
+        return folder.commit(manifest, publishing=None)
+    changes: dict[str, Any] = {"publishing": None, "versions": [*manifest.versions, version]}
+    # What `load`, `predict` and `evaluate` use must be what is served.
+    if (served := folder.config(version.overrides)) != folder.config():
+        folder.write_config(served)
+    if (report := folder.report()) and (audited := report["k"]) != version.k:
+        log.warning("The run's report was for k = %d. Audit it again at k = %d.", audited, version.k)
+        folder.retire_report()
+    elif report and report.get("served", {}) != version.served:
+        log.warning("The run's report was for another threshold, flag or outputs. Audit it again.")
+        folder.retire_report()
+    if version.pool.members != manifest.pool.members:
+        folder.retire_report()
+        changes |= {"pool": version.pool, "candidate": None, "leaked": False}
+    else:
+        changes["pool"] = manifest.pool.with_decision(version.pool.decision)
+    return folder.commit(manifest, **changes)

@@ -1,0 +1,211 @@
+"""Reads a config's data, and fills in everything that depends on it."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mtd_tf.auditing.result import SEEN_TEST_ROWS
+from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.progress import log
+from mtd_tf.data.delimited import name_key
+from mtd_tf.data.labels import classes_for_outputs
+from mtd_tf.data.partitions import few_sources
+from mtd_tf.data.splits import split_in_words
+from mtd_tf.defense.classifiers import declared_classes
+from mtd_tf.modalities.catalog import named_modality
+from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
+from mtd_tf.modalities.modality import Modality
+from mtd_tf.runs.config.defaults import defaults_for
+from mtd_tf.runs.config.loading import Overrides, load_config, merged, nested, validated
+from mtd_tf.runs.config.sections import Config, is_model_file
+from mtd_tf.runs.config.starting import keeps_own_head, knows_task, may_know_test_rows, start_of
+from mtd_tf.runs.config.text import commented
+from mtd_tf.training.model_files import load_model
+
+_FEWEST_TYPICAL_ROWS = 200
+
+
+def network_files(config: Config) -> list[str]:
+    """The user's own `.keras` files that the config names."""
+    pool = config.pool
+    files = [*pool.members, *filter(is_model_file, pool.architectures or []), *filter(None, [pool.baseline])]
+    return list(dict.fromkeys(files))
+
+
+def network_hashes(config: Config) -> dict[str, str]:
+    return {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in network_files(config)}
+
+
+def modality_of(config: Config) -> Modality:
+    assert config.modality is not None
+    return config.configured(config.modality)
+
+
+def reread(config: Config, source: Any, classes: Sequence[str]) -> Dataset:
+    """Data in the form and with the classes of a resolved config."""
+    modality, rows = read_for_splitting(source, config.data, lambda name: modality_of(config))
+    return make_dataset(modality.with_benign(config.audit.benign, classes), rows, config.data, classes)
+
+
+def config_for(
+    config: Any, data: Any, *, label: str | None, model: str | Path | None = None, overrides: Overrides
+) -> tuple[Config, Any]:
+    """The config for a command's arguments, and `data` again if that is in memory."""
+    if data is None or isinstance(data, str | Path):
+        return load_config(config, data=data, label=label, model=model, overrides=overrides), None
+    from_memory = merged(nested(overrides), {"data": {"source": "data.npz"}})
+    return load_config(
+        {} if config is None else config, label=label, model=model, overrides=from_memory
+    ), data
+
+
+def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
+    """The config with nothing left to infer, and its data."""
+    if config.pool.split and not {"norm", "max_columns"} & config.threat.model_fields_set:
+        config = load_config(config, overrides={"threat.norm": "l0"})
+    network = next((load_model(Path(file)) for file in network_files(config)), None)
+
+    def modality_for(name: str) -> Modality:
+        modality = config.configured(name)
+        return modality if network is None else modality.with_settings(modality.adapter.settings_for(network))
+
+    source = config.data.source if in_memory is None else in_memory
+    modality, rows = read_for_splitting(source, config.data, modality_for)
+    assert rows.labels is not None
+    if config.data.split and rows.part is None:
+        columns = [] if rows.details is None else rows.details.columns
+        raise InputError(
+            f"data.split: the data has no column {config.data.split!r}. {suggest(config.data.split, columns)}"
+        )
+    if config.data.partition and isinstance(rows.x, dict):
+        # Who sent a row is no input, and one cell must not change the decimal mark of all.
+        column = name_key(config.data.partition_column or "")
+        ignored = {name: "ignore" for name in rows.x if column and name_key(name) == column}
+        if ignored or config.table.decimal is None:
+            table = merged(modality.settings.model_dump(), {"columns": ignored})
+            return _with_stated_decimal(load_config(config, overrides={"table": table}), in_memory)
+    names = config.data.classes or set(rows.labels) - {""}
+    keeps_head = network is not None and keeps_own_head(config, network, names, modality.name)
+    outputs = declared_classes(network) if keeps_head else None
+    is_named = config.data.classes or len(rows.classes or []) == outputs
+    classes = classes_for_outputs(rows.labels, outputs) if outputs and not is_named else None
+    dataset = make_dataset(modality, rows, config.data, classes)
+    modality = modality.with_benign(config.audit.benign, dataset.classes)
+    dataset = replace(dataset, modality=dataset.modality.with_benign(config.audit.benign, dataset.classes))
+
+    typical = dataset.train
+    found: dict[str, Any] = {"modality": modality.name, "label": dataset.label_column}
+    for key, name in (("group", rows.group_column), ("split", rows.split_column)):
+        if getattr(config.data, key) is None:
+            # Rows that are added later, and may be poisoned, must not decide how all the others are split.
+            found[key] = name or (False if config.data.partition else None)
+    if rows.classes:
+        found["classes"] = dataset.classes
+    if config.data.partition:
+        typical = typical.sample(max(_FEWEST_TYPICAL_ROWS, len(typical) // config.pool.n))
+        sources = config.data.partition_sources
+        found["classes"] = dataset.classes
+        found["partition_sources"] = few_sources(dataset.train, config.pool.n) if sources is None else sources
+    start = start_of(config, network, modality.name)
+    trained = network if start == "weights" else None
+    defaults = defaults_for(config, modality, typical, dataset.train.y, trained)
+    given = config.model_dump(exclude_unset=True, exclude_none=True)
+    values = merged(merged(defaults, given), {"data": found})
+    values[modality.name] = modality.settings.model_dump() | defaults.get(modality.name, {})
+    values = merged(values, {"pool": {"n": config.pool.n, "k": config.pool.k}})
+    values["pool"]["start"] = start
+    if network is not None and (start == "weights" or not keeps_head):
+        dataset = replace(dataset, is_test_known=may_know_test_rows(config, network, dataset))
+        if config.pool.baseline in (config.pool.architectures or []) and not knows_task(
+            config, network, dataset
+        ):
+            values["pool"]["baseline"] = None  # It is no model to compare with, so one is tuned plainly.
+    resolved = validated(Config, values)
+    modality.check_new_threat(resolved.threat)
+    return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))
+
+
+def _with_stated_decimal(config: Config, in_memory: Any) -> tuple[Config, Dataset]:
+    if config.table.decimal is None:
+        with suppress(InputError):
+            return resolve(load_config(config, overrides={"table.decimal": "."}), in_memory)
+    return resolve(load_config(config, overrides={"table.decimal": config.table.decimal or ","}), in_memory)
+
+
+def refuse_inferred(given: Config, resolved: Config) -> None:
+    """A setting that is worked out from all the data would let one poisoned row change every member."""
+    stated = given.model_dump(mode="json")
+    stated["data"]["modality"] = given.modality
+    stated["data"] |= {"group": given.data.group or False, "split": given.data.split or False}
+    inferred = [
+        f"{section}.{key}"
+        for section, values in resolved.model_dump(mode="json", exclude=resolved.unused_sections).items()
+        if isinstance(values, dict)
+        for key, value in values.items()
+        if value != stated.get(section, {}).get(key)
+    ]
+    if inferred:
+        raise InputError(
+            "A partitioned pool may take no setting from data that could be poisoned, and these would be: "
+            f"{', '.join(inferred)}. Run `mtd-tf init` with the same arguments to write them all down, check "
+            "them, and train from that file."
+        )
+
+
+def announce(config: Config, dataset: Dataset) -> None:
+    """Says what was read and inferred. Building the threat here also checks it before any training."""
+    threat = dataset.modality.threat(config.threat, dataset.train.x)
+    source = config.data.source if named_modality(config.data.source) else Path(config.data.source).name
+    classes = ", ".join(dataset.classes[:12]) + (", ..." if len(dataset.classes) > 12 else "")
+    column = f" in column {dataset.label_column!r}" if dataset.label_column else ""
+    method = {
+        "plain": "trained plainly",
+        "pgd": "hardened by PGD training",
+        "trades": "hardened by TRADES",
+        "n-fgsm": "hardened by N-FGSM training",
+        "interval": "trained on bounds",
+    }
+    sizes = (f"{len(split):,}" for split in (dataset.train, dataset.validation, dataset.test))
+    pool = config.pool
+    log.info("Data     %s: %s", source, dataset.modality.reader.summary())
+    log.info("Classes  %d%s: %s", len(dataset.classes), column, classes)
+    how = f", as column {config.data.split!r} says" if config.data.split else ""
+    if config.data.time or config.data.test:
+        how = f"; the test rows are {split_in_words(config.data)}"
+    if config.data.group:
+        how += f"; rows that share a value of {config.data.group!r} stay together (data.group)"
+    log.info("Split    %s train, %s validation, %s test%s", *sizes, how)
+    log.info("Threat   the attacker may %s", threat.describe())
+    own = f", each on its own {config.data.partition}s" if config.data.partition else ""
+    own += ", each on its own features" * bool(pool.split) + ", in a run-off" * pool.runoff
+    own += ", from your weights" * (
+        pool.start == "weights"
+    ) + f", sharing the layers up to {pool.backbone!r}" * bool(pool.backbone)
+    trained, ready = method[config.training.method] + own, len(pool.members)
+    if ready == pool.n:
+        trained = "taken from your files as they are" + ", in a run-off" * pool.runoff
+    elif ready:
+        trained = f"{ready} taken from your files as they are and {pool.n - ready} {trained}"
+    log.info("Pool     %d of %d%s members vote, %s", pool.k, pool.n, " keyed" * pool.keyed, trained)
+    if dataset.is_test_known:
+        log.warning("%s", SEEN_TEST_ROWS)
+
+
+def init(config: Any = None, *, data: Any = None, label: str | None = None, overrides: Overrides = ()) -> str:
+    """Gives a commented config to start from, as YAML text. The arguments are those of `train`.
+
+    With `data` or partitions, the config also holds what was inferred from the data.
+
+    Example:
+
+    >>> "epsilon:" in mtd_tf.init("digits")
+    True
+    """
+    loaded, in_memory = config_for(config, data, label=label, overrides=overrides)
+    if data is not None or loaded.data.partition:
+        loaded, dataset = resolve(loaded, in_memory)
+        announce(loaded, dataset)
+    return commented(loaded)

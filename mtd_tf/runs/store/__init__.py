@@ -1,0 +1,1 @@
+"""The run folder, and the models and data that are loaded from it."""

@@ -1,0 +1,201 @@
+"""The run folder: private, locked while it changes, and whole at every moment."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from filelock import FileLock, Timeout
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import PARTIAL, read_json, write_atomically
+from mtd_tf.core.interrupts import interruptible
+from mtd_tf.core.progress import log
+from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.runs.config.loading import Overrides, merged, nested, read_yaml, validated
+from mtd_tf.runs.config.migration import earlier_settings
+from mtd_tf.runs.config.sections import Config
+from mtd_tf.runs.store.manifest import FORMAT, Manifest, MemberRecord
+from mtd_tf.threats.settings import overridden
+
+DEFAULT_PARENT = Path("saved_models")
+_BEFORE_MANIFEST = {".lock", ".gitignore", "config.yaml", "data.npz"}
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        folder = cls(path)
+        if not folder.exists():
+            named = DEFAULT_PARENT / Path(path).name
+            hint = f"Did you mean {named}?" if cls(named).exists() else "Make one with `mtd-tf train`."
+            raise InputError(f"{path} is not a run folder: it has no manifest.json. {hint}")
+        return folder
+
+    def exists(self) -> bool:
+        return (self.path / "manifest.json").is_file()
+
+    def claim(self) -> None:
+        """Makes the folder, unless it holds something else."""
+        if self.exists():
+            self.manifest()  # Another program's manifest.json is refused before anything is touched.
+            return
+        if self.path.exists():
+            names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {self.path.name}
+            # Our lock file is made first, so without it even a config.yaml is someone else's.
+            ours = _BEFORE_MANIFEST if ".lock" in names else set()
+            if any(name not in ours and not name.startswith(PARTIAL) for name in names):
+                raise InputError(f"{self.path} exists and is not a run folder. Choose another with --out.")
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.chmod(0o700)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so a killed command leaves none behind."""
+        lock = FileLock(self.path / ".lock", mode=0o600, is_singleton=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"Another command is working on {self.path}. Try again when it has ended."
+            ) from None
+        try:
+            for inside in ("", "members/", "poisoned/"):
+                for leftover in list(self.path.glob(f"{inside}{PARTIAL}*")):
+                    leftover.unlink()
+            if self.report() is None and (self.path / "report.json").exists():
+                log.warning("The run's report.json is damaged, and was moved to earlier_reports/.")
+                self._retire("report", "")
+            with interruptible():
+                yield
+        finally:
+            lock.release()
+
+    def manifest(self) -> Manifest:
+        path = self.path / "manifest.json"
+        try:
+            values = json.loads(path.read_bytes())
+            is_newer = (number := values["format"]) > FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{path} is damaged. Restore it from a backup, or train into a new folder."
+            ) from None
+        if is_newer:
+            raise InputError(f"{self.path} has format {number}, from a newer mtd-tf. Upgrade to open it.")
+        return validated(Manifest, values, str(path))
+
+    def commit(self, manifest: Manifest, **changes: Any) -> Manifest:
+        manifest = manifest.model_copy(update=changes)
+        before = self.manifest() if self.exists() else manifest
+        unused = {*changes.get("unused", before.unused), *before.files} - manifest.files
+        trained_with = manifest.trained_with | {"audit": {"benign": self.trained_benign(manifest)}}
+        manifest = manifest.model_copy(
+            update={"format": FORMAT, "unused": sorted(unused), "trained_with": trained_with}
+        )
+        write_atomically(self.path / "manifest.json", manifest.model_dump_json(indent=1))
+        return manifest
+
+    def trained_benign(self, manifest: Manifest) -> str | None:
+        """`audit.benign` when training began. The first commit copies it from the config, where it may change."""
+        if "audit" in manifest.trained_with:
+            return manifest.trained_with["audit"]["benign"]
+        return (read_yaml(self.path / "config.yaml").get("audit") or {}).get("benign")
+
+    def config(self, overrides: Overrides = (), threat: dict[str, Any] | None = None) -> Config:
+        """The stored config. Overrides may change what the members do not depend on, and the threat.
+
+        A given `threat` replaces the stored one whole, apart from a budget that it leaves unset.
+        """
+        path = self.path / "config.yaml"
+        values = self.with_earlier_settings(read_yaml(path))
+        stored = validated(Config, values, str(path))
+        self.check_same(stored.trained_with(), self.manifest().trained_with, f"Undo the edit to {path}.")
+        stated = nested(overrides)
+        if threat is not None:
+            values["threat"] = {"epsilon": stored.threat.epsilon, **threat}
+        elif isinstance(stated.get("threat"), dict):
+            stated = stated | {"threat": overridden({}, stated["threat"])}
+        config = validated(Config, merged(values, stated))
+        if config.modality and any(
+            getattr(config.threat, key) != getattr(stored.threat, key) for key in ("edits", "benign_attacks")
+        ):
+            MODALITIES[config.modality].check_new_threat(config.threat)
+        as_trained = config.model_copy(update={"threat": stored.threat}).trained_with()
+        advice = "To change that, train into a new folder with --out."
+        self.check_same(as_trained, stored.trained_with(), advice)
+        return config
+
+    def with_earlier_settings(self, values: dict[str, Any]) -> dict[str, Any]:
+        """`values`, over what this run did in place of the settings that are newer than it."""
+        earlier = earlier_settings(self.manifest().trained_with) if self.exists() else {}
+        return merged(nested(earlier), values)
+
+    def check_same(self, wanted: dict[str, Any], trained: dict[str, Any], advice: str) -> None:
+        # A setting that is missing from the record is newer than the run, and had its earlier value then.
+        sections = {name: modality.settings for name, modality in MODALITIES.items()}
+        defaults = merged(Config(**sections).model_dump(mode="json"), nested(earlier_settings(trained)))
+        changed = [
+            f"{section}.{key} ({_short(was)}, not {_short(value)})"
+            for section, values in wanted.items()
+            for key, value in values.items()
+            if (was := trained.get(section, {}).get(key, defaults[section][key])) != value
+        ]
+        if changed:
+            listed = ", ".join(changed[:5])
+            raise InputError(f"{self.path} was trained with other settings: {listed}. {advice}")
+
+    def write_config(self, config: Config) -> None:
+        if not (self.path / ".gitignore").exists():
+            write_atomically(self.path / ".gitignore", "# This folder holds keys and a seed.\n*\n")
+        values = config.model_dump(mode="json", exclude=config.unused_sections)
+        text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+        write_atomically(self.path / "config.yaml", text)
+
+    def store(self, name: str, content: bytes, **facts: Any) -> MemberRecord:
+        """Writes a model. It belongs to the run only once a manifest with its record is committed."""
+        (self.path / "members").mkdir(mode=0o700, exist_ok=True)
+        file = f"members/{name}.keras"
+        write_atomically(self.path / file, content)
+        return MemberRecord(file=file, sha256=hashlib.sha256(content).hexdigest(), **facts)
+
+    def report(self) -> dict[str, Any] | None:
+        """What the run's `report.json` holds, unless it is missing or damaged."""
+        report = read_json(self.path / "report.json") or {}
+        return report if isinstance(report.get("k"), int) and "metrics" in report else None
+
+    def retire_report(self) -> None:
+        """Moves a report aside once it no longer describes the pool, so that nobody quotes it."""
+        self._retire("report", "")
+        self._retire("poisoning", "poisoning-")
+
+    def _retire(self, stem: str, prefix: str) -> None:
+        """The JSON file and its page get the same number, which no earlier report has."""
+        earlier = self.path / "earlier_reports"
+        taken = (re.fullmatch(rf"{prefix}([0-9]+)", path.stem) for path in earlier.glob("*"))
+        number = 1 + max((int(found[1]) for found in taken if found), default=0)
+        for report in (self.path / f"{stem}.{kind}" for kind in ("html", "json")):
+            if report.exists():
+                earlier.mkdir(exist_ok=True)
+                report.rename(earlier / f"{prefix}{number}{report.suffix}")
+
+    def is_intact(self, record: MemberRecord) -> bool:
+        path = self.path / record.file
+        return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == record.sha256
+
+
+def report_folder(subject: str | Path, out: str | Path | None) -> Path:
+    """A run keeps its own report. A model's goes to `<its name>-audit` in the working folder."""
+    path = Path(subject)
+    return Path(out or (path if RunFolder(path).exists() else f"{path.absolute().stem}-audit"))
+
+
+def _short(value: Any) -> str:
+    text = json.dumps(value)
+    return text if len(text) <= 40 else f"{text[:37]}..."

@@ -1,0 +1,118 @@
+"""Loading a run's models and data."""
+
+import shlex
+from pathlib import Path
+
+import keras
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
+from mtd_tf.defense.backbone import BackboneMember, cut_after
+from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.modalities.catalog import named_modality
+from mtd_tf.modalities.loading import Dataset
+from mtd_tf.runs.config.resolving import modality_of, reread
+from mtd_tf.runs.config.sections import Config
+from mtd_tf.runs.store.decisions import fitted, is_current, refitted
+from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.manifest import MemberRecord, Pool
+from mtd_tf.training.model_files import load_model
+
+
+def load(run: str | Path, *, k: int | None = None) -> RandomSubsetVotingModel:
+    """Loads a run's pool as a `RandomSubsetVotingModel`, with its threshold, flag and calibration.
+
+    Args:
+        run: The run folder.
+        k: How many members vote. `None`: as in the run's config. Another k refits those on the validation data.
+
+    Example:
+
+    >>> mtd_tf.load("saved_models/digits", k=1).k
+    1
+    """
+    folder = RunFolder.open(run)
+    config = folder.config({} if k is None else {"pool.k": k})
+    return load_pool(folder, config, scored=folder.manifest().pool.decision is not None)
+
+
+def load_pool(
+    folder: RunFolder, config: Config, pool: Pool | None = None, *, scored: bool = False
+) -> RandomSubsetVotingModel:
+    """The pool as `config` has it answer. Unless its decision is stored, that is fitted if needed or `scored`."""
+    manifest = folder.manifest()
+    pool = pool or manifest.pool
+    model = bare_pool(folder, config, pool)
+    if is_current(pool, config, manifest.classes):
+        return model.with_decision(pool.decision)
+    if scored and pool.decision is None:
+        log.info("This run has no stored calibration. To store one, run: %s", resume(folder))
+    return (
+        refitted(model, config, lambda: load_data(folder, config, pool))
+        if scored or config.served()
+        else model
+    )
+
+
+def with_decision(folder: RunFolder, config: Config, pool: Pool, dataset: Dataset) -> Pool:
+    """`pool`, with the decision that `config` asks for."""
+    if is_current(pool, config, dataset.classes):
+        return pool
+    return pool.with_decision(fitted(bare_pool(folder, config, pool), config, dataset).decision)
+
+
+def bare_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> RandomSubsetVotingModel:
+    """The members as they were trained, with no threshold."""
+    manifest = folder.manifest()
+    records = (pool or manifest.pool).members
+    if len(records) < config.pool.n:
+        raise InputError(
+            f"{folder.path} has {len(records)} of its {config.pool.n} members. To finish it, run: {resume(folder)}"
+        )
+    members = [load_member(folder, record) for record in records]
+    if (whole := (pool or manifest.pool).backbone) is not None:
+        backbone = cut_after(load_member(folder, whole), str(config.pool.backbone)).backbone
+        members = [
+            BackboneMember(backbone, head, Path(own.file).stem)
+            for head, own in zip(members, records, strict=True)
+        ]
+    modality = modality_of(config)
+    return RandomSubsetVotingModel(
+        members,
+        config.pool.k,
+        runoff=config.pool.runoff,
+        class_names=manifest.classes,
+        threat=config.threat.model_dump(mode="json"),
+        modality={
+            "name": modality.name,
+            "settings": modality.settings.model_dump(mode="json"),
+            "benign": config.audit.benign,
+        },
+    )
+
+
+def load_member(folder: RunFolder, record: MemberRecord) -> keras.Model:
+    path = folder.path / record.file
+    if not folder.is_intact(record):
+        raise InputError(f"{path} is missing or damaged. To train it again, run: {resume(folder)}")
+    return load_model(path)
+
+
+def resume(folder: RunFolder) -> str:
+    source = folder.manifest().pool.source
+    data = [] if source == folder.config().data.source else ["--data", str(folder.path / source)]
+    return shlex.join(["mtd-tf", "train", str(folder.path / "config.yaml"), *data, "--out", str(folder.path)])
+
+
+def load_data(folder: RunFolder, config: Config, pool: Pool | None = None) -> Dataset:
+    """The data that a pool was trained on, unless it has changed since."""
+    manifest = folder.manifest()
+    pool = pool or manifest.pool
+    source = pool.source if named_modality(pool.source) else folder.path / pool.source
+    dataset = reread(config, source, manifest.classes)
+    if dataset.fingerprint != pool.fingerprint:
+        raise InputError(
+            f"{source} has changed since {folder.path} was trained, so its test rows may have been trained on. "
+            "Restore it, or give other data with --data."
+        )
+    return dataset

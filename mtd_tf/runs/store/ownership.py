@@ -1,0 +1,79 @@
+"""Which published versions are this run's own, and so may be superseded or deleted.
+
+A copy of a run has the same manifest as the original, so the record alone proves nothing. Each version also carries
+a mark that names the run folder by its path and by its inode, which a rename keeps and a copy does not.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import read_json
+from mtd_tf.core.saved_models import stored_class_names
+from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.manifest import Pool, Version
+from mtd_tf.serving.versions import MARK_FILE, newest_version
+
+
+def mark_for(folder: RunFolder, pool: Pool) -> dict[str, Any]:
+    return {"run": str(folder.path.resolve()), "inode": folder.path.stat().st_ino, "members": _hashes(pool)}
+
+
+def path_of(folder: RunFolder, version: Version) -> Path:
+    return folder.path / version.base / str(version.number)
+
+
+def holds(folder: RunFolder, version: Version) -> bool:
+    """Whether the pool on record is what lies under that number, whichever copy of the run put it there."""
+    path = path_of(folder, version)
+    if (mark := _mark(path)) is not None:
+        return mark.get("members") == _hashes(version.pool)
+    return stored_class_names(path) == folder.manifest().classes
+
+
+def is_own(folder: RunFolder, version: Version) -> bool:
+    path = path_of(folder, version)
+    if not holds(folder, version):
+        return False
+    if path.resolve().is_relative_to(folder.path.resolve()):
+        return True
+    if (mark := _mark(path)) is not None:
+        return any(mark.get(key) == mark_for(folder, version.pool)[key] for key in ("run", "inode"))
+    # Versions from before the mark: only in the original are the members' files older than their export.
+    files = [folder.path / record.file for record in version.pool.members]
+    exported = (path / "saved_model.pb").stat().st_mtime_ns
+    return any(file.is_file() and file.stat().st_ctime_ns <= exported for file in files)
+
+
+def belongs_to_original(folder: RunFolder, version: Version) -> bool:
+    """Whether `folder` is a copy, and the run that published `version` is still in its place."""
+    path = path_of(folder, version)
+    mark = (_mark(path) if holds(folder, version) else None) or {}
+    publisher = RunFolder(mark.get("run", folder.path))
+    return bool(mark) and publisher.exists() and not is_own(folder, version)
+
+
+def may_supersede(folder: RunFolder, base: str) -> bool:
+    """Whether `base` is empty, or serves a version that this run published."""
+    live = newest_version(folder.path / base)
+    return live is None or any(
+        path_of(folder, version).resolve() == live.resolve() and is_own(folder, version)
+        for version in folder.manifest().versions
+    )
+
+
+def check_may_supersede(folder: RunFolder, base: str, *, force: bool) -> None:
+    if not force and not may_supersede(folder, base):
+        raise InputError(
+            f"{newest_version(folder.path / base)} was published by another run or program, or by the run that "
+            "this one was copied from. A new version would take its place, so nothing was published. "
+            "Export --to another folder, or add --force to replace it."
+        )
+
+
+def _hashes(pool: Pool) -> list[str]:
+    return [record.sha256 for record in pool.members]
+
+
+def _mark(version: Path) -> dict[str, Any] | None:
+    return read_json(version / MARK_FILE)
