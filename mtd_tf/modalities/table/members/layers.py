@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.modalities.table import alarms, embedding, ensembling  # noqa: F401  (registers their layers)
+from mtd_tf.modalities.table.members import alarms, embedding, ensembling  # noqa: F401  (registers layers)
 from mtd_tf.modalities.table.members.matching import CategoryKeys, tidied
 from mtd_tf.modalities.table.schema import Schema
 
