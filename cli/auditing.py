@@ -10,8 +10,7 @@ from mtd_tf.attacks.settings import AIMS
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.settings import ATTEMPTS, EFFORTS, METRICS
 from mtd_tf.cli import options
-from mtd_tf.cli.output import say
-from mtd_tf.cli.startup import start_tensorflow
+from mtd_tf.cli.output import say, start_tensorflow
 from mtd_tf.core.errors import InputError
 from mtd_tf.reports import terminal
 from mtd_tf.reports.shares import percent

@@ -1,21 +1,24 @@
-"""The commands that make a pool: init, train and run."""
+"""The commands that train: init, train, run, poison and reproduce."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import mtd_tf
+from mtd_tf.attacks.poisoning.settings import ATTACKS
 from mtd_tf.cli import options
 from mtd_tf.cli.auditing import show_report
-from mtd_tf.cli.output import say, write_whole
+from mtd_tf.cli.output import say, start_tensorflow, tensorflow_with_workers, write_whole
 from mtd_tf.cli.serving import show_export
-from mtd_tf.cli.startup import start_tensorflow, tensorflow_with_workers
-from mtd_tf.runs.config.loading import load_config, preset_names, validated
-from mtd_tf.runs.config.text import commented
+from mtd_tf.papers.scope import PAPERS, checked_scope
+from mtd_tf.runs.config.loading import commented, load_config, preset_names, validated
+from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.subjects.settings import EndpointLimits
 
 _CONFIG = "\n  ".join(["\b\nCONFIG is a YAML file, or one of these presets:", *preset_names()])
+if TYPE_CHECKING:
+    from mtd_tf.reports.findings import Findings
 
 
 @click.command(epilog=_CONFIG)
@@ -65,3 +68,58 @@ def run(force: bool, baseline: str | None, **given: Any) -> None:
     folder = _trained(**given)
     show_report(mtd_tf.evaluate(folder, baseline=beside))
     show_export(mtd_tf.publish(folder, force=force))
+
+
+def _show(findings: "Findings") -> None:
+    say(f"\n{findings.text()}\n\nReport: {findings.page}")
+
+
+@click.command()
+@click.option(
+    "--attack",
+    "poisonings",
+    type=click.Choice(ATTACKS),
+    multiple=True,
+    help="Run only this attack. Default: all.",
+)
+@click.option("--share", type=float, metavar="S", help="The share of labels to flip. Default: 0.5.")
+@click.option("--targets", type=int, metavar="N", help="Test inputs for a collision to aim at. Default: 10.")
+@options.training
+def poison(config: str | None, **given: Any) -> None:
+    """Measure what poisoned training data does to a pool.
+
+    CONFIG is a preset, a YAML file or a run folder. Each attack trains the pool once more. Run again, it resumes.
+    """
+    given["poisonings"] = list(given["poisonings"]) or None
+    overrides = options.overrides(given)
+    if config is not None and RunFolder(config).exists():
+        RunFolder(config).config(overrides)
+    else:
+        load_config(config, overrides=overrides, **{key: given[key] for key in ("data", "label", "model")})
+    with tensorflow_with_workers(given):
+        _show(mtd_tf.poison(config, overrides=overrides, **given))
+
+
+@click.command(
+    epilog="\n\n".join(
+        f"{name}: --dataset {', '.join(paper.presets)}; --attack {', '.join(paper.attacks)}."
+        for name, paper in PAPERS.items()
+    )
+)
+@click.argument("paper", type=click.Choice(PAPERS, case_sensitive=False))
+@click.option("--quick", is_flag=True, help="Little data and short training: a trial run, not a result.")
+@options.names("--dataset", "datasets", help="Run only this data set.")
+@options.names("--attack", "attacks", help="Run only this attack.")
+@click.option("--samples", type=click.IntRange(min=10), metavar="N", help="Attack this many test inputs.")
+@click.option("--out", type=options.PATH, metavar="DIR", help="Default: saved_models/reproduce-<paper>.")
+@options.settings
+@options.workers
+def reproduce(paper: str, settings: tuple[str, ...], **given: Any) -> None:
+    """Rerun a paper's experiments, beside an adaptive attacker.
+
+    Run again, it resumes, and the page shows everything measured so far.
+    """
+    for preset in checked_scope(paper, given["datasets"], given["attacks"]).presets.values():
+        load_config(preset, overrides=settings)
+    with tensorflow_with_workers(given):
+        _show(mtd_tf.reproduce(paper, overrides=settings, **given))

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from mtd_tf.cli import auditing, building, experiments, serving
-from mtd_tf.cli.startup import show_progress
+from mtd_tf.cli import auditing, building, serving
+from mtd_tf.cli.output import show_progress
 from mtd_tf.core.errors import InputError, Refused
 from mtd_tf.core.escapes import printable
 from mtd_tf.core.interrupts import interruptible
@@ -57,8 +57,8 @@ for command in (
     serving.predict,
     serving.rotate,
     serving.rollback,
-    experiments.poison,
-    experiments.reproduce,
+    building.poison,
+    building.reproduce,
     building.init,
 ):
     main.add_command(command)

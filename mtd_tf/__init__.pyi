@@ -14,7 +14,7 @@ from .runs.commands.evaluate import evaluate as evaluate
 from .runs.commands.poison import poison as poison
 from .runs.commands.predict import predict as predict
 from .runs.commands.publish import publish as publish
-from .runs.commands.rollback import rollback as rollback
+from .runs.commands.publish import rollback as rollback
 from .runs.commands.rotate import rotate as rotate
 from .runs.commands.run import run as run
 from .runs.commands.serve import serve as serve

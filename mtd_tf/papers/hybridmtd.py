@@ -20,8 +20,7 @@ from mtd_tf.defense.odds import chance_right
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.papers.hybridmtd_evasion import Answers, Evasion, Size
 from mtd_tf.runs.commands.member_jobs import job_for
-from mtd_tf.runs.commands.poisoned_data import collide, flip_labels
-from mtd_tf.runs.commands.twins import Twins
+from mtd_tf.runs.commands.twins import Twins, collide, flip_labels
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
 from mtd_tf.training import model_files

@@ -12,7 +12,7 @@ def quickly(monkeypatch):
     audit = rotating.run_audit
     monkeypatch.setattr(rotating, "run_audit", lambda task: replace(audit(task, [Noise()]), doubts=[]))
     monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
-    monkeypatch.setattr("mtd_tf.runs.store.pruning._SECONDS_TO_SWITCH", 0)
+    monkeypatch.setattr("mtd_tf.runs.store.ownership._SECONDS_TO_SWITCH", 0)
 
 
 @pytest.fixture

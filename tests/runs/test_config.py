@@ -5,8 +5,7 @@ import pytest
 import yaml
 
 from mtd_tf import InputError
-from mtd_tf.runs.config.loading import load_config, preset_names
-from mtd_tf.runs.config.text import commented
+from mtd_tf.runs.config.loading import commented, load_config, preset_names
 
 
 @pytest.mark.parametrize("preset", preset_names())

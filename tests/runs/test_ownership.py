@@ -8,7 +8,7 @@ import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.core.saved_models import version_numbers
 from mtd_tf.runs.store.folder import RunFolder
-from mtd_tf.runs.store.pruning import prune
+from mtd_tf.runs.store.ownership import prune
 from mtd_tf.serving.instructions import instructions
 from mtd_tf.serving.versions import MARK_FILE
 

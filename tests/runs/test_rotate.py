@@ -122,7 +122,7 @@ def gate(small_run, empty_exports, monkeypatch):
     """A rotation that trains nothing, and is told what the audits of the old pool and the candidate find."""
     monkeypatch.setattr(rotating, "make_members", lambda *_: [])
     monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
-    monkeypatch.setattr("mtd_tf.runs.store.pruning._SECONDS_TO_SWITCH", 0)
+    monkeypatch.setattr("mtd_tf.runs.store.ownership._SECONDS_TO_SWITCH", 0)
 
     def rotate(old, new, **options):
         audits = iter([old, new])

@@ -9,7 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 import joblib
 
-from mtd_tf.cli.startup import tensorflow_with_workers
+from mtd_tf.cli.output import tensorflow_with_workers
 from mtd_tf.training.forked import ForkedWorkers
 
 with tensorflow_with_workers({"jobs": 2, "scheduler": None}):

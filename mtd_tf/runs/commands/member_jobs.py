@@ -8,8 +8,8 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.partitions import partition
 from mtd_tf.defense.classifiers import declared_classes, is_pool
 from mtd_tf.modalities.loading import Dataset
+from mtd_tf.runs.config.defaults import needs_new_head
 from mtd_tf.runs.config.sections import Config, is_model_file
-from mtd_tf.runs.config.starting import needs_new_head
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED
 from mtd_tf.serving.export import check_exportable
 from mtd_tf.training import model_files

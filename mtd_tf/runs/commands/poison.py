@@ -11,9 +11,8 @@ from mtd_tf.auditing.poisoned_pools import sweep
 from mtd_tf.core.errors import InputError
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.poisoning import poisoning_findings
-from mtd_tf.runs.commands.poisoned_data import Trial, collide, flip_labels
 from mtd_tf.runs.commands.train import train
-from mtd_tf.runs.commands.twins import Twins
+from mtd_tf.runs.commands.twins import Trial, Twins, collide, flip_labels
 from mtd_tf.runs.config.loading import Overrides, merged, nested
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data

@@ -1,4 +1,4 @@
-"""`mtd-tf export`: publishes a run's pool, and keeps the record of its versions."""
+"""`mtd-tf export` and `mtd-tf rollback`: publish a run's pool, and keep the record of its versions."""
 
 import json
 import shlex
@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.core.errors import InputError
+import numpy as np
+
+from mtd_tf.auditing.metrics import beats_majority, confusion, rare_classes
+from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError, Refused
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import log
-from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.defense.classifiers import as_tensors, input_spec
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.runs.commands.usefulness import check_beats_majority
 from mtd_tf.runs.config.loading import Overrides
 from mtd_tf.runs.config.resolving import modality_of
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import Manifest, Pool, Version
-from mtd_tf.runs.store.models import load_pool
+from mtd_tf.runs.store.models import load_data, load_pool
 from mtd_tf.runs.store.ownership import belongs_to_original, check_may_supersede, holds, mark_for
 from mtd_tf.serving.export import publish_model
 from mtd_tf.serving.instructions import VERSION_REQUEST, offer_request, request_text
@@ -155,3 +158,95 @@ def settled(folder: RunFolder) -> Manifest:
     else:
         changes["pool"] = manifest.pool.with_decision(version.pool.decision)
     return folder.commit(manifest, **changes)
+
+
+def check_beats_majority(
+    folder: RunFolder, config: Config, model: RandomSubsetVotingModel, *, force: bool
+) -> None:
+    """Measures the pool on the run's clean test split. Where that data is gone, the run's report decides."""
+    try:
+        test = load_data(folder, config).test
+    except InputError as error:
+        if force:
+            return
+        is_useful = _as_reported(folder, error)
+    else:
+        names = folder.manifest().classes
+        classes = len(names)
+        matrix = np.zeros((classes, classes))
+        for rows in inputs.batches(len(test), inputs.batch_size(test.x, 4096)):
+            labels = model.member_labels(as_tensors(inputs.take(test.x, rows)))
+            matrix += confusion(model.rule.odds(labels, classes), test.y[rows])
+        is_useful = beats_majority(matrix)
+        if rare := ", ".join(names[label] for label in rare_classes(np.bincount(test.y))):
+            log.info(
+                "The check of the macro-recall leaves out %s, with too few test inputs to judge by", rare
+            )
+    if is_useful:
+        return
+    fault = "On its test data this pool is not measurably better than always answering the commonest class"
+    if not force:
+        raise Refused(
+            f"{fault}, so it was not exported. Check the labels, give it more data, or lower threat.epsilon. "
+            "To export it all the same, add --force."
+        )
+    log.warning("%s.", fault)
+
+
+def _as_reported(folder: RunFolder, missing: InputError) -> bool:
+    report = folder.report()
+    if report is None:
+        raise InputError(
+            "Before an export, the pool is checked against always answering the commonest class. That needs "
+            f"its data or a report, or --force to go without. {missing}"
+        )
+    if "beats_majority" in report:
+        return bool(report["beats_majority"])
+    return beats_majority(np.array(report["metrics"]["clean"]["confusion"]))
+
+
+def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = ()) -> Path:
+    """Publishes the pool that was live before, under a higher number, since TF Serving serves the highest.
+
+    The run goes back to that pool too, with its k, threshold, flag and outputs. A second rollback goes back
+    further, and never to a leaked version.
+
+    Args:
+        run: The run folder.
+        force: Supersede a version that another run or program has published since.
+        imports: Trusted modules that define custom layers.
+
+    Returns:
+        The new version's folder.
+
+    Example:
+
+    >>> versions = [mtd_tf.publish("saved_models/digits", overrides={"pool.k": k}) for k in (1, 2)]
+    >>> mtd_tf.rollback("saved_models/digits").name
+    '3'
+    """
+    import_modules(imports)
+    folder = RunFolder.open(run)
+    with folder.locked():
+        manifest = settled(folder)
+        if not manifest.versions:
+            raise InputError(f"{run} has not been exported, so there is nothing to roll back.")
+        live = manifest.versions[-1]
+        same = [
+            v
+            for v in manifest.versions
+            if (v.pool.members, v.overrides) == (live.pool.members, live.overrides)
+        ]
+        earlier = [v for v in manifest.versions if v not in same and v.state == "published"]
+        if not earlier:
+            raise InputError(
+                f"{run} has no earlier pool to go back to. Leaked, withdrawn and pruned ones do not count."
+            )
+        config = folder.config(earlier[-1].overrides)
+        base = last_base(folder, config, force=force)
+        check_may_supersede(folder, base, force=force)
+        model = load_pool(folder, config, earlier[-1].pool)
+        withdrawn = {"state": "withdrawn"}
+        versions = [v.model_copy(update=withdrawn) if v in same else v for v in manifest.versions]
+        folder.commit(manifest, versions=versions)
+        return publish_pool(folder, config, earlier[-1].pool, model, base, force=force)

@@ -22,15 +22,14 @@ from mtd_tf.reports.verdict import headline
 from mtd_tf.runs.commands.audit_task import run_task
 from mtd_tf.runs.commands.publish import last_base, publish_pool, retraining_advice, settled
 from mtd_tf.runs.commands.train import keep_copy, make_members
+from mtd_tf.runs.config.defaults import may_know_test_rows
 from mtd_tf.runs.config.loading import Overrides
 from mtd_tf.runs.config.resolving import network_files, network_hashes, reread
 from mtd_tf.runs.config.sections import Config
-from mtd_tf.runs.config.starting import may_know_test_rows
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import DATA_COPY, Baseline, Candidate, Manifest, Pool
 from mtd_tf.runs.store.models import load_data, load_pool, with_decision
-from mtd_tf.runs.store.ownership import check_may_supersede, holds, may_supersede
-from mtd_tf.runs.store.pruning import prune
+from mtd_tf.runs.store.ownership import check_may_supersede, holds, may_supersede, prune
 from mtd_tf.training.model_files import import_modules, load_model
 from mtd_tf.training.parallel import Workers
 

@@ -1,6 +1,7 @@
-"""Reading a config from a preset, a file and `--set` overrides. This module imports no TensorFlow."""
+"""Reads a config from a preset, a file and `--set`, and writes one as commented YAML. It imports no TensorFlow."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path
@@ -219,3 +220,26 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         if isinstance(values.get(section), Mapping) and key in values[section]:
             values = merged(values, {section: {key: anchor(values[section][key], is_path)}})
     return values
+
+
+def commented(config: Config) -> str:
+    """Every setting with its meaning. The seed is left out, since this text gets shown and shared."""
+    return "\n".join(_lines(config.model_copy(update={"seed": None}), config.unused_sections)) + "\n"
+
+
+def _lines(section: BaseModel, unused: set[str]) -> list[str]:
+    lines = []
+    values = section.model_dump(mode="json")
+    for name, value in section:
+        if name in unused:
+            continue
+        if isinstance(value, BaseModel):
+            lines += ["", f"# {value.__doc__}", f"{name}:", *(f"  {line}" for line in _lines(value, set()))]
+            continue
+        meaning = type(section).model_fields[name].description or ""
+        lines += [f"# {line}" for line in textwrap.wrap(meaning, 100)]
+        style = None if isinstance(value, list | tuple) else False
+        entry = {name: values[name]}
+        text = yaml.safe_dump(entry, sort_keys=False, default_flow_style=style, allow_unicode=True)
+        lines += text.splitlines()
+    return lines

@@ -1,22 +1,26 @@
 """Loading a run's models and data."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
+from mtd_tf.data.labels import class_number
 from mtd_tf.defense.backbone import BackboneMember, cut_after
+from mtd_tf.defense.decision import Decision
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config.resolving import modality_of, reread
 from mtd_tf.runs.config.sections import Config
-from mtd_tf.runs.store.decisions import fitted, is_current, refitted
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import MemberRecord, Pool
 from mtd_tf.training.model_files import load_model
+
+_MOST_LOGITS = 20_000_000
 
 
 def load(run: str | Path, *, k: int | None = None) -> RandomSubsetVotingModel:
@@ -116,3 +120,34 @@ def load_data(folder: RunFolder, config: Config, pool: Pool | None = None) -> Da
             "Restore it, or give other data with --data."
         )
     return dataset
+
+
+def is_current(pool: Pool, config: Config, classes: list[str]) -> bool:
+    """Whether the pool's stored decision is the one that `config` asks for."""
+    if pool.decision is None:
+        return False
+    stored, asked = Decision(**pool.decision), config.decision
+    benign = None if asked.false_alarms is None else class_number(config.audit.benign or "", classes)
+    fitted_for = stored.k, stored.false_alarms, stored.review, stored.readings[0].benign
+    return fitted_for == (config.pool.k, asked.false_alarms, asked.review, benign)
+
+
+def fitted(model: RandomSubsetVotingModel, config: Config, dataset: Dataset) -> RandomSubsetVotingModel:
+    rows = dataset.validation.sample(_MOST_LOGITS // (len(model.members) * len(dataset.classes)))
+    return model.calibrated(rows.x, rows.y, benign=dataset.modality.benign, **config.decision.model_dump())
+
+
+def refitted(
+    model: RandomSubsetVotingModel, config: Config, data: Callable[[], Dataset]
+) -> RandomSubsetVotingModel:
+    """Without the data, a pool that needs a fit only for its scores still gives labels."""
+    try:
+        dataset = data()
+    except InputError as error:
+        if config.served():
+            raise InputError(
+                f"A new threshold, flag or score is fitted on the run's validation data. {error}"
+            ) from None
+        log.warning("There are no scores, since they are calibrated on the run's validation data. %s", error)
+        return model
+    return fitted(model, config, dataset)

@@ -4,15 +4,19 @@ A copy of a run has the same manifest as the original, so the record alone prove
 a mark that names the run folder by its path and by its inode, which a rename keeps and a copy does not.
 """
 
+import time
 from pathlib import Path
 from typing import Any
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import read_json
+from mtd_tf.core.progress import log
 from mtd_tf.core.saved_models import stored_class_names
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import Pool, Version
-from mtd_tf.serving.versions import MARK_FILE, newest_version
+from mtd_tf.serving.versions import MARK_FILE, newest_version, remove_version
+
+_SECONDS_TO_SWITCH = 5
 
 
 def mark_for(folder: RunFolder, pool: Pool) -> dict[str, Any]:
@@ -77,3 +81,29 @@ def _hashes(pool: Pool) -> list[str]:
 
 def _mark(version: Path) -> dict[str, Any] | None:
     return read_json(version / MARK_FILE)
+
+
+def prune(folder: RunFolder, keep: int) -> None:
+    """Touches only what this run made, and never the newest version in a folder."""
+    manifest = folder.manifest()
+    newest = {version.base: version for version in manifest.versions}
+    here = [version for version in manifest.versions if version.base == manifest.versions[-1].base]
+    barred = [v for v in manifest.versions if v.state == "barred" and v is not newest[v.base]]
+    if barred:
+        time.sleep(_SECONDS_TO_SWITCH)  # A server may be in the middle of loading one.
+    old = [*here[:-keep], *barred]
+    for version in old:
+        if is_own(folder, version):
+            remove_version(folder.path / version.base, version.number)
+        elif holds(folder, version):
+            log.warning("%s was left: another copy of this run published it.", path_of(folder, version))
+    kept = [version for version in manifest.versions if version not in old]
+    manifest = folder.commit(manifest, versions=kept)
+    # A copy of data may since have been named by its full path.
+    sources = {(folder.path / pool.source).resolve() for pool in manifest.pools}
+    in_use = [file for file in manifest.unused if (folder.path / file).resolve() in sources]
+    for path in (folder.path / file for file in manifest.unused if file not in in_use):
+        if path.resolve().is_relative_to(folder.path.resolve()):
+            path.unlink(missing_ok=True)
+    if manifest.unused != in_use:
+        folder.commit(manifest, unused=in_use)
