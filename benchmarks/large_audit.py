@@ -18,7 +18,7 @@ from benchmarks.shared import art_classifier, on_unit_floats
 from mtd_tf.modalities.image.adapter import preprocessed
 from mtd_tf.modalities.image.reader import image_chunks
 from mtd_tf.modalities.image.settings import ImageSettings
-from mtd_tf.training.model_files import load_model
+from mtd_tf.modalities.model_files import load_model
 
 
 @click.command(help=__doc__)

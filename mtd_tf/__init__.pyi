@@ -13,6 +13,7 @@ from .runs.commands.audit import audit as audit
 from .runs.commands.evaluate import evaluate as evaluate
 from .runs.commands.poison import poison as poison
 from .runs.commands.predict import predict as predict
+from .runs.commands.publish import export as export
 from .runs.commands.publish import publish as publish
 from .runs.commands.publish import rollback as rollback
 from .runs.commands.rotate import rotate as rotate
@@ -22,5 +23,4 @@ from .runs.commands.train import train as train
 from .runs.config.loading import load_config as load_config
 from .runs.config.resolving import init as init
 from .runs.store.models import load as load
-from .serving.export import export as export
 from .subjects.catalog import register_subject as register_subject

@@ -1,11 +1,12 @@
-"""Every attack, by class and by name. Another package adds one with the entry point `mtd_tf.attacks`."""
+"""Every attack, by class and by name. Another package adds one with the entry point `mtd_tf.attacks`.
 
+This index also lists the attacks that each modality declares, so no other module of `attacks` may import it.
+"""
+
+from pkgutil import resolve_name
 from typing import Any
 
 from mtd_tf.attacks.base import AimedAttack, Attack
-from mtd_tf.attacks.columns import ColumnSearch
-from mtd_tf.attacks.disguise import Disguise
-from mtd_tf.attacks.every_edit import EveryEdit
 from mtd_tf.attacks.gradient.apgd import APGD
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.gradient.few_pixels import FewPixels
@@ -22,10 +23,11 @@ from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.query.local_search import LocalSearch
 from mtd_tf.attacks.query.noise import Noise
 from mtd_tf.attacks.query.square import Square
-from mtd_tf.attacks.smooth import Smooth
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.registry import Registry
+from mtd_tf.modalities.catalog import BUILT_IN, MODALITIES
 
+_OF_MODALITIES = [resolve_name(path) for modality in BUILT_IN for path in modality.attacks]
 ATTACKS = Registry[type[Attack]](
     "attack",
     "mtd_tf.attacks",
@@ -42,18 +44,31 @@ ATTACKS = Registry[type[Attack]](
     PerByte,
     SmoothedGradients,
     Differences,
-    Smooth,
     VoteAttack,
     EditSearch,
-    EveryEdit,
-    Disguise,
-    ColumnSearch,
     FewPixels,
     JSMA,
     CarliniWagner,
     Generator,
+    *_OF_MODALITIES,
 )
 _OTHER_NAMES = {"igsm": "bim", "c&w": "cw", "carlini-wagner": "cw", "arc": "vote"}
+
+
+def __getattr__(name: str) -> type[Attack]:
+    """Gives a modality's attack, for `from mtd_tf.attacks.catalog import Smooth`."""
+    for kind in _OF_MODALITIES:
+        if kind.__name__ == name:
+            return kind
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def all_attacks() -> Registry[type[Attack]]:
+    """Gives `ATTACKS`, with those of the modalities that other packages have added."""
+    for modality in MODALITIES.values():
+        for path in modality.attacks:
+            ATTACKS.register(resolve_name(path))
+    return ATTACKS
 
 
 def register_attack(kind: type[Attack]) -> type[Attack]:
@@ -80,7 +95,7 @@ def attack_named(
     name: str, *, aim: str | None = None, targeted: bool = False, target_class: int | None = None
 ) -> Attack:
     name = name.lower().replace("_", "-")
-    kind = ATTACKS.named(_OTHER_NAMES.get(name, name))
+    kind = all_attacks().named(_OTHER_NAMES.get(name, name))
     options: dict[str, Any] = {"targeted": targeted or target_class is not None, "target_class": target_class}
     if aim is not None and issubclass(kind, AimedAttack):
         options["aim"] = aim

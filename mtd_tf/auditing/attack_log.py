@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from mtd_tf.attacks.base import Attack
+from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM
 from mtd_tf.auditing.features import behind_encoder
-from mtd_tf.auditing.plans import Effort, Stage, unbounded_attacks
+from mtd_tf.auditing.plans import unbounded_attacks
 from mtd_tf.auditing.result import AttackRow
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import NoSurrogates

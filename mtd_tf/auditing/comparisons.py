@@ -7,12 +7,12 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
+from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
 from mtd_tf.auditing.checks.self_checks import attacked, side_by_side
 from mtd_tf.auditing.detection import EqualAlarms
-from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import UNDEFENDED, Comparison
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import MemberTransfer

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mtd_tf.attacks.base import Attack
+from mtd_tf.attacks.effort import EFFORTS, Effort, Stage
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.gradient.transfer import Transfer
 from mtd_tf.auditing import comparisons, plans
@@ -20,7 +21,6 @@ from mtd_tf.auditing.columns import column_figures
 from mtd_tf.auditing.detection import EqualAlarms, benign_class, detection_figures, pushed
 from mtd_tf.auditing.estimate import announce_time
 from mtd_tf.auditing.figures import report_of
-from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.query_audit import query_audit
 from mtd_tf.auditing.records import with_records
@@ -54,7 +54,7 @@ def open_board(task: AuditTask, alarms: EqualAlarms | None = None) -> Scoreboard
 
 def with_surrogates(attack: Attack, task: AuditTask) -> Attack:
     if isinstance(attack, Transfer) and attack.surrogates is None:
-        return replace(attack, surrogates=surrogates_for(task, plans.EFFORTS[task.settings.effort]))
+        return replace(attack, surrogates=surrogates_for(task, EFFORTS[task.settings.effort]))
     return attack
 
 
@@ -121,7 +121,7 @@ def _baseline_row(
     log.board.submit_all(board.best.x)
     report = _full_audit(own, log, Proofs(log.board, is_wanted=False))
     if alarms and log.board.target.members and len(task.classes) > 2:
-        stages = plans.evasion_attacks(log.board.target, plans.EFFORTS[settings.effort])
+        stages = plans.evasion_attacks(log.board.target, EFFORTS[settings.effort])
         evading = comparisons.detection(log.board, alarms.benign, stages)
         report = replace(report, detection=detection_figures(own, log.board, evading))
     doubts = set(doubts_about(report, log.board, is_full=True)) - {FLAGS_MOST, NO_BETTER_THAN_MAJORITY}
@@ -142,7 +142,7 @@ def _chosen_attacks(task: AuditTask, log: AttackLog, attacks: Sequence[Attack]) 
 
 
 def _full_audit(task: AuditTask, log: AttackLog, proofs: Proofs) -> Report:
-    board, effort = log.board, plans.EFFORTS[task.settings.effort].for_inputs(log.board.x)
+    board, effort = log.board, EFFORTS[task.settings.effort].for_inputs(log.board.x)
     announce_time(board, effort)
     with bar("Attacking") as show:
         if not board.target.members:
@@ -193,7 +193,7 @@ def _attack(task: AuditTask, log: AttackLog, effort: Effort, show: Callable[[flo
     board, target = log.board, log.board.target
     black_box = plans.black_box_attacks(target, effort, surrogates_for(task, effort))
     white_box = plans.white_box_attacks(target, effort)
-    if not effort.outsiders_first:
+    if not effort.black_box_first:
         run(log, [*white_box, *plans.added_attacks(), *black_box], show)
     elif target.has_gradients:
         # Training surrogates takes about as long as all the attacks on the weights, and needs nothing of them.

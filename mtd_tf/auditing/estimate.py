@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
+from mtd_tf.attacks.effort import Effort
 from mtd_tf.attacks.gradient.gradients import Gradients
-from mtd_tf.auditing.plans import Effort
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.core import inputs
 from mtd_tf.core.progress import duration, log

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack
-from mtd_tf.attacks.catalog import ATTACKS
-from mtd_tf.attacks.columns import ColumnSearch
-from mtd_tf.attacks.disguise import Disguise, is_immune
-from mtd_tf.attacks.every_edit import EveryEdit
+from mtd_tf.attacks.catalog import all_attacks
+from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.gradient.apgd import APGD
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.gradient.few_pixels import FewPixels
@@ -29,74 +27,14 @@ from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.query.local_search import LocalSearch
 from mtd_tf.attacks.query.noise import Noise
 from mtd_tf.attacks.query.square import Square
-from mtd_tf.attacks.smooth import Smooth
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs, columns
+from mtd_tf.modalities.signal.attack import Smooth
+from mtd_tf.modalities.table.attack import ColumnSearch
+from mtd_tf.modalities.text.attacks import Disguise, EveryEdit, is_immune
 
 _VALUES_PER_QUERY = 1_500_000
 """Bounds the work of a round of differences: larger inputs, and more of them, are flipped in groups."""
-_LARGE_INPUT = 96 * 96 * 3
-
-
-@dataclass(frozen=True)
-class Effort:
-    steps: int
-    """Of the long climbs. The short ones, which every input gets, take a third as many."""
-    rivals: int
-    queries: int
-    patience: float | None
-    """See `Scoreboard.run`. `None`: every attack goes to every input that still stands."""
-    surrogates: int
-    surrogate_updates: int
-    side_rows: int
-    """Inputs for the curve, the self-checks and the transfer table."""
-    unbounded_rows: int
-    """Inputs for JSMA, Carlini-Wagner and the generator."""
-
-    spares_none: bool = True
-    """Whether the first long attacks go to every input that still stands."""
-
-    trusts_gradients: bool = True
-    """Whether further climbs may give up on an input where the gradient promises far too little."""
-
-    outsiders_first: bool = True
-    """Whether the attackers without the weights get figures of their own. If not, they go last, to what is left."""
-
-    def for_inputs(self, x: Inputs) -> Effort:
-        """On large images, the side figures and the surrogates shrink. The bounded attacks on the weights do not."""
-        if sum(column[:1].size for column in columns(x)) < _LARGE_INPUT:
-            return self
-        return replace(
-            self,
-            side_rows=self.side_rows // 8,
-            surrogate_updates=self.surrogate_updates // 8,
-            unbounded_rows=0,
-            outsiders_first=False,
-        )
-
-    def escalated(self) -> Effort:
-        return replace(
-            self,
-            steps=2 * self.steps,
-            rivals=9,
-            queries=4 * self.queries,
-            patience=self.patience and 2 * self.patience,
-            trusts_gradients=False,
-        )
-
-
-EFFORTS = {
-    "quick": Effort(24, 1, 100, 0.05, 1, 150, 48, 0, spares_none=False),
-    "standard": Effort(45, 3, 400, 0.1, 2, 300, 64, 32),
-    "thorough": Effort(90, 9, 1500, None, 4, 800, 128, 64, trusts_gradients=False),
-}
-
-
-@dataclass(frozen=True)
-class Stage:
-    attack: Attack
-    patience: float | None = None
-    """`None`: every input that still stands is attacked."""
 
 
 def black_box_attacks(
@@ -172,7 +110,7 @@ def long_attacks(target: Target, effort: Effort) -> list[Stage]:
     # As in AutoAttack, no input passes on a short attack alone. The specialists may stop early.
     main = (EditSearch, ColumnSearch, PerByte if is_keyed(target) else APGD)
     # How near a row is to falling says little of what another choice of columns would do.
-    thorough = main if effort.spares_none else (ColumnSearch,)
+    thorough = main if effort.attack_every_survivor else (ColumnSearch,)
     stages = [Stage(attack, None if type(attack) in thorough else effort.patience) for attack in attacks]
     return _for_edits(target, stages)
 
@@ -194,7 +132,7 @@ def evasion_attacks(target: Target, effort: Effort) -> list[Stage]:
 
 def added_attacks() -> list[Stage]:
     """Those that ask to run in every audit, as one from another package may."""
-    return [Stage(kind()) for kind in ATTACKS.values() if kind.in_every_audit]
+    return [Stage(kind()) for kind in all_attacks().values() if kind.in_every_audit]
 
 
 def escalation(target: Target, effort: Effort, x: Inputs) -> list[Stage]:

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtd_tf.attacks.columns import ColumnSearch
-from mtd_tf.attacks.disguise import Disguise
+from mtd_tf.attacks.effort import EFFORTS, Effort, Stage
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.gradient.transfer import Transfer
 from mtd_tf.attacks.query.label_only import LabelOnly
@@ -19,7 +18,6 @@ from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.detection import benign_class, detection_figures
 from mtd_tf.auditing.exhaustive import exhaust, searches_for
 from mtd_tf.auditing.figures import report_of
-from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import AttackRow, Report
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
@@ -27,6 +25,8 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.auditing.text_figures import by_edit
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
+from mtd_tf.modalities.table.attack import ColumnSearch
+from mtd_tf.modalities.text.attacks import Disguise
 from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget, OutOfQueries
 from mtd_tf.threats.base import ContinuousThreat, Cuts
 
@@ -38,7 +38,7 @@ _REPEATS, _SPOT_CHECKS = 8, 24
 
 def query_audit(task: AuditTask, log: AttackLog, show: Callable[[float], None]) -> Report:
     """The report is `exhaustive` only if every input that stands was tried with every allowed change."""
-    effort, benign = plans.EFFORTS[task.settings.effort], benign_class(task)
+    effort, benign = EFFORTS[task.settings.effort], benign_class(task)
     is_exact, evading, kinds = False, None, {}
     try:
         for stage in (Stage(Noise()), Stage(Transfer(surrogates=surrogates_for(task, effort)))):

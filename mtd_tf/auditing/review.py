@@ -5,11 +5,11 @@ from itertools import permutations
 
 import numpy as np
 
+from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.hard_goals import Unflagged
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing import metrics, plans
 from mtd_tf.auditing.checks.self_checks import side_by_side
-from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import OneNetwork, Review
 from mtd_tf.auditing.task import AuditTask

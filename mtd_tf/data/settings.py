@@ -8,6 +8,8 @@ from mtd_tf.core.section import Section
 
 MAX_CLASSES = 2000
 
+MAX_FILE_PIXELS = 50_000_000
+"""The largest image file that is read, or accepted by an export."""
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
 

@@ -11,7 +11,8 @@ import tensorflow as tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.stored_rows import as_rows, mapped
 from mtd_tf.defense.classifiers import input_spec
-from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
+from mtd_tf.modalities.base import Range
+from mtd_tf.serving.signature import Signature, demand, demand_shape
 
 
 def numeric_array(x: Any) -> np.ndarray:

@@ -15,8 +15,10 @@ from mtd_tf.core.section import Section
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DateOrder
 from mtd_tf.defense.member import Member, build_member
+from mtd_tf.serving.signature import Signature
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.training.member import MemberPlan
 
 Settings = TypeVar("Settings", bound=Section)
 
@@ -24,23 +26,6 @@ Range = tuple[float, float]
 
 # From the encoder's output to the last hidden features. The logits are added for it.
 Architecture = Callable[[keras.KerasTensor], keras.KerasTensor]
-
-
-@dataclass(frozen=True)
-class Signature:
-    """One way to call an export."""
-
-    specs: dict[str, tf.TensorSpec]
-    """The request's inputs, by name."""
-    prepare: Callable[[dict[str, tf.Tensor]], Any]
-    """In the graph: checks a request, and gives the members' raw input."""
-    request: Callable[[Inputs], dict[str, np.ndarray]]
-    """From raw inputs to a request."""
-    arrange: Callable[[dict[str, tf.Tensor], tf.Tensor], tf.Tensor] | None = None
-    """Where a row of a request holds several inputs: from the request and an output for each input, to that output
-    in the request's layout. Such a request cannot be made from inputs, so `request` gives a specimen."""
-    crops: bool = False
-    """Whether the members get only a part of what `request` was made from."""
 
 
 @dataclass(frozen=True)
@@ -98,20 +83,6 @@ class Reader(Part[Settings], ABC):
     def without_column(self, rows: Rows, column: str) -> Rows:
         """`rows` without a column that describes them, such as their group, unless it is a declared input."""
         return rows
-
-
-@dataclass(frozen=True)
-class MemberPlan:
-    """What a new member is built from. `threat` is the one that it will be hardened against, if any."""
-
-    name: str
-    architecture: str
-    classes: int
-    x: Inputs
-    y: np.ndarray
-    keyed: bool = False
-    shared: bool = False
-    threat: Threat | None = None
 
 
 class MemberBuilder(Part[Settings], ABC):
@@ -279,19 +250,3 @@ class Parts:
     adapter: type[Adapter] = Adapter
     fit: Callable[[Inputs, np.ndarray], Any] = lambda x, y: None
     """From labelled training data to what the parts need of it, such as the corpus behind word swaps."""
-
-
-def demand(condition: tf.Tensor, message: str, value: Any) -> Any:
-    """In a graph: gives `value`, but fails the request with `message` unless `condition` holds throughout."""
-    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(condition), [message])]):
-        return tf.nest.map_structure(tf.identity, value)
-
-
-def demand_shape(x: tf.Tensor, shape: tuple[int, ...], name: str) -> tf.Tensor:
-    """In a graph: refuses a request unless each row has `shape`. TF Serving does not check this itself."""
-    # Hides the declared shape from the graph optimiser, which would fold the check away.
-    unknown = tf.raw_ops.PlaceholderWithDefault(input=x, shape=None)
-    found = tf.concat([tf.shape(unknown)[1:], tf.fill([len(shape) + 1], -1)], 0)[: len(shape) + 1]
-    message = f"`{name}` must have the shape {['rows', *shape]}.".replace("'", "")
-    fits = tf.reduce_all(found == [*shape, -1]) & (tf.rank(unknown) > 0)
-    return tf.ensure_shape(demand(fits, message, unknown), (None, *shape))

@@ -32,6 +32,8 @@ class Modality:
     """Which keys of the `threat` section its threat uses, besides `epsilon`."""
     named_sets: Mapping[str, str] = field(default_factory=dict)
     """Each data set's loader as `"module:function"`. A name that ends in a colon is a prefix."""
+    attacks: Sequence[str] = ()
+    """The attacks that are for this kind of data alone, each as `"module:class"`."""
     layers: str | None = None
     """The module that registers its saved Keras layers."""
     recognises: Callable[[Any], bool] | None = None

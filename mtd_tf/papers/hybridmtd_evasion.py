@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mtd_tf.attacks.base import AimedAttack, Attack
+from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.gradient.jsma import JSMA
@@ -21,7 +22,7 @@ from mtd_tf.auditing.scoreboard import Scoreboard
 Answers = dict[str, np.ndarray]
 """For each defense, its members' labels on the inputs that were sent to it."""
 
-_EFFORT = plans.EFFORTS["quick"]
+_EFFORT = EFFORTS["quick"]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""`mtd_tf.export`: publishes a model as the next version under a folder."""
+"""Publishes a model as the next version under a folder."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import tensorflow as tf
@@ -10,64 +10,19 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.core.saved_models import CLASSES_FILE
 from mtd_tf.defense.classifiers import as_tensors, conform, input_spec, labels_of, scores_of
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.modalities.catalog import MODALITIES
-from mtd_tf.modalities.guessing import for_model
-from mtd_tf.modalities.image.settings import ImageSettings
-from mtd_tf.modalities.modality import Modality
 from mtd_tf.serving.input_names import saved_names
 from mtd_tf.serving.operations import make_servable
 from mtd_tf.serving.saved_model import check_saved_model, write_saved_model
-from mtd_tf.serving.versions import MARK_FILE, add_version, newest_version
+from mtd_tf.serving.versions import add_version
+
+if TYPE_CHECKING:
+    from mtd_tf.modalities.modality import Modality
 
 
-def export(
-    model: keras.Model,
-    base: str | Path,
-    class_names: Sequence[str] | None = None,
-    *,
-    pixel_range: tuple[float, float] | None = None,
-    outputs: Sequence[str] = (),
-    force: bool = False,
-) -> Path:
-    """Writes `base/<next number>/`, a SavedModel for TF Serving.
-
-    The new version is checked against `model` before it appears, and it appears whole. Whoever could read the
-    version before can read it; a first version is private to its owner.
-
-    Args:
-        model: A voting model, or one Keras classifier.
-        base: The folder that TF Serving watches.
-        class_names: The labels to serve. `None`: the model's own names, or else the class numbers.
-        pixel_range: For members that take images as floats: the export refuses values outside it.
-        outputs: `"unsure"` or `"scores"`, besides the label. They help an attacker. Scores need a `calibrated` pool.
-        force: Supersede a version that a run or another program published.
-
-    Returns:
-        The new version's folder.
-
-    Example:
-
-    >>> mtd_tf.export(mtd_tf.load("saved_models/digits"), "models/digits").name
-    '1'
-    """
-    images = None
-    if pixel_range is not None:
-        images = MODALITIES["image"].with_settings(ImageSettings(range=pixel_range))
-
-    def check_base(number: int) -> None:
-        live = newest_version(Path(base))
-        if live and not force and ((live / MARK_FILE).exists() or not (live / CLASSES_FILE).exists()):
-            raise InputError(
-                f"{live} was published by a run or another program. A new version would take its place, so "
-                "nothing was published. Choose another folder, or give force=True to replace it."
-            )
-
-    return publish_model(
-        model, Path(base), class_names, modality=images, outputs=outputs, announce=check_base
-    )
+def as_pool(model: keras.Model) -> RandomSubsetVotingModel:
+    return model if isinstance(model, RandomSubsetVotingModel) else RandomSubsetVotingModel([model], 1)
 
 
 def publish_model(
@@ -75,7 +30,7 @@ def publish_model(
     base: Path,
     class_names: Sequence[str] | None = None,
     *,
-    modality: Modality | None = None,
+    modality: "Modality",
     outputs: Sequence[str] = (),
     real_inputs: Inputs = None,
     extra_files: Mapping[str, str] | None = None,
@@ -83,7 +38,7 @@ def publish_model(
     after: int = 0,
 ) -> Path:
     """`real_inputs` sharpen the check, and are not stored. See `add_version` for the last two."""
-    pool = model if isinstance(model, RandomSubsetVotingModel) else RandomSubsetVotingModel([model], 1)
+    pool = as_pool(model)
     if not set(outputs) <= {"unsure", "scores"}:
         raise InputError(f"`outputs` is a list that may hold 'unsure' and 'scores'. Received: {outputs!r}")
     if "scores" in outputs and pool.decision is None:
@@ -91,7 +46,6 @@ def publish_model(
             "Scores need a calibrated pool. Fit one with RandomSubsetVotingModel.calibrated(x, y)."
         )
     spec = _fixed_spec(pool)
-    modality = modality or for_model(pool)
     signatures, samples = modality.serving.signatures(spec), modality.serving.sample_inputs(spec)
     classes = pool(as_tensors(samples)).shape[1]
     given = (pool.class_names or range(classes)) if class_names is None else class_names
@@ -116,7 +70,7 @@ def publish_model(
     return add_version(base, write, announce, after)
 
 
-def check_exportable(member: keras.Model, modality: Modality, x: Inputs) -> None:
+def check_exportable(member: keras.Model, modality: "Modality", x: Inputs) -> None:
     """Refuses a member that an export would refuse, so that it costs no training. `x` holds a few raw inputs."""
     spec, consequence = _fixed_spec(member), "so the pool could not be exported"
     saved_names(name for signature in modality.serving.signatures(spec).values() for name in signature.specs)

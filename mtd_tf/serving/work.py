@@ -7,9 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.base import demand
-from mtd_tf.modalities.image.decoding import MAX_REQUEST_PIXELS, file_pixels
 from mtd_tf.serving.rest import MOST_ROWS, Arrays, Specs, TooLarge
+from mtd_tf.serving.signature import MAX_REQUEST_PIXELS, demand, file_pixels
 
 MOST_CHARACTERS = 4_000_000
 # A slice's size counts input values. A character takes the memory of several, and a file's pixel of less than one.

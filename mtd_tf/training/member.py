@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import log
 from mtd_tf.core.seeding import fresh_copy, reseed_dropout, seeded_layers
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.backbone import BackboneMember, cut_after
 from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
 from mtd_tf.defense.member import Member, as_member
-from mtd_tf.modalities.base import MemberPlan
-from mtd_tf.modalities.modality import Modality
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
@@ -24,7 +24,24 @@ from mtd_tf.training.intervals import start_sparse
 from mtd_tf.training.pretrained import fit_new_head, ready_to_tune
 from mtd_tf.training.settings import TrainingSettings
 
+if TYPE_CHECKING:
+    from mtd_tf.modalities.modality import Modality
+
 _TRIES = 3
+
+
+@dataclass(frozen=True)
+class MemberPlan:
+    """What a new member is built from. `threat` is the one that it will be hardened against, if any."""
+
+    name: str
+    architecture: str
+    classes: int
+    x: Inputs
+    y: np.ndarray
+    keyed: bool = False
+    shared: bool = False
+    threat: Threat | None = None
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,7 @@ class MemberJob:
 
     name: str
     architecture: str
-    modality: Modality
+    modality: "Modality"
     classes: int
     train: Split = field(repr=False)
     validation: Split = field(repr=False)
@@ -64,7 +81,7 @@ def train_member(
     """Trains a member. One that collapses or diverges is tried again more gently, and in the end refused."""
     if job.share is not None and job.network is None:
         return _on_own_features(job, job.share, on_progress)
-    model_files.import_modules(job.imports)
+    model_files.import_modules(filter(None, [*job.imports, job.modality.layers]))
     threat = job.threat
     if isinstance(threat, ThreatSettings):
         threat = job.modality.threat(threat, job.train.x)

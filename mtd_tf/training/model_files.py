@@ -11,7 +11,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
-import h5py
 import keras
 from keras.src.saving import saving_lib  # Its public twin takes only paths, and a kill would leave the file.
 
@@ -21,9 +20,7 @@ from mtd_tf.core.saved_models import refuse_impure
 from mtd_tf.defense import voting  # noqa: F401  (registers the pool and its members)
 from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.defense.member import as_member
-from mtd_tf.modalities.catalog import MODALITIES
 
-_SAVE = "save it with model.save('model.keras')"
 _CHECKED = "mtd_tf>CheckedSavedModel"
 
 
@@ -39,28 +36,8 @@ def import_modules(modules: Iterable[str]) -> None:
                 keras.saving.get_custom_objects().setdefault(label, value)
 
 
-def load_model(path: Path) -> keras.Model:
-    """Loads a `.keras` file of Keras 3 in safe mode."""
-    if not path.is_file():
-        raise InputError(f"There is no model file {path}.")
-    if path.name.lower().endswith(".weights.h5"):
-        raise InputError(f"{path} holds weights alone. Build the model, call load_weights, and {_SAVE}.")
-    if path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path):
-        raise InputError(
-            f"{path} is an HDF5 file, and loading one can run code. If you trust it, copy it to old.h5 and convert "
-            "it in Python: keras.models.load_model('old.h5', compile=False).save('model.keras'). "
-            f"If Keras 3 cannot read it: {FROM_KERAS_2}"
-        )
-    # Keras would open any other name as HDF5.
-    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
-        raise InputError(f"{path} is not a .keras file. Load the model in Python, and {_SAVE}.")
-    with path.open("rb") as file:
-        return _loaded(file, str(path))
-
-
-def _loaded(file: IO[bytes], name: str) -> keras.Model:
-    for module in filter(None, (modality.layers for modality in MODALITIES.values())):
-        import_module(module)
+def read_model(file: IO[bytes], name: str) -> keras.Model:
+    """Loads an open `.keras` file in safe mode. `name` is what errors call it."""
     try:
         with warnings.catch_warnings(action="ignore"):
             checked, known = _with_checked_layers(file, name), {_CHECKED: _CheckedSavedModel}
@@ -140,4 +117,4 @@ def to_bytes(model: keras.Model) -> bytes:
 
 
 def from_bytes(content: bytes) -> keras.Model:
-    return _loaded(io.BytesIO(content), "a network of this run")
+    return read_model(io.BytesIO(content), "a network of this run")

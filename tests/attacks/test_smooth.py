@@ -4,8 +4,8 @@ import pytest
 
 from mtd_tf.attacks.base import Batch
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.smooth import Smooth, smoothed
 from mtd_tf.attacks.target import Target
+from mtd_tf.modalities.signal.attack import Smooth, smoothed
 from mtd_tf.modalities.signal.threat import AmplitudeThreat
 from mtd_tf.threats.box import BoxThreat
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import mtd_tf
+from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.auditing.checks import self_checks as checks
 from mtd_tf.auditing.engine import open_board
-from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.reports.terminal import summary
 from mtd_tf.reports.verdict import headline

@@ -21,10 +21,10 @@ from mtd_tf.core import inputs
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.defense.decision import Decision
 from mtd_tf.modalities.guessing import for_model
+from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.resolving import modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
-from mtd_tf.training.model_files import load_model
 
 KINDS = ["table", "text", "signal", "keyed", "partitioned"]
 FORMAT_3 = [f"format_3_{kind}" for kind in ("text", "table", "split", "backbone", "context")]

@@ -9,7 +9,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from mtd_tf import InputError
 from mtd_tf.core.saved_models import refuse_impure
-from mtd_tf.training.model_files import load_model
+from mtd_tf.modalities.model_files import load_model
 
 EFFECTS = {
     "Save": lambda x, file: tf.raw_ops.Save(filename=file, tensor_names=["x"], data=[x]),

@@ -4,7 +4,8 @@ import tempfile
 import numpy as np
 
 import mtd_tf
-from mtd_tf.training.model_files import from_bytes, load_model, to_bytes
+from mtd_tf.modalities.model_files import load_model
+from mtd_tf.training.model_files import from_bytes, to_bytes
 
 
 def test_a_saved_pool_keeps_its_threshold_when_a_command_loads_it(plain_members, digits, tmp_path):

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from mtd_tf.attacks.base import Batch
+from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.auditing import plans
 from mtd_tf.auditing.checks.gradients import gradient_checks
-from mtd_tf.auditing.plans import Effort, Stage
 from mtd_tf.auditing.result import Check
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import BudgetCurve

@@ -4,20 +4,18 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from mtd_tf.data.settings import MAX_FILE_PIXELS
 from mtd_tf.modalities.arrays import in_bands
-from mtd_tf.modalities.base import demand
 from mtd_tf.modalities.image.orientation import upright
 from mtd_tf.modalities.image.resizing import resized
-from mtd_tf.modalities.image.settings import MAX_FILE_PIXELS, ImageSettings
+from mtd_tf.modalities.image.settings import ImageSettings
+from mtd_tf.serving.signature import demand, file_kinds, pixel_count, png_size
 
-MAX_REQUEST_PIXELS = 100_000_000
 _PIXELS_AT_ONCE = 1 << 20
 # A progressive JPEG has about ten scans. Each passes over the whole image, and can be as short as 20 bytes.
 _MAX_JPEG_SCANS, _SCAN_START = 100, b"\xff\xda\0"
 # libpng unpacks and keeps every compressed text, each of up to 8 MB from 8 kB.
 _MAX_PACKED_TEXTS, _PACKED_TEXT_START = 16, r"zTXt|iTXt\C{1,79}?\x00\x01"
-_PNG, _JPEG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\xff\xd8\xff"
-_PNG_HEADER_BYTES = 26
 # A PNG header's colour types.
 _GREY, _PALETTE = 0, 3
 # Pillow's weights of red, green and blue in grey, out of 65,536.
@@ -35,7 +33,7 @@ def decoded(file: tf.Tensor, shape: tuple[int, ...], settings: ImageSettings) ->
     Example:
         pixels = decoded(tf.io.read_file("three.png"), (28, 28, 1), ImageSettings())
     """
-    is_png, is_jpeg = _kinds(file)
+    is_png, is_jpeg = file_kinds(file)
     file = demand(is_png | is_jpeg, "`inputs` must hold PNG or JPEG files.", file)
     image = tf.cond(is_png, lambda: png_pixels(_with_few_texts(file)), lambda: _jpeg_pixels(file))
     if shape[-1] == 1:
@@ -45,34 +43,9 @@ def decoded(file: tf.Tensor, shape: tuple[int, ...], settings: ImageSettings) ->
     )
 
 
-def file_pixels(files: tf.Tensor) -> tf.Tensor:
-    """How many pixels each file's header declares, up to the limit for one file. One of another kind has 0."""
-
-    def pixels(file: tf.Tensor) -> tf.Tensor:
-        is_png, is_jpeg = _kinds(file)
-        sizes = [(is_png, lambda: _png_size(file)), (is_jpeg, lambda: tf.image.extract_jpeg_shape(file)[:2])]
-        return tf.minimum(_area(tf.case(sizes, lambda: tf.constant([0, 0]))), MAX_FILE_PIXELS)
-
-    return tf.map_fn(pixels, files, fn_output_signature=tf.TensorSpec((), tf.float64))
-
-
-def _kinds(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Whether it is a PNG, and whether it is a JPEG."""
-    is_png = (tf.strings.substr(file, 0, len(_PNG)) == _PNG) & (tf.strings.length(file) >= _PNG_HEADER_BYTES)
-    return is_png, tf.strings.substr(file, 0, len(_JPEG)) == _JPEG
-
-
-def _png_size(file: tf.Tensor) -> tf.Tensor:
-    return tf.io.decode_raw(tf.strings.substr(file, 16, 8), tf.int32, little_endian=False)
-
-
-def _area(size: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_prod(tf.abs(tf.cast(size, tf.float64)))
-
-
 def _within_limit(file: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     """`size` comes from the header, so a huge image is refused before it is unpacked."""
-    pixels = _area(size)
+    pixels = pixel_count(size)
     return demand(pixels <= MAX_FILE_PIXELS, f"An image may have at most {MAX_FILE_PIXELS:,} pixels.", file)
 
 
@@ -94,7 +67,7 @@ def _jpeg_pixels(file: tf.Tensor) -> tf.Tensor:
 
 def png_pixels(file: tf.Tensor) -> tf.Tensor:
     """A PNG file as uint8 with 1 or 3 channels, on white where it is transparent."""
-    file = _within_limit(file, _png_size(file))
+    file = _within_limit(file, png_size(file))
     depth, colour_type = tf.unstack(tf.io.decode_raw(tf.strings.substr(file, 24, 2), tf.uint8), 2)
 
     # Below 8 bits, the alpha that TensorFlow adds to an opaque file is 1, 3 or 15 in place of 255.

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from mtd_tf.modalities.base import demand
 from mtd_tf.modalities.image.pillow_version import PILLOW_VERSION
+from mtd_tf.serving.signature import demand
 
 _ORIENTATION_TAG = 0x0112
 _SHORT, _LONG, _SIGNED_SHORT, _SIGNED_LONG = 3, 4, 8, 9

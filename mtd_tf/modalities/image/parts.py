@@ -19,7 +19,7 @@ from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
-from mtd_tf.modalities.base import Range, Signature
+from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.image import architectures as bodies
 from mtd_tf.modalities.image import photographs
 from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
@@ -30,6 +30,7 @@ from mtd_tf.modalities.image.settings import ARCHITECTURES, MAX_SIDE, ImageSetti
 from mtd_tf.modalities.image.signatures import image_signatures
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.modalities.units import pixel_range
+from mtd_tf.serving.signature import Signature
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.few_features import FewFeaturesThreat
 from mtd_tf.threats.settings import ThreatSettings

@@ -14,8 +14,6 @@ ARCHITECTURES = (*_PAPER_CNNS, *_PAPER_OTHERS, "xor_cnn", *_STRIDED, "saturating
 
 MAX_SIDE = 1024
 """The longest side of a model's input, in pixels."""
-MAX_FILE_PIXELS = 50_000_000
-"""The largest image file that is read, or accepted by an export."""
 
 PREPROCESSING = {
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.modalities.base import Signature, demand, demand_shape
-from mtd_tf.modalities.image.decoding import MAX_REQUEST_PIXELS, decoded, file_pixels
+from mtd_tf.modalities.image.decoding import decoded
 from mtd_tf.modalities.image.settings import ImageSettings
+from mtd_tf.serving.signature import MAX_REQUEST_PIXELS, Signature, demand, demand_shape, file_pixels
 
 _FEWEST_FILES = 128
 """A request may always hold so many files of the members' own size."""

@@ -8,6 +8,7 @@ SIGNAL = Modality(
     settings=SignalSettings(),
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
+    attacks=[f"{__name__}.attack:Smooth"],
     layers=f"{__name__}.layers",
     named_sets={"mitdb": f"{__name__}.mitdb:load"},
 )

@@ -14,7 +14,7 @@ from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.member import as_member
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, numeric_array, shaped_for
-from mtd_tf.modalities.base import Architecture, Range, Signature
+from mtd_tf.modalities.base import Architecture, Range
 from mtd_tf.modalities.signal import architectures as bodies
 from mtd_tf.modalities.signal import context_members
 from mtd_tf.modalities.signal.context import Layout, jitter_samples
@@ -24,6 +24,7 @@ from mtd_tf.modalities.signal.sources import SignalReader, as_floats
 from mtd_tf.modalities.signal.strip_signature import strip_signature
 from mtd_tf.modalities.signal.threat import AmplitudeThreat, ContextThreat
 from mtd_tf.modalities.units import refuse_unclear_unit
+from mtd_tf.serving.signature import Signature
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 

@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.modalities.base import Signature, demand
 from mtd_tf.modalities.signal.context import Layout, in_context
+from mtd_tf.serving.signature import Signature, demand
 
 MOST_BEATS = 10_000
 """In one call. Each takes about 20 kB a lead."""

@@ -8,6 +8,7 @@ TABLE = Modality(
     settings=TableSettings(),
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
+    attacks=[f"{__name__}.attack:ColumnSearch"],
     layers=f"{__name__}.members.layers",
     threat_keys=("columns", "norm", "max_columns", "relations", "benign_attacks"),
     named_sets={

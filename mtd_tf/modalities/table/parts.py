@@ -24,7 +24,7 @@ from mtd_tf.defense.classifiers import as_tensors, is_pool, members_of
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature
-from mtd_tf.modalities.base import Range, Signature
+from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.table.members import architectures as bodies
 from mtd_tf.modalities.table.members import forms
 from mtd_tf.modalities.table.members.alarms import two_part_detector
@@ -48,6 +48,7 @@ from mtd_tf.modalities.table.settings import ARCHITECTURES, MAX_MAGNITUDE, Table
 from mtd_tf.modalities.table.signatures import column_signature
 from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.modalities.table.threat.view import encoding_layer
+from mtd_tf.serving.signature import Signature
 from mtd_tf.threats.settings import ThreatSettings
 
 _SAMPLE_ROWS = 16

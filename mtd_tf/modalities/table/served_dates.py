@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from mtd_tf.data.dates import BLANK, STANDARD, in_words, rewrites
 from mtd_tf.data.settings import DateOrder
-from mtd_tf.modalities.base import demand
+from mtd_tf.serving.signature import demand
 
 _DAYS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 

@@ -3,11 +3,11 @@
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.modalities.base import Signature, demand, demand_shape
 from mtd_tf.modalities.table.members.matching import tidied
 from mtd_tf.modalities.table.reading.dates import order_of
 from mtd_tf.modalities.table.served_dates import dates_with, parts_in_graph
 from mtd_tf.modalities.table.settings import TableSettings
+from mtd_tf.serving.signature import Signature, demand, demand_shape
 
 
 def column_signature(spec: dict[str, tf.TensorSpec], settings: TableSettings) -> Signature:

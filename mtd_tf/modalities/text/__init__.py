@@ -8,6 +8,7 @@ TEXT = Modality(
     settings=TextSettings(),
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
+    attacks=[f"{__name__}.attacks:EveryEdit", f"{__name__}.attacks:Disguise"],
     layers=f"{__name__}.ngrams.layers",
     threat_keys=("edits",),
     named_sets={

@@ -17,7 +17,7 @@ from mtd_tf.data.rows import Rows
 from mtd_tf.data.spaces import trimmed
 from mtd_tf.defense.classifiers import input_spec, members_of
 from mtd_tf.modalities import base
-from mtd_tf.modalities.base import Range, Signature, demand, demand_shape
+from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.text import reader
 from mtd_tf.modalities.text.folding import scripts_of
 from mtd_tf.modalities.text.layers import TrimTexts, WordVectors
@@ -31,6 +31,7 @@ from mtd_tf.modalities.text.threat.sites import Rules
 from mtd_tf.modalities.text.words import architectures as bodies
 from mtd_tf.modalities.text.words.encoder import fit_encoder
 from mtd_tf.modalities.text.words.ranking import word_vectors
+from mtd_tf.serving.signature import Signature, demand, demand_shape
 from mtd_tf.threats.settings import ThreatSettings
 
 _FOR_NGRAMS = {"clean_weight": 0.7, "give_up": 1.0, "balance": 0.0, "ramp": 0.0}

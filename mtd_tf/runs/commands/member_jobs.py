@@ -8,6 +8,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.partitions import partition
 from mtd_tf.defense.classifiers import declared_classes, is_pool
 from mtd_tf.modalities.loading import Dataset
+from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.defaults import needs_new_head
 from mtd_tf.runs.config.sections import Config, is_model_file
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED
@@ -62,7 +63,7 @@ def member_name(slot: int, serial: int, architecture: str) -> str:
 
 def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
     """A user's network behind the run's raw input, as a `.keras` file."""
-    model = model_files.load_model(Path(file))
+    model = load_model(Path(file))
     if is_pool(model):
         raise InputError(f"{file} is a whole pool. Save each of its `members` to a file, and name those.")
     if needs_new_head(config, model, len(dataset.classes), dataset.modality.name):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from mtd_tf.auditing.metrics import beats_majority, confusion, rare_classes
@@ -13,8 +14,12 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, Refused
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import log
+from mtd_tf.core.saved_models import CLASSES_FILE
 from mtd_tf.defense.classifiers import as_tensors, input_spec
 from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.modalities.guessing import for_model
+from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.runs.config.loading import Overrides
 from mtd_tf.runs.config.resolving import modality_of
 from mtd_tf.runs.config.sections import Config
@@ -22,12 +27,60 @@ from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import Manifest, Pool, Version
 from mtd_tf.runs.store.models import load_data, load_pool
 from mtd_tf.runs.store.ownership import belongs_to_original, check_may_supersede, holds, mark_for
-from mtd_tf.serving.export import publish_model
+from mtd_tf.serving.export import as_pool, publish_model
 from mtd_tf.serving.instructions import VERSION_REQUEST, offer_request, request_text
-from mtd_tf.serving.versions import MARK_FILE
+from mtd_tf.serving.versions import MARK_FILE, newest_version
 from mtd_tf.training.model_files import import_modules
 
 _DEFAULT_BASE = "serving"
+
+
+def export(
+    model: keras.Model,
+    base: str | Path,
+    class_names: Sequence[str] | None = None,
+    *,
+    pixel_range: tuple[float, float] | None = None,
+    outputs: Sequence[str] = (),
+    force: bool = False,
+) -> Path:
+    """Writes `base/<next number>/`, a SavedModel for TF Serving.
+
+    The new version is checked against `model` before it appears, and it appears whole. Whoever could read the
+    version before can read it; a first version is private to its owner.
+
+    Args:
+        model: A voting model, or one Keras classifier.
+        base: The folder that TF Serving watches.
+        class_names: The labels to serve. `None`: the model's own names, or else the class numbers.
+        pixel_range: For members that take images as floats: the export refuses values outside it.
+        outputs: `"unsure"` or `"scores"`, besides the label. They help an attacker. Scores need a `calibrated` pool.
+        force: Supersede a version that a run or another program published.
+
+    Returns:
+        The new version's folder.
+
+    Example:
+
+    >>> mtd_tf.export(mtd_tf.load("saved_models/digits"), "models/digits").name
+    '1'
+    """
+    if pixel_range is None:
+        modality = for_model(as_pool(model))
+    else:
+        modality = MODALITIES["image"].with_settings(ImageSettings(range=pixel_range))
+
+    def check_base(number: int) -> None:
+        live = newest_version(Path(base))
+        if live and not force and ((live / MARK_FILE).exists() or not (live / CLASSES_FILE).exists()):
+            raise InputError(
+                f"{live} was published by a run or another program. A new version would take its place, so "
+                "nothing was published. Choose another folder, or give force=True to replace it."
+            )
+
+    return publish_model(
+        model, Path(base), class_names, modality=modality, outputs=outputs, announce=check_base
+    )
 
 
 def publish(

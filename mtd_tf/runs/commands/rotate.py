@@ -18,6 +18,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import json_text, write_atomically
 from mtd_tf.core.progress import log
 from mtd_tf.modalities.loading import Dataset
+from mtd_tf.modalities.model_files import load_model
 from mtd_tf.reports.verdict import headline
 from mtd_tf.runs.commands.audit_task import run_task
 from mtd_tf.runs.commands.publish import last_base, publish_pool, retraining_advice, settled
@@ -30,7 +31,7 @@ from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import DATA_COPY, Baseline, Candidate, Manifest, Pool
 from mtd_tf.runs.store.models import load_data, load_pool, with_decision
 from mtd_tf.runs.store.ownership import check_may_supersede, holds, may_supersede, prune
-from mtd_tf.training.model_files import import_modules, load_model
+from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers
 
 _HARMLESS_PASSED = "share of benign inputs with no alarm"

@@ -18,10 +18,10 @@ from mtd_tf.defense.classifiers import declared_classes
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
 from mtd_tf.modalities.modality import Modality
+from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.defaults import defaults_for, keeps_own_head, knows_task, may_know_test_rows, start_of
 from mtd_tf.runs.config.loading import Overrides, commented, load_config, merged, nested, validated
 from mtd_tf.runs.config.sections import Config, is_model_file
-from mtd_tf.training.model_files import load_model
 
 _FEWEST_TYPICAL_ROWS = 200
 

@@ -14,11 +14,11 @@ from mtd_tf.defense.decision import Decision
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset
+from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.resolving import modality_of, reread
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import MemberRecord, Pool
-from mtd_tf.training.model_files import load_model
 
 _MOST_LOGITS = 20_000_000
 

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mtd_tf
+from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.auditing.boosted_trees import boosted_trees
 from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.engine import open_board
-from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.data.splits import Split

@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import mtd_tf
-from mtd_tf.attacks.every_edit import EveryEdit
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.saved_models import refuse_impure
 from mtd_tf.modalities.text import TEXT
+from mtd_tf.modalities.text.attacks import EveryEdit
 from mtd_tf.modalities.text.folding import alphabet_for
 from mtd_tf.modalities.text.ngrams.layers import NgramScores
 from mtd_tf.modalities.text.ngrams.member import linears_of, ngram_member, ngram_scores

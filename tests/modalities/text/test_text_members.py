@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mtd_tf
+from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.checks.self_checks import afresh
-from mtd_tf.auditing.plans import EFFORTS
 from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.text_figures import made_exact
 from mtd_tf.core.errors import InputError
