@@ -8,12 +8,12 @@ import click
 import mtd_tf
 from mtd_tf.attacks.settings import AIMS
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.settings import ATTEMPTS, EFFORTS, METRICS
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say, start_tensorflow
 from mtd_tf.core.errors import InputError
+from mtd_tf.measuring.settings import ATTEMPTS, EFFORTS, METRICS
 from mtd_tf.reports import terminal
-from mtd_tf.reports.shares import percent
+from mtd_tf.reports.blocks import percent
 from mtd_tf.reports.verdict import counted_in
 from mtd_tf.runs.commands.audit_files import audit_config, local_name
 from mtd_tf.runs.config.loading import read_threat

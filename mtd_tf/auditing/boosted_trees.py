@@ -9,13 +9,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.query.square import Square
-from mtd_tf.auditing import plans
 from mtd_tf.auditing.checks.self_checks import attacked
 from mtd_tf.auditing.comparisons import compared, detection
 from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.result import Comparison
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.measuring import plans
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.subjects.black_box import BlackBox
 

@@ -8,9 +8,9 @@ from mtd_tf.attacks.base import Batch
 from mtd_tf.attacks.effort import Effort
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.checks.self_checks import afresh
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import ColumnControl, ColumnFigures
 from mtd_tf.core import inputs
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.modalities.table.attack import ColumnSearch, measured, rows_at_once
 from mtd_tf.modalities.table.threat.search import TableThreat
 

@@ -10,16 +10,16 @@ import numpy as np
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing import metrics, plans
 from mtd_tf.auditing.checks.self_checks import attacked, side_by_side
 from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.result import UNDEFENDED, Comparison
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import MemberTransfer
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.auditing.text_figures import made_exact
 from mtd_tf.core import inputs
 from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.measuring import metrics, plans
+from mtd_tf.measuring.scoreboard import Scoreboard
 
 _MOST_SOURCES = 12
 

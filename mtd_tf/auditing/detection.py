@@ -13,10 +13,8 @@ from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.hard_goals import Furthest
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing import metrics, plans
 from mtd_tf.auditing.checks.self_checks import attacked
 from mtd_tf.auditing.figures import is_costly
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import ComparedDetection, Detection
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
@@ -24,6 +22,8 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.labels import class_number
 from mtd_tf.defense.calibration import Threshold, shifted
 from mtd_tf.defense.decision import Reading
+from mtd_tf.measuring import metrics, plans
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.subjects.black_box import BlackBoxTarget
 
 _POINTS = 30

@@ -12,8 +12,7 @@ from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.effort import EFFORTS, Effort, Stage
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.gradient.transfer import Transfer
-from mtd_tf.auditing import comparisons, plans
-from mtd_tf.auditing.attack_log import AttackLog
+from mtd_tf.auditing import comparisons
 from mtd_tf.auditing.boosted_trees import boosted_trees
 from mtd_tf.auditing.checks.doubts import FLAGS_MOST, NO_BETTER_THAN_MAJORITY, doubts_about
 from mtd_tf.auditing.checks.self_checks import afresh, self_checks
@@ -26,7 +25,6 @@ from mtd_tf.auditing.query_audit import query_audit
 from mtd_tf.auditing.records import with_records
 from mtd_tf.auditing.result import UNDEFENDED, Comparison, Report
 from mtd_tf.auditing.review import review
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.auditing.text_figures import by_edit, made_exact
@@ -35,6 +33,9 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import bar
 from mtd_tf.core.threads import in_background
 from mtd_tf.data.splits import Split
+from mtd_tf.measuring import plans
+from mtd_tf.measuring.attack_log import AttackLog
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.proofs.precision import without_tf32
 from mtd_tf.subjects.base import Subject
 from mtd_tf.threats.box import BoxThreat

@@ -6,9 +6,9 @@ import numpy as np
 
 from mtd_tf.attacks.effort import Effort
 from mtd_tf.attacks.gradient.gradients import Gradients
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.core import inputs
 from mtd_tf.core.progress import duration, log
+from mtd_tf.measuring.scoreboard import Scoreboard
 
 _WEIGHTS_WORTH_TIMING = 500_000
 _SECONDS_WORTH_SAYING = 120

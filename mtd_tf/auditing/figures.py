@@ -5,11 +5,8 @@ from functools import partial
 import numpy as np
 
 from mtd_tf.attacks.gradient.gradients import is_keyed
-from mtd_tf.auditing import metrics
-from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.certificate import certificate
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import (
     Backbone,
     Certificate,
@@ -19,11 +16,14 @@ from mtd_tf.auditing.sections import (
     Summary,
     WholeTestSet,
 )
-from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.backbone import shared_backbone
+from mtd_tf.measuring import metrics
+from mtd_tf.measuring.attack_log import AttackLog
+from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.measuring.settings import ATTEMPTS
 from mtd_tf.subjects.black_box import BlackBoxTarget
 
 _MOST_CLASSES_IN_FULL, _MOST_CELLS = 100, 4000

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing import metrics
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import FeatureRadius, ProofFigures
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.measuring import metrics
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.proofs.vote import PoolProver, Proof, unsteady
 from mtd_tf.threats.base import Threat
 

@@ -13,18 +13,18 @@ from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.query.local_search import LocalSearch
 from mtd_tf.attacks.query.noise import Noise
 from mtd_tf.attacks.query.square import Square
-from mtd_tf.auditing import plans
-from mtd_tf.auditing.attack_log import AttackLog
 from mtd_tf.auditing.detection import benign_class, detection_figures
-from mtd_tf.auditing.exhaustive import exhaust, searches_for
 from mtd_tf.auditing.figures import report_of
 from mtd_tf.auditing.result import AttackRow, Report
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.auditing.text_figures import by_edit
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
+from mtd_tf.measuring import plans
+from mtd_tf.measuring.attack_log import AttackLog
+from mtd_tf.measuring.exhaustive import exhaust, searches_for
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.modalities.table.attack import ColumnSearch
 from mtd_tf.modalities.text.attacks import Disguise
 from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget, OutOfQueries

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.metrics import FEWEST_ROWS
 from mtd_tf.auditing.record_sections import (
     AAMI_CLASSES,
     BeatClass,
@@ -21,6 +20,7 @@ from mtd_tf.auditing.record_sections import (
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.progress import bar
+from mtd_tf.measuring.metrics import FEWEST_ROWS
 
 _MOST_DETECTED_SECONDS = 12 * 3600
 _SHOWN_SECONDS = (-3.0, 2.0)

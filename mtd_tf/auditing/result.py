@@ -9,9 +9,9 @@ import numpy as np
 
 from mtd_tf.auditing import sections
 from mtd_tf.auditing.record_sections import ExampleStrip, RecordFigures
-from mtd_tf.auditing.settings import ATTEMPTS, METRICS
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.measuring.settings import ATTEMPTS, METRICS
 
 REPORT_FORMAT = 2
 """In format 1, the accuracies also counted the inputs of an exempt class."""

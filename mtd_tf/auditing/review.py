@@ -8,14 +8,14 @@ import numpy as np
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.hard_goals import Unflagged
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing import metrics, plans
 from mtd_tf.auditing.checks.self_checks import side_by_side
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import OneNetwork, Review
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.defense.calibration import margin_for
 from mtd_tf.defense.vote_rule import VoteRule, leads
+from mtd_tf.measuring import metrics, plans
+from mtd_tf.measuring.scoreboard import Scoreboard
 
 
 def review(task: AuditTask, board: Scoreboard, effort: Effort, *, escalated: bool = False) -> Review | None:

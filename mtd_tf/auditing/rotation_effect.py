@@ -6,8 +6,8 @@ from mtd_tf.attacks.gradient.pgd import PGD
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.measuring.scoreboard import Scoreboard
 
 
 def rotation_effect(old: AuditTask, old_report: Report, new: AuditTask) -> dict[str, float | None]:

@@ -4,13 +4,13 @@ import numpy as np
 
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.query.local_search import LocalSearch
-from mtd_tf.auditing import metrics, plans
 from mtd_tf.auditing.checks.self_checks import afresh, attacked
-from mtd_tf.auditing.exhaustive import exhaust, searches_for
 from mtd_tf.auditing.figures import rare_classes
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import EditKind
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.measuring import metrics, plans
+from mtd_tf.measuring.exhaustive import exhaust, searches_for
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.modalities.text.attacks import EveryEdit
 from mtd_tf.modalities.text.threat.edits import TextThreat
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing import metrics
 from mtd_tf.auditing.features import behind_encoder
 from mtd_tf.auditing.poisoned_pools import choices, mixed
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.odds import chance_right
 from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.measuring import metrics
 from mtd_tf.papers.hybridmtd_evasion import Answers, Evasion, Size
 from mtd_tf.runs.commands.member_jobs import job_for
 from mtd_tf.runs.commands.twins import Twins, collide, flip_labels

@@ -15,9 +15,9 @@ from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing import plans
 from mtd_tf.auditing.checks.self_checks import attacked
-from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.measuring import plans
+from mtd_tf.measuring.scoreboard import Scoreboard
 
 Answers = dict[str, np.ndarray]
 """For each defense, its members' labels on the inputs that were sent to it."""

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 
 from mtd_tf.papers import published
 from mtd_tf.reports import plots
+from mtd_tf.reports.blocks import percent, percent_up
 from mtd_tf.reports.findings import Findings, Part, Table
-from mtd_tf.reports.shares import percent, percent_up
 
 _DATASETS = {"mnist": "MNIST", "twitter": "Twitter", "kdd99": "KDD99", "mitdb": "MIT-BIH"}
 _ATTACKS = {

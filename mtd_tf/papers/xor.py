@@ -16,9 +16,9 @@ from mtd_tf.attacks.gradient.generator import Generator
 from mtd_tf.attacks.gradient.per_byte import PerByte
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data, load_member, load_pool
 from mtd_tf.training.parallel import Workers

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from mtd_tf.papers import published
 from mtd_tf.papers.xor import GENERATORS, adaptive_for
 from mtd_tf.reports import plots
+from mtd_tf.reports.blocks import percent, percent_up
 from mtd_tf.reports.findings import Findings, Part, Table
-from mtd_tf.reports.shares import percent, percent_up
 
 _OPTIMISING = {"fgsm": "FGSM", "igsm": "IGSM", "pgd": "PGD", "cw": "C&W"}
 _GENERATING = {name: f"generator, {epochs} epochs" for name, epochs in GENERATORS.items()}

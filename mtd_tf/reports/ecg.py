@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mtd_tf.auditing.metrics import FEWEST_ROWS
 from mtd_tf.auditing.record_sections import AAMI_CLASSES, BeatClass, RecordFigures
 from mtd_tf.auditing.result import Report
-from mtd_tf.reports.shares import percent
+from mtd_tf.measuring.metrics import FEWEST_ROWS
+from mtd_tf.reports.blocks import percent
 
 Table = list[list[str]]
 _BY_RECORD = "NSV"

@@ -1,7 +1,7 @@
 """The worst case under each kind of edit to a text, as a table."""
 
 from mtd_tf.auditing.result import Report
-from mtd_tf.reports.shares import percent
+from mtd_tf.reports.blocks import percent
 
 
 def edit_table(report: Report) -> list[list[str]]:

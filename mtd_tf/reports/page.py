@@ -7,10 +7,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from mtd_tf.auditing.result import Report
 from mtd_tf.reports import ecg, plots, verdict
+from mtd_tf.reports.blocks import percent, percent_up
 from mtd_tf.reports.ecg_paper import caption, on_paper
 from mtd_tf.reports.edit_kinds import edit_table
 from mtd_tf.reports.examples import examples
-from mtd_tf.reports.shares import percent, percent_up
 
 
 def template(name: str) -> Template:

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mtd_tf.reports import plots
+from mtd_tf.reports.blocks import percent, percent_up
 from mtd_tf.reports.findings import Findings, Part, Table
 from mtd_tf.reports.proofs import certified
-from mtd_tf.reports.shares import percent, percent_up
 
 _TITLES = {
     "flip": "Labels flipped to the next class",

@@ -2,7 +2,7 @@
 
 from mtd_tf.auditing.result import Report
 from mtd_tf.auditing.sections import Certificate
-from mtd_tf.reports.shares import percent
+from mtd_tf.reports.blocks import percent
 
 
 def proved(report: Report) -> list[str]:

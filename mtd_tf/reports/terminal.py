@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from mtd_tf.auditing.result import Report
 from mtd_tf.core.escapes import printable
 from mtd_tf.reports import ecg
+from mtd_tf.reports.blocks import percent
 from mtd_tf.reports.edit_kinds import edit_table
-from mtd_tf.reports.shares import percent
 from mtd_tf.reports.verdict import attackers, comparison_table, findings, flag_rows, headline
 
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from mtd_tf.auditing.metrics import FEWEST_ROWS
 from mtd_tf.auditing.result import SEEN_TEST_ROWS, UNDEFENDED, Comparison, Report
 from mtd_tf.auditing.sections import ColumnControl
+from mtd_tf.measuring.metrics import FEWEST_ROWS
+from mtd_tf.reports.blocks import percent, percent_up
 from mtd_tf.reports.proofs import certified, proved
-from mtd_tf.reports.shares import percent, percent_up
 
 KNOWLEDGE = {
     "data": "knows the data only",

@@ -9,7 +9,7 @@ from sklearn import metrics as sk
 
 import mtd_tf
 from mtd_tf import InputError
-from mtd_tf.auditing import metrics
+from mtd_tf.measuring import metrics
 from mtd_tf.reports.verdict import findings
 from tests.networks import (
     exact_accuracy,

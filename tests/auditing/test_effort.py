@@ -10,9 +10,10 @@ from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.attacks.gradient.apgd import APGD
 from mtd_tf.attacks.gradient.gradients import Gradients
-from mtd_tf.auditing import comparisons, plans
+from mtd_tf.auditing import comparisons
 from mtd_tf.auditing.engine import open_board
-from mtd_tf.auditing.settings import AuditSettings
+from mtd_tf.measuring import plans
+from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.threats.settings import ThreatSettings
 from tests.networks import linear, task_for
 

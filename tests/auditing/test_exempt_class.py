@@ -11,7 +11,7 @@ import mtd_tf
 from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.auditing.checks import self_checks as checks
 from mtd_tf.auditing.engine import open_board
-from mtd_tf.auditing.settings import AuditSettings
+from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.reports.terminal import summary
 from mtd_tf.reports.verdict import headline
 from mtd_tf.runs.commands.rotate import _gated_figures

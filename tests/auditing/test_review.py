@@ -7,9 +7,9 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import mtd_tf
-from mtd_tf.auditing.metrics import beats_majority
 from mtd_tf.defense.calibration import Threshold
 from mtd_tf.defense.vote_rule import leads
+from mtd_tf.measuring.metrics import beats_majority
 from mtd_tf.reports import terminal
 from tests.defense.test_decision import read
 from tests.networks import linear

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import mtd_tf
-from mtd_tf.auditing.scoreboard import ProofBroken
+from mtd_tf.measuring.scoreboard import ProofBroken
 from mtd_tf.proofs.member import MemberProver
 from tests.networks import exact_accuracy, trained
 

@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.tree import DecisionTreeClassifier
 
 import mtd_tf
-from mtd_tf.auditing.scoreboard import ProofBroken
+from mtd_tf.measuring.scoreboard import ProofBroken
 from mtd_tf.subjects import pipelines
 from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.subjects.intake import read_scenario

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mtd_tf.auditing.result import ONLY_CHOSEN, Report
-from mtd_tf.auditing.scoreboard import Scoreboard
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget
 
 NO_BETTER_THAN_MAJORITY = (

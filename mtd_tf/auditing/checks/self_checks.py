@@ -7,13 +7,13 @@ import numpy as np
 
 from mtd_tf.attacks.base import Batch
 from mtd_tf.attacks.effort import Effort, Stage
-from mtd_tf.auditing import plans
 from mtd_tf.auditing.checks.gradients import gradient_checks
 from mtd_tf.auditing.result import Check
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.sections import BudgetCurve
 from mtd_tf.core import inputs
 from mtd_tf.core.threads import in_threads
+from mtd_tf.measuring import plans
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.threats.base import Threat
 
 _BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)

@@ -12,10 +12,10 @@ from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.engine import open_board, run_audit, with_surrogates
 from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.scoreboard import Outcome
-from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
+from mtd_tf.measuring.scoreboard import Outcome
+from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.reports.files import for_user
 from mtd_tf.runs.config.loading import read_threat, validated

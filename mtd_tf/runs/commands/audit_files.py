@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from mtd_tf.auditing.result import ONLY_CHOSEN, YOUR_MODEL, Report
-from mtd_tf.auditing.settings import EFFORTS
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import read_json
 from mtd_tf.core.progress import log
+from mtd_tf.measuring.settings import EFFORTS
 from mtd_tf.runs.config.loading import Overrides, load_config
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.folder import RunFolder

@@ -5,10 +5,10 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, create_model, model_validator
 
 from mtd_tf.attacks.poisoning.settings import PoisoningSettings
-from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.core.errors import suggest
 from mtd_tf.core.section import Section
 from mtd_tf.data.settings import DataSettings
+from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.catalog import MODALITIES, named_modality
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.modality import Modality

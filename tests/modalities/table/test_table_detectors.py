@@ -12,10 +12,10 @@ from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.auditing.boosted_trees import boosted_trees
 from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.engine import open_board
-from mtd_tf.auditing.settings import AuditSettings
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.base import MemberPlan
 from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.members.alarms import hardened_part

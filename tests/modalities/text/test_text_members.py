@@ -12,11 +12,11 @@ from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.checks.self_checks import afresh
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.text_figures import made_exact
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.member import build_member
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.modalities.text import TEXT
 from mtd_tf.modalities.text.layers import EXACT, NOTHING, PART, TYPO, WordIndex, WordVectors, tokenise
 from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.threats.base import Changes, Cuts
 
 _ROWS_AT_ONCE = 4096

@@ -10,12 +10,12 @@ from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM
 from mtd_tf.auditing.features import behind_encoder
-from mtd_tf.auditing.plans import unbounded_attacks
 from mtd_tf.auditing.result import AttackRow
-from mtd_tf.auditing.scoreboard import Scoreboard
 from mtd_tf.auditing.surrogates import NoSurrogates
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import row_norms
+from mtd_tf.measuring.plans import unbounded_attacks
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.threats.box import BoxThreat
 
 _NOTHING_LEFT = "every input was already broken"

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from mtd_tf.auditing.sections import ClassMetrics, Resend, Summary
-from mtd_tf.auditing.settings import ATTEMPTS
 from mtd_tf.core.confusion import FEWEST_ROWS, Z_95, beats_majority, confusion, rare_classes  # noqa: F401
+from mtd_tf.measuring.settings import ATTEMPTS
 
 
 def resend(chance: np.ndarray) -> Resend:
