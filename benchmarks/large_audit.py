@@ -16,7 +16,7 @@ from art.attacks.evasion import AutoProjectedGradientDescent
 import mtd_tf
 from benchmarks.shared import art_classifier, on_unit_floats
 from mtd_tf.modalities.image.adapter import preprocessed
-from mtd_tf.modalities.image.reader import image_chunks
+from mtd_tf.modalities.image.reading.reader import image_chunks
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.model_files import load_model
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from benchmarks.serve_soak import call, connect, served
 from benchmarks.shared import take_turns
-from mtd_tf.serving.input_names import served_specs
 from mtd_tf.serving.instructions import VERSION_REQUEST
 from mtd_tf.serving.rest import read_inputs
+from mtd_tf.serving.rewriting import served_specs
 from mtd_tf.serving.versions import newest_version
 
 

@@ -11,7 +11,7 @@ from mtd_tf.cli import options
 from mtd_tf.cli.auditing import show_report
 from mtd_tf.cli.output import say, start_tensorflow, tensorflow_with_workers, write_whole
 from mtd_tf.cli.serving import show_export
-from mtd_tf.papers.scope import PAPERS, checked_scope
+from mtd_tf.papers.published import PAPERS, checked_scope
 from mtd_tf.runs.config.loading import commented, load_config, preset_names, validated
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.subjects.settings import EndpointLimits

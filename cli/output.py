@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.core.escapes import printable
+from mtd_tf.core.errors import printable
 from mtd_tf.core.progress import console, log
 from mtd_tf.training.workers import import_tensorflow, local_jobs
 

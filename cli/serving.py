@@ -10,7 +10,7 @@ import click
 import mtd_tf
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say, start_tensorflow, tensorflow_with_workers, write_all_or_nothing
-from mtd_tf.core.escapes import printable
+from mtd_tf.core.errors import printable
 from mtd_tf.reports.blocks import percent
 from mtd_tf.runs.config.loading import Overrides
 from mtd_tf.runs.store.folder import RunFolder

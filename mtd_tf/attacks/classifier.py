@@ -13,8 +13,8 @@ from mtd_tf.attacks.packing import Packing
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.defense.calibration import Reading
 from mtd_tf.defense.classifiers import input_spec, scores_of, spec_of, varying_op
-from mtd_tf.defense.decision import Reading
 from mtd_tf.threats.ascent import margin_gradient
 from mtd_tf.threats.backprop import input_gradients
 from mtd_tf.threats.base import ContinuousThreat, EncoderView, Threat

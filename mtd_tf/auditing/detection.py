@@ -20,8 +20,7 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.labels import class_number
-from mtd_tf.defense.calibration import Threshold, shifted
-from mtd_tf.defense.decision import Reading
+from mtd_tf.defense.calibration import Reading, Threshold, shifted
 from mtd_tf.measuring import metrics, plans
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.subjects.black_box import BlackBoxTarget

@@ -9,8 +9,8 @@ import numpy as np
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.defense.calibration import Reading
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.defense.decision import Reading
 from mtd_tf.defense.member import as_member
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.box import BoxThreat

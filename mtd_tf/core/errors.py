@@ -1,9 +1,16 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read, and users' text made safe to show on a terminal."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from mtd_tf.core.escapes import printable
+# Control characters other than tab and newline, the marks that reorder text, and undecodable bytes of file names.
+_ACTS_ON_TERMINAL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    r"""`text`, with whatever a terminal would obey spelled out, as in `\x1b`."""
+    return _ACTS_ON_TERMINAL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 class InputError(ValueError):

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from mtd_tf.core.escapes import printable
+from mtd_tf.core.errors import printable
 
 
 def _made_printable(record: logging.LogRecord) -> bool:

@@ -1,5 +1,6 @@
-"""What the names in a folder say: which subfolders are splits, and what its files are."""
+"""Where named data sets and downloads are kept, and what the names in a folder say about its splits and files."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -7,6 +8,7 @@ from pathlib import Path, PurePath
 
 from mtd_tf.data.sheets import name_words
 
+VARIABLE = "MTD_TF_DATA"
 _SPLIT_WORDS = {
     "train": "train(?:ing)?",
     "validation": "val|valid|validation|validate|validating|dev",
@@ -26,6 +28,19 @@ _ADVICE = {
     ),
     ".mp4 .avi .mov .mkv .webm": "Videos are not supported. Save their frames as PNG or JPEG.",
 }
+
+
+def local_copy(name: str) -> Path | None:
+    """`$MTD_TF_DATA/name`, if it exists."""
+    root = os.environ.get(VARIABLE)
+    path = Path(root).expanduser() / name if root else None
+    return path if path is not None and path.exists() else None
+
+
+def cache_folder(name: str) -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mtd-tf" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def split_named(folder: str) -> str | None:

@@ -8,9 +8,8 @@ import numpy as np
 import tensorflow as tf
 from scipy.stats import hypergeom
 
-from mtd_tf.defense.certificates import certified_radius
+from mtd_tf.defense.certificates import certified_radius, runoff_radius, second_round
 from mtd_tf.defense.odds import chance_right, odds_among
-from mtd_tf.defense.runoff import runoff_radius, second_round
 
 Voter = Callable[[tf.Tensor], tf.Tensor]
 """In a graph: from the numbers of some rows to one member's labels for them."""

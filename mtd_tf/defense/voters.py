@@ -9,8 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.defense.calibration import Reading
 from mtd_tf.defense.classifiers import class_count, conform, input_spec, scores_of, spec_of
-from mtd_tf.defense.decision import Reading
 
 
 class Voter:

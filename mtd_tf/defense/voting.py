@@ -12,9 +12,8 @@ import tensorflow as tf
 
 from mtd_tf.core.inputs import batch_size, batches, count, take
 from mtd_tf.defense.backbone import BackboneMember, shared_backbone
-from mtd_tf.defense.calibration import fit_decision
+from mtd_tf.defense.calibration import Decision, Reading, fit_decision
 from mtd_tf.defense.classifiers import as_tensors, conform, declared_classes, input_spec, spec_of
-from mtd_tf.defense.decision import Decision, Reading
 from mtd_tf.defense.vote_rule import Answers, VoteRule
 from mtd_tf.defense.voters import Voter, as_column, hear_all, never_alone, secret_turns
 

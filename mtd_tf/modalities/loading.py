@@ -16,15 +16,11 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.arrays import Arrays, are_datasets, from_memory, from_splits, read_npz
 from mtd_tf.data.delimited import name_key
-from mtd_tf.data.groups import find_group, grouped_by
-from mtd_tf.data.labels import MISSING, as_text, class_ids, find_classes
-from mtd_tf.data.partitions import split_by_hash
-from mtd_tf.data.parts import find_split, split_by
+from mtd_tf.data.labels import MISSING, as_text, class_ids, find_classes, refuse_slips
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
-from mtd_tf.data.slips import refuse_slips
-from mtd_tf.data.splits import Split, split_rows
-from mtd_tf.data.times import split_by_time
+from mtd_tf.data.split_columns import find_group, find_split, grouped_by, split_by, split_by_time
+from mtd_tf.data.splits import Split, split_by_hash, split_rows
 from mtd_tf.modalities.catalog import MODALITIES, named_modality, set_name
 from mtd_tf.modalities.guessing import name_for_data, name_for_path
 from mtd_tf.modalities.modality import Modality

@@ -1,15 +1,20 @@
-"""`mtd-tf reproduce`: a paper's experiments, beside its published figures and an adaptive attacker's."""
+"""`mtd-tf reproduce`: a paper's experiments, beside its published figures and an adaptive attacker's.
 
-from collections.abc import Sequence
+Each cell of a paper's table is cached in its pool's run folder, so that work resumes.
+"""
+
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import json_text, read_json, write_atomically
+from mtd_tf.core.progress import log
 from mtd_tf.papers import hybridmtd, hybridmtd_page, xor, xor_page
-from mtd_tf.papers.measurements import measure_once, measured
-from mtd_tf.papers.scope import PAPERS, checked_scope
+from mtd_tf.papers.published import PAPERS, checked_scope
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.saving import check_replaceable
 from mtd_tf.runs.commands.train import train
@@ -17,8 +22,35 @@ from mtd_tf.runs.config.loading import Overrides, merged, nested
 from mtd_tf.runs.store.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.training.parallel import Workers
 
+_FILE = "reproduction.json"
 _PROTOCOLS: dict[str, Any] = {"hybridmtd": hybridmtd, "xor": xor}
 _PAGES = {"hybridmtd": hybridmtd_page.findings, "xor": xor_page.findings}
+
+
+def _stored(folder: RunFolder) -> dict[str, Any]:
+    """The stored measurements, or none if the members have changed since or the file is damaged."""
+    members = [record.sha256 for record in folder.manifest().pool.records]
+    path = folder.path / _FILE
+    stored = read_json(path) or {}
+    return stored if stored.get("members") == members else {"members": members, "cells": {}, "conditions": {}}
+
+
+def measured(folder: RunFolder) -> dict[str, Any]:
+    """The cells that were measured under the same conditions as the last "setup" cell."""
+    if not folder.exists():
+        return {}
+    stored = _stored(folder)
+    latest = stored["conditions"].get("setup")
+    return {name: cell for name, cell in stored["cells"].items() if stored["conditions"][name] == latest}
+
+
+def measure_once(folder: RunFolder, name: str, conditions: Any, measure: Callable[[], Any]) -> None:
+    """Measures a cell, unless it was measured under the same conditions. The caller holds the folder's lock."""
+    stored, conditions = _stored(folder), json.loads(json.dumps(conditions))
+    if stored["conditions"].get(name) != conditions:
+        log.info("Measuring %s on %s", name, folder.path.name)
+        stored["cells"][name], stored["conditions"][name] = measure(), conditions
+        write_atomically(folder.path / _FILE, json_text(stored))
 
 
 def reproduce(

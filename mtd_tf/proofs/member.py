@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core import inputs
+from mtd_tf.defense.calibration import NEAR_TIE, Reading
 from mtd_tf.defense.classifiers import ancestors, final_op, logits_of
-from mtd_tf.defense.decision import NEAR_TIE, Reading
 from mtd_tf.proofs.precision import refuse_lowered_precision, without_tf32
 from mtd_tf.proofs.propagation import Propagation
 from mtd_tf.threats.cover import Cover, NoProof

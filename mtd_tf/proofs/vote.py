@@ -9,7 +9,7 @@ import numpy as np
 
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.defense.decision import NEAR_TIE, Reading
+from mtd_tf.defense.calibration import NEAR_TIE, Reading
 from mtd_tf.defense.vote_rule import VoteRule, leads
 from mtd_tf.proofs.member import MemberProver
 from mtd_tf.proofs.wording import why_not

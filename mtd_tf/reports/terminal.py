@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from mtd_tf.auditing.result import Report
-from mtd_tf.core.escapes import printable
+from mtd_tf.core.errors import printable
 from mtd_tf.reports import ecg
 from mtd_tf.reports.blocks import percent
 from mtd_tf.reports.edit_kinds import edit_table

@@ -12,8 +12,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import as_tensors, conform, input_spec, labels_of, scores_of
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.serving.input_names import saved_names
-from mtd_tf.serving.operations import make_servable
+from mtd_tf.serving.rewriting import make_servable, saved_names
 from mtd_tf.serving.saved_model import check_saved_model, write_saved_model
 from mtd_tf.serving.versions import add_version
 

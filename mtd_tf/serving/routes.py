@@ -1,22 +1,26 @@
-"""TF Serving's REST predict, status and metadata calls, with its paths and status codes."""
+"""TF Serving's REST predict, status and metadata calls, with its paths and status codes, and their connections."""
 
 import asyncio
 import re
+import time
 import zlib
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
 
 from aiohttp import web
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.serving.connections import Connections
 from mtd_tf.serving.instructions import MODEL_NAME
 from mtd_tf.serving.rest import TooLarge
 from mtd_tf.serving.scheduler import Places, Scheduler, Steps, Unavailable
-from mtd_tf.serving.servable import Servable
-from mtd_tf.serving.watcher import Watcher
+from mtd_tf.serving.servable import Servable, Watcher
 
+_IDLE_SECONDS = 30
+# Half of the usual limit on open files, so that a new version can still be read.
+_MOST_CONNECTIONS = 512
 _MODEL = r"(?i)/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:]+))?"
 _PATHS = {
     "POST": re.compile(_MODEL + r":(?P<call>predict|classify|regress)"),
@@ -28,6 +32,39 @@ _LARGEST_BODIES_HELD = 16
 # A list or an object of JSON takes about 90 bytes of memory, and as few as 2 in a request.
 _BYTES_A_LIST = 8
 _BROKEN_BODY = "The request's body is cut short, or is not encoded as its headers say."
+
+
+@dataclass
+class _Connection:
+    transport: Any
+    since: float = field(default_factory=time.monotonic)
+    is_in_request: bool = False
+
+
+class Connections:
+    """Between requests, a connection has `_IDLE_SECONDS` to read its reply and send the next headers."""
+
+    def __init__(self) -> None:
+        self._open: dict[web.RequestHandler, _Connection] = {}
+
+    @contextmanager
+    def in_request(self, request: web.Request) -> Iterator[None]:
+        self._open[request.protocol] = connection = _Connection(request.transport, is_in_request=True)
+        try:
+            yield
+        finally:
+            connection.since, connection.is_in_request = time.monotonic(), False
+
+    def sweep(self, handlers: list[web.RequestHandler]) -> None:
+        """Of too many, those that have gone longest without a new request or a reply give way."""
+        self._open = {
+            handler: self._open.get(handler) or _Connection(handler.transport) for handler in handlers
+        }
+        newest_first = sorted(self._open.values(), key=lambda connection: -connection.since)
+        for place, connection in enumerate(newest_first):
+            is_idle = not connection.is_in_request and time.monotonic() - connection.since > _IDLE_SECONDS
+            if connection.transport and (is_idle or place >= _MOST_CONNECTIONS):
+                connection.transport.abort()  # `close` would wait for a caller that reads nothing.
 
 
 class _Refusal(Exception):

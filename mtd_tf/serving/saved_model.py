@@ -17,8 +17,7 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.saved_models import CLASSES_FILE
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.serving.input_names import restore_names, saved_names
-from mtd_tf.serving.operations import free_of_xla
+from mtd_tf.serving.rewriting import free_of_xla, restore_names, saved_names
 from mtd_tf.serving.signature import Signature
 from mtd_tf.serving.work import in_slices
 

@@ -1,5 +1,9 @@
-"""One version in memory. It runs in a session, as in TF Serving, so all its memory goes when it is dropped."""
+"""One version in memory, and the watcher that keeps the newest one loaded.
 
+A version runs in a session, as in TF Serving, so all its memory is freed when it is dropped.
+"""
+
+import gc
 import re
 from pathlib import Path
 from typing import Any
@@ -11,10 +15,12 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.core.progress import log
 from mtd_tf.core.saved_models import CLASSES_FILE, refuse_impure
 from mtd_tf.serving.rest import Arrays, parse_request, read_inputs, reply_body
 from mtd_tf.serving.saved_model import WARM_UP_FILE
 from mtd_tf.serving.scheduler import Steps, Unavailable
+from mtd_tf.serving.versions import newest_version
 from mtd_tf.serving.work import planned
 
 _SECONDS_A_SLICE = 120
@@ -110,3 +116,59 @@ def _reason(message: str) -> str:
     """The graph's own words, without the names of its functions and nodes."""
     message = re.sub(r"\{\{function_node \S*\}\}|\s*\[\[.*", "", message, flags=re.S).strip()
     return re.sub(r"^assertion failed: \[(.*)\]$", r"\1", message, flags=re.S)
+
+
+class Watcher:
+    """`live` changes only once its successor can answer. A request keeps the version that it began with.
+
+    No version but the newest is ever loaded: an older one may have leaked, or been rolled back.
+    """
+
+    def __init__(self, base: Path) -> None:
+        self.base = base
+        self.failed: int | None = None
+        """The number of the newest version, if it could not be loaded."""
+        if (newest := newest_version(base)) is None:
+            raise InputError(f"{base} holds no numbered version. Make one with `mtd-tf export`.")
+        self._path, self._tried = newest, _stamp(newest)
+        self.live: Servable | None = _load(newest)
+
+    def poll(self) -> None:
+        newest = newest_version(self.base)
+        try:
+            self._take_up(newest)
+        finally:
+            # A leaked version is deleted. It must go even if nothing can take its place.
+            if self.live and not self._path.is_dir() and newest_version(self.base) == newest != self._path:
+                self.live = None
+                log.warning("Version %s was deleted, and no other can be served.", self._path.name)
+
+    def _take_up(self, newest: Path | None) -> None:
+        if newest is None:
+            self._tried, self.failed = set(), None
+        elif (stamp := _stamp(newest)) != self._tried:
+            self._tried = stamp
+            try:
+                self.live, self._path, self.failed = _load(newest), newest, None
+                log.info("Serving version %s", newest.name)
+            except InputError as error:
+                self.failed = int(newest.name)
+                log.warning("%s", error)
+            gc.collect()  # A graph is full of cycles, and a quiet server would keep the old ones.
+
+
+def _load(version: Path) -> Servable:
+    try:
+        return Servable(version)
+    except Exception as error:  # TensorFlow raises errors of every kind for a damaged file.
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{version} cannot be served. Export again, or delete it. The cause: {cause}"
+        ) from None
+
+
+def _stamp(version: Path) -> set[tuple[Path, int, int]]:
+    """Changes when a slow copy goes on, when access is granted, and when the version is replaced."""
+    return {
+        (path, (facts := path.lstat()).st_size, facts.st_ctime_ns) for path in (version, *version.rglob("*"))
+    }

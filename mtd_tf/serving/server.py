@@ -12,7 +12,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.serving.instructions import MODEL_NAME
 from mtd_tf.serving.routes import Routes
-from mtd_tf.serving.watcher import Watcher
+from mtd_tf.serving.servable import Watcher
 
 _SECONDS_BETWEEN_POLLS = 0.5
 _SECONDS_TO_FINISH = 2

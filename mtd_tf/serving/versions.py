@@ -1,15 +1,16 @@
-"""Adding and removing versions in a folder that TF Serving is polling."""
+"""Adding and removing versions in a folder that TF Serving is polling, with the same access for each."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import PARTIAL, locked_folder, sync
 from mtd_tf.core.interrupts import interruptible, stop_if_interrupted
 from mtd_tf.core.saved_models import version_numbers
-from mtd_tf.serving.access import copy_access
 
 MARK_FILE = "assets.extra/published_by.json"
 """In a version that a run published: which run, and which members."""
@@ -69,3 +70,25 @@ def remove_version(base: Path, number: int) -> None:
     if (base / str(number)).exists():
         with _scratch(base) as folder:
             (base / str(number)).rename(folder / "old")
+
+
+def copy_access(previous: Path, new: Path) -> None:
+    """Gives everything in `new` the owner, group, mode and access list of its counterpart in `previous`."""
+    for path in [*new.rglob("*"), new]:
+        like = previous / path.relative_to(new)
+        if not like.exists():
+            like = previous if path.is_dir() else previous / "saved_model.pb"
+        if not like.exists():
+            continue
+        wanted, made = like.stat(), path.stat()
+        try:
+            if (wanted.st_uid, wanted.st_gid) != (made.st_uid, made.st_gid):
+                os.chown(path, wanted.st_uid, wanted.st_gid)
+        except PermissionError:
+            raise InputError(
+                f"You may not give a new version the owner and group of {previous}, so its server might go on "
+                "serving that one. Nothing was published. Own that version yourself, and let the server read "
+                "it through a group that you are in."
+            ) from None
+        shutil.copystat(like, path)  # Access lists are extended attributes, which this copies.
+        os.utime(path, ns=(made.st_atime_ns, made.st_mtime_ns))

@@ -8,8 +8,7 @@ import keras
 import numpy as np
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.defense.feature_share import features_read
-from mtd_tf.defense.member import as_member
+from mtd_tf.defense.member import as_member, features_read
 from mtd_tf.threats.base import TrainingSpace
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.threats.byte_tables import byte_table, table_places

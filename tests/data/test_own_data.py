@@ -10,8 +10,8 @@ import pytest
 import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.arrays import from_memory
-from mtd_tf.data.groups import find_group
-from mtd_tf.data.slips import refuse_slips
+from mtd_tf.data.labels import refuse_slips
+from mtd_tf.data.split_columns import find_group
 from mtd_tf.runs.commands.train import keep_copy
 from mtd_tf.runs.config.loading import load_config
 from mtd_tf.runs.config.resolving import config_for, init, refuse_inferred, reread, resolve

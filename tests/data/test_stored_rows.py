@@ -27,7 +27,7 @@ def small_memory(monkeypatch):
     def shrink():
         monkeypatch.setattr(stored_rows, "IN_MEMORY_BYTES", 100_000)
         monkeypatch.setattr(stored_rows, "_CHUNK_BYTES", 50_000)
-        monkeypatch.setattr("mtd_tf.modalities.image.reader._PIXELS_AT_ONCE", 10_000)
+        monkeypatch.setattr("mtd_tf.modalities.image.reading.reader._PIXELS_AT_ONCE", 10_000)
 
     return shrink
 

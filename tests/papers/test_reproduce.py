@@ -5,7 +5,7 @@ import pytest
 
 import mtd_tf
 from mtd_tf.papers import hybridmtd, published
-from mtd_tf.papers.scope import PAPERS
+from mtd_tf.papers.published import PAPERS
 from tests.modalities.table.sample import write_sample
 
 SMALL = ["--quick", "--jobs=1", "--set=pool.architectures=[mlp]", "--set=seed=1"]

@@ -11,12 +11,11 @@ from keras import layers
 import mtd_tf
 from mtd_tf import KeyedXOR
 from mtd_tf.attacks.classifier import Classifier
-from mtd_tf.defense.decision import Reading
+from mtd_tf.defense.calibration import Reading
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.modalities.table.members.alarms import EitherAlarm
-from mtd_tf.modalities.table.members.embedding import EmbedNumbers
-from mtd_tf.modalities.table.members.ensembling import SharedEnsemble
+from mtd_tf.modalities.table.members.layers import EmbedNumbers, SharedEnsemble
 from mtd_tf.proofs.member import MemberProver
 from mtd_tf.proofs.wording import why_not
 from mtd_tf.threats.box import BoxThreat

@@ -18,8 +18,8 @@ import pytest
 
 import mtd_tf
 from mtd_tf.core import inputs
+from mtd_tf.defense.calibration import Decision
 from mtd_tf.defense.classifiers import as_tensors
-from mtd_tf.defense.decision import Decision
 from mtd_tf.modalities.guessing import for_model
 from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.resolving import modality_of

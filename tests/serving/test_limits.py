@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import mtd_tf
 from benchmarks.serve_soak import call, connect
-from mtd_tf.serving import connections, scheduler
+from mtd_tf.serving import routes, scheduler
 from mtd_tf.serving.rest import TooLarge
 from mtd_tf.serving.scheduler import Scheduler, Unavailable
 from mtd_tf.serving.servable import Servable
@@ -115,13 +115,13 @@ def opened(server, sent=b""):
 
 @pytest.mark.parametrize("sent", [b"", b"POST /v1/mod", b"GET /v1/models/pool HTTP/1.1\r\nHost: a\r\n\r\n"])
 def test_an_idle_or_slow_connection_is_closed(server, sent, monkeypatch):
-    monkeypatch.setattr(connections, "_IDLE_SECONDS", 0.3)
+    monkeypatch.setattr(routes, "_IDLE_SECONDS", 0.3)
     with opened(server, sent) as caller, caller.makefile("rb") as stream:
         assert (b"AVAILABLE" in stream.read()) == sent.startswith(b"GET")
 
 
 def test_of_too_many_connections_the_oldest_gives_way(server, monkeypatch):
-    monkeypatch.setattr(connections, "_MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(routes, "_MOST_CONNECTIONS", 1)
     with (
         opened(server, b"GET /v1/models/pool HTTP/1.1\r\nHost: a\r\n\r\n") as old,
         connect(server.port) as new,

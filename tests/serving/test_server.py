@@ -10,7 +10,7 @@ import tensorflow as tf
 import mtd_tf
 from benchmarks.serve_soak import call, connect, republish
 from mtd_tf import InputError
-from mtd_tf.serving.watcher import Watcher
+from mtd_tf.serving.servable import Watcher
 
 
 @pytest.fixture(scope="module")

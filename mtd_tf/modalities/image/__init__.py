@@ -10,9 +10,9 @@ IMAGE = Modality(
     parts=f"{__name__}.parts:PARTS",
     layers=f"{__name__}.layers",
     named_sets={
-        "digits": f"{__name__}.digits:load",
-        "mnist": f"{__name__}.tfds_images:load",
-        "cifar10": f"{__name__}.cifar10:load",
-        "tfds:": f"{__name__}.tfds_images:load",
+        "digits": f"{__name__}.reading.named_sets:digits",
+        "mnist": f"{__name__}.reading.named_sets:from_tfds",
+        "cifar10": f"{__name__}.reading.named_sets:cifar10",
+        "tfds:": f"{__name__}.reading.named_sets:from_tfds",
     },
 )

@@ -6,8 +6,6 @@ from typing import Any
 import keras
 import numpy as np
 
-from mtd_tf.defense import feature_share  # noqa: F401  (registers its layer with these)
-
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class ScalePixels(keras.layers.Layer):

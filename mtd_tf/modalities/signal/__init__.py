@@ -10,5 +10,5 @@ SIGNAL = Modality(
     parts=f"{__name__}.parts:PARTS",
     attacks=[f"{__name__}.attack:Smooth"],
     layers=f"{__name__}.layers",
-    named_sets={"mitdb": f"{__name__}.mitdb:load"},
+    named_sets={"mitdb": f"{__name__}.ecg.mitdb:load"},
 )

@@ -13,7 +13,7 @@ from mtd_tf.core.progress import log
 from mtd_tf.data.rows import Rows
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import in_shape, numeric_array
-from mtd_tf.modalities.signal.context import VALUE, Layout
+from mtd_tf.modalities.signal.ecg.context import VALUE, Layout
 from mtd_tf.modalities.signal.settings import MAX_ECG_SECONDS, MAX_ROW_VALUES, SignalSettings
 
 # A real beat spans about 0.3 to 5 mV. These limits catch volts, microvolts and converter counts.
@@ -23,7 +23,7 @@ _PLAUSIBLE_MILLIVOLTS = (0.02, 50)
 class SignalReader(base.Reader[SignalSettings]):
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         # wfdb takes a second to import, and plain arrays do not need it.
-        from mtd_tf.modalities.signal.reader import read_records
+        from mtd_tf.modalities.signal.ecg.reader import read_records
 
         if label is not None:
             raise InputError(
@@ -36,7 +36,7 @@ class SignalReader(base.Reader[SignalSettings]):
         return rows
 
     def read_in_chunks(self, path: Path) -> Iterator[Rows]:
-        from mtd_tf.modalities.signal.reader import record_chunks
+        from mtd_tf.modalities.signal.ecg.reader import record_chunks
 
         spans = []
         for rows in record_chunks(path, self.settings):
@@ -64,7 +64,7 @@ class SignalReader(base.Reader[SignalSettings]):
         return Rows(x, self.settings.model_copy(update={"shape": x.shape[1:]}))
 
     def _strip(self, given: Mapping[str, Any]) -> Rows:
-        from mtd_tf.modalities.signal.strips import strip_in_memory
+        from mtd_tf.modalities.signal.ecg.strips import strip_in_memory
 
         strip, samples = strip_in_memory(given, self.settings)
         if spoilt := strip.is_spoilt.sum():

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from mtd_tf.defense.member import as_member
-from mtd_tf.modalities.signal.context import FALL, RISE, VALUE
+from mtd_tf.modalities.signal.ecg.context import FALL, RISE, VALUE
 from mtd_tf.modalities.signal.layers import AverageSamples
 from mtd_tf.threats.base import TrainingSpace
 from mtd_tf.threats.box import BoxThreat

@@ -12,7 +12,7 @@ TABLE = Modality(
     layers=f"{__name__}.members.layers",
     threat_keys=("columns", "norm", "max_columns", "relations", "benign_attacks"),
     named_sets={
-        "kdd99": f"{__name__}.reading.kdd99:load",
-        "url-phishing": f"{__name__}.reading.url_phishing:load",
+        "kdd99": f"{__name__}.reading.named_sets:kdd99",
+        "url-phishing": f"{__name__}.reading.named_sets:url_phishing",
     },
 )

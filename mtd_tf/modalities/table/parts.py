@@ -38,11 +38,16 @@ from mtd_tf.modalities.table.members.knowledge import (
     takes_infinity,
 )
 from mtd_tf.modalities.table.members.layers import EncodeColumns, KeepColumns
-from mtd_tf.modalities.table.reading.chunks import frames_with_evidence
-from mtd_tf.modalities.table.reading.counters import counts_rows
 from mtd_tf.modalities.table.reading.dates import order_of
-from mtd_tf.modalities.table.reading.giveaways import giveaways
-from mtd_tf.modalities.table.reading.reader import Columns, as_frame, positional_names, rounded, typed_columns
+from mtd_tf.modalities.table.reading.giveaways import counts_rows, giveaways
+from mtd_tf.modalities.table.reading.reader import (
+    Columns,
+    as_frame,
+    frames_with_evidence,
+    positional_names,
+    rounded,
+    typed_columns,
+)
 from mtd_tf.modalities.table.schema import Schema
 from mtd_tf.modalities.table.settings import ARCHITECTURES, MAX_MAGNITUDE, TableSettings
 from mtd_tf.modalities.table.signatures import column_signature

@@ -1,8 +1,13 @@
-"""What the training data says about each column. This module imports no TensorFlow."""
+"""What the training data says about each column, and which spellings are one category.
+
+`members/matching.py` matches spellings in a graph. This module imports no TensorFlow.
+"""
 
 import json
+import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -10,9 +15,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from mtd_tf.modalities.table.reading.spelling import category_key, distinct
 from mtd_tf.modalities.table.settings import ENCODED_CATEGORIES, MAX_CATEGORIES, Spelling
 
+WHOLE_CODE = {"exact": r"^(-?[0-9]+)\.0$", "loose": r"^(-?[0-9]+)\.0+$"}
+"""pandas and spreadsheets write a code such as 80 as 80.0 once its column has a gap."""
 _QUANTILE_KNOTS = 512
 _TAIL_KNOTS = 128
 
@@ -21,6 +27,29 @@ UNSEEN = "(unseen category)"
 
 Slot = tuple[str, str, str]
 """What one float of an encoded row stands for: a column, a role, and for the role "is" a category."""
+
+
+def folded(character: str) -> str:
+    """A character without its letter case, and with its accents apart."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", character).casefold())
+
+
+def category_key(text: str, spelling: Spelling | None) -> str:
+    """What all spellings of a category have in common. With `None`, no two spellings are alike."""
+    if spelling is None:
+        return text
+    text = re.sub(WHOLE_CODE[spelling], r"\1", text.strip())
+    if spelling == "exact":
+        return text
+    return unicodedata.normalize("NFD", "".join(map(folded, " ".join(text.split()))))
+
+
+def distinct(categories: Iterable[str], spelling: Spelling | None) -> list[str]:
+    """The first spelling of each category."""
+    first: dict[str, str] = {}
+    for category in categories:
+        first.setdefault(category_key(category, spelling), category)
+    return list(first.values())
 
 
 @dataclass(frozen=True, eq=False)

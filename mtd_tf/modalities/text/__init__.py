@@ -12,7 +12,7 @@ TEXT = Modality(
     layers=f"{__name__}.ngrams.layers",
     threat_keys=("edits",),
     named_sets={
-        "twitter": f"{__name__}.twitter:load",
+        "twitter": f"{__name__}.named_sets:twitter",
         **dict.fromkeys(("sms-spam", "airline", "sst2"), f"{__name__}.named_sets:load"),
     },
 )

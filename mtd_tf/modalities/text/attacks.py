@@ -13,7 +13,7 @@ from mtd_tf.attacks.base import Attack, Batch, Knowledge
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.score import Best, Score
 from mtd_tf.attacks.target import Target
-from mtd_tf.defense.decision import Reading
+from mtd_tf.defense.calibration import Reading
 from mtd_tf.modalities.text.display import displayed, shows_as_written
 from mtd_tf.modalities.text.ngrams.member import linears_of
 from mtd_tf.modalities.text.ngrams.search import SingleEdits, single_edits

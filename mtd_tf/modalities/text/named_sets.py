@@ -1,4 +1,4 @@
-"""Three sets of texts that people labelled."""
+"""The named sets of texts: SMS spam, airline tweets, SST-2, and the HybridMTD paper's tweets."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,12 +8,17 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.data.location import VARIABLE, local_copy
+from mtd_tf.data.folders import VARIABLE, local_copy
+from mtd_tf.data.labels import as_text
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.text.reader import Texts, read_labelled
 from mtd_tf.modalities.text.threat.lexicon import WORD
+
+_TWITTER_FILE = "twitter/Twitter_Data.csv"
+_TWITTER_PAGE = "https://www.kaggle.com/datasets/saurabhshahane/twitter-sentiment-dataset"
+_SENTIMENTS = {"-1": "negative", "0": "neutral", "1": "positive", "": ""}
 
 
 class NamedSet(NamedTuple):
@@ -69,3 +74,14 @@ def without_copies(texts: np.ndarray, labels: np.ndarray, settings: DataSettings
             log.info("Left out %d repeated texts", is_copy.sum())
         texts, labels = texts[~is_copy], labels[~is_copy]
     return replace(modality.reader.convert(texts), labels=labels)
+
+
+def twitter(settings: DataSettings, modality: Modality) -> Rows:
+    """The HybridMTD paper's sentiment set: tweets on India's 2019 election, in three classes."""
+    (found,) = NamedSet((_TWITTER_FILE,), _TWITTER_PAGE, "category", "clean_text").read()
+    codes = pd.Series(as_text(found.labels))
+    if unknown := sorted(set(codes) - set(_SENTIMENTS)):
+        raise InputError(
+            f"{_TWITTER_FILE}, column 'category' must hold -1, 0 or 1, and holds {unknown[0]!r}. See {_TWITTER_PAGE}."
+        )
+    return without_copies(found.texts, codes.map(_SENTIMENTS).to_numpy(object), settings, modality)

@@ -18,8 +18,8 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.core.saved_models import saved_model_in
 from mtd_tf.data.delimited import name_key
-from mtd_tf.data.groups import group_names
 from mtd_tf.data.labels import as_text, class_ids
+from mtd_tf.data.split_columns import group_names
 from mtd_tf.data.splits import Split, split_in_words
 from mtd_tf.modalities.loading import Dataset, read_rows, with_class_ids
 from mtd_tf.modalities.multi_input import as_records

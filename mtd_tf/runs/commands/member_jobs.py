@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.data.partitions import partition
+from mtd_tf.data.splits import partition
 from mtd_tf.defense.classifiers import declared_classes, is_pool
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.modalities.model_files import load_model

@@ -15,7 +15,7 @@ from mtd_tf.data.arrays import check_lengths
 from mtd_tf.defense.classifiers import input_spec, members_of
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.guessing import for_model, name_for_path, stored_modality
-from mtd_tf.modalities.image.reader import file_sizes
+from mtd_tf.modalities.image.reading.reader import file_sizes
 from mtd_tf.modalities.image.settings import MAX_SIDE
 from mtd_tf.modalities.loading import as_arrays, read_rows
 from mtd_tf.runs.config.sections import Config

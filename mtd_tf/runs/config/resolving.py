@@ -12,8 +12,7 @@ from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import classes_for_outputs
-from mtd_tf.data.partitions import few_sources
-from mtd_tf.data.splits import split_in_words
+from mtd_tf.data.splits import few_sources, split_in_words
 from mtd_tf.defense.classifiers import declared_classes
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting

@@ -9,10 +9,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageOps
 
-from mtd_tf.modalities.image.pillow_version import PILLOW_VERSION
-from mtd_tf.modalities.image.reader import file_sizes, read_images
+from mtd_tf.modalities.image.parts import image_signatures
+from mtd_tf.modalities.image.reading.reader import file_sizes, read_images
+from mtd_tf.modalities.image.reading.resizing import PILLOW_VERSION
 from mtd_tf.modalities.image.settings import ImageSettings
-from mtd_tf.modalities.image.signatures import image_signatures
 from tests.serving.c_loader import answers_from_cpp
 
 COLOUR, GREY = (9, 14, 3), (28, 28, 1)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from mtd_tf import InputError
-from mtd_tf.modalities.image import reader
+from mtd_tf.modalities.image.reading import reader
 from mtd_tf.modalities.image.settings import ImageSettings
 
 GREY = np.arange(240, dtype=np.uint8).reshape(12, 20)

@@ -10,9 +10,10 @@ import wfdb
 
 import mtd_tf
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.signal import SIGNAL, strips
-from mtd_tf.modalities.signal.context import VALUE, Layout
-from mtd_tf.modalities.signal.context_members import recombined, rescaled
+from mtd_tf.modalities.signal import SIGNAL
+from mtd_tf.modalities.signal.ecg import strips
+from mtd_tf.modalities.signal.ecg.context import VALUE, Layout
+from mtd_tf.modalities.signal.ecg.context_members import recombined, rescaled
 from mtd_tf.modalities.signal.settings import SignalSettings
 from mtd_tf.threats.settings import ThreatSettings
 from tests.modalities.signal.sample import write_signals

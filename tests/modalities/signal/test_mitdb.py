@@ -4,9 +4,10 @@ import pytest
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.settings import DataSettings
-from mtd_tf.modalities.signal import SIGNAL, mitdb
-from mtd_tf.modalities.signal.reader import patient_of
-from mtd_tf.modalities.signal.records import open_record
+from mtd_tf.modalities.signal import SIGNAL
+from mtd_tf.modalities.signal.ecg import mitdb
+from mtd_tf.modalities.signal.ecg.reader import patient_of
+from mtd_tf.modalities.signal.ecg.records import open_record
 from mtd_tf.modalities.signal.settings import SignalSettings
 from tests.modalities.signal.sample import write_record
 

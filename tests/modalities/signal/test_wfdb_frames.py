@@ -5,7 +5,7 @@ import pytest
 import wfdb
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.signal.records import open_record, read_leads
+from mtd_tf.modalities.signal.ecg.records import open_record, read_leads
 from tests.modalities.signal.sample import trace, write_record, write_signals
 from tests.modalities.signal.test_wfdb_reader import BEATS, read
 

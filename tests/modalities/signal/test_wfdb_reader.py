@@ -9,10 +9,11 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.labels import find_classes
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.loading import make_dataset
-from mtd_tf.modalities.signal import SIGNAL, reader
-from mtd_tf.modalities.signal.beats import detected_beats
+from mtd_tf.modalities.signal import SIGNAL
+from mtd_tf.modalities.signal.ecg import reader
+from mtd_tf.modalities.signal.ecg.beats import detected_beats
+from mtd_tf.modalities.signal.ecg.strips import windows
 from mtd_tf.modalities.signal.settings import SignalSettings
-from mtd_tf.modalities.signal.strips import windows
 from tests.modalities.signal.sample import trace, write_record, write_sample, write_signals
 
 BEATS = "NNVNANNVNN"

@@ -7,7 +7,7 @@ import pytest
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.catalog import MODALITIES
-from mtd_tf.modalities.table.reading import kdd99
+from mtd_tf.modalities.table.reading import named_sets
 from mtd_tf.runs.config.loading import load_config
 
 
@@ -23,15 +23,15 @@ def folder(tmp_path, monkeypatch):
     folder = tmp_path / "kdd99"
     folder.mkdir()
     for name, rows in (
-        (kdd99.TRAINING_FILE, [(1, "normal"), (2, "smurf"), (2, "smurf"), (3, "spy")]),
-        (kdd99.TEST_FILE, [(4, "mscan"), (4, "mscan"), (5, "xterm")]),
+        (named_sets.TRAINING_FILE, [(1, "normal"), (2, "smurf"), (2, "smurf"), (3, "spy")]),
+        (named_sets.TEST_FILE, [(4, "mscan"), (4, "mscan"), (5, "xterm")]),
     ):
         (folder / name).write_bytes(gzip.compress("".join(connection(*row) for row in rows).encode()))
     return folder
 
 
 def load(protocol):
-    return kdd99.load(DataSettings(source="kdd99", protocol=protocol), MODALITIES["table"])
+    return named_sets.kdd99(DataSettings(source="kdd99", protocol=protocol), MODALITIES["table"])
 
 
 def test_the_realistic_protocol_drops_training_duplicates_and_keeps_the_test_file_whole(folder):
@@ -55,13 +55,13 @@ def test_the_papers_protocol_is_the_training_file_as_it_is(folder):
     ids=["not gzip", "too few columns", "unknown label"],
 )
 def test_a_damaged_file_is_named(folder, content):
-    (folder / kdd99.TEST_FILE).write_bytes(content)
+    (folder / named_sets.TEST_FILE).write_bytes(content)
     with pytest.raises(InputError, match=r"corrected\.gz is damaged"):
         load("realistic")
 
 
 def test_a_missing_file_is_fetched_with_a_checksum(folder, monkeypatch):
-    moved = (folder / kdd99.TEST_FILE).rename(folder / "elsewhere.gz")
+    moved = (folder / named_sets.TEST_FILE).rename(folder / "elsewhere.gz")
     asked = []
     monkeypatch.setattr(
         keras.utils,
@@ -76,7 +76,7 @@ def test_a_failed_download_says_where_to_put_the_file(folder, monkeypatch):
     def fail(*args, **kwargs):
         raise Exception("URL fetch failure")
 
-    (folder / kdd99.TRAINING_FILE).unlink()
+    (folder / named_sets.TRAINING_FILE).unlink()
     monkeypatch.setattr(keras.utils, "get_file", fail)
     with pytest.raises(InputError, match=r"put the file in \$MTD_TF_DATA/kdd99/"):
         load("paper")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mtd_tf.data.location import local_copy
+from mtd_tf.data.folders import local_copy
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.loading import read_rows
 from mtd_tf.modalities.table import TABLE

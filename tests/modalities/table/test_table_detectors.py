@@ -19,7 +19,7 @@ from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.base import MemberPlan
 from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.members.alarms import hardened_part
-from mtd_tf.modalities.table.members.embedding import EmbedNumbers
+from mtd_tf.modalities.table.members.layers import EmbedNumbers
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.subjects.base import Scenario
 from mtd_tf.subjects.network import Network

@@ -8,7 +8,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.defense.member import build_member
 from mtd_tf.modalities.catalog import MODALITIES
-from mtd_tf.serving.input_names import saved_names, served_specs
+from mtd_tf.serving.rewriting import saved_names, served_specs
 
 
 @pytest.mark.filterwarnings("ignore:When providing `inputs` as a dict")

@@ -8,7 +8,7 @@ import yaml
 
 import mtd_tf
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.table.served_dates import dates_with, parts_in_graph
+from mtd_tf.modalities.table.signatures import dates_with, parts_in_graph
 from mtd_tf.runs.config.resolving import resolve
 
 

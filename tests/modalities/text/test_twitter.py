@@ -6,11 +6,11 @@ import pytest
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.catalog import MODALITIES
-from mtd_tf.modalities.text import named_sets, twitter
+from mtd_tf.modalities.text import named_sets
 
 
 def load(protocol="realistic"):
-    return twitter.load(DataSettings(source="twitter", protocol=protocol), MODALITIES["text"])
+    return named_sets.twitter(DataSettings(source="twitter", protocol=protocol), MODALITIES["text"])
 
 
 @pytest.fixture

@@ -11,8 +11,7 @@ from typing import Literal
 import numpy as np
 from keras import KerasTensor, layers
 
-from mtd_tf.modalities.table.members.embedding import EmbedNumbers
-from mtd_tf.modalities.table.members.ensembling import SharedEnsemble
+from mtd_tf.modalities.table.members.layers import EmbedNumbers, SharedEnsemble
 
 _MOST_EMBEDDED = 800
 """Features that a wide table's numbers share."""

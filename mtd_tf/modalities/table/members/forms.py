@@ -16,8 +16,7 @@ from mtd_tf.defense.classifiers import input_spec, spec_of
 from mtd_tf.modalities.table.members.knowledge import refused_categories, vocabularies
 from mtd_tf.modalities.table.members.layers import FillNumbers, SpellCategories
 from mtd_tf.modalities.table.reading.reader import Columns
-from mtd_tf.modalities.table.reading.spelling import distinct
-from mtd_tf.modalities.table.schema import UNSEEN, Schema
+from mtd_tf.modalities.table.schema import UNSEEN, Schema, distinct
 from mtd_tf.modalities.table.settings import Spelling
 
 _PLAIN_NAME = re.compile(

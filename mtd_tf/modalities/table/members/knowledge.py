@@ -12,8 +12,7 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import as_tensors, members_of
 from mtd_tf.modalities.base import StandIn
 from mtd_tf.modalities.table.members.layers import FillNumbers, SpellCategories
-from mtd_tf.modalities.table.reading.spelling import distinct
-from mtd_tf.modalities.table.schema import UNSEEN, Scale, Schema
+from mtd_tf.modalities.table.schema import UNSEEN, Scale, Schema, distinct
 from mtd_tf.modalities.table.settings import Spelling
 from mtd_tf.modalities.table.threat.view import encoding_layer
 

@@ -1,13 +1,14 @@
-"""The layers that turn a table's columns into floats."""
+"""A table member's layers: those that turn columns into floats, an embedding of numbers, and a shared ensemble."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
+from typing import Any, Literal
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.modalities.table.members import alarms, embedding, ensembling  # noqa: F401  (registers layers)
+from mtd_tf.modalities.table.members import alarms  # noqa: F401  (registers its layer)
 from mtd_tf.modalities.table.members.matching import CategoryKeys, tidied
 from mtd_tf.modalities.table.schema import Schema
 
@@ -167,3 +168,85 @@ class SpellCategories(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "schema": self.schema.to_json(), "closed": list(self.closed)}
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class EmbedNumbers(keras.layers.Layer):
+    """After Gorishniy et al., "On Embeddings for Numerical Features in Tabular Deep Learning".
+
+    Args:
+        kind: `piecewise` gives how far a number is through each of `size` equal bins. `periodic` gives cosines of
+            1 to `size` half turns, the faster the fainter, so that smooth functions are learnt first.
+        size: Features for each number.
+        numbers: How many of the inputs, from the first on, are numbers from 0 to 1. The rest are left out.
+    """
+
+    def __init__(
+        self, kind: Literal["piecewise", "periodic"], size: int, numbers: int, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.kind, self.size, self.numbers = kind, size, numbers
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        x, steps = x[:, None, : self.numbers], np.arange(self.size, dtype=np.float32)[:, None]
+        if self.kind == "piecewise":
+            # Unlike a ReLU, this has a slope at 0, where most rows of a sparse column lie.
+            features = tf.clip_by_value(self.size * x - steps, 0.0, 1.0) - 0.5
+        else:
+            features = tf.cos(x * (np.pi * (steps + 1))) / np.sqrt(steps + 1)
+        return tf.reshape(features, (-1, self.size * self.numbers))
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[0], self.size * self.numbers
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "kind": self.kind, "size": self.size, "numbers": self.numbers}
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class SharedEnsemble(keras.layers.Layer):
+    """Networks that share their matrices, and differ in the factors and biases around them. After Gorishniy et al.,
+    "TabM: Advancing Tabular Deep Learning with Parameter-Efficient Ensembling".
+
+    It gives the mean of their last features. In training each row goes through one of them, drawn at random. That
+    is the paper's loss on average, at the cost of one network.
+
+    Args:
+        widths: Of the hidden layers.
+        count: How many networks there are.
+        dropout: The rate after each hidden layer.
+    """
+
+    def __init__(self, widths: Sequence[int], count: int, dropout: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.widths, self.count, self.dropout = tuple(widths), count, keras.layers.Dropout(dropout)
+        self.seeds = keras.random.SeedGenerator()
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.kernels, self.biases = [], []
+        self.factors: list[keras.Variable] = []
+        for before, after in pairwise((shape[-1], *self.widths)):
+            first = "ones" if self.factors else keras.initializers.RandomNormal(stddev=1.0)
+            self.factors.append(self.add_weight((self.count, before), first))
+            self.kernels.append(self.add_weight((before, after), "glorot_uniform"))
+            self.biases.append(self.add_weight((self.count, after), "zeros"))
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        def through(x: tf.Tensor, own: Any) -> tf.Tensor:
+            for factor, kernel, bias in zip(self.factors, self.kernels, self.biases, strict=True):
+                x = self.dropout(tf.nn.relu((x * own(factor)) @ kernel + own(bias)), training=training)
+            return x
+
+        if training:
+            drawn = tf.one_hot(
+                keras.random.randint(tf.shape(x)[:1], 0, self.count, seed=self.seeds), self.count
+            )
+            return through(x, lambda weight: drawn @ weight)
+        return tf.reduce_mean(through(x[None], lambda weight: weight[:, None]), axis=0)
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*shape[:-1], self.widths[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"widths": list(self.widths), "count": self.count, "dropout": self.dropout.rate}
+        return {**super().get_config(), **own}

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.data.spaces import SPACES, trimmed
-from mtd_tf.modalities.table.reading.spelling import WHOLE_CODE, category_key, folded
+from mtd_tf.modalities.table.schema import WHOLE_CODE, category_key, folded
 from mtd_tf.modalities.table.settings import Spelling
 
 _END_OF_FOLDS = 0x30000

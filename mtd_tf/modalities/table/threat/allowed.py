@@ -12,8 +12,7 @@ from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.modalities.table.members.forms import in_form_of, to_columns
 from mtd_tf.modalities.table.reading.reader import Columns
-from mtd_tf.modalities.table.reading.spelling import distinct
-from mtd_tf.modalities.table.schema import UNSEEN, Schema
+from mtd_tf.modalities.table.schema import UNSEEN, Schema, distinct
 from mtd_tf.modalities.table.settings import DATE_RANGES, MAX_MAGNITUDE, part_name
 from mtd_tf.modalities.table.threat.constraints import Constraints
 from mtd_tf.modalities.table.threat.extremes import Change, Extremes, probed

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mtd_tf.modalities.text.ngrams.keys import ranges
-from mtd_tf.modalities.text.ngrams.vocabulary import KeyIndex, Vocabulary, code_points
+from mtd_tf.modalities.text.ngrams.vocabulary import KeyIndex, Vocabulary, code_points, ranges
 
 _MIDDLING = (4, 5, 6)
 

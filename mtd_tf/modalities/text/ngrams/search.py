@@ -9,9 +9,8 @@ from itertools import groupby
 import numpy as np
 
 from mtd_tf.modalities.text.ngrams.edits import Keyboard, Page, Spans, keyboard_for
-from mtd_tf.modalities.text.ngrams.keys import ranges
 from mtd_tf.modalities.text.ngrams.member import Linear
-from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary, in_runs
+from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary, in_runs, ranges
 from mtd_tf.modalities.text.threat.alignment import Edit
 from mtd_tf.modalities.text.threat.lexicon import WORD
 from mtd_tf.modalities.text.threat.sites import Rules

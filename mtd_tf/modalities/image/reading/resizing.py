@@ -2,10 +2,10 @@
 
 from typing import Any
 
+import PIL
 import tensorflow as tf
 
-from mtd_tf.modalities.image.pillow_version import PILLOW_VERSION
-
+PILLOW_VERSION = tuple(int(part) for part in PIL.__version__.split(".")[:2])
 # Pillow rounds each weight to this fraction, and each pass to whole levels.
 _UNIT = 1 << 22
 _PIXELS_AT_ONCE = 1 << 18

@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from mtd_tf.data.settings import MAX_FILE_PIXELS
 from mtd_tf.modalities.arrays import in_bands
-from mtd_tf.modalities.image.orientation import upright
-from mtd_tf.modalities.image.resizing import resized
+from mtd_tf.modalities.image.reading.orientation import upright
+from mtd_tf.modalities.image.reading.resizing import resized
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.serving.signature import demand, file_kinds, pixel_count, png_size
 

@@ -8,8 +8,7 @@ from scipy.signal import butter, sosfiltfilt
 from wfdb.processing import gqrs_detect
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.signal.headers import plain_copy, reading
-from mtd_tf.modalities.signal.records import Record, resampled
+from mtd_tf.modalities.signal.ecg.records import Record, plain_copy, reading, resampled
 
 # Each WFDB beat symbol's AAMI class, as de Chazal et al. group them, and its meaning.
 # Other symbols mark rhythms, noise or comments.

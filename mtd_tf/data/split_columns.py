@@ -1,4 +1,7 @@
-"""The column that groups rows, such as a customer's id. A group in two splits would inflate the test score."""
+"""The columns that decide a row's split: its group, the split's name, or its time.
+
+A group, such as a customer's id, stays in one split, or the test would flatter the model.
+"""
 
 import re
 from collections.abc import Collection
@@ -9,9 +12,11 @@ import numpy as np
 import pandas as pd
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.data.dates import Dates, in_words, shown_order
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import as_text, label_key
 from mtd_tf.data.rows import Rows
+from mtd_tf.data.settings import DataSettings, DateOrder
 from mtd_tf.data.sheets import find_column, name_words
 
 _OWNER = re.compile(
@@ -27,6 +32,12 @@ _FEWEST_OWNERS = 20
 _FEWEST_IDS = 50
 _MOST_ROWS_AN_ID = 50
 _STRAY_REPEATS = 0.02
+_PARTS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+}
+_USUAL_NAMES = {"split", "datasplit", "set", "subset", "dataset", "partition", "fold"}
 
 
 def group_names(cells: pd.Series) -> np.ndarray:
@@ -106,3 +117,90 @@ def grouped_by(rows: Rows, column: str) -> Rows:
                 "or keep yours with --set data.group=false."
             )
     return replace(rows, groups=groups, group_column=column)
+
+
+def find_split(details: pd.DataFrame, declared: Collection[str]) -> str | None:
+    """The column that holds words such as `train` and `test`, unless it is a `declared` input."""
+    inputs, found = set(map(name_key, declared)), []
+    for name in details.columns:
+        if name_key(name) in inputs or details[name].dtype.kind != "O":
+            continue
+        # Mostly such words are enough under a usual name, so that a slip is reported and not learned from.
+        least = 0.5 if name_key(name) in _USUAL_NAMES else 1
+        if _parts(details[name].iloc[:: max(1, len(details) // 200)]).notna().mean() < least:
+            continue
+        parts = _parts(details[name])
+        if parts.notna().mean() >= least and parts.nunique() > 1 and (parts == "train").any():
+            found.append(name)
+    if len(found) > 1:
+        raise InputError(
+            f"Several columns could be the split: {', '.join(found)}. Choose one with --set data.split=NAME."
+        )
+    return found[0] if found else None
+
+
+def _parts(cells: pd.Series) -> pd.Series:
+    return pd.Series(group_names(cells), cells.index).map(_PARTS)
+
+
+def split_by(rows: Rows, column: str) -> Rows:
+    """`rows` with the split that `column` gives."""
+    assert rows.details is not None
+    cells = rows.details[column]
+    parts = _parts(cells)
+    if (faulty := np.flatnonzero(parts.isna().to_numpy() & (rows.labels != ""))).size:
+        raise InputError(
+            f"Row {cells.index[faulty[0]]}, column {column!r}: {str(cells.iloc[faulty[0]])[:60]!r} is not train, "
+            "validation or test. Correct it, or have a split drawn with --set data.split=false."
+        )
+    return replace(rows, part=parts.fillna("train").to_numpy(object), split_column=column)
+
+
+def split_by_time(rows: Rows, column: str, settings: DataSettings, order: DateOrder | None = None) -> Rows:
+    """The latest rows are for testing, and those before them for validation. Rows of one time stay together."""
+    if rows.details is None or rows.details.columns.empty:
+        raise InputError(f"data.time names the column {column!r}, and this data has no columns.")
+    column, is_used = find_column(rows.details, column, "data.time: the data"), np.asarray(rows.labels) != ""
+    _, places, counts = np.unique(
+        _times(rows.details[column][is_used], order), return_inverse=True, return_counts=True
+    )
+    if len(counts) < 3:
+        raise InputError(
+            f"data.time: {column!r} holds {len(counts)} different times, and three splits need 3."
+        )
+    earlier, past = (np.cumsum(counts) - counts) / counts.sum(), 1 - settings.test_share
+    test = np.clip(np.abs(earlier - past).argmin(), 2, None)
+    validation = np.clip(
+        np.abs(earlier - earlier[test] * (1 - settings.validation_share)).argmin(), 1, test - 1
+    )
+    part = np.full(len(is_used), "train", object)
+    part[is_used] = np.select([places >= test, places >= validation], ["test", "validation"], "train")
+    return replace(rows, part=part, split_column=None, time_column=column)
+
+
+def _times(cells: pd.Series, order: DateOrder | None) -> np.ndarray:
+    """Numbers, or dates as instants."""
+    text = pd.Series(as_text(cells), cells.index, object, cells.name)
+    times = numbers = pd.to_numeric(text, errors="coerce")
+    if order or numbers.isna().any():
+        standard = text.str.replace(r"\s*UTC$", "", regex=True).where(text.str.match(r"\d{4}\D"), "")
+        instants = _instants(standard)
+        if (is_other := instants.isna().to_numpy()).any():
+            order = order or shown_order(text[is_other], "data.time")
+            dates = Dates.read(text[is_other], order)
+            standard[is_other] = np.datetime_as_string(dates.hours).astype(object) + ":" + dates.rest
+            instants = _instants(standard)
+        times = instants if order or instants.count() > numbers.count() else numbers
+    if times.isna().any():
+        place = int(times.isna().argmax())
+        raise InputError(
+            f"Row {cells.index[place]}, column {cells.name!r}: {text.iloc[place][:60]!r} is no time. data.time "
+            f"needs a number in every row, or a date {in_words(order)}."
+        )
+    return times.to_numpy()
+
+
+def _instants(text: pd.Series) -> pd.Series:
+    """From ISO 8601, in UTC."""
+    dates = pd.to_datetime(text.str.replace(",", "."), errors="coerce", format="ISO8601", utc=True)
+    return dates.dt.tz_localize(None)

@@ -1,4 +1,4 @@
-"""The KDD Cup 1999 network connections (Stolfo, Fan, Lee, Prodromidis and Chan; UCI KDD Archive)."""
+"""The named tables: the KDD Cup 1999 network connections, and features of phishing URLs."""
 
 import io
 import zlib
@@ -12,9 +12,10 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.data.location import VARIABLE, cache_folder, local_copy
+from mtd_tf.data.folders import VARIABLE, cache_folder, local_copy
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
+from mtd_tf.data.sheets import find_column, read_sheet
 from mtd_tf.modalities.modality import Modality
 
 TRAINING_FILE, TEST_FILE = "kddcup.data_10_percent.gz", "corrected.gz"
@@ -43,10 +44,13 @@ _ATTACKS = {
     "named sendmail snmpgetattack snmpguess worm xlock xsnoop",
 }
 _CATEGORY = {attack: category for category, attacks in _ATTACKS.items() for attack in attacks.split()}
+_PARTS = ("train", "test")
 
 
-def load(settings: DataSettings, modality: Modality) -> Rows:
-    """The paper's protocol is the 10% file as it is, with its 23 labels. The realistic one trains on that
+def kdd99(settings: DataSettings, modality: Modality) -> Rows:
+    """The KDD Cup 1999 connections (Stolfo, Fan, Lee, Prodromidis and Chan; UCI KDD Archive).
+
+    The paper's protocol is the 10% file as it is, with its 23 labels. The realistic one trains on that
     file's distinct rows, tests on `corrected` as published, and has the contest's five categories."""
     table, part = read_connections(TRAINING_FILE), None
     if settings.protocol == "realistic":
@@ -90,3 +94,22 @@ def _located(name: str) -> Path:
             f"Could not download {_ORIGIN}{name}. Check the network, or put the file in ${VARIABLE}/kdd99/."
         ) from error
     return Path(found)
+
+
+def url_phishing(settings: DataSettings, modality: Modality) -> Rows:
+    """Phishing and legitimate URLs (Hannousse and Yahiouche), in TabularBench's 63 columns. Each file is a split."""
+    frames, labels = [], []
+    for part in _PARTS:
+        if (path := local_copy(f"url_phishing/{part}.csv")) is None:
+            raise InputError(
+                f"url-phishing needs train.csv and test.csv in ${VARIABLE}/url_phishing/. Get Hannousse and "
+                "Yahiouche's table from https://doi.org/10.17632/c2gw7fy2j4, keep `status` and the 63 columns of "
+                "TabularBench's URL task, and put a fifth of the rows in test.csv."
+            )
+        frames.append(read_sheet(path, ["status"]))
+        labels.append(frames[-1].pop(find_column(frames[-1], "status", path)).to_numpy(object))
+    if set(frames[0]) != set(frames[1]):
+        raise InputError(f"train.csv and test.csv in ${VARIABLE}/url_phishing/ must have the same columns.")
+    table = pd.concat(frames, ignore_index=True)
+    parts = np.array(_PARTS, object).repeat([*map(len, frames)])
+    return replace(modality.reader.convert(table), labels=np.concatenate(labels), part=parts, details=table)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtd_tf.modalities.signal.beats import annotated_beats, choose_annotator, detected_beats
-from mtd_tf.modalities.signal.records import open_record, read_leads
+from mtd_tf.modalities.signal.ecg.beats import annotated_beats, choose_annotator, detected_beats
+from mtd_tf.modalities.signal.ecg.records import open_record, read_leads
+from mtd_tf.modalities.signal.ecg.strips import Strip
 from mtd_tf.modalities.signal.settings import SignalSettings
-from mtd_tf.modalities.signal.strips import Strip
 
 _MATCH_SECONDS = 0.15
 """ANSI/AAMI EC57's window for two marks to be the same beat."""

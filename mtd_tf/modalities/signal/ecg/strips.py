@@ -11,9 +11,9 @@ from scipy.ndimage import maximum_filter1d
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, suggest
-from mtd_tf.modalities.signal.beats import detected_beats
-from mtd_tf.modalities.signal.context import LONG_RUN_BEATS, Layout, in_context, jitter_samples
-from mtd_tf.modalities.signal.records import bridged, resampled
+from mtd_tf.modalities.signal.ecg.beats import detected_beats
+from mtd_tf.modalities.signal.ecg.context import LONG_RUN_BEATS, Layout, in_context, jitter_samples
+from mtd_tf.modalities.signal.ecg.records import bridged, resampled
 from mtd_tf.modalities.signal.settings import RATES, SignalSettings
 
 _BEAT_SECONDS = 0.2

@@ -14,9 +14,9 @@ from PIL.ImageFile import ImageFile as PillowFile
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.settings import MAX_FILE_PIXELS
-from mtd_tf.modalities.image.decoding import png_pixels
-from mtd_tf.modalities.image.listing import ImageFile, bytes_in
-from mtd_tf.modalities.image.resizing import BY_TENSORFLOW, centre_box, resized_by_tensorflow
+from mtd_tf.modalities.image.reading.decoding import png_pixels
+from mtd_tf.modalities.image.reading.listing import ImageFile, bytes_in
+from mtd_tf.modalities.image.reading.resizing import BY_TENSORFLOW, centre_box, resized_by_tensorflow
 from mtd_tf.modalities.image.settings import ImageSettings
 
 Size = tuple[int, int]

@@ -10,12 +10,12 @@ from filelock import FileLock
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.data.location import VARIABLE, cache_folder, local_copy
+from mtd_tf.data.folders import VARIABLE, cache_folder, local_copy
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.modality import Modality
-from mtd_tf.modalities.signal.reader import cut_records, filled_in
-from mtd_tf.modalities.signal.records import Record, open_record
+from mtd_tf.modalities.signal.ecg.reader import cut_records, filled_in
+from mtd_tf.modalities.signal.ecg.records import Record, open_record
 
 # De Chazal, O'Dwyer and Reilly's division of the records that have no paced beats.
 # fmt: off

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from mtd_tf.modalities.image.pillow_version import PILLOW_VERSION
+from mtd_tf.modalities.image.reading.resizing import PILLOW_VERSION
 from mtd_tf.serving.signature import demand
 
 _ORIENTATION_TAG = 0x0112

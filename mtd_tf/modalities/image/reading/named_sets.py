@@ -1,4 +1,4 @@
-"""MNIST, and any other image set of tensorflow-datasets."""
+"""The named image sets: scikit-learn's digits, CIFAR-10, MNIST, and any other set of tensorflow-datasets."""
 
 import io
 import os
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from filelock import FileLock
+from sklearn.datasets import load_digits
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.data.location import VARIABLE, cache_folder, local_copy
+from mtd_tf.data.folders import VARIABLE, cache_folder, local_copy
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.modality import Modality
@@ -20,7 +21,22 @@ from mtd_tf.modalities.modality import Modality
 _RESIZED_TO = (64, 64)
 
 
-def load(settings: DataSettings, modality: Modality) -> Rows:
+def digits(settings: DataSettings, modality: Modality) -> Rows:
+    """scikit-learn's bundled 8x8 digits (Alpaydin and Kaynak), which need no network."""
+    found = load_digits()
+    pixels = (found.images * (255 / 16)).round().astype("uint8")
+    return replace(modality.reader.convert(pixels), labels=found.target)
+
+
+def cifar10(settings: DataSettings, modality: Modality) -> Rows:
+    """CIFAR-10 (Krizhevsky, Nair and Hinton): a local zip file with `train/<class>/` and `test/<class>/`, or else
+    the publisher's files."""
+    path = local_copy("cifar10/images.zip")
+    return from_tfds(settings, modality) if path is None else modality.reader.read(path, labelled=True)
+
+
+def from_tfds(settings: DataSettings, modality: Modality) -> Rows:
+    """MNIST, or any other image set of tensorflow-datasets."""
     builder = _prepared(settings.source.removeprefix("tfds:"))
     image_key, label_key = builder.info.supervised_keys
     size = modality.settings.size or (_RESIZED_TO if None in builder.info.features[image_key].shape else None)

@@ -1,0 +1,1 @@
+"""ECG: WFDB records, their beats, and the members that read a beat in its context."""
