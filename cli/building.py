@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import mtd_tf
-from mtd_tf.attacks.poisoning.settings import ATTACKS
+from mtd_tf.attacks.settings import POISONING_ATTACKS
 from mtd_tf.cli import options
 from mtd_tf.cli.auditing import show_report
 from mtd_tf.cli.output import say, start_tensorflow, tensorflow_with_workers, write_whole
@@ -78,7 +78,7 @@ def _show(findings: "Findings") -> None:
 @click.option(
     "--attack",
     "poisonings",
-    type=click.Choice(ATTACKS),
+    type=click.Choice(POISONING_ATTACKS),
     multiple=True,
     help="Run only this attack. Default: all.",
 )

@@ -7,22 +7,20 @@ from pkgutil import resolve_name
 from typing import Any
 
 from mtd_tf.attacks.base import AimedAttack, Attack
-from mtd_tf.attacks.gradient.apgd import APGD
+from mtd_tf.attacks.gradient.apgd import APGD, SmoothedGradients
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.gradient.few_pixels import FewPixels
 from mtd_tf.attacks.gradient.generator import Generator
 from mtd_tf.attacks.gradient.jsma import JSMA
 from mtd_tf.attacks.gradient.per_byte import PerByte
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
-from mtd_tf.attacks.gradient.smoothed_gradients import SmoothedGradients
 from mtd_tf.attacks.gradient.transfer import OwnKeys, Transfer
 from mtd_tf.attacks.gradient.vote import VoteAttack
 from mtd_tf.attacks.query.differences import Differences
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.query.local_search import LocalSearch
-from mtd_tf.attacks.query.noise import Noise
-from mtd_tf.attacks.query.square import Square
+from mtd_tf.attacks.query.random_search import Noise, Square
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.registry import Registry
 from mtd_tf.modalities.catalog import BUILT_IN, MODALITIES

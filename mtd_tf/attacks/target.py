@@ -10,8 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.attacks.classifier import Classifier
-from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.score import Score
+from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.attacks.shared_stem import SharedStem
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from mtd_tf.attacks.effort import Effort, Stage
-from mtd_tf.attacks.query.square import Square
+from mtd_tf.attacks.query.random_search import Square
 from mtd_tf.auditing.checks.self_checks import attacked
 from mtd_tf.auditing.comparisons import compared, detection
 from mtd_tf.auditing.detection import EqualAlarms

@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.effort import Effort, Stage
-from mtd_tf.attacks.hard_goals import Furthest
+from mtd_tf.attacks.goal import Furthest
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.checks.self_checks import attacked
 from mtd_tf.auditing.figures import is_costly

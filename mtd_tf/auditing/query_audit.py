@@ -11,8 +11,7 @@ from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.gradient.transfer import Transfer
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.query.local_search import LocalSearch
-from mtd_tf.attacks.query.noise import Noise
-from mtd_tf.attacks.query.square import Square
+from mtd_tf.attacks.query.random_search import Noise, Square
 from mtd_tf.auditing.detection import benign_class, detection_figures
 from mtd_tf.auditing.figures import report_of
 from mtd_tf.auditing.result import AttackRow, Report

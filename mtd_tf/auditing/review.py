@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 
 from mtd_tf.attacks.effort import Effort, Stage
-from mtd_tf.attacks.hard_goals import Unflagged
+from mtd_tf.attacks.goal import Unflagged
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.checks.self_checks import side_by_side
 from mtd_tf.auditing.sections import OneNetwork, Review

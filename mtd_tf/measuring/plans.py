@@ -10,7 +10,7 @@ import numpy as np
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import all_attacks
 from mtd_tf.attacks.effort import Effort, Stage
-from mtd_tf.attacks.gradient.apgd import APGD
+from mtd_tf.attacks.gradient.apgd import APGD, SmoothedGradients
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.gradient.few_pixels import FewPixels
 from mtd_tf.attacks.gradient.generator import Generator
@@ -18,15 +18,13 @@ from mtd_tf.attacks.gradient.gradients import is_keyed
 from mtd_tf.attacks.gradient.jsma import JSMA
 from mtd_tf.attacks.gradient.per_byte import PerByte
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
-from mtd_tf.attacks.gradient.smoothed_gradients import SmoothedGradients
 from mtd_tf.attacks.gradient.transfer import OwnKeys, Transfer
 from mtd_tf.attacks.gradient.vote import VoteAttack
 from mtd_tf.attacks.query.differences import Differences
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.query.local_search import LocalSearch
-from mtd_tf.attacks.query.noise import Noise
-from mtd_tf.attacks.query.square import Square
+from mtd_tf.attacks.query.random_search import Noise, Square
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs, columns
 from mtd_tf.modalities.signal.attack import Smooth

@@ -15,12 +15,11 @@ import numpy as np
 from mtd_tf.attacks.base import AimedAttack, Attack
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.effort import EFFORTS
-from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.goal import Best, Goal
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.gradient.jsma import JSMA
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.query.label_only import LabelOnly
-from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.checks.self_checks import attacked
 from mtd_tf.auditing.features import behind_encoder

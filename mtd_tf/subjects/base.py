@@ -17,9 +17,9 @@ from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.modality import Modality
+from mtd_tf.modalities.multi_input.layout import Layout
 from mtd_tf.subjects.settings import EndpointLimits
 from mtd_tf.threats.base import Threat
-from mtd_tf.threats.layout import Layout
 from mtd_tf.threats.settings import ThreatSettings
 
 

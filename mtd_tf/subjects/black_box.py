@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.score import Score
+from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
@@ -24,6 +23,7 @@ from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.modalities.base import Range, StandIn
 from mtd_tf.modalities.image.pixels import to_floats
 from mtd_tf.modalities.modality import Modality
+from mtd_tf.modalities.multi_input.layout import Layout
 from mtd_tf.modalities.table.members.codes import moved_as_numbers
 from mtd_tf.modalities.table.reading.reader import as_frame
 from mtd_tf.modalities.table.schema import UNSEEN
@@ -32,7 +32,6 @@ from mtd_tf.modalities.units import range_for_bytes
 from mtd_tf.subjects.base import Scenario, Subject
 from mtd_tf.subjects.replies import ReplyReader
 from mtd_tf.threats.base import Cuts, Threat
-from mtd_tf.threats.layout import Layout
 from mtd_tf.threats.settings import ThreatSettings
 
 DRAWS = 32

@@ -12,12 +12,12 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.sheets import looks_like_text
 from mtd_tf.data.splits import Split
 from mtd_tf.modalities.base import Range
+from mtd_tf.modalities.multi_input.layout import Layout
 from mtd_tf.modalities.table.reading.reader import as_frame
 from mtd_tf.modalities.table.schema import UNSEEN, category_key
 from mtd_tf.subjects.black_box import BlackBox
 from mtd_tf.subjects.network import is_several
 from mtd_tf.subjects.settings import EndpointLimits
-from mtd_tf.threats.layout import Layout
 
 
 class Function(BlackBox):

@@ -17,12 +17,12 @@ from mtd_tf.data.labels import MISSING, as_text, class_ids
 from mtd_tf.data.sheets import find_column
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import input_spec, is_pool
-from mtd_tf.modalities import multi_input
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.modalities.guessing import for_model, stored_modality
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.modality import Modality
+from mtd_tf.modalities.multi_input import matrix as multi_input
 from mtd_tf.modalities.table.reading.reader import as_frame
 from mtd_tf.modalities.units import plain_bytes
 from mtd_tf.subjects.base import Scenario, Subject

@@ -18,6 +18,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.saved_models import refuse_impure, saved_model_in, stored_class_names
 from mtd_tf.defense.classifiers import conform, varying_op
 from mtd_tf.modalities.base import placeholders_for
+from mtd_tf.modalities.multi_input.embeddings import vocabulary_sizes
 from mtd_tf.modalities.table.members.codes import looked_up_columns
 from mtd_tf.serving.rewriting import served_specs
 from mtd_tf.subjects.base import Subject
@@ -25,7 +26,6 @@ from mtd_tf.subjects.black_box import BlackBox
 from mtd_tf.subjects.function import Column
 from mtd_tf.subjects.network import Network
 from mtd_tf.subjects.settings import EndpointLimits
-from mtd_tf.threats.embeddings import vocabulary_sizes
 
 Specs = dict[str, tf.TensorSpec]
 Call = Callable[[dict[str, tf.Tensor]], dict[str, tf.Tensor]]

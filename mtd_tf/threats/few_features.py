@@ -10,11 +10,9 @@ import numpy as np
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.member import as_member, features_read
 from mtd_tf.threats.base import TrainingSpace
-from mtd_tf.threats.box import BoxThreat
-from mtd_tf.threats.byte_tables import byte_table, table_places
+from mtd_tf.threats.box import BoxThreat, byte_table, table_places
 from mtd_tf.threats.cover import Cover
-from mtd_tf.threats.geometry import Region
-from mtd_tf.threats.sparse import L0Region, by_feature
+from mtd_tf.threats.geometry import L0Region, Region, by_feature
 
 
 def whole_count(epsilon: float, features: str) -> int:

@@ -14,7 +14,7 @@ from scipy.special import log_softmax
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
-from mtd_tf.threats.sparse import by_feature
+from mtd_tf.threats.geometry import by_feature
 
 _USUAL_REPEATS = 3
 _BINS, _SMOOTHING = 8, 10.0

@@ -153,7 +153,7 @@ def test_a_fault_of_the_attacks_leaves_the_audit_inconclusive(fault, linear_audi
         monkeypatch.setattr("mtd_tf.auditing.checks.self_checks._MOST_UNBOUNDED_ACCURACY", -1)
     else:
         monkeypatch.setattr(
-            "mtd_tf.attacks.query.noise.Noise.propose", lambda self, target, batch, rng: ~batch.x
+            "mtd_tf.attacks.query.random_search.Noise.propose", lambda self, target, batch, rng: ~batch.x
         )
     report = mtd_tf.audit(linear_on_images(*weights), sound.x, sound.y, epsilon="32/255", effort="quick")
     assert (sound.status, report.status) == ("ok", "inconclusive")

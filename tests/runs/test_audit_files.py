@@ -19,7 +19,7 @@ def noise_only(monkeypatch):
     """Where a report goes does not depend on its figures, so one cheap attack stands for the audit."""
     from dataclasses import replace
 
-    from mtd_tf.attacks.query.noise import Noise
+    from mtd_tf.attacks.query.random_search import Noise
     from mtd_tf.auditing.engine import run_audit
 
     def audit(task, attacks):

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import mtd_tf
-from mtd_tf.attacks.query.square import Square
+from mtd_tf.attacks.query.random_search import Square
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.core.errors import InputError
 from mtd_tf.runs.commands.audit_task import run_task

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import mtd_tf
-from mtd_tf.attacks.poisoning.settings import PoisoningSettings
+from mtd_tf.attacks.settings import PoisoningSettings
 from mtd_tf.runs.commands import twins
 from mtd_tf.runs.store.folder import RunFolder
 

@@ -6,14 +6,13 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 
 from mtd_tf.attacks.base import Attack, Batch
+from mtd_tf.attacks.goal import Best, Score
 from mtd_tf.attacks.gradient.gradients import Gradients
-from mtd_tf.attacks.score import Best, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.ascent import margins
 from mtd_tf.threats.few_features import FewFeaturesThreat
-from mtd_tf.threats.geometry import Region
-from mtd_tf.threats.sparse import by_feature
+from mtd_tf.threats.geometry import Region, by_feature
 
 _CHANCE_FIRST = 20
 _ODD_VALUES = 0.15

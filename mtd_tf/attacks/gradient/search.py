@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
-from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.goal import Best, Goal, Score
 from mtd_tf.attacks.gradient.gradients import MARGIN_SHARPNESS, Gradients
-from mtd_tf.attacks.score import Best, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.threats.ascent import Feedback, StepRule, ascend
 from mtd_tf.threats.geometry import Region

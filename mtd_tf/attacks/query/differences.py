@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.query.patches import random_signs
-from mtd_tf.attacks.score import Best
+from mtd_tf.attacks.goal import Best
+from mtd_tf.attacks.query.random_search import random_signs
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
+from mtd_tf.attacks.goal import Best
 from mtd_tf.attacks.gradient.search import Loss
-from mtd_tf.attacks.score import Best
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.query.patches import random_patches, random_signs
+from mtd_tf.attacks.query.random_search import random_patches, random_signs
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs, per_row

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.goal import Best, Goal, Score
 from mtd_tf.attacks.query.substitute import substitute_for
-from mtd_tf.attacks.score import Best, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError

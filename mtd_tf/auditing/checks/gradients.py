@@ -7,7 +7,7 @@ import numpy as np
 from mtd_tf.attacks.base import Batch
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.gradient.gradients import Gradients
-from mtd_tf.attacks.query.patches import random_signs
+from mtd_tf.attacks.query.random_search import random_signs
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.result import Check
 from mtd_tf.core.inputs import per_row, row_norms

@@ -32,8 +32,8 @@ from mtd_tf.modalities.units import pixel_range
 from mtd_tf.serving.signature import MAX_REQUEST_PIXELS, Signature, demand, demand_shape, file_pixels
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.few_features import FewFeaturesThreat
+from mtd_tf.threats.geometry import by_feature
 from mtd_tf.threats.settings import ThreatSettings
-from mtd_tf.threats.sparse import by_feature
 
 _FEWEST_FILES = 128
 """A request may always hold so many files of the members' own size."""

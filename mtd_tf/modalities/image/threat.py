@@ -12,8 +12,7 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.member import as_member
 from mtd_tf.threats.base import TrainingSpace
-from mtd_tf.threats.box import BoxThreat
-from mtd_tf.threats.byte_tables import byte_table, table_places
+from mtd_tf.threats.box import BoxThreat, byte_table, table_places
 from mtd_tf.threats.geometry import Region
 
 

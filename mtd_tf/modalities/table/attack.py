@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
+from mtd_tf.attacks.goal import Best, Score
 from mtd_tf.attacks.gradient.search import Loss
-from mtd_tf.attacks.score import Best, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs

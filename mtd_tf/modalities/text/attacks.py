@@ -10,8 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.score import Best, Score
+from mtd_tf.attacks.goal import Best, Goal, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.defense.calibration import Reading
 from mtd_tf.modalities.text.display import displayed, shows_as_written

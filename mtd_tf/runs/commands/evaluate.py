@@ -22,7 +22,7 @@ from mtd_tf.data.labels import as_text, class_ids
 from mtd_tf.data.split_columns import group_names
 from mtd_tf.data.splits import Split, split_in_words
 from mtd_tf.modalities.loading import Dataset, read_rows, with_class_ids
-from mtd_tf.modalities.multi_input import as_records
+from mtd_tf.modalities.multi_input.matrix import as_records
 from mtd_tf.reports.files import for_user, write_examples, write_report
 from mtd_tf.reports.saving import check_replaceable
 from mtd_tf.runs.commands.audit_files import audit_config, check_examples_file, folder_in_run, local_name

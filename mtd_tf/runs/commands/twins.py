@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.poisoning.collision import Collider, Poisons
-from mtd_tf.attacks.poisoning.flipping import flipped
-from mtd_tf.attacks.poisoning.settings import PoisoningSettings
+from mtd_tf.attacks.poisoning import Collider, Poisons, flipped
+from mtd_tf.attacks.settings import PoisoningSettings
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, create_model, model_validator
 
-from mtd_tf.attacks.poisoning.settings import PoisoningSettings
+from mtd_tf.attacks.settings import PoisoningSettings
 from mtd_tf.core.errors import suggest
 from mtd_tf.core.section import Section
 from mtd_tf.data.settings import DataSettings

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from mtd_tf.attacks.poisoning.collision import Collider
+from mtd_tf.attacks.poisoning import Collider
 from mtd_tf.core import inputs
 from mtd_tf.data.splits import Split
 from mtd_tf.modalities.image.threat import PixelThreat

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mtd_tf.attacks.poisoning.flipping import flipped
+from mtd_tf.attacks.poisoning import flipped
 from mtd_tf.data.splits import Split
 
 

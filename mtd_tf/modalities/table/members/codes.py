@@ -10,8 +10,8 @@ import pandas as pd
 import tensorflow as tf
 
 from mtd_tf.defense.classifiers import input_spec, members_of
+from mtd_tf.modalities.multi_input.embeddings import looked_up_ids
 from mtd_tf.modalities.table.threat.view import encoding_layer
-from mtd_tf.threats.embeddings import looked_up_ids
 from mtd_tf.threats.settings import ThreatSettings
 
 

@@ -9,9 +9,9 @@ import keras
 import numpy as np
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.modalities.multi_input.embeddings import LookupProbe
+from mtd_tf.modalities.multi_input.layout import Layout
 from mtd_tf.threats.base import DiscreteThreat, EditGuide
-from mtd_tf.threats.embeddings import LookupProbe
-from mtd_tf.threats.layout import Layout
 
 _RIVALS = 9
 _RANKED_PLACES = 32

@@ -1,17 +1,51 @@
-"""Random search on the scores, which needs no gradients."""
+"""Random changes: plain noise, and a search with random patches."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.query.patches import random_patches, random_signs
-from mtd_tf.attacks.score import Best
+from mtd_tf.attacks.goal import Best
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.base import ContinuousThreat
 from mtd_tf.threats.geometry import Region
+
+
+def random_patches(shape: tuple[int, ...], share: float, rng: np.random.Generator) -> np.ndarray:
+    """For a batch of `shape`, a mask that covers about `share` of each row: a square of an image, a stretch of
+    a signal, or scattered features of a vector."""
+    rows, *row = shape
+    if len(row) == 1:
+        noise = rng.random(shape)
+        return (noise <= share) | (noise == noise.min(axis=1, keepdims=True))
+    axes = range(2 if len(row) > 2 or min(row) > 4 else 1)
+    mask = np.ones((rows, *(1,) * len(row)), bool)
+    for axis in axes:
+        side = max(1, round(row[axis] * share ** (1 / len(axes))))
+        offsets = np.arange(row[axis]) - rng.integers(row[axis] - side + 1, size=(rows, 1))
+        along = [row[axis] if other == axis else 1 for other in range(len(row))]
+        mask = mask & ((offsets >= 0) & (offsets < side)).reshape(rows, *along)
+    return np.broadcast_to(mask, shape)
+
+
+def random_signs(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(2, size=shape).astype(np.float32) * 2 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise(Attack):
+    """One random change that uses the whole budget."""
+
+    name = "noise"
+    needs_gradients = False
+
+    def knowledge(self, target: Target) -> Knowledge:
+        return "data"
+
+    def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
+        return target.threat.sample(batch.x, rng)
 
 
 @dataclass(frozen=True, kw_only=True)

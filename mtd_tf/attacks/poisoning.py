@@ -1,9 +1,4 @@
-"""Shafahi et al., "Poison Frogs! Targeted Clean-Label Poisoning Attacks on Neural Networks".
-
-A poison keeps its true label and looks like its class, but has the hidden features of a chosen test input. A model
-that learns the poison then gives that input the poison's label. Where the paper puts a price on the change, this
-keeps it within a threat, which also makes every poison a valid input.
-"""
+"""Attacks on the training data: feature collisions and flipped labels."""
 
 import math
 from collections.abc import Sequence
@@ -56,7 +51,13 @@ class _Distance(keras.layers.Layer):
 
 
 class Collider:
-    """Crafts poisons against all of `members` at once. `x` holds some clean inputs."""
+    """Crafts poisons against all of `members` at once. `x` holds some clean inputs.
+
+    After Shafahi et al., "Poison Frogs! Targeted Clean-Label Poisoning Attacks on Neural Networks".
+    A poison keeps its true label and looks like its class, but has the hidden features of a chosen test input. A model
+    that learns the poison then gives that input the poison's label. Where the paper puts a price on the change, this
+    keeps it within a threat, which also makes every poison a valid input.
+    """
 
     def __init__(self, members: Sequence[keras.Model], threat: Threat, x: Inputs) -> None:
         self._heads = [_Distance() for _ in members]
@@ -115,3 +116,15 @@ def _views(member: keras.Model, head: _Distance, x: Inputs) -> tuple[keras.Model
         for end in (hidden, head(hidden))
     )
     return features, gauge
+
+
+def flipped(rows: Split, classes: int, share: float, rng: np.random.Generator, *, randomly: bool) -> Split:
+    """Gives a random `share` of the rows the next class, or `randomly` any other.
+
+    After Biggio et al., "Support Vector Machines Under Adversarial Label Noise".
+    Random flips scatter, so with many classes the true one stays the commonest. Flips that agree do more harm.
+    """
+    chosen = rng.permutation(len(rows))[: round(share * len(rows))]
+    y = rows.y.copy()
+    y[chosen] = (y[chosen] + (rng.integers(1, classes, len(chosen)) if randomly else 1)) % classes
+    return replace(rows, y=y)

@@ -10,7 +10,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from mtd_tf.core import inputs
 from mtd_tf.defense.classifiers import CALL_OPS, logits_of, scores_of
-from mtd_tf.threats.layout import JoinedModel
+from mtd_tf.modalities.multi_input.layout import JoinedModel
 
 _RESHAPES = {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape"}
 # Keras's `take` wraps negative ids with Less, AddV2 and SelectV2.

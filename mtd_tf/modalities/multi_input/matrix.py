@@ -13,16 +13,15 @@ from mtd_tf.modalities.guessing import holds_flags, holds_pixels
 from mtd_tf.modalities.image.pixels import SAY_RANGE, to_floats
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.modalities.modality import Modality
+from mtd_tf.modalities.multi_input.layout import JointThreat, Layout
+from mtd_tf.modalities.multi_input.tokens import TokenThreat
 from mtd_tf.modalities.signal import SIGNAL
 from mtd_tf.modalities.text import TEXT
 from mtd_tf.modalities.units import float_range, refuse_unclear_unit
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.threats.geometry import GEOMETRIES
-from mtd_tf.threats.joint import JointThreat
-from mtd_tf.threats.layout import Layout
 from mtd_tf.threats.settings import ThreatSettings
-from mtd_tf.threats.tokens import TokenThreat
 
 ARRAYS = Modality(name="arrays", settings=Section(), architectures=(), parts=None)
 """Such models are audited, and never trained."""

@@ -1,0 +1,1 @@
+"""Models of several arrays or of token ids, which attacks see as one matrix."""
