@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
+from types import ModuleType
 from typing import Any, ClassVar, Generic, TypeVar
 
 import keras
@@ -83,6 +85,15 @@ class Reader(Part[Settings], ABC):
     def without_column(self, rows: Rows, column: str) -> Rows:
         """`rows` without a column that describes them, such as their group, unless it is a declared input."""
         return rows
+
+
+def bodies_by_name(names: Sequence[str], module: ModuleType, others: str) -> dict[str, Architecture]:
+    """The functions of those names in `module`. The rest are in the dict `"module:name"`, imported on first use."""
+
+    def other(name: str) -> Architecture:
+        return lambda x: resolve_name(others)[name](x)
+
+    return {name: vars(module).get(name) or other(name) for name in names}
 
 
 class MemberBuilder(Part[Settings], ABC):

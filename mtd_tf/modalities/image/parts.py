@@ -124,7 +124,7 @@ class ImageReader(base.Reader[ImageSettings]):
 
 
 class ImageBuilder(base.MemberBuilder[ImageSettings]):
-    architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
+    architectures = base.bodies_by_name(ARCHITECTURES, bodies, "mtd_tf.papers.architectures:IMAGE")
     for_intervals = ("saturating",)
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:

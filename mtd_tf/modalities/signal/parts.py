@@ -33,7 +33,7 @@ _FEWEST_SAMPLES = 32
 
 
 class SignalBuilder(base.MemberBuilder[SignalSettings]):
-    architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
+    architectures = base.bodies_by_name(ARCHITECTURES, bodies, "mtd_tf.papers.architectures:SIGNAL")
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         pool = {"architectures": ["cnn", "cnn_wide", "mlp", "cnn_deep", "resnet"]}

@@ -148,7 +148,7 @@ class TableReader(base.Reader[TableSettings]):
 
 
 class TableBuilder(base.MemberBuilder[TableSettings]):
-    architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
+    architectures = base.bodies_by_name(ARCHITECTURES, bodies, "mtd_tf.papers.architectures:TABLE")
     for_intervals = ("binned", "mlp")
 
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:

@@ -93,7 +93,7 @@ class TextReader(base.Reader[TextSettings]):
 
 
 class TextBuilder(base.MemberBuilder[TextSettings]):
-    architectures = {name: getattr(bodies, name) for name in ARCHITECTURES}
+    architectures = base.bodies_by_name(ARCHITECTURES, bodies, "mtd_tf.papers.architectures:TEXT")
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {"threat": {"epsilon": 1}, "pool": {"architectures": [NGRAMS]}}
