@@ -8,16 +8,13 @@ NEWEST_PYTHON = $(if $(filter file,$(origin PYTHON)),$(firstword \
 AGAINST ?= 4356620
 BIN := $(VENV)/bin
 
-.PHONY: run test test-all test-floors test-newest mutations lint benchmark install
+.PHONY: run test test-floors test-newest mutations lint benchmark install
 
 run: install
 	$(BIN)/mtd-tf run
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
-
-test-all: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # The tests on the oldest version of each dependency that setup.cfg allows. TESTS=tests/data runs a part.
 test-floors:

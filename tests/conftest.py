@@ -1,9 +1,11 @@
+import gc
 import logging
 import os
 import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from mtd_tf.training.workers import quiet_tensorflow
 
@@ -14,8 +16,17 @@ for variable in (
     "TF_NUM_INTEROP_THREADS",
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",  # Training starts workers, which each import TensorFlow, only for `jobs=2`.
 ):
     os.environ.setdefault(variable, "1")
+
+pytest_plugins = ["tests.shortcuts"]
+# Imports and traced graphs make millions of objects that stay. Searching them often takes a tenth of the time.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -53,10 +64,14 @@ def keyed_members(digits):
 
 @pytest.fixture(scope="session")
 def _small_run(tmp_path_factory):
+    """Trained once, by whichever of pytest's workers needs it first."""
     import mtd_tf
     from tests.networks import SMALL_RUN
 
-    return mtd_tf.train("digits", out=tmp_path_factory.mktemp("small") / "run", overrides=SMALL_RUN, jobs=1)
+    base = tmp_path_factory.getbasetemp()
+    run = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "small_run"
+    with FileLock(run.with_suffix(".lock")):
+        return run if run.exists() else mtd_tf.train("digits", out=run, overrides=SMALL_RUN)
 
 
 @pytest.fixture

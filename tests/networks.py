@@ -118,3 +118,11 @@ def task_for(model, data, threat, settings, **options):
         open_subject(model), data, threat, settings.samples, benign=settings.benign, **options
     )
     return AuditTask.of(scenario, settings)
+
+
+def read(decision, logits):
+    """The logits as the members vote with them."""
+    shift = [own.offset * (np.arange(logits.shape[-1]) == own.benign) for own in decision.readings]
+    return (
+        np.array([own.scale for own in decision.readings])[:, None, None] * logits + np.array(shift)[:, None]
+    )

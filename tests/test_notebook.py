@@ -33,7 +33,7 @@ def tags_of(text):
     return tags
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("one_attack", "reused_models")
 def test_the_notebook_goes_from_a_dataframe_to_a_served_request(shell, tmp_path):
     from IPython.display import display
     from IPython.utils.capture import capture_output

@@ -11,8 +11,7 @@ from mtd_tf.defense.calibration import Threshold
 from mtd_tf.defense.vote_rule import leads
 from mtd_tf.measuring.metrics import beats_majority
 from mtd_tf.reports import terminal
-from tests.defense.test_decision import read
-from tests.networks import linear
+from tests.networks import linear, read
 
 EPSILON = 0.04
 

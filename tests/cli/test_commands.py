@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mtd_tf.attacks.catalog import PGD
 from mtd_tf.reports.spreadsheet import safe_csv
 from tests.networks import SMALL_RUN
+
+pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
 
 
 @pytest.fixture
@@ -41,7 +44,8 @@ def test_the_main_job_is_quiet_and_shows_neither_seed_nor_key(tmp_path):
     assert key not in shown and str(SMALL_RUN["seed"]) not in shown
 
 
-def test_fail_under_gates_on_the_chosen_figure(small_run, cli):
+def test_fail_under_gates_on_the_chosen_figure(small_run, cli, one_attack):
+    one_attack.append(PGD())
     assert cli("evaluate", small_run, "--epsilon", "1/255", "--fail-under", 0.5).exit_code == 0
     failed = cli(
         "evaluate",

@@ -216,9 +216,10 @@ def test_datasets_from_folders_keep_their_class_names_and_their_split(label_mode
         from_memory((train, held_out), None, labelled=True)
 
 
+@pytest.mark.usefixtures("bare_reports")
 def test_an_audit_on_other_data_leaves_out_the_customers_that_the_pool_knows(tmp_path):
     old = visits(customer_id=ROWS % 60)
-    small = {"pool.n": 1, "training.method": "plain", "training.epochs": 5}
+    small = {"pool.n": 1, "training.method": "plain", "training.epochs": 5, "pool.architectures": ["mlp"]}
     data = saved(old.assign(spend=old["spend"] + 100 * (ROWS % 2)), tmp_path / "old.csv")
     run = mtd_tf.train(data=data, out=tmp_path / "run", overrides=small, jobs=1)
     held_out = customers(read(data)[1].test)

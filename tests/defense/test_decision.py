@@ -12,7 +12,7 @@ import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.calibration import fit_decision
 from mtd_tf.defense.vote_rule import VoteRule, leads
-from tests.networks import linear, vote_by_brute_force
+from tests.networks import linear, read, vote_by_brute_force
 
 
 def unflagged_by_brute_force(logits, k, margin):
@@ -25,13 +25,6 @@ def unflagged_by_brute_force(logits, k, margin):
             if all(own[answer] - np.delete(own, answer).max() >= margin for own in subset):
                 odds[answer] += 1 / len(tied) / len(subsets)
     return odds
-
-
-def read(decision, logits):
-    shift = [own.offset * (np.arange(logits.shape[-1]) == own.benign) for own in decision.readings]
-    return (
-        np.array([own.scale for own in decision.readings])[:, None, None] * logits + np.array(shift)[:, None]
-    )
 
 
 def noisy_logits(rows, classes, seed):

@@ -11,7 +11,7 @@ from mtd_tf.modalities.table.schema import UNSEEN
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.text import TEXT
 from mtd_tf.threats.settings import ThreatSettings
-from tests.modalities.table.test_table_readings import own_network, table
+from tests.modalities.table.sample import own_network, table
 
 TABLES, BUDGET = TABLE, ThreatSettings(epsilon=0.1)
 

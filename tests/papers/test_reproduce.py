@@ -55,7 +55,6 @@ def small_surrogates(monkeypatch):
     monkeypatch.setattr(hybridmtd, "train_all", with_mlps)
 
 
-@pytest.mark.slow
 def test_quick_hybridmtd_runs_in_parts_and_repeats_none(cli, tmp_path, monkeypatch, small_surrogates):
     small = [*SMALL, "--set=pool.n=5", "--out", tmp_path / "out"]
     digits = [*small, "--dataset=mnist", "--set=data.source=digits"]

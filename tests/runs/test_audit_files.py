@@ -13,22 +13,10 @@ from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
 from mtd_tf.training.workers import import_tensorflow
 
-
-@pytest.fixture
-def noise_only(monkeypatch):
-    """Where a report goes does not depend on its figures, so one cheap attack stands for the audit."""
-    from dataclasses import replace
-
-    from mtd_tf.attacks.query.random_search import Noise
-    from mtd_tf.auditing.engine import run_audit
-
-    def audit(task, attacks):
-        return replace(run_audit(task, [Noise()]), doubts=[])
-
-    monkeypatch.setattr("mtd_tf.runs.commands.evaluate.run_audit", audit)
+pytestmark = pytest.mark.usefixtures("one_attack", "reused_models")
 
 
-def test_only_a_full_audit_that_is_no_weaker_replaces_the_report(small_run, noise_only):
+def test_only_a_full_audit_that_is_no_weaker_replaces_the_report(small_run):
     assert mtd_tf.evaluate(small_run).folder == small_run
     kept = (small_run / "report.json").read_bytes()
     changes = [{"threat.epsilon": 0.01}, {"pool.k": 1}, {"audit.samples": 5}]
@@ -40,7 +28,7 @@ def test_only_a_full_audit_that_is_no_weaker_replaces_the_report(small_run, nois
     assert mtd_tf.evaluate(small_run, overrides={"audit.effort": "thorough"}).folder == small_run
 
 
-def test_examples_and_reports_replace_only_their_own_kind(small_run, tmp_path, noise_only):
+def test_examples_and_reports_replace_only_their_own_kind(small_run, tmp_path):
     examples, mine = tmp_path / "examples.npz", tmp_path / "mine.npz"
     np.savez(mine, x=[1], y=[1])
     (tmp_path / "report.json").write_text("{}")

@@ -3,7 +3,6 @@
 import doctest
 import inspect
 import shutil
-from dataclasses import replace
 
 import keras
 import numpy as np
@@ -11,8 +10,7 @@ import pytest
 import yaml
 
 import mtd_tf
-from mtd_tf.attacks.catalog import ATTACKS, Noise
-from mtd_tf.auditing.engine import run_audit
+from mtd_tf.attacks.catalog import ATTACKS
 from mtd_tf.runs.config.loading import nested
 from tests.networks import SMALL_RUN
 
@@ -21,18 +19,12 @@ FUNCTIONS = [name for name in mtd_tf.__all__ if inspect.isfunction(getattr(mtd_t
 
 @pytest.fixture
 def project(_small_run, tmp_path, monkeypatch, quickly):
-    """The folder that docs/reference.md assumes. To save time, `evaluate` runs one attack."""
+    """The folder that docs/reference.md assumes."""
     shutil.copytree(_small_run, tmp_path / "saved_models" / "digits")
     config = mtd_tf.load_config("digits", overrides=nested(SMALL_RUN | {"pool.n": 2}))
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True)))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(ATTACKS, "_entries", dict(ATTACKS))
-    monkeypatch.setattr(
-        "mtd_tf.runs.commands.evaluate.run_audit",
-        lambda task, attacks: (
-            run_audit(task, attacks) if attacks else replace(run_audit(task, [Noise()]), doubts=[])
-        ),
-    )
 
 
 @pytest.mark.parametrize("name", mtd_tf.__all__)

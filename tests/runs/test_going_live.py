@@ -17,7 +17,7 @@ from mtd_tf.runs.commands import rotate as rotating
 from mtd_tf.runs.store.folder import RunFolder
 from tests.networks import SMALL_RUN, blobs
 
-pytestmark = pytest.mark.usefixtures("empty_exports")
+pytestmark = pytest.mark.usefixtures("empty_exports", "bare_reports")
 
 
 def test_a_pool_no_better_than_the_majority_class_goes_live_only_by_force(tmp_path, cli):
@@ -40,7 +40,7 @@ def test_a_pool_no_better_than_the_majority_class_goes_live_only_by_force(tmp_pa
     assert mtd_tf.publish(run, force=True) == run / "serving" / "1"
 
 
-def test_so_does_a_rotations_candidate(small_run, monkeypatch):
+def test_so_does_a_rotations_candidate(small_run, monkeypatch, reused_training):
     audit = rotating.run_audit
     monkeypatch.setattr(rotating, "run_audit", lambda task: audit(task, [Noise()]))
     monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})

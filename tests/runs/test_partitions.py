@@ -21,6 +21,7 @@ from mtd_tf.runs.store.models import load_data
 from tests.modalities.signal.sample import write_record
 from tests.modalities.table.sample import sample_frame
 
+pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
 SMALL = {
     "seed": 5,
     "pool.n": 2,
@@ -146,7 +147,7 @@ def by_source(tmp_path_factory, digits):
     )
 
 
-def test_the_report_certifies_each_test_input(by_source, cli):
+def test_the_report_certifies_each_test_input(by_source, cli, one_attack):
     assert "the full vote is certain to be right" in " ".join(cli("evaluate", by_source).stdout.split())
     found = json.loads((by_source / "report.json").read_text())["certificate"]
     test = load_data(RunFolder(by_source), RunFolder(by_source).config()).test

@@ -22,6 +22,7 @@ from mtd_tf.runs.config.resolving import resolve
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.training.pretrained import fit_new_head, is_for_another_task, tuning_rate, with_new_head
 
+pytestmark = pytest.mark.usefixtures("bare_reports")
 QUICK = {"seed": 1, "pool.n": 2, "audit.effort": "quick", "audit.samples": 16}
 
 

@@ -7,6 +7,8 @@ from mtd_tf.attacks.settings import PoisoningSettings
 from mtd_tf.runs.commands import twins
 from mtd_tf.runs.store.folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
+
 
 def test_flipping_harms_more_with_each_member_and_resumes_and_leaves_the_pool_alone(
     small_run, cli, monkeypatch

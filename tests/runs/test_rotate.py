@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mtd_tf
@@ -15,22 +16,18 @@ from mtd_tf.runs.commands import rotate as rotating
 from mtd_tf.runs.store.folder import RunFolder
 from tests.networks import linear_on_images, linear_weights, linear_worst_case
 
+pytestmark = pytest.mark.usefixtures("empty_exports")
 OPTIONS = {
     "jobs": 1,
     "overrides": {"rotation.tolerance": 1, "rotation.replace": 1, "rotation.keep": 2, "audit.samples": 20},
 }
 
 
-@pytest.fixture
-def quickly(quickly, empty_exports):
-    """Only the first test needs a graph in its export."""
-
-
 def serials(run):
     return [record.serial for record in RunFolder(run).manifest().pool.members]
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("reused_training")
 def test_a_rotation_reports_what_the_move_bought(small_run, cli):
     rotated = cli("rotate", small_run, "--leaked", "--jobs", 1, "--set", "rotation.tolerance=1")
     assert rotated.exit_code == 0 and "of their effect" in rotated.stdout
@@ -81,7 +78,6 @@ def test_a_worse_candidate_is_dropped_and_new_data_replaces_every_member(small_r
 
 
 @pytest.mark.parametrize("failing", [2, 6, 7])
-@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_loses_nothing(small_run, quickly, monkeypatch, failing):
     mtd_tf.publish(small_run)
     writes, rename = [], Path.replace
@@ -118,7 +114,7 @@ def test_data_that_cannot_be_learned_does_not_block_later_rotations(small_run, d
 
 
 @pytest.fixture
-def gate(small_run, empty_exports, monkeypatch):
+def gate(small_run, monkeypatch, bare_reports):
     """A rotation that trains nothing, and is told what the audits of the old pool and the candidate find."""
     monkeypatch.setattr(rotating, "make_members", lambda *_: [])
     monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
@@ -162,3 +158,25 @@ def test_small_losses_cannot_add_up_and_force_lifts_no_doubt_about_the_attacks(g
     assert gate(finding(0.451), finding(0.449)).version is None
     doubted = gate(finding(0.451), finding(0.9, "Self-check failed."), force=True)
     assert doubted.faults == ["Self-check failed."] and version_numbers(small_run / "serving") == [1]
+
+
+@pytest.mark.parametrize(("alarms", "is_published"), [(0, True), (15, False)])
+def test_the_gate_drops_a_candidate_that_catches_as_much_with_more_false_alarms(
+    alarms, is_published, gate, small_run
+):
+    """Only frauds attack, so no figure but the false alarms counts the 60 harmless rows."""
+    y = np.repeat([0, 1], [60, 30])
+    x = pd.DataFrame({"amount": np.arange(90.0), "late": np.arange(90) % 3})
+    threat = {"epsilon": 1, "columns": {"late": {}}, "benign_attacks": False}
+
+    def flagging_from(least):
+        def flags(rows):
+            return (rows["amount"] >= least).to_numpy(int)
+
+        return lambda task: mtd_tf.audit(flags, x, y, benign=0, threat=threat, effort="quick")
+
+    rotation = gate(flagging_from(60), flagging_from(60 - alarms))
+    assert rotation.candidate["worst case"] == rotation.baseline["worst case"] == 1
+    assert rotation.candidate["share of benign inputs with no alarm"] == pytest.approx(1 - alarms / 60)
+    assert ["no alarm is 75.0%" in fault for fault in rotation.faults] == ([] if is_published else [True])
+    assert version_numbers(small_run / "serving") == ([1] if is_published else [])

@@ -26,6 +26,7 @@ from mtd_tf.runs.config.resolving import modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
 
+pytestmark = pytest.mark.usefixtures("reused_models")
 KINDS = ["table", "text", "signal", "keyed", "partitioned"]
 FORMAT_3 = [f"format_3_{kind}" for kind in ("text", "table", "split", "backbone", "context")]
 
@@ -85,7 +86,7 @@ def test_stored_members_open_with_their_parts(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["table", "text", "signal", "keyed"])
-def test_a_pool_carries_its_runs_threat_and_settings_into_a_keras_file(kind, tmp_path):
+def test_a_pool_carries_its_runs_threat_and_settings_into_a_keras_file(kind, tmp_path, bare_reports):
     run, file = copy_of(f"format_1_{kind}", tmp_path), tmp_path / "saved.keras"
     config = RunFolder(run).config()
     dataset = load_data(RunFolder(run), config)

@@ -17,6 +17,7 @@ from mtd_tf import InputError
 from mtd_tf.runs.store.folder import RunFolder
 from tests.networks import SMALL_RUN, blobs
 
+pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
 SETTINGS = [f"--set={key}={value}" for key, value in SMALL_RUN.items()]
 ONE = SMALL_RUN | {"pool.n": 1, "pool.k": 1}
 
@@ -57,7 +58,11 @@ def test_killed_it_resumes_and_the_seed_gives_the_same_members(_small_run, tmp_p
 
 
 def test_without_a_seed_no_two_runs_are_alike(tmp_path):
-    first, second = (mtd_tf.train("digits", out=tmp_path / n, overrides=ONE | {"seed": None}) for n in "ab")
+    """The first is trained by workers that start from nothing, as a program's are by default."""
+    first, second = (
+        mtd_tf.train("digits", out=tmp_path / f"{jobs}", overrides=ONE | {"seed": None}, jobs=jobs)
+        for jobs in (2, 1)
+    )
     assert not np.allclose(weights(first), weights(second), atol=1e-3)
 
 

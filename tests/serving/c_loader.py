@@ -1,15 +1,17 @@
 """Runs a SavedModel through TensorFlow's C++ loader, the one inside TF Serving, with XLA off as it is there.
 
-Run as a script, it reads a job from standard input and never imports TensorFlow.
+Run as a script, it answers jobs from standard input and never imports TensorFlow.
 """
 
 import ctypes as c
 import importlib.util
 import json
+import os
 import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -28,12 +30,21 @@ def tensor_names(path, signature="serving_default"):
     ]
 
 
+@cache
+def _loader(one_dnn):
+    """One process for each setting of oneDNN, which TensorFlow reads once. It ends when its input does."""
+    return subprocess.Popen([sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
 def answers_from_cpp(path, request, signature="serving_default", *, calls=1, threads=1):
     """The outputs of all calls joined, or `error`; and `memory`, the resident size after each call."""
-    job = pickle.dumps((str(path), *tensor_names(path, signature), request, calls, threads))
-    done = subprocess.run([sys.executable, __file__], input=job, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-    return json.loads(done.stdout)
+    loader = _loader(os.environ.get("TF_ENABLE_ONEDNN_OPTS"))
+    pickle.dump((str(path), *tensor_names(path, signature), request, calls, threads), loader.stdin)
+    loader.stdin.flush()
+    if not (answer := loader.stdout.readline()):
+        _loader.cache_clear()
+        raise RuntimeError(f"The loader ended with status {loader.wait()}")
+    return json.loads(answer)
 
 
 class Output(c.Structure):
@@ -41,11 +52,10 @@ class Output(c.Structure):
 
 
 class Session:
-    def __init__(self, path, inputs, outputs):
+    def __init__(self, path):
         package = Path(importlib.util.find_spec("tensorflow").origin).parent
         self.library = c.CDLL(str(package / "libtensorflow_cc.so.2"), c.RTLD_GLOBAL)
         self.library._ZN10tensorflow21DisableXlaCompilationEv()
-        self.inputs, self.outputs = inputs, outputs
         self.graph, status = self.call("NewGraph"), self.call("NewStatus")
         tags = (c.c_char_p * 1)(b"serve")
         options = self.call("NewSessionOptions")
@@ -99,10 +109,10 @@ class Session:
             for s in cells
         ]
 
-    def run(self, request):
+    def run(self, request, inputs, outputs):
         feeds = (c.c_void_p * len(request))(*map(self.tensor, request.values()))
-        results, status = (c.c_void_p * len(self.outputs))(), self.call("NewStatus")
-        sources, sinks = self.endpoints(map(self.inputs.get, request)), self.endpoints(self.outputs.values())
+        results, status = (c.c_void_p * len(outputs))(), self.call("NewStatus")
+        sources, sinks = self.endpoints(map(inputs.get, request)), self.endpoints(outputs.values())
         self.call(
             "SessionRun",
             self.session,
@@ -120,20 +130,16 @@ class Session:
         )
         self.check(status)
         answer = {
-            key: self.values(c.c_void_p(t), key == "label")
-            for key, t in zip(self.outputs, results, strict=True)
+            key: self.values(c.c_void_p(t), key == "label") for key, t in zip(outputs, results, strict=True)
         }
         for tensor in (*feeds, *results):
             self.call("DeleteTensor", c.c_void_p(tensor))
         return answer
 
 
-def main():
-    path, inputs, outputs, request, calls, threads = pickle.load(sys.stdin.buffer)
-    session = Session(path, inputs, outputs)
-
+def answer_job(session, inputs, outputs, request, calls, threads):
     def call(_):
-        return session.run(request) | {
+        return session.run(request, inputs, outputs) | {
             "memory": [4096 * int(Path("/proc/self/statm").read_text().split()[1])]
         }
 
@@ -144,7 +150,14 @@ def main():
     except RuntimeError as error:
         result = {"error": str(error)}
     assert "tensorflow" not in sys.modules
-    json.dump(result, sys.stdout)
+    return result
+
+
+def main():
+    session_of = cache(Session)
+    while sys.stdin.buffer.peek(1):
+        path, *job = pickle.load(sys.stdin.buffer)
+        print(json.dumps(answer_job(session_of(path), *job)), flush=True)
 
 
 if __name__ == "__main__":

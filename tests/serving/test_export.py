@@ -1,6 +1,5 @@
 import io
 import json
-import struct
 import subprocess
 import sys
 
@@ -21,6 +20,7 @@ from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.serving.export import check_exportable
 from tests.networks import voters
 from tests.serving.c_loader import answers_from_cpp
+from tests.serving.sample import png_header
 
 LABELS = np.array([[0, 0, 1, 1, 2], [2, 2, 2, 1, 1], [1] * 5, [0, 1, 2, 0, 1]])
 
@@ -46,15 +46,18 @@ def encoded(image, kind="PNG"):
 
 
 def test_fresh_processes_with_only_tensorflow_draw_differently(split_vote):
+    """Two forks share the import, and so whatever is drawn in it."""
     code = """
-import sys, tensorflow as tf
+import os, sys, tensorflow as tf
+if os.fork():
+    os.wait()
 tf.random.set_seed(1)
 loaded = tf.saved_model.load(sys.argv[1])
-print(loaded.signatures["serving_default"](inputs=tf.one_hot([0] * 100, 4))["class_id"].numpy().tolist())
-assert "mtd_tf" not in sys.modules
+print(loaded.signatures["serving_default"](inputs=tf.one_hot([0] * 100, 4))["class_id"].numpy().tolist(), flush=True)
+os._exit("mtd_tf" in sys.modules)
 """
-    first, second = (
-        json.loads(subprocess.check_output([sys.executable, "-c", code, split_vote[0]])) for _ in range(2)
+    first, second = map(
+        json.loads, subprocess.check_output([sys.executable, "-c", code, split_vote[0]]).splitlines()
     )
     assert first != second
     assert len(set(first)) > 1
@@ -84,10 +87,6 @@ def test_every_signature_gives_labels_and_nothing_else(keyed_export, keyed_membe
         answer = loaded.signatures[name](inputs=tf.constant(values))
         assert set(answer) == {"label", "class_id"}
         assert (VoteRule(3).odds(labels, 10)[np.arange(20), answer["class_id"].numpy()] > 0).all()
-
-
-def png_header(width, height):
-    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + bytes(20)
 
 
 def with_scans(count):

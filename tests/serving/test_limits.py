@@ -20,8 +20,7 @@ from mtd_tf.serving.rest import TooLarge
 from mtd_tf.serving.scheduler import Scheduler, Unavailable
 from mtd_tf.serving.servable import Servable
 from mtd_tf.serving.work import planned
-from tests.serving.test_export import png_header
-from tests.serving.test_server import save_adder
+from tests.serving.sample import png_header, save_adder
 
 STRINGS = {"inputs": tf.TensorSpec([None], tf.string)}
 STRIPS = {"signal": tf.TensorSpec([None, None, 1]), "beats": tf.TensorSpec([None, None], tf.int32)}

@@ -11,6 +11,7 @@ import mtd_tf
 from benchmarks.serve_soak import call, connect, republish
 from mtd_tf import InputError
 from mtd_tf.serving.servable import Watcher
+from tests.serving.sample import save_adder
 
 
 @pytest.fixture(scope="module")
@@ -24,18 +25,6 @@ def server(plain_members, tmp_path_factory):
 def connection(server):
     with connect(server.port) as opened:
         yield opened
-
-
-def save_adder(path, amount, also=lambda: None):
-    def add(x):
-        also()
-        return {"sum": x + module.amount}
-
-    module = tf.Module()
-    module.amount = tf.Variable(float(amount))
-    tf.saved_model.save(
-        module, str(path), tf.function(add, input_signature=[tf.TensorSpec([None])], autograph=False)
-    )
 
 
 def amount(watcher):

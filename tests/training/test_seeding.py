@@ -7,7 +7,7 @@ import pytest
 from mtd_tf.core.seeding import seeded_layers
 from mtd_tf.training import model_files
 from mtd_tf.training.member import _untrained
-from tests.training.test_member import job
+from tests.training.sample import job
 
 
 def seeded_dense():

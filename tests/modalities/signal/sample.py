@@ -5,6 +5,10 @@ from pathlib import Path
 import numpy as np
 import wfdb
 
+from mtd_tf.modalities.signal import SIGNAL
+from mtd_tf.modalities.signal.settings import SignalSettings
+
+BEATS = "NNVNANNVNN"
 SECONDS_APART = 0.8
 _PER_MILLIVOLT = {"mV": 1, "uV": 1000, "V": 0.001}
 
@@ -48,7 +52,7 @@ def write_signals(
 def write_record(
     folder: Path,
     name: str,
-    symbols: str = "NNVNANNVNN",
+    symbols: str = BEATS,
     *,
     rate: float = 100,
     unit: str = "mV",
@@ -71,3 +75,9 @@ def write_sample(folder: Path) -> Path:
         symbols = "".join(rng.permutation(list("N" * 24 + "V" * 16)))
         write_record(folder / "records", f"p{patient}", symbols, seed=patient)
     return folder / "records"
+
+
+def read(path, labelled=True, **given):
+    return SIGNAL.with_settings(SignalSettings(**{"context": False, **given})).reader.read(
+        path, labelled=labelled
+    )

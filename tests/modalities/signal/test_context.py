@@ -194,6 +194,7 @@ def run(tmp_path_factory):
     return mtd_tf.train(data=folder / "records", out=folder / "run", overrides=recipe, jobs=1)
 
 
+@pytest.mark.usefixtures("reused_models")
 def test_predict_and_the_export_find_a_new_patients_early_beats(run, tmp_path):
     symbols = "NNNNNNANNNNVNNNNANN"
     expected, (signal, beats) = [*symbols.replace("A", "S")], patient(symbols, 1.4)
@@ -221,6 +222,7 @@ def test_predict_and_the_export_find_a_new_patients_early_beats(run, tmp_path):
         ask([[5], [5]], both * np.nan)
 
 
+@pytest.mark.usefixtures("reused_models")
 def test_the_report_counts_beats_by_record_as_predict_labels_them(run, tmp_path):
     # The annotations of `b` call two normal beats S, and miss one.
     truths = {"a": "NNNNANNNV" * 32 + "NN", "b": "NNNNNANNNNANNNNNNNNNNN"}

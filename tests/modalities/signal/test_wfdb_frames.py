@@ -6,8 +6,7 @@ import wfdb
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.signal.ecg.records import open_record, read_leads
-from tests.modalities.signal.sample import trace, write_record, write_signals
-from tests.modalities.signal.test_wfdb_reader import BEATS, read
+from tests.modalities.signal.sample import BEATS, read, trace, write_record, write_signals
 
 FRAME_RATE, RATE = 90, 360
 SIGNAL, SAMPLES = trace(BEATS, RATE)

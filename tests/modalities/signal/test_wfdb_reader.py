@@ -13,16 +13,7 @@ from mtd_tf.modalities.signal import SIGNAL
 from mtd_tf.modalities.signal.ecg import reader
 from mtd_tf.modalities.signal.ecg.beats import detected_beats
 from mtd_tf.modalities.signal.ecg.strips import windows
-from mtd_tf.modalities.signal.settings import SignalSettings
-from tests.modalities.signal.sample import trace, write_record, write_sample, write_signals
-
-BEATS = "NNVNANNVNN"
-
-
-def read(path, labelled=True, **given):
-    return SIGNAL.with_settings(SignalSettings(**{"context": False, **given})).reader.read(
-        path, labelled=labelled
-    )
+from tests.modalities.signal.sample import BEATS, read, trace, write_record, write_sample, write_signals
 
 
 def test_windows_hold_the_unfiltered_record_centred_on_each_beat(tmp_path):
@@ -253,6 +244,7 @@ def test_beats_are_detected_where_the_annotations_mark_only_a_rhythm(tmp_path):
     assert len(detected) > 10 and read(header, labelled=False).ids["sample"].tolist() == detected
 
 
+@pytest.mark.usefixtures("bare_reports")
 def test_a_patient_is_never_both_trained_and_tested_on(tmp_path):
     records = write_sample(tmp_path)
     settings = {"pool.n": 1, "training.method": "plain", "training.epochs": 20, "pool.architectures": ["mlp"]}

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 
@@ -27,3 +28,15 @@ def write_sample(folder: Path) -> Path:
     path = folder / "boards.csv"
     sample_frame().to_csv(path, index=False)
     return path
+
+
+def own_network(vocabulary, spare=1):
+    raw = {"rate": keras.Input((1,), name="rate"), "kind": keras.Input((1,), dtype="string", name="kind")}
+    lookup = keras.layers.StringLookup(vocabulary=vocabulary, num_oov_indices=spare, output_mode="one_hot")
+    return keras.Model(
+        raw, keras.layers.Concatenate()([raw["rate"], keras.ops.cast(lookup(raw["kind"]), "float32")])
+    )
+
+
+def table(rate, kind):
+    return {"rate": np.array(rate, np.float32), "kind": np.array(kind, object)}

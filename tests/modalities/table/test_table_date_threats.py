@@ -69,6 +69,7 @@ def test_a_threat_names_the_date(table):
         threat_of(table, epsilon=1, columns={"when": {"direction": "up"}})
 
 
+@pytest.mark.usefixtures("reused_models")
 def test_a_pool_whose_members_share_a_date_proves_nothing_false(tmp_path, monkeypatch):
     """Such pools were stored by a release."""
     monkeypatch.setattr(TableBuilder, "owners", lambda self, x: None)

@@ -21,6 +21,7 @@ from mtd_tf.modalities.table.schema import category_key
 from mtd_tf.modalities.table.threat.view import encoding_layer
 from mtd_tf.modalities.text import TEXT
 from mtd_tf.training.model_files import from_bytes, to_bytes
+from tests.modalities.table.sample import own_network, table
 
 KINDS = ["credit card", "café", "80", "Việt", "straße", "한국", "οδός"]
 SPACES = ["", " ", "  ", "\t", "\u00a0", "\u3000"]
@@ -75,6 +76,7 @@ def test_the_graph_trims_what_python_trims():
     assert [*map(bytes.decode, trimmed(tf.constant(texts)).numpy())] == [*map(str.strip, texts)]
 
 
+@pytest.mark.usefixtures("bare_reports", "reused_models")
 def test_every_path_gives_the_label_of_the_clean_row(tmp_path):
     rng = np.random.default_rng(0)
     kinds, rate = rng.integers(len(KINDS), size=420), rng.uniform(1, 2, 420) * rng.choice([-1, 1], 420)
@@ -101,6 +103,7 @@ def test_every_path_gives_the_label_of_the_clean_row(tmp_path):
     assert mtd_tf.audit(model, frame, labels, epsilon=0.01, attacks=["noise"]).clean_accuracy == 1
 
 
+@pytest.mark.usefixtures("reused_models")
 def test_a_stored_run_and_its_new_export_agree_on_padded_categories(tmp_path):
     run = shutil.copytree(Path(__file__).parents[2] / "runs" / "format_1_table", tmp_path / "run")
     mtd_tf.train(run / "config.yaml", out=run, overrides={"pool.k": 2})
@@ -114,18 +117,6 @@ def test_a_stored_run_and_its_new_export_agree_on_padded_categories(tmp_path):
     expected = np.array(model.class_names)[votes[is_sure, 0]].tolist()
     assert mtd_tf.predict(run, padded[is_sure])["label"].tolist() == expected
     assert served(mtd_tf.publish(run), columns_of(padded[is_sure])) == expected
-
-
-def own_network(vocabulary, spare=1):
-    raw = {"rate": keras.Input((1,), name="rate"), "kind": keras.Input((1,), dtype="string", name="kind")}
-    lookup = keras.layers.StringLookup(vocabulary=vocabulary, num_oov_indices=spare, output_mode="one_hot")
-    return keras.Model(
-        raw, keras.layers.Concatenate()([raw["rate"], keras.ops.cast(lookup(raw["kind"]), "float32")])
-    )
-
-
-def table(rate, kind):
-    return {"rate": np.array(rate, np.float32), "kind": np.array(kind, object)}
 
 
 @pytest.mark.parametrize("spare", [0, 1])

@@ -22,8 +22,8 @@ from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.runs.config.loading import load_config
 from mtd_tf.runs.config.migration import earlier_settings
 from mtd_tf.threats.settings import ThreatSettings
+from tests.modalities.text.edits import REAL, TINY, column, distances
 from tests.modalities.text.sample import sample_arrays, spam_arrays
-from tests.modalities.text.test_text_threat import REAL, TINY, column, distances
 
 EVERY = Disguises(KINDS, ("see you at lunch",))
 

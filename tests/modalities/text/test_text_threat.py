@@ -1,5 +1,4 @@
 import pickle
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,43 +10,13 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from mtd_tf.modalities.text.threat.alignment import applied, fewest_edits
 from mtd_tf.modalities.text.threat.edits import TextThreat
-from mtd_tf.modalities.text.threat.lexicon import Corpus, Lexicon, lexicon_of, unpacked
+from mtd_tf.modalities.text.threat.lexicon import Corpus, lexicon_of, unpacked
 from mtd_tf.modalities.text.threat.sites import Rules
-from tests.modalities.text.sample import FILLER, TELLING, sample_arrays
+from tests.modalities.text.edits import REAL, TINY, column, distances
+from tests.modalities.text.sample import FILLER, TELLING
 
-SWAPS = {"a": ("bab", "b"), "ab": ("a", "bbbb"), "b": (), "bab": ("ab",), "bbbb": ()}
-TINY = Rules(Lexicon(SWAPS, "ab "))
-REAL = Rules(lexicon_of(Corpus.of(*sample_arrays())))
 tiny_texts = st.text("ab c", max_size=6)
 quick = settings(derandomize=True, deadline=None, max_examples=60)
-
-
-def column(*texts):
-    return np.array(texts, object)
-
-
-def within(text, budget, start=0):
-    """Brute force: all that edits to separate parts of `text[start:]` can make of it, with their count.
-    Each result marks its swapped words, which must still be whole words at the end."""
-    rest = text[start:]
-    found = {(rest, 0)}
-    if not budget:
-        return found
-    moves = [(0, letter) for letter in "ab "]
-    if rest:
-        found |= {(rest[0] + tail, cost) for tail, cost in within(text, budget, start + 1)}
-        moves += [(1, new) for new in ("", *"ab ")] + [(2, rest[:2][::-1])] * (len(rest) > 1)
-    for word in re.finditer(r"\w+", text):
-        if word.start() == start:
-            moves += [(len(word[0]), f"<{other}>") for other in SWAPS.get(word[0], ())]
-    for size, new in moves:
-        found |= {(new + tail, cost + 1) for tail, cost in within(text, budget - 1, start + size)}
-    return found
-
-
-def distances(text, budget):
-    found = sorted(within(text, budget), key=lambda result: -result[1])
-    return {re.sub("[<>]", "", new): cost for new, cost in found if not re.search(r"[\w>]<|>\w", new)}
 
 
 @settings(quick, max_examples=25)
