@@ -75,7 +75,7 @@ def reused_training(monkeypatch):
 @pytest.fixture
 def quickly(monkeypatch, one_attack, reused_models, reused_training):
     """For tests of a rotation's bookkeeping."""
-    monkeypatch.setattr("mtd_tf.runs.store.pruning._SECONDS_TO_SWITCH", 0)
+    monkeypatch.setattr("mtd_tf.runs.store.ownership._SECONDS_TO_SWITCH", 0)
 
 
 @pytest.fixture

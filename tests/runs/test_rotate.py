@@ -14,6 +14,7 @@ from mtd_tf.auditing.engine import run_audit
 from mtd_tf.core.saved_models import version_numbers
 from mtd_tf.runs.commands import rotate as rotating
 from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.subjects.network import Network
 from tests.networks import linear_on_images, linear_weights, linear_worst_case
 
 pytestmark = pytest.mark.usefixtures("empty_exports")
@@ -136,7 +137,7 @@ def test_the_gate_drops_a_candidate_that_is_as_accurate_but_easier_to_fool(gate,
 
     def audit_of(kernel):
         def audit(task):
-            report = run_audit(replace(task, model=linear_on_images(kernel, bias)))
+            report = run_audit(replace(task, subject=Network(linear_on_images(kernel, bias))))
             exact.append(linear_worst_case(kernel, bias, report.x, report.y, 25))
             return report
 
