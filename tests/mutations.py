@@ -39,8 +39,8 @@ BUGS = [
     ),
     Bug(
         "proofs: a run-off's tie counts as a win",
-        "prefer_own - len(logits) / 2",
-        "prefer_own + 1 - len(logits) / 2",
+        "prefer_right - len(logits) / 2",
+        "prefer_right + 1 - len(logits) / 2",
         "defense/test_runoff.py brute",
     ),
     Bug(
@@ -91,7 +91,12 @@ BUGS = [
         "tf.reduce_max(leads(logits), axis=0)",
         "defense/test_decision.py exact_odds",
     ),
-    Bug("odds: a tie is certified", "(own - rival - 1) // 2", "(own - rival) // 2", f"{VOTE} certified"),
+    Bug(
+        "odds: a tie is certified",
+        "(right_votes - rival - 1) // 2",
+        "(right_votes - rival) // 2",
+        f"{VOTE} certified",
+    ),
     Bug(
         "threat: a small L2 gradient takes no step",
         "tf.math.divide_no_nan(gradient, largest)",

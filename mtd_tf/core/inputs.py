@@ -96,6 +96,11 @@ def padded_rows(rows: int) -> np.ndarray | slice:
     return np.minimum(np.arange(rows + -rows % unit), rows - 1) if rows % unit else slice(None)
 
 
+def with_digits_of(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """`new`, with the float64 value of `old` wherever it is only that value rounded to float32."""
+    return np.where(new == old.astype(np.float32), old, new)
+
+
 def per_row(values: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Reshapes one value per row so that it broadcasts against `like`."""
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))

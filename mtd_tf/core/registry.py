@@ -11,12 +11,12 @@ Entry = TypeVar("Entry")
 
 
 class Registry(Mapping[str, Entry], Generic[Entry]):
-    """Our own entries, then those of installed packages, then those added at run time.
+    """The built-in entries, then those of installed packages, then those added at run time.
 
     Args:
         kind: What an entry is called in errors.
         group: The entry-point group. Each entry point is the entry itself, which has a `name`.
-        built_in: Our own entries.
+        built_in: The entries that this package brings.
     """
 
     def __init__(self, kind: str, group: str, *built_in: Entry) -> None:

@@ -119,7 +119,7 @@ def gathered(chunks: Iterable[np.ndarray]) -> Any:
     chunks, held = iter(chunks), []
     for chunk in chunks:
         held.append(chunk)
-        if sum(own.nbytes for own in held) > IN_MEMORY_BYTES:
+        if sum(piece.nbytes for piece in held) > IN_MEMORY_BYTES:
             break
     else:
         return held[0] if len(held) == 1 else np.concatenate(held)

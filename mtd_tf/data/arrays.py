@@ -87,7 +87,9 @@ def _array_in(archive: Any, name: str) -> Any:
                 shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
                 if len(shape) == 4 and all(shape) and not is_fortran and dtype.kind in "iuf":
                     row = math.prod(shape[1:]) * dtype.itemsize
-                    counts = (own.stop - own.start for own in inputs.batches(shape[0], rows_per_chunk(row)))
+                    counts = (
+                        batch.stop - batch.start for batch in inputs.batches(shape[0], rows_per_chunk(row))
+                    )
                     chunks = (
                         np.frombuffer(bytearray(file.read(n * row)), dtype).reshape(n, *shape[1:])
                         for n in counts
@@ -217,7 +219,8 @@ def _images_of(batches: Iterable[Any], is_pair: bool) -> Any:
 
     def images() -> Iterator[np.ndarray]:
         for batch in batches:
-            rest.extend([batch[1:]] * is_pair)
+            if is_pair:
+                rest.append(batch[1:])
             yield batch[0] if is_pair else batch
 
     try:

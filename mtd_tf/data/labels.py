@@ -122,7 +122,7 @@ def refuse_slips(y: np.ndarray, classes: Sequence[str], row_numbers: pd.Index) -
         meant = next((other for other in commoner if _is_slip(bare[rare], bare[other])), None)
         if meant is not None:
             rows = [*map(str, row_numbers[y == rare])]
-            where = f"row{'s' * (len(rows) > 1)} {', '.join(rows[:5])}{', ...' * (len(rows) > 5)}"
+            where = f"row{'s' * (len(rows) > 1)} {', '.join(rows[:5])}{', ...' if len(rows) > 5 else ''}"
             slips.append(f"{classes[rare]!r} for {classes[meant]!r} in {where}")
     if slips:
         raise InputError(

@@ -5,7 +5,7 @@ None depends on a run's seed. Under partitions, a row's place depends on that ro
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -53,10 +53,11 @@ class Split:
         return len(self.y)
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        known = {"sources": self.sources, "groups": self.groups, "origins": self.origins}
-        taken = {name: values[rows] for name, values in known.items() if values is not None}
-        unrounded = None if self.unrounded is None else inputs.take(self.unrounded, rows)
-        return replace(self, x=inputs.take(self.x, rows), y=self.y[rows], unrounded=unrounded, **taken)
+        """The given rows of every field."""
+        every = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return replace(
+            self, **{name: inputs.take(values, rows) for name, values in every if values is not None}
+        )
 
     def loaded(self) -> Self:
         """The same rows in memory."""
@@ -105,7 +106,7 @@ def split_rows(rows: Rows, y: np.ndarray, settings: DataSettings) -> tuple[Split
             f"There is too little data to split: {len(train)} rows for training, {len(validation)} for "
             f"validation and {len(test)} for testing. Each class needs at least 3 different "
             + (f"values of {rows.group_column!r} (data.group)." if rows.group_column else "inputs.")
-            + " The earliest rows must hold two classes (data.time)." * bool(rows.time_column)
+            + (" The earliest rows must hold two classes (data.time)." if rows.time_column else "")
         )
     return train.sample(settings.limit), validation, test
 

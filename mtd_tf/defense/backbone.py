@@ -12,7 +12,7 @@ from mtd_tf.defense.member import Member
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class BackboneMember(Member):
-    """A member whose body is a stem, which others may share, and then a head of its own.
+    """A member whose body is a stem, which others may share, and then a head that it does not share.
 
     Args:
         backbone: The encoder and the stem, from raw input to flat features.

@@ -28,10 +28,10 @@ def certified_radius(labels: np.ndarray, y: np.ndarray) -> np.ndarray:
     array([1])
     """
     labels, y = np.asarray(labels), np.asarray(y)
-    own, rival = (labels == y[:, None]).sum(axis=1), np.zeros(len(y), int)
+    right_votes, rival = (labels == y[:, None]).sum(axis=1), np.zeros(len(y), int)
     for answer in np.unique(labels):
         rival = np.maximum(rival, (labels == answer).sum(axis=1) * (y != answer))
-    return np.maximum((own - rival - 1) // 2, NOT_CERTIFIED)
+    return np.maximum((right_votes - rival - 1) // 2, NOT_CERTIFIED)
 
 
 def second_round(logits: Any) -> tf.Tensor:
@@ -49,17 +49,17 @@ def runoff_radius(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
     To beat `y`, two classes must pass it in the first round, or one must reach the second and at least tie there.
     """
     rows, classes = np.arange(len(y)), np.arange(logits.shape[-1])
-    is_own = classes == y[:, None]
+    is_right = classes == y[:, None]
     # A standing ranks by votes, and then by the lower class number.
     standing = (logits.argmax(axis=-1)[..., None] == classes).sum(axis=0) - classes / (2 * len(classes))
-    rivals = np.where(is_own, -np.inf, standing)
+    rivals = np.where(is_right, -np.inf, standing)
     best = np.sort(rivals, axis=1)[:, ::-1][:, :2]
     # A changed member closes one gap by two votes, and the other by one.
     gaps = np.maximum(np.ceil(standing[rows, y][:, None] - best), 0)
     to_drop = np.maximum(np.ceil(gaps / 2).max(axis=1), np.ceil(gaps.sum(axis=1) / 3))
     to_reach = np.ceil(np.ceil(best[:, :1] - rivals) / 2)
-    own = logits[:, rows, y][..., None]
-    prefer_own = ((own > logits) | ((own == logits) & (y[:, None] < classes))).sum(axis=0)
-    to_tie = np.ceil(prefer_own - len(logits) / 2)
+    right_logits = logits[:, rows, y][..., None]
+    prefer_right = ((right_logits > logits) | ((right_logits == logits) & (y[:, None] < classes))).sum(axis=0)
+    to_tie = np.ceil(prefer_right - len(logits) / 2)
     to_beat = np.maximum(to_reach, to_tie).min(axis=1)
     return np.maximum(np.minimum(to_drop, to_beat) - 1, NOT_CERTIFIED).astype(int)

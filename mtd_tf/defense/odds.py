@@ -35,7 +35,8 @@ def chance_right(labels: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
         as_bytes = tallies.view(f"V{tallies.strides[0]}").ravel()
         _, first, same_as = np.unique(as_bytes, return_index=True, return_inverse=True)
         odds = [
-            _chance_to_win(own, tuple(filter(None, rivals)), k) for own, *rivals in tallies[first].tolist()
+            _chance_to_win(supporters, tuple(filter(None, rivals)), k)
+            for supporters, *rivals in tallies[first].tolist()
         ]
         chance[disputed] = np.array(odds)[same_as]
     return chance
@@ -63,15 +64,17 @@ def _tallies(labels: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=100_000)
-def _chance_to_win(own: int, rivals: tuple[int, ...], k: int) -> float:
-    """The chance that a class with `own` members wins against classes with `rivals` members each."""
+def _chance_to_win(supporters: int, rivals: tuple[int, ...], k: int) -> float:
+    """The chance that a class with `supporters` members wins against classes with `rivals` members each."""
     others = sum(rivals)
     ways = 0.0
-    for votes in range(max(1, k - others), min(own, k) + 1):
+    for votes in range(max(1, k - others), min(supporters, k) + 1):
         rest = k - votes
         unbeatable = votes > min(rest, max(rivals))
-        ways += comb(own, votes) * (comb(others, rest) if unbeatable else _ways_to_win(rivals, votes, rest))
-    return min(1.0, ways / comb(own + others, k))
+        ways += comb(supporters, votes) * (
+            comb(others, rest) if unbeatable else _ways_to_win(rivals, votes, rest)
+        )
+    return min(1.0, ways / comb(supporters + others, k))
 
 
 def _ways_to_win(rivals: tuple[int, ...], votes: int, rest: int) -> float:

@@ -76,9 +76,9 @@ def hear_all(voters: Sequence[Voter], turns: tf.Tensor, k: int) -> tuple[tf.Tens
         nothing = tf.zeros([0], tf.int32), tf.zeros([0, voter.classes])
         return tf.cond(tf.size(rows) > 0, lambda: voter(rows), lambda: nothing)
 
-    own_turns = tf.unstack(turns, len(voters), axis=1)
-    due = [tf.cast(tf.where(own < k)[:, 0], tf.int32) for own in own_turns]
-    seats = [rows * k + tf.gather(own, rows) for own, rows in zip(own_turns, due, strict=True)]
+    member_turns = tf.unstack(turns, len(voters), axis=1)
+    due = [tf.cast(tf.where(turn < k)[:, 0], tf.int32) for turn in member_turns]
+    seats = [rows * k + tf.gather(turn, rows) for turn, rows in zip(member_turns, due, strict=True)]
     labels, logits = (tf.dynamic_stitch(seats, part) for part in zip(*map(hear, voters, due), strict=True))
     return tf.reshape(labels, (-1, k)), tf.transpose(
         tf.reshape(logits, (-1, k, voters[0].classes)), (1, 0, 2)

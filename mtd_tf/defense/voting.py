@@ -20,13 +20,13 @@ from mtd_tf.defense.voters import Voter, as_column, hear_all, never_alone, secre
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class RandomSubsetVotingModel(keras.Model):
-    """Answers each row by the majority vote of `k` members, drawn afresh for that row.
+    """Answers by the majority vote of `k` members, drawn independently for each row.
 
     A tie goes to the tied class whose voter was drawn first, which by symmetry is a uniform tie-break.
     Exactly the `k` drawn members run, so the work does not show whether they agreed. No seed affects the draws,
     in Python or in an export; the price is that the model cannot be compiled with XLA.
 
-    The output is the winner, one-hot. Members are trained beforehand, each on its own.
+    The output is the winner, one-hot. Members are trained beforehand, one by one.
 
     Args:
         members: Keras classifiers of the same input and classes. Each gives logits, probabilities, or one
@@ -127,7 +127,7 @@ class RandomSubsetVotingModel(keras.Model):
                 )
 
     def build(self, input_shape: Any) -> None:
-        """Members own all the weights."""
+        """Members hold all the weights."""
 
     def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
         output = tf.nest.flatten(self.members[0].compute_output_spec(inputs))[0]
@@ -217,7 +217,7 @@ class RandomSubsetVotingModel(keras.Model):
         return super().evaluate(self._accepted(x), *args, **kwargs)
 
     def export(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
-        """As `keras.Model.export`, for the members' own input. For TF Serving, use `mtd_tf.export`."""
+        """As `keras.Model.export`, for the members' input. For TF Serving, use `mtd_tf.export`."""
         if len(args) < 3 and (spec := input_spec(self)) is not None:
             kwargs.setdefault("input_signature", [spec])
         super().export(filepath, *args, **kwargs)
@@ -289,7 +289,7 @@ class RandomSubsetVotingModel(keras.Model):
         if (backbone := shared_backbone(members)) is not None:
             shared = {
                 "backbone": keras.saving.serialize_keras_object(backbone),
-                "names": [own.name for own in members],
+                "names": [member.name for member in members],
             }
             members = [member.head for member in members]
         return {
@@ -310,7 +310,7 @@ class RandomSubsetVotingModel(keras.Model):
         if "backbone" in (config := dict(config)):
             backbone = keras.saving.deserialize_keras_object(config.pop("backbone"))
             members = [
-                BackboneMember(backbone, *own) for own in zip(members, config.pop("names"), strict=True)
+                BackboneMember(backbone, *pair) for pair in zip(members, config.pop("names"), strict=True)
             ]
         stored = {key: json.loads(config.get(key, "null")) for key in ("threat", "modality", "decision")}
         return cls(**{**config, **stored, "members": members})

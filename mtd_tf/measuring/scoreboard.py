@@ -187,4 +187,4 @@ class Scoreboard:
 
 def _with_digits(old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """A number that another model was sent in fewer digits, and that did not change, gets them back."""
-    return np.where(new == old.astype(np.float32), old, new) if old.dtype == np.float64 != new.dtype else new
+    return inputs.with_digits_of(old, new) if old.dtype == np.float64 != new.dtype else new

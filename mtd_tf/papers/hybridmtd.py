@@ -186,7 +186,7 @@ class Study:
 
     def _in_papers_space(self, members: Sequence[keras.Model], test: Split) -> tuple[Target, np.ndarray]:
         target = self._twins.target
-        if self.config.modality in ("image", "signal"):
+        if isinstance(test.x, np.ndarray) and test.x.dtype.kind in "iuf":
             alone = [Classifier(member, target.threat, test.x) for member in members]
             return Target(alone, target.rule, target.threat), test.x
         if (shared := behind_encoder(members, target.rule, test.x)) is None:

@@ -62,8 +62,10 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
         headline = sentence.format(*map(percent, means))
     missing = [title for dataset, title in _DATASETS.items() if dataset not in by_dataset]
     points = [f"After {published.HYBRIDMTD}.", "Every cell is one run."]
-    points += [f"The first line is a mean over {len(bim)} data sets."] * (len(bim) > 1)
-    points += [f"Not run: {', '.join(missing)}."] * bool(missing)
+    if len(bim) > 1:
+        points.append(f"The first line is a mean over {len(bim)} data sets.")
+    if missing:
+        points.append(f"Not run: {', '.join(missing)}.")
     parts = [
         *(_part(_DATASETS[dataset], table[dataset]) for dataset in by_dataset),
         Part("Why figures may differ", _CAUSES),

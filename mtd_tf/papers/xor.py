@@ -52,7 +52,7 @@ def pool_settings(dataset: str, quick: bool) -> dict[str, Any]:
 
 def adaptive_for(attack: str) -> list[str]:
     """The cells of the adaptive attacks that need no more freedom than this attack has."""
-    return ["adaptive", *["adaptive-unbounded"] * (attack in ("cw", *GENERATORS))]
+    return ["adaptive", "adaptive-unbounded"] if attack in ("cw", *GENERATORS) else ["adaptive"]
 
 
 class _KeyBlind(Classifier):
@@ -73,7 +73,7 @@ class Study:
 
     def cells(self, attacks: Sequence[str]) -> list[str]:
         names = [name for name in attacks if name not in ("clean", "generator")]
-        names += [*GENERATORS] * ("generator" in attacks)
+        names += GENERATORS if "generator" in attacks else []
         names += sorted({cell for name in names for cell in adaptive_for(name)})
         key_counts = range(0, self.config.pool.n + 1, 2)
         return ["clean", *(f"{name}/{keys}" for keys in key_counts for name in names)]

@@ -31,8 +31,8 @@ def offer_request(base: Path, text: str) -> None:
 
 
 def _is_offered(version: Path) -> bool:
-    own, shared = version / VERSION_REQUEST, version.parent / REQUEST_FILE
-    return own.is_file() and shared.is_file() and own.read_bytes() == shared.read_bytes()
+    stored, shared = version / VERSION_REQUEST, version.parent / REQUEST_FILE
+    return stored.is_file() and shared.is_file() and stored.read_bytes() == shared.read_bytes()
 
 
 def first_request(version: Path, url: str) -> str:

@@ -46,20 +46,20 @@ def saved_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def restore_names(path: Path, saved: dict[str, str]) -> None:
-    """Gives the inputs of the SavedModel at `path` their own names back."""
-    own = {stand_in: name for name, stand_in in saved.items() if stand_in != name}
-    if not own:
+    """Gives the inputs of the SavedModel at `path` their real names back."""
+    real_names = {stand_in: name for name, stand_in in saved.items() if stand_in != name}
+    if not real_names:
         return
     model = SavedModel.FromString((path / _FILE).read_bytes())
     graph = model.meta_graphs[0]
     for signature in graph.signature_def.values():
-        for stand_in in own.keys() & set(signature.inputs):
-            signature.inputs[own[stand_in]].CopyFrom(signature.inputs[stand_in])
+        for stand_in in real_names.keys() & set(signature.inputs):
+            signature.inputs[real_names[stand_in]].CopyFrom(signature.inputs[stand_in])
             del signature.inputs[stand_in]
     for node in graph.object_graph_def.nodes:
         if node.HasField("bare_concrete_function"):
             keywords = node.bare_concrete_function.argument_keywords
-            keywords[:] = [own.get(word, word) for word in keywords]
+            keywords[:] = [real_names.get(word, word) for word in keywords]
     (path / _FILE).write_bytes(model.SerializeToString())
 
 

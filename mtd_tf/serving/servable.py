@@ -113,7 +113,7 @@ class _Call:
 
 
 def _reason(message: str) -> str:
-    """The graph's own words, without the names of its functions and nodes."""
+    """The graph's error message, without the names of its functions and nodes."""
     message = re.sub(r"\{\{function_node \S*\}\}|\s*\[\[.*", "", message, flags=re.S).strip()
     return re.sub(r"^assertion failed: \[(.*)\]$", r"\1", message, flags=re.S)
 

@@ -27,7 +27,6 @@ from mtd_tf.modalities.multi_input.layout import Layout
 from mtd_tf.modalities.table.members.codes import moved_as_numbers
 from mtd_tf.modalities.table.reading.reader import as_frame
 from mtd_tf.modalities.table.schema import UNSEEN
-from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.modalities.units import range_for_bytes
 from mtd_tf.subjects.base import Scenario, Subject
 from mtd_tf.subjects.replies import ReplyReader
@@ -67,7 +66,7 @@ class BlackBox(Subject):
 
     @abstractmethod
     def reply(self, x: Any) -> Any:
-        """The model's own output for inputs of `specs`."""
+        """The model's raw output for inputs of `specs`."""
 
     def adapt(self, like: Any, numbers: Sequence[str]) -> None:
         """Learns from the user's inputs whatever the model does not say about them, and calls `takes`.
@@ -136,10 +135,7 @@ class BlackBox(Subject):
     def beside(self, scenario: Scenario, like: Any = None, pixel_range: Range | None = None) -> Split:
         other, test = scenario.subject, scenario.test
         x = test.x if test.unrounded is None else test.unrounded
-        threat = scenario.threat
-        columns = (
-            [*x] if isinstance(x, dict) else threat.schema.names if isinstance(threat, TableThreat) else []
-        )
+        columns = [*x] if isinstance(x, dict) else scenario.threat.column_names()
         if columns and isinstance(like, pd.DataFrame) and set(columns) <= set(map(str, like)):
             given = like.rename(columns=str)[columns]
         else:
@@ -154,9 +150,8 @@ class BlackBox(Subject):
         self._match_inputs(test.sample(256), pixel_range, are_respelled=like is None)
         test = self.accept(test, scenario.modality, scenario.classes, 256)[0]
         self.refusals(test.x)
-        if isinstance(threat, TableThreat):  # It may refuse numbers that the other answers.
-            limited, prepare = threat.fitted_to(self.accepts, test.x), self.prepare
-            self.prepare = lambda rows: prepare(limited.answerable(rows))
+        repair, prepare = scenario.threat.repair_for(self.accepts, test.x), self.prepare
+        self.prepare = lambda rows: prepare(repair(rows))
         return test
 
     def _match_inputs(self, some: Split, pixel_range: Range | None, *, are_respelled: bool) -> None:
@@ -207,7 +202,7 @@ class BlackBox(Subject):
             for rows in inputs.batches(inputs.count(x), inputs.batch_size(x, 16_384))
         ]
         width = len(self.reader.classes)
-        logits = [np.pad(own, [(0, 0), (0, width - own.shape[1])]) for _, own in parts]
+        logits = [np.pad(scores, [(0, 0), (0, width - scores.shape[1])]) for _, scores in parts]
         return np.concatenate([labels for labels, _ in parts]), np.concatenate(logits)
 
     def varies_on(self, x: Inputs, repeats: int = _REPEATS) -> bool:
@@ -284,7 +279,7 @@ class BlackBoxTarget(Target):
         return np.stack(labels, axis=1), np.mean(logits, axis=0, keepdims=True)
 
     def score(self, x: Inputs, goal: Goal, *, one_by_one: bool = False) -> Score:
-        """A call to an estimator or a server costs far more than a row does, so the batches are its own."""
+        """A call to an estimator or a server costs far more than a row does, so the subject chooses the batches."""
         if one_by_one:
             return super().score(x, goal, one_by_one=True)
         return Score.of(*self.run(x), goal, self.rule)

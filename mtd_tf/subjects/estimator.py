@@ -31,7 +31,7 @@ class Estimator(Function):
         if self._names != [*map(str, range(len(self._names)))]:
             self.class_names = self._names
         is_pairwise = getattr(final, "decision_function_shape", "") == "ovo" and len(self._names) > 2
-        methods = ["decision_function"] * (not is_pairwise) + ["predict_proba"]
+        methods = ["predict_proba"] if is_pairwise else ["decision_function", "predict_proba"]
         self._scores = next((getattr(estimator, name) for name in methods if hasattr(estimator, name)), None)
         self._follows_scores = trees.answers_by_highest_score(final)
 

@@ -71,7 +71,7 @@ def spelled(category: Any) -> str:
 
 
 class Column:
-    """The way back from a column of numbers or of text to the user's own."""
+    """Converts a column of numbers or of text back to the user's dtype."""
 
     def __init__(self, like: pd.Series) -> None:
         self.dtype, self.is_number, self._like = like.dtype, like.dtype.kind in "biuf", like
@@ -94,7 +94,7 @@ class Column:
             self.originals[UNSEEN] = codes.max() + 1
 
     def learn(self, categories: Iterable[Any], *, as_pandas_category: bool) -> None:
-        """Takes in the model's own categories."""
+        """Adds the categories that the model knows."""
         if self.is_number:
             self.hold_categories()
         self.known = [value for value in categories if not pd.isna(value)]
@@ -133,14 +133,14 @@ class Column:
 
     def _numbers(self, exact: np.ndarray) -> Any:
         """In the user's dtype, if they fit it."""
-        own = getattr(self.dtype, "numpy_dtype", self.dtype)
-        is_masked = own is not self.dtype
+        plain = getattr(self.dtype, "numpy_dtype", self.dtype)
+        is_masked = plain is not self.dtype
         known = exact[~np.isnan(exact)] if is_masked else exact
         with np.errstate(invalid="ignore"):
-            fits = own.kind == "f" or (known.astype(own) == known).all()
+            fits = plain.kind == "f" or (known.astype(plain) == known).all()
         if not fits:
             return exact
-        return pd.Series(exact).astype(self.dtype).array if is_masked else exact.astype(own)
+        return pd.Series(exact).astype(self.dtype).array if is_masked else exact.astype(plain)
 
 
 class Form:
@@ -174,11 +174,13 @@ class Form:
             given = x if isinstance(x, dict) else dict(zip(self.columns, x.T, strict=True))
             names = dict(zip(self.columns, like, strict=True))
             cells = {
-                names[n]: own.restored(given[n].ravel()) for n, own in self.columns.items() if n in given
+                names[n]: column.restored(given[n].ravel())
+                for n, column in self.columns.items()
+                if n in given
             }
             if isinstance(like, pd.DataFrame):
-                return pd.DataFrame({n: pd.Series(own, dtype=own.dtype) for n, own in cells.items()})
-            return {n: np.asarray(own).reshape(-1, *np.shape(like[n])[1:]) for n, own in cells.items()}
+                return pd.DataFrame({n: pd.Series(values, dtype=values.dtype) for n, values in cells.items()})
+            return {n: np.asarray(values).reshape(-1, *np.shape(like[n])[1:]) for n, values in cells.items()}
         if self._is_text:
             if hasattr(like, "keys"):
                 texts = pd.Series(x.ravel().copy(), name=getattr(like, "name", None))

@@ -161,7 +161,7 @@ def _numbers_in(x: dict[str, np.ndarray]) -> list[str]:
 def takes_columns(spec: Any) -> bool:
     """Whether a model's input is a table: a list or dict of one value per row."""
     is_nested = isinstance(spec, dict | list | tuple)
-    return is_nested and all(tuple(own.shape[1:]) in ((), (1,)) for own in tf.nest.flatten(spec))
+    return is_nested and all(tuple(column.shape[1:]) in ((), (1,)) for column in tf.nest.flatten(spec))
 
 
 def is_several(x: Any, rows: int | None) -> bool:
@@ -197,10 +197,10 @@ def declared(model: Any, x: Any) -> keras.Model:
 
 def _placeholder(array: np.ndarray, name: str | None, attempt: int) -> keras.KerasTensor:
     """Whole numbers may be wanted in any of several dtypes."""
-    own, kind = array.dtype.name, array.dtype.kind
-    dtype = {"f": "float32", "b": own}.get(kind, "string")
+    given, kind = array.dtype.name, array.dtype.kind
+    dtype = {"f": "float32", "b": given}.get(kind, "string")
     if kind in "iu":
-        dtype = ("float32", own, "int32", "int64")[attempt]
+        dtype = ("float32", given, "int32", "int64")[attempt]
     return keras.Input(array.shape[1:], dtype=dtype, name=name)
 
 

@@ -156,11 +156,11 @@ def cuts_of(
     if _hold(cuts, x, answers):
         return cuts
     alone = (
-        [own if other == place else None for other in range(len(cuts))] for place, own in enumerate(cuts)
+        [edges if other == place else None for other in range(len(cuts))] for place, edges in enumerate(cuts)
     )
     cuts = [
-        own if own is not None and _hold(one, x, answers) else None
-        for own, one in zip(cuts, alone, strict=True)
+        edges if edges is not None and _hold(one, x, answers) else None
+        for edges, one in zip(cuts, alone, strict=True)
     ]
     return cuts if _hold(cuts, x, answers) else None
 
@@ -207,8 +207,11 @@ def _number_cuts(
         return None  # It takes a sparse zero for a missing number.
     both = pd.DataFrame(table.toarray() if sparse.issparse(table) else table)
     moved = np.flatnonzero(both.nunique(dropna=False) > 1)
-    own = [found.by_feature.get(int(place), np.zeros(0)) for place in moved]
-    limits, owners = np.concatenate([[], *own]), np.repeat(np.arange(len(moved)), [*map(len, own)])
+    per_feature = [found.by_feature.get(int(place), np.zeros(0)) for place in moved]
+    limits, owners = (
+        np.concatenate([[], *per_feature]),
+        np.repeat(np.arange(len(moved)), [*map(len, per_feature)]),
+    )
     if np.isnan(limits).any() or len(limits) * table.shape[1] > _MOST_CELLS:
         return None
     if not len(limits):
@@ -242,14 +245,14 @@ def _hold(cuts: Cuts, x: Inputs, answers: Callable[[Inputs], tuple[np.ndarray, n
     """A check on the reading: no score may change if every number moves to the middle of its stretch, and if each
     column without cuts takes another row's values."""
     moved = inputs.copy(x)
-    for column, own in zip(_columns(moved), cuts, strict=True):
-        if own is not None and not len(own):
+    for column, limits in zip(_columns(moved), cuts, strict=True):
+        if limits is not None and not len(limits):
             column[:] = np.roll(column, 1)
-        elif own is not None and column.dtype.kind == "f":
-            edges = np.concatenate([[own[0] - abs(own[0]) - 1], own, [own[-1] + abs(own[-1]) + 1]]).astype(
-                float
-            )
-            place = np.searchsorted(own, column.astype(own.dtype), "right")
-            middles = ((edges[place] + edges[place + 1]) / 2).astype(own.dtype)
+        elif limits is not None and column.dtype.kind == "f":
+            edges = np.concatenate(
+                [[limits[0] - abs(limits[0]) - 1], limits, [limits[-1] + abs(limits[-1]) + 1]]
+            ).astype(float)
+            place = np.searchsorted(limits, column.astype(limits.dtype), "right")
+            middles = ((edges[place] + edges[place + 1]) / 2).astype(limits.dtype)
             column[:] = np.where(np.isnan(column) | (middles >= edges[place + 1]), column, middles)
     return np.allclose(answers(x)[1], answers(moved)[1], atol=1e-5)

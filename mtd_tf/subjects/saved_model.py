@@ -197,12 +197,12 @@ class _Signature(keras.Layer):
 
     def compute_output_spec(self, parts: Any) -> dict[str, keras.KerasTensor]:
         outputs = self._box()._call.structured_outputs.items()
-        return {name: keras.KerasTensor((None, *own.shape[1:]), own.dtype.name) for name, own in outputs}
+        return {name: keras.KerasTensor((None, *spec.shape[1:]), spec.dtype.name) for name, spec in outputs}
 
     def call(self, parts: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         box = self._box()
         named = {
-            name: conform(part, own) for (name, own), part in zip(box.signature.items(), parts, strict=True)
+            name: conform(part, spec) for (name, spec), part in zip(box.signature.items(), parts, strict=True)
         }
         return box._call(**named) if tf.executing_eagerly() else self._traced(named)
 

@@ -30,7 +30,7 @@ class Thresholds:
 
 
 def kind_of(step: Any) -> str:
-    """The class's name, if it is a library's own. A subclass may answer in any way."""
+    """The class's name, if a library defines it. A subclass may answer in any way."""
     is_stock = type(step).__module__.partition(".")[0] in ("sklearn", "xgboost", "lightgbm")
     return type(step).__name__ if is_stock else ""
 
@@ -58,7 +58,9 @@ def thresholds_of(model: Any) -> Thresholds | None:
     for feature, threshold in splits:
         found[int(feature)].append(threshold)
     dtype = np.float64 if kind in (_HISTOGRAMS, _LIGHTGBM) else np.float32
-    return Thresholds({feature: np.unique(np.array(own, float)) for feature, own in found.items()}, dtype)
+    return Thresholds(
+        {feature: np.unique(np.array(limits, float)) for feature, limits in found.items()}, dtype
+    )
 
 
 def _sklearn_splits(model: Any) -> Iterator[_Split]:

@@ -70,6 +70,14 @@ class Threat(ABC):
         """With the definitions that `model` keeps from its training, where those may differ between machines."""
         return self
 
+    def column_names(self) -> Sequence[str]:
+        """The names of an input's columns, where it has any."""
+        return ()
+
+    def repair_for(self, answers: Callable[[Inputs], bool], x: Inputs) -> Callable[[Inputs], Inputs]:
+        """For a model that `answers` the inputs `x`: a function that replaces the allowed values which it refuses."""
+        return lambda rows: rows
+
     def every_change(self, row: Inputs, cuts: Cuts | None = None) -> Changes | None:
         """Every input that is allowed around `row`, a batch of one; or `None` if they cannot be listed.
 

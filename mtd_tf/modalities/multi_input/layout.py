@@ -64,7 +64,9 @@ class JoinedModel(keras.Model):
 
     def answer(self, parts: list[tf.Tensor]) -> Any:
         spec = input_spec(self.network)
-        typed = [tf.cast(part, own.dtype) for part, own in zip(parts, tf.nest.flatten(spec), strict=True)]
+        typed = [
+            tf.cast(part, declared.dtype) for part, declared in zip(parts, tf.nest.flatten(spec), strict=True)
+        ]
         return self.network(tf.nest.pack_sequence_as(spec, typed), training=False)
 
     def call(self, x: tf.Tensor) -> Any:

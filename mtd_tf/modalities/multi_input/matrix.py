@@ -30,10 +30,10 @@ ARRAYS = Modality(name="arrays", settings=Section(), architectures=(), parts=Non
 def shaped_parts(names: Sequence[str], spec: Any, parts: Sequence[Any]) -> list[np.ndarray]:
     """Each input as numbers in the shape that the model declares."""
     shaped = []
-    for name, own, part in zip(names, tf.nest.flatten(spec), map(np.asarray, parts), strict=True):
+    for name, declared, part in zip(names, tf.nest.flatten(spec), map(np.asarray, parts), strict=True):
         try:
             values = numeric_array(part[:, None] if part.ndim == 1 else part)
-            shape = tuple(own.shape[1:])
+            shape = tuple(declared.shape[1:])
             shaped.append(in_shape(values, shape) if shape else values.reshape(len(part)))
         except ValueError as error:
             raise InputError(f"The input {name!r}: {error}") from None
@@ -83,10 +83,10 @@ def joined_threat(
         for part in parts
     ]
     pairs = []
-    for part, own, size, kind in zip(parts, specs, sizes, kinds, strict=True):
+    for part, declared, size, kind in zip(parts, specs, sizes, kinds, strict=True):
         has_range = kind == "image" or "image" not in kinds  # Beside an image, a range is the pixels' alone.
         limits = settings if has_range else settings.model_copy(update={"range": None})
-        pairs.append((part, None) if size else _one_input(limits, own, part, kind, modality))
+        pairs.append((part, None) if size else _one_input(limits, declared, part, kind, modality))
     fed, threats = zip(*pairs, strict=True)
     layout = Layout.of(names, fed)
     if not any(threats):

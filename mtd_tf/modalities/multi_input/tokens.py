@@ -165,15 +165,15 @@ class TokenThreat(DiscreteThreat):
         places, ids, gains = [], [], []
         for part in np.flatnonzero(self.sizes):
             at, size = self.layout.columns[part], self.sizes[part]
-            own = now[at].astype(int)
+            current = now[at].astype(int)
             mine = [(table, slope) for number, table, slope in lookups if number == part]
             # Scoring every id at every place of a long text costs too much.
-            promise = sum(_promise(table, slope, own) for table, slope in mine)
+            promise = sum(_promise(table, slope, current) for table, slope in mine)
             best = np.argsort(-np.asarray(promise), kind="stable")[:_RANKED_PLACES]
             worth = sum(
                 (slope[best] if table is None else slope[best] @ table.T)[:, :size] for table, slope in mine
             )
-            gain = np.asarray(worth) - np.take_along_axis(np.asarray(worth), own[best, None], axis=1)
+            gain = np.asarray(worth) - np.take_along_axis(np.asarray(worth), current[best, None], axis=1)
             top = np.argpartition(-gain, np.arange(min(_RANKED_IDS, size)), axis=1)[:, :_RANKED_IDS]
             top = np.pad(top, ((0, 0), (0, _RANKED_IDS - top.shape[1])), mode="edge")
             places.append(at.start + best)
@@ -188,9 +188,9 @@ class TokenThreat(DiscreteThreat):
         return np.vstack([self._edited(clean, now, single_places, single_ids, rng), together])
 
 
-def _promise(table: np.ndarray | None, slope: np.ndarray, own: np.ndarray) -> np.ndarray:
+def _promise(table: np.ndarray | None, slope: np.ndarray, current: np.ndarray) -> np.ndarray:
     """For each place, about how much its best replacement gains."""
     if table is None:
-        return slope.max(axis=1) - slope[np.arange(len(own)), own]
+        return slope.max(axis=1) - slope[np.arange(len(current)), current]
     some = table[:: max(1, len(table) // 256)]
-    return (slope @ some.T).max(axis=1) - (slope * table[own]).sum(axis=1)
+    return (slope @ some.T).max(axis=1) - (slope * table[current]).sum(axis=1)

@@ -68,7 +68,7 @@ class ContextThreat(BoxThreat):
     def describe(self) -> str:
         change = f"change each sample of a beat and of the earlier beats by up to {self.epsilon:g} mV"
         samples = f"{self.jitter} sample{'s' * (self.jitter > 1)} ({1000 * self.jitter / self.rate:.0f} ms)"
-        return change + f", and move each beat's position by up to {samples}" * bool(self.jitter)
+        return f"{change}, and move each beat's position by up to {samples}" if self.jitter else change
 
     def region(self, x: np.ndarray) -> Region:
         centre = self.embed(x)

@@ -31,7 +31,7 @@ _PLACES_IF_TOO_LONG = 256
 
 
 def is_immune(target: Target) -> bool:
-    """Whether the members' own folding and weights show that no disguise can help the attacker."""
+    """Whether the members' folding and weights show that no disguise can help the attacker."""
     threat, linears = target.threat, linears_of([member.model for member in target.members])
     if not isinstance(threat, TextThreat) or linears is None:
         return False
@@ -90,8 +90,8 @@ class Disguise(Attack):
         # The first style of each kind, and then one of each at random.
         kinds = [[*alike] for _, alike in groupby(styles, lambda style: style.kind)]
         for base, chosen in (
-            (batch.x, [own[0] for own in kinds]),
-            (batch.best, [own[rng.integers(len(own))] for own in kinds]),
+            (batch.x, [styles[0] for styles in kinds]),
+            (batch.best, [styles[rng.integers(len(styles))] for styles in kinds]),
         ):
             for style in chosen:
                 search.word_by_word(base, style)
@@ -114,7 +114,7 @@ class _Search:
 
     def offer(self, texts: dict[int, list[str]]) -> dict[int, Score]:
         """Scores some candidates for each row, and keeps the best."""
-        rows = np.array([row for row, own in texts.items() for _ in own], int)
+        rows = np.array([row for row, variants in texts.items() for _ in variants], int)
         if not len(rows):
             return {}
         flat = [
@@ -131,17 +131,20 @@ class _Search:
         """Disguises each word alone, and then more and more words in order of the harm that they did."""
         groups = {row: range(min(_MOST_GROUPS, len(WORD.findall(base[row])))) for row in self.best.standing}
         alone = self.offer(
-            {row: [self.in_style(base[row], style, [group]) for group in own] for row, own in groups.items()}
+            {
+                row: [self.in_style(base[row], style, [group]) for group in row_groups]
+                for row, row_groups in groups.items()
+            }
         )
         orders = {
-            row: np.lexsort((own.gap, own.chance)).tolist()
-            for row, own in alone.items()
+            row: np.lexsort((scored.gap, scored.chance)).tolist()
+            for row, scored in alone.items()
             if self.best.chance[row]
         }
         self.offer(
             {
-                row: [self.in_style(base[row], style, own[:count]) for count in range(2, len(own))]
-                for row, own in orders.items()
+                row: [self.in_style(base[row], style, order[:count]) for count in range(2, len(order))]
+                for row, order in orders.items()
             }
         )
 
@@ -170,7 +173,9 @@ class EveryEdit(Attack):
     is_repeatable = True
 
     def obstacle(self, target: Target) -> str | None:
-        if not isinstance(target.threat, TextThreat) or not linears_of([own.model for own in target.members]):
+        if not isinstance(target.threat, TextThreat) or not linears_of(
+            [member.model for member in target.members]
+        ):
             return "it is for text members that read n-grams"
         return None if target.threat.depth == 1 else "it is for a budget of one edit"
 
@@ -194,10 +199,10 @@ class EveryEdit(Attack):
         linears, proposals = linears_of(models), batch.x.copy()
         assert linears is not None and isinstance(threat, TextThreat)
         for rows, places in ((np.flatnonzero(fits), None), (np.flatnonzero(~fits), _PLACES_IF_TOO_LONG)):
-            own = batch.take(rows)
-            guide = EditGuide(models, np.ones((target.n, len(rows)), np.float32), *own.goal.sides())
-            for run, found in single_edits(linears, threat.rules, own.x, guide, places):
-                score = Score.of(*_answers(target, found), own.goal.take(run.start + found.row), target.rule)
+            some = batch.take(rows)
+            guide = EditGuide(models, np.ones((target.n, len(rows)), np.float32), *some.goal.sides())
+            for run, found in single_edits(linears, threat.rules, some.x, guide, places):
+                score = Score.of(*_answers(target, found), some.goal.take(run.start + found.row), target.rule)
                 lowest = score.chance[found.worst(-score.chance)][found.row]
                 worst = found.worst(np.where(score.chance == lowest, -score.gap, -np.inf))
                 for row, edit in zip(rows[run], map(found.edit, worst), strict=True):
@@ -215,9 +220,9 @@ def _answers(target: Target, found: SingleEdits) -> tuple[np.ndarray, np.ndarray
     """As `Target.run` would give them for the edited texts."""
     labels, logits = [], []
     for member, scores in zip(target.members, found.scores, strict=True):
-        own = _traced(member.reading, target.classes)(tf.constant(scores))
-        labels.append(own[0].numpy())
-        logits.append(member.scale * own[1].numpy())
+        read = _traced(member.reading, target.classes)(tf.constant(scores))
+        labels.append(read[0].numpy())
+        logits.append(member.scale * read[1].numpy())
     return np.stack(labels, axis=1), np.stack(logits)
 
 

@@ -55,12 +55,12 @@ _SETS = {
 def load(settings: DataSettings, modality: Modality) -> Rows:
     found = _SETS[settings.source].read()
     texts, labels = (
-        np.concatenate([own.texts for own in found]),
-        np.concatenate([np.asarray(own.labels) for own in found]),
+        np.concatenate([sheet.texts for sheet in found]),
+        np.concatenate([np.asarray(sheet.labels) for sheet in found]),
     )
     if len(found) == 1:
         return without_copies(texts, labels, settings, modality)
-    part = np.repeat(np.array(_PARTS, object), [len(own.texts) for own in found])
+    part = np.repeat(np.array(_PARTS, object), [len(sheet.texts) for sheet in found])
     return replace(modality.reader.convert(texts), labels=labels, part=part)
 
 

@@ -53,7 +53,7 @@ _SAMPLE_TEXTS = (
 )
 
 
-def _own_encoder(model: keras.Model) -> WordVectors | NgramScores | None:
+def _built_in_encoder(model: keras.Model) -> WordVectors | NgramScores | None:
     words = word_vectors(model)
     return ngram_scores(model) if words is None else words
 
@@ -154,7 +154,7 @@ class TextThreatBuilder(base.ThreatBuilder[TextSettings]):
 
     def _lexicon(self, model: keras.Model | None, swaps: bool) -> Lexicon:
         members = [] if model is None else members_of(model)
-        packed = {"" if layer is None else layer.lexicon for layer in map(_own_encoder, members)}
+        packed = {"" if layer is None else layer.lexicon for layer in map(_built_in_encoder, members)}
         carried = [*map(unpacked, sorted(packed - {""}))]
         # Members that differ each saw a part of the data, or are a user's own: the texts at hand add to them.
         if carried and (len(packed) == 1 or self.fitted is None):
@@ -203,7 +203,7 @@ class TextAdapter(base.Adapter[TextSettings]):
     def as_member(
         self, model: keras.Model, x: np.ndarray, y: np.ndarray, value_range: Range | None
     ) -> keras.Model:
-        if _own_encoder(model) is not None:
+        if _built_in_encoder(model) is not None:
             return model
         spec, raw = input_spec(model), keras.Input((), dtype="string", name="inputs")
         texts = TrimTexts()(raw)

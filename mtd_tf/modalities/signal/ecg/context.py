@@ -69,7 +69,7 @@ class Layout:
 
     @property
     def voltages(self) -> int:
-        """How many values are in mV. They come first, as (own and usual, steps, leads)."""
+        """How many values are in mV. They come first, as (current and usual, steps, leads)."""
         return 2 * self.steps * self.leads
 
     @property
@@ -77,7 +77,7 @@ class Layout:
         return self.voltages + len(INTERVALS) + 1, 3
 
     def shapes(self, x: np.ndarray) -> np.ndarray:
-        """Inputs' values in mV, as (rows, own and usual, steps, leads, columns)."""
+        """Inputs' values in mV, as (rows, current and usual, steps, leads, columns)."""
         return x[:, : self.voltages].reshape(len(x), 2, self.steps, self.leads, 3)
 
 
@@ -96,7 +96,7 @@ def in_context(signal: tf.Tensor, beats: tf.Tensor, layout: Layout, jitter: int 
         layout: That of the signal's rate and leads.
         jitter: How many samples each position may move. It changes only the last two columns.
     """
-    own = low = high = _shapes(signal, beats, layout)
+    measured = low = high = _shapes(signal, beats, layout)
     for shift in {*range(-jitter, jitter + 1)} - {0}:
         moved = _shapes(signal, beats + shift, layout)
         low, high = tf.minimum(low, moved), tf.maximum(high, moved)
@@ -110,7 +110,7 @@ def in_context(signal: tf.Tensor, beats: tf.Tensor, layout: Layout, jitter: int 
         )
         return tf.concat([shapes, _usual(shapes), *rhythm], axis=1)
 
-    value = values(own, 0)
+    value = values(measured, 0)
     lowest, highest = (values(low, -2 * jitter), values(high, 2 * jitter)) if jitter else (value, value)
     return tf.ensure_shape(tf.stack([value, value - lowest, highest - value], axis=2), (None, *layout.shape))
 
@@ -166,6 +166,6 @@ def _irregularity(gaps: tf.Tensor, beats: tf.Tensor, rate: float, stretch: int) 
 
     With two to choose from, early beats leave it low even where every second beat is one.
     """
-    own, *earlier = (tf.gather(gaps, tf.maximum(tf.range(beats) - back, 0)) for back in (1, 2, 3))
-    change = tf.cast(tf.reduce_min(tf.abs(own - tf.stack(earlier)), axis=0), tf.float32)
+    latest, *earlier = (tf.gather(gaps, tf.maximum(tf.range(beats) - back, 0)) for back in (1, 2, 3))
+    change = tf.cast(tf.reduce_min(tf.abs(latest - tf.stack(earlier)), axis=0), tf.float32)
     return tf.clip_by_value((_usual(change[:, None]) + 2 * stretch) / rate, 0, IRREGULAR_SECONDS)

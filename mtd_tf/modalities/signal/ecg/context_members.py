@@ -37,7 +37,7 @@ def context_encoder(layout: Layout) -> keras.Model:
     """One fixed linear map. It gives the beat and its difference from the usual one, each less its baseline, as
     (steps, the two, leads), then the logarithms of the intervals' ratios to their means, and the irregularity."""
     level = np.eye(layout.steps) - 1 / layout.steps
-    # Rows: own, usual. Columns: the beat, the difference.
+    # Rows: current, usual. Columns: the beat, the difference.
     shapes = np.einsum("ab,st,lm->asltbm", [[1, 1], [0, -1]], level, np.eye(layout.leads))
     kernel = np.zeros((layout.shape[0], layout.voltages + len(_RATIOS) + 1), np.float32)
     kernel[-1, -1] = _IRREGULARITY_SCALE
@@ -83,8 +83,11 @@ def recombined(x: np.ndarray, names: np.ndarray, layout: Layout, rng: np.random.
     if not len(early) or not len(normal):
         return varied
     # An S beat is conducted as its patient's usual beat is, whatever that looks like.
-    own, shapes = layout.shapes(x[early])[..., VALUE], layout.shapes(x[rng.choice(normal, len(early))])
-    shapes[:, 0, ..., VALUE] = shapes[:, 1, ..., VALUE] + own[:, 0] - own[:, 1]
+    early_shapes, shapes = (
+        layout.shapes(x[early])[..., VALUE],
+        layout.shapes(x[rng.choice(normal, len(early))]),
+    )
+    shapes[:, 0, ..., VALUE] = shapes[:, 1, ..., VALUE] + early_shapes[:, 0] - early_shapes[:, 1]
     varied[early, : layout.voltages] = shapes.reshape(len(early), -1, 3)
     # In atrial fibrillation, an early beat of the usual shape is a normal one.
     chosen = normal[rng.random(len(normal)) < _FIBRILLATING_SHARE]

@@ -157,13 +157,15 @@ def cut_records(
             )
     # A beat that is not trained on is still the context of others.
     kept = [~(beats.strip.is_spoilt & labelled) for beats in found]
-    table = pd.concat([beats.table[own] for beats, own in zip(found, kept, strict=True)], ignore_index=True)
+    table = pd.concat(
+        [beats.table[is_kept] for beats, is_kept in zip(found, kept, strict=True)], ignore_index=True
+    )
     if table.empty:
         raise _no_beats(records)
     x = np.empty((len(table), *settings.shape), np.float32)
-    pieces = np.split(x, np.cumsum([own.sum() for own in kept])[:-1])
-    for piece, beats, own in zip(pieces, found, kept, strict=True):
-        piece[:] = beats.strip.inputs(settings)[own]
+    pieces = np.split(x, np.cumsum([is_kept.sum() for is_kept in kept])[:-1])
+    for piece, beats, is_kept in zip(pieces, found, kept, strict=True):
+        piece[:] = beats.strip.inputs(settings)[is_kept]
     labels = table["label"].to_numpy(object) if labelled else None
     ids, details = table[_IDS], table[["record", "patient"]]
     origins = np.asarray(table[["header", "sample"]].to_records(index=False))

@@ -59,12 +59,12 @@ class Strip:
         for start, stop in pairwise([0, *self.fresh_starts, len(self.centres)]):
             wanted = range(max(start, first), min(stop, last))
             for batch in inputs.batches(len(wanted), max(256, _BEATS_AT_ONCE // layout.leads)):
-                own = wanted[batch]
-                since = max(start, own.start - LONG_RUN_BEATS)
+                span = wanted[batch]
+                since = max(start, span.start - LONG_RUN_BEATS)
                 x = in_context(
-                    signal, tf.constant(self.centres[since : min(stop, own.stop + 1)]), layout, jitter
+                    signal, tf.constant(self.centres[since : min(stop, span.stop + 1)]), layout, jitter
                 )
-                pieces.append(x.numpy()[own.start - since : own.stop - since])
+                pieces.append(x.numpy()[span.start - since : span.stop - since])
         return np.concatenate(pieces)
 
 

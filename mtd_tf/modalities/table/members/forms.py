@@ -1,4 +1,4 @@
-"""Users' own networks take a table in their own forms: one matrix, or columns of any dtype and shape."""
+"""The forms in which a user's network takes a table: one matrix, or columns of any dtype and shape."""
 
 import re
 import warnings
@@ -67,7 +67,7 @@ def in_form_of(like: Inputs, x: Columns) -> Inputs:
 
     def typed_as(old: np.ndarray, new: np.ndarray) -> np.ndarray:
         if old.dtype == np.float64:
-            return np.where(new == old.astype(np.float32), old, new)
+            return inputs.with_digits_of(old, new)
         return new.astype(object if old.dtype.kind == "U" else old.dtype)
 
     if not isinstance(like, dict):
@@ -105,7 +105,7 @@ def _check_matrix(x: Columns, spec: Any) -> None:
 def _check_filled(name: str, column: np.ndarray, *, whole: bool) -> None:
     if (faulty := np.isnan(column) | ((column % 1 != 0) & whole)).any():
         raise InputError(
-            f"The model needs a {'whole ' * whole}number in column {name!r}, and input {faulty.argmax()} "
+            f"The model needs a {'whole ' if whole else ''}number in column {name!r}, and input {faulty.argmax()} "
             f"(counted from 0) has {column[faulty.argmax()]:g}."
         )
 
@@ -130,7 +130,7 @@ def fed(model: keras.Model, x: Columns) -> Inputs:
 
 
 def behind_columns(model: keras.Model, x: Columns, spelling: Spelling) -> keras.Model:
-    """A user's network behind raw columns, which are read as our own members read them."""
+    """A user's network behind raw columns, which are read as built-in members read them."""
     spec, raw = checked_spec(model), placeholders(x, taken=model.name)
     schema = Schema.fit(x, spelling)
     scales = schema.numbers

@@ -232,9 +232,11 @@ class SharedEnsemble(keras.layers.Layer):
             self.biases.append(self.add_weight((self.count, after), "zeros"))
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        def through(x: tf.Tensor, own: Any) -> tf.Tensor:
+        def through(x: tf.Tensor, per_network: Any) -> tf.Tensor:
             for factor, kernel, bias in zip(self.factors, self.kernels, self.biases, strict=True):
-                x = self.dropout(tf.nn.relu((x * own(factor)) @ kernel + own(bias)), training=training)
+                x = self.dropout(
+                    tf.nn.relu((x * per_network(factor)) @ kernel + per_network(bias)), training=training
+                )
             return x
 
         if training:
@@ -248,5 +250,5 @@ class SharedEnsemble(keras.layers.Layer):
         return (*shape[:-1], self.widths[-1])
 
     def get_config(self) -> dict[str, Any]:
-        own = {"widths": list(self.widths), "count": self.count, "dropout": self.dropout.rate}
-        return {**super().get_config(), **own}
+        config = {"widths": list(self.widths), "count": self.count, "dropout": self.dropout.rate}
+        return {**super().get_config(), **config}

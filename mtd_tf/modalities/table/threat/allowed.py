@@ -135,7 +135,13 @@ class AllowedRows(Threat):
         }
         return replace(self, extremes=probed(scales, answers_changed, int(self.epsilon)))
 
-    def answerable(self, x: Inputs) -> Inputs:
+    def column_names(self) -> Sequence[str]:
+        return self.schema.names
+
+    def repair_for(self, answers: Callable[[Inputs], bool], x: Inputs) -> Callable[[Inputs], Inputs]:
+        return self.fitted_to(answers, x)._answerable
+
+    def _answerable(self, x: Inputs) -> Inputs:
         """`x` with the nearest number in place of each that `fitted_to` found to be refused."""
         columns = self._columns(x)
         for name, extremes in self.extremes.items():
@@ -242,10 +248,10 @@ class AllowedRows(Threat):
             words = described(rules, self.schema, self._choices, self.epsilon, self.space.linear)
         if self._limit is not None and self.norm != "l0":
             words += f", but in no more than {self._limit} column{'s' * (self._limit > 1)} of a row"
-            words += " (a date counts as one)" * (len(self._sent) < len(rules))
+            words += " (a date counts as one)" if len(self._sent) < len(rules) else ""
         if count := len({relation.text for relation in self.constraints.relations}):
             words += f", keeping to {count} relation{'s' * (count > 1)} between columns"
-        return words + ". Rows of the benign class stay as they are" * (self.exempt is not None)
+        return words if self.exempt is None else f"{words}. Rows of the benign class stay as they are"
 
     def cells(self, x: Inputs) -> np.ndarray:
         return self.space.cells(self._columns(x))

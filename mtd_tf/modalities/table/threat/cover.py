@@ -109,7 +109,7 @@ class CoveredRows(AllowedRows):
         """A member that reads a derived column, or whose columns are unknown, is reached by any change."""
         layers = [*map(encoding_layer, members)]
         shares = [set(layer.schema.names) for layer in layers if layer is not None]
-        shares = [own for own in shares if not own & set(self._derived)]
+        shares = [share for share in shares if not share & set(self._derived)]
         readers = sorted(
             (sum(not share.isdisjoint(names) for share in shares) for names in self._sent.values()),
             reverse=True,

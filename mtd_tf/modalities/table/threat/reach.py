@@ -110,8 +110,10 @@ class Reach:
                 return cells
             reach, mended = self.take(rows), cells[rows]
             for relation in self.constraints.relations:
-                if len(own := np.flatnonzero(self.constraints.is_broken(relation, reach.original, mended))):
-                    mended[own] = reach.take(own)._mended(relation, mended[own], makes_room)
+                if len(
+                    faulty := np.flatnonzero(self.constraints.is_broken(relation, reach.original, mended))
+                ):
+                    mended[faulty] = reach.take(faulty)._mended(relation, mended[faulty], makes_room)
             raised = np.where(differ(cells[rows], mended), np.finfo(float).max, priority[rows])
             cells[rows] = reach._trimmed(mended, raised)
         rows = np.flatnonzero(~self.holds(cells))

@@ -90,7 +90,7 @@ class Span:
         return replace(self, low=low, high=np.minimum(self.high, np.maximum(ends[1], low)))
 
     def hull(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest that each number can be, its own value included."""
+        """The lowest and highest that each number can be, its current value included."""
         return (
             np.where(self.is_open, np.minimum(self.low, self.start), self.start),
             np.where(self.is_open, np.maximum(self.high, self.start), self.start),

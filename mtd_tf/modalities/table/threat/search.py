@@ -23,8 +23,8 @@ from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EditGuide, Enco
 from mtd_tf.threats.geometry import LinfRegion, Region
 from mtd_tf.threats.listing import combinations, other_numbers
 
-# A row's own category never scores 0, so a forbidden one, which always does, is never the highest.
-_OWN_SCORE = 1e-3
+# A row's current category never scores 0, so a forbidden one, which always does, is never the highest.
+_LEAST_CURRENT_SCORE = 1e-3
 _FAR_NUMBERS = 12
 """Magnitudes that are drawn on each side of the training range, shared among the columns."""
 
@@ -50,7 +50,7 @@ class TableThreat(CoveredRows, ContinuousThreat):
                 high[span.may_blank, space.flag[name]] = 1
         for name, choices in self._choices.items():
             group = space.group[name]
-            low[:, group] *= _OWN_SCORE
+            low[:, group] *= _LEAST_CURRENT_SCORE
             high[:, group.start + space.codes(name, np.array(choices, object))] = 1
         radius = (
             np.full_like(centre, self.epsilon) if space.linear else np.maximum(high - centre, centre - low)
@@ -101,7 +101,7 @@ class TableThreat(CoveredRows, ContinuousThreat):
         z = region.corner(rng.standard_normal(region.centre.shape, np.float32))
         # A corner ties half of the categories, and the first of those would always win.
         for group in self.space.group.values():
-            z[:, group] = region.high[:, group] * rng.uniform(_OWN_SCORE, 1, z[:, group].shape)
+            z[:, group] = region.high[:, group] * rng.uniform(_LEAST_CURRENT_SCORE, 1, z[:, group].shape)
         return self.realise(x, z)
 
     def every_change(self, row: Inputs, cuts: Cuts | None = None) -> Changes | None:

@@ -142,8 +142,8 @@ def _by_letter(
     keyboards = [keyboard_for(page.vocabulary, alphabet) for page in pages]
     columns, letters = np.unique([keyboard.column for keyboard in keyboards], axis=1, return_index=True)
     gains = [
-        gained(page, page.folded(spans), keyboard).take(own, axis=1)
-        for page, keyboard, own in zip(pages, keyboards, columns, strict=True)
+        gained(page, page.folded(spans), keyboard).take(page_columns, axis=1)
+        for page, keyboard, page_columns in zip(pages, keyboards, columns, strict=True)
     ]
     return (left[:, None] + np.concatenate(gains, axis=2)).reshape(-1, left.shape[1]), letters
 

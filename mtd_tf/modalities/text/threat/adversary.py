@@ -66,8 +66,8 @@ class Adversary:
         counts = _edit_counts(self.threat, y, share, rng)
         attacked, rows = x.copy(), np.flatnonzero(counts)
         for run in in_runs(x[rows], CHARACTERS_AT_ONCE):
-            own = rows[run]
-            attacked[own] = self._worst(x[own], y[own], counts[own], rng)
+            chosen = rows[run]
+            attacked[chosen] = self._worst(x[chosen], y[chosen], counts[chosen], rng)
         return attacked
 
     def _worst(

@@ -56,7 +56,7 @@ class Disguises:
         if not self.kinds:
             return ""
         *first, last = (_DESCRIPTIONS[kind] for kind in self.kinds)
-        return f"{'; '.join([*first, 'and ' * bool(first) + last])}, without limit"
+        return f"{'; '.join([*first, 'and ' + last if first else last])}, without limit"
 
     def limits(self) -> str:
         """Where the words of `describe` end, as whole sentences."""

@@ -85,20 +85,20 @@ def by_table(rules: Rules, texts: np.ndarray, linears: list[Linear], guide: Edit
     """For each text, the edits at its `most` weakest places, in order of what they do to the members."""
     for run, found in single_edits(linears, rules, texts, guide, most):
         order = np.lexsort((-harm(found.scores, run.start + found.row, guide), found.row))
-        for own in np.split(order, np.bincount(found.row).cumsum()[:-1]):
-            yield map(found.edit, own)
+        for of_row in np.split(order, np.bincount(found.row).cumsum()[:-1]):
+            yield map(found.edit, of_row)
 
 
-def _in_turn(options: Options, own: slice, gains: np.ndarray) -> np.ndarray:
+def _in_turn(options: Options, span: slice, gains: np.ndarray) -> np.ndarray:
     """Takes turns among the rankings, and between the best overall and each site's best."""
-    sites = options.site[own]
+    sites = options.site[span]
     turn = np.full(len(sites), np.inf)
-    for gain, wait in zip(gains[:, own], [*[1] * (len(gains) - 1), 3], strict=True):
+    for gain, wait in zip(gains[:, span], [*[1] * (len(gains) - 1), 3], strict=True):
         overall = np.argsort(np.argsort(-gain))
         at_site = np.argsort(np.lexsort((-gain, sites))) - np.searchsorted(sites, sites)
         spread = np.argsort(np.lexsort((-gain, at_site)))
         turn = np.minimum(turn, wait * (1 + np.minimum(overall, spread)))
-    return own.start + np.argsort(turn, kind="stable")
+    return span.start + np.argsort(turn, kind="stable")
 
 
 def by_trial(

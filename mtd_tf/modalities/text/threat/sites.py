@@ -14,13 +14,13 @@ class Site(NamedTuple):
     """A word; or a gap, with the words on its two sides, which an edit of it may join."""
 
     left: str
-    own: str
+    middle: str
     right: str
     is_word: bool
 
     @property
     def text(self) -> str:
-        return self.left + self.own + self.right
+        return self.left + self.middle + self.right
 
 
 def sites_of(text: str) -> list[tuple[int, Site]]:
@@ -59,15 +59,15 @@ class Rules:
         return self.lexicon.swaps.get(word.lower(), ()) + (self.lexicon.telling if self.any_meaning else ())
 
     def swaps_at(self, site: Site) -> list[Edit]:
-        words = self.swaps_of(site.own) if site.is_word else ()
-        return [Edit(0, len(site.own), word, True) for word in words]
+        words = self.swaps_of(site.middle) if site.is_word else ()
+        return [Edit(0, len(site.middle), word, True) for word in words]
 
     def typos_at(self, site: Site, alphabet: str | None = None) -> Iterator[Edit]:
         """The character edits, counted from the start of `site.text`. `alphabet` narrows the lexicon's."""
         if not self.characters:
             return
         text, start = site.text, len(site.left)
-        end = start + len(site.own)
+        end = start + len(site.middle)
         yield from (Edit(place, place + 1, "") for place in range(start, end))
         for place in range(max(0, start - 1), min(end, len(text) - 1)):
             yield Edit(place, place + 2, text[place + 1] + text[place])
@@ -110,8 +110,8 @@ class Rules:
         for start, site in sites_of(text):
             bare = [edit.moved(start) for edit in self.typos_at(site, " ")]
             groups[0].extend(bare[place] for place in rng.permutation(len(bare))[:2])
-            if site.is_word and len(site.own) <= LONGEST_WORD:
-                real = (edit for edit in self.typos_at(site) if edit.on(site.own).lower() in known)
+            if site.is_word and len(site.middle) <= LONGEST_WORD:
+                real = (edit for edit in self.typos_at(site) if edit.on(site.middle).lower() in known)
                 groups[1].extend(edit.moved(start) for edit in real)
             groups[2].extend(edit.moved(start) for edit in self.swaps_at(site))
             groups[3].extend(bare)

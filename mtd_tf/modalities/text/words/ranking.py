@@ -114,13 +114,15 @@ class Menu:
         if len(self._known) > _SITES_KEPT:
             self._known.clear()
         placed = {text: sites_of(text) for text in texts if text not in self._pages}
-        new = list({site: None for own in placed.values() for _, site in own if site not in self._known})
+        new = list(
+            {site: None for in_text in placed.values() for _, site in in_text if site not in self._known}
+        )
         for batch in inputs.batches(len(new), _SITES_AT_ONCE):
             self._work_out(new[batch])
         pages = {}
-        for text, own in placed.items():
-            tokens, edits, *cells = zip(*(self._known[site] for _, site in own), strict=True)
-            start, counts = np.array([start for start, _ in own]), np.array([*map(len, edits)])
+        for text, in_text in placed.items():
+            tokens, edits, *cells = zip(*(self._known[site] for _, site in in_text), strict=True)
+            start, counts = np.array([start for start, _ in in_text]), np.array([*map(len, edits)])
             pages[text] = _Page(edits, start, np.cumsum(tokens) - tokens, counts, *map(np.concatenate, cells))
         if self._room > 0:
             self._pages |= pages
@@ -131,26 +133,28 @@ class Menu:
         # The marks read as a space does, and in a long word without digits one digit reads as another.
         is_plain = len(site.text) > 3 and not any(map(str.isdigit, site.text))
         rules = self.rules
-        alphabet = rules.lexicon.alphabet.translate(dict.fromkeys(map(ord, ".-" + "123456789" * is_plain)))
+        alphabet = rules.lexicon.alphabet.translate(
+            dict.fromkeys(map(ord, ".-123456789" if is_plain else ".-"))
+        )
         if self.hasty and not site.is_word:
             return list(rules.typos_at(site, ""))[:1]
         if self.hasty:
-            is_common = site.own.lower() in rules.lexicon.swaps
+            is_common = site.middle.lower() in rules.lexicon.swaps
             alphabet = rules.lexicon.alphabet.translate(_LETTERS_SKIPPED_IN_HASTE) if is_common else " "
         return [*rules.swaps_at(site), *rules.typos_at(site, alphabet)]
 
     def _work_out(self, sites: list[Site]) -> None:
         edits = [self._edits_at(site) for site in sites]
         texts = [site.text for site in sites]
-        edited = [edit.on(text) for text, own in zip(texts, edits, strict=True) for edit in own]
-        strings = np.array([*texts, *(site.own for site in sites), *edited], object)
+        edited = [edit.on(text) for text, at_site in zip(texts, edits, strict=True) for edit in at_site]
+        strings = np.array([*texts, *(site.middle for site in sites), *edited], object)
         blocks, lengths = zip(*(feature_counts(index, strings) for index in self.indexes), strict=True)
         counts = sparse.hstack(blocks, "csr")
-        owner = np.repeat(np.arange(len(sites)), [len(own) for own in edits])
+        owner = np.repeat(np.arange(len(sites)), [len(at_site) for at_site in edits])
         change = counts[2 * len(sites) :] - counts[owner]
         reading = change.astype(np.int64) @ self._salt
         # A swap and a typo that read alike are both kept, so that one menu serves each kind of edit.
-        flat = [edit for own in edits for edit in own]
+        flat = [edit for at_site in edits for edit in at_site]
         reading += (reading != 0) & np.fromiter((edit.is_swap for edit in flat), bool, len(flat))
         order = np.lexsort((reading, owner))
         is_new = np.ones(len(order), bool)
@@ -161,10 +165,10 @@ class Menu:
         sizes = np.diff(change.indptr).astype(np.int16)
         features, changes = change.indices.astype(np.int32), change.data.astype(np.int8)
         for place, site in enumerate(sites):
-            own = slice(bounds[place], bounds[place + 1])
-            cells = slice(change.indptr[own.start], change.indptr[own.stop])
-            tokens, distinct = lengths[0][len(sites) + place], [flat[edit] for edit in kept[own]]
-            self._known[site] = _Readings(tokens, distinct, sizes[own], features[cells], changes[cells])
+            span = slice(bounds[place], bounds[place + 1])
+            cells = slice(change.indptr[span.start], change.indptr[span.stop])
+            tokens, distinct = lengths[0][len(sites) + place], [flat[edit] for edit in kept[span]]
+            self._known[site] = _Readings(tokens, distinct, sizes[span], features[cells], changes[cells])
 
 
 menu_for = lru_cache(maxsize=3)(Menu)
