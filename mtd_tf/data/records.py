@@ -14,8 +14,7 @@ import pyarrow.parquet as pq
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.data.cells import TEXT, Chunk, Note, Sheet
-from mtd_tf.data.delimited import header_naming, open_grid, reading_text
+from mtd_tf.data.delimited import TEXT, Chunk, Note, Sheet, header_naming, open_grid, reading_text
 
 _INDEX = "__index_level_"
 _PARQUET_ROWS_AT_ONCE = 32_768

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
-from mtd_tf.data.cells import Note, Sheet, is_filled
-from mtd_tf.data.delimited import name_key, open_delimited
+from mtd_tf.data.delimited import Note, Sheet, is_filled, name_key, open_delimited
 from mtd_tf.data.records import open_json_lines, open_parquet, open_workbook
 
 # A name of the first group wins over those of the second, which may also be ordinary columns.

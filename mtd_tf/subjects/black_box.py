@@ -24,7 +24,7 @@ from mtd_tf.modalities.base import Range, StandIn
 from mtd_tf.modalities.image.pixels import to_floats
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.multi_input.layout import Layout
-from mtd_tf.modalities.table.members.codes import moved_as_numbers
+from mtd_tf.modalities.table.members.knowledge import moved_as_numbers
 from mtd_tf.modalities.table.reading.reader import as_frame
 from mtd_tf.modalities.table.schema import UNSEEN
 from mtd_tf.modalities.units import range_for_bytes

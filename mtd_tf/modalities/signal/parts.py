@@ -20,8 +20,8 @@ from mtd_tf.modalities.signal.ecg import context_members
 from mtd_tf.modalities.signal.ecg.context import Layout, jitter_samples
 from mtd_tf.modalities.signal.ecg.context_members import strip_signature
 from mtd_tf.modalities.signal.layers import ecg_encoder, standardising_encoder
+from mtd_tf.modalities.signal.reader import SignalReader, as_floats
 from mtd_tf.modalities.signal.settings import ARCHITECTURES, SignalSettings
-from mtd_tf.modalities.signal.sources import SignalReader, as_floats
 from mtd_tf.modalities.signal.threat import AmplitudeThreat, ContextThreat
 from mtd_tf.modalities.units import refuse_unclear_unit
 from mtd_tf.serving.signature import Signature

@@ -10,10 +10,10 @@ from mtd_tf.attacks.gradient.search import Loss
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.modalities.table.threat.moves import Options
 from mtd_tf.modalities.table.threat.reach import Reach
 from mtd_tf.modalities.table.threat.relations import differ
 from mtd_tf.modalities.table.threat.search import TableThreat
+from mtd_tf.modalities.table.threat.space import Options
 
 _CELLS_AT_ONCE, _CELLS_A_ROW = 3_000_000, 50_000
 _ROWS_AT_ONCE, _MOST_ROWS = 4096, 256

@@ -28,11 +28,12 @@ from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.table.members import architectures as bodies
 from mtd_tf.modalities.table.members import forms
 from mtd_tf.modalities.table.members.alarms import two_part_detector
-from mtd_tf.modalities.table.members.codes import Codes, looked_up_columns
 from mtd_tf.modalities.table.members.defaults import for_labels, for_pool, for_threat
 from mtd_tf.modalities.table.members.knowledge import (
+    Codes,
     gives_scores,
     holds_prose,
+    looked_up_columns,
     pooled_schema,
     refused_categories,
     takes_infinity,

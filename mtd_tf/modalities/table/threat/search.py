@@ -14,10 +14,10 @@ from mtd_tf.modalities.table.members.alarms import hardened_part
 from mtd_tf.modalities.table.members.forms import in_form_of
 from mtd_tf.modalities.table.threat.constraints import Constraints
 from mtd_tf.modalities.table.threat.cover import CoveredRows
-from mtd_tf.modalities.table.threat.moves import Options, category_options, number_options
 from mtd_tf.modalities.table.threat.region import SharedRegion
 from mtd_tf.modalities.table.threat.relations import differ
 from mtd_tf.modalities.table.threat.rules import Span
+from mtd_tf.modalities.table.threat.space import Options, category_options, number_options
 from mtd_tf.modalities.table.threat.view import PointModel, TableView
 from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EditGuide, EncoderView, TrainingSpace
 from mtd_tf.threats.geometry import LinfRegion, Region
