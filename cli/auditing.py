@@ -1,24 +1,23 @@
 """The evaluate command."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 import mtd_tf
-from mtd_tf.attacks.settings import AIMS
+from mtd_tf.attacks.settings import AIMS, check_attack_names
 from mtd_tf.auditing.result import Report
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say, start_tensorflow
 from mtd_tf.core.errors import InputError
 from mtd_tf.measuring.settings import ATTEMPTS, EFFORTS, METRICS
+from mtd_tf.modalities.catalog import check_source
 from mtd_tf.reports import terminal
 from mtd_tf.reports.blocks import percent
 from mtd_tf.reports.verdict import counted_in
-from mtd_tf.runs.commands.audit_files import audit_config, local_name
-from mtd_tf.runs.config.loading import read_threat
-from mtd_tf.runs.store.folder import RunFolder
-from mtd_tf.subjects.settings import is_url
+from mtd_tf.runs.commands.arguments import check_model_exists, checked_audit
 
 
 def show_report(report: Report) -> None:
@@ -27,7 +26,12 @@ def show_report(report: Report) -> None:
 
 @click.command()
 @click.argument("subject", metavar="RUN_OR_MODEL")
-@click.option("--data", metavar="PATH", help="Labelled data to attack. Default: a run's own test split.")
+@click.option(
+    "--data",
+    metavar="PATH",
+    callback=options.checked_by(check_source),
+    help="Labelled data to attack. Default: a run's own test split.",
+)
 @options.label
 @click.option(
     "--split",
@@ -74,7 +78,14 @@ def show_report(report: Report) -> None:
 @options.settings
 @options.imports
 def evaluate(
-    subject: str, fail_under: float | None, metric: str, attempts: int, proved: bool, **given: Any
+    subject: str,
+    split: str,
+    imports: tuple[str, ...],
+    fail_under: float | None,
+    metric: str,
+    attempts: int,
+    proved: bool,
+    **given: Any,
 ) -> None:
     """Attack a pool or a model, and report the worst case.
 
@@ -82,18 +93,18 @@ def evaluate(
     http://localhost:8501/v1/models/NAME.
     """
     given["balanced"] = metric == "macro-recall"
-    overrides = options.overrides(given)
-    threat = read_threat(given["threat"]) if given["threat"] else None
-    limits, path = options.limits(given), local_name(subject)
-    if not is_url(subject) and not path.exists():
-        RunFolder.open(path)
-    config = audit_config(path, overrides, threat)
+    given |= {"overrides": options.overrides(given), "limits": options.limits(given)}
+    if Path(subject).suffix:
+        check_model_exists(subject)
+    if not imports and "tensorflow" not in sys.modules:  # Otherwise more attacks may be registered.
+        check_attack_names(given["attacks"])
+    config = checked_audit(subject, **given).config
     if metric == "detection-rate" and config.audit.benign is None:
         raise InputError("--metric detection-rate needs --benign CLASS.")
     if proved and (fail_under is None or metric == "macro-f1"):
         raise InputError("--proved goes with --fail-under, and any --metric but macro-f1.")
-    start_tensorflow(given["imports"])
-    report = mtd_tf.evaluate(subject, overrides=overrides, limits=limits, **given)
+    start_tensorflow()
+    report = mtd_tf.evaluate(subject, split=split, imports=imports, **given)
     show_report(report)
     if fail_under is not None and not report.passes(fail_under, metric, attempts, proved=proved):
         click.echo(f"Failed: {_cause(report, fail_under, metric, attempts, proved)}.", err=True)
@@ -104,7 +115,7 @@ def _cause(report: Report, least: float, metric: str, attempts: int, proved: boo
     if proved and report.proof is None:
         return f"there is no proof, because {report.not_run['proofs']}"
     if (figure := report.figure(metric, attempts, proved=proved)) < least:
-        name = "proved " * proved + metric + counted_in(report, metric)
+        name = ("proved " if proved else "") + metric + counted_in(report, metric)
         return f"the {name} is {percent(figure)}, under {percent(least)}"
     is_in_doubt = not report.is_useful if proved else report.doubts
     return "the audit is inconclusive" if is_in_doubt else "the sample misses a class; raise --samples"

@@ -1,6 +1,5 @@
 """The commands that train: init, train, run, poison and reproduce."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,9 +11,10 @@ from mtd_tf.cli.auditing import show_report
 from mtd_tf.cli.output import say, start_tensorflow, tensorflow_with_workers, write_whole
 from mtd_tf.cli.serving import show_export
 from mtd_tf.papers.published import PAPERS, checked_scope
-from mtd_tf.runs.config.loading import commented, load_config, preset_names, validated
+from mtd_tf.runs.commands.arguments import check_files_exist, check_training, is_run_folder
+from mtd_tf.runs.config.loading import commented, load_config, preset_names
+from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.folder import RunFolder
-from mtd_tf.subjects.settings import EndpointLimits
 
 _CONFIG = "\n  ".join(["\b\nCONFIG is a YAML file, or one of these presets:", *preset_names()])
 if TYPE_CHECKING:
@@ -33,41 +33,40 @@ def init(config: str | None, data: str | None, label: str | None, **rest: Any) -
     if data is None and not loaded.data.partition:
         write_whole(commented(loaded))
     else:
+        check_files_exist(loaded)
         start_tensorflow()
         write_whole(mtd_tf.init(loaded, data=data))
 
 
-def _trained(config: str | None, data: str | None, label: str | None, model: str | None, **rest: Any) -> Path:
-    loaded = load_config(config, data=data, label=label, model=model, overrides=options.overrides(rest))
-    with tensorflow_with_workers(rest):
-        return mtd_tf.train(loaded, **rest)
+def _checked_config(given: dict[str, Any]) -> Config:
+    """Takes the config out of a command's options."""
+    source = {name: given.pop(name) for name in ("data", "label", "model")}
+    config = load_config(given.pop("config"), overrides=options.overrides(given), **source)
+    check_training(config, given["out"])
+    return config
 
 
 @click.command(epilog=_CONFIG)
 @options.training
 def train(**given: Any) -> None:
     """Train the pool. Run again, it resumes."""
-    say(str(_trained(**given)))
+    config = _checked_config(given)
+    with tensorflow_with_workers(given):
+        say(str(mtd_tf.train(config, **given)))
 
 
 @click.command(epilog=_CONFIG)
 @options.training
 @options.baseline
 @options.force
-def run(force: bool, baseline: str | None, **given: Any) -> None:
+def run(**given: Any) -> None:
     """Train, audit and export: the main job.
 
     With no argument it uses the bundled digits, and needs no network.
     """
-    limits, beside = validated(EndpointLimits, options.limits(given), "these limits"), None
-    if baseline is not None:  # A wrong path should not cost a training.
-        start_tensorflow(given["imports"])
-        from mtd_tf.subjects.catalog import open_subject
-
-        beside = open_subject(baseline, limits)
-    folder = _trained(**given)
-    show_report(mtd_tf.evaluate(folder, baseline=beside))
-    show_export(mtd_tf.publish(folder, force=force))
+    limits, config = options.limits(given), _checked_config(given)
+    with tensorflow_with_workers(given):
+        show_export(mtd_tf.run(config, limits=limits, on_report=show_report, **given).export)
 
 
 def _show(findings: "Findings") -> None:
@@ -92,10 +91,11 @@ def poison(config: str | None, **given: Any) -> None:
     """
     given["poisonings"] = list(given["poisonings"]) or None
     overrides = options.overrides(given)
-    if config is not None and RunFolder(config).exists():
+    source = {name: given[name] for name in ("data", "label", "model")}
+    if config is not None and is_run_folder(config, *source.values(), given["out"]):
         RunFolder(config).config(overrides)
     else:
-        load_config(config, overrides=overrides, **{key: given[key] for key in ("data", "label", "model")})
+        check_training(load_config(config, overrides=overrides, **source), given["out"])
     with tensorflow_with_workers(given):
         _show(mtd_tf.poison(config, overrides=overrides, **given))
 

@@ -1,13 +1,18 @@
 """The options that several commands share."""
 
+import os
+import sys
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
+from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.image.settings import PREPROCESSING
+from mtd_tf.runs.commands.arguments import check_model_exists, checked_limits
 from mtd_tf.runs.config.loading import nested
 from mtd_tf.subjects.settings import EndpointLimits
 
@@ -37,12 +42,40 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def checked_by(check: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    """A click callback that runs `check` on a value that was given."""
+
+    def callback(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
+        if value:
+            check(value)
+        return value
+
+    return callback
+
+
+def _find_modules(modules: tuple[str, ...]) -> None:
+    """Lets this process and its workers import from the working folder, as `python -m` would."""
+    sys.path.append(str(Path.cwd()))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path.cwd())]))
+    for name in modules:
+        package = name.partition(".")[0]
+        if not package or name.endswith(".py") or not (package in sys.modules or find_spec(package)):
+            raise InputError(
+                f"Cannot import {name!r}: there is no such module. Give a module's name, without .py."
+            )
+
+
 names = partial(click.option, multiple=True, metavar="NAME")
 settings = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Set a config value, such as pool.k=3."
 )
 imports = click.option(
-    "--import", "imports", multiple=True, metavar="MODULE", help="Import a trusted module of custom layers."
+    "--import",
+    "imports",
+    multiple=True,
+    metavar="MODULE",
+    callback=checked_by(_find_modules),
+    help="Import a trusted module of custom layers.",
 )
 force = click.option(
     "--force",
@@ -51,7 +84,10 @@ force = click.option(
 )
 baseline = together(
     click.option(
-        "--baseline", metavar="MODEL", help="Show your model beside it: a .keras file, a SavedModel or a URL."
+        "--baseline",
+        metavar="MODEL",
+        callback=checked_by(check_model_exists),
+        help="Show your model beside it: a .keras file, a SavedModel or a URL.",
     ),
     click.option("--max-queries", type=COUNT, metavar="N", help="Inputs to send to a URL. Default: 100000."),
     click.option("--rate", type=float, metavar="R", help="Requests a second to a URL. Default: 20."),
@@ -117,4 +153,4 @@ def overrides(given: dict[str, Any]) -> dict[str, Any]:
 def limits(given: dict[str, Any]) -> dict[str, Any]:
     """Takes the limits on a URL out of a command's options."""
     stated = {name: given.pop(name) for name in EndpointLimits.model_fields}
-    return {name: value for name, value in stated.items() if value is not None}
+    return checked_limits({name: value for name, value in stated.items() if value is not None}).model_dump()

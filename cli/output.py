@@ -1,13 +1,11 @@
 """Prints results and progress, and starts TensorFlow without its messages."""
 
 import logging
-import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from mtd_tf.core.errors import printable
@@ -15,6 +13,7 @@ from mtd_tf.core.progress import console, log
 from mtd_tf.training.workers import import_tensorflow, local_jobs
 
 _CHARACTERS_AT_ONCE = 1_000_000
+_OPTIONAL_FOR_KERAS = ("sklearn", "matplotlib", "scipy.signal")
 
 
 def write_whole(text: str) -> None:
@@ -52,29 +51,31 @@ class _AboveTheBar(logging.Handler):
 def show_progress() -> None:
     log.handlers, log.propagate = [_AboveTheBar()], False
     log.setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", module="keras|tensorflow")
 
 
-def start_tensorflow(imports: tuple[str, ...] = ()) -> None:
+def start_tensorflow() -> None:
     """Imports TensorFlow quietly. That takes seconds, so check the arguments first."""
-    _prepare(imports)
     import_tensorflow()
+
+
+def start_tensorflow_for_answers(imports: Sequence[str]) -> None:
+    """As `start_tensorflow`, for a command that only runs a pool. It keeps Keras from importing libraries for
+    its scikit-learn wrappers, plots and audio, unless the user's `imports` may need those."""
+    hidden = [name for name in _OPTIONAL_FOR_KERAS if name not in sys.modules and not imports]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        start_tensorflow()
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 @contextmanager
 def tensorflow_with_workers(options: Mapping[str, Any]) -> Iterator[None]:
-    """As `start_tensorflow`, for a block that trains with these `jobs`, `scheduler` and `imports`."""
+    """As `start_tensorflow`, for a block that trains with these `jobs` and `scheduler`."""
     from mtd_tf.training.forked import forked_workers
 
-    _prepare(options.get("imports", ()))
     with forked_workers(0 if options["scheduler"] else local_jobs(options["jobs"])):
-        import_tensorflow()
+        start_tensorflow()
         yield
-
-
-def _prepare(imports: tuple[str, ...]) -> None:
-    warnings.filterwarnings("ignore", module="keras|tensorflow")
-    if imports:
-        # As `python -m` would, and for the worker processes too.
-        sys.path.append(str(Path.cwd()))
-        paths = [os.environ.get("PYTHONPATH"), str(Path.cwd())]
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

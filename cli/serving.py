@@ -9,12 +9,19 @@ import click
 
 import mtd_tf
 from mtd_tf.cli import options
-from mtd_tf.cli.output import say, start_tensorflow, tensorflow_with_workers, write_all_or_nothing
+from mtd_tf.cli.output import (
+    say,
+    start_tensorflow_for_answers,
+    tensorflow_with_workers,
+    write_all_or_nothing,
+)
 from mtd_tf.core.errors import printable
 from mtd_tf.reports.blocks import percent
+from mtd_tf.runs.commands.serve import checked_base
 from mtd_tf.runs.config.loading import Overrides
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.serving.instructions import first_request, instructions
+from mtd_tf.serving.versions import newest_version
 
 run_argument = click.argument("run", type=options.PATH)
 
@@ -25,7 +32,7 @@ def show_export(version: Path) -> None:
 
 def _start(run: Path, settings: Overrides, imports: tuple[str, ...]) -> None:
     RunFolder.open(run).config(settings)
-    start_tensorflow(imports)
+    start_tensorflow_for_answers(imports)
 
 
 @click.command()
@@ -81,9 +88,8 @@ def serve(run_or_base: Path, **given: Any) -> None:
     It takes TF Serving's predict, status and metadata calls, for a model named `pool`. It is not TF Serving,
     and is meant for trying out and for small deployments.
     """
-    start_tensorflow()
-    from mtd_tf.serving.versions import newest_version
-
+    checked_base(run_or_base, given["host"], given["max_request_mb"])
+    start_tensorflow_for_answers(())
     stop = threading.Event()
     with mtd_tf.serve(run_or_base, **given) as server:
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -21,6 +21,7 @@ from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.query.local_search import LocalSearch
 from mtd_tf.attacks.query.random_search import Noise, Square
+from mtd_tf.attacks.settings import usual_name
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.registry import Registry
 from mtd_tf.modalities.catalog import BUILT_IN, MODALITIES
@@ -50,7 +51,6 @@ ATTACKS = Registry[type[Attack]](
     Generator,
     *_OF_MODALITIES,
 )
-_OTHER_NAMES = {"igsm": "bim", "c&w": "cw", "carlini-wagner": "cw", "arc": "vote"}
 
 
 def __getattr__(name: str) -> type[Attack]:
@@ -92,8 +92,8 @@ def register_attack(kind: type[Attack]) -> type[Attack]:
 def attack_named(
     name: str, *, aim: str | None = None, targeted: bool = False, target_class: int | None = None
 ) -> Attack:
-    name = name.lower().replace("_", "-")
-    kind = all_attacks().named(_OTHER_NAMES.get(name, name))
+    name = usual_name(name)
+    kind = all_attacks().named(name)
     options: dict[str, Any] = {"targeted": targeted or target_class is not None, "target_class": target_class}
     if aim is not None and issubclass(kind, AimedAttack):
         options["aim"] = aim

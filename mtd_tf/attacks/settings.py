@@ -1,9 +1,12 @@
 """The attacks' settings, which the command line needs before TensorFlow is loaded."""
 
+from collections.abc import Iterable
+from importlib.metadata import entry_points
 from typing import Literal
 
 from pydantic import Field
 
+from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.section import Section
 
 AIMS = ("one", "four", "redrawn", "pool")
@@ -29,3 +32,25 @@ class PoisoningSettings(Section):
     or less if that would move pixels by over 0.3 of their range."""
     steps: int = Field(default=40, ge=1, le=10_000)
     """For `collision`: steps of the search, or for text the edits tried at each step."""
+
+
+BUILT_IN = (
+    *("apgd", "bim", "columns", "cw", "differences", "disguise", "edits", "every-edit", "few-pixels", "fgsm"),
+    *("generator", "jsma", "label-only", "local-search", "noise", "per-byte", "pgd", "smooth"),
+    *("smoothed-gradients", "square", "transfer", "transfer-own-keys", "vote"),
+)
+_OTHER_NAMES = {"igsm": "bim", "c&w": "cw", "carlini-wagner": "cw", "arc": "vote"}
+
+
+def usual_name(name: str) -> str:
+    name = name.lower().replace("_", "-")
+    return _OTHER_NAMES.get(name, name)
+
+
+def check_attack_names(names: Iterable[str]) -> None:
+    """Refuses an unknown name early, unless an installed package may bring more attacks."""
+    for name in map(usual_name, names):
+        if name not in BUILT_IN and not any(
+            entry_points(group=f"mtd_tf.{kind}") for kind in ("attacks", "modalities")
+        ):
+            raise InputError(f"Unknown attack {name!r}. {suggest(name, BUILT_IN)}")

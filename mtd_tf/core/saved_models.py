@@ -7,9 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
 from mtd_tf.core.errors import InputError
 
 _NAMES = """
@@ -85,6 +82,9 @@ def saved_model_in(path: Path) -> Path | None:
 
 
 def _meta_graphs(path: Path) -> Any:
+    from google.protobuf.message import DecodeError
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
     try:
         return SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs
     except DecodeError:

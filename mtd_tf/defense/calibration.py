@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
-from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
 from mtd_tf.core.errors import InputError
@@ -179,6 +178,8 @@ def _unit(logits: np.ndarray) -> float:
 
 def _inverse_temperature(logits: np.ndarray, y: np.ndarray) -> float:
     """Guo et al., "On Calibration of Modern Neural Networks". It puts all members' leads on one scale."""
+    from scipy.optimize import minimize_scalar
+
     unit = _unit(logits)
     best = minimize_scalar(lambda power: _entropy(np.exp(power) / unit * logits, y)[0], bounds=(-2, 5))
     return float(np.exp(best.x) / unit)
@@ -186,6 +187,7 @@ def _inverse_temperature(logits: np.ndarray, y: np.ndarray) -> float:
 
 def _calibration(pooled: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     """One slope, and a bias for each class, which undoes a balanced training's shift of the priors."""
+    from scipy.optimize import minimize
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         slope, biases = values[0], values[1:]

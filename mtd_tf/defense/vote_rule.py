@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from scipy.stats import hypergeom
 
 from mtd_tf.defense.certificates import certified_radius, runoff_radius, second_round
 from mtd_tf.defense.odds import chance_right, odds_among
@@ -116,6 +115,8 @@ class VoteRule:
     def floor(self, right: np.ndarray, n: int) -> np.ndarray:
         """A lower bound on the chance of the right answer, where `right` of `n` members are sure to give it. It
         supposes that all the others agree, which is the worst they can do."""
+        from scipy.stats import hypergeom
+
         k, drawn = self.k, hypergeom(n, np.arange(n + 1), self.k)
         chances = drawn.sf(k // 2) + (k % 2 == 0) * drawn.pmf(k // 2) / 2
         return np.where(drawn.cdf(k // 2) == 0, 1.0, chances)[np.maximum(right, 0)]

@@ -40,7 +40,7 @@ class Part(Generic[Settings]):
     benign: int | None = None
     """The number of the class that raises no alarm, if one is named."""
     classes: Sequence[str] = ()
-    """The names of the classes. Only a `MemberBuilder` is given them."""
+    """The names of the classes. A `MemberBuilder` is given them, and so is the `Reader` of a trained run."""
 
 
 class Reader(Part[Settings], ABC):
@@ -217,6 +217,17 @@ def placeholders_for(specs: Any) -> Any:
 
 class Adapter(Part[Settings]):
     """Fits a user's own network to the modality. By default, the network must take the raw inputs."""
+
+    takes_files: ClassVar[bool] = False
+    """Whether a model of strings that can only be queried is sent each input as an encoded file."""
+
+    def settings_for_queries(self) -> Settings:
+        """The settings with which the reader gives inputs to a model whose form is unknown."""
+        return self.settings
+
+    def settings_for_path(self, path: Path) -> Settings:
+        """The settings, with whatever the model left open taken from the files that it is audited on."""
+        return self.settings
 
     def settings_for(self, model: keras.Model, x: Any = None) -> Settings:
         """The settings with which the reader gives inputs of the model's size and columns."""

@@ -1,5 +1,8 @@
 """Every modality and named data set. Another package adds to them with the entry point `mtd_tf.modalities`."""
 
+from pathlib import Path
+
+from mtd_tf.core.errors import InputError
 from mtd_tf.core.registry import Registry
 from mtd_tf.modalities.image import IMAGE
 from mtd_tf.modalities.modality import Modality
@@ -36,3 +39,10 @@ def set_name(source: str) -> str:
 def named_modality(source: str) -> str | None:
     """The modality of a named set; `None` for a path."""
     return next((name for name, found in MODALITIES.items() if set_name(source) in found.named_sets), None)
+
+
+def check_source(source: str | Path) -> None:
+    """Refuses what is neither a named set nor an existing path."""
+    if not (isinstance(source, str) and named_modality(source)) and not Path(source).exists():
+        names = (name for found in MODALITIES.values() for name in found.named_sets if not name.endswith(":"))
+        raise InputError(f"There is no file or folder {source}. The named data sets are: {', '.join(names)}.")

@@ -12,7 +12,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.stored_rows import as_rows
 from mtd_tf.data.sheets import looks_like_text, sheet_modality
 from mtd_tf.defense.classifiers import input_spec, is_pool
-from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.modalities.catalog import MODALITIES, named_modality
 from mtd_tf.modalities.image.pixels import fits
 from mtd_tf.modalities.modality import Modality
 
@@ -94,6 +94,13 @@ def name_for_data(x: Any) -> str:
         is_flat_square = x.dtype == np.uint8 and x[:1].size >= 64 and np.sqrt(x[:1].size) % 1 == 0
         return "image" if is_flat_square and not holds_flags(x) else "table"
     return "image" if x.ndim == 4 or (x.shape[2] > 4 and holds_pixels(x)) else "signal"
+
+
+def name_for_source(source: str | Path, label: str | None, model: keras.Model | None = None) -> str:
+    """The modality of a named set or a path. A model's input decides, unless it is plain floats, which fit any."""
+    if model is not None and (name := for_model(model).name) != "signal":
+        return name
+    return named_modality(str(source)) or name_for_path(Path(source), label)
 
 
 def name_for_path(path: Path, label: str | None) -> str:

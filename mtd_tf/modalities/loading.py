@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -21,9 +21,11 @@ from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.data.split_columns import find_group, find_split, grouped_by, split_by, split_by_time
 from mtd_tf.data.splits import Split, split_by_hash, split_rows
-from mtd_tf.modalities.catalog import MODALITIES, named_modality, set_name
+from mtd_tf.modalities.catalog import check_source, named_modality, set_name
 from mtd_tf.modalities.guessing import name_for_data, name_for_path
 from mtd_tf.modalities.modality import Modality
+from mtd_tf.threats.base import Threat
+from mtd_tf.threats.settings import ThreatSettings
 
 _ARRAY_SUFFIXES = (".npz", ".npy")
 
@@ -40,6 +42,13 @@ class Dataset:
     """Whether the source has no test rows of its own."""
     is_test_known: bool = False
     """Whether a network that members start from may have been trained on the test rows."""
+    _threats: dict[str, Threat] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def threat(self, settings: ThreatSettings) -> Threat:
+        """The threat around the training data. It is built once, for training and for the audit alike."""
+        if (key := settings.model_dump_json()) not in self._threats:
+            self._threats[key] = self.modality.threat(settings, self.train.x)
+        return self._threats[key]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -57,10 +66,7 @@ def as_arrays(source: Any, label: str | None, *, labelled: bool) -> Arrays | Non
         return from_memory(source, label, labelled=labelled)
     if isinstance(source, str) and named_modality(source):
         return None
-    path = Path(source)
-    if not path.exists():
-        names = (name for found in MODALITIES.values() for name in found.named_sets if not name.endswith(":"))
-        raise InputError(f"There is no file or folder {path}. The named data sets are: {', '.join(names)}.")
+    check_source(path := Path(source))
     return read_npz(path, labelled=labelled) if path.suffix.lower() in _ARRAY_SUFFIXES else None
 
 

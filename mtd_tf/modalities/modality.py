@@ -30,6 +30,8 @@ class Modality:
     """The parts, or `"module:name"` to import them on first use. `None` where models are only audited."""
     threat_keys: Sequence[str] = ("norm", "range")
     """Which keys of the `threat` section its threat uses, besides `epsilon`."""
+    pool_keys: Sequence[str] = ()
+    """Which of `pool.keyed`, `.backbone` and `.split` it allows. With `start`, a user's network is fine-tuned."""
     named_sets: Mapping[str, str] = field(default_factory=dict)
     """Each data set's loader as `"module:function"`. A name that ends in a colon is a prefix."""
     attacks: Sequence[str] = ()
@@ -63,7 +65,7 @@ class Modality:
 
     @property
     def reader(self) -> Reader:
-        return self._parts.reader(self.settings, self.fitted, self.benign)
+        return self._parts.reader(self.settings, self.fitted, self.benign, self.classes)
 
     @property
     def builder(self) -> MemberBuilder:

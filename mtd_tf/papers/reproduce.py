@@ -17,8 +17,8 @@ from mtd_tf.papers import hybridmtd, hybridmtd_page, xor, xor_page
 from mtd_tf.papers.published import PAPERS, checked_scope
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.saving import check_replaceable
-from mtd_tf.runs.commands.train import train
-from mtd_tf.runs.config.loading import Overrides, merged, nested
+from mtd_tf.runs.commands.train import train_run
+from mtd_tf.runs.config.loading import Overrides, load_config, merged, nested
 from mtd_tf.runs.store.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.training.parallel import Workers
 
@@ -93,7 +93,7 @@ def reproduce(
     changed = [f"{name}.{key}" for name, keys in given.items() if isinstance(keys, dict) for key in keys]
     for name, preset in scope.presets.items():
         values = merged(nested(protocol.pool_settings(name, quick)), given)
-        folder = RunFolder(train(preset, out=place / name, overrides=values, jobs=jobs, scheduler=scheduler))
+        folder = train_run(load_config(preset, overrides=values), place / name, Workers(jobs, scheduler))
         with folder.locked():
             study = protocol.Study(name, folder, size, Workers(jobs, scheduler))
             settings = study.config.model_dump(mode="json", include={"pool", "threat", "poisoning"})

@@ -124,15 +124,11 @@ class Scenario:
         test: Split,
         train: Split | None,
         benign: str | None,
-        *,
-        is_training_data: bool = False,
     ) -> Self:
         """Builds the threat, for inputs in the form that the subject takes.
 
         Args:
             benign: The class that raises no alarm. By default, the one that a pool was trained or calibrated for.
-            is_training_data: Whether the model is known to be trained on `train`, which then defines the threat
-                alone. Otherwise the threat also covers what the model knows, such as its categories.
         """
         known, network = train or test, subject.network
         if benign is None and is_pool(network) and (network.modality or {}).get("benign") in classes:
@@ -141,7 +137,5 @@ class Scenario:
         if benign is None and is_pool(network):  # Its threshold names the class, and so shapes the threat.
             modality = replace(modality, benign=network.readings[0].benign)
         if isinstance(threat, ThreatSettings):
-            threat = modality.threat(threat, known.x, None if is_training_data else network).as_stored_in(
-                network
-            )
+            threat = modality.threat(threat, known.x, network).as_stored_in(network)
         return cls(subject=subject, modality=modality, threat=threat, classes=classes, test=test, train=train)

@@ -58,11 +58,17 @@ def forked_workers(count: int) -> Iterator[None]:
         yield
         return
     load_tensorflow()
-    ForkedWorkers.ready = workers = ForkedWorkers(count)
+    ForkedWorkers.ready = ForkedWorkers(count)
     try:
         yield
     finally:
-        ForkedWorkers.ready = None
+        stop_forked_workers()
+
+
+def stop_forked_workers() -> None:
+    """Frees the workers' memory once there is nothing more to train."""
+    workers, ForkedWorkers.ready = ForkedWorkers.ready, None
+    if workers is not None:
         workers.stop()
 
 

@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import tensorflow as tf
-from sklearn.linear_model import RidgeCV
 
 from mtd_tf.core import inputs
 from mtd_tf.core.seeding import reseed_dropout
@@ -94,6 +93,8 @@ def fit_new_head(member: keras.Model, train: Split, batch_size: int, rng: np.ran
     A head that knows nothing would bend them out of shape: Kumar et al., "Fine-Tuning can Distort Pretrained
     Features and Underperform Out-of-Distribution". Batch normalisation learns the data's statistics on the way.
     """
+    from sklearn.linear_model import RidgeCV
+
     head = next((layer for layer in member._flatten_layers() if layer.name == _NEW_HEAD), None)
     if head is None or np.any(head.kernel.numpy()):
         return

@@ -8,7 +8,7 @@ import mtd_tf
 from mtd_tf.attacks.query.random_search import Square
 from mtd_tf.auditing.engine import open_board
 from mtd_tf.core.errors import InputError
-from mtd_tf.runs.commands.audit_task import run_task
+from mtd_tf.runs.commands.evaluate import run_task
 from mtd_tf.runs.config.loading import load_config
 from mtd_tf.runs.store import models
 from mtd_tf.runs.store.folder import RunFolder

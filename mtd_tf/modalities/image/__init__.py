@@ -9,6 +9,7 @@ IMAGE = Modality(
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
     layers=f"{__name__}.layers",
+    pool_keys=("keyed", "backbone", "split", "start"),
     named_sets={
         "digits": f"{__name__}.reading.named_sets:digits",
         "mnist": f"{__name__}.reading.named_sets:from_tfds",

@@ -25,7 +25,7 @@ from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.pixels import fits, range_of, takes_floats, to_bytes, to_floats
 from mtd_tf.modalities.image.reading.decoding import decoded
-from mtd_tf.modalities.image.reading.reader import image_chunks, read_images
+from mtd_tf.modalities.image.reading.reader import file_sizes, image_chunks, read_images
 from mtd_tf.modalities.image.settings import ARCHITECTURES, MAX_SIDE, ImageSettings
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.modalities.units import pixel_range
@@ -77,7 +77,7 @@ def image_signatures(spec: tf.TensorSpec, settings: ImageSettings) -> dict[str, 
 class ImageReader(base.Reader[ImageSettings]):
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         settings = self.settings.model_copy(update={"range": self.settings.range or (0, 255)})
-        return read_images(path, settings, labelled=labelled)
+        return read_images(path, settings, labelled=labelled, classes=self.classes)
 
     def read_in_chunks(self, path: Path) -> Iterator[Rows]:
         is_fixed = self.settings.size and self.settings.channels
@@ -210,6 +210,22 @@ class ImageServing(base.Serving[ImageSettings]):
 
 
 class ImageAdapter(base.Adapter[ImageSettings]):
+    takes_files = True
+
+    def settings_for_path(self, path: Path) -> ImageSettings:
+        if self.settings.size is not None:
+            return self.settings
+        sizes = file_sizes(path)
+        height, width = sizes.most_common(1)[0][0]
+        if len(sizes) > 1 or max(height, width) > MAX_SIDE:
+            count = len(sizes)
+            found = f"have {count} sizes, most often" if count > 1 else f"are over {MAX_SIDE} a side, at"
+            raise InputError(
+                f"The model takes images of any size, and these {found} {height}x{width}. Give the size that "
+                "you serve: --set 'image.size=[HEIGHT, WIDTH]', or overrides={'image.size': [HEIGHT, WIDTH]} in Python."
+            )
+        return self.settings.model_copy(update={"size": (height, width)})
+
     def settings_for(self, model: keras.Model, x: Any = None) -> ImageSettings:
         spec = input_spec(model)
         if not isinstance(spec, tf.TensorSpec) or len(spec.shape) < 3:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.neighbors import KNeighborsClassifier
 
 from mtd_tf.modalities.image.settings import ImageSettings
 
@@ -44,6 +43,8 @@ def recipe(
 
 def mirrors_keep_class(x: np.ndarray, y: np.ndarray) -> bool:
     """Whether nearest neighbours know each class as well in a mirror. For arrows, digits or road signs they do not."""
+    from sklearn.neighbors import KNeighborsClassifier
+
     rows = np.random.default_rng(0).permutation(len(y))[:_ROWS_FOR_MIRRORS]
     down, across = (np.linspace(0, side, _THUMBNAIL, endpoint=False).astype(int) for side in x.shape[1:3])
 

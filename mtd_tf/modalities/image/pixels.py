@@ -5,7 +5,6 @@ from collections.abc import Callable
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy.stats import binom
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
@@ -120,6 +119,8 @@ def working_ranges(
 
     The loss is no guide: it rewards whichever range happens to give logits of a good size.
     """
+    from scipy.stats import binom
+
     # Where one class dominates, no range could beat it by much, so it is cut to the size of the next.
     counts = np.bincount(y, minlength=2)
     surplus = np.flatnonzero(y == counts.argmax())[max(20, np.sort(counts)[-2]) :]

@@ -11,6 +11,7 @@ TABLE = Modality(
     attacks=[f"{__name__}.attack:ColumnSearch"],
     layers=f"{__name__}.members.layers",
     threat_keys=("columns", "norm", "max_columns", "relations", "benign_attacks"),
+    pool_keys=("split",),
     named_sets={
         "kdd99": f"{__name__}.reading.named_sets:kdd99",
         "url-phishing": f"{__name__}.reading.named_sets:url_phishing",

@@ -268,6 +268,10 @@ class TableServing(base.Serving[TableSettings]):
 
 
 class TableAdapter(base.Adapter[TableSettings]):
+    def settings_for_queries(self) -> TableSettings:
+        # The model knows its dates as they are written, and not as the parts that members take.
+        return self.settings.model_copy(update={"infer_dates": False})
+
     def settings_for(self, model: keras.Model, x: Any = None) -> TableSettings:
         settings = self._for_inputs(model, x)
         if is_pool(model) or encoding_layer(model):

@@ -1,8 +1,8 @@
 """The `table` section of a config."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mtd_tf.core.section import Section
 from mtd_tf.data.settings import DateOrder
@@ -52,10 +52,8 @@ class TableSettings(Section):
     """Each column's type: number, category, date or ignore. At most 2,000 may be inputs."""
     other_columns: Literal["infer", "ignore"] = "infer"
     """For columns that are not listed above: infer their types from the data, or ignore them."""
-    infer_mixed: bool = True
-    """Also infer columns of dates, and of categories with thousands of values."""
     infer_dates: bool = True
-    """Infer columns of dates. An audit of your own model does not: it takes its columns as they are written."""
+    """Infer columns of dates. An audit of your model does not: it takes its columns as they are written."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Unset: that which each file shows. One whose numbers all read both ways needs it."""
     date_order: dict[str, DateOrder] = Field(default={})
@@ -66,6 +64,14 @@ class TableSettings(Section):
     """How members read a number: by its quantile, or from minimum to maximum. Unset: `range` under an L2 threat."""
     infinity: Literal["clip", "refuse"] = "clip"
     """With `clip`, an infinity counts as the highest or lowest number of its column in training."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_retired_key(cls, given: Any) -> Any:
+        """Stored runs and `.keras` files hold `infer_mixed`. They list their columns, so it decides nothing."""
+        if isinstance(given, dict) and (given.get("infer_mixed") or given.get("other_columns") == "ignore"):
+            return {key: value for key, value in given.items() if key != "infer_mixed"}
+        return given
 
     @property
     def inputs(self) -> dict[str, ColumnType]:

@@ -1,5 +1,6 @@
 """`mtd-tf evaluate`: audits a run folder, a `.keras` file, a SavedModel or a URL."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,37 +12,38 @@ import numpy as np
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.engine import run_audit
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.result import ONLY_CHOSEN, YOUR_MODEL, Report
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import read_json
 from mtd_tf.core.progress import log
-from mtd_tf.core.saved_models import saved_model_in
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import as_text, class_ids
 from mtd_tf.data.split_columns import group_names
 from mtd_tf.data.splits import Split, split_in_words
+from mtd_tf.measuring.settings import EFFORTS
+from mtd_tf.modalities.image import IMAGE
 from mtd_tf.modalities.loading import Dataset, read_rows, with_class_ids
 from mtd_tf.modalities.multi_input.matrix import as_records
 from mtd_tf.reports.files import for_user, write_examples, write_report
-from mtd_tf.reports.saving import check_replaceable
-from mtd_tf.runs.commands.audit_files import audit_config, check_examples_file, folder_in_run, local_name
-from mtd_tf.runs.commands.audit_task import run_task
+from mtd_tf.runs.commands.arguments import checked_audit
 from mtd_tf.runs.commands.model_data import labelled_data, source_of
-from mtd_tf.runs.config.loading import Overrides, read_threat, validated
-from mtd_tf.runs.config.resolving import modality_of
-from mtd_tf.runs.config.sections import Config
-from mtd_tf.runs.store.folder import RunFolder, report_folder
-from mtd_tf.runs.store.models import load_data
+from mtd_tf.runs.config.loading import Overrides, read_threat
+from mtd_tf.runs.config.sections import Config, modality_of
+from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.manifest import Pool
+from mtd_tf.runs.store.models import load_data, load_member, load_pool
 from mtd_tf.subjects.base import Scenario, Subject
 from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.subjects.intake import read_scenario
-from mtd_tf.subjects.settings import EndpointLimits, is_url
+from mtd_tf.subjects.network import Network
+from mtd_tf.subjects.settings import is_url
 from mtd_tf.training.model_files import import_modules
 
 
 def evaluate(
-    subject: str | Path,
+    subject: str | Path | RunFolder,
     *,
     data: Any = None,
     label: str | None = None,
@@ -89,39 +91,39 @@ def evaluate(
     >>> report.epsilon, report.folder.name
     (0.2, 'wider')
     """
-    if not attacks and (aim or targeted or target_class):
-        raise InputError("An aim or a target applies to chosen attacks. Add --attack NAME.")
+    import_modules(imports)
+    request = checked_audit(
+        subject,
+        data=data,
+        label=label,
+        threat=threat,
+        overrides=overrides,
+        attacks=attacks,
+        aim=aim,
+        targeted=targeted,
+        target_class=target_class,
+        out=out,
+        save_examples=save_examples,
+        output=output,
+        baseline=baseline,
+        limits=limits,
+    )
     for name in attacks:
         if isinstance(name, str):
             attack_named(name, aim=aim)
-    stated = None if threat is None else read_threat(Path(threat))
-    import_modules(imports)
-    if attacks and baseline is not None:
-        raise InputError("A baseline is compared in a full audit. Leave out --attack.")
-    allowance = validated(EndpointLimits, dict(limits or {}), "these limits")
-    path = local_name(subject)
-    destination = report_folder(path, out)
-    is_run = not is_url(subject) and (RunFolder(path).exists() or not (path.suffix or saved_model_in(path)))
-    folder = RunFolder.open(path) if is_run else None
-    if folder is not None and output is not None:
-        raise InputError("--output is for a model file. A run's members have one output.")
+    folder, config, destination = request.folder, request.config, request.destination
     stays_in_run = folder is not None and out is None
-    if not stays_in_run:
-        check_replaceable(destination / "report")
-    config = audit_config(path, overrides, stated, label)
-    if save_examples is not None:
-        check_examples_file(Path(save_examples), [data, folder and config.data.source], destination)
     # A report in the run folder must describe the pool that is there when it is written.
     with folder.locked() if folder is not None and stays_in_run else nullcontext():
-        current = None if baseline is None else open_subject(baseline, allowance)
+        current = None if baseline is None else open_subject(baseline, request.limits)
         if folder is not None:
-            task = _task_of_run(folder, folder.config(overrides, stated), data, label, split)
+            # An export may have changed the run's config before the lock was taken.
+            config = folder.config(overrides, None if threat is None else read_threat(Path(threat)))
+            task = _task_of_run(folder, config, data, label, split)
         else:
-            model = open_subject(subject, allowance)
-            if data is None:
-                raise InputError("A model comes without data. Give labelled test data with --data.")
+            model = open_subject(subject, request.limits)
             scenario = _scenario_of_model(model, data, config, output, current)
-            task = AuditTask.of(scenario, config.audit, name=model.name if is_url(subject) else path.name)
+            task = AuditTask.of(scenario, config.audit, name=model.name if is_url(subject) else request.name)
         task = task.beside(current, None, config.threat.range)
         wanted = None if target_class is None else int(class_ids(as_text([target_class]), task.classes)[0])
         options: dict[str, Any] = {"aim": aim, "targeted": targeted, "target_class": wanted}
@@ -133,7 +135,7 @@ def evaluate(
         report = run_audit(task, chosen)
         if folder is not None and stays_in_run:
             is_standard = data is None and split == "test" and not attacks
-            destination = folder_in_run(folder, config, report, is_standard=is_standard)
+            destination = _folder_in_run(folder, config, report, is_standard=is_standard)
         write_report(report, destination)
     result = for_user(report, task, destination)
     if save_examples is not None:
@@ -148,30 +150,75 @@ def evaluate(
 
 
 def _test_part(part: np.ndarray | None, rows: int) -> np.ndarray:
-    """The source's own test split if it has one, and otherwise all of it."""
+    """The source's test split if it has one, and otherwise all of it."""
     return part == "test" if part is not None and (part == "test").any() else np.ones(rows, bool)
 
 
 def _groups_kept_from_test(dataset: Dataset) -> set[str]:
-    """Those that were trained or validated on, unless the run's own test rows share them, as one patient's do."""
+    """Those that were trained or validated on, unless the run's test rows share them, as one patient's do."""
     train, validation, test = (
-        set() if own.groups is None else set(own.groups) - {""}
-        for own in (dataset.train, dataset.validation, dataset.test)
+        set() if split.groups is None else set(split.groups) - {""}
+        for split in (dataset.train, dataset.validation, dataset.test)
     )
     return set() if train & test else train | validation
+
+
+def run_task(
+    folder: RunFolder,
+    config: Config,
+    dataset: Dataset | None,
+    test: Split,
+    *,
+    split: str = "test",
+    pool: Pool | None = None,
+) -> AuditTask:
+    """The audit of a run's pool on `test`. `dataset` is what it was trained on, if that is at hand."""
+    manifest = folder.manifest()
+    pool = pool or manifest.pool
+    model = load_pool(folder, config, pool)
+    subject, classes = Network(model), manifest.classes
+    if dataset is None:
+        scenario = Scenario.under(
+            config.threat, subject, modality_of(config), classes, test, None, config.audit.benign
+        )
+    else:
+        threat = dataset.threat(config.threat).as_stored_in(model)
+        scenario = Scenario(
+            subject=subject,
+            modality=dataset.modality,
+            threat=threat,
+            classes=classes,
+            test=test,
+            train=dataset.train,
+        )
+    is_trained = any(record.history for record in pool.members)
+    undefended = model.members[0] if is_trained and config.training.method == "plain" else None
+    histories = {member.name: kept.history for member, kept in zip(model.members, pool.members, strict=True)}
+    return AuditTask.of(
+        scenario,
+        config.audit,
+        name=config.name,
+        split=split,
+        method=config.training.method if is_trained else None,
+        undefended=undefended if pool.undefended is None else load_member(folder, pool.undefended),
+        partition=config.data.partition,
+        histories=histories,
+        served=config.served(),
+    )
 
 
 def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None, split: str) -> AuditTask:
     if data is None:
         dataset = load_data(folder, config)
-        task = run_task(folder, config, dataset.train, getattr(dataset, split), split=split)
+        task = run_task(folder, config, dataset, getattr(dataset, split), split=split)
         task = replace(task, is_test_known=folder.manifest().pool.may_know_test_rows)
         return replace(
             task, split_method=split_in_words(config.data) if split == "test" else "held out of training"
         )
     settings = config.data.model_copy(update={"label": label or config.data.label})
-    _, rows = read_rows(source_of(data), settings, lambda name: modality_of(config))
-    rows, y = with_class_ids(rows, folder.manifest().classes)
+    classes = folder.manifest().classes
+    _, rows = read_rows(source_of(data), settings, lambda name: replace(modality_of(config), classes=classes))
+    rows, y = with_class_ids(rows, classes)
     columns = {} if rows.details is None else {name_key(name): rows.details[name] for name in rows.details}
     owners = columns.get(name_key(config.data.group)) if config.data.group else None
     patients = None if rows.origins is None else rows.groups
@@ -196,16 +243,12 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
         )
     if seen.any():
         log.warning("Left out %d inputs that the pool was trained or validated on%s", seen.sum(), by_group)
-    return run_task(folder, config, dataset.train, test.take(~seen))
+    return run_task(folder, config, dataset, test.take(~seen))
 
 
 def _scenario_of_model(
     model: Subject, data: Any, config: Config, output: str | int | None, baseline: Subject | None
 ) -> Scenario:
-    if "k" in config.pool.model_fields_set:
-        raise InputError("pool.k can be changed for a run folder only.")
-    if config.served():
-        raise InputError("A threshold, a flag and outputs can be set for a run folder only.")
     x, labels, part, modality = labelled_data(model, data, config)
     has_label = as_text(labels) != ""
     if not has_label.all():
@@ -218,7 +261,7 @@ def _scenario_of_model(
 
     is_test = _test_part(part, len(labels))
     test, train = pick(is_test), pick(~is_test)
-    is_preprocessed = config.image.standardisation is not None and modality in (None, "image")
+    is_preprocessed = config.image.standardisation is not None and modality in (None, IMAGE.name)
     return read_scenario(
         model,
         test,
@@ -226,8 +269,46 @@ def _scenario_of_model(
         config.audit.samples,
         benign=config.audit.benign,
         train=train,
-        modality="image" if is_preprocessed else modality,
+        modality=IMAGE.name if is_preprocessed else modality,
         output=output,
         image=config.image if is_preprocessed else None,
         others=[baseline],
+    )
+
+
+def _folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standard: bool) -> Path:
+    """The run itself if `report` should become the run's report, and otherwise a new folder inside it.
+
+    Args:
+        is_standard: Whether every attack ran, on the run's test split.
+    """
+    stored = run.config()
+    is_usual = is_standard and (config.threat, config.pool.k, config.served()) == (
+        stored.threat,
+        stored.pool.k,
+        stored.served(),
+    )
+    if config.audit.benign != stored.audit.benign:  # The benign class can decide which inputs attack.
+        is_usual &= stored.audit.benign is None and report.exempt is None
+    if is_usual and not _is_stronger(read_json(run.path / "report.json") or {}, report):
+        return run.path
+    places = (run.path / "audits" / str(number) for number in itertools.count(1))
+    place = next(place for place in places if not place.exists())
+    log.info("This is not the run's own full audit, or is weaker than the one it has. It goes to %s", place)
+    return place
+
+
+def _is_stronger(stored: dict[str, Any], report: Report) -> bool:
+    """Whether a stored audit of the same pool and threat has more effort, samples or sections than `report`."""
+    is_partial = ONLY_CHOSEN in stored.get("doubts", [])
+    if is_partial or stored.get("served", {}) != report.served:
+        return False
+    if any(stored.get(key) != getattr(report, key) for key in ("threat", "k", "split")):
+        return False
+    return (
+        stored.get("effort") in EFFORTS[EFFORTS.index(report.effort) + 1 :]
+        or YOUR_MODEL
+        in {row["name"] for row in stored.get("comparisons", [])} - {row.name for row in report.comparisons}
+        or stored.get("sampled", stored.get("samples", 0)) > report.sampled
+        or any(stored.get(key) and not getattr(report, key) for key in ("by_k", "detection"))
     )

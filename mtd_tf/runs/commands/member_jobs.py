@@ -35,7 +35,7 @@ def architecture_at(config: Config, slot: int) -> str:
 
 
 def is_ready(config: Config, slot: int, serial: int) -> bool:
-    """Whether a model is taken as it is. A ready member's successors are trained afresh from its network."""
+    """Whether a model is taken as it is. A ready member's successors are trained from scratch from its network."""
     if slot == UNDEFENDED:
         return config.pool.baseline is not None
     return 0 <= slot < len(config.pool.members) and serial == slot
@@ -66,7 +66,7 @@ def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
     model = load_model(Path(file))
     if is_pool(model):
         raise InputError(f"{file} is a whole pool. Save each of its `members` to a file, and name those.")
-    if needs_new_head(config, model, len(dataset.classes), dataset.modality.name):
+    if needs_new_head(config, model, len(dataset.classes), dataset.modality):
         model = with_new_head(model, len(dataset.classes))
     classes = declared_classes(model)
     if classes not in (None, len(dataset.classes)):
@@ -107,7 +107,7 @@ def job_for(
     imports: Sequence[str],
     backbone: bytes | None = None,
 ) -> MemberJob:
-    """With the trained `backbone`, the job is for a member's own layers."""
+    """With the trained `backbone`, the job is for the layers after it."""
     architecture, is_member = architecture_at(config, slot), slot != UNDEFENDED
     modality, train, validation = dataset.modality, dataset.train, dataset.validation
     settings = config.training if is_member else config.training.model_copy(update={"method": "plain"})

@@ -13,11 +13,9 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.stored_rows import as_rows
 from mtd_tf.data.arrays import check_lengths
 from mtd_tf.defense.classifiers import input_spec, members_of
-from mtd_tf.modalities.catalog import named_modality
-from mtd_tf.modalities.guessing import for_model, name_for_path, stored_modality
-from mtd_tf.modalities.image.reading.reader import file_sizes
-from mtd_tf.modalities.image.settings import MAX_SIDE
+from mtd_tf.modalities.guessing import name_for_source, stored_modality
 from mtd_tf.modalities.loading import as_arrays, read_rows
+from mtd_tf.modalities.modality import Modality
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.subjects.base import Subject
 from mtd_tf.subjects.network import input_names, is_several, simplified, takes_columns
@@ -50,15 +48,16 @@ def labelled_data(
     takes_strings = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string and not subject.has_weights
     if (
         takes_strings
-        and (name or named_modality(str(data)) or name_for_path(Path(data), config.data.label)) == "image"
+        and config.configured(name or name_for_source(data, config.data.label)).adapter.takes_files
     ):
-        network = None  # Its strings are image files.
+        network = None
     if network is None:
-        # The model knows its dates as they are written, and not as the parts that members take.
-        as_written = config.model_copy(
-            update={"table": config.table.model_copy(update={"infer_dates": False})}
-        )
-        modality, rows = read_rows(source, config.data, as_written.configured)
+
+        def for_queries(name: str) -> Modality:
+            modality = config.configured(name)
+            return modality.with_settings(modality.adapter.settings_for_queries())
+
+        modality, rows = read_rows(source, config.data, for_queries)
         assert rows.labels is not None
         return rows.unrounded or rows.x, rows.labels, rows.part, modality.name
     network = simplified(network)
@@ -68,37 +67,21 @@ def labelled_data(
     if stored is not None:
         name = stored.name
     elif name is None:
-        name = for_model(network).name
-        if name == "signal":  # Plain floats may come from any kind of file.
-            name = named_modality(str(data)) or name_for_path(Path(data), config.data.label)
+        name = name_for_source(data, config.data.label, network)
     modality = config.configured(name)
     if stored is None:
         settings = modality.adapter.settings_for(network)
     else:
         settings = stored.settings.model_copy(update=modality.settings.model_dump(exclude_unset=True))
-    if name == "image" and settings.size is None and isinstance(source, Path):
-        settings = settings.model_copy(update={"size": _own_size(source)})
+    if isinstance(source, Path):
+        settings = modality.with_settings(settings).adapter.settings_for_path(source)
     as_read = config.data.model_copy(update={"modality": name})
     _, rows = read_rows(source, as_read, lambda name: modality.with_settings(settings))
     assert rows.labels is not None
-    if name == "table" and isinstance(spec, tf.TensorSpec):
+    if isinstance(rows.x, dict) and isinstance(spec, tf.TensorSpec):
         # The columns may yet prove to be token ids.
         return pd.DataFrame(rows.unrounded or rows.x), rows.labels, rows.part, config.data.modality
     return rows.unrounded or rows.x, rows.labels, rows.part, name
-
-
-def _own_size(folder: Path) -> tuple[int, int]:
-    """For a model that takes images of any size."""
-    sizes = file_sizes(folder)
-    height, width = sizes.most_common(1)[0][0]
-    if len(sizes) > 1 or max(height, width) > MAX_SIDE:
-        count = len(sizes)
-        found = f"have {count} sizes, most often" if count > 1 else f"are over {MAX_SIDE} a side, at"
-        raise InputError(
-            f"The model takes images of any size, and these {found} {height}x{width}. Give the size that you serve: "
-            "--set 'image.size=[HEIGHT, WIDTH]', or overrides={'image.size': [HEIGHT, WIDTH]} in Python."
-        )
-    return height, width
 
 
 def _arrays_in(path: Path) -> dict[str, np.ndarray]:

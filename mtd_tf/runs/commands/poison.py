@@ -11,9 +11,11 @@ from mtd_tf.auditing.poisoned_pools import sweep
 from mtd_tf.core.errors import InputError
 from mtd_tf.reports.findings import Findings
 from mtd_tf.reports.poisoning import poisoning_findings
-from mtd_tf.runs.commands.train import train
+from mtd_tf.runs.commands.arguments import is_run_folder
+from mtd_tf.runs.commands.train import train_run
 from mtd_tf.runs.commands.twins import Trial, Twins, collide, flip_labels
 from mtd_tf.runs.config.loading import Overrides, merged, nested
+from mtd_tf.runs.config.resolving import config_for
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
 from mtd_tf.training.model_files import import_modules
@@ -50,23 +52,21 @@ def poison(
     ['flip']
     """
     import_modules(imports)
-    source: dict[str, Any] = {"data": data, "label": label, "model": model, "out": out}
-    if isinstance(config, str | Path) and RunFolder(config).exists():
-        if any(value is not None for value in source.values()):
-            raise InputError(f"{config} is a run folder, so it takes no --data, --label, --model or --out.")
+    workers = Workers(jobs, scheduler, imports)
+    if is_run_folder(config, data, label, model, out):
         folder = RunFolder(config)
     else:
-        # The attacks are this command's own, and must not stay in the run's config.
+        # The attacks belong to this command, and must not stay in the run's config.
         others = merged({"pool": {"backbone": False}}, nested(overrides))
         overrides = {"poisoning": others.pop("poisoning", {})}
-        path = train(config, **source, overrides=others, jobs=jobs, scheduler=scheduler, imports=imports)
-        folder = RunFolder(path)
+        loaded, in_memory = config_for(config, data, label=label, model=model, overrides=others)
+        folder = train_run(loaded, out, workers, in_memory)
     with folder.locked():
         settings = folder.config(overrides)
         dataset, balanced = load_data(folder, settings), settings.audit.balanced
         whole = dataset.test
         test = whole.sample_evenly(_MOST_EVEN_ROWS) if balanced else whole.sample(_MOST_TEST_ROWS)
-        twins = Twins(folder, settings, dataset, test, Workers(jobs, scheduler, imports))
+        twins = Twins(folder, settings, dataset, test, workers)
         unit, k = settings.data.partition, settings.pool.k
         attacks = dict.fromkeys(settings.poisoning.attacks)
         rule, threat = twins.target.rule, twins.target.threat

@@ -13,7 +13,7 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities.loading import read_in_chunks
 from mtd_tf.runs.config.loading import Overrides
-from mtd_tf.runs.config.resolving import modality_of
+from mtd_tf.runs.config.sections import modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_pool
 from mtd_tf.training.model_files import import_modules

@@ -17,22 +17,25 @@ from mtd_tf.core.saved_models import CLASSES_FILE
 from mtd_tf.defense.classifiers import as_tensors, input_spec
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.measuring.metrics import beats_majority, confusion, rare_classes
-from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.modalities.guessing import for_model
+from mtd_tf.modalities.image import IMAGE
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.runs.config.loading import Overrides
-from mtd_tf.runs.config.resolving import modality_of
-from mtd_tf.runs.config.sections import Config
+from mtd_tf.runs.config.sections import Config, modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import Manifest, Pool, Version
 from mtd_tf.runs.store.models import load_data, load_pool
-from mtd_tf.runs.store.ownership import belongs_to_original, check_may_supersede, holds, mark_for
+from mtd_tf.runs.store.ownership import (
+    DEFAULT_BASE,
+    check_may_supersede,
+    holds,
+    last_base,
+    mark_for,
+)
 from mtd_tf.serving.export import as_pool, publish_model
 from mtd_tf.serving.instructions import VERSION_REQUEST, offer_request, request_text
 from mtd_tf.serving.versions import MARK_FILE, newest_version
 from mtd_tf.training.model_files import import_modules
-
-_DEFAULT_BASE = "serving"
 
 
 def export(
@@ -68,7 +71,7 @@ def export(
     if pixel_range is None:
         modality = for_model(as_pool(model))
     else:
-        modality = MODALITIES["image"].with_settings(ImageSettings(range=pixel_range))
+        modality = IMAGE.with_settings(ImageSettings(range=pixel_range))
 
     def check_base(number: int) -> None:
         live = newest_version(Path(base))
@@ -84,7 +87,7 @@ def export(
 
 
 def publish(
-    run: str | Path,
+    run: str | Path | RunFolder,
     *,
     to: str | Path | None = None,
     force: bool = False,
@@ -118,24 +121,13 @@ def publish(
             advice = retraining_advice(folder) if config.data.partition else f"Replace it: {replace}"
             raise InputError(f"This pool has leaked, so it is not exported. {advice}")
         chosen = to or config.export.to
-        base = _DEFAULT_BASE if chosen is None else str(Path(chosen).resolve())
-        if chosen is not None and Path(base).resolve() == (folder.path / _DEFAULT_BASE).resolve():
-            base = _DEFAULT_BASE
+        base = DEFAULT_BASE if chosen is None else str(Path(chosen).resolve())
+        if chosen is not None and Path(base).resolve() == (folder.path / DEFAULT_BASE).resolve():
+            base = DEFAULT_BASE
         check_may_supersede(folder, base, force=force)
         model = load_pool(folder, config, scored=manifest.pool.decision is not None)
         check_beats_majority(folder, config, model, force=force)
         return publish_pool(folder, config, manifest.pool, model, base, force=force)
-
-
-def last_base(folder: RunFolder, config: Config, *, force: bool) -> str:
-    """Where the last export went. A copy of a run keeps to its own folder, until it is exported elsewhere."""
-    versions = folder.manifest().versions
-    if not versions:
-        return config.export.to or _DEFAULT_BASE
-    if not force and belongs_to_original(folder, versions[-1]):
-        log.warning("Another run publishes to %s, so this one uses its own serving/.", versions[-1].base)
-        return _DEFAULT_BASE
-    return versions[-1].base
 
 
 def retraining_advice(folder: RunFolder) -> str:
@@ -160,7 +152,7 @@ def publish_pool(
     *,
     force: bool = False,
 ) -> Path:
-    """Publishes `model` and makes `pool` the run's own. The rename of the export decides both."""
+    """Publishes `model` and makes `pool` the run's live pool. The rename of the export decides both."""
     modality, spec = modality_of(config), input_spec(model)
     used = max((version.number for version in folder.manifest().versions if version.base == base), default=0)
     signature = modality.serving.signatures(spec)["serving_default"]

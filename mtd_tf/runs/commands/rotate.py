@@ -20,17 +20,17 @@ from mtd_tf.core.progress import log
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.modalities.model_files import load_model
 from mtd_tf.reports.verdict import headline
-from mtd_tf.runs.commands.audit_task import run_task
-from mtd_tf.runs.commands.publish import last_base, publish_pool, retraining_advice, settled
+from mtd_tf.runs.commands.evaluate import run_task
+from mtd_tf.runs.commands.publish import publish_pool, retraining_advice, settled
 from mtd_tf.runs.commands.train import keep_copy, make_members
 from mtd_tf.runs.config.defaults import may_know_test_rows
 from mtd_tf.runs.config.loading import Overrides
-from mtd_tf.runs.config.resolving import network_files, network_hashes, reread
-from mtd_tf.runs.config.sections import Config
+from mtd_tf.runs.config.resolving import network_hashes
+from mtd_tf.runs.config.sections import Config, network_files
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import DATA_COPY, Baseline, Candidate, Manifest, Pool
-from mtd_tf.runs.store.models import load_data, load_pool, with_decision
-from mtd_tf.runs.store.ownership import check_may_supersede, holds, may_supersede, prune
+from mtd_tf.runs.store.models import load_data, load_pool, reread, with_decision
+from mtd_tf.runs.store.ownership import check_may_supersede, holds, last_base, may_supersede, prune
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers
 
@@ -144,13 +144,13 @@ def _bases(folder: RunFolder, config: Config, force: bool) -> list[str]:
     check_may_supersede(folder, last, force=force)
     newest = {version.base: version for version in folder.manifest().versions}
     leaked = [base for base, version in newest.items() if version.state == "barred" and base != last]
-    own = [base for base in leaked if may_supersede(folder, base)]
+    replaceable = [base for base in leaked if may_supersede(folder, base)]
     for base in leaked:
-        if base not in own and holds(folder, newest[base]):
+        if base not in replaceable and holds(folder, newest[base]):
             log.warning(
                 "%s still holds the leaked pool. Its live version is not this run's to replace.", base
             )
-    return [*own, last]
+    return [*replaceable, last]
 
 
 def _train(
@@ -203,7 +203,7 @@ def _judge(
     folder: RunFolder, config: Config, dataset: Dataset, candidate: Candidate, reset: bool, force: bool
 ) -> tuple[Rotation, AuditTask]:
     def task_of(pool: Pool, dataset: Dataset = dataset) -> AuditTask:
-        task = run_task(folder, config, dataset.train, dataset.validation, split="validation", pool=pool)
+        task = run_task(folder, config, dataset, dataset.validation, split="validation", pool=pool)
         return replace(task, train=None, figure_only=True)
 
     manifest = folder.manifest()
@@ -226,14 +226,14 @@ def _judge(
     standard = manifest.standard
     if standard is None or standard.conditions != conditions or reset:
         log.info("The present pool sets the baseline for this and later rotations")
-        measured, is_own_data = old_report, manifest.pool.fingerprint == dataset.fingerprint
-        if not is_own_data:
+        measured, is_on_its_data = old_report, manifest.pool.fingerprint == dataset.fingerprint
+        if not is_on_its_data:
             # Spoiled new data must not set its own standard, so the old is used while it still exists.
             with suppress(InputError):
                 measured = run_audit(task_of(manifest.pool, load_data(folder, config)))
-                is_own_data = True
+                is_on_its_data = True
         standard = Baseline(conditions=conditions, figures=figures(measured))
-        if is_own_data:  # Otherwise the old pool may have been trained on these rows.
+        if is_on_its_data:  # Otherwise the old pool may have been trained on these rows.
             folder.commit(manifest, standard=standard)
     tolerance = _tolerance(config, new_report.samples, new_report.sampled)
     reached = {name: figure for name, figure in figures(new_report).items() if name in standard.figures}

@@ -1,6 +1,6 @@
 """`mtd-tf run`: the main job."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,16 @@ import keras
 
 from mtd_tf.auditing.result import Report
 from mtd_tf.core.progress import shown
+from mtd_tf.runs.commands.arguments import checked_limits
 from mtd_tf.runs.commands.evaluate import evaluate
 from mtd_tf.runs.commands.publish import publish
-from mtd_tf.runs.commands.train import train
+from mtd_tf.runs.commands.train import train_run
 from mtd_tf.runs.config.loading import Overrides
+from mtd_tf.runs.config.resolving import config_for
 from mtd_tf.subjects.catalog import open_subject
+from mtd_tf.training.forked import stop_forked_workers
 from mtd_tf.training.model_files import import_modules
+from mtd_tf.training.parallel import Workers
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,15 @@ def run(
     scheduler: str | None = None,
     imports: Sequence[str] = (),
     baseline: Any = None,
+    limits: Mapping[str, float] | None = None,
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
+    on_report: Callable[[Report], None] | None = None,
 ) -> Finished:
     """Trains, audits and exports a pool. The arguments are those of `train`, `force` is that of `publish`,
-    and `baseline` that of `evaluate`.
+    and `baseline` and `limits` are those of `evaluate`.
+
+    Args:
+        on_report: Gets the report before the export, which may be refused.
 
     Returns:
         The run's `folder`, its `report`, and the folder of its `export`.
@@ -52,18 +61,13 @@ def run(
     >>> finished.export.name
     '1'
     """
+    loaded, in_memory = config_for(config, data, label=label, model=model, overrides=overrides)
     import_modules(imports)
-    baseline = (
-        None if baseline is None else open_subject(baseline)
-    )  # A wrong path should not cost a training.
-    source: dict[str, Any] = {"data": data, "label": label, "model": model, "out": out}
-    folder = train(
-        config,
-        **source,
-        overrides=overrides,
-        jobs=jobs,
-        scheduler=scheduler,
-        imports=imports,
-        callbacks=callbacks,
-    )
-    return Finished(folder, evaluate(folder, baseline=baseline), publish(folder, force=force))
+    if baseline is not None:  # A wrong path should not cost a training.
+        baseline = open_subject(baseline, checked_limits(limits))
+    folder = train_run(loaded, out, Workers(jobs, scheduler, imports), in_memory, callbacks)
+    stop_forked_workers()
+    report = evaluate(folder, baseline=baseline)
+    if on_report is not None:
+        on_report(report)
+    return Finished(folder.path, report, publish(folder, force=force))

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.runs.commands.publish import last_base
 from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.ownership import last_base
 
 if TYPE_CHECKING:
     from mtd_tf.serving.server import Server
@@ -38,19 +38,23 @@ def serve(
     ...     server.url.endswith("/v1/models/pool")
     True
     """
-    if find_spec("aiohttp") is None:
-        raise InputError("`serve` needs aiohttp. Install mtd-tf with its `serve` extra.")
+    base = checked_base(Path(run_or_base), host, max_request_mb)
     from mtd_tf.serving.server import Server
 
+    if RunFolder(run_or_base).exists() and RunFolder(run_or_base).manifest().leaked:
+        log.warning("This pool has leaked. It is served until `mtd-tf rotate --leaked` has replaced it.")
+    return Server(base.absolute(), host, port, int(max_request_mb * 2**20))
+
+
+def checked_base(path: Path, host: str, max_request_mb: float) -> Path:
+    """Checks the arguments of `serve` without TensorFlow, and gives the folder of versions."""
+    if find_spec("aiohttp") is None:
+        raise InputError("`serve` needs aiohttp. Install mtd-tf with its `serve` extra.")
     # The libraries read an empty host as every address, and a size of 0 as no limit.
     if not host:
         raise InputError("--host is empty. Leave it out, or give 0.0.0.0 to listen on every address.")
     if not 0.001 <= max_request_mb <= 2048:
         raise InputError(f"--max-request-mb must be from 0.001 to 2048. Received: {max_request_mb}")
-    return Server(_base_of(Path(run_or_base)).absolute(), host, port, int(max_request_mb * 2**20))
-
-
-def _base_of(path: Path) -> Path:
     folder = RunFolder(path)
     if (path / "saved_model.pb").exists():
         raise InputError(
@@ -58,9 +62,6 @@ def _base_of(path: Path) -> Path:
         )
     if not folder.exists():
         return path
-    manifest = folder.manifest()
-    if not manifest.versions:
+    if not folder.manifest().versions:
         raise InputError(f"{path} has not been exported. Run: {shlex.join(['mtd-tf', 'export', str(path)])}")
-    if manifest.leaked:
-        log.warning("This pool has leaked. It is served until `mtd-tf rotate --leaked` has replaced it.")
     return path / last_base(folder, folder.config(), force=False)

@@ -33,7 +33,6 @@ from mtd_tf.training.parallel import Workers, train_all
 _NEW_FOLDER = "Nothing was changed. Choose a new folder with --out, or delete this one."
 
 
-@shown()
 def train(
     config: Any = None,
     *,
@@ -71,16 +70,29 @@ def train(
     >>> mtd_tf.train("config.yaml", out="saved_models/mine", jobs=1).name
     'mine'
     """
-    callbacks = checked(callbacks)
-    jobs = jobs_for(callbacks, jobs, scheduler)
     loaded, in_memory = config_for(config, data, label=label, model=model, overrides=overrides)
-    import_modules(imports)
-    folder = RunFolder(out or DEFAULT_PARENT / loaded.name)
-    loaded = validated(Config, folder.with_earlier_settings(loaded.model_dump(exclude_unset=True)))
-    resolved, dataset = resolve(loaded, in_memory)
+    return train_run(loaded, out, Workers(jobs, scheduler, imports), in_memory, callbacks).path
+
+
+@shown()
+def train_run(
+    config: Config,
+    out: str | Path | None,
+    workers: Workers,
+    in_memory: Any = None,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
+) -> RunFolder:
+    """Does the work of `train`. The folder that it returns still holds the data and the members, for a next step."""
+    callbacks = checked(callbacks)
+    workers = replace(workers, jobs=jobs_for(callbacks, workers.jobs, workers.scheduler))
+    import_modules(workers.imports)
+    folder = RunFolder(out or DEFAULT_PARENT / config.name)
+    loaded = validated(Config, folder.with_earlier_settings(config.model_dump(exclude_unset=True)))
+    resumes = folder.exists() and bool(folder.manifest().pool.records)
+    resolved, dataset = resolve(loaded, in_memory, folder.manifest().classes if resumes else ())
     if resolved.data.partition:
         refuse_inferred(loaded, resolved)
-    if folder.exists() and folder.manifest().pool.records:
+    if resumes:
         _refuse_changes(folder, resolved, dataset)
         announce(resolved, as_trained(folder, resolved, dataset))
     else:
@@ -89,16 +101,7 @@ def train(
     folder.claim()
     with folder.locked():
         resolved, manifest = _start_or_resume(folder, resolved, dataset, from_memory=in_memory is not None)
-        present = manifest.pool.records
-        slots = [*range(resolved.pool.n), *[UNDEFENDED] * member_jobs.needs_undefended(resolved)]
-        slots += [BACKBONE] * bool(resolved.pool.backbone)
-        serials = {slot: slot for slot in slots} | {record.slot: record.serial for record in present}
-        intact = [*filter(folder.is_intact, present)]
-        lacks_backbone = BACKBONE in slots and all(record.slot != BACKBONE for record in intact)
-        for record in (record for record in intact if record.slot < 0 or not lacks_backbone):
-            del serials[record.slot]
-        if len(serials) < len(slots):
-            log.info("Resuming: %d of %d models are already trained", len(slots) - len(serials), len(slots))
+        serials = _missing_serials(folder, resolved, manifest.pool)
         if serials:
             member_jobs.check_networks(resolved, dataset)
             folder.retire_report()
@@ -106,13 +109,30 @@ def train(
         # The run's seed made only its first pool, and may have leaked since.
         is_first_pool = all(serial == slot for slot, serial in serials.items())
         seed = resolved.seed if is_first_pool else secrets.randbits(128)
-        workers = Workers(jobs, scheduler, imports)
         for record in make_members(
             folder, resolved, dataset, manifest.pool, serials, seed, workers, callbacks
         ):
             manifest = folder.commit(manifest, pool=manifest.pool.with_record(record))
         folder.commit(manifest, pool=with_decision(folder, resolved, manifest.pool, dataset))
-    return folder.path
+    if in_memory is None:  # Otherwise the run's copy counts, as it will for every later command.
+        folder.datasets[dataset.fingerprint] = dataset
+    return folder
+
+
+def _missing_serials(folder: RunFolder, config: Config, pool: Pool) -> dict[int, int]:
+    """The serial for each slot whose model is missing or damaged. A new backbone needs new members too."""
+    slots = [*range(config.pool.n)]
+    if member_jobs.needs_undefended(config):
+        slots.append(UNDEFENDED)
+    if config.pool.backbone:
+        slots.append(BACKBONE)
+    serials = {slot: slot for slot in slots} | {record.slot: record.serial for record in pool.records}
+    intact = {record.slot for record in pool.records if folder.is_intact(record)}
+    if BACKBONE in slots and BACKBONE not in intact:
+        intact &= {UNDEFENDED}
+    if intact:
+        log.info("Resuming: %d of %d models are already trained", len(intact), len(slots))
+    return {slot: serial for slot, serial in serials.items() if slot not in intact}
 
 
 def make_members(
@@ -149,6 +169,13 @@ def make_members(
         jobs = [
             member_jobs.job_for(config, dataset, at, serials[at], seed, workers.imports, shared)
             for at in stage
+        ]
+        # A member with its own rows or features builds its threat from those.
+        jobs = [
+            replace(job, threat=dataset.threat(config.threat))
+            if job.train is dataset.train and job.share is None
+            else job
+            for job in jobs
         ]
         if BACKBONE in stage:
             check_cut(jobs[stage.index(BACKBONE)], str(config.pool.backbone))
@@ -236,7 +263,9 @@ def _start_or_resume(
         _refuse_changes(folder, config, dataset)  # Again, now that the folder is locked.
         stored = folder.config()
         seed = stored.seed
-        now, before = ((own.pool.k, own.threat, own.audit.benign, own.served()) for own in (config, stored))
+        now, before = (
+            (each.pool.k, each.threat, each.audit.benign, each.served()) for each in (config, stored)
+        )
         if now != before:
             folder.retire_report()
         manifest = manifest.model_copy(update={"pool": manifest.pool.model_copy(update={"source": source})})
@@ -257,6 +286,7 @@ def _start_or_resume(
 
 
 def keep_copy(dataset: Dataset, path: Path, source_column: str | None = None) -> None:
+    """Writes data from memory, with its splits, to a `.npz` file."""
     arrays: dict[str, Any] = {}
     for name, split in (("train", dataset.train), ("val", dataset.validation), ("test", dataset.test)):
         arrays |= {f"x_{name}": packed(split.x), f"y_{name}": np.array(dataset.classes)[split.y]}

@@ -56,15 +56,15 @@ class Twins:
         self.dataset = as_trained(folder, self._as_trained, dataset)
         self._records = folder.manifest().pool.members
         self.pool = bare_pool(folder, config)
-        self.target = Target.of(self.pool, dataset.modality.threat(config.threat, dataset.train.x), test.x)
+        self.target = Target.of(self.pool, dataset.threat(config.threat), test.x)
         self.logits = self.target.run_all(test.x)[1]
         self.clean = self.logits.argmax(axis=-1).T
-        """Each member's own label, (rows, members)."""
+        """Each member's label, (rows, members)."""
 
     def poisoned_logits(
         self, train: Split, validation: Split, *, slots: Sequence[int] | None = None, warm: bool = False
     ) -> np.ndarray:
-        """Every member's logits, with those in `slots` trained on this data: afresh, or if `warm` on their
+        """Every member's logits, with those in `slots` trained on this data: from scratch, or if `warm` on their
         present features."""
         modality = self.dataset.modality if warm else self.dataset.modality.fitted_on(train.x, train.y)
         poisoned = replace(self.dataset, modality=modality, train=train, validation=validation)

@@ -67,7 +67,7 @@ def _trains_from_file(config: Config) -> bool:
     return any(map(is_model_file, config.pool.architectures or []))
 
 
-def start_of(config: Config, network: keras.Model | None, modality: str) -> str | None:
+def start_of(config: Config, network: keras.Model | None, modality: Modality) -> str | None:
     """`pool.start`, where members are trained from a file."""
     if network is None or not _trains_from_file(config):
         return config.pool.start
@@ -75,19 +75,19 @@ def start_of(config: Config, network: keras.Model | None, modality: str) -> str 
     is_keyed = any(isinstance(layer, KeyedXOR) for layer in network._flatten_layers())
     if is_keyed and config.pool.start == "weights":
         raise InputError("pool.start cannot be weights for a keyed network: all members would share its key.")
-    suits = modality == "image" and is_trained(network) and not is_keyed
+    suits = "start" in modality.pool_keys and is_trained(network) and not is_keyed
     return config.pool.start or ("weights" if suits else "fresh")
 
 
-def needs_new_head(config: Config, network: keras.Model, classes: int, modality: str) -> bool:
+def needs_new_head(config: Config, network: keras.Model, classes: int, modality: Modality) -> bool:
     """A near miss in the number of classes is more likely a mistake, unless the user asked for the weights."""
-    if modality != "image" or config.pool.members or not _trains_from_file(config):
+    if "start" not in modality.pool_keys or config.pool.members or not _trains_from_file(config):
         return False
     is_asked = config.pool.start == "weights" and declared_classes(network) not in (None, classes)
     return is_asked or is_for_another_task(network, classes)
 
 
-def keeps_own_head(config: Config, network: keras.Model, labels: Collection[str], modality: str) -> bool:
+def keeps_its_head(config: Config, network: keras.Model, labels: Collection[str], modality: Modality) -> bool:
     """Labels that are the network's output numbers may be only some of them, unless it is pretrained on others."""
     outputs = declared_classes(network)
     are_numbers = (
@@ -106,7 +106,7 @@ def may_know_test_rows(config: Config, network: keras.Model, dataset: Dataset) -
 
 def knows_task(config: Config, network: keras.Model, dataset: Dataset, *, in_any_order: bool = False) -> bool:
     """Whether the network already does this task, as it would if it was trained on such data."""
-    if needs_new_head(config, network, len(dataset.classes), dataset.modality.name):
+    if needs_new_head(config, network, len(dataset.classes), dataset.modality):
         return False
     train, sample = dataset.train, dataset.train.sample(200).loaded()
     member = dataset.modality.adapter.as_member(network, train.x, train.y, config.threat.range)

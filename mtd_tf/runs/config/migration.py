@@ -10,7 +10,6 @@ EARLIER_VALUES: dict[str, Any] = {
     "threat.max_columns": "all",
     "threat.benign_attacks": True,
     "signal.context": False,
-    "table.infer_mixed": False,
     "table.spelling": "exact",
     "table.infinity": "refuse",
     "text.longest": 5,
@@ -25,5 +24,8 @@ def earlier_settings(trained_with: dict[str, Any]) -> dict[str, Any]:
         return section in trained_with and key not in trained_with[section]
 
     earlier = {key: value for key, value in EARLIER_VALUES.items() if is_lacking(*key.split("."))}
-    # These were all the kinds of edit until about when `max_columns` came.
-    return earlier | ({"threat.edits": ["swap", "character"]} if "threat.max_columns" in earlier else {})
+    if is_lacking("threat", "max_columns"):  # The other kinds of edit came together with that key.
+        earlier["threat.edits"] = ["swap", "character"]
+    if is_lacking("table", "date_order"):  # Such a run's dates, counters and ids may now be typed otherwise.
+        earlier["table.columns"] = trained_with["table"]["columns"]
+    return earlier

@@ -11,40 +11,22 @@ from mtd_tf.auditing.result import SEEN_TEST_ROWS
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key
-from mtd_tf.data.labels import classes_for_outputs
+from mtd_tf.data.labels import classes_for_outputs, label_key
 from mtd_tf.data.splits import few_sources, split_in_words
 from mtd_tf.defense.classifiers import declared_classes
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.model_files import load_model
-from mtd_tf.runs.config.defaults import defaults_for, keeps_own_head, knows_task, may_know_test_rows, start_of
+from mtd_tf.runs.config.defaults import defaults_for, keeps_its_head, knows_task, may_know_test_rows, start_of
 from mtd_tf.runs.config.loading import Overrides, commented, load_config, merged, nested, validated
-from mtd_tf.runs.config.sections import Config, is_model_file
+from mtd_tf.runs.config.sections import Config, modality_of, network_files
 
 _FEWEST_TYPICAL_ROWS = 200
 
 
-def network_files(config: Config) -> list[str]:
-    """The user's own `.keras` files that the config names."""
-    pool = config.pool
-    files = [*pool.members, *filter(is_model_file, pool.architectures or []), *filter(None, [pool.baseline])]
-    return list(dict.fromkeys(files))
-
-
 def network_hashes(config: Config) -> dict[str, str]:
     return {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in network_files(config)}
-
-
-def modality_of(config: Config) -> Modality:
-    assert config.modality is not None
-    return config.configured(config.modality)
-
-
-def reread(config: Config, source: Any, classes: Sequence[str]) -> Dataset:
-    """Data in the form and with the classes of a resolved config."""
-    modality, rows = read_for_splitting(source, config.data, lambda name: modality_of(config))
-    return make_dataset(modality.with_benign(config.audit.benign, classes), rows, config.data, classes)
 
 
 def config_for(
@@ -59,14 +41,16 @@ def config_for(
     ), data
 
 
-def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
-    """The config with nothing left to infer, and its data."""
+def resolve(
+    config: Config, in_memory: Any = None, stored_classes: Sequence[str] = ()
+) -> tuple[Config, Dataset]:
+    """The config with nothing left to infer, and its data. A run that resumes keeps its `stored_classes`."""
     if config.pool.split and not {"norm", "max_columns"} & config.threat.model_fields_set:
         config = load_config(config, overrides={"threat.norm": "l0"})
     network = next((load_model(Path(file)) for file in network_files(config)), None)
 
     def modality_for(name: str) -> Modality:
-        modality = config.configured(name)
+        modality = replace(config.configured(name), classes=stored_classes)
         return modality if network is None else modality.with_settings(modality.adapter.settings_for(network))
 
     source = config.data.source if in_memory is None else in_memory
@@ -83,12 +67,16 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         ignored = {name: "ignore" for name in rows.x if column and name_key(name) == column}
         if ignored or config.table.decimal is None:
             table = merged(modality.settings.model_dump(), {"columns": ignored})
-            return _with_stated_decimal(load_config(config, overrides={"table": table}), in_memory)
+            return _with_stated_decimal(
+                load_config(config, overrides={"table": table}), in_memory, stored_classes
+            )
     names = config.data.classes or set(rows.labels) - {""}
-    keeps_head = network is not None and keeps_own_head(config, network, names, modality.name)
+    keeps_head = network is not None and keeps_its_head(config, network, names, modality)
     outputs = declared_classes(network) if keeps_head else None
     is_named = config.data.classes or len(rows.classes or []) == outputs
     classes = classes_for_outputs(rows.labels, outputs) if outputs and not is_named else None
+    if set(map(label_key, set(rows.labels) - {""})) <= set(map(label_key, stored_classes)):
+        classes = list(stored_classes)
     dataset = make_dataset(modality, rows, config.data, classes)
     modality = modality.with_benign(config.audit.benign, dataset.classes)
     dataset = replace(dataset, modality=dataset.modality.with_benign(config.audit.benign, dataset.classes))
@@ -106,7 +94,7 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
         sources = config.data.partition_sources
         found["classes"] = dataset.classes
         found["partition_sources"] = few_sources(dataset.train, config.pool.n) if sources is None else sources
-    start = start_of(config, network, modality.name)
+    start = start_of(config, network, modality)
     trained = network if start == "weights" else None
     defaults = defaults_for(config, modality, typical, dataset.train.y, trained)
     given = config.model_dump(exclude_unset=True, exclude_none=True)
@@ -125,11 +113,16 @@ def resolve(config: Config, in_memory: Any = None) -> tuple[Config, Dataset]:
     return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))
 
 
-def _with_stated_decimal(config: Config, in_memory: Any) -> tuple[Config, Dataset]:
+def _with_stated_decimal(
+    config: Config, in_memory: Any, stored_classes: Sequence[str]
+) -> tuple[Config, Dataset]:
+    def with_mark(mark: str) -> tuple[Config, Dataset]:
+        return resolve(load_config(config, overrides={"table.decimal": mark}), in_memory, stored_classes)
+
     if config.table.decimal is None:
         with suppress(InputError):
-            return resolve(load_config(config, overrides={"table.decimal": "."}), in_memory)
-    return resolve(load_config(config, overrides={"table.decimal": config.table.decimal or ","}), in_memory)
+            return with_mark(".")
+    return with_mark(config.table.decimal or ",")
 
 
 def refuse_inferred(given: Config, resolved: Config) -> None:
@@ -154,7 +147,7 @@ def refuse_inferred(given: Config, resolved: Config) -> None:
 
 def announce(config: Config, dataset: Dataset) -> None:
     """Says what was read and inferred. Building the threat here also checks it before any training."""
-    threat = dataset.modality.threat(config.threat, dataset.train.x)
+    threat = dataset.threat(config.threat)
     source = config.data.source if named_modality(config.data.source) else Path(config.data.source).name
     classes = ", ".join(dataset.classes[:12]) + (", ..." if len(dataset.classes) > 12 else "")
     column = f" in column {dataset.label_column!r}" if dataset.label_column else ""
@@ -176,17 +169,23 @@ def announce(config: Config, dataset: Dataset) -> None:
         how += f"; rows that share a value of {config.data.group!r} stay together (data.group)"
     log.info("Split    %s train, %s validation, %s test%s", *sizes, how)
     log.info("Threat   the attacker may %s", threat.describe())
-    own = f", each on its own {config.data.partition}s" if config.data.partition else ""
-    own += ", each on its own features" * bool(pool.split) + ", in a run-off" * pool.runoff
-    own += ", from your weights" * (
-        pool.start == "weights"
-    ) + f", sharing the layers up to {pool.backbone!r}" * bool(pool.backbone)
-    trained, ready = method[config.training.method] + own, len(pool.members)
+    details = [method[config.training.method]]
+    if config.data.partition:
+        details.append(f"each on its own {config.data.partition}s")
+    if pool.split:
+        details.append("each on its own features")
+    if pool.runoff:
+        details.append("in a run-off")
+    if pool.start == "weights":
+        details.append("from your weights")
+    if pool.backbone:
+        details.append(f"sharing the layers up to {pool.backbone!r}")
+    trained, ready = ", ".join(details), len(pool.members)
     if ready == pool.n:
-        trained = "taken from your files as they are" + ", in a run-off" * pool.runoff
+        trained = "taken from your files as they are" + (", in a run-off" if pool.runoff else "")
     elif ready:
         trained = f"{ready} taken from your files as they are and {pool.n - ready} {trained}"
-    log.info("Pool     %d of %d%s members vote, %s", pool.k, pool.n, " keyed" * pool.keyed, trained)
+    log.info("Pool     %d of %d%s members vote, %s", pool.k, pool.n, " keyed" if pool.keyed else "", trained)
     if dataset.is_test_known:
         log.warning("%s", SEEN_TEST_ROWS)
 

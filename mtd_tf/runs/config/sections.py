@@ -178,13 +178,14 @@ class Config(Section):
             )
         if self.modality is None:
             return self
-        if self.pool.keyed and (self.modality != "image" or self.pool.shared_encoder or self.image.dead_zone):
+        allowed = MODALITIES[self.modality].pool_keys
+        if self.pool.keyed and ("keyed" not in allowed or self.pool.shared_encoder or self.image.dead_zone):
             raise ValueError(
                 "pool.keyed works on images only, without pool.shared_encoder or image.dead_zone"
             )
-        if self.pool.backbone and (self.modality != "image" or self.data.partition):
+        if self.pool.backbone and ("backbone" not in allowed or self.data.partition):
             raise ValueError("pool.backbone is for images, without data.partition")
-        if self.pool.split and (self.modality not in ("image", "table") or self.data.partition):
+        if self.pool.split and ("split" not in allowed or self.data.partition):
             raise ValueError("pool.split is for images and tables, without data.partition")
         if self.pool.split and "method" in self.training.model_fields_set and self.training.method != "plain":
             raise ValueError("pool.split needs training.method: plain, since its defense is the vote")
@@ -243,3 +244,16 @@ class Config(Section):
         values = self.model_dump(mode="json", exclude=free)
         values["pool"]["backbone"] = self.pool.backbone or None
         return values
+
+
+def modality_of(config: Config) -> Modality:
+    """The modality of a resolved config, with its section."""
+    assert config.modality is not None
+    return config.configured(config.modality)
+
+
+def network_files(config: Config) -> list[str]:
+    """The user's `.keras` files that the config names."""
+    pool = config.pool
+    files = [*pool.members, *filter(is_model_file, pool.architectures or []), *filter(None, [pool.baseline])]
+    return list(dict.fromkeys(files))

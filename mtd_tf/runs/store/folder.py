@@ -1,12 +1,14 @@
 """The run folder: private, locked while it changes, and whole at every moment."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from filelock import FileLock, Timeout
@@ -22,17 +24,34 @@ from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.manifest import FORMAT, Manifest, MemberRecord
 from mtd_tf.threats.settings import overridden
 
+if TYPE_CHECKING:
+    import keras
+
+    from mtd_tf.modalities.loading import Dataset
+
 DEFAULT_PARENT = Path("saved_models")
 _BEFORE_MANIFEST = {".lock", ".gitignore", "config.yaml", "data.npz"}
 
 
 class RunFolder:
+    """A run on disk. It keeps what was loaded from it, so that the steps of one command load nothing twice."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+        self.datasets: dict[str, Dataset] = {}
+        """By fingerprint."""
+        self.models: dict[tuple[str, str], keras.Model] = {}
+        """By file and hash."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     @classmethod
-    def open(cls, path: str | Path) -> Self:
-        folder = cls(path)
+    def open(cls, path: str | Path | RunFolder) -> RunFolder:
+        folder = path if isinstance(path, RunFolder) else cls(path)
         if not folder.exists():
             named = DEFAULT_PARENT / Path(path).name
             hint = f"Did you mean {named}?" if cls(named).exists() else "Make one with `mtd-tf train`."
@@ -42,19 +61,23 @@ class RunFolder:
     def exists(self) -> bool:
         return (self.path / "manifest.json").is_file()
 
-    def claim(self) -> None:
-        """Makes the folder, unless it holds something else."""
+    def check_usable(self) -> None:
+        """Refuses a folder that holds anything but a run."""
         if self.exists():
             self.manifest()  # Another program's manifest.json is refused before anything is touched.
-            return
-        if self.path.exists():
+        elif self.path.exists():
             names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {self.path.name}
             # Our lock file is made first, so without it even a config.yaml is someone else's.
             ours = _BEFORE_MANIFEST if ".lock" in names else set()
             if any(name not in ours and not name.startswith(PARTIAL) for name in names):
                 raise InputError(f"{self.path} exists and is not a run folder. Choose another with --out.")
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path.chmod(0o700)
+
+    def claim(self) -> None:
+        """Makes the folder, unless it holds something else."""
+        self.check_usable()
+        if not self.exists():
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.chmod(0o700)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -188,12 +211,6 @@ class RunFolder:
     def is_intact(self, record: MemberRecord) -> bool:
         path = self.path / record.file
         return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == record.sha256
-
-
-def report_folder(subject: str | Path, out: str | Path | None) -> Path:
-    """A run keeps its own report. A model's goes to `<its name>-audit` in the working folder."""
-    path = Path(subject)
-    return Path(out or (path if RunFolder(path).exists() else f"{path.absolute().stem}-audit"))
 
 
 def _short(value: Any) -> str:

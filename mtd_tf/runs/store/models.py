@@ -1,8 +1,10 @@
-"""Loading a run's models and data."""
+"""Loads a run's members and data, and fits its threshold, flag and calibration on the validation data."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import keras
 
@@ -13,10 +15,9 @@ from mtd_tf.defense.backbone import BackboneMember, cut_after
 from mtd_tf.defense.calibration import Decision
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.catalog import named_modality
-from mtd_tf.modalities.loading import Dataset
+from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
 from mtd_tf.modalities.model_files import load_model
-from mtd_tf.runs.config.resolving import modality_of, reread
-from mtd_tf.runs.config.sections import Config
+from mtd_tf.runs.config.sections import Config, modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import MemberRecord, Pool
 
@@ -50,7 +51,7 @@ def load_pool(
     if is_current(pool, config, manifest.classes):
         return model.with_decision(pool.decision)
     if scored and pool.decision is None:
-        log.info("This run has no stored calibration. To store one, run: %s", resume(folder))
+        log.info("This run has no stored calibration. To store one, run: %s", resume_command(folder))
     return (
         refitted(model, config, lambda: load_data(folder, config, pool))
         if scored or config.served()
@@ -71,14 +72,15 @@ def bare_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> Ra
     records = (pool or manifest.pool).members
     if len(records) < config.pool.n:
         raise InputError(
-            f"{folder.path} has {len(records)} of its {config.pool.n} members. To finish it, run: {resume(folder)}"
+            f"{folder.path} has {len(records)} of its {config.pool.n} members. "
+            f"To finish it, run: {resume_command(folder)}"
         )
     members = [load_member(folder, record) for record in records]
     if (whole := (pool or manifest.pool).backbone) is not None:
-        backbone = cut_after(load_member(folder, whole), str(config.pool.backbone)).backbone
+        backbone = load_member(folder, whole, up_to=str(config.pool.backbone))
         members = [
-            BackboneMember(backbone, head, Path(own.file).stem)
-            for head, own in zip(members, records, strict=True)
+            BackboneMember(backbone, head, Path(record.file).stem)
+            for head, record in zip(members, records, strict=True)
         ]
     modality = modality_of(config)
     return RandomSubsetVotingModel(
@@ -95,23 +97,32 @@ def bare_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> Ra
     )
 
 
-def load_member(folder: RunFolder, record: MemberRecord) -> keras.Model:
-    path = folder.path / record.file
-    if not folder.is_intact(record):
-        raise InputError(f"{path} is missing or damaged. To train it again, run: {resume(folder)}")
-    return load_model(path)
+def load_member(folder: RunFolder, record: MemberRecord, up_to: str | None = None) -> keras.Model:
+    """Loads a stored model, once for each `folder`. Of a backbone it keeps the layers `up_to` that name."""
+    path, key = folder.path / record.file, (record.file, record.sha256)
+    if key not in folder.models:
+        if not folder.is_intact(record):
+            raise InputError(
+                f"{path} is missing or damaged. To train it again, run: {resume_command(folder)}"
+            )
+        model = load_model(path)
+        folder.models[key] = model if up_to is None else cut_after(model, up_to).backbone
+    return folder.models[key]
 
 
-def resume(folder: RunFolder) -> str:
+def resume_command(folder: RunFolder) -> str:
     source = folder.manifest().pool.source
     data = [] if source == folder.config().data.source else ["--data", str(folder.path / source)]
     return shlex.join(["mtd-tf", "train", str(folder.path / "config.yaml"), *data, "--out", str(folder.path)])
 
 
 def load_data(folder: RunFolder, config: Config, pool: Pool | None = None) -> Dataset:
-    """The data that a pool was trained on, unless it has changed since."""
+    """Reads the data that a pool was trained on, once for each `folder`. Refuses data that has changed since."""
     manifest = folder.manifest()
     pool = pool or manifest.pool
+    if (kept := folder.datasets.get(pool.fingerprint)) is not None:
+        modality = kept.modality.with_benign(config.audit.benign, kept.classes)
+        return kept if modality.benign == kept.modality.benign else replace(kept, modality=modality)
     source = pool.source if named_modality(pool.source) else folder.path / pool.source
     dataset = reread(config, source, manifest.classes)
     if dataset.fingerprint != pool.fingerprint:
@@ -119,7 +130,16 @@ def load_data(folder: RunFolder, config: Config, pool: Pool | None = None) -> Da
             f"{source} has changed since {folder.path} was trained, so its test rows may have been trained on. "
             "Restore it, or give other data with --data."
         )
+    folder.datasets[pool.fingerprint] = dataset
     return dataset
+
+
+def reread(config: Config, source: Any, classes: Sequence[str]) -> Dataset:
+    """Reads data in the form and with the classes of a resolved config."""
+    modality, rows = read_for_splitting(
+        source, config.data, lambda name: replace(modality_of(config), classes=classes)
+    )
+    return make_dataset(modality.with_benign(config.audit.benign, classes), rows, config.data, classes)
 
 
 def is_current(pool: Pool, config: Config, classes: list[str]) -> bool:

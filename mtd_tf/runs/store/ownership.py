@@ -1,4 +1,4 @@
-"""Which published versions are this run's own, and so may be superseded or deleted.
+"""Which versions a run has published, and so may supersede or delete.
 
 A copy of a run has the same manifest as the original, so the record alone proves nothing. Each version also carries
 a mark that names the run folder by its path and by its inode, which a rename keeps and a copy does not.
@@ -12,10 +12,12 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import read_json
 from mtd_tf.core.progress import log
 from mtd_tf.core.saved_models import stored_class_names
+from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import Pool, Version
 from mtd_tf.serving.versions import MARK_FILE, newest_version, remove_version
 
+DEFAULT_BASE = "serving"
 _SECONDS_TO_SWITCH = 5
 
 
@@ -35,7 +37,8 @@ def holds(folder: RunFolder, version: Version) -> bool:
     return stored_class_names(path) == folder.manifest().classes
 
 
-def is_own(folder: RunFolder, version: Version) -> bool:
+def has_published(folder: RunFolder, version: Version) -> bool:
+    """Whether this very folder published it, and not a copy or the original."""
     path = path_of(folder, version)
     if not holds(folder, version):
         return False
@@ -54,14 +57,25 @@ def belongs_to_original(folder: RunFolder, version: Version) -> bool:
     path = path_of(folder, version)
     mark = (_mark(path) if holds(folder, version) else None) or {}
     publisher = RunFolder(mark.get("run", folder.path))
-    return bool(mark) and publisher.exists() and not is_own(folder, version)
+    return bool(mark) and publisher.exists() and not has_published(folder, version)
+
+
+def last_base(folder: RunFolder, config: Config, *, force: bool) -> str:
+    """Where the last export went. A copy of a run exports into itself, until it is exported elsewhere."""
+    versions = folder.manifest().versions
+    if not versions:
+        return config.export.to or DEFAULT_BASE
+    if not force and belongs_to_original(folder, versions[-1]):
+        log.warning("Another run publishes to %s, so this one uses its own serving/.", versions[-1].base)
+        return DEFAULT_BASE
+    return versions[-1].base
 
 
 def may_supersede(folder: RunFolder, base: str) -> bool:
     """Whether `base` is empty, or serves a version that this run published."""
     live = newest_version(folder.path / base)
     return live is None or any(
-        path_of(folder, version).resolve() == live.resolve() and is_own(folder, version)
+        path_of(folder, version).resolve() == live.resolve() and has_published(folder, version)
         for version in folder.manifest().versions
     )
 
@@ -93,7 +107,7 @@ def prune(folder: RunFolder, keep: int) -> None:
         time.sleep(_SECONDS_TO_SWITCH)  # A server may be in the middle of loading one.
     old = [*here[:-keep], *barred]
     for version in old:
-        if is_own(folder, version):
+        if has_published(folder, version):
             remove_version(folder.path / version.base, version.number)
         elif holds(folder, version):
             log.warning("%s was left: another copy of this run published it.", path_of(folder, version))

@@ -1,6 +1,7 @@
 """Finds the image files in a folder or a zip file, and the classes and splits that their folders name."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.folders import split_named, unreadable_files
+from mtd_tf.data.labels import label_key
 
 ImageFile = Path | zipfile.Path
 Listing = dict[tuple[str, ...], ImageFile]
@@ -57,10 +59,15 @@ def bytes_in(file: ImageFile) -> int:
     return file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
 
 
-def label_by_folder(path: Path, files: Listing) -> tuple[Listing, np.ndarray, np.ndarray | None]:
+def label_by_folder(
+    path: Path, files: Listing, classes: Sequence[str] = ()
+) -> tuple[Listing, np.ndarray, np.ndarray | None]:
     """The files that are in a class's folder, their labels, and their splits if the top folders name such."""
-    parts = _split_folders(path, files)
-    depths = {top: _class_depth(top, files) for top in parts}
+    known = set(map(label_key, classes))
+    tops, inner = ({label_key(name[at]) for name in files if len(name) > at + 1} for at in (0, 1))
+    are_classes = tops <= known and not (inner and inner <= known)
+    parts = {} if are_classes else _split_folders(path, files)
+    depths = {top: 1 if label_key(top) in known else _class_depth(top, files) for top in parts}
     kept = {name: file for name, file in files.items() if len(name) > depths.get(name[0], bool(parts)) + 1}
     if not kept:
         example = path.joinpath(*[top for top in parts if parts[top] == "train"][:1], "cat", "1.png")

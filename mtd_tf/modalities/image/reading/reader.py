@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -69,7 +69,7 @@ class _Pass:
             )
 
 
-def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
+def read_images(path: Path, settings: ImageSettings, *, labelled: bool, classes: Sequence[str] = ()) -> Rows:
     """Reads an image file, or every image in a folder or zip file, at one size. Many images are kept on disk.
 
     Args:
@@ -77,6 +77,7 @@ def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
         settings: Its `size` and `channels` are found from the files where they are unset.
         labelled: Whether folders name the classes. If so, a few unreadable files are left out and counted.
             If not, every file gets a row, and an unreadable one is an error.
+        classes: Those of a trained run. Folders with these names are classes, even if they sound like splits.
 
     Example:
         rows = read_images(Path("pets"), ImageSettings(size=(32, 32)), labelled=True)
@@ -84,7 +85,7 @@ def read_images(path: Path, settings: ImageSettings, *, labelled: bool) -> Rows:
     _check_channels(settings)
     files, labels, part = image_files(path), None, None
     if labelled:
-        files, labels, part = label_by_folder(path, files)
+        files, labels, part = label_by_folder(path, files, classes)
 
     def read_at(size: Size) -> tuple[_Pass, np.ndarray]:
         seen = _Pass(files, settings.model_copy(update={"size": size}))

@@ -39,11 +39,7 @@ def with_date_parts(
         for name in (name for name in frame if name_key(name) not in declared):
             if name in stated:
                 columns[name] = "date"
-            elif (
-                settings.infer_mixed
-                and settings.infer_dates
-                and (kind := _type_of_dates(frame[name], origin))
-            ):
+            elif settings.infer_dates and (kind := _type_of_dates(frame[name], origin)):
                 columns[name] = kind
     added = {}
     for name in (name for name, kind in list(columns.items()) if kind == "date"):

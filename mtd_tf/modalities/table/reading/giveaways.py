@@ -8,7 +8,6 @@ import re
 import numpy as np
 import pandas as pd
 from scipy.special import comb
-from sklearn.tree import DecisionTreeClassifier
 
 from mtd_tf.data.sheets import name_words
 from mtd_tf.data.splits import Split
@@ -26,6 +25,8 @@ _FEWEST_VALUES = 20
 
 def giveaways(x: dict[str, np.ndarray], y: np.ndarray) -> list[str]:
     """The columns from which alone nearly every held-out row of every class gets its label."""
+    from sklearn.tree import DecisionTreeClassifier
+
     sample = Split(x, y).sample_evenly(_ROWS)
     if len(sample) < _FEWEST_ROWS:
         return []

@@ -78,10 +78,7 @@ def typed_columns(frame: pd.DataFrame, settings: TableSettings, origin: str) -> 
     else:
         sources = {name: find_column(frame, name, origin) for name in settings.inputs}
     columns = {name: _Column(frame[source], origin) for name, source in sources.items()}
-    types = {
-        name: settings.columns.get(name) or column.inferred_type(settings.infer_mixed)
-        for name, column in columns.items()
-    }
+    types = {name: settings.columns.get(name) or column.inferred_type() for name, column in columns.items()}
     if settings.other_columns == "infer":
         settings = settings.model_copy(update={"columns": types, "other_columns": "ignore"})
     if not settings.inputs:
@@ -142,10 +139,10 @@ class _Column:
             f"{self.origin}, row {self.cells.index[place]}, column {self.cells.name!r}: {cell!r} {problem}"
         )
 
-    def inferred_type(self, takes_long_tails: bool) -> ColumnType:
+    def inferred_type(self) -> ColumnType:
         is_declared_category = isinstance(self.cells.dtype, pd.CategoricalDtype)
         is_number = self.is_numeric or (not is_declared_category and self.numerals.mostly_numbers)
-        reason = self._why_no_number() if is_number else self._why_no_category(takes_long_tails)
+        reason = self._why_no_number() if is_number else self._why_no_category()
         if reason is None:
             return "number" if is_number else "category"
         log.warning(
@@ -166,13 +163,13 @@ class _Column:
             return "it looks like an id"
         return None
 
-    def _why_no_category(self, takes_long_tails: bool) -> str | None:
+    def _why_no_category(self) -> str | None:
         codes, text = self._factors
         is_filled = (text != "").to_numpy(bool)[codes]
         filled = int(is_filled.sum())
         # Members tell only the commonest categories apart, so those must cover enough rows to learn from.
         common = np.sort(np.bincount(codes, is_filled))[-ENCODED_CATEGORIES:].sum()
-        most = len(text) if takes_long_tails and common >= _LEAST_COVERED * filled else MAX_CATEGORIES
+        most = len(text) if common >= _LEAST_COVERED * filled else MAX_CATEGORIES
         if len(text) - 1 > min(most, max(_ROWS_TO_TELL_AN_ID, filled / 2)):
             return f"with {len(text) - 1:,} different values it looks like an id, a date or free text"
         return None

@@ -9,7 +9,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.member import Member, as_member
@@ -106,6 +105,8 @@ def fitted_member(
     lexicon: str = "",
 ) -> Member:
     """A member whose frozen weights are those of logistic regressions. No seed enters."""
+    from sklearn.linear_model import LogisticRegression
+
     vocabulary, presence = _read(corpus, settings)
     weights, offsets = np.zeros((presence.shape[1], classes)), np.zeros(classes)
     presence = sparse.csr_array(

@@ -20,7 +20,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from sklearn.preprocessing import normalize
 
 from mtd_tf.core import inputs
 from mtd_tf.modalities.text.layers import UNSPACED
@@ -143,6 +142,8 @@ def _class_counts(texts: list[list[int]], y: np.ndarray, words: int) -> np.ndarr
 
 def _uses(texts: list[list[int]], words: int) -> sparse.csr_matrix:
     """A unit vector per word: its positive mutual information with the common words to its left and right."""
+    from sklearn.preprocessing import normalize
+
     pairs = np.array([pair for text in texts for pair in pairwise([words, *text, words])], np.int32)
     follows = sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), (words + 1, words + 1))
     common = min(words, _CONTEXT_WORDS)

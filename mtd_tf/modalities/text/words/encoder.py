@@ -9,10 +9,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import randomized_svd
 
 from mtd_tf.core import inputs
 from mtd_tf.modalities.text.layers import FIRST_TRUST, NOTHING, WordIndex, WordVectors, tokenise
@@ -74,6 +70,9 @@ def _vocabulary(corpus: Corpus, settings: TextSettings) -> tuple[str, int]:
 @lru_cache(maxsize=1)
 def _frozen_vectors(corpus: Corpus, vocabulary: str, width: int) -> np.ndarray:
     """Each word's weights in a linear classifier, then its place among the main topics. No seed enters."""
+    from sklearn.preprocessing import normalize
+    from sklearn.utils.extmath import randomized_svd
+
     index = WordIndex(vocabulary)
     folding = sparse.vstack([trust * sparse.eye_array(index.size) for trust in FIRST_TRUST])
     counts = sparse.csr_matrix(feature_counts(index, corpus.texts)[0] @ folding)
@@ -88,6 +87,8 @@ def _frozen_vectors(corpus: Corpus, vocabulary: str, width: int) -> np.ndarray:
 
 def _linear_weights(counts: sparse.csr_matrix, y: np.ndarray) -> np.ndarray:
     """Of shape (words, classes), under the penalty that does best on a fifth of the training rows."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.multiclass import OneVsRestClassifier
 
     def fitted(penalty: dict[str, float], rows: np.ndarray | slice) -> OneVsRestClassifier:
         linear = LogisticRegression(solver="liblinear", random_state=0, **penalty)
