@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -15,7 +15,11 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
 
+if TYPE_CHECKING:
+    from mtd_tf.attacks.effort import Effort
+
 Knowledge = Literal["data", "queries", "everything"]
+Role = Literal["climb", "search", "exact", "extra"]
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,21 @@ class Attack(ABC):
     """Whether a second run on the same inputs would propose the same."""
     in_every_audit: ClassVar[bool] = False
     """Whether every audit runs it with its defaults, after the planned attacks."""
+    role: ClassVar[Role | None] = None
+    """For an attack on one kind of data, its place in an audit: a further long `"climb"`, a `"search"` in place
+    of the long `edits`, an `"exact"` search in place of all adaptive attacks, or an `"extra"` one after them."""
 
     targeted: bool = False
     target_class: int | None = None
+
+    @classmethod
+    def at_effort(cls, effort: Effort) -> Self:
+        """The attack as an audit runs it in its `role`."""
+        return cls()
+
+    def is_worthwhile(self, target: Target) -> bool:
+        """Whether an audit gains by running it in its `role`, given that it can run."""
+        return True
 
     def knowledge(self, target: Target) -> Knowledge:
         return "everything"

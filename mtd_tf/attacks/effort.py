@@ -32,7 +32,7 @@ class Effort:
     """Whether further climbs may give up on an input where the gradient promises far too little."""
 
     black_box_first: bool = True
-    """Whether the attackers without the weights get figures of their own. If not, they go last, to what is left."""
+    """Whether the attackers without the weights get separate figures. If not, they go last, to what is left."""
 
     def for_inputs(self, x: Inputs) -> Effort:
         """On large images, the side figures and the surrogates shrink. The bounded attacks on the weights do not."""

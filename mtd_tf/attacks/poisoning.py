@@ -102,7 +102,7 @@ class Collider:
 def _views(member: keras.Model, head: _Distance, x: Inputs) -> tuple[keras.Model, keras.Model]:
     """Models of raw input that give the member's features, and `head`'s scores of them.
 
-    The features are what the last layer reads. In a user's own network they are its outputs.
+    The features are what the last layer reads. In a user's network they are its outputs.
     """
     parts = as_member(member)
     if parts is None:

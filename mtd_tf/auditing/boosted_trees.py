@@ -14,8 +14,8 @@ from mtd_tf.auditing.comparisons import compared, detection
 from mtd_tf.auditing.detection import EqualAlarms
 from mtd_tf.auditing.result import Comparison
 from mtd_tf.auditing.task import AuditTask
-from mtd_tf.measuring import plans
 from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.modalities.table.attack import ColumnSearch
 from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.subjects.black_box import BlackBox
 
@@ -71,7 +71,7 @@ def boosted_trees(
     side = Scoreboard(alarms.matched(target) if alarms else target, board.x, board.goal, board.rng)
     side.submit_all(board.best.x)
     # The pool's attacks that need no gradients, at the same effort.
-    stages = [Stage(plans.column_search(effort)), Stage(Square(steps=effort.queries), effort.patience)]
+    stages = [Stage(ColumnSearch.at_effort(effort)), Stage(Square(steps=effort.queries), effort.patience)]
     stages = [stage for stage in stages if stage.attack.obstacle(target) is None]
     attacked(side, stages)
     evading = detection(side, alarms.benign, stages) if alarms and classes > 2 else None

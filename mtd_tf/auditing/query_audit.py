@@ -24,8 +24,6 @@ from mtd_tf.measuring import plans
 from mtd_tf.measuring.attack_log import AttackLog
 from mtd_tf.measuring.exhaustive import exhaust, searches_for
 from mtd_tf.measuring.scoreboard import Scoreboard
-from mtd_tf.modalities.table.attack import ColumnSearch
-from mtd_tf.modalities.text.attacks import Disguise
 from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget, OutOfQueries
 from mtd_tf.threats.base import ContinuousThreat, Cuts
 
@@ -86,8 +84,8 @@ def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bo
     cuts = target.box.cuts(board.x)
     if _exhaust(log, cuts, _LOCAL_STEPS * effort.queries * len(board.best.standing), in_part=False):
         return True  # That was cheaper than searching.
-    if Disguise().obstacle(target) is None:
-        log.cumulative(Stage(Disguise()))
+    for stage in plans.specialists(target, "extra"):
+        log.cumulative(stage)
     searches = _searches(board, effort)
     for done, search in enumerate(searches):
         # Under a cap, each search gets an even share, and a little is kept for the last steps.
@@ -106,8 +104,9 @@ def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bo
                 raise
             log.not_run[search.name] = f"its queries go beyond the threat, and {error}"
         show((done + 1) / (len(searches) + 1))
-    if getattr(target.threat, "ties_columns", False) and target.has_scores and not target.is_costly:
-        log.cumulative(Stage(ColumnSearch()))
+    if not target.is_costly:
+        for stage in plans.specialists(target, "search"):
+            log.cumulative(stage)
     for stage in plans.added_attacks():
         log.cumulative(stage)
     return _exhaust(log, cuts, _EXHAUSTIVE_STEPS * effort.queries, in_part=True)

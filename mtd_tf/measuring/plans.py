@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtd_tf.attacks.base import Attack
+from mtd_tf.attacks.base import Attack, Role
 from mtd_tf.attacks.catalog import all_attacks
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.gradient.apgd import APGD, SmoothedGradients
@@ -27,9 +27,7 @@ from mtd_tf.attacks.query.local_search import LocalSearch
 from mtd_tf.attacks.query.random_search import Noise, Square
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs, columns
-from mtd_tf.modalities.signal.attack import Smooth
-from mtd_tf.modalities.table.attack import ColumnSearch
-from mtd_tf.modalities.text.attacks import Disguise, EveryEdit, is_immune
+from mtd_tf.threats.base import EditThreat
 
 _VALUES_PER_QUERY = 1_500_000
 """Bounds the work of a round of differences: larger inputs, and more of them, are flipped in groups."""
@@ -46,7 +44,7 @@ def black_box_attacks(
     square = Square(steps=effort.queries)
     if square.obstacle(target) is None and square.knowledge(target) == "queries":
         stages.append(Stage(square, effort.patience))
-    if target.serves_scores and hasattr(target.threat, "edits"):
+    if target.serves_scores and isinstance(target.threat, EditThreat):
         stages.append(Stage(LocalSearch(steps=effort.queries), effort.patience))
     return stages
 
@@ -70,7 +68,8 @@ def paper_attacks(target: Target, effort: Effort) -> list[Stage]:
 def short_attacks(target: Target, effort: Effort) -> list[Stage]:
     """Short adaptive attacks on every input. They break most, and show how near the rest are."""
     if not target.has_gradients:
-        return _for_edits(target, [Stage(EditSearch(candidates=effort.steps // 2, beam=1, extra_steps=0))])
+        edits = EditSearch(candidates=effort.steps // 2, beam=1, extra_steps=0)
+        return _with_specialists(target, effort, [Stage(edits)])
     if few := _usable(target, [Stage(FewPixels(steps=effort.steps // 3, moves=4))]):
         return few
     climb = PerByte if is_keyed(target) else APGD
@@ -91,30 +90,27 @@ def long_attacks(target: Target, effort: Effort) -> list[Stage]:
     if few := _usable(target, [Stage(FewPixels(steps=steps, rivals=(rivals + 1) // 2))]):
         others = (APGD(steps=steps, rivals=0), VoteAttack(steps=steps // 3, rivals=0))
         return [*few, *(Stage(attack, effort.patience) for attack in others)]
-    attacks: list[Attack] = [
-        APGD(
-            steps=steps,
-            rivals=rivals,
-            restarts=1 + rivals // 3,
-            full_climbs=1 if _may_give_up(target, effort) else None,
-        ),
-        PerByte(steps=steps, rivals=rivals if is_keyed(target) else 0),
-        Smooth(steps=2 * steps // 3, rivals=min(rivals, 2)),
-        VoteAttack(steps=2 * steps // 3, rivals=rivals, solos=2, gives_up=_may_give_up(target, effort)),
-        column_search(effort)
-        if getattr(target.threat, "ties_columns", False)
-        else EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients),
+    gives_up, keyed = _may_give_up(target, effort), is_keyed(target)
+    apgd = APGD(steps=steps, rivals=rivals, restarts=1 + rivals // 3, full_climbs=1 if gives_up else None)
+    edits = EditSearch(candidates=2 * steps, beam=1 + rivals // 3, warm=target.has_gradients)
+    # As in AutoAttack, no input passes on a short attack alone. The other attacks may stop early.
+    patience, main_patience = effort.patience, None if effort.attack_every_survivor else effort.patience
+    stages = [
+        Stage(apgd, patience if keyed else main_patience),
+        Stage(PerByte(steps=steps, rivals=rivals if keyed else 0), main_patience if keyed else patience),
+        *(replace(stage, patience=patience) for stage in specialists(target, "climb", effort)),
+        Stage(VoteAttack(steps=2 * steps // 3, rivals=rivals, solos=2, gives_up=gives_up), patience),
+        # How near a row is to falling says little of what such a search would do, so it has no patience.
+        *(specialists(target, "search", effort) or [Stage(edits, main_patience)]),
     ]
-    # As in AutoAttack, no input passes on a short attack alone. The specialists may stop early.
-    main = (EditSearch, ColumnSearch, PerByte if is_keyed(target) else APGD)
-    # How near a row is to falling says little of what another choice of columns would do.
-    thorough = main if effort.attack_every_survivor else (ColumnSearch,)
-    stages = [Stage(attack, None if type(attack) in thorough else effort.patience) for attack in attacks]
-    return _for_edits(target, stages)
+    return _with_specialists(target, effort, stages)
 
 
-def column_search(effort: Effort) -> ColumnSearch:
-    return ColumnSearch(rounds=2 + effort.rivals // 2, mixes=effort.steps)
+def specialists(target: Target, role: Role, effort: Effort | None = None) -> list[Stage]:
+    """The attacks that declare this `Attack.role` and suit the target. Without an effort, at their defaults."""
+    kinds = [kind for kind in all_attacks().values() if kind.role == role]
+    stages = _usable(target, [Stage(kind.at_effort(effort) if effort else kind()) for kind in kinds])
+    return [stage for stage in stages if stage.attack.is_worthwhile(target)]
 
 
 def compared_attacks(target: Target, effort: Effort) -> list[Stage]:
@@ -124,7 +120,7 @@ def compared_attacks(target: Target, effort: Effort) -> list[Stage]:
 
 
 def evasion_attacks(target: Target, effort: Effort) -> list[Stage]:
-    """For a goal of its own, such as passing as benign."""
+    """For another goal than any wrong answer, such as passing as benign."""
     return [*short_attacks(target, effort), *long_attacks(target, effort), *random_searches(target, effort)]
 
 
@@ -176,13 +172,10 @@ def _may_give_up(target: Target, effort: Effort) -> bool:
     return effort.trusts_gradients and not is_keyed(target)
 
 
-def _for_edits(target: Target, stages: list[Stage]) -> list[Stage]:
-    """For text, an exact search takes the place of `stages` where there is one, and disguises go on top."""
-    exact, disguise = _usable(target, [Stage(EveryEdit())]), _usable(target, [Stage(Disguise())])
-    return [
-        *(exact or _usable(target, stages) * bool(target.threat.epsilon)),
-        *disguise * (not is_immune(target)),
-    ]
+def _with_specialists(target: Target, effort: Effort, stages: list[Stage]) -> list[Stage]:
+    """An exact search takes the place of `stages` where there is one, and the extra attacks follow."""
+    adaptive = _usable(target, stages) if target.threat.epsilon else []
+    return [*(specialists(target, "exact", effort) or adaptive), *specialists(target, "extra", effort)]
 
 
 def _usable(target: Target, stages: list[Stage]) -> list[Stage]:

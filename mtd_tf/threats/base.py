@@ -144,7 +144,7 @@ class ContinuousThreat(Threat):
         """A view of `member`, whose raw input has the given `TensorSpec`. It holds for any budget."""
 
     def snap(self, region: Region, z: np.ndarray) -> np.ndarray:
-        """Moves `z` where `realise` would, if the lens's own rounding could leave the region."""
+        """Moves `z` where `realise` would, if the view's rounding could leave the region."""
         return z
 
     def training_space(self, member: keras.Model) -> TrainingSpace:
@@ -173,8 +173,8 @@ class EditGuide:
     down: np.ndarray
 
 
-class DiscreteThreat(Threat):
-    """A threat that is searched one edit at a time."""
+class EditThreat(Threat):
+    """A threat that can be searched one edit at a time. It may also be continuous, as a table's is."""
 
     @property
     @abstractmethod
@@ -194,6 +194,10 @@ class DiscreteThreat(Threat):
         """Up to `most` inputs per row that are one step from `current` and allowed around `x`, and the row
         that each belongs to. Where the budget is spent, a step replaces an earlier edit. The steps are
         random without a `guide`, and the most promising ones with it."""
+
+
+class DiscreteThreat(EditThreat):
+    """A threat that has edits and no region, so training searches its edits too."""
 
     @abstractmethod
     def adversary(

@@ -21,7 +21,7 @@ from mtd_tf.threats.listing import every_array
 
 @dataclass(frozen=True)
 class BoxThreat(ContinuousThreat):
-    """Lets an attacker move an array by `epsilon`, in the array's own unit. Integer arrays stay whole.
+    """Lets an attacker move an array by `epsilon`, in the array's unit. Integer arrays stay whole.
 
     Args:
         epsilon: The budget.
@@ -47,7 +47,7 @@ class BoxThreat(ContinuousThreat):
 
     @property
     def reach(self) -> float:
-        """The budget in the array's own unit."""
+        """The budget in the array's unit."""
         return self.epsilon
 
     def describe(self) -> str:

@@ -83,6 +83,8 @@ class FewFeaturesThreat(BoxThreat):
 
     def members_reached(self, members: Sequence[keras.Model], changed: int | None = None) -> int:
         shares = [*map(features_read, members)]
-        readers = np.bincount(np.concatenate([[0], *(own + 1 for own in shares if own is not None)]))[1:]
+        readers = np.bincount(np.concatenate([[0], *(share + 1 for share in shares if share is not None)]))[
+            1:
+        ]
         busiest = np.sort(readers)[::-1][: int(changed or self.epsilon)]
-        return min(len(members), int(busiest.sum()) + sum(own is None for own in shares))
+        return min(len(members), int(busiest.sum()) + sum(share is None for share in shares))

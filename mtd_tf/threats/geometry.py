@@ -18,7 +18,7 @@ class Region(ABC):
     order: ClassVar[float]
     """Of the norm that measures a change."""
     per_value: ClassVar[bool]
-    """Whether each value has a budget of its own, so that moving one takes nothing from the others."""
+    """Whether each value has a separate budget, so that moving one takes nothing from the others."""
 
     centre: np.ndarray
     low: np.ndarray
@@ -77,7 +77,7 @@ class Region(ABC):
 
 
 class LinfRegion(Region):
-    """Each value moves between its own bounds. `radius` is the natural step for each."""
+    """Each value moves between its bounds. `radius` is the natural step for each."""
 
     order, per_value = np.inf, True
 

@@ -16,9 +16,9 @@ _CELLS_AT_ONCE = 500_000
 
 
 def other_numbers(
-    own: float, low: float, high: float, cuts: np.ndarray | None, *, whole: bool
+    original: float, low: float, high: float, cuts: np.ndarray | None, *, whole: bool
 ) -> np.ndarray | None:
-    """The numbers from `low` to `high` that must be tried besides `own`, or `None` if they are too many.
+    """The numbers from `low` to `high` that must be tried besides `original`, or `None` if they are too many.
 
     With `cuts`, that is the middle of each stretch between them, in their dtype. Without, it is every number.
     """
@@ -35,26 +35,26 @@ def other_numbers(
             starts, ends = np.ceil(starts), np.floor(ends)
         middles = ((starts.astype(float) + ends) / 2)[starts <= ends]
         values = (np.floor(middles) if whole else middles).astype(cuts.dtype)
-        is_own = np.searchsorted(cuts, values, "right") == np.searchsorted(
-            cuts, cuts.dtype.type(own), "right"
+        is_alike = np.searchsorted(cuts, values, "right") == np.searchsorted(
+            cuts, cuts.dtype.type(original), "right"
         )
-        return values[~is_own | np.isnan(own)]
+        return values[~is_alike | np.isnan(original)]
     is_countable = whole and high - low <= _MOST_WHOLE_NUMBERS and max(-low, high) <= _LARGEST_EXACT
     if low < high and not is_countable:
         return None
     values = np.unique(
         np.array([*np.arange(np.ceil(low), np.floor(high) + 1)] if low < high else [low], np.float32)
     )
-    return values[values != own]
+    return values[values != original]
 
 
 def combinations(
-    own: Sequence[np.ndarray],
+    original: Sequence[np.ndarray],
     others: Sequence[np.ndarray],
     most_changed: int,
     as_inputs: Callable[[list[np.ndarray]], Inputs],
 ) -> Changes:
-    """Every row in which at most `most_changed` columns take one of their `others`, and the rest their `own`."""
+    """Every row in which at most `most_changed` columns take one of their `others`, and the rest their `original`."""
     # ways[i][j]: how many rows the columns from i on can make, with at most j of them changed.
     ways = [[1] * (most_changed + 1)]
     for values in reversed(others):
@@ -63,7 +63,7 @@ def combinations(
 
     def numbered(rank: np.ndarray) -> Inputs:
         left, columns = np.full(len(rank), most_changed), []
-        for first, values, later in zip(own, others, map(np.array, ways[1:]), strict=True):
+        for first, values, later in zip(original, others, map(np.array, ways[1:]), strict=True):
             changes = rank >= later[left]
             rank = rank - changes * later[left]
             left = left - changes
@@ -72,21 +72,21 @@ def combinations(
         return as_inputs(columns)
 
     def listed() -> Iterator[Inputs]:
-        for part in batches(ways[0][-1], max(1, _CELLS_AT_ONCE // len(own))):
+        for part in batches(ways[0][-1], max(1, _CELLS_AT_ONCE // len(original))):
             yield numbered(np.arange(part.start, part.stop))
 
     return Changes(ways[0][-1], listed())
 
 
 def every_array(row: np.ndarray, region: Region, cuts: Cuts | None) -> Changes | None:
-    """As `Threat.every_change`, for an array whose values each move within bounds of their own."""
+    """As `Threat.every_change`, for an array whose values each move within separate bounds."""
     if row.size > _MOST_VALUES or (row.astype(np.float32) != row).any():
         return None
     others = []
-    for own, low, high, known in zip(
+    for original, low, high, known in zip(
         row.flat, region.low.flat, region.high.flat, cuts or [None] * row.size, strict=True
     ):
-        if (values := other_numbers(own, low, high, known, whole=row.dtype.kind in "iu")) is None:
+        if (values := other_numbers(original, low, high, known, whole=row.dtype.kind in "iu")) is None:
             return None
         others.append(values)
     return combinations(

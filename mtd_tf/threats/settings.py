@@ -42,7 +42,7 @@ class ThreatSettings(Section):
     """What an attacker may change."""
 
     epsilon: Annotated[float, BeforeValidator(_from_fraction), Field(ge=0)] | None = None
-    """The budget: a share of the pixel range, a signal's own unit, a shift in quantiles, or a count of edits."""
+    """The budget: a share of the pixel range, a signal's unit, a shift in quantiles, or a count of edits."""
     norm: Literal["linf", "l2", "l0"] = "linf"
     """With `l0`, epsilon pixels or columns take any value. For a table, `l2` counts a column's range as 1."""
     range: tuple[float, float] | None = None

@@ -1,1 +1,1 @@
-"""Attacks that follow gradients: the model's own, or a surrogate's."""
+"""Attacks that follow gradients: the model's, or a surrogate's."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 
 from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.goal import Best, Score
+from mtd_tf.attacks.discrete_search import DiscreteSearch
 from mtd_tf.attacks.gradient.gradients import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs
@@ -44,30 +44,28 @@ class FewPixels(Attack):
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         threat, goal = target.continuous, batch.goal
-        best = Best(batch.best, target.score(batch.best, goal))
+        search = DiscreteSearch(target, goal, batch.best)
         is_open = goal.wanted is None and goal.classes > 2
         rivals = (
             goal.rivals(target.run(batch.x)[1])[: self.rivals] if is_open else [None] * min(1, self.rivals)
         )
         for number, rival in enumerate([None, *rivals]):
             z = threat.embed(batch.x if number else batch.best)
-            self._search(target, batch, z, rival, best, rng)
-        return best.x
+            self._walk(target, batch, z, rival, search, rng)
+        return search.result()
 
-    def _search(
+    def _walk(
         self,
         target: Target,
         batch: Batch,
         z: np.ndarray,
         rival: np.ndarray | None,
-        best: Best,
+        search: DiscreteSearch,
         rng: np.random.Generator,
     ) -> None:
         threat, heights = target.continuous, np.full(len(z), -np.inf)
         whole = threat.region(batch.x)
-        for _ in range(self.steps):
-            if not len(rows := best.standing):
-                return
+        for _, rows in search.rounds(self.steps):
             goal, region, now = batch.goal.take(rows), whole.take(rows), z[rows]
             sides = goal.sides(None if rival is None else rival[rows])
             found = Gradients.at(target, now, sides, 1.0)
@@ -77,9 +75,8 @@ class FewPixels(Attack):
             for temperature in np.geomspace(0.03, 1, self.moves):
                 tried = self._moved(now, region, gradient, temperature, rng)
                 real = threat.realise(batch.x[rows], tried)
-                labels, logits = target.run(real)
-                score = Score.of(labels, logits, goal, target.rule)
-                best.offer(rows, real, score)
+                score, logits = search.measure(rows, real)
+                search.offer(rows, real, score)
                 value = margins(_soft_votes(logits), *sides) - _CHANCE_FIRST * score.chance
                 higher = value > heights[rows]
                 z[rows[higher]], heights[rows[higher]] = tried[higher], value[higher]

@@ -28,9 +28,9 @@ class ByteStep(PoolStep):
         for member, encoded, weight in zip(members, feedback.members.encoded, weights, strict=True):
             slopes = encoded if member.view.tables is not None else member.to_search_space(encoded)[None]
             pulls.extend(per_row(weight, z) * slope for slope in slopes)
-        # A member with no table of its own has the straight one.
-        straight = grid.reshape(1, -1, *(1,) * (z.ndim - 1))
-        own_tables = [straight if member.view.tables is None else member.view.tables for member in members]
+        # A member with no table gets the identity.
+        identity = grid.reshape(1, -1, *(1,) * (z.ndim - 1))
+        member_tables = [identity if member.view.tables is None else member.view.tables for member in members]
         pull = np.stack(pulls, axis=-1).reshape(len(z), z[0].size, len(pulls))
         pull /= np.abs(pull).mean(axis=(1, 2), keepdims=True) + 1e-30
         pull = self.state["pull"] = _MEMORY * self.state.get("pull", 0) + pull
@@ -40,7 +40,7 @@ class ByteStep(PoolStep):
         arrays = (z.copy(), region.centre, region.low, region.high)
         moved, centre, low, high = (array.reshape(len(z), -1) for array in arrays)
         for places in np.array_split(chosen, 1 + len(chosen) * len(z) * len(grid) // _SCORES_AT_ONCE):
-            tables = _tables_at(own_tables, places, z.shape[1:])
+            tables = _tables_at(member_tables, places, z.shape[1:])
             scores = _scores(pull[:, places], tables, grid, low[:, places], high[:, places])
             if region.order == 2:
                 spent = (moved - centre) ** 2
@@ -84,10 +84,10 @@ def _priced(scores: tf.Tensor, grid: tf.Tensor, centre: tf.Tensor, allowance: tf
     def at(power: tf.Tensor) -> tf.Tensor:
         return scores - (unit * tf.exp(power))[:, None] * cost
 
-    def halve(cheap: tf.Tensor, dear: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        middle = (cheap + dear) / 2
+    def halve(cheap: tf.Tensor, costly: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        middle = (cheap + costly) / 2
         fits = tf.reduce_sum(tf.gather(cost, _best(at(middle)), batch_dims=2), axis=0) <= allowance
-        return tf.where(fits, cheap, middle), tf.where(fits, middle, dear)
+        return tf.where(fits, cheap, middle), tf.where(fits, middle, costly)
 
     start = (tf.fill(tf.shape(unit), -20.0), tf.fill(tf.shape(unit), 2.0))
     return at(tf.while_loop(lambda *_: True, halve, start, maximum_iterations=9)[1])

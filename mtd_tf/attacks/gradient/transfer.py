@@ -1,4 +1,4 @@
-"""Attacking a model of one's own, and sending the result to the real one."""
+"""Attacking a surrogate model, and sending the result to the real one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -35,22 +35,22 @@ class Transfer(AimedAttack):
     def obstacle(self, target: Target) -> str | None:
         return "there is no training data to train surrogates on" if self.surrogates is None else None
 
-    def _own(self, target: Target) -> Target:
+    def _surrogate(self, target: Target) -> Target:
         assert self.surrogates is not None
         return replace(self.surrogates(False), threat=target.threat)
 
     def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> AimedAttack:
-        return super().prepared(self._own(target), whole, rng)
+        return super().prepared(self._surrogate(target), whole, rng)
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
-        own, batch = self._own(target), replace(batch, best=batch.x)
-        if own.has_gradients:
+        surrogate, batch = self._surrogate(target), replace(batch, best=batch.x)
+        if surrogate.has_gradients:
             return PGD(steps=self.steps, aim=self.aim, members=self.members, stop_early=False).propose(
-                own, batch, rng
+                surrogate, batch, rng
             )
         # With one voter, the search goes on until every surrogate is fooled.
-        own = own.only(self.aimed(rng)).voting(1)
-        return EditSearch(candidates=self.steps, beam=1).propose(own, batch, rng)
+        surrogate = surrogate.only(self.aimed(rng)).voting(1)
+        return EditSearch(candidates=self.steps, beam=1).propose(surrogate, batch, rng)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +63,6 @@ class OwnKeys(Transfer):
     def obstacle(self, target: Target) -> str | None:
         return super().obstacle(target) if is_keyed(target) else "no member is keyed"
 
-    def _own(self, target: Target) -> Target:
+    def _surrogate(self, target: Target) -> Target:
         assert self.surrogates is not None
         return replace(self.surrogates(True), threat=target.threat)

@@ -32,7 +32,7 @@ class VoteAttack(Attack):
 
     Args:
         steps: Steps in each climb.
-        rivals: Besides building on the best input so far, start afresh toward this many wrong classes.
+        rivals: Besides building on the best input so far, start again toward this many wrong classes.
         solos: Also attack each member alone, and go on from this many of the results, the most promising.
         gives_up: Leave an input once a climb has stalled far from the next member.
     """

@@ -1,11 +1,11 @@
-"""Gradients from differences, for a model whose own are missing or false."""
+"""Slopes from differences of scores, for a model whose gradients are missing or false."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.goal import Best
+from mtd_tf.attacks.discrete_search import DiscreteSearch
 from mtd_tf.attacks.query.random_search import random_signs
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
@@ -18,7 +18,7 @@ class Differences(Attack):
     """After Moon et al., "Parsimonious Black-Box Adversarial Attacks via Efficient Combinatorial Optimization".
 
     From a corner of the budget, it flips each value alone to the other edge and reads the scores. It then makes
-    all the flips that help the most promising class, or the best few of them. Where each value adds its own
+    all the flips that help the most promising class, or the best few of them. Where each value adds a fixed
     share to the scores, one round finds the best corner.
 
     Args:
@@ -43,13 +43,13 @@ class Differences(Attack):
 
     def _search(self, target: Target, one: Batch, rng: np.random.Generator) -> Inputs:
         threat, region = target.continuous, target.continuous.region(one.x)
-        best, signs = Best(one.x), random_signs(region.centre.shape, rng)
+        search, signs = DiscreteSearch(target, one.goal, one.x), random_signs(region.centre.shape, rng)
 
         def corners(directions: np.ndarray) -> Inputs:
             same = np.zeros(len(directions), int)
             return threat.realise(one.x[same], region.take(same).corner(directions))
 
-        for _ in range(self.steps):
+        for _, row in search.rounds(self.steps):
             groups = rng.permutation(signs.size).reshape(signs.shape) % self.probes
             # The last probe flips nothing.
             flipped = np.arange(groups.max() + 2).reshape(-1, *(1,) * (signs.ndim - 1))
@@ -61,13 +61,8 @@ class Differences(Attack):
             # Flips that help alone may not help together.
             bars = [0, *np.quantile(gains.clip(0), (0.75, 0.9, 0.98))]
             tries = np.concatenate([signs * (1e-9 + bar - gains) for bar in bars])
-            verdict = target.score(corners(tries), one.goal.take(np.zeros(len(tries), int)))
-            top = np.lexsort((verdict.gap, verdict.chance))[:1]
-            best.offer(np.zeros(1, int), corners(tries[top]), verdict.take(top))
-            signs = np.sign(tries[top])
-            if not len(best.standing):
-                break
-        return best.x
+            signs = np.sign(tries[search.offer(row.repeat(len(tries)), corners(tries)).best()])
+        return search.result()
 
 
 def _gains(logits: np.ndarray, one: Batch) -> np.ndarray:

@@ -1,17 +1,16 @@
 """A beam search over a threat's edits: word swaps and typos in text, single columns in a table."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.goal import Best
+from mtd_tf.attacks.discrete_search import DiscreteSearch
 from mtd_tf.attacks.gradient.search import Loss
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.threats.base import EditGuide
+from mtd_tf.threats.base import EditGuide, EditThreat
 
 _MOST_STALLS = 2
 
@@ -40,39 +39,28 @@ class EditSearch(Attack):
         return "everything" if target.members else "queries"
 
     def obstacle(self, target: Target) -> str | None:
-        return None if hasattr(target.threat, "edits") else "it is for text and tables"
+        return None if isinstance(target.threat, EditThreat) else "it is for text and tables"
 
     def title(self, target: Target) -> str:
-        return f"{super().title(target)}-{self.candidates}" + "-from-best" * self.warm
+        return f"{super().title(target)}-{self.candidates}" + ("-from-best" if self.warm else "")
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
-        threat: Any = target.threat
+        threat = target.threat
+        assert isinstance(threat, EditThreat)
         beam, owners = batch.best if self.warm else batch.x, np.arange(len(batch.goal))
-        best = Best(beam, target.score(beam, batch.goal))
-        stalls = np.zeros(len(owners), int)
-        for _ in range(threat.depth + self.extra_steps):
-            stands = (best.chance[owners] > 0) & ((stalls[owners] < _MOST_STALLS) | (not self.warm))
-            beam, owners = inputs.take(beam, stands), owners[stands]
-            if not len(owners):
+        search = DiscreteSearch(target, batch.goal, beam)
+        patience = _MOST_STALLS if self.warm else np.inf
+        for _, rows in search.rounds(threat.depth + self.extra_steps, patience=patience):
+            if not (stands := np.isin(owners, rows)).any():
                 break
-            guide = _guide(target, beam, batch.take(owners)) if target.members else None
-            found, parents = threat.edits(
-                inputs.take(batch.x, owners), beam, most=self.candidates, rng=rng, guide=guide
-            )
-            if not len(parents):
+            beam, part = inputs.take(beam, stands), batch.take(owners[stands])
+            guide = _guide(target, beam, part) if target.members else None
+            found, parents = threat.edits(part.x, beam, most=self.candidates, rng=rng, guide=guide)
+            if not len(owners := owners[stands][parents]):
                 break
-            owners = owners[parents]
-            verdict = target.score(found, batch.goal.take(owners))
-            ranked = np.lexsort((verdict.gap, verdict.chance, owners))
-            rank = np.arange(len(ranked)) - np.searchsorted(owners[ranked], owners[ranked])
-            top, kept = ranked[rank == 0], ranked[rank < self.beam]
-            stalls[owners[top]] = np.where(
-                best.offer(owners[top], inputs.take(found, top), verdict.take(top)),
-                0,
-                stalls[owners[top]] + 1,
-            )
+            kept = search.offer(owners, found).best(self.beam)
             beam, owners = inputs.take(found, kept), owners[kept]
-        return best.x
+        return search.result()
 
 
 def _guide(target: Target, current: Inputs, batch: Batch) -> EditGuide:

@@ -4,18 +4,19 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.goal import Best, Goal, Score
+from mtd_tf.attacks.discrete_search import DiscreteSearch
+from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.attacks.query.substitute import substitute_for
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.threats.base import ContinuousThreat
+from mtd_tf.threats.base import ContinuousThreat, EditThreat
 
 _MOST_VALUES = 256
 _MOST_STALLS = 2
@@ -44,7 +45,7 @@ class LocalSearch(Attack):
         return "queries" if target.n == 1 or target.serves_scores else "everything"
 
     def obstacle(self, target: Target) -> str | None:
-        can_step = hasattr(target.threat, "edits") or isinstance(target.threat, ContinuousThreat)
+        can_step = isinstance(target.threat, EditThreat | ContinuousThreat)
         return None if can_step else "the threat has no single steps"
 
     def queries(self) -> int:
@@ -54,7 +55,7 @@ class LocalSearch(Attack):
     def suits(target: Target, x: Inputs) -> bool:
         """Whether single steps get far: not through the thousands of values of an image."""
         return (
-            hasattr(target.threat, "edits")
+            isinstance(target.threat, EditThreat)
             or sum(part[:1].size for part in inputs.columns(x)) <= _MOST_VALUES
         )
 
@@ -71,13 +72,11 @@ class LocalSearch(Attack):
         return replace(score, gap=-goal.margins(self._substitute(x)[None])[0])
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
-        best = Best(batch.best, self._score(target, batch.best, batch.goal))
+        search = DiscreteSearch(target, batch.goal, batch.best, score=partial(self._score, target))
+        best = search.best
         walk, level = inputs.copy(best.x), best.gap.copy()
         stalls, candidates = np.zeros(len(level), int), math.isqrt(self.steps)
-        for _ in range((self.steps - 1) // candidates):
-            rows = best.standing
-            if not len(rows):
-                break
+        for _, rows in search.rounds((self.steps - 1) // candidates):
             if len(stuck := rows[stalls[rows] >= _MOST_STALLS]):
                 inputs.put(walk, stuck, _restart(target, batch.take(stuck), inputs.take(best.x, stuck), rng))
                 level[stuck], stalls[stuck] = np.inf, 0
@@ -87,16 +86,14 @@ class LocalSearch(Attack):
             stalls[rows] += 1
             if not len(parents):
                 continue
-            score = self._score(target, found, batch.goal.take(rows[parents]))
-            ranked = np.lexsort((rng.random(len(parents)), score.gap, score.chance, parents))
-            top = ranked[np.unique(parents[ranked], return_index=True)[1]]
-            owners, gap = rows[parents[top]], score.gap[top]
-            best.offer(owners, inputs.take(found, top), score.take(top))
+            ranking = search.offer(rows[parents], found, ties=rng.random(len(parents)))
+            top = ranking.best()
+            owners, gap = rows[parents[top]], ranking.score.gap[top]
             stalls[owners[gap < level[owners]]] = 0
             moves = gap <= level[owners]
             inputs.put(walk, owners[moves], inputs.take(found, top[moves]))
             level[owners[moves]] = gap[moves]
-        return best.x
+        return search.result()
 
 
 def _restart(target: Target, batch: Batch, best: Inputs, rng: np.random.Generator) -> Inputs:
@@ -112,11 +109,10 @@ def _restart(target: Target, batch: Batch, best: Inputs, rng: np.random.Generato
 def _steps(
     target: Target, x: Inputs, current: Inputs, most: int, rng: np.random.Generator
 ) -> tuple[Inputs, np.ndarray]:
-    """As `DiscreteThreat.edits`. Where a threat lists none, a few values move within their ranges, most to an end."""
-    threat: Any = target.threat
-    if hasattr(threat, "edits"):
-        return threat.edits(x, current, most=most, rng=rng)
-    rows = np.repeat(np.arange(inputs.count(x)), most)
+    """As `EditThreat.edits`. Where a threat lists none, a few values move within their ranges, most to an end."""
+    if isinstance(target.threat, EditThreat):
+        return target.threat.edits(x, current, most=most, rng=rng)
+    threat, rows = target.continuous, np.repeat(np.arange(inputs.count(x)), most)
     region, z = threat.region(x).take(rows), threat.embed(current)[rows]
     # From one value to a quarter of them, and few more often than many.
     draws = rng.random((len(z), z[0].size))

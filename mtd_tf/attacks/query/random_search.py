@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.goal import Best
+from mtd_tf.attacks.discrete_search import DiscreteSearch
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
@@ -74,7 +74,7 @@ class Square(Attack):
         return None if isinstance(target.threat, ContinuousThreat) else "it needs a continuous input"
 
     def title(self, target: Target) -> str:
-        return super().title(target) + "-from-best" * self.warm
+        return super().title(target) + ("-from-best" if self.warm else "")
 
     def queries(self) -> int:
         return self.steps + 1
@@ -87,22 +87,19 @@ class Square(Attack):
             random_signs((shape[0], 1, *shape[2:]) if len(shape) > 3 else shape, rng), shape
         )
         z = threat.embed(batch.best) if self.warm else region.corner(stripes)
-        best = Best(z, target.score(threat.realise(batch.x, z), batch.goal))
+        search = DiscreteSearch(
+            target, batch.goal, z, realise=lambda rows, z: threat.realise(inputs.take(batch.x, rows), z)
+        )
         first, last = 0.02 if self.warm else 0.5, 1 / max(2, min(z[0].size, 1000))
-        for step in range(self.steps):
-            rows = best.standing
-            if not len(rows):
-                break
-            z = _patched(best.x[rows], region.take(rows), first * (last / first) ** (step / self.steps), rng)
-            best.offer(
-                rows, z, target.score(threat.realise(inputs.take(batch.x, rows), z), batch.goal.take(rows))
-            )
-        return threat.realise(batch.x, best.x)
+        for step, rows in search.rounds(self.steps):
+            share = first * (last / first) ** (step / self.steps)
+            search.offer(rows, _patched(search.best.x[rows], region.take(rows), share, rng))
+        return search.result()
 
 
 def _patched(z: np.ndarray, region: Region, share: float, rng: np.random.Generator) -> np.ndarray:
     patch = random_patches(z.shape, share, rng)
-    # One sign for each channel of a patch; scattered features each get their own.
+    # One sign for each channel of a patch, or for each scattered feature.
     signs = random_signs(
         z.shape if z.ndim == 2 else (len(z), *(1,) * (z.ndim - 2), z.shape[-1] if z.shape[-1] <= 4 else 1),
         rng,

@@ -1,16 +1,19 @@
 """Changes to a signal that look like part of it."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.ndimage import convolve1d
 from scipy.signal.windows import gaussian
 
 from mtd_tf.attacks.base import Attack, Batch
+from mtd_tf.attacks.effort import Effort
 from mtd_tf.attacks.gradient.apgd import AutoStep
 from mtd_tf.attacks.gradient.search import GradientSearch, Loss, PoolFeedback
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.modalities.signal.threat import AmplitudeThreat, ContextThreat
 from mtd_tf.threats.geometry import Region
 
 _SIZES, _SIGMAS = (5, 7, 11, 15, 19), (1, 3, 5, 7, 10)
@@ -65,15 +68,20 @@ class Smooth(Attack):
     """
 
     name = "smooth"
+    role = "climb"
     steps: int = 40
     rivals: int = 2
     restarts: int = 1
+
+    @classmethod
+    def at_effort(cls, effort: Effort) -> Self:
+        return cls(steps=2 * effort.steps // 3, rivals=min(effort.rivals, 2))
 
     def title(self, target: Target) -> str:
         return f"{super().title(target)}-{self.steps}"
 
     def obstacle(self, target: Target) -> str | None:
-        if not getattr(target.threat, "over_time", False):
+        if not (isinstance(target.threat, AmplitudeThreat | ContextThreat) and target.threat.over_time):
             return "it needs signals of 32 samples or more"
         return super().obstacle(target)
 

@@ -1,11 +1,14 @@
 """A search over a table's cells, for budgets and relations that tie its columns together."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.goal import Best, Score
+from mtd_tf.attacks.discrete_search import DiscreteSearch, measure
+from mtd_tf.attacks.effort import Effort
+from mtd_tf.attacks.goal import Score
 from mtd_tf.attacks.gradient.search import Loss
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
@@ -16,7 +19,7 @@ from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.modalities.table.threat.space import Options
 
 _CELLS_AT_ONCE, _CELLS_A_ROW = 3_000_000, 50_000
-_ROWS_AT_ONCE, _MOST_ROWS = 4096, 256
+_MOST_ROWS = 256
 _MOST_LISTED = 2500
 _LARGEST_GAIN = 1e3
 """A huge number can move a loss so far that no other move would count beside it."""
@@ -38,11 +41,19 @@ class ColumnSearch(Attack):
     """
 
     name = "columns"
+    role = "search"
     needs_gradients = False
     rounds: int = 4
     mixes: int = 48
     inner: int = 2
     warm: bool = False
+
+    @classmethod
+    def at_effort(cls, effort: Effort) -> Self:
+        return cls(rounds=2 + effort.rivals // 2, mixes=effort.steps)
+
+    def is_worthwhile(self, target: Target) -> bool:
+        return isinstance(target.threat, TableThreat) and target.threat.ties_columns
 
     def knowledge(self, target: Target) -> Knowledge:
         return "everything" if target.members else "queries"
@@ -60,31 +71,32 @@ class ColumnSearch(Attack):
 
     def _search(self, target: Target, threat: TableThreat, batch: Batch, rng: np.random.Generator) -> Inputs:
         whole = threat.reach(batch.x)
-        best = Best(threat.cells(batch.best), target.score(batch.best, batch.goal))
+        search = DiscreteSearch(
+            target,
+            batch.goal,
+            threat.cells(batch.best),
+            realise=lambda rows, cells: threat.rows(inputs.take(batch.x, rows), cells),
+        )
 
-        def measure(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        def try_cells(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
             """The loss at each of `cells`, which were made of those rows. The allowed ones are also offered."""
             varied, count = whole.take(rows).varied(cells, rng), len(rows)
             is_other = differ(varied, cells).any(axis=1)
             rows, cells = np.append(rows, rows[is_other]), np.vstack([cells, varied[is_other]])
-            score, loss = measured(target, batch.take(rows), cells)
-            ranked = np.lexsort((score.gap, score.chance, rows))
-            ranked = ranked[whole.take(rows).holds(cells)[ranked]]
-            top = ranked[np.unique(rows[ranked], return_index=True)[1]]
-            best.offer(rows[top], cells[top], score.take(top))
-            return loss[:count]
+            score, logits = search.measure(rows, cells)
+            allowed = whole.take(rows).holds(cells)
+            search.offer(rows[allowed], cells[allowed], score.take(allowed))
+            return Loss(batch.goal.take(rows)).weigh(logits)[1][:count]
 
         is_discrete = all(whole.whole[threat.schema.names.index(name)] for name in threat.movable)
-        for number in range(self.rounds):
-            if not len(rows := best.standing):
-                break
+        for number, rows in search.rounds(self.rounds):
             reach = whole.take(rows)
-            base = best.x[rows] if number or self.warm else reach.original
+            base = search.best.x[rows] if number or self.warm else reach.original
             inner = max(self.inner, 12 // max(1, len(threat.movable)))
             options = threat.options(inputs.take(batch.x, rows), base, inner, rng)
             owners, taken = options.drawn(base, max(100, _CELLS_A_ROW // base.shape[1]), rng)
             moved = reach.take(owners).derive(options.applied(base, owners, taken))
-            losses = measure(np.append(rows[owners], rows), np.vstack([moved, base]))
+            losses = try_cells(np.append(rows[owners], rows), np.vstack([moved, base]))
             is_known = options.is_distinct & ~options.is_new(base)
             is_known[:, np.unique(options.columns, return_index=True)[1]] = True
             gains = np.where(is_known, 0, -np.inf)
@@ -92,12 +104,12 @@ class ColumnSearch(Attack):
             # A narrow table has few moves to measure, which leaves time for more mixes.
             mixes = max(self.mixes, 3 * self.mixes - len(owners) // len(rows))
             owners, cells = _packed(reach, options, gains, mixes, rng)
-            measure(rows[owners], cells)
+            try_cells(rows[owners], cells)
             if number == 1 and is_discrete:
                 owners, cells = options.combined(reach, _MOST_LISTED)
-                if (stands := best.chance[rows[owners]] > 0).any():
-                    measure(rows[owners[stands]], cells[stands])
-        return threat.rows(batch.x, best.x)
+                if (stands := search.best.chance[rows[owners]] > 0).any():
+                    try_cells(rows[owners[stands]], cells[stands])
+        return search.result()
 
 
 def rows_at_once(threat: TableThreat, mixes: int = 0) -> int:
@@ -109,16 +121,9 @@ def rows_at_once(threat: TableThreat, mixes: int = 0) -> int:
 
 
 def measured(target: Target, batch: Batch, cells: np.ndarray) -> tuple[Score, np.ndarray]:
-    """The exact score and the pool's loss, for cells that were made of the batch's rows."""
+    """The exact score and the members' logits, for cells that were made of the batch's rows."""
     assert isinstance(target.threat, TableThreat)
-    x = target.threat.rows(batch.x, cells)
-    labels, logits = zip(
-        *(target.run(inputs.take(x, part)) for part in inputs.batches(len(cells), _ROWS_AT_ONCE)), strict=True
-    )
-    joined = np.concatenate(logits, axis=1)
-    return Score.of(np.concatenate(labels), joined, batch.goal, target.rule), Loss(batch.goal).weigh(joined)[
-        1
-    ]
+    return measure(target, target.threat.rows(batch.x, cells), batch.goal)
 
 
 def _packed(

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.goal import Best, Goal, Score
+from mtd_tf.attacks.discrete_search import DiscreteSearch
+from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.defense.calibration import Reading
 from mtd_tf.modalities.text.display import displayed, shows_as_written
@@ -50,6 +51,7 @@ class Disguise(Attack):
     """
 
     name = "disguise"
+    role = "extra"
     needs_gradients = False
     padding: tuple[str, ...] | None = None
 
@@ -60,6 +62,9 @@ class Disguise(Attack):
         if isinstance(target.threat, TextThreat) and target.threat.disguises.kinds:
             return None
         return "it is for text, with invisible, lookalike, spacing or append among threat.edits"
+
+    def is_worthwhile(self, target: Target) -> bool:
+        return not is_immune(target)
 
     def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> Attack:
         """Finds the harmless texts and words that the model takes as most benign."""
@@ -86,62 +91,57 @@ class Disguise(Attack):
         search, styles = _Search(target, batch, target.threat.disguises), target.threat.disguises.styles
         for base in (batch.x, batch.best):
             changed = [row for row in search.best.standing if base is batch.x or base[row] != batch.x[row]]
-            search.offer({row: [search.in_style(base[row], style) for style in styles] for row in changed})
+            search.try_texts(
+                {row: [search.in_style(base[row], style) for style in styles] for row in changed}
+            )
         # The first style of each kind, and then one of each at random.
         kinds = [[*alike] for _, alike in groupby(styles, lambda style: style.kind)]
         for base, chosen in (
-            (batch.x, [styles[0] for styles in kinds]),
-            (batch.best, [styles[rng.integers(len(styles))] for styles in kinds]),
+            (batch.x, [alike[0] for alike in kinds]),
+            (batch.best, [alike[rng.integers(len(alike))] for alike in kinds]),
         ):
             for style in chosen:
                 search.word_by_word(base, style)
         core = search.best.x.copy()
         plain = [*map(search.disguises.shown, batch.x)]
         for padding in self.padding or ():
-            search.offer(
+            search.try_texts(
                 {
                     row: [*_padded(core[row], padding), *_padded(plain[row], padding)]
                     for row in search.best.standing
                 }
             )
-        return search.best.x
+        return search.result()
 
 
-class _Search:
+class _Search(DiscreteSearch):
     def __init__(self, target: Target, batch: Batch, disguises: Disguises) -> None:
-        self.target, self.goal, self.disguises = target, batch.goal, disguises
-        self.best = Best(batch.best, target.score(batch.best, batch.goal))
+        super().__init__(target, batch.goal, batch.best)
+        self.disguises = disguises
 
-    def offer(self, texts: dict[int, list[str]]) -> dict[int, Score]:
+    def try_texts(self, texts: dict[int, list[str]]) -> dict[int, Score]:
         """Scores some candidates for each row, and keeps the best."""
-        rows = np.array([row for row, variants in texts.items() for _ in variants], int)
+        rows = np.array([row for row in texts for _ in texts[row]], int)
         if not len(rows):
             return {}
         flat = [
             text if len(text) <= MAX_CHARACTERS else self.best.x[row] for row in texts for text in texts[row]
         ]
-        candidates = np.array(flat, object)
-        score = self.target.score(candidates, self.goal.take(rows))
-        ranked = np.lexsort((score.gap, score.chance, rows))
-        top = ranked[np.unique(rows[ranked], return_index=True)[1]]
-        self.best.offer(rows[top], candidates[top], score.take(top))
+        score = self.offer(rows, np.array(flat, object)).score
         return {row: score.take(rows == row) for row in texts}
 
     def word_by_word(self, base: np.ndarray, style: Style) -> None:
         """Disguises each word alone, and then more and more words in order of the harm that they did."""
         groups = {row: range(min(_MOST_GROUPS, len(WORD.findall(base[row])))) for row in self.best.standing}
-        alone = self.offer(
-            {
-                row: [self.in_style(base[row], style, [group]) for group in row_groups]
-                for row, row_groups in groups.items()
-            }
+        alone = self.try_texts(
+            {row: [self.in_style(base[row], style, [group]) for group in groups[row]] for row in groups}
         )
         orders = {
-            row: np.lexsort((scored.gap, scored.chance)).tolist()
-            for row, scored in alone.items()
+            row: np.lexsort((score.gap, score.chance)).tolist()
+            for row, score in alone.items()
             if self.best.chance[row]
         }
-        self.offer(
+        self.try_texts(
             {
                 row: [self.in_style(base[row], style, order[:count]) for count in range(2, len(order))]
                 for row, order in orders.items()
@@ -169,6 +169,7 @@ class EveryEdit(Attack):
     """Works out each member's scores after every swap and character edit, and takes the worst for the vote."""
 
     name = "every-edit"
+    role = "exact"
     needs_gradients = False
     is_repeatable = True
 
@@ -199,10 +200,10 @@ class EveryEdit(Attack):
         linears, proposals = linears_of(models), batch.x.copy()
         assert linears is not None and isinstance(threat, TextThreat)
         for rows, places in ((np.flatnonzero(fits), None), (np.flatnonzero(~fits), _PLACES_IF_TOO_LONG)):
-            some = batch.take(rows)
-            guide = EditGuide(models, np.ones((target.n, len(rows)), np.float32), *some.goal.sides())
-            for run, found in single_edits(linears, threat.rules, some.x, guide, places):
-                score = Score.of(*_answers(target, found), some.goal.take(run.start + found.row), target.rule)
+            part = batch.take(rows)
+            guide = EditGuide(models, np.ones((target.n, len(rows)), np.float32), *part.goal.sides())
+            for run, found in single_edits(linears, threat.rules, part.x, guide, places):
+                score = Score.of(*_answers(target, found), part.goal.take(run.start + found.row), target.rule)
                 lowest = score.chance[found.worst(-score.chance)][found.row]
                 worst = found.worst(np.where(score.chance == lowest, -score.gap, -np.inf))
                 for row, edit in zip(rows[run], map(found.edit, worst), strict=True):
@@ -220,9 +221,9 @@ def _answers(target: Target, found: SingleEdits) -> tuple[np.ndarray, np.ndarray
     """As `Target.run` would give them for the edited texts."""
     labels, logits = [], []
     for member, scores in zip(target.members, found.scores, strict=True):
-        read = _traced(member.reading, target.classes)(tf.constant(scores))
-        labels.append(read[0].numpy())
-        logits.append(member.scale * read[1].numpy())
+        label, logit = _traced(member.reading, target.classes)(tf.constant(scores))
+        labels.append(label.numpy())
+        logits.append(member.scale * logit.numpy())
     return np.stack(labels, axis=1), np.stack(logits)
 
 

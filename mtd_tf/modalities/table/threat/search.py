@@ -19,7 +19,15 @@ from mtd_tf.modalities.table.threat.relations import differ
 from mtd_tf.modalities.table.threat.rules import Span
 from mtd_tf.modalities.table.threat.space import Options, category_options, number_options
 from mtd_tf.modalities.table.threat.view import PointModel, TableView
-from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EditGuide, EncoderView, TrainingSpace
+from mtd_tf.threats.base import (
+    Changes,
+    ContinuousThreat,
+    Cuts,
+    EditGuide,
+    EditThreat,
+    EncoderView,
+    TrainingSpace,
+)
 from mtd_tf.threats.geometry import LinfRegion, Region
 from mtd_tf.threats.listing import combinations, other_numbers
 
@@ -30,7 +38,7 @@ _FAR_NUMBERS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class TableThreat(CoveredRows, ContinuousThreat):
+class TableThreat(CoveredRows, ContinuousThreat, EditThreat):
     """The allowed rows as a region for gradients, as moves of single cells, and as a list."""
 
     def embed(self, x: Inputs) -> np.ndarray:
@@ -181,7 +189,7 @@ class TableThreat(CoveredRows, ContinuousThreat):
 
     @property
     def depth(self) -> int:
-        """As `DiscreteThreat.depth`: one edit for each column that can change, and for each further part of a date."""
+        """As `EditThreat.depth`: one edit for each column that can change, and for each further part of a date."""
         if self._limit is None:
             return len(self.movable)
         return sum(sorted(map(len, self._sent.values()), reverse=True)[: self._limit])
@@ -223,7 +231,7 @@ class TableThreat(CoveredRows, ContinuousThreat):
         rng: np.random.Generator,
         guide: EditGuide | None = None,
     ) -> tuple[Inputs, np.ndarray]:
-        """As `DiscreteThreat.edits`, one column at a time. They ignore `guide`, to check on the gradients."""
+        """As `EditThreat.edits`, one column at a time. They ignore `guide`, to check on the gradients."""
         now = self.cells(current)
         options = self.options(x, now, 1, rng)
         rows, taken = options.drawn(now, most, rng)
