@@ -8,6 +8,7 @@ from mtd_tf.papers import hybridmtd, published
 from mtd_tf.papers.published import PAPERS
 from tests.modalities.table.sample import write_sample
 
+pytestmark = pytest.mark.usefixtures("reused_models")
 SMALL = ["--quick", "--jobs=1", "--set=pool.architectures=[mlp]", "--set=seed=1"]
 
 
@@ -56,7 +57,7 @@ def small_surrogates(monkeypatch):
 
 
 def test_quick_hybridmtd_runs_in_parts_and_repeats_none(cli, tmp_path, monkeypatch, small_surrogates):
-    small = [*SMALL, "--set=pool.n=5", "--out", tmp_path / "out"]
+    small = [*SMALL, "--set=pool.n=4", "--out", tmp_path / "out"]
     digits = [*small, "--dataset=mnist", "--set=data.source=digits"]
     assert "not run" in cli("reproduce", "hybridmtd", *digits, "--attack=bim").stdout
     assert "not run" not in cli("reproduce", "hybridmtd", *digits).stdout

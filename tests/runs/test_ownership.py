@@ -20,7 +20,9 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_rotation_deletes_its_own_old_files_and_no_others(small_run, digits):
+def test_a_rotation_deletes_its_own_old_files_and_no_others(small_run, digits, monkeypatch):
+    weights = mtd_tf.load(small_run).members[0].get_weights()
+    monkeypatch.setattr("mtd_tf.training.member.fit", lambda member, *_: member.set_weights(weights) or [{}])
     base = mtd_tf.publish(small_run).parent
     names = ["data-2024.npz", "data-0123456789ab.npz", "members/001_backup.keras", ".partial-notes"]
     theirs = [*(small_run / name for name in names), base / ".partial-upload", base / ".lock"]

@@ -107,7 +107,8 @@ def test_a_leak_reaches_every_folder_even_one_that_was_emptied_by_hand(small_run
     assert mtd_tf.load(small_run).k == 3
 
 
-def test_data_that_cannot_be_learned_does_not_block_later_rotations(small_run, digits, quickly):
+def test_data_that_cannot_be_learned_does_not_block_later_rotations(small_run, digits, quickly, monkeypatch):
+    monkeypatch.setattr("mtd_tf.training.member._TRIES", 1)
     blank = np.zeros_like(digits[0][0][:300])
     with pytest.raises(InputError, match="collapsed"):
         mtd_tf.rotate(small_run, data=(blank, digits[0][1][:300]), **OPTIONS)

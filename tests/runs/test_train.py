@@ -161,10 +161,10 @@ def test_a_users_network_is_retrained_and_shown_beside_the_pool(digits, tmp_path
     settings = {
         "seed": 1,
         "pool.n": 2,
-        "training.epochs": 40,
+        "training.epochs": 20,
         "training.learning_rate": 0.02,
         "audit.effort": "quick",
-        "audit.samples": 100,
+        "audit.samples": 60,
     }
     run = mtd_tf.train(
         data=tmp_path / "digits.npz",

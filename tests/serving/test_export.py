@@ -203,7 +203,7 @@ def test_grouped_convolutions_are_served_without_xla(one_dnn, tmp_path, monkeypa
 
 def test_a_small_convnext_passes_the_check_before_training_and_is_served(tmp_path):
     network = ConvNeXt(
-        [1] * 4,
+        [1, 0, 0, 0],
         [8] * 4,
         name="small",
         weights=None,

@@ -9,16 +9,20 @@ import mtd_tf
 from mtd_tf.runs.store.folder import RunFolder
 from tests.networks import SMALL_RUN
 
+dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
 
 
-def test_a_lost_worker_costs_only_the_member_it_was_training(tmp_path):
+def test_a_lost_worker_costs_only_the_member_it_was_training(tmp_path, monkeypatch):
     run, killed = tmp_path / "run", []
     options = {
         "host": "127.0.0.1",
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     }
+    # The workers, and the one that takes the lost one's place, share one import of TensorFlow.
+    monkeypatch.setitem(dask.config.config["distributed"]["worker"], "multiprocessing-method", "forkserver")
+    distributed.utils.get_mp_context().set_forkserver_preload(["distributed", "mtd_tf.training.parallel"])
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,
