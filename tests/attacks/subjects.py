@@ -37,14 +37,19 @@ def _arrays(shape, dtype, *, keyed=False, **threat):
         low, high = threat.get("range", (-np.inf, np.inf))
         assert low <= x_adv.min() <= x_adv.max() <= high
         change = (x_adv.astype(float) - x).reshape(ROWS, -1)
+        if threat.get("norm") == "l0":
+            return (x_adv != x).any(axis=3).sum(axis=(1, 2)) <= threat["epsilon"]
         length = np.linalg.norm(change, 2 if threat.get("norm") == "l2" else np.inf, axis=1)
         return length <= threat["epsilon"] * (255 if is_image else 1)
 
     return Subject(members, x, y, {"threat": threat, "modality": "image" if is_image else "signal"}, allows)
 
 
-def _table():
-    """Three numbers and a category. The class is that of the larger of `free` and `rising`, which lie close."""
+def _table(most=None):
+    """Three numbers and a category. The class is that of the larger of `free` and `rising`, which lie close.
+
+    With `most`, that many columns may change, each by any amount.
+    """
     rng, colours = np.random.default_rng(0), ["red", "green", "blue"]
     y, level = np.arange(200) % 2, rng.uniform(0, 10, 200)
     numbers = {"free": level + 0.4 - 0.8 * y, "rising": level, "fixed": rng.uniform(0, 1, 200)}
@@ -69,6 +74,8 @@ def _table():
         new = {name: np.ravel(x_adv[name]) for name in x}
         allowed = (new["fixed"] == x["fixed"]) & (new["rising"] >= x["rising"])
         allowed &= (new["colour"] == x["colour"]) | np.isin(new["colour"], colours[:2])
+        if most:
+            return allowed & (sum(new[name] != x[name] for name in x) <= most)
         for name in ("free", "rising"):
             low, high = np.sort([x[name], new[name]], axis=0)[..., None]
             allowed &= ((low < train[name]) & (train[name] < high)).sum(axis=1) <= 0.15 * 200
@@ -78,7 +85,8 @@ def _table():
         return {name: tf.constant(np.reshape(x[name], (-1, 1))) for name in x}
 
     columns = {"free": {}, "rising": {"direction": "up"}, "colour": {"values": colours[:2]}}
-    options = {"threat": {"epsilon": 0.15, "columns": columns}, "train": (train, y)}
+    budget = {"norm": "l0", "epsilon": most} if most else {"epsilon": 0.15}
+    options = {"threat": budget | {"columns": columns}, "train": (train, y)}
     return Subject([member() for _ in range(5)], x, y[rows], options, allows, as_fed)
 
 
@@ -110,10 +118,12 @@ def _text():
 SUBJECTS = {
     "rgb": lambda: _arrays((6, 6, 3), np.uint8, epsilon=0.1),
     "rgb-l2": lambda: _arrays((6, 6, 3), np.uint8, epsilon=1.0, norm="l2"),
+    "rgb-l0": lambda: _arrays((6, 6, 3), np.uint8, epsilon=8, norm="l0"),
     "keyed": lambda: _arrays((6, 6, 1), np.uint8, keyed=True, epsilon=0.15),
     "signal": lambda: _arrays((40, 2), np.float32, epsilon=1.0),
     "vector-l2": lambda: _arrays((30,), np.float32, epsilon=6.0, norm="l2", range=(0, 4)),
     "table": _table,
+    "table-l0": lambda: _table(most=1),
     "text": _text,
 }
 

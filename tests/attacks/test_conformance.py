@@ -22,6 +22,8 @@ SHORTER = {
 }
 # Noise is not meant to work, and a smooth change cannot imitate these jagged classes.
 MAY_FAIL = {"noise", "smooth"}
+# Their random start spends an L0 budget, at times on a column that cannot help. `columns` is the attack for that.
+KEEP_THEIR_RANDOM_COLUMN = {"pgd", "transfer", "smoothed-gradients"}
 ON_ARRAYS = {"noise", "transfer", "label-only", "square", "fgsm", "bim", "pgd", "apgd", "vote", "jsma", "cw"}
 ON_ARRAYS |= {"smoothed-gradients", "differences", "generator"}
 # An attack that refused one of these would drop out of audits, and out of this suite, unnoticed.
@@ -29,6 +31,8 @@ MUST_ACCEPT = dict.fromkeys(SUBJECTS, ON_ARRAYS) | {
     "keyed": ON_ARRAYS | {"per-byte", "transfer-own-keys"},
     "signal": ON_ARRAYS | {"smooth"},
     "table": {"noise", "transfer", "square", "pgd", "apgd", "vote", "edits", "columns"},
+    "table-l0": {"noise", "transfer", "square", "pgd", "apgd", "vote", "edits", "columns"},
+    "rgb-l0": ON_ARRAYS | {"few-pixels"},
     "text": {"noise", "transfer", "label-only", "edits"},
 }
 
@@ -47,9 +51,9 @@ class Onlooker(Attack):
 
 
 @cache
-def pool_and_target(form, *, attackers_own=False):
+def pool_and_target(form, *, surrogates=False):
     given, onlooker = subject(form), Onlooker()
-    model = mtd_tf.RandomSubsetVotingModel(given.members[3:] if attackers_own else given.members[:3], 2)
+    model = mtd_tf.RandomSubsetVotingModel(given.members[3:] if surrogates else given.members[:3], 2)
     assert mtd_tf.attack(model, given.x, given.y, onlooker, **given.options).chance.mean() > 0.95
     return model, onlooker.targets[0]
 
@@ -57,7 +61,7 @@ def pool_and_target(form, *, attackers_own=False):
 def attack_for(name, form, **options):
     attack = ATTACKS[name](**SHORTER.get(name, {}), **options)
     if hasattr(attack, "surrogates"):
-        return replace(attack, surrogates=lambda keyed: pool_and_target(form, attackers_own=True)[1])
+        return replace(attack, surrogates=lambda keyed: pool_and_target(form, surrogates=True)[1])
     return attack
 
 
@@ -89,6 +93,8 @@ def test_it_stays_valid_is_scored_per_input_and_breaks_an_undefended_pool_or_say
     assert outcome.chance == pytest.approx(exact_accuracy(model, given.as_fed(outcome.x_adv), given.y))
     if form == "keyed":
         assert name not in ("per-byte", "vote") or outcome.chance.mean() < 0.05
+    elif form == "table-l0" and name in KEEP_THEIR_RANDOM_COLUMN:
+        assert outcome.chance.mean() < 0.7
     elif name not in MAY_FAIL:
         assert outcome.chance.mean() < (0.6 if name == "label-only" else 0.1)
 
