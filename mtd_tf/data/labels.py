@@ -112,21 +112,21 @@ def classes_for_outputs(labels: np.ndarray, outputs: int) -> list[str]:
     return names
 
 
-def refuse_slips(y: np.ndarray, classes: Sequence[str], row_numbers: pd.Index) -> None:
+def refuse_typos(y: np.ndarray, classes: Sequence[str], row_numbers: pd.Index) -> None:
     """Names each rare class that is spelled nearly like a far commoner one, with its rows."""
     counts = np.bincount(y, minlength=len(classes))
     bare, by_size = [*map(_bare, classes)], np.argsort(-counts, kind="stable")
-    slips = []
+    typos = []
     for rare in np.flatnonzero(counts <= max(_FEW_ROWS, _RARE_SHARE * len(y))).tolist():
         commoner = by_size[counts[by_size] >= _TIMES_RARER * counts[rare]]
-        meant = next((other for other in commoner if _is_slip(bare[rare], bare[other])), None)
+        meant = next((other for other in commoner if _is_typo(bare[rare], bare[other])), None)
         if meant is not None:
             rows = [*map(str, row_numbers[y == rare])]
             where = f"row{'s' * (len(rows) > 1)} {', '.join(rows[:5])}{', ...' if len(rows) > 5 else ''}"
-            slips.append(f"{classes[rare]!r} for {classes[meant]!r} in {where}")
-    if slips:
+            typos.append(f"{classes[rare]!r} for {classes[meant]!r} in {where}")
+    if typos:
         raise InputError(
-            f"These labels are likely slips: {'; '.join(slips[:10])}. Correct them. If they are classes of "
+            f"These labels are likely slips: {'; '.join(typos[:10])}. Correct them. If they are classes of "
             "their own, use --set data.check_labels=false."
         )
 
@@ -136,7 +136,7 @@ def _bare(label: str) -> str:
     return re.sub(r"[^\w+#-]|_|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFKD", label.casefold()))
 
 
-def _is_slip(rare: str, common: str) -> bool:
+def _is_typo(rare: str, common: str) -> bool:
     if re.sub(r"[^\W\d]", "", rare) != re.sub(r"[^\W\d]", "", common) or not re.search(r"[^\W\d]", rare):
         return False
     if rare == common or (rare, common) in (("y", "yes"), ("n", "no"), ("t", "true"), ("f", "false")):
@@ -145,7 +145,7 @@ def _is_slip(rare: str, common: str) -> bool:
         return False
     while rare and common and rare[0] == common[0]:
         rare, common = rare[1:], common[1:]
-    # `type_a` and `type_b` are a series. Any other one letter added, lost, changed or exchanged is a slip.
+    # `type_a` and `type_b` are a series. Any other one letter added, lost, changed or exchanged is a typo.
     if len(rare) == len(common) == 1:
         return False
     while rare and common and rare[-1] == common[-1]:

@@ -125,7 +125,7 @@ def find_split(details: pd.DataFrame, declared: Collection[str]) -> str | None:
     for name in details.columns:
         if name_key(name) in inputs or details[name].dtype.kind != "O":
             continue
-        # Mostly such words are enough under a usual name, so that a slip is reported and not learned from.
+        # Mostly such words are enough under a usual name, so that a typo is reported and not learned from.
         least = 0.5 if name_key(name) in _USUAL_NAMES else 1
         if _parts(details[name].iloc[:: max(1, len(details) // 200)]).notna().mean() < least:
             continue

@@ -71,11 +71,13 @@ def fit_decision(
     """Each step works on what the one before gives: temperatures, offsets, the margin, the calibration."""
     check_enough(y, benign, false_alarms, review)
     rule, outputs = VoteRule(k), np.nan_to_num(outputs.astype(float), posinf=1e30, neginf=-1e30)
-    takes_log = [bool((own >= 0).all() and np.allclose(own.sum(axis=1), 1, atol=1e-3)) for own in outputs]
+    takes_log = [
+        bool((output >= 0).all() and np.allclose(output.sum(axis=1), 1, atol=1e-3)) for output in outputs
+    ]
     logits = np.stack(
-        [np.log(own + 1e-30) if log else own for own, log in zip(outputs, takes_log, strict=True)]
+        [np.log(output + 1e-30) if log else output for output, log in zip(outputs, takes_log, strict=True)]
     )
-    scales = np.array([_inverse_temperature(own, y) for own in logits])
+    scales = np.array([_inverse_temperature(member_logits, y) for member_logits in logits])
     logits *= scales[:, None, None]
     offsets, shift = np.zeros(len(logits)), np.zeros(logits.shape[-1])
     if false_alarms is None:
@@ -126,7 +128,7 @@ class Threshold:
         self._against = np.sort(-leads(logits)[..., benign], axis=1)
 
     def offsets(self, alarms: int) -> np.ndarray:
-        return np.array([_cut(own, alarms) for own in self._against])
+        return np.array([_cut(against, alarms) for against in self._against])
 
     def alarm_rate(self, logits: np.ndarray, alarms: int) -> np.ndarray:
         """For each row of any `logits`, the exact chance that the vote raises an alarm."""

@@ -36,7 +36,7 @@ class Voter:
         self._member, self._answer = member, traced.get_concrete_function(spec_of(self.inputs))
 
     def on_all_rows(self) -> Any:
-        return never_alone(self._member, self._answer, self.inputs)
+        return with_padded_batch(self._member, self._answer, self.inputs)
 
     def __call__(self, rows: tf.Tensor) -> Any:
         # oneDNN builds its kernels anew for each batch size, so the draws must lead to few sizes.
@@ -45,11 +45,11 @@ class Voter:
         padded = tf.pad(rows, [(0, -count % unit)])
         chosen = tf.nest.map_structure(lambda x: tf.gather(x, padded), self.inputs)
         return tf.nest.map_structure(
-            lambda answer: answer[:count], never_alone(self._member, self._answer, chosen)
+            lambda answer: answer[:count], with_padded_batch(self._member, self._answer, chosen)
         )
 
 
-def never_alone(network: keras.Model, answer: Callable[[Any], Any], inputs: Any) -> Any:
+def with_padded_batch(network: keras.Model, answer: Callable[[Any], Any], inputs: Any) -> Any:
     """In a graph: `answer(inputs)`. If `network` convolves, a single row runs twice over; see `padded_rows`."""
     if all(len(weight.shape) < 3 for weight in network.weights):
         return answer(inputs)
@@ -69,7 +69,7 @@ def secret_turns(inputs: Any, n: int) -> tf.Tensor:
     return tf.math.top_k(tf.random.stateless_uniform((rows, n), seed, dtype=tf.float64), n).indices
 
 
-def hear_all(voters: Sequence[Voter], turns: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
+def run_drawn_voters(voters: Sequence[Voter], turns: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
     """In a graph: the labels, (rows, k), and the logits, (k, rows, classes), of each row's first k voters."""
 
     def hear(voter: Voter, rows: tf.Tensor) -> Any:

@@ -15,7 +15,7 @@ from mtd_tf.defense.backbone import BackboneMember, shared_backbone
 from mtd_tf.defense.calibration import Decision, Reading, fit_decision
 from mtd_tf.defense.classifiers import as_tensors, conform, declared_classes, input_spec, spec_of
 from mtd_tf.defense.vote_rule import Answers, VoteRule
-from mtd_tf.defense.voters import Voter, as_column, hear_all, never_alone, secret_turns
+from mtd_tf.defense.voters import Voter, as_column, run_drawn_voters, secret_turns, with_padded_batch
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -190,7 +190,7 @@ class RandomSubsetVotingModel(keras.Model):
         plain, y = self.with_decision(None), np.asarray(y)
         x = tf.nest.map_structure(np.asarray, self._tensors(x))
         parts = (as_tensors(take(x, rows)) for rows in batches(count(x), batch_size(x, 4096)))
-        logits = np.concatenate([plain._run(plain._hear_members, part)[1] for part in parts], axis=1)
+        logits = np.concatenate([plain._run(plain._run_all_members, part)[1] for part in parts], axis=1)
         if y.shape != logits.shape[1:2] or not np.isin(y, np.arange(logits.shape[2])).all():
             raise ValueError(f"`y` must hold a class number below {logits.shape[2]} for each row of `x`.")
         shares = {"false_alarms": false_alarms, "review": review}
@@ -233,7 +233,7 @@ class RandomSubsetVotingModel(keras.Model):
         >>> mtd_tf.chance_right(model.member_labels(x_test[:5]), y_test[:5], model.k).shape
         (5,)
         """
-        return self.rule.ballots(*self._run(self._hear_members, self._tensors(x))).numpy()
+        return self.rule.ballots(*self._run(self._run_all_members, self._tensors(x))).numpy()
 
     def member_logits(self, x: Any) -> np.ndarray:
         """Gives the logits that the members vote with for one batch, in the shape (members, rows, classes).
@@ -243,7 +243,7 @@ class RandomSubsetVotingModel(keras.Model):
         >>> mtd_tf.load("saved_models/digits").member_logits(x_test[:3]).shape[1:]
         (3, 10)
         """
-        return self._run(self._hear_members, self._tensors(x))[1].numpy()
+        return self._run(self._run_all_members, self._tensors(x))[1].numpy()
 
     def _tensors(self, x: Any) -> Any:
         return tf.nest.map_structure(tf.convert_to_tensor, self._accepted(x))
@@ -261,7 +261,7 @@ class RandomSubsetVotingModel(keras.Model):
         members = list(self.members)
         if (backbone := shared_backbone(members)) is not None:
             raw = tf.nest.map_structure(conform, inputs, input_spec(backbone))
-            inputs = never_alone(backbone, lambda x: backbone(x, training=False), raw)
+            inputs = with_padded_batch(backbone, lambda x: backbone(x, training=False), raw)
             members = [member.head for member in members]
         pairs = zip(members, self.readings, strict=True)
         voters = [Voter(member, reading, inputs, with_logits=with_logits) for member, reading in pairs]
@@ -278,9 +278,9 @@ class RandomSubsetVotingModel(keras.Model):
 
     def _decide(self, inputs: Any) -> Answers:
         voters = self._voters(inputs, with_logits=True)
-        return self.rule.decide(*hear_all(voters, secret_turns(inputs, len(voters)), self.k))
+        return self.rule.decide(*run_drawn_voters(voters, secret_turns(inputs, len(voters)), self.k))
 
-    def _hear_members(self, inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def _run_all_members(self, inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
         heard = [voter.on_all_rows() for voter in self._voters(inputs, with_logits=True)]
         return tf.stack([labels for labels, _ in heard], axis=1), tf.stack([logits for _, logits in heard])
 

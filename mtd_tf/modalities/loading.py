@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.arrays import Arrays, are_datasets, from_memory, from_splits, read_npz
 from mtd_tf.data.delimited import name_key
-from mtd_tf.data.labels import MISSING, as_text, class_ids, find_classes, refuse_slips
+from mtd_tf.data.labels import MISSING, as_text, class_ids, find_classes, refuse_typos
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.data.split_columns import find_group, find_split, grouped_by, split_by, split_by_time
@@ -39,7 +38,7 @@ class Dataset:
     test: Split
     label_column: str | None = None
     is_test_drawn: bool = False
-    """Whether the source has no test rows of its own."""
+    """Whether the test rows were drawn, since the source names none."""
     is_test_known: bool = False
     """Whether a network that members start from may have been trained on the test rows."""
     _threats: dict[str, Threat] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -91,7 +90,7 @@ def read_rows(
         rows = replace(rows, labels=as_text(rows.labels))
         infers = _may_infer(source, modality)
         rows = modality.reader.without_counters(rows) if infers else rows
-        rows = _with_own_split(rows, modality, settings, infers=infers)
+        rows = _with_split_column(rows, modality, settings, infers=infers)
     return modality.with_settings(rows.settings), rows
 
 
@@ -113,16 +112,7 @@ def _from_arrays(arrays: Arrays, modality: Modality, settings: DataSettings, *, 
         names = {"": ""} | {str(place): name for place, name in enumerate(as_text(arrays.classes))}
         labels = np.array([names.get(label, label) for label in as_text(arrays.y)], object)
         rows = replace(rows, labels=labels, classes=list(names.values())[1:])
-    return rows if kept is None else _keep_metadata(replace(rows, labels=as_text(rows.labels)), kept)
-
-
-def _keep_metadata(rows: Rows, kept: np.ndarray) -> Rows:
-    """Keeps the labels, splits, groups and details of the rows `kept`. The inputs stay as they are."""
-    labels, part, groups, details, origins = (
-        None if values is None or not len(values) else values[kept]
-        for values in (rows.labels, rows.part, rows.groups, rows.details, rows.origins)
-    )
-    return replace(rows, labels=labels, part=part, groups=groups, details=details, origins=origins)
+    return rows if kept is None else replace(rows, labels=as_text(rows.labels)).take_metadata(kept)
 
 
 def _may_infer(source: Any, modality: Modality) -> bool:
@@ -130,7 +120,7 @@ def _may_infer(source: Any, modality: Modality) -> bool:
     return modality.reader.has_columns and not (isinstance(source, str) and named_modality(source))
 
 
-def _with_own_split(rows: Rows, modality: Modality, settings: DataSettings, *, infers: bool) -> Rows:
+def _with_split_column(rows: Rows, modality: Modality, settings: DataSettings, *, infers: bool) -> Rows:
     """Other files than the one that was trained on need not have the column."""
     if rows.details is None or rows.part is not None:
         return rows
@@ -145,32 +135,19 @@ def _with_own_split(rows: Rows, modality: Modality, settings: DataSettings, *, i
 def _with_stated_split(rows: Rows, modality: Modality, settings: DataSettings) -> Rows:
     """`rows` split by `data.time`, or followed by those of `data.test`, which are read as they were."""
     if rows.part is not None and (rows.part == "test").any():
-        advice = " Or pass over its own with --set data.split=false." * bool(rows.split_column)
+        advice = " Or ignore its split with --set data.split=false." if rows.split_column else ""
         raise InputError(
             f"The data has test rows of its own, so leave out data.time and --test-data.{advice}"
         )
     if settings.time:
         return split_by_time(rows, settings.time, settings, modality.reader.date_order(settings.time))
-    own = settings.model_copy(update={"label": rows.label_column, "modality": modality.name, "split": False})
-    test = read_rows(settings.test, own, lambda name: modality)[1]
+    test_settings = settings.model_copy(
+        update={"label": rows.label_column, "modality": modality.name, "split": False}
+    )
+    test = read_rows(settings.test, test_settings, lambda name: modality)[1]
     if rows.origins is not None and settings.group is not False:
         _refuse_shared_patients(rows, test)
-    sizes = inputs.count(rows.x), inputs.count(test.x)
-    part = np.append(
-        np.full(sizes[0], "train", object) if rows.part is None else rows.part, ["test"] * sizes[1]
-    )
-    labels, groups, origins = (
-        None if first is None or second is None else np.concatenate([first, second])
-        for first, second in (
-            (rows.labels, test.labels),
-            (rows.groups, test.groups),
-            (rows.origins, test.origins),
-        )
-    )
-    details = None if rows.details is None else pd.concat([rows.details, test.details])
-    unrounded = rows.unrounded and inputs.join([rows.unrounded, test.unrounded])
-    rows = replace(rows, x=inputs.join([rows.x, test.x]), unrounded=unrounded)
-    return replace(rows, labels=labels, part=part, groups=groups, details=details, origins=origins)
+    return rows.followed_by_test(test)
 
 
 def _refuse_shared_patients(rows: Rows, test: Rows) -> None:
@@ -220,8 +197,7 @@ def with_class_ids(rows: Rows, classes: Sequence[str]) -> tuple[Rows, np.ndarray
     if not kept.any():
         raise InputError("No row has a label.")
     log.warning("Left out %d rows that have no label", (~kept).sum())
-    unrounded = rows.unrounded and inputs.take(rows.unrounded, kept)
-    return replace(_keep_metadata(rows, kept), x=inputs.take(rows.x, kept), unrounded=unrounded), y[kept]
+    return rows.take(kept), y[kept]
 
 
 def make_dataset(
@@ -233,7 +209,7 @@ def make_dataset(
     rows, y = with_class_ids(rows, classes)
     if not listed and settings.check_labels and _may_infer(settings.source, modality):
         numbers = pd.RangeIndex(len(y)) if rows.details is None or rows.details.empty else rows.details.index
-        refuse_slips(y, classes, numbers)
+        refuse_typos(y, classes, numbers)
     train, validation, test = (split_by_hash if settings.partition else split_rows)(rows, y, settings)
     if not listed and rows.part is not None and not named_modality(settings.source):
         _refuse_untrained(classes, y, rows.part)

@@ -56,7 +56,7 @@ class Connections:
             connection.since, connection.is_in_request = time.monotonic(), False
 
     def sweep(self, handlers: list[web.RequestHandler]) -> None:
-        """Of too many, those that have gone longest without a new request or a reply give way."""
+        """Closes idle connections and, if there are too many, those that have waited longest."""
         self._open = {
             handler: self._open.get(handler) or _Connection(handler.transport) for handler in handlers
         }

@@ -136,14 +136,14 @@ class Watcher:
     def poll(self) -> None:
         newest = newest_version(self.base)
         try:
-            self._take_up(newest)
+            self._load_newest(newest)
         finally:
             # A leaked version is deleted. It must go even if nothing can take its place.
             if self.live and not self._path.is_dir() and newest_version(self.base) == newest != self._path:
                 self.live = None
                 log.warning("Version %s was deleted, and no other can be served.", self._path.name)
 
-    def _take_up(self, newest: Path | None) -> None:
+    def _load_newest(self, newest: Path | None) -> None:
         if newest is None:
             self._tried, self.failed = set(), None
         elif (stamp := _stamp(newest)) != self._tried:

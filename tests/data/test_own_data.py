@@ -10,7 +10,7 @@ import pytest
 import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.arrays import from_memory
-from mtd_tf.data.labels import refuse_slips
+from mtd_tf.data.labels import refuse_typos
 from mtd_tf.data.split_columns import find_group
 from mtd_tf.runs.commands.train import keep_copy
 from mtd_tf.runs.config.loading import load_config
@@ -134,7 +134,7 @@ def test_slips_in_labels_are_named_with_their_rows(tmp_path):
 @pytest.mark.parametrize("classes", [("A", "A-"), ("type a", "type b"), ("grade1", "grade12"), ("10", "100")])
 def test_a_rare_class_of_a_series_is_no_slip(classes):
     y = (ROWS == 0).astype(int)
-    assert refuse_slips(y, classes, pd.Index(ROWS)) is None
+    assert refuse_typos(y, classes, pd.Index(ROWS)) is None
 
 
 @pytest.mark.parametrize("label", [None, "Yes"])

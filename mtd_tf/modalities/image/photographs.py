@@ -60,7 +60,7 @@ def mirrors_keep_class(x: np.ndarray, y: np.ndarray) -> bool:
     plain, mirrored = (
         neighbours.predict([thumbnail(x[row][:, ::step]) for row in asked]) == y[asked] for step in (1, -1)
     )
-    lost, gained = (np.bincount(y[asked], own) for own in (plain & ~mirrored, mirrored & ~plain))
+    lost, gained = (np.bincount(y[asked], changed) for changed in (plain & ~mirrored, mirrored & ~plain))
     return bool((lost - gained <= 3 * np.sqrt(lost + gained)).all())
 
 

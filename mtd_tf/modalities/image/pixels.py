@@ -42,7 +42,7 @@ def usual_range(x: np.ndarray) -> Range | None:
 
 
 def range_of(x: np.ndarray, stated: Range | None = None) -> Range:
-    """The stated range, checked; or the usual range that fits the data; or else the data's own."""
+    """The stated range, checked; or the usual range that fits the data; or else the data's extremes."""
     low, high = float(x.min()), float(x.max())
     if stated is not None:
         if not fits(x, stated):

@@ -54,7 +54,9 @@ class _Pass:
             pictures, faults = _read_each(partial(read_picture, settings=settings), files[batch])
             self.kept += [place in pictures for place in range(batch.stop - batch.start)]
             self.faults += faults
-            self.animated += [files[batch][place] for place, own in pictures.items() if own.has_more_frames]
+            self.animated += [
+                files[batch][place] for place, picture in pictures.items() if picture.has_more_frames
+            ]
             self.sizes.update(picture.file_size for picture in pictures.values())
             self.has_colour |= any(picture.has_colour for picture in pictures.values())
             x = np.empty((len(pictures), *settings.size, settings.channels or 3), np.uint8)

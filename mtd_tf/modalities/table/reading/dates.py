@@ -15,7 +15,7 @@ from mtd_tf.modalities.table.settings import DATE_PARTS, ColumnType, TableSettin
 
 _LEAST_FILLED = 0.98
 _LEAST_READ = 0.9
-"""With this share of dates in a column, any other cell is a slip to report."""
+"""With this share of dates in a column, any other cell is a typo to report."""
 _SAMPLE_ROWS = 200
 _SMALLEST_AS_NUMBER = 1_011_900
 _DATE_WORD = re.compile(r"(?!update$|candidate$)\w*date|dat(um|etime)|day|dob|dt|time(stamp)?|when|yyyymmdd")
@@ -53,7 +53,7 @@ def with_date_parts(
         if is_training and order is None and (order := shown_order(text, origin)):
             orders[name] = order
         times = _times(text, order, origin)
-        for part in dict.fromkeys(wanted + _telling_parts(times) * is_training):
+        for part in dict.fromkeys(wanted + _useful_parts(times) * is_training):
             added[part_name(name, part)] = getattr(times.dt, part).astype(float)
             columns.setdefault(part_name(name, part), "number")
     settings = settings.model_copy(update={"columns": columns, "date_order": orders})
@@ -128,7 +128,8 @@ def _times(text: pd.Series, order: DateOrder | None, origin: str) -> pd.Series:
     return pd.Series(dates.hours.astype("datetime64[s]"), text.index)
 
 
-def _telling_parts(times: pd.Series) -> list[str]:
+def _useful_parts(times: pd.Series) -> list[str]:
     """Within one year, the month says only how late a row is, which the future will not repeat."""
     has_seasons = times.max() - times.min() > np.timedelta64(365, "D")
-    return ["weekday", *["hour"] * (times.dt.hour.nunique() > 1), *["month"] * bool(has_seasons)]
+    is_useful = {"weekday": True, "hour": times.dt.hour.nunique() > 1, "month": has_seasons}
+    return [part for part in is_useful if is_useful[part]]

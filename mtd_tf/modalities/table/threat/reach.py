@@ -104,7 +104,7 @@ class Reach:
         """Allowed rows near `cells`, like the repair of Simonetto et al.'s CAPGD. Changes of low `priority` are
         given up first, and one of infinite priority last."""
         cells = self._trimmed(cells, priority)
-        # First another column gives way, at the cost of the rest; then any does, within the budget.
+        # First mend it with another column, at the cost of the rest; then with any, within the budget.
         for makes_room in (True, False, False):
             if not len(rows := np.flatnonzero(~self.holds(cells))):
                 return cells

@@ -114,10 +114,10 @@ class Page:
         low = self._repeated_before[spans.start + 1]
         span, place = ranges(low, np.maximum(0, self._repeated_before[spans.end] - low))
         pair = self._repeated[place]
-        lost = ~self._outlasts(pair, spans.start[span], spans.end[span])
+        lost = ~self._occurs_outside(pair, spans.start[span], spans.end[span])
         return sums - _summed(span[lost], self._gram[pair[lost]], len(low), self.weights)
 
-    def _outlasts(self, pair: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    def _occurs_outside(self, pair: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         return (self._first_end[pair] <= start) | (self._last_start[pair] >= end)
 
     def written(self, spans: Spans, symbols: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -197,7 +197,7 @@ class Page:
         pair = self._pairs.ravel().take(cells)
         lacks = pair < 0
         held = np.flatnonzero(~lacks)
-        lacks[held] = ~self._outlasts(pair[held], spans.start[span[held]], spans.end[span[held]])
+        lacks[held] = ~self._occurs_outside(pair[held], spans.start[span[held]], spans.end[span[held]])
         return lacks
 
 

@@ -181,7 +181,7 @@ class TextThreat(DiscreteThreat):
                 yield np.array([*dict.fromkeys(edit.on(text) for edit in edits[batch])], object)
 
         return Changes(
-            self.rules.about_how_many(row[0]), listed(row[0]), len(row[0]) + LONGEST_WORD <= MAX_CHARACTERS
+            self.rules.estimated_edits(row[0]), listed(row[0]), len(row[0]) + LONGEST_WORD <= MAX_CHARACTERS
         )
 
     def edits(

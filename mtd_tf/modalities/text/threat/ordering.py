@@ -108,7 +108,7 @@ def by_trial(
     known = frozenset(rules.lexicon.swaps).union(*(view.vocabulary for view in views))
     trials = max(_FEWEST_TRIALS, _TRIALS_PER_CANDIDATE * most)
     for row, text in enumerate(texts):
-        if rules.about_how_many(text) <= 2 * trials:
+        if rules.estimated_edits(text) <= 2 * trials:
             edits = rules.every_edit(text)
         else:
             # A model that reads characters may fall to any typo, so some are always drawn at random.
@@ -125,7 +125,7 @@ def by_trial(
 
 def at_random(rules: Rules, texts: np.ndarray, most: int, rng: np.random.Generator) -> Rankings:
     for text in texts:
-        if rules.about_how_many(text) <= 2 * most:
+        if rules.estimated_edits(text) <= 2 * most:
             edits = rules.every_edit(text)
             yield map(edits.__getitem__, rng.permutation(len(edits)))
         else:

@@ -84,7 +84,7 @@ class Rules:
             for edit in (*self.swaps_at(site), *self.typos_at(site))
         ]
 
-    def about_how_many(self, text: str) -> int:
+    def estimated_edits(self, text: str) -> int:
         swaps = sum(len(self.swaps_of(word)) for word in WORD.findall(text))
         return swaps + 2 * (len(text) + 1) * (len(self.lexicon.alphabet) + 2) * self.characters
 

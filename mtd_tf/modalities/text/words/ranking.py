@@ -118,7 +118,7 @@ class Menu:
             {site: None for in_text in placed.values() for _, site in in_text if site not in self._known}
         )
         for batch in inputs.batches(len(new), _SITES_AT_ONCE):
-            self._work_out(new[batch])
+            self._compute_readings(new[batch])
         pages = {}
         for text, in_text in placed.items():
             tokens, edits, *cells = zip(*(self._known[site] for _, site in in_text), strict=True)
@@ -143,7 +143,7 @@ class Menu:
             alphabet = rules.lexicon.alphabet.translate(_LETTERS_SKIPPED_IN_HASTE) if is_common else " "
         return [*rules.swaps_at(site), *rules.typos_at(site, alphabet)]
 
-    def _work_out(self, sites: list[Site]) -> None:
+    def _compute_readings(self, sites: list[Site]) -> None:
         edits = [self._edits_at(site) for site in sites]
         texts = [site.text for site in sites]
         edited = [edit.on(text) for text, at_site in zip(texts, edits, strict=True) for edit in at_site]
