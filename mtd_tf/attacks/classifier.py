@@ -13,6 +13,7 @@ from mtd_tf.attacks.packing import Packing
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.tracing import Traced
 from mtd_tf.defense.calibration import Reading
 from mtd_tf.defense.classifiers import input_spec, scores_of, spec_of, varying_op
 from mtd_tf.threats.ascent import margin_gradient
@@ -38,18 +39,16 @@ class Classifier:
         self.packing = Packing(self.spec)
         self.takes_log, self.scale = False, 1.0
         try:
-            self.traced = tf.function(self._answer, autograph=False).get_concrete_function(
-                *self.packing.specs
-            )
+            self.traced = Traced(self._answer, *self.packing.specs)
             outputs = self.run(self._sample)[1]
         except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
             lines = re.sub(r"\x1b\[\d+m", "", str(error)).split("\n\nArguments")[0].split()
             raise InputError(f"{self.name} cannot classify these inputs. {' '.join(lines)[:400]}") from error
         self.classes = outputs.shape[1]
         repeats = np.allclose(outputs, self.run(self._sample)[1], rtol=1e-3, atol=1e-4)
-        self.is_random = not repeats or varying_op(self.traced.outputs[1]) is not None
+        self.is_random = not repeats or varying_op(self.traced.concrete.outputs[1]) is not None
         self.takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
-        second, best = np.sort(self.run(self._sample)[1], axis=1)[:, -2:].T
+        second, best = np.sort(self.run(self._sample)[1] if self.takes_log else outputs, axis=1)[:, -2:].T
         self.scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)
         self.depends_on_batch = not self.is_random and self._answers_otherwise_alone()
 
@@ -76,7 +75,7 @@ class Classifier:
 
     @property
     def own_sharpness(self) -> float:
-        """The sharpness that undoes the scaling, as far as the model's own logits are of a usable size."""
+        """The sharpness that undoes the scaling, as far as the model's unscaled logits are of a usable size."""
         return float(np.clip(1 / (self.scale * self.reading.scale), 0.25, 20))
 
     @cached_property
@@ -85,7 +84,7 @@ class Classifier:
         return self._threat.view(self.model, self.spec)
 
     @cached_property
-    def gradient(self) -> Any:
+    def gradient(self) -> Traced:
         """A traced function of `(z, up, down, sharpness)`; see `margin_gradient`. It gives the scaled logits,
         and the gradient at each of the view's encoded tensors, of shape (tensors, *z's shape)."""
         assert isinstance(self._threat, ContinuousThreat)
@@ -98,12 +97,11 @@ class Classifier:
             logits = self.scale * (tf.math.log(logits + 1e-30) if self.takes_log else logits)
             pull = margin_gradient(logits, up, down, sharpness)
             found = tf.gradients(logits, encoded, pull, stop_gradients=encoded)
-            found = [tf.zeros_like(z) if own is None else tf.cast(own, tf.float32) for own in found]
-            return logits, tf.stack([tf.reshape(own, tf.shape(z)) for own in found])
+            found = [tf.zeros_like(z) if part is None else tf.cast(part, tf.float32) for part in found]
+            return logits, tf.stack([tf.reshape(part, tf.shape(z)) for part in found])
 
         mask = tf.TensorSpec((None, self.classes), tf.bool)
-        traced = tf.function(gradient, autograph=False)
-        return traced.get_concrete_function(tf.TensorSpec((None, *row)), mask, mask, tf.TensorSpec(()))
+        return Traced(gradient, tf.TensorSpec((None, *row)), mask, mask, tf.TensorSpec(()))
 
     def to_search_space(self, encoded_gradients: np.ndarray) -> np.ndarray:
         """From the gradients at the encoded tensors to that at `z`."""

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.attacks.classifier import Classifier
+from mtd_tf.core.tracing import Traced
 from mtd_tf.defense.backbone import shared_backbone
 from mtd_tf.defense.member import Member
 from mtd_tf.threats.ascent import margin_gradient
@@ -30,15 +31,14 @@ class SharedStem:
 
     def _heads(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         scores = [(member, member.model.head(features, training=False)) for member in self.members]
-        labels = [member.reading.labels(own) for member, own in scores]
-        logits = [member.scale * member.reading.logits(own) for member, own in scores]
+        labels = [member.reading.labels(output) for member, output in scores]
+        logits = [member.scale * member.reading.logits(output) for member, output in scores]
         return tf.stack(labels, axis=1), tf.stack(logits)
 
     @cached_property
     def run(self) -> Any:
         """From raw inputs to the labels, (rows, members), and the scaled logits, (members, rows, classes)."""
-        traced = tf.function(lambda x: self._heads(self._backbone(x, training=False)), autograph=False)
-        return traced.get_concrete_function(self.members[0].spec)
+        return Traced(lambda x: self._heads(self._backbone(x, training=False)), self.members[0].spec)
 
     @cached_property
     def _view(self) -> Any:
@@ -48,8 +48,7 @@ class SharedStem:
     def logits_at(self) -> Any:
         """From points of the search space to the scaled logits."""
         view = self._view
-        traced = tf.function(lambda z: self._heads(view.trace(z)[0])[1], autograph=False)
-        return traced.get_concrete_function(tf.TensorSpec(self.members[0].spec.shape))
+        return Traced(lambda z: self._heads(view.trace(z)[0])[1], tf.TensorSpec(self.members[0].spec.shape))
 
     @cached_property
     def gradient(self) -> Any:
@@ -67,8 +66,8 @@ class SharedStem:
             slopes = np.ones(len(found)) if view.slopes is None else view.slopes
             total = tf.add_n(
                 [
-                    tf.reshape(own, tf.shape(z)) * np.float32(slope)
-                    for own, slope in zip(found, slopes, strict=True)
+                    tf.reshape(part, tf.shape(z)) * np.float32(slope)
+                    for part, slope in zip(found, slopes, strict=True)
                 ]
             )
             return tf.where(tf.math.is_finite(total), total, 0.0)
@@ -76,4 +75,4 @@ class SharedStem:
         first = self.members[0]
         mask, n = tf.TensorSpec((None, first.classes), tf.bool), len(self.members)
         specs = tf.TensorSpec(first.spec.shape), mask, mask, tf.TensorSpec([n]), tf.TensorSpec((n, None))
-        return tf.function(gradient, autograph=False).get_concrete_function(*specs)
+        return Traced(gradient, *specs)

@@ -14,6 +14,7 @@ from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.attacks.shared_stem import SharedStem
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.tracing import Traced
 from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.base import ContinuousThreat, Threat
@@ -90,8 +91,8 @@ class Target:
                 np.nan_to_num(part, posinf=1e30, neginf=-1e30) for part in self.stem.run(*packed)
             )
         else:
-            each = [member.run_packed(packed) for member in self.members]
-            labels, logits = np.stack([own for own, _ in each], axis=1), np.stack([own for _, own in each])
+            answers = [*zip(*(member.run_packed(packed) for member in self.members), strict=True)]
+            labels, logits = np.stack(answers[0], axis=1), np.stack(answers[1])
         return self.rule.ballots(labels[:rows], logits[:, :rows]), logits[:, :rows]
 
     def run_all(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
@@ -134,4 +135,4 @@ class Target:
             return self.rule.poll([*map(voter, self.members)], turns, self.classes)
 
         specs = (tf.TensorSpec((None, self.n), tf.int32), *self.members[0].packing.specs)
-        return tf.function(poll, autograph=False).get_concrete_function(*specs)
+        return Traced(poll, *specs)

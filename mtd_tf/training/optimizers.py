@@ -9,10 +9,20 @@ import tensorflow as tf
 from mtd_tf.training.settings import TrainingSettings
 
 
-class FusedAdamW(keras.optimizers.AdamW):
+class FusedAdamW(keras.optimizers.Adam):
     """Keras's AdamW in one kernel per weight. On a small network, its many ops cost as much as the gradient."""
 
+    def __init__(self, learning_rate: Any, *, weight_decay: float) -> None:
+        # Keras would decay the weights itself, and trace and run the schedule again for each of them.
+        super().__init__(learning_rate)
+        self._decay = weight_decay
+
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
+        value = tf.convert_to_tensor(variable)
+        variable.assign_sub(value * self._decay * tf.cast(learning_rate, variable.dtype))
+        self._descend(gradient, variable, learning_rate)
+
+    def _descend(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         place, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, variable.dtype)
         numbers = (
             self.beta_1**step,
@@ -40,17 +50,17 @@ class FusedAdamW(keras.optimizers.AdamW):
 class Muon(FusedAdamW):
     """Jordan et al.'s optimizer for the hidden kernels: momentum, made orthogonal. Other weights get AdamW.
 
-    Keras's own leaves convolutions to AdamW. Steps are scaled to the size of AdamW's, as Liu et al. do in
+    Keras's Muon leaves convolutions to AdamW. Steps are scaled to the size of AdamW's, as Liu et al. do in
     "Muon is Scalable for LLM Training".
     """
 
     _MOMENTUM, _FEWEST_SIDE = 0.9, 32
     _POLYNOMIAL = (3.4445, -4.7750, 2.0315)
 
-    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
+    def _descend(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         sides = math.prod(variable.shape[:-1]), *variable.shape[-1:]
         if len(variable.shape) < 2 or min(sides) < self._FEWEST_SIDE:
-            super().update_step(gradient, variable, learning_rate)
+            super()._descend(gradient, variable, learning_rate)
             return
         stored = self._momentums[self._get_variable_index(variable)]
         stored.assign(momentum := self._MOMENTUM * stored + gradient)

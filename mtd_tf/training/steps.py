@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.tracing import Traced
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, logits_of, scores_of, spec_of
 from mtd_tf.threats.ascent import Feedback, GradientStep, ascend, margin_gradient
@@ -90,8 +91,8 @@ class RegionTrainer(Trainer):
         region = self.space.region(inputs.take(example.x, slice(1)), 1.0)
         self._geometry, self._per_value = region.with_arrays, region.per_value
         self._specs = z, y = spec_of(region.centre), spec_of(example.y)
-        self._gradient = tf.function(self._trace_gradient, input_signature=[z, y], autograph=False)
-        self._logits = tf.function(self._trace_logits, input_signature=[z], autograph=False)
+        self._gradient = Traced(self._trace_gradient, z, y)
+        self._logits = Traced(self._trace_logits, z)
         self._step = self._traced_step()
 
     def _space(self, threat: ContinuousThreat, member: keras.Model) -> TrainingSpace:
@@ -99,7 +100,7 @@ class RegionTrainer(Trainer):
 
     def _traced_step(self) -> Any:
         z, y = self._specs
-        return tf.function(self._trace_step, input_signature=[z, (z,) * 4, y], autograph=False)
+        return Traced(self._trace_step, z, (z,) * 4, y)
 
     def _start(self, region: Region, rng: np.random.Generator) -> np.ndarray:
         return region.random_point(rng) if self.hardens else region.centre
@@ -134,7 +135,7 @@ class RegionTrainer(Trainer):
         start = self._start(region, rng)
         batches = inputs.batches(len(rows), self.settings.batch_size)
         return np.concatenate(
-            [self._step(start[own], region.take(own).arrays, rows.y[own]) for own in batches]
+            [self._step(start[batch], region.take(batch).arrays, rows.y[batch]) for batch in batches]
         )
 
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
@@ -156,12 +157,8 @@ class RawTrainer(Trainer):
         super().__init__(member, *rest)
         self.adversary = threat.adversary(member) if threat is not None and self.hardens else None
         spec = spec_of(example.x)
-        self._step = tf.function(
-            self._update, input_signature=[spec, spec, spec_of(example.y)], autograph=False
-        )
-        self._logits = tf.function(
-            lambda x: logits_of(scores_of(member, x)), input_signature=[spec], autograph=False
-        )
+        self._step = Traced(self._update, spec, spec, spec_of(example.y))
+        self._logits = Traced(lambda x: logits_of(scores_of(member, x)), spec)
 
     def train(self, rows: Split, share: float, rng: np.random.Generator) -> np.ndarray:
         share *= self.settings.overshoot
