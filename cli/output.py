@@ -74,7 +74,7 @@ def start_tensorflow_for_answers(imports: Sequence[str]) -> None:
 @contextmanager
 def tensorflow_with_workers(options: Mapping[str, Any]) -> Iterator[None]:
     """As `start_tensorflow`, for a block that trains with these `jobs` and `scheduler`."""
-    from mtd_tf.training.forked import forked_workers
+    from mtd_tf.training.workers import forked_workers
 
     with forked_workers(0 if options["scheduler"] else local_jobs(options["jobs"])):
         start_tensorflow()

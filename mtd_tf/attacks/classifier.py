@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.attacks.packing import Packing
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
@@ -22,6 +22,38 @@ from mtd_tf.threats.base import ContinuousThreat, EncoderView, Threat
 
 _TYPICAL_MARGIN = 4.0
 _ROWS_TRIED_ALONE = 32
+
+
+class Packing:
+    """Stacks the columns that have one dtype and shape. `spec` is that of an array, or a dict of them.
+
+    TensorFlow takes longer to receive a table's columns one by one than to run a small network on them.
+    """
+
+    def __init__(self, spec: Any) -> None:
+        self._names: dict[tf.TensorSpec, list[str]] = {}
+        for name in sorted(spec) if isinstance(spec, dict) else ():
+            self._names.setdefault(spec[name], []).append(name)
+        stacked = [
+            tf.TensorSpec((None, len(names), *like.shape[1:]), like.dtype)
+            for like, names in self._names.items()
+        ]
+        self.specs: list[tf.TensorSpec] = stacked or [spec]
+
+    def pack(self, x: Inputs) -> list[tf.Tensor]:
+        arrays = [np.stack([x[name] for name in names], axis=1) for names in self._names.values()] or [x]
+        return [
+            tf.convert_to_tensor(array, spec.dtype) for array, spec in zip(arrays, self.specs, strict=True)
+        ]
+
+    def unpack(self, packed: Sequence[tf.Tensor]) -> Any:
+        if not self._names:
+            return packed[0]
+        columns = (
+            zip(names, tf.unstack(stack, axis=1), strict=True)
+            for names, stack in zip(self._names.values(), packed, strict=True)
+        )
+        return {name: column for pairs in columns for name, column in pairs}
 
 
 class Classifier:

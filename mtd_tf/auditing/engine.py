@@ -36,7 +36,7 @@ from mtd_tf.data.splits import Split
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.attack_log import AttackLog
 from mtd_tf.measuring.scoreboard import Scoreboard
-from mtd_tf.proofs.precision import without_tf32
+from mtd_tf.proofs.member import without_tf32
 from mtd_tf.subjects.base import Subject
 from mtd_tf.threats.box import BoxThreat
 

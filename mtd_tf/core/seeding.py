@@ -34,7 +34,7 @@ def fresh_copy(model: keras.Model) -> keras.Model:
 
 
 def reseed_dropout(model: keras.Model) -> None:
-    """Gives dropout, noise and augmentation layers, at any depth, random streams of their own."""
+    """Gives dropout, noise and augmentation layers, at any depth, separate random streams."""
     for layer in model._flatten_layers():
         for generator in layer._seed_generators:
             generator.state.assign([_new_seed(), 0])

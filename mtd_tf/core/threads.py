@@ -9,7 +9,13 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _THREADS = 6
-_this_thread = threading.local()
+
+
+class _ThreadState(threading.local):
+    is_worker = False
+
+
+_this_thread = _ThreadState()
 
 
 @cache
@@ -20,7 +26,7 @@ def _pool() -> ThreadPool:
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item, in order. Inside such a call, further ones run in turn."""
-    if len(items) < 2 or hasattr(_this_thread, "is_worker"):
+    if len(items) < 2 or _this_thread.is_worker:
         return [*map(function, items)]
     return _pool().map(function, items, chunksize=1)
 

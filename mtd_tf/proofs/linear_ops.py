@@ -55,12 +55,14 @@ def is_linear(op: tf.Operation, operands: Sequence[Operand]) -> bool:
 
 
 def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: float) -> Bounded:
-    varying = {place: own for place, own in enumerate(operands) if isinstance(own, Interval)}
+    varying = {place: operand for place, operand in enumerate(operands) if isinstance(operand, Interval)}
     summed = range(len(operands))[(_MOVES | _SUMS).get(op.type, slice(0))]
     fixed = {place: tf.cast(operands[place], tf.float32) for place in summed if place not in varying}
 
     def run(values: dict[int, tf.Tensor]) -> list[tf.Tensor]:
-        return replayed(op, [values.get(place, own) for place, own in enumerate(operands)], as_floats=True)
+        return replayed(
+            op, [values.get(place, operand) for place, operand in enumerate(operands)], as_floats=True
+        )
 
     def spread(values: dict[int, tf.Tensor]) -> list[tf.Tensor]:
         """The operation with every sign made positive."""
@@ -70,15 +72,15 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
             )
         return [sum(values.values())] if op.type in ("Sub", "Neg") else run(values)
 
-    # A copy of its own lets each operand have its own slope, even where one is made from the other.
-    centres = {place: tf.identity(own.centre) for place, own in varying.items()}
+    # Copies give each operand a separate slope, even where one is made from the other.
+    centres = {place: tf.identity(operand.centre) for place, operand in varying.items()}
     outputs = run(fixed | centres)
-    radii = {place: own.radius for place, own in varying.items()}
-    zeros = {place: tf.zeros_like(own) for place, own in fixed.items()}
+    radii = {place: operand.radius for place, operand in varying.items()}
+    zeros = {place: tf.zeros_like(operand) for place, operand in fixed.items()}
     if op.type in _MOVES:
         slack, terms, widths = (
             [0.0] * len(outputs),
-            max(own.terms for own in varying.values()),
+            max(operand.terms for operand in varying.values()),
             run(zeros | radii),
         )
     elif not rounding:
@@ -88,7 +90,9 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
         widths = [*radii.values()] if is_shifted else spread(zeros | radii)
     else:
         terms = _terms(op, varying)
-        sizes = {place: own.size for place, own in varying.items()} | {p: tf.abs(v) for p, v in fixed.items()}
+        sizes = {place: operand.size for place, operand in varying.items()} | {
+            p: tf.abs(v) for p, v in fixed.items()
+        }
         errors = {
             place: _error_share(op, terms, size, place, rounding) * size for place, size in sizes.items()
         }
@@ -100,7 +104,8 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
         # The slopes are sums too, of at most one term for each output.
         share = tf.math.expm1(rounding * (_SPARE_TERMS + sum(map(_values_in_a_row, outputs))))
         gains = [
-            -tf.abs(s) * (own + share * width) for s, own, width in zip(slopes, slack, widths, strict=True)
+            -tf.abs(s) * (error + share * width)
+            for s, error, width in zip(slopes, slack, widths, strict=True)
         ]
         return dict(zip(centres, map(tf.convert_to_tensor, found), strict=True)), gains
 
@@ -116,7 +121,7 @@ def _values_in_a_row(tensor: tf.Tensor) -> Any:
 def _terms(op: tf.Operation, varying: dict[int, Interval]) -> int:
     """How many roundings one output can have been through."""
     if op.type in _PER_VALUE:
-        return len(op.inputs) + max(own.terms for own in varying.values())
+        return len(op.inputs) + max(operand.terms for operand in varying.values())
     place = min(varying)
     if op.type.startswith("AvgPool"):
         return math.prod(op.get_attr("ksize"))

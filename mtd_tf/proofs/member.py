@@ -1,5 +1,8 @@
 """Proves, row by row, that one member is right on every input of a cover."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +12,13 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.defense.calibration import NEAR_TIE, Reading
 from mtd_tf.defense.classifiers import ancestors, final_op, logits_of
-from mtd_tf.proofs.precision import refuse_lowered_precision, without_tf32
 from mtd_tf.proofs.propagation import Propagation
 from mtd_tf.threats.cover import Cover, NoProof
 
 _HOPELESS = 40
 """Where intervals miss by this many times the clean lead, the linear pass is not worth its time."""
 _MOST_CELLS = 2560
+_MATH_MODES = ("TF_SET_ONEDNN_FPMATH_MODE", "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")
 
 
 class MemberProver:
@@ -67,19 +70,19 @@ class MemberProver:
         """A lower bound on how far the logit of `y` is above each, (rows, classes)."""
         size = inputs.batch_size(cover.low, max(4, _MOST_CELLS // self.classes))
         parts = (
-            _bounded(self._intervals, cover.take(own), y[own].astype(np.int64))
-            for own in inputs.batches(len(y), size)
+            _bounded(self._intervals, cover.take(batch), y[batch].astype(np.int64))
+            for batch in inputs.batches(len(y), size)
         )
         return np.concatenate([*parts])
 
     def linear_leads(self, cover: Cover, y: np.ndarray, rival: np.ndarray) -> np.ndarray:
         """A lower bound on how far the logit of `y` is above that of each row's `rival`."""
         every, leads = np.arange(self.classes), []
-        for own in inputs.batches(len(y), inputs.batch_size(cover.low, 256)):
-            weights = np.float32(every == y[own, None]) - (every == rival[own, None])
-            stopped, offset, slope, origin, is_finite = _bounded(self._linear, cover.take(own), weights)
+        for batch in inputs.batches(len(y), inputs.batch_size(cover.low, 256)):
+            weights = np.float32(every == y[batch, None]) - (every == rival[batch, None])
+            stopped, offset, slope, origin, is_finite = _bounded(self._linear, cover.take(batch), weights)
             with np.errstate(all="ignore"):
-                lead = np.fmax(stopped, offset + cover.take(own).least(slope, origin))
+                lead = np.fmax(stopped, offset + cover.take(batch).least(slope, origin))
             leads.append(np.where(is_finite, lead, -np.inf))
         return np.concatenate(leads)
 
@@ -98,6 +101,26 @@ class MemberProver:
             is_hopeful[rows] = self.linear_leads(cover.take(rows), y[rows], rival) > needed[rows, rival]
             spare[rows, rival] = np.where(is_hopeful[rows], np.inf, -np.inf)
         return spare.min(axis=1) > 0
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default, a recent GPU multiplies float32 numbers with 10 of their 23 bits."""
+    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
+
+
+def refuse_lowered_precision() -> None:
+    """Raises `NoProof` if the user has asked TensorFlow to run float32 graphs in 16 bits."""
+    options = tf.config.optimizer.get_experimental_options()
+    lowering = [name for name, is_on in options.items() if is_on and name.startswith("auto_mixed_precision")]
+    lowering += [name for name in _MATH_MODES if os.environ.get(name, "").upper() not in ("", "STRICT")]
+    if lowering:
+        raise NoProof(f"{lowering[0]} lowers the precision of float32, which bounds do not allow for")
 
 
 @without_tf32()

@@ -34,7 +34,7 @@ Function = Callable[[tf.Tensor], tf.Tensor]
 
 
 def through_nonlinear(op: tf.Operation, operands: Sequence[Operand], rounding: float) -> Bounded:
-    varying = {place: own for place, own in enumerate(operands) if isinstance(own, Interval)}
+    varying = {place: operand for place, operand in enumerate(operands) if isinstance(operand, Interval)}
     if op.type == "BitwiseXor" and len(varying) == 1 and op.outputs[0].dtype == tf.uint8:
         ((place, pixels),) = varying.items()
         return Bounded([_xor(pixels, operands[1 - place])])
@@ -46,19 +46,23 @@ def through_nonlinear(op: tf.Operation, operands: Sequence[Operand], rounding: f
 
     def at(*values: tf.Tensor) -> tf.Tensor:
         chosen = dict(zip(varying, values, strict=True))
-        return tf.cast(replayed(op, [chosen.get(p, own) for p, own in enumerate(operands)])[0], tf.float32)
+        return tf.cast(
+            replayed(op, [chosen.get(p, operand) for p, operand in enumerate(operands)])[0], tf.float32
+        )
 
-    points = [_ends(own, op.inputs[place].dtype) for place, own in varying.items()]
-    ends = [end for own in points for end in own if end.dtype.is_floating]
+    points = [_ends(operand, op.inputs[place].dtype) for place, operand in varying.items()]
+    ends = [end for pair in points for end in pair if end.dtype.is_floating]
     if op.type in _TURN_AT_ZERO:
-        points = [(*own, tf.clip_by_value(tf.zeros_like(own[0]), *own)) for own in points]
+        points = [(*pair, tf.clip_by_value(tf.zeros_like(pair[0]), *pair)) for pair in points]
     if op.type in _RISING:
         values = low, high = tuple(at(*corner) for corner in zip(*points, strict=True))
     else:
         values = tuple(at(*corner) for corner in product(*points))
         low, high = reduce(tf.minimum, values), reduce(tf.maximum, values)
     if op.type == "SquaredDifference":
-        first, second = (own if isinstance(own, Interval) else Interval(own, 0.0) for own in operands)
+        first, second = (
+            operand if isinstance(operand, Interval) else Interval(operand, 0.0) for operand in operands
+        )
         meet = (first.ends[0] <= second.ends[1]) & (second.ends[0] <= first.ends[1])
         low = tf.where(meet, 0.0, low)
     error = _APPROXIMATION_ERROR * (1 + tf.maximum(-low, high)) if op.type in _APPROXIMATED else 0.0
@@ -104,15 +108,17 @@ def _wave(x: Interval, peak: float, rounding: float) -> Bounded:
     y = Interval.between(low, high, rounding, _APPROXIMATION_ERROR)
 
     def pass_back(slopes: list[tf.Tensor]) -> tuple[dict[int, tf.Tensor], list[tf.Tensor]]:
-        (own,), is_narrow = slopes, x.radius < 1
-        gain = tf.where(is_narrow, own * (height - y.centre) - tf.abs(own) * bend, -tf.abs(own) * y.radius)
-        return {0: tf.where(is_narrow, own * slope, 0.0)}, [gain - tf.abs(own) * _APPROXIMATION_ERROR]
+        (outer,), is_narrow = slopes, x.radius < 1
+        gain = tf.where(
+            is_narrow, outer * (height - y.centre) - tf.abs(outer) * bend, -tf.abs(outer) * y.radius
+        )
+        return {0: tf.where(is_narrow, outer * slope, 0.0)}, [gain - tf.abs(outer) * _APPROXIMATION_ERROR]
 
     return Bounded([y], pass_back, [reach])
 
 
 def _kinks(op: tf.Operation, operands: Sequence[Operand]) -> list[Any]:
-    limits = [own for own in operands if not isinstance(own, Interval)]
+    limits = [operand for operand in operands if not isinstance(operand, Interval)]
     return limits or ([0.0, 6.0] if op.type == "Relu6" else [0.0])
 
 

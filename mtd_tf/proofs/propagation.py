@@ -4,9 +4,11 @@ It reads operations and not layers, so a `Lambda` or a subclass is bounded by wh
 """
 
 import math
+import re
 from functools import partial
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from mtd_tf.defense.classifiers import CALL_OPS, ancestors, varying_op
@@ -60,8 +62,8 @@ class Propagation:
         operands = [self._known.get(tensor.ref(), tensor) for tensor in op.inputs]
         if op.type in _COPIES or (op.type == "Cast" and _keeps_values(op, operands[0])):
             results = operands
-        elif op.type in _SAME_FOR_ALL or not any(isinstance(own, Interval) for own in operands):
-            plain = (own.centre if isinstance(own, Interval) else own for own in operands)
+        elif op.type in _SAME_FOR_ALL or not any(isinstance(value, Interval) for value in operands):
+            plain = (value.centre if isinstance(value, Interval) else value for value in operands)
             results = replayed(op, [*map(_as_type_of, plain, op.inputs)])
         elif dtypes := {tensor.dtype for tensor in op.outputs} - _FITS_FLOAT32:
             raise NoProof(f"computes in {dtypes.pop().name}, and bounds are for float32", op)
@@ -69,7 +71,7 @@ class Propagation:
             rule = through_linear if is_linear(op, operands) else through_nonlinear
             self._steps.append((op, operands, bounded := rule(op, operands, self._rounding)))
             results = [*bounded.outputs]
-        self._known |= {tensor.ref(): own for tensor, own in zip(op.outputs, results, strict=True)}
+        self._known |= {tensor.ref(): value for tensor, value in zip(op.outputs, results, strict=True)}
 
     @property
     def is_finite(self) -> tf.Tensor:
@@ -102,7 +104,7 @@ class Propagation:
     def _last_dense(self) -> tuple[Interval, tf.Tensor] | None:
         current = self.end
         for op, operands, step in reversed(self._steps):
-            varying = [own for own in operands if isinstance(own, Interval)]
+            varying = [value for value in operands if isinstance(value, Interval)]
             if step.outputs[0] is not current or len(varying) > 1:
                 return None
             if varying[0].centre.shape.rank != 2:
@@ -138,7 +140,9 @@ class Propagation:
         for op, operands, step in reversed(self._steps):
             if not any(id(output) in pending for output in step.outputs):
                 continue
-            slopes = [pending.pop(id(own), (own, tf.zeros_like(own.centre)))[1] for own in step.outputs]
+            slopes = [
+                pending.pop(id(value), (value, tf.zeros_like(value.centre)))[1] for value in step.outputs
+            ]
             if step.pass_back is None:
                 offset += sum(map(least, step.outputs, slopes))
                 continue
@@ -146,7 +150,7 @@ class Propagation:
                 here = (
                     offset
                     + sum(map(least, step.outputs, slopes))
-                    + sum(least(*own) for own in pending.values())
+                    + sum(least(*value) for value in pending.values())
                 )
                 best = tf.where(here > best, here, best)
             passed, gains = step.pass_back(slopes)
@@ -191,3 +195,20 @@ def _as_type_of(value: tf.Tensor, original: tf.Tensor) -> tf.Tensor:
 def _is_batch_statistic(op: tf.Operation) -> bool:
     axes = tf.get_static_value(op.inputs[1]) if op.type == "Mean" else None
     return axes is not None and 0 in axes.ravel()
+
+
+def why_not(obstacle: NoProof, network: keras.Model) -> str:
+    """Names the layer that an operation without a bound belongs to."""
+    if obstacle.op is None:
+        return str(obstacle)
+    # Keras casts a layer's input before it enters the layer's scope.
+    op = obstacle.op
+    is_autocast = op.type == "Cast" and op.outputs[0].dtype.is_floating and op.outputs[0].consumers()
+    layer = network
+    for scope in (is_autocast[0] if is_autocast else op).name.split("/")[:-1]:
+        # Nested models may reuse a name, so the nearest layers go first.
+        inside = [*layer._flatten_layers(include_self=False, recursive=False), *layer._flatten_layers()]
+        # TensorFlow numbers a scope that it has seen before.
+        names = scope, re.sub(r"_\d+$", "", scope)
+        layer = next((found for name in names for found in inside if found.name == name), layer)
+    return f"the layer {layer.name!r} ({type(layer).__name__}) {obstacle}"

@@ -12,7 +12,7 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.calibration import NEAR_TIE, Reading
 from mtd_tf.defense.vote_rule import VoteRule, leads
 from mtd_tf.proofs.member import MemberProver
-from mtd_tf.proofs.wording import why_not
+from mtd_tf.proofs.propagation import why_not
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.cover import NoProof
 
@@ -85,9 +85,9 @@ class PoolProver:
             if place not in self._provers:
                 self._provers[place] = MemberProver(threat.cover(member, inputs.take(x, slice(1))), reading)
             for batch in inputs.batches(len(rows), 4 * inputs.batch_size(x)):
-                own = rows[batch]
-                cover = threat.cover(member, inputs.take(x, own))
-                held[batch] = self._provers[place].holds(cover, y[own], lead[own] / reading.scale)
+                chosen = rows[batch]
+                cover = threat.cover(member, inputs.take(x, chosen))
+                held[batch] = self._provers[place].holds(cover, y[chosen], lead[chosen] / reading.scale)
                 if not held.any():  # A network that was not trained for it, and may be large.
                     break
         except NoProof as obstacle:

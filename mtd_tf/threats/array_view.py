@@ -59,7 +59,7 @@ class ArrayView(EncoderView):
     @cached_property
     def _traced_encoder(self) -> Any:
         def encoded(z: tf.Tensor) -> tf.Tensor:
-            return tf.stack([tf.reshape(tf.cast(own, tf.float32), tf.shape(z)) for own in self.trace(z)[1]])
+            return tf.stack([tf.reshape(tf.cast(end, tf.float32), tf.shape(z)) for end in self.trace(z)[1]])
 
         return tf.function(encoded, autograph=False).get_concrete_function(tf.TensorSpec(self.spec.shape))
 
@@ -92,7 +92,7 @@ def _traced(member: keras.Model, spec: tf.TensorSpec) -> tf.Graph:
 
 
 def on_floats(member: keras.Model, spec: tf.TensorSpec) -> keras.Model:
-    """The member's own layers behind a float input, if they accept one."""
+    """The member's layers behind a float input, if they accept one."""
     if not getattr(member, "inputs", None):
         return member
     floats = keras.Input(member.inputs[0].shape[1:])

@@ -15,14 +15,14 @@ from mtd_tf.defense.keyed_xor import KeyedXOR
 
 _FIGURES = ("loss", "val_loss", "val_accuracy", "val_robust_accuracy")
 _COPIED = (TensorBoard, CSVLogger, EarlyStopping)
-_SCHEDULE = "The rate follows a schedule of its own: set training.learning_rate and training.optimizer."
+_SCHEDULE = "The rate follows a built-in schedule: set training.learning_rate and training.optimizer."
 _REFUSED = {
     keras.callbacks.LearningRateScheduler: _SCHEDULE,
     keras.callbacks.ReduceLROnPlateau: _SCHEDULE,
     keras.callbacks.ModelCheckpoint: "The run folder keeps each member's best checkpoint, and keeps it private.",
     keras.callbacks.BackupAndRestore: "Training resumes by itself, from the members that are finished.",
     keras.callbacks.SwapEMAWeights: "The optimizer keeps no moving average.",
-    keras.callbacks.ProgbarLogger: "Training shows its own progress.",
+    keras.callbacks.ProgbarLogger: "Training already shows its progress.",
     keras.callbacks.TerminateOnNaN: "A member that diverges is stopped and tried again without it.",
 }
 
@@ -50,14 +50,14 @@ def _problem(callback: Callback) -> str | None:
 
 
 def jobs_for(callbacks: Sequence[Callback], jobs: int | None, scheduler: str | None) -> int | None:
-    """The user's own callback must run here: what a copy of it saw in another process would be lost."""
-    own = [type(callback).__name__ for callback in callbacks if type(callback) not in _COPIED]
-    if own and (scheduler is not None or jobs not in (None, 1)):
+    """A custom callback must run here: what a copy of it saw in another process would be lost."""
+    custom = [type(callback).__name__ for callback in callbacks if type(callback) not in _COPIED]
+    if custom and (scheduler is not None or jobs not in (None, 1)):
         raise InputError(
-            f"{own[0]} must run in this process, so leave out `jobs` and `scheduler`. Only TensorBoard, "
+            f"{custom[0]} must run in this process, so leave out `jobs` and `scheduler`. Only TensorBoard, "
             "CSVLogger and EarlyStopping can go to workers."
         )
-    return 1 if own else jobs
+    return 1 if custom else jobs
 
 
 @contextmanager
@@ -71,8 +71,8 @@ def attached(
     # Callbacks look for these on the model. They are set past Keras's tracking, so that they are never saved.
     lent = {"optimizer": optimizer, "stop_training": False}
     vars(member).update(lent)
-    own = [_for_member(callback, member, ramp) for callback in callbacks]
-    hooks = keras.callbacks.CallbackList(own, model=member, epochs=epochs, steps=None, verbose=0)
+    copies = [_for_member(callback, member, ramp) for callback in callbacks]
+    hooks = keras.callbacks.CallbackList(copies, model=member, epochs=epochs, steps=None, verbose=0)
     hooks.on_train_begin()
     try:
         yield hooks
@@ -92,17 +92,17 @@ def as_logs(checkpoint: dict[str, float]) -> dict[str, float]:
 def _for_member(callback: Callback, member: keras.Model, ramp: int) -> Callback:
     if not isinstance(callback, _COPIED):
         return callback
-    own: Any = copy.copy(callback)
-    if isinstance(own, TensorBoard):
-        own.log_dir = f"{own.log_dir}/{member.name}"
-        own.write_graph = False  # The graph is the model's config, which holds its key.
+    copied: Any = copy.copy(callback)
+    if isinstance(copied, TensorBoard):
+        copied.log_dir = f"{copied.log_dir}/{member.name}"
+        copied.write_graph = False  # The graph is the model's config, which holds its key.
         if any(isinstance(layer, KeyedXOR) for layer in member._flatten_layers()):
-            own.histogram_freq = 0
-    elif isinstance(own, CSVLogger):
-        own.filename = str(Path(own.filename).with_stem(f"{Path(own.filename).stem}-{member.name}"))
+            copied.histogram_freq = 0
+    elif isinstance(copied, CSVLogger):
+        copied.filename = str(Path(copied.filename).with_stem(f"{Path(copied.filename).stem}-{member.name}"))
     else:
         # Every figure gets worse while the budget grows, which is no sign that training is done.
-        own.start_from_epoch = max(own.start_from_epoch, ramp)
-        if own.mode == "auto":
-            own.mode = "min" if own.monitor.endswith("loss") else "max"
-    return own
+        copied.start_from_epoch = max(copied.start_from_epoch, ramp)
+        if copied.mode == "auto":
+            copied.mode = "min" if copied.monitor.endswith("loss") else "max"
+    return copied

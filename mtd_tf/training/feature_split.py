@@ -46,7 +46,7 @@ def split_features(train: Split, n: int, owners: np.ndarray | None = None) -> li
     bins, truth = _binned(rows), np.eye(classes, dtype=np.float32)[rows.y]
     if (varying := len(np.unique(owners[(bins != bins[:, :1]).any(axis=1)]))) < n:
         raise InputError(
-            f"pool.split gives each of {n} members features of its own, and only {varying} vary. Lower pool.n."
+            f"pool.split gives each of {n} members different features, and only {varying} vary. Lower pool.n."
         )
     logits = np.tile(np.log(truth.mean(axis=0) + 1e-6), (n, len(rows), 1))
     by_worth = np.argsort(-_boost(_indicators(bins), logits[0], truth)[0], kind="stable")
@@ -90,8 +90,8 @@ def _binned(rows: Split) -> np.ndarray:
         column = np.nan_to_num(column.astype(float), nan=-np.inf)
         # Half the cuts go by distinct values, since most of a column may be one.
         cuts = [
-            np.quantile(own, np.linspace(0, 1, 4, endpoint=False), method="lower")
-            for own in (column, np.unique(column))
+            np.quantile(values, np.linspace(0, 1, 4, endpoint=False), method="lower")
+            for values in (column, np.unique(column))
         ]
         return np.searchsorted(np.unique(cuts), column).astype(np.int32)
 

@@ -16,10 +16,9 @@ from mtd_tf.data.splits import Split
 from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
 from mtd_tf.training.callbacks import as_logs, attached
 from mtd_tf.training.intervals import IntervalTrainer
-from mtd_tf.training.one_step import OneStepTrainer
 from mtd_tf.training.optimizers import optimizer_for
 from mtd_tf.training.settings import TrainingSettings
-from mtd_tf.training.steps import RawTrainer, RegionTrainer, Trainer
+from mtd_tf.training.steps import OneStepTrainer, RawTrainer, RegionTrainer, TradesTrainer, Trainer
 
 History = list[dict[str, float]]
 Weights = list[np.ndarray]
@@ -56,10 +55,11 @@ def trainer_for(
     settings: TrainingSettings,
     optimizer: keras.Optimizer,
 ) -> Trainer:
-    kind = {"interval": IntervalTrainer, "n-fgsm": OneStepTrainer}.get(settings.method, RegionTrainer)
+    kinds = {"interval": IntervalTrainer, "n-fgsm": OneStepTrainer, "trades": TradesTrainer}
+    kind = kinds.get(settings.method, RegionTrainer)
     if isinstance(threat, ContinuousThreat):
         return kind(member, threat, example, settings, optimizer)
-    if kind is not RegionTrainer:
+    if kind not in (RegionTrainer, TradesTrainer):
         raise InputError(f"training.method: {settings.method} is for images, signals and tables.")
     assert isinstance(threat, DiscreteThreat)
     return RawTrainer(member, threat, example, settings, optimizer)

@@ -80,7 +80,7 @@ def train_member(
 ) -> tuple[keras.Model, History]:
     """Trains a member. One that collapses or diverges is tried again more gently, and in the end refused."""
     if job.share is not None and job.network is None:
-        return _on_own_features(job, job.share, on_progress)
+        return _on_feature_share(job, job.share, on_progress)
     model_files.import_modules(filter(None, [*job.imports, job.modality.layers]))
     threat = job.threat
     if isinstance(threat, ThreatSettings):
@@ -117,13 +117,13 @@ def train_member(
     )
 
 
-def _on_own_features(
+def _on_feature_share(
     job: MemberJob, share: Share, on_progress: Callable[[float], None]
 ) -> tuple[keras.Model, History]:
     """Some features may tell nothing, so a constant answer is no failure."""
     builder = job.modality.builder
     train, validation = (
-        Split(builder.narrowed(own.x, share.features), own.y) for own in (job.train, job.validation)
+        Split(builder.narrowed(split.x, share.features), split.y) for split in (job.train, job.validation)
     )
     settings = job.settings.model_copy(update={"effort": job.settings.effort * len(train) / len(share.rows)})
     narrow = replace(job, train=train.take(share.rows), validation=validation, settings=settings, share=None)
@@ -177,7 +177,9 @@ def _untrained(job: MemberJob, threat: Threat | None) -> keras.Model:
     for weight, new in zip(member.trainable_weights, fresh.trainable_weights, strict=True):
         weight.assign(new)
     if not member.trainable_weights:
-        raise InputError(f"{job.architecture} has no trainable weights, so it cannot be trained afresh.")
+        raise InputError(
+            f"{job.architecture} has no trainable weights, so it cannot be trained from scratch."
+        )
     for layer in member._flatten_layers():
         if isinstance(layer, KeyedXOR):
             layer.key.assign(fresh_key(tuple(layer.key.shape)))

@@ -4,6 +4,7 @@ import os
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
@@ -19,11 +20,11 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import bar, duration, log
 from mtd_tf.training import model_files
 from mtd_tf.training.fitting import History
-from mtd_tf.training.forked import Call, ForkedWorkers
 from mtd_tf.training.member import MemberJob, train_member
-from mtd_tf.training.workers import local_jobs, start_local_worker
+from mtd_tf.training.workers import Call, ForkedWorkers, local_jobs, start_local_worker
 
 _SECONDS_TO_MEASURE = 8
+_SECONDS_TO_CONNECT = 15
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,8 @@ def _train(index: int, job: MemberJob, folder: Path) -> Trained | InputError:
         member, history = train_member(job, leave_progress)
     except InputError as refusal:
         return refusal
-    own = member if job.backbone is None else member.head
-    return Trained(index, model_files.to_bytes(own), history, time.monotonic() - started)
+    stored = member if job.backbone is None else member.head
+    return Trained(index, model_files.to_bytes(stored), history, time.monotonic() - started)
 
 
 @contextmanager
@@ -104,9 +105,7 @@ def _runner(workers: Workers, members: int) -> Iterator[Callable[[Iterable[Call]
         return joblib.Parallel(return_as="generator_unordered", batch_size=1, max_nbytes=None)(calls)
 
     if workers.scheduler is not None:
-        from mtd_tf.training.cluster import dask_backend
-
-        with dask_backend(workers.scheduler):
+        with _dask_backend(workers.scheduler):
             yield through_joblib
         return
     jobs = min(local_jobs(workers.jobs or (1 if tf.config.list_physical_devices("GPU") else None)), members)
@@ -138,7 +137,7 @@ def _watching(folder: Path, work: list[float]) -> Iterator[None]:
                 for file in folder.iterdir():
                     done[file.name] = float(file.read_text() or done.get(file.name, 0))
                 share, now = (
-                    sum(own * work[int(name)] for name, own in done.items()) / sum(work),
+                    sum(fraction * work[int(name)] for name, fraction in done.items()) / sum(work),
                     time.monotonic(),
                 )
                 show(share)
@@ -155,3 +154,20 @@ def _watching(folder: Path, work: list[float]) -> Iterator[None]:
     finally:
         stop.set()
         thread.join()
+
+
+@contextmanager
+def _dask_backend(address: str) -> Iterator[None]:
+    """Member jobs travel inside their tasks, so the scheduler can give a lost worker's member to another."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install mtd-tf with its `dask` extra.") from None
+    try:
+        client = Client(address, timeout=_SECONDS_TO_CONNECT)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    backend = {"n_jobs": -1, "wait_for_workers_timeout": 60}
+    with client, joblib.parallel_config("dask", **backend), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield

@@ -36,7 +36,7 @@ def classifier_of(network: keras.Model) -> keras.Layer | None:
 
 
 def is_for_another_task(network: keras.Model, classes: int) -> bool:
-    """Whether it gives features, or ImageNet's classes, where the data has `classes` of its own."""
+    """Whether it gives features, or ImageNet's classes, and not the `classes` of the data."""
     if not getattr(network, "outputs", None):
         return False
     shape = network.outputs[0].shape
@@ -68,7 +68,7 @@ def tuning_rate(network: keras.Model, *, hardens: bool) -> float:
 
     Hardening has to move them much further than a new task does.
     """
-    sizes = [np.sqrt(np.mean(np.square(own))) for own in network.weights if own.name == "kernel"]
+    sizes = [np.sqrt(np.mean(np.square(weight))) for weight in network.weights if weight.name == "kernel"]
     size = np.clip(np.median(sizes) if sizes else 0, *_KERNEL_SIZES)
     return float(f"{size * _STEP_SHARE * (1 if hardens else PLAIN_TUNING):.2g}")
 
@@ -103,7 +103,7 @@ def fit_new_head(member: keras.Model, train: Split, batch_size: int, rng: np.ran
     features_of = tf.function(lambda x: stem(x, training=True), reduce_retracing=True, autograph=False)
     rows = rng.permutation(len(train))[:_ROWS_FOR_THE_HEAD]
     batches = np.array_split(rows, max(1, len(rows) // batch_size))
-    features = np.concatenate([features_of(inputs.loaded(train.take(own).x)) for own in batches])
+    features = np.concatenate([features_of(inputs.loaded(train.take(batch).x)) for batch in batches])
     targets = np.eye(head.units)[train.y[rows]]
     ridge = RidgeCV(np.logspace(-3, 2, 11) * len(rows) * (features.var(axis=0).mean() or 1)).fit(
         features, targets

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import log
 from mtd_tf.core.tracing import Traced
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, logits_of, scores_of, spec_of
@@ -20,7 +21,10 @@ from mtd_tf.threats.geometry import Region
 from mtd_tf.training.settings import TrainingSettings
 
 _MOST_VALIDATION_STEPS = 10
+_TRADES_NOISE = 0.001 / 0.031
+"""In radii: the paper's starting noise over its budget."""
 _entropy = tf.nn.sparse_softmax_cross_entropy_with_logits
+_MOST_LEAD = 0.15
 
 
 class Trainer(ABC):
@@ -80,6 +84,11 @@ class Trainer(ABC):
         return losses
 
 
+def _climbed(start: Any, region: Region, gradient: Callable[[Any], tf.Tensor], steps: int) -> Any:
+    rule = GradientStep(steps, min(2, 3.2 / steps))
+    return ascend(start, region, rule, lambda z, *_: Feedback(gradient(z)))[1]
+
+
 class RegionTrainer(Trainer):
     """Attacks each batch inside the compiled step."""
 
@@ -109,10 +118,17 @@ class RegionTrainer(Trainer):
         return logits_of(scores_of(self.network, z))
 
     def _trace_gradient(self, z: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        def away_from_label(logits: tf.Tensor) -> tf.Tensor:
+            truth = tf.one_hot(y, logits.shape[-1], True, False)
+            return margin_gradient(logits, ~truth, truth, 1.0)
+
+        return self._input_gradient(z, away_from_label)
+
+    def _input_gradient(self, z: tf.Tensor, by_logits: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        """The gradient at `z` of a loss whose derivative by the logits is `by_logits`."""
         with input_gradients(z.graph):
             logits = logits_of(scores_of(self.hardened, z))
-        truth = tf.one_hot(y, logits.shape[-1], True, False)
-        gradient = tf.gradients(logits, z, margin_gradient(logits, ~truth, truth, 1.0))[0]
+        gradient = tf.gradients(logits, z, by_logits(logits))[0]
         if gradient is None:
             raise InputError(
                 "No gradient reaches this network's input, so it cannot be hardened. Remove its casts to "
@@ -121,8 +137,7 @@ class RegionTrainer(Trainer):
         return tf.where(tf.math.is_nan(gradient), 0.0, gradient)
 
     def _attacked(self, start: Any, region: Region, y: Any, steps: int) -> Any:
-        rule = GradientStep(steps, min(2, 3.2 / steps))
-        return ascend(start, region, rule, lambda z, *_: Feedback(self._gradient(z, y)))[1]
+        return _climbed(start, region, lambda z: self._gradient(z, y), steps)
 
     def _trace_step(self, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
         region = self._geometry(*arrays)
@@ -144,6 +159,30 @@ class RegionTrainer(Trainer):
         steps = min(_MOST_VALIDATION_STEPS, 4 * self.settings.attack_steps)
         z = self._attacked(region.random_point(rng), region, rows.y, steps) if attacked else region.centre
         return self._logits(z).numpy()
+
+
+class TradesTrainer(RegionTrainer):
+    """TRADES, from Zhang et al., "Theoretically Principled Trade-off between Robustness and Accuracy".
+
+    The attack starts next to the clean input and maximises the KL divergence from the clean output, which is
+    the term that the loss then weighs by `beta`. Validation attacks the label, as for the other methods.
+    """
+
+    def _start(self, region: Region, rng: np.random.Generator) -> np.ndarray:
+        noise = rng.standard_normal(region.centre.shape, np.float32)
+        return region.project(region.centre + _TRADES_NOISE * region.radius * noise)
+
+    def _trace_step(self, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
+        region = self._geometry(*arrays)
+        on_clean = tf.nn.softmax(self._logits(region.centre))
+        # The derivative of KL(clean || attacked) by the attacked logits.
+        gradient = Traced(
+            lambda z, clean: self._input_gradient(z, lambda logits: tf.nn.softmax(logits) - clean),
+            self._specs[0],
+            spec_of(on_clean),
+        )
+        attacked = _climbed(start, region, lambda z: gradient(z, on_clean), self.settings.attack_steps)
+        return self._update(region.centre, tf.stop_gradient(attacked), y)
 
 
 class RawTrainer(Trainer):
@@ -172,3 +211,42 @@ class RawTrainer(Trainer):
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
         x = self.adversary(rows.x, rows.y, 1.0, rng) if attacked and self.adversary else rows.x
         return self._logits(as_tensors(x)).numpy()
+
+
+class OneStepTrainer(RegionTrainer):
+    """N-FGSM, from de Jorge et al., "Make Some Noise: Reliable and Efficient Single-Step Adversarial Training".
+
+    It adds noise, and takes one signed step of the whole budget from there, without projecting.
+    A member may still learn to mislead that step, which is called catastrophic overfitting. From then on it
+    is trained as `pgd` would.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._is_misled = False
+        if not self._per_value:
+            raise InputError("training.method: n-fgsm is for the norm linf. Set it to pgd.")
+
+    def _start(self, region: Region, rng: np.random.Generator) -> np.ndarray:
+        noise = self.settings.noise * (rng.random(region.centre.shape, np.float32) - 0.5)
+        noisy = (region.low + region.high) / 2 + noise * (region.high - region.low)
+        return region.project(noisy) if self._is_misled else noisy
+
+    def _trace_step(self, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
+        if self._is_misled:
+            return super()._trace_step(start, arrays, y)
+        region = self._geometry(*arrays)
+        attacked = start + (region.high - region.low) / 2 * tf.sign(self._gradient(start, y))
+        return self._update(region.centre, tf.stop_gradient(attacked), y)
+
+    def has_overfitted(self, rows: Split, rng: np.random.Generator) -> bool:
+        if self._is_misled:
+            return False
+        region = self.space.region(rows.x, 1.0).only(self._attackers(rows.y))
+        one_step = region.corner(self._gradient(region.centre, rows.y).numpy())
+        least = (np.argmax(self._logits(one_step), axis=1) == rows.y).mean()
+        least -= _MOST_LEAD + 0.5 / np.sqrt(len(rows))
+        if least > 0 and (self.logits(rows, rng, attacked=True).argmax(axis=1) == rows.y).mean() < least:
+            log.info("A member learnt to mislead a single step. It goes back, and trains on against several.")
+            self._is_misled, self._step = True, self._traced_step()
+        return self._is_misled

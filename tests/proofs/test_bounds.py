@@ -17,7 +17,7 @@ from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.modalities.table.members.alarms import EitherAlarm
 from mtd_tf.modalities.table.members.layers import EmbedNumbers, SharedEnsemble
 from mtd_tf.proofs.member import MemberProver
-from mtd_tf.proofs.wording import why_not
+from mtd_tf.proofs.propagation import why_not
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.threats.cover import NoProof
 from mtd_tf.threats.few_features import FewFeaturesThreat

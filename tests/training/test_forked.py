@@ -10,7 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 import joblib
 
 from mtd_tf.cli.output import tensorflow_with_workers
-from mtd_tf.training.forked import ForkedWorkers
+from mtd_tf.training.workers import ForkedWorkers
 
 with tensorflow_with_workers({"jobs": 2, "scheduler": None}):
     import tensorflow as tf

@@ -6,9 +6,9 @@ import tensorflow as tf
 from mtd_tf.data.splits import Split
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.training.fitting import TrainingTask, fit
-from mtd_tf.training.one_step import OneStepTrainer
 from mtd_tf.training.optimizers import Muon
 from mtd_tf.training.settings import TrainingSettings
+from mtd_tf.training.steps import OneStepTrainer
 
 
 @pytest.mark.parametrize("misleads", [False, True])

@@ -94,21 +94,21 @@ class GradientSearch:
         taken = count()
 
         def evaluate(z: np.ndarray, region: Region, left: Any) -> PoolFeedback:
-            own, real = rows[left], self.target.continuous.snap(region, z)
-            own_loss = loss.take(own)
-            members = own_loss.gradients(self.target, real)
+            active, real = rows[left], self.target.continuous.snap(region, z)
+            active_loss = loss.take(active)
+            members = active_loss.gradients(self.target, real)
             ballots = self.target.rule.ballots(members.logits.argmax(axis=-1).T, members.logits)
-            score = Score.of(ballots, members.logits, own_loss.goal, self.target.rule)
-            self.best.offer(own, real, score)
-            weights, value = own_loss.weigh(members.logits)
-            higher = value > heights[own]
-            peaks[own[higher]], heights[own[higher]] = z[higher], value[higher]
+            score = Score.of(ballots, members.logits, active_loss.goal, self.target.rule)
+            self.best.offer(active, real, score)
+            weights, value = active_loss.weigh(members.logits)
+            higher = value > heights[active]
+            peaks[active[higher]], heights[active[higher]] = z[higher], value[higher]
             gradient, is_done = members.combined(weights), score.chance == 0
             if gives_up and next(taken) >= _STEPS_BEFORE_GIVING_UP:
                 promised = (gradient * (region.corner(gradient) - z)).reshape(len(z), -1).sum(axis=1)
                 is_done |= score.gap > _HOPE * promised
             return PoolFeedback(
-                gradient, is_done, loss=own_loss, value=value, members=members, weights=weights
+                gradient, is_done, loss=active_loss, value=value, members=members, weights=weights
             )
 
         if len(rows):

@@ -16,9 +16,9 @@ from mtd_tf.runs.commands.train import train_run
 from mtd_tf.runs.config.loading import Overrides
 from mtd_tf.runs.config.resolving import config_for
 from mtd_tf.subjects.catalog import open_subject
-from mtd_tf.training.forked import stop_forked_workers
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers
+from mtd_tf.training.workers import stop_forked_workers
 
 
 @dataclass(frozen=True)
