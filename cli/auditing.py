@@ -8,20 +8,18 @@ import click
 
 import mtd_tf
 from mtd_tf.attacks.settings import AIMS, check_attack_names
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.report import Report
 from mtd_tf.cli import options
 from mtd_tf.cli.output import say, start_tensorflow
 from mtd_tf.core.errors import InputError
 from mtd_tf.measuring.settings import ATTEMPTS, EFFORTS, METRICS
 from mtd_tf.modalities.catalog import check_source
-from mtd_tf.reports import terminal
 from mtd_tf.reports.blocks import percent
-from mtd_tf.reports.verdict import counted_in
 from mtd_tf.runs.commands.arguments import check_model_exists, checked_audit
 
 
 def show_report(report: Report) -> None:
-    say(f"\n{terminal.summary(report)}\n\nReport: {Path(report.folder or '', 'report.html')}")
+    say(f"\n{report.findings().text()}\n\nReport: {Path(report.folder or '', 'report.html')}")
 
 
 @click.command()
@@ -115,7 +113,7 @@ def _cause(report: Report, least: float, metric: str, attempts: int, proved: boo
     if proved and report.proof is None:
         return f"there is no proof, because {report.not_run['proofs']}"
     if (figure := report.figure(metric, attempts, proved=proved)) < least:
-        name = ("proved " if proved else "") + metric + counted_in(report, metric)
+        name = ("proved " if proved else "") + metric + report.left_out(metric)
         return f"the {name} is {percent(figure)}, under {percent(least)}"
     is_in_doubt = not report.is_useful if proved else report.doubts
     return "the audit is inconclusive" if is_in_doubt else "the sample misses a class; raise --samples"

@@ -12,7 +12,13 @@ INTRODUCTION = """<!-- Made by docs/make_reference.py. Edit the docstrings, then
 
 The examples assume `import keras, mtd_tf, numpy as np`, a run from `mtd-tf train digits`, held-out digits as
 `x_test` and `y_test`, and a `config.yaml` from `mtd-tf init`. [Python](python.md) is the short guide."""
-REPORT_PARTS = ("auditing.result", "auditing.sections")
+REPORT_PARTS = (
+    "measuring.result",
+    "measuring.metrics",
+    "auditing.report",
+    "modalities.text.report",
+    "modalities.table.report",
+)
 
 
 def definitions(module: str) -> dict[str, ast.FunctionDef | ast.ClassDef]:
@@ -40,7 +46,7 @@ def fields(node: ast.ClassDef) -> Iterator[str]:
     for field, after in zip(node.body, [*node.body[1:], None], strict=True):
         if isinstance(field, ast.AnnAssign) and not (name := ast.unparse(field.target)).startswith("_"):
             note = f". {ast.literal_eval(after.value)}" if isinstance(after, ast.Expr) else ""
-            yield f"- `{name}`: `{ast.unparse(field.annotation).replace('sections.', '')}`{note}"
+            yield f"- `{name}`: `{ast.unparse(field.annotation)}`{note}"
 
 
 def entry(name: str, node: ast.FunctionDef | ast.ClassDef, heading: str = "##") -> Iterator[str]:
@@ -56,16 +62,24 @@ def entry(name: str, node: ast.FunctionDef | ast.ClassDef, heading: str = "##") 
                 yield from entry(f"{node.name}.{method.name}", method, "###")
 
 
+def holds_figures(node: ast.FunctionDef | ast.ClassDef) -> bool:
+    return isinstance(node, ast.ClassDef) and any(isinstance(line, ast.AnnAssign) for line in node.body)
+
+
 def reference() -> str:
     stub = ast.parse((PACKAGE / "__init__.pyi").read_text()).body
     modules = {alias.name: line.module for line in stub for alias in line.names}
     blocks = [INTRODUCTION]
     for name in sorted(modules, key=str.lower):
-        blocks += entry(f"mtd_tf.{name}", definitions(modules[name])[name])
+        node = definitions(modules[name])[name]
+        if name == "Report":  # Most of its fields and methods are inherited.
+            node.body[1:1] = definitions("measuring.result")["Result"].body[1:]
+        blocks += entry(f"mtd_tf.{name}", node)
     blocks.append("## The parts of a report")
     for module in REPORT_PARTS:
         for name, node in definitions(module).items():
-            blocks += [] if name in modules else entry(name, node, "###")
+            if holds_figures(node) and name not in (*modules, "Result"):
+                blocks += entry(name, node, "###")
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

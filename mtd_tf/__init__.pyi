@@ -1,6 +1,7 @@
 from .attacks.base import Attack as Attack
 from .attacks.catalog import register_attack as register_attack
-from .auditing.result import Report as Report
+from .auditing.report import Report as Report
+from .auditing.sections.catalog import register_section as register_section
 from .core.errors import InputError as InputError
 from .defense.certificates import certified_radius as certified_radius
 from .defense.keyed_xor import KeyedXOR as KeyedXOR

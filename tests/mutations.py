@@ -137,7 +137,7 @@ BUGS = [
     Bug(
         "scoring: the curve ignores larger budgets",
         "lowest = np.minimum(lowest, side.best.chance)",
-        "lowest = np.minimum(lowest, side.best.chance + (epsilon > own.epsilon))",
+        "lowest = np.minimum(lowest, side.best.chance + (epsilon > audited.epsilon))",
         "worst_case_at_every_budget",
     ),
     Bug(
@@ -160,8 +160,8 @@ BUGS = [
     ),
     Bug(
         "gate: a failed self-check is no doubt",
-        "for check in report.checks:\n        if not check.passed:\n            yield",
-        "for check in report.checks[:1]:\n        if not check.passed:\n            yield",
+        "for check in audit.checks:\n        if not check.passed:\n            yield",
+        "for check in audit.checks[:1]:\n        if not check.passed:\n            yield",
         "fault_of_the_attacks",
     ),
     Bug(

@@ -30,7 +30,7 @@ def one_attack(monkeypatch, bare_reports):
     def audit(task, attacks=()):
         if attacks:
             return run_audit(task, attacks)
-        return replace(run_audit(task, stand_ins), status="ok", doubts=[])
+        return replace(run_audit(task, stand_ins), status="ok", doubts=[], doubt_codes=[])
 
     for command in ("evaluate", "rotate"):
         monkeypatch.setattr(f"mtd_tf.runs.commands.{command}.run_audit", audit)

@@ -13,16 +13,16 @@ from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.goal import Furthest
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.checks.self_checks import attacked
-from mtd_tf.auditing.figures import is_costly
-from mtd_tf.auditing.sections import ComparedDetection, Detection
+from mtd_tf.auditing.report import ComparedDetection
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.labels import class_number
 from mtd_tf.defense.calibration import Reading, Threshold, shifted
 from mtd_tf.measuring import metrics, plans
-from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.measuring.result import Detection
+from mtd_tf.measuring.scoreboard import Scoreboard, attacked, toward_benign
+from mtd_tf.measuring.section import Audit
 from mtd_tf.subjects.black_box import BlackBoxTarget
 
 _POINTS = 30
@@ -35,6 +35,20 @@ def benign_class(task: AuditTask) -> int | None:
     if task.settings.benign is not None:
         return class_number(task.settings.benign, task.classes)
     return task.modality.benign
+
+
+def is_costly(board: Scoreboard) -> bool:
+    """Says whether the model should be asked about the sample alone, and not about every test input."""
+    return isinstance(board.target, BlackBoxTarget) and board.target.is_costly
+
+
+def evade(board: Scoreboard, benign: int, stages: list[Stage]) -> Scoreboard | None:
+    """Attacks toward the benign class. The worst input for accuracy may just swap one alarm for another."""
+    if (board.goal.y == benign).all():
+        return None
+    side, rows = toward_benign(board, benign)
+    board.submit_all(attacked(side, stages).best.x, rows)
+    return side
 
 
 def pushed(board: Scoreboard, evading: Scoreboard, effort: Effort) -> Scoreboard:
@@ -51,11 +65,15 @@ def pushed(board: Scoreboard, evading: Scoreboard, effort: Effort) -> Scoreboard
     return side
 
 
-def detection_figures(
-    task: AuditTask, board: Scoreboard, evading: Scoreboard | None, furthest: Scoreboard | None = None
-) -> Detection | None:
-    """`evading` and `furthest` hold the attacks that aimed at the benign class, if any ran."""
-    benign, target = benign_class(task), board.target
+def detection_figures(audit: Audit[AuditTask]) -> Detection | None:
+    task, board, benign, evading, furthest = (
+        audit.task,
+        audit.board,
+        audit.benign,
+        audit.evading,
+        audit.furthest,
+    )
+    target = board.target
     if benign is None or (board.goal.y == benign).all():
         return None
 
@@ -65,7 +83,7 @@ def detection_figures(
         alarm(board.labels),
         _detected(board, benign, evading),
     )
-    labels, logits = (board.clean.labels, None) if is_costly(board) else target.run_all(task.test.x)
+    labels, logits = (board.clean.labels, None) if is_costly(board) else audit.test_outputs
     may_attack = is_benign.any() and target.threat.exempt != benign
     is_harmless = is_benign if logits is None else task.test.y == benign
     found: Detection = {
@@ -129,6 +147,8 @@ class EqualAlarms:
     harmless: Inputs
     """The benign test inputs. A model that is costly to ask gets only those of the sample."""
     rate: float | None = None
+    rows: int = 0
+    """How many inputs `rate` was measured on."""
 
     @classmethod
     def of(cls, task: AuditTask, board: Scoreboard) -> Self | None:
@@ -137,7 +157,7 @@ class EqualAlarms:
             return None
         found = cls(benign, board, inputs.take(task.test.x, task.test.y == benign))
         alarms = found._false_alarms(board)
-        return replace(found, rate=float(alarms.mean())) if len(alarms) else found
+        return replace(found, rate=float(alarms.mean()), rows=len(alarms)) if len(alarms) else found
 
     def matched(self, target: Target) -> Target:
         """`target` at the threshold that gives the same false alarms, or as it is if there is none."""
@@ -152,16 +172,18 @@ class EqualAlarms:
             alarms: abs(threshold.false_alarms(alarms) - wanted) for alarms in (above, max(0, above - 1))
         }
         nearest = min(misses, key=misses.__getitem__)
-        own_miss = abs(_alarms(target, self.benign, labels).mean() - wanted)
-        if own_miss <= misses[nearest] + 1e-9 or not self._is_equal(misses[nearest], rows):
+        present_miss = abs(_alarms(target, self.benign, labels).mean() - wanted)
+        if present_miss <= misses[nearest] + 1e-9 or not self._is_equal(misses[nearest], rows):
             return target
         return _with_offsets(target, self.board.x, self.benign, threshold.offsets(nearest))
 
     def figures(self, board: Scoreboard, evading: Scoreboard | None) -> ComparedDetection:
-        """Of a model that has been attacked."""
+        """Gives the rates of a model that has been attacked."""
         clean = _alarms(board.target, self.benign, board.clean.labels[board.goal.y != self.benign])
-        detected, alarms = _detected(board, self.benign, evading), self._false_alarms(board)
-        rate = float(alarms.mean()) if len(alarms) else None
+        detected, rate, rows = _detected(board, self.benign, evading), self.rate, self.rows
+        if board is not self.board:
+            alarms = self._false_alarms(board)
+            rate, rows = float(alarms.mean()) if len(alarms) else None, len(alarms)
         return {
             "clean_detection_rate": float(clean.mean()),
             "detection_rate": float(detected.mean()),
@@ -169,7 +191,7 @@ class EqualAlarms:
             "false_alarm_rate": rate,
             "equal_false_alarms": rate is not None
             and self.rate is not None
-            and self._is_equal(abs(rate - self.rate), len(alarms)),
+            and self._is_equal(abs(rate - self.rate), rows),
         }
 
     def _is_equal(self, difference: float, rows: int) -> bool:

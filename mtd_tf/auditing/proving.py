@@ -1,17 +1,15 @@
 """The proofs of one audit: which inputs need no attack, and the floor that the report gives."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.sections import FeatureRadius, ProofFigures
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.measuring import metrics
+from mtd_tf.measuring.result import FeatureRadius, ProofFigures
 from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.measuring.section import Audit
 from mtd_tf.proofs.vote import PoolProver, Proof, unsteady
 from mtd_tf.threats.base import Threat
 
@@ -22,12 +20,12 @@ class Proofs:
     def __init__(self, board: Scoreboard, *, is_wanted: bool = True) -> None:
         self._board, target = board, board.target
         self._prover = PoolProver(
-            [own.model for own in target.members], [own.reading for own in target.members]
+            [member.model for member in target.members], [member.reading for member in target.members]
         )
         self.obstacle = _obstacle(target) if is_wanted else "only the worst case was asked for"
         self._proof: Proof | None = None
         if self.obstacle is None:
-            self._logits = own_logits(target, board.x)
+            self._logits = _unscaled_logits(target, board.x)
             proof = self._prove(target.threat, np.arange(len(board.goal)))
             self.obstacle = next(iter(self._prover.obstacles.values()), None)
             if proof.reached < target.n or self._prover.has_bounds:
@@ -44,23 +42,25 @@ class Proofs:
         if self._proof is not None:
             side.settle(self._prove(side.target.threat, rows), spot_checks=len(rows))
 
-    def added_to(self, report: Report, task: AuditTask) -> Report:
-        board, proof = self._board, self._proof
-        if proof is None and not report.exhaustive:
-            return replace(report, not_run=report.not_run | {"proofs": self.obstacle or ""})
-        floors = report.chances if report.exhaustive else board.floor
-        is_split = proof is not None and proof.reached < board.target.n
-        figures: ProofFigures = {
-            "method": "exhaustive" if report.exhaustive else "split" if is_split else "bounds",
+    def floors(self, audit: Audit[AuditTask]) -> np.ndarray | None:
+        """Gives each input's proved chance of a right answer, or `None` if `obstacle` prevents any proof."""
+        if audit.is_exact:
+            return audit.board.best.chance
+        return None if self._proof is None else audit.board.floor
+
+    def figures(self, audit: Audit[AuditTask], floors: np.ndarray) -> ProofFigures:
+        board = audit.board
+        is_split = self._proof is not None and self._proof.reached < board.target.n
+        return {
+            "method": "exhaustive" if audit.is_exact else "split" if is_split else "bounds",
             "resend": metrics.resend(floors[board.counted]),
             "spot_checked": board.spot_checked,
-            "unbounded_members": None if report.exhaustive else self.obstacle,
-            "features": _feature_radius(board.target, task) if is_split else None,
+            "unbounded_members": None if audit.is_exact else self.obstacle,
+            "features": _feature_radius(board.target, audit.task) if is_split else None,
         }
-        return replace(report, proved_accuracy=board.mean(floors), proof=figures, floors=floors)
 
 
-def own_logits(target: Target, x: Inputs) -> np.ndarray:
+def _unscaled_logits(target: Target, x: Inputs) -> np.ndarray:
     """The logits that the members vote with, without the attacker's scaling."""
     return target.run_all(x)[1] / np.array([member.scale for member in target.members])[:, None, None]
 
@@ -77,7 +77,7 @@ def _feature_radius(target: Target, task: AuditTask) -> FeatureRadius:
     """On all test inputs that may change, for any number of changed features."""
     test = task.test.take(task.threat.attackers(task.test.y))
     members, rule, y = [member.model for member in target.members], target.rule, test.y
-    logits = own_logits(target, test.x)
+    logits = _unscaled_logits(target, test.x)
     shaky = unsteady(logits, y, rule)
     curve = [{"features": 0, "accuracy": float(rule.guaranteed_chance(logits, y, shaky).mean())}]
     while len(curve) <= target.n // 2:

@@ -4,8 +4,8 @@ import numpy as np
 
 from mtd_tf.attacks.gradient.pgd import PGD
 from mtd_tf.attacks.query.edits import EditSearch
-from mtd_tf.auditing.engine import open_board
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.attacking import open_board
+from mtd_tf.auditing.report import Report
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.measuring.scoreboard import Scoreboard
 
@@ -20,7 +20,7 @@ def rotation_effect(old: AuditTask, old_report: Report, new: AuditTask) -> dict[
     every_member = Scoreboard(before.target.voting(1), before.x, before.goal, before.rng)
     attack = PGD(steps=30, stop_early=False) if before.target.has_gradients else EditSearch()
     after.submit_all(every_member.run_on(attack, np.arange(len(before.goal))).x_adv)
-    after.submit_all(old_report.examples)
+    after.submit_all(old_report.attacked_form[1])
     was = old_report.clean_accuracy - old_report.worst_case_accuracy
     now = after.clean_accuracy - after.accuracy
     return {

@@ -13,6 +13,7 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.threads import in_threads
 from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.measuring.attack_log import NoSurrogates
 from mtd_tf.threats.base import ContinuousThreat
 from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.settings import TrainingSettings
@@ -20,13 +21,12 @@ from mtd_tf.training.settings import TrainingSettings
 _MOST_ROWS = 20_000
 
 
-class NoSurrogates(Exception):
-    """None could be trained on the data at hand."""
-
-
 def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] | None:
-    """Trains them when first asked. They are hardened like the pool, since like fools like best; where the
-    model's training is unknown, every other one is."""
+    """Gives a function that trains the surrogates when it is first called.
+
+    They are hardened like the pool, since attacks transfer best between similar models. If the model's training is
+    unknown, every second one is.
+    """
     if task.train is None:
         return None
     train, modality = task.train.sample(_MOST_ROWS), task.modality

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import keras
 
-from mtd_tf.auditing.result import YOUR_MODEL
+from mtd_tf.auditing.report import YOUR_MODEL
 from mtd_tf.data.splits import Split
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.base import Range

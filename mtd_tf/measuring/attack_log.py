@@ -1,24 +1,36 @@
 """Running an attack, and the row that the report gives it."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Self
 
+import keras
 import numpy as np
 
 from mtd_tf.attacks.base import Attack
+from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM
-from mtd_tf.auditing.features import behind_encoder
-from mtd_tf.auditing.result import AttackRow
-from mtd_tf.auditing.surrogates import NoSurrogates
+from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
-from mtd_tf.core.inputs import row_norms
+from mtd_tf.core.inputs import Inputs, row_norms
+from mtd_tf.defense.calibration import Reading
+from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.defense.member import as_member
+from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.measuring.plans import unbounded_attacks
+from mtd_tf.measuring.result import AttackRow
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.threats.box import BoxThreat
 
 _NOTHING_LEFT = "every input was already broken"
+PAPER_EPSILON = 0.1
+
+
+class NoSurrogates(Exception):
+    """No surrogate could be trained on the data at hand."""
 
 
 class AttackLog:
@@ -70,7 +82,7 @@ class AttackLog:
         after = [board.mean(np.minimum(chance, left)) for chance in self._chances]
         self.rows = [
             *first.rows,
-            *(replace(row, accuracy=own) for row, own in zip(self.rows, after, strict=True)),
+            *(replace(row, accuracy=left_over) for row, left_over in zip(self.rows, after, strict=True)),
         ]
         self.not_run = first.not_run | self.not_run
         self.levels = first.levels | {"everything": board.accuracy}
@@ -109,6 +121,13 @@ class AttackLog:
         self.rows.append(row)
         self.levels[knowledge] = board.accuracy
 
+    def record(self, name: str, tried: int, started: float, queries: int | None = None) -> None:
+        """Adds a row for queries that were not an `Attack`'s."""
+        self.rows.append(
+            AttackRow(name, "queries", self.board.accuracy, True, tried, _since(started), queries)
+        )
+        self.levels["queries"] = self.board.accuracy
+
     @property
     def queries(self) -> int | None:
         """The most that the attacker who can query sent for one input."""
@@ -144,6 +163,26 @@ class AttackLog:
             replace(row, name=f"{row.name}-on-features", realisable=False, within_budget=0.0)
             for row in log.rows
         ]
+
+
+def behind_encoder(
+    members: Sequence[keras.Model], rule: VoteRule, x: Inputs, readings: Sequence[Reading] = ()
+) -> tuple[Target, np.ndarray] | None:
+    """The members' bodies as a target, and `x` as they see it. `None` unless they share one encoder.
+
+    `readings` carry a pool's threshold over to the bodies.
+    """
+    parts = list(filter(None, map(as_member, members)))
+    if len(parts) < max(2, len(members)):
+        return None
+    features, *others = (np.asarray(part.encoder(as_tensors(x)), np.float32) for part in parts)
+    if not all(np.array_equal(features, other) for other in others):
+        return None
+    threat = BoxThreat(PAPER_EPSILON)
+    bodies = [
+        Classifier(part.body, threat, features, reading) for part, reading in zip_longest(parts, readings)
+    ]
+    return Target(bodies, rule, threat), features
 
 
 def _target_success(attack: Attack, success: np.ndarray, y: np.ndarray) -> float | None:

@@ -21,10 +21,12 @@ def searches_for(board: Scoreboard, cuts: Cuts | None, allowance: float) -> Sear
     """Of the inputs that still stand, those whose every change can be tried in `allowance` queries together."""
     threat, standing = board.target.threat, board.best.standing
     listed = {row: threat.every_change(inputs.take(board.x, slice(row, row + 1)), cuts) for row in standing}
-    searches = sorted(((row, own) for row, own in listed.items() if own), key=lambda pair: pair[1].size)
-    if len(searches) < len(standing) or sum(own.size for _, own in searches) > allowance:
+    searches = sorted(
+        ((row, changes) for row, changes in listed.items() if changes), key=lambda pair: pair[1].size
+    )
+    if len(searches) < len(standing) or sum(changes.size for _, changes in searches) > allowance:
         allowance *= _SHARE_WITHOUT_HOPE
-    return [(row, own) for row, own in searches if (allowance := allowance - min(own.size, 2**62)) >= 0]
+    return [pair for pair in searches if (allowance := allowance - min(pair[1].size, 2**62)) >= 0]
 
 
 def exhaust(board: Scoreboard, chosen: Searches) -> bool:

@@ -1,12 +1,62 @@
 """Figures from the exact odds of every answer, so that none depends on a lucky draw."""
 
 from collections.abc import Collection, Sequence
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from mtd_tf.auditing.sections import ClassMetrics, Resend, Summary
-from mtd_tf.core.confusion import FEWEST_ROWS, Z_95, beats_majority, confusion, rare_classes  # noqa: F401
+from mtd_tf.core.confusion import Z_95, confusion
 from mtd_tf.measuring.settings import ATTEMPTS
+
+_MOST_CLASSES_IN_FULL, _MOST_CELLS = 100, 4000
+
+Resend = dict[str, float]
+"""A figure by the number of times that the attacker may send each input: "1", "10" or "100"."""
+
+
+class ClassMetrics(TypedDict):
+    """Figures of one class, which has `support` inputs. Only `Report.per_class` has those under attack."""
+
+    support: int
+    precision: float
+    recall: float
+    f1: float
+    worst_case_precision: NotRequired[float]
+    worst_case_recall: NotRequired[float]
+    worst_case_f1: NotRequired[float]
+
+
+class Summary(TypedDict):
+    """Figures over the counted inputs. The macro averages leave out the report's `exempt` and `rare_classes`. MAE,
+    MSE and RMSE are taken between class numbers, as in HybridMTD."""
+
+    accuracy: float
+    macro_precision: float
+    macro_recall: float
+    macro_f1: float
+    mae: float
+    mse: float
+    rmse: float
+
+
+class Metrics(Summary, total=False):
+    """A `Summary` with its confusion matrix of expected counts: a row per true class, a column per answer.
+
+    For many classes `confusion` is `None`, and `confusion_cells` has the largest cells as [true class, answer,
+    count]. Under attack, `resend` has a `Summary` for each number of attempts.
+    """
+
+    confusion: list[list[float]] | None
+    confusion_cells: list[list[float]]
+    resend: dict[str, Summary]
+
+
+class WholeTestSet(Summary):
+    """Clean figures on every test input, including those that were not sampled and those of an exempt class."""
+
+    samples: int
+    majority_baseline: float
+    per_class: dict[str, ClassMetrics]
 
 
 def resend(chance: np.ndarray) -> Resend:
@@ -66,6 +116,53 @@ def summary(
         "mae": float((shares * distance).sum()),
         "mse": squared,
         "rmse": squared**0.5,
+    }
+
+
+def clean_and_attacked(
+    odds: tuple[np.ndarray, np.ndarray],
+    y: np.ndarray,
+    classes: Sequence[str],
+    exempt: int | None,
+    rare: list[int],
+) -> dict[str, Metrics]:
+    """Gives the `Metrics` of the clean and of the attacked inputs, from the odds of every answer to each."""
+    clean, worst = (confusion(each, y) for each in odds)
+    attacked = _with_matrix(summary(worst, classes, exempt, rare), worst)
+    attacked["resend"] = {
+        str(times): summary(confusion(after_resending(odds[1], y, times), y), classes, exempt, rare)
+        for times in ATTEMPTS
+    }
+    return {"clean": _with_matrix(summary(clean, classes, exempt, rare), clean), "attacked": attacked}
+
+
+def _with_matrix(figures: Summary, matrix: np.ndarray) -> Metrics:
+    if len(matrix) <= _MOST_CLASSES_IN_FULL:
+        return {**figures, "confusion": matrix.round(3).tolist()}
+    cells = np.argwhere(matrix)
+    largest = cells[np.argsort(-matrix[*cells.T], kind="stable")[:_MOST_CELLS]].tolist()
+    counts = [[*cell, round(matrix[*cell], 3)] for cell in largest]
+    return {**figures, "confusion": None, "confusion_cells": counts}
+
+
+def per_class_under_attack(
+    odds: tuple[np.ndarray, np.ndarray], y: np.ndarray, classes: Sequence[str]
+) -> dict[str, ClassMetrics]:
+    """Gives each class's clean figures, with its worst-case figures beside them."""
+    table, worst = (per_class(confusion(each, y), classes) for each in odds)
+    for name, attacked in worst.items():
+        table[name]["worst_case_precision"] = attacked["precision"]
+        table[name]["worst_case_recall"] = attacked["recall"]
+        table[name]["worst_case_f1"] = attacked["f1"]
+    return table
+
+
+def whole_test_set(matrix: np.ndarray, classes: Sequence[str], rare: list[int]) -> WholeTestSet:
+    return {
+        "samples": round(matrix.sum()),
+        "majority_baseline": float(matrix.sum(axis=1).max() / matrix.sum()),
+        **summary(matrix, classes, rare=rare),
+        "per_class": per_class(matrix, classes),
     }
 
 

@@ -1,16 +1,20 @@
 """The one place where proposals are checked against the threat and scored on the real members."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.goal import Best, Goal
+from mtd_tf.attacks.effort import Stage
+from mtd_tf.attacks.goal import Best, Goal, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.threads import in_threads
 from mtd_tf.proofs.vote import Proof
+from mtd_tf.threats.base import Threat
 
 _FIRST_TRANCHE, _TRANCHE, _BATCH = 32, 96, 256
 _REACH = 2.0
@@ -40,9 +44,12 @@ class Outcome:
 class Scoreboard:
     """For each input, the allowed change found so far that leaves the lowest chance of a right answer."""
 
-    def __init__(self, target: Target, x: Inputs, goal: Goal, rng: np.random.Generator) -> None:
+    def __init__(
+        self, target: Target, x: Inputs, goal: Goal, rng: np.random.Generator, clean: Score | None = None
+    ) -> None:
+        """`clean` is the target's score on `x`, if that is known already."""
         self.target, self.x, self.goal, self.rng = target, x, goal, rng.spawn(1)[0]
-        self.clean = target.score(x, goal, one_by_one=target.depends_on_batch)
+        self.clean = clean or target.score(x, goal, one_by_one=target.depends_on_batch)
         self.counted = target.threat.attackers(goal.y)
         """The rows that every figure counts. Those of an exempt class never change, and would hide the others' fall."""
         self.best = Best(x, self.clean, self.counted)
@@ -60,7 +67,7 @@ class Scoreboard:
         self.is_exact = False
 
     def settle(self, proof: Proof, spot_checks: int = _SPOT_CHECKS) -> None:
-        """Spares the inputs that are proved from attack, but for those of them that are nearest to falling."""
+        """Takes the proved inputs out of the attacks, except for the few that are nearest to falling."""
         self.proof, self.floor = (
             proof,
             np.where(self.best.may_change, proof.floor(self.target.rule), self.floor),
@@ -141,7 +148,8 @@ class Scoreboard:
         rows = self.best.standing
         if not len(rows) or attack in self.finished:
             return 0
-        self.finished += [attack] * (attack.is_repeatable and patience is None)
+        if attack.is_repeatable and patience is None:
+            self.finished.append(attack)
         attack = self.prepare(attack)
         rows = rows[np.argsort(self.best.gap[rows], kind="stable")]
         chances, gaps = self.best.chance[rows], self.best.gap[rows]
@@ -183,6 +191,44 @@ class Scoreboard:
             lowered = rows[self.best.chance[rows] < before]
             self.by_search[lowered] = self.best.chance[lowered]
         return x_adv, labels, allowed
+
+
+def new_scoreboard(board: Scoreboard, rows: np.ndarray, threat: Threat | None = None) -> Scoreboard:
+    """Makes a scoreboard for some of the same inputs, which knows nothing of what was found."""
+    target = replace(board.target, threat=threat or board.target.threat)
+    side = Scoreboard(
+        target, inputs.take(board.x, rows), board.goal.take(rows), board.rng, board.clean.take(rows)
+    )
+    side.counted = board.counted[rows]
+    return side
+
+
+def toward_benign(board: Scoreboard, benign: int) -> tuple[Scoreboard, np.ndarray]:
+    """Makes a scoreboard on which the other inputs try to pass as benign. Also gives their rows in `board`."""
+    rows = np.flatnonzero(board.goal.y != benign)
+    goal = Goal(board.goal.y[rows], board.goal.classes, np.full(len(rows), benign))
+    side = Scoreboard(board.target, inputs.take(board.x, rows), goal, board.rng)
+    side.submit_all(inputs.take(board.best.x, rows))
+    return side, rows
+
+
+def attacked(board: Scoreboard, stages: Iterable[Stage]) -> Scoreboard:
+    for stage in stages:
+        board.run(stage.attack, stage.patience)
+    return board
+
+
+def side_by_side(jobs: Sequence[tuple[Scoreboard, list[Stage]]]) -> list[Scoreboard]:
+    """Attacks independent scoreboards, in threads if they have gradients. Other searches run in Python."""
+    if all(board.target.has_gradients for board, _ in jobs):
+        return in_threads(lambda job: attacked(*job), jobs)
+    return [attacked(*job) for job in jobs]
+
+
+def share_examples(boards: Sequence[Scoreboard]) -> None:
+    """Tries each scoreboard's examples on the others: what was found against one model may be worst for another."""
+    for finder, other in permutations(boards, 2):
+        other.submit_all(inputs.take(finder.best.x, other.best.standing), other.best.standing)
 
 
 def _with_digits(old: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from mtd_tf.core.section import Section
 from mtd_tf.threats.settings import ThreatSettings
 
 if TYPE_CHECKING:
+    from mtd_tf.measuring.section import ModalityAudit
     from mtd_tf.modalities.base import Adapter, MemberBuilder, Parts, Reader, Serving
     from mtd_tf.threats.base import Threat
 
@@ -36,6 +37,8 @@ class Modality:
     """Each data set's loader as `"module:function"`. A name that ends in a colon is a prefix."""
     attacks: Sequence[str] = ()
     """The attacks that are for this kind of data alone, each as `"module:class"`."""
+    audit: str = "mtd_tf.measuring.section:ModalityAudit"
+    """The `ModalityAudit` that declares its report sections and shows its examples, as `"module:class"`."""
     layers: str | None = None
     """The module that registers its saved Keras layers."""
     recognises: Callable[[Any], bool] | None = None
@@ -78,6 +81,10 @@ class Modality:
     @property
     def adapter(self) -> Adapter:
         return self._parts.adapter(self.settings, self.fitted, self.benign)
+
+    @property
+    def auditing(self) -> ModalityAudit:
+        return resolve_name(self.audit)()
 
     def threat(self, settings: ThreatSettings, x: Any, model: Any = None) -> Threat:
         """See `ThreatBuilder.build`."""

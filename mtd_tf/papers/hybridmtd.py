@@ -21,15 +21,15 @@ from mtd_tf.attacks.gradient.jsma import JSMA
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.checks.self_checks import attacked
-from mtd_tf.auditing.features import behind_encoder
-from mtd_tf.auditing.poisoned_pools import choices, mixed
+from mtd_tf.auditing.poisoning import choices, mixed
+from mtd_tf.core.confusion import confusion
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.odds import chance_right
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.measuring import metrics, plans
-from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.measuring.attack_log import behind_encoder
+from mtd_tf.measuring.scoreboard import Scoreboard, attacked
 from mtd_tf.runs.commands.member_jobs import job_for
 from mtd_tf.runs.commands.twins import Twins, collide, flip_labels
 from mtd_tf.runs.store.folder import RunFolder
@@ -260,7 +260,7 @@ class Study:
         def figures(pools: list[Answers], name: str) -> dict[str, float]:
             rule = VoteRule(self._voters[name])
             odds = np.mean([rule.odds(pool[name], len(classes)) for pool in pools], axis=0)
-            matrix = metrics.confusion(odds, y)
+            matrix = confusion(odds, y)
             rows = metrics.per_class(matrix, classes).values()
             weights = [row["support"] for row in rows] if self.name in WEIGHTED else None
             f1, recall = (np.average([row[key] for row in rows], weights=weights) for key in ("f1", "recall"))

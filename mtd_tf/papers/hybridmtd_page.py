@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 
 from mtd_tf.papers import published
 from mtd_tf.reports import plots
-from mtd_tf.reports.blocks import percent, percent_up
-from mtd_tf.reports.findings import Findings, Part, Table
+from mtd_tf.reports.blocks import Block, Chart, Heading, Paragraph, Table, percent, percent_up
+from mtd_tf.reports.findings import Findings
 
 _DATASETS = {"mnist": "MNIST", "twitter": "Twitter", "kdd99": "KDD99", "mitdb": "MIT-BIH"}
 _ATTACKS = {
@@ -66,16 +66,18 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
         points.append(f"The first line is a mean over {len(bim)} data sets.")
     if missing:
         points.append(f"Not run: {', '.join(missing)}.")
-    parts = [
-        *(_part(_DATASETS[dataset], table[dataset]) for dataset in by_dataset),
-        Part("Why figures may differ", _CAUSES),
-        Part("What we chose", _CHOICES),
+    blocks = [
+        *(block for dataset in by_dataset for block in _blocks(_DATASETS[dataset], table[dataset])),
+        Heading("Why figures may differ"),
+        *map(Paragraph, _CAUSES),
+        Heading("What we chose"),
+        *map(Paragraph, _CHOICES),
     ]
     figures = {"paper": "hybridmtd", "datasets": table}
-    return Findings("HybridMTD, reproduced", headline, points, parts, figures)
+    return Findings("HybridMTD, reproduced", headline, points, blocks, figures)
 
 
-def _part(name: str, cells: dict[str, Any]) -> Part:
+def _blocks(name: str, cells: dict[str, Any]) -> list[Block]:
     clean = cells["clean"]
     tables = [_table_2(name, cells), _table_1(name, cells)]
     if "success" in (collision := cells["collision"]):
@@ -94,7 +96,7 @@ def _part(name: str, cells: dict[str, Any]) -> Part:
         f"The single model is the {clean['single_model']} member."
     )
     caption = "Figure 2: accuracy. Pale bars: the paper's attacker. Solid: the adaptive one. Black marks: published."
-    return Part(name, [text], tables, [(_figure_2(cells), caption)])
+    return [Heading(name), Paragraph(text), _figure_2(cells, caption), *tables]
 
 
 def _table_2(name: str, cells: dict[str, Any]) -> Table:
@@ -131,7 +133,7 @@ def _table_1(name: str, cells: dict[str, Any]) -> Table:
     return Table(heading, ["Attack", *_SIDES.values()], rows)
 
 
-def _figure_2(cells: dict[str, Any]) -> str:
+def _figure_2(cells: dict[str, Any], caption: str) -> Chart:
     def accuracies(side: str, defense: str) -> list[float]:
         return [cell[side][defense]["accuracy"] if side in cell else np.nan for cell in cells.values()]
 
@@ -147,4 +149,4 @@ def _figure_2(cells: dict[str, Any]) -> str:
         axes.figure.legend(frameon=False, loc="outside upper center", ncols=3)
         plots.accuracy_axis(axes)
 
-    return plots.chart(draw, (9, 3))
+    return Chart(draw, caption, (9, 3))

@@ -15,8 +15,7 @@ from mtd_tf.core.files import json_text, read_json, write_atomically
 from mtd_tf.core.progress import log
 from mtd_tf.papers import hybridmtd, hybridmtd_page, xor, xor_page
 from mtd_tf.papers.published import PAPERS, checked_scope
-from mtd_tf.reports.findings import Findings
-from mtd_tf.reports.saving import check_replaceable
+from mtd_tf.reports.findings import Findings, check_replaceable
 from mtd_tf.runs.commands.train import train_run
 from mtd_tf.runs.config.loading import Overrides, load_config, merged, nested
 from mtd_tf.runs.store.folder import DEFAULT_PARENT, RunFolder

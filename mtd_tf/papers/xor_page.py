@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from mtd_tf.papers import published
 from mtd_tf.papers.xor import GENERATORS, adaptive_for
 from mtd_tf.reports import plots
-from mtd_tf.reports.blocks import percent, percent_up
-from mtd_tf.reports.findings import Findings, Part, Table
+from mtd_tf.reports.blocks import Chart, Heading, Paragraph, SideBySide, Table, percent, percent_up
+from mtd_tf.reports.findings import Findings
 
 _OPTIMISING = {"fgsm": "FGSM", "igsm": "IGSM", "pgd": "PGD", "cw": "C&W"}
 _GENERATING = {name: f"generator, {epochs} epochs" for name, epochs in GENERATORS.items()}
@@ -66,17 +66,24 @@ def findings(by_dataset: dict[str, dict[str, Any]]) -> Findings:
     for title, names in sweeps.items():
         if len(counts) > 2:
             tables.append(_table(f"{title}: success by the number of keys", rows, names, counts[2:]))
-        charts.append((_chart(rows, names), f"{title}: attack success ({', '.join(names.values())})."))
+        charts.append(_chart(rows, names, f"{title}: attack success ({', '.join(names.values())})."))
     lacking = "Our copy of the paper lacks these figures. Its text gives a few of their values."
-    parts = [
-        Part("Clean accuracy", tables=[_table_iv(clean)]),
-        Part("Targeted attacks", tables=targeted),
-        Part("More keys", [lacking], tables, charts),
-        Part("Why figures may differ", _CAUSES),
-        Part("What we chose", _CHOICES),
+    blocks = [
+        Heading("Clean accuracy"),
+        _table_iv(clean),
+        Heading("Targeted attacks"),
+        *targeted,
+        Heading("More keys"),
+        Paragraph(lacking),
+        SideBySide(charts),
+        *tables,
+        Heading("Why figures may differ"),
+        *map(Paragraph, _CAUSES),
+        Heading("What we chose"),
+        *map(Paragraph, _CHOICES),
     ]
     figures = {"paper": "xor", "clean": clean | {"published": published.XOR_TABLE_IV}, "success": rows}
-    return Findings("The XOR paper, reproduced", headline, points, parts, figures)
+    return Findings("The XOR paper, reproduced", headline, points, blocks, figures)
 
 
 def _row(cells: dict[str, Any], name: str, keys: int) -> dict[str, Any]:
@@ -115,7 +122,7 @@ def _table(title: str, rows: list[dict[str, Any]], names: dict[str, str], counts
     return Table(title, ("Attack", "Keys", *_COLUMNS, "Images"), cells, labels=2)
 
 
-def _chart(rows: list[dict[str, Any]], names: dict[str, str]) -> str:
+def _chart(rows: list[dict[str, Any]], names: dict[str, str], caption: str) -> Chart:
     def series(name: str, key: str) -> list[list[float]]:
         found = [row for row in rows if row["attack"] == name and row["keys"] and row[key] is not None]
         return [[row["keys"] for row in found], [row[key] for row in found]]
@@ -133,4 +140,4 @@ def _chart(rows: list[dict[str, Any]], names: dict[str, str]) -> str:
         axes.figure.legend(frameon=False, loc="outside upper center", ncols=3)
         plots.accuracy_axis(axes)
 
-    return plots.chart(draw)
+    return Chart(draw, caption)

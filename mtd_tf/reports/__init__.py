@@ -1,1 +1,1 @@
-"""JSON, HTML and terminal views of an audit."""
+"""How a result is shown and saved: blocks, the page and the terminal. It knows nothing of audits."""

@@ -1,53 +1,109 @@
-"""An experiment's result as JSON, one page and terminal text: for `poison` and `reproduce`."""
+"""A result as its readers get it: a JSON file, a page and terminal text."""
 
-from collections.abc import Sequence
+import html
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from mtd_tf.auditing.result import REPORT_FORMAT
+from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import json_text, locked_folder, staged
 from mtd_tf.reports import terminal
-from mtd_tf.reports.page import template
-from mtd_tf.reports.saving import save_pair
+from mtd_tf.reports.blocks import Block, Bullets, KeyFigures, SideBySide, Table
 
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
-    labels: int = 1
-    """How many of the first columns name the row."""
-
-
-@dataclass(frozen=True)
-class Part:
-    title: str
-    text: Sequence[str] = ()
-    tables: Sequence[Table] = ()
-    charts: Sequence[tuple[str, str]] = ()
-    """Each one's data URI and caption."""
+REPORT_FORMAT = 2
+"""In format 1, the accuracies also counted the inputs of an exempt class."""
+AUDIT = "audit"
+_IN_EVERY_PAGE = b"content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">\n<title>"
+_JSON_START = b'{\n "format": '
 
 
 @dataclass(frozen=True)
 class Findings:
+    """A headline, the main points, and the blocks that give the details."""
+
     title: str
     headline: str
     points: Sequence[str] = field(repr=False)
-    parts: Sequence[Part] = field(repr=False)
+    blocks: Sequence[Block] = field(repr=False)
     figures: dict[str, Any] = field(repr=False)
     """What the JSON file holds."""
     page: Path | None = None
-
-    def saved(self, stem: Path) -> Self:
-        """Writes `<stem>.json` and `<stem>.html`."""
-        save_pair(
-            stem, {"format": REPORT_FORMAT, **self.figures}, template("findings.html.j2").render(f=self)
-        )
-        return replace(self, page=stem.with_suffix(".html"))
+    is_inconclusive: bool = field(default=False, repr=False)
 
     def text(self) -> str:
-        tables = (table for part in self.parts for table in part.tables)
-        blocks = [f"{one.title}\n{terminal.table(one.header, one.rows, one.labels)}" for one in tables]
-        return "\n\n".join([terminal.lead(self.headline, self.points), *blocks])
+        """Gives the headline, the points and the tables, for a terminal."""
+        parts = [terminal.lead(self.headline, self.points)]
+        for table in _terminal_tables(self.blocks):
+            lines = terminal.table(table.header, table.rows, table.labels)
+            parts.append(f"{terminal.one_line(table.title)}\n{lines}" if table.title else lines)
+        return "\n\n".join(parts)
+
+    def html(self) -> str:
+        """Gives one page that needs no other file, no network and no script."""
+        # Commands that draw no page should not wait for these imports.
+        from jinja2 import Environment, PackageLoader, StrictUndefined
+
+        from mtd_tf.reports import plots
+
+        loader = PackageLoader("mtd_tf.reports", ".")
+        environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+        blocks = sorted([Bullets(self.points), *self.blocks], key=lambda one: not isinstance(one, KeyFigures))
+        template = environment.get_template("page.html.j2")
+        return template.render(findings=self, blocks=blocks, svg=plots.svg, png=plots.png)
+
+    def framed_html(self) -> str:
+        """Gives the page for a notebook. The empty sandbox keeps its styles in and lets nothing run."""
+        style = "width: 100%; height: 44rem; border: 1px solid #8884; resize: vertical"
+        page = html.escape(self.html())
+        return f'<iframe sandbox="" title="Audit report" style="{style}" srcdoc="{page}"></iframe>'
+
+    def saved(self, stem: Path) -> Self:
+        """Writes `<stem>.json` and `<stem>.html`. If it fails, no page is left beside another result's JSON."""
+        data, page = stem.with_suffix(".json"), stem.with_suffix(".html")
+        figures, content = json_text({"format": REPORT_FORMAT, **self.figures}), self.html()
+        with locked_folder(stem.parent):
+            check_replaceable(stem, _kind(self.figures))
+            with staged(data, figures) as commit_data, staged(page, content) as commit_page:
+                page.unlink(missing_ok=True)
+                commit_data()
+                commit_page()
+        return replace(self, page=page)
+
+
+def _terminal_tables(blocks: Sequence[Block]) -> Iterator[Table]:
+    for block in blocks:
+        if isinstance(block, SideBySide):
+            yield from _terminal_tables(block.blocks)
+        elif isinstance(block, Table) and block.only_in != "page":
+            yield block
+
+
+def check_replaceable(stem: Path, kind: str = AUDIT) -> None:
+    """Refuses to overwrite anything but an earlier result of this `kind`: an audit, "poisoning", or a paper."""
+    data, html = stem.with_suffix(".json"), stem.with_suffix(".html")
+    if data.exists() and not _is_result(data.read_bytes(), kind):
+        other = data
+    elif html.exists() and _IN_EVERY_PAGE not in html.read_bytes():
+        other = html
+    else:
+        return
+    raise InputError(
+        f"{other} is not an earlier {kind} report of mtd-tf, so it is not overwritten. "
+        "Move it, or choose another folder with --out."
+    )
+
+
+def _is_result(content: bytes, kind: str) -> bool:
+    try:
+        figures = json.loads(content)
+    except ValueError:
+        return content.startswith(_JSON_START)  # One of ours that was cut short.
+    return isinstance(figures, dict) and "format" in figures and _kind(figures) == kind
+
+
+def _kind(figures: dict[str, Any]) -> str:
+    if "worst_case_accuracy" in figures:
+        return AUDIT
+    return "poisoning" if "training_rows" in figures else str(figures.get("paper"))

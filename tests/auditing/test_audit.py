@@ -9,8 +9,8 @@ from sklearn import metrics as sk
 
 import mtd_tf
 from mtd_tf import InputError
+from mtd_tf.core.confusion import beats_majority, confusion, rare_classes
 from mtd_tf.measuring import metrics
-from mtd_tf.reports.verdict import findings
 from tests.networks import (
     exact_accuracy,
     linear,
@@ -98,7 +98,9 @@ def test_a_class_of_seven_rows_sets_no_gate_and_the_report_says_so():
     assert report.passes(1, "macro-recall") and report.passes(1, "macro-recall", proved=True)
     assert report.figure("macro-f1") == pytest.approx((120 / 127 + 1) / 2)
     assert report.worst_case_accuracy == pytest.approx(120 / 127)
-    assert any("leave out" in line and "'2', which keeps 0.0% of its 7" in line for line in findings(report))
+    assert any(
+        "leave out" in line and "'2', which keeps 0.0% of its 7" in line for line in report.findings().points
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,12 +115,12 @@ def test_a_class_of_seven_rows_sets_no_gate_and_the_report_says_so():
     ],
 )
 def test_only_classes_that_are_small_beside_the_others_are_rare(support, exempt, rare):
-    assert metrics.rare_classes(np.array(support), exempt) == rare
+    assert rare_classes(np.array(support), exempt) == rare
 
 
 def test_a_lucky_rare_class_does_not_make_a_constant_model_useful():
-    assert not metrics.beats_majority(np.array([[500.0, 0, 0], [400, 0, 0], [4, 0, 3]]))
-    assert metrics.beats_majority(np.array([[450.0, 50, 0], [5, 45, 0], [7, 0, 0]]))
+    assert not beats_majority(np.array([[500.0, 0, 0], [400, 0, 0], [4, 0, 3]]))
+    assert beats_majority(np.array([[450.0, 50, 0], [5, 45, 0], [7, 0, 0]]))
 
 
 def test_a_pool_gets_the_worst_case_of_a_search_through_every_allowed_input():
@@ -238,7 +240,7 @@ def test_a_constant_answer_is_not_called_robust(digits):
 
 def test_the_metrics_equal_scikit_learns():
     y, answers = np.random.default_rng(0).integers(4, size=(2, 200))
-    found = metrics.summary(metrics.confusion(np.eye(4)[answers], y), "abcd")
+    found = metrics.summary(confusion(np.eye(4)[answers], y), "abcd")
     precision, recall, f1, _ = sk.precision_recall_fscore_support(y, answers, average="macro")
     errors = [
         score(y, answers)

@@ -6,9 +6,6 @@ import numpy as np
 import pytest
 
 import mtd_tf
-from mtd_tf.reports.page import page
-from mtd_tf.reports.terminal import summary
-from mtd_tf.reports.verdict import findings, headline
 from tests.networks import linear
 
 EPSILON = 0.25
@@ -56,8 +53,8 @@ def test_a_model_that_gives_only_labels_shows_its_own_false_alarms(report):
     found = report.comparisons[0].detection
     assert not found["equal_false_alarms"]
     assert found["false_alarm_rate"] == pytest.approx((X[Y == 0] @ STRONG > 0).mean())
-    assert any("your model cannot be moved" in line for line in findings(report))
-    assert "its own: " in summary(report) and "its own: " in page(report)
+    assert any("your model cannot be moved" in line for line in report.findings().points)
+    assert "its own: " in report.findings().text() and "its own: " in report.findings().html()
 
 
 def test_a_baseline_with_scores_is_moved_too():
@@ -71,15 +68,15 @@ def test_a_baseline_with_scores_is_moved_too():
 
 
 def test_the_verdict_says_when_the_defense_makes_it_worse(report):
-    assert "worse under attack than the undefended one, which detects" in headline(report)
+    assert "worse under attack than the undefended one, which detects" in report.headline
     plain, own = report.comparisons[1:]
-    assert "worse" not in headline(replace(report, comparisons=[replace(own, name=plain.name)]))
+    assert "worse" not in replace(report, comparisons=[replace(own, name=plain.name)]).headline
     as_classifiers = [replace(row, detection=None) for row in (plain, own)]
-    assert "undefended one, which keeps" in headline(replace(report, comparisons=as_classifiers))
+    assert "undefended one, which keeps" in replace(report, comparisons=as_classifiers).headline
 
 
 def test_the_number_of_queries_stands_beside_the_attacker_who_sends_them(report):
     sent = sum(row.queries for row in report.attacks if row.name in ("label-only", "square"))
     assert report.to_dict()["queries"] == sent == 201
-    for text in (summary(report), page(report)):
+    for text in (report.findings().text(), report.findings().html()):
         assert "can query (up to 201 queries an input)" in text

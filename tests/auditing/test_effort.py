@@ -1,6 +1,6 @@
 """When an attack may stop early, and that at `thorough` none does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -10,8 +10,8 @@ from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.attacks.gradient.apgd import APGD
 from mtd_tf.attacks.gradient.gradients import Gradients
-from mtd_tf.auditing import comparisons
-from mtd_tf.auditing.engine import open_board
+from mtd_tf.auditing import comparing
+from mtd_tf.auditing.attacking import open_audit, open_board
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.threats.settings import ThreatSettings
@@ -75,14 +75,15 @@ def test_thorough_gives_up_on_nothing(pool_task):
 
 @pytest.mark.parametrize("effort", EFFORTS.values(), ids=EFFORTS)
 def test_every_compared_model_gets_the_pools_attacks(pool_task, effort, monkeypatch):
-    board, given = open_board(pool_task), []
+    audit, given = replace(open_audit(pool_task), effort=effort), []
+    board = audit.board
 
     def record(jobs):
         given.append(jobs)
         return [side for side, _ in jobs]
 
-    monkeypatch.setattr(comparisons, "side_by_side", record)
-    comparisons.ways_to_answer(pool_task, board, effort, None)
+    monkeypatch.setattr(comparing, "side_by_side", record)
+    comparing.ways_to_answer(audit, None)
     *on_the_weights, again_on_the_vote = plans.white_box_attacks(board.target, effort)
     assert len(given[-1]) == 3
     for side, stages in given[-1]:

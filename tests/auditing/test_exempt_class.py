@@ -9,11 +9,9 @@ import pytest
 
 import mtd_tf
 from mtd_tf.attacks.effort import EFFORTS
+from mtd_tf.auditing.attacking import open_board
 from mtd_tf.auditing.checks import self_checks as checks
-from mtd_tf.auditing.engine import open_board
 from mtd_tf.measuring.settings import AuditSettings
-from mtd_tf.reports.terminal import summary
-from mtd_tf.reports.verdict import headline
 from mtd_tf.runs.commands.rotate import _gated_figures
 from mtd_tf.threats.settings import ThreatSettings
 from tests.networks import linear, task_for, vote_by_brute_force
@@ -36,7 +34,7 @@ def test_the_headline_counts_only_the_inputs_that_attack():
     threat = {"epsilon": 0, "edits": ["spacing", "append"]}
     report = mtd_tf.audit(label, TEXTS, Y, threat=threat, benign=0, effort="quick")
     assert (report.exempt, report.worst_case_accuracy) == ("0", 0)
-    said = headline(replace(report, status="ok"))
+    said = replace(report, status="ok").headline
     assert said.startswith("Broken: under attack only 0.0%")
     assert "0.0% raise a false alarm" in said and (report.samples, report.sampled) == (10, 100)
     assert report.figure() == 0 and not replace(report, status="ok").passes(0.5)
@@ -103,7 +101,7 @@ def test_every_figure_of_a_pool_counts_the_frauds_alone():
     assert report.curve["samples"] == report.transfer["samples"] == len(frauds)
     assert report.review["clean_wrong_unflagged"] <= 1 - clean + 1e-9
     assert report.review["wrong_unflagged"] == pytest.approx(1 - worst, abs=0.15)
-    assert f"{len(frauds)} test inputs that are not '0'" in " ".join(summary(report).split())
+    assert f"{len(frauds)} test inputs that are not '0'" in " ".join(report.findings().text().split())
 
 
 @pytest.mark.parametrize("least", [-9, -1])
@@ -116,7 +114,7 @@ def test_a_model_that_flags_most_harmless_rows_passes_no_gate(least):
     report = mtd_tf.audit(flags, x, y, benign=0, threat=FRAUDS_ONLY, effort="quick")
     alarms = flags(x[y == 0]).mean()
     assert report.worst_case_accuracy == 1 and report.to_dict()["false_alarm_rate"] == pytest.approx(alarms)
-    assert not report.is_useful and report.status == "inconclusive" and "false alarm" in headline(report)
+    assert not report.is_useful and report.status == "inconclusive" and "false alarm" in report.headline
     assert min(_gated_figures(report, by_class=True, left_out=[]).values()) == pytest.approx(1 - alarms)
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import layers, ops
 
 import mtd_tf
-from mtd_tf.measuring.metrics import beats_majority
+from mtd_tf.core.confusion import beats_majority
 
 SHAPE, ROWS, EPSILON = (16, 16, 3), 30, 8 / 255
 RNG = np.random.default_rng(0)

@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from mtd_tf.auditing.poisoned_pools import sweep
+from mtd_tf.auditing.poisoning import sweep
 from mtd_tf.defense.odds import chance_right
 from mtd_tf.defense.vote_rule import VoteRule
 

@@ -7,10 +7,9 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import mtd_tf
+from mtd_tf.core.confusion import beats_majority
 from mtd_tf.defense.calibration import Threshold
 from mtd_tf.defense.vote_rule import leads
-from mtd_tf.measuring.metrics import beats_majority
-from mtd_tf.reports import terminal
 from tests.networks import linear, read
 
 EPSILON = 0.04
@@ -86,7 +85,7 @@ def test_the_page_and_the_summary_show_the_flag_and_the_curve(audited, tmp_path)
     report.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert "Detection against false alarms" in page
-    for shown in (page, " ".join(terminal.summary(report).split())):
+    for shown in (page, " ".join(report.findings().text().split())):
         assert all(words in shown for words in ("wrong and unflagged", "3 members merged", "AUC"))
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import mtd_tf
 from mtd_tf.attacks.query.random_search import Square
-from mtd_tf.auditing.engine import open_board
+from mtd_tf.auditing.attacking import open_board
 from mtd_tf.core.errors import InputError
 from mtd_tf.runs.commands.evaluate import run_task
 from mtd_tf.runs.config.loading import load_config

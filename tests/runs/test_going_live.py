@@ -44,7 +44,7 @@ def test_so_does_a_rotations_candidate(small_run, monkeypatch, reused_training):
     audit = rotating.run_audit
     monkeypatch.setattr(rotating, "run_audit", lambda task: audit(task, [Noise()]))
     monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
-    monkeypatch.setattr("mtd_tf.measuring.metrics.beats_majority", lambda matrix: False)
+    monkeypatch.setattr("mtd_tf.auditing.engine.beats_majority", lambda matrix: False)
     options = {"jobs": 1, "overrides": {"rotation.tolerance": 1, "rotation.replace": 1}}
     dropped = mtd_tf.rotate(small_run, **options)
     assert dropped.version is None and "commonest class" in dropped.faults[0]

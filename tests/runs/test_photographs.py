@@ -252,7 +252,6 @@ def test_a_network_with_its_classes_in_another_order_may_still_know_the_test_row
 def test_networks_that_are_compared_get_the_declared_preprocessing(monkeypatch):
     tasks, network, (x, y) = [], by_colour([2, 0]), pictures(20)
     monkeypatch.setattr("mtd_tf.runs.commands.audit.run_audit", lambda task, attacks: tasks.append(task))
-    monkeypatch.setattr("mtd_tf.runs.commands.audit.for_user", lambda *arguments: None)
     mtd_tf.audit(network, x, y, epsilon="8/255", preprocess="caffe", undefended=network, baseline=network)
     for model in (tasks[0].subject.network, tasks[0].undefended, tasks[0].baselines["your model"][0].network):
         assert (model(x).numpy().argmax(axis=1) == y).all()

@@ -154,7 +154,10 @@ def test_small_losses_cannot_add_up_and_force_lifts_no_doubt_about_the_attacks(g
     report = mtd_tf.evaluate(small_run, attacks=["noise"])
 
     def finding(worst_case, *doubts):
-        return lambda task: replace(report, worst_case_accuracy=worst_case, doubts=list(doubts))
+        codes = ["failed_check"] * len(doubts)
+        return lambda task: replace(
+            report, worst_case_accuracy=worst_case, doubts=[*doubts], doubt_codes=codes
+        )
 
     assert gate(finding(0.5), finding(0.451)).version is not None
     assert gate(finding(0.451), finding(0.449)).version is None

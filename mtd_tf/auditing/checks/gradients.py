@@ -9,8 +9,8 @@ from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.gradient.gradients import Gradients
 from mtd_tf.attacks.query.random_search import random_signs
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.result import Check
 from mtd_tf.core.inputs import per_row, row_norms
+from mtd_tf.measuring.result import Check
 from mtd_tf.threats.box import BoxThreat
 
 _MOST_DEAD = 0.25
@@ -29,7 +29,7 @@ def gradient_checks(target: Target, batch: Batch, rng: np.random.Generator) -> l
     walk = _walk(target, batch, somewhere.combined(np.ones((target.n, len(goal)))), rng)
     # For each member: (points, encoded tensors, rows, ...)
     gradients = [*map(np.stack, zip(*(Gradients.at(target, z, sides).raw for z in walk), strict=True))]
-    sizes = np.stack([row_norms(np.moveaxis(own, 2, 0), np.inf) for own in gradients])
+    sizes = np.stack([row_norms(np.moveaxis(of_member, 2, 0), np.inf) for of_member in gradients])
     dead, not_finite = ((faulty.mean(axis=1).max()) for faulty in (sizes == 0, ~np.isfinite(sizes)))
     checks = [
         Check(
@@ -50,8 +50,8 @@ def gradient_checks(target: Target, batch: Batch, rng: np.random.Generator) -> l
     margins = np.stack([goal.margins(target.run(target.threat.realise(batch.x, z))[1], rival) for z in walk])
     narrow, wide, uphill = np.transpose(
         [
-            _errors(own, [member.view.encoded(z) for z in walk], margins[:, place])
-            for place, (member, own) in enumerate(zip(target.members, gradients, strict=True))
+            _errors(of_member, [member.view.encoded(z) for z in walk], margins[:, place])
+            for place, (member, of_member) in enumerate(zip(target.members, gradients, strict=True))
         ]
     )
     # Rounding may drown a narrow move, and a deep network bends over a wide one. So one of them must fit, and

@@ -1,20 +1,16 @@
 """The audit's checks on itself: the signs of masked gradients that Athalye et al. and Carlini et al. list."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
 from mtd_tf.attacks.base import Batch
-from mtd_tf.attacks.effort import Effort, Stage
+from mtd_tf.attacks.effort import Effort
 from mtd_tf.auditing.checks.gradients import gradient_checks
-from mtd_tf.auditing.result import Check
-from mtd_tf.auditing.sections import BudgetCurve
 from mtd_tf.core import inputs
-from mtd_tf.core.threads import in_threads
 from mtd_tf.measuring import plans
-from mtd_tf.measuring.scoreboard import Scoreboard
-from mtd_tf.threats.base import Threat
+from mtd_tf.measuring.result import BudgetCurve, Check
+from mtd_tf.measuring.scoreboard import Scoreboard, attacked, new_scoreboard, side_by_side
 
 _BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)
 _MOST_QUERY_LEAD = 0.02
@@ -23,32 +19,6 @@ _MOST_RISE = 0.05
 
 Settle = Callable[[Scoreboard, np.ndarray], None]
 """Gives a proved floor, if there is one, to a board of some of the audit's rows."""
-
-
-def spread(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` of `rows`, always the same ones."""
-    return np.sort(np.random.default_rng(0).permutation(rows)[:most])
-
-
-def attacked(board: Scoreboard, stages: Iterable[Stage]) -> Scoreboard:
-    for stage in stages:
-        board.run(stage.attack, stage.patience)
-    return board
-
-
-def side_by_side(jobs: Sequence[tuple[Scoreboard, list[Stage]]]) -> list[Scoreboard]:
-    """Attacks boards that do not depend on each other. A search over edits is Python's work, and gains nothing."""
-    if all(board.target.has_gradients for board, _ in jobs):
-        return in_threads(lambda job: attacked(*job), jobs)
-    return [attacked(*job) for job in jobs]
-
-
-def afresh(board: Scoreboard, rows: np.ndarray, threat: Threat | None = None) -> Scoreboard:
-    """A board for some of the same inputs that knows nothing of what was found."""
-    target = replace(board.target, threat=threat or board.target.threat)
-    side = Scoreboard(target, inputs.take(board.x, rows), board.goal.take(rows), board.rng)
-    side.counted = board.counted[rows]
-    return side
 
 
 def self_checks(
@@ -75,8 +45,8 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
     broken, count = np.flatnonzero(board.by_search < 1), len(board.counted_rows())
     lead = 0.0
     if len(broken):
-        rows = spread(broken, effort.side_rows)
-        again = attacked(afresh(board, rows), plans.brief_attacks(board.target, effort))
+        rows = np.sort(np.random.default_rng(0).permutation(broken)[: effort.side_rows])
+        again = attacked(new_scoreboard(board, rows), plans.brief_attacks(board.target, effort))
         if (again.best.chance > board.by_search[rows]).any():
             attacked(again, plans.long_attacks(board.target, effort))
         lead = float(np.maximum(again.best.chance - board.by_search[rows], 0).mean() * len(broken) / count)
@@ -91,7 +61,7 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
 
 def _unbounded(board: Scoreboard, effort: Effort) -> Check:
     rows = board.counted_rows(effort.side_rows // 2)
-    free = afresh(board, rows, board.target.threat.unbounded(board.x))
+    free = new_scoreboard(board, rows, board.target.threat.unbounded(board.x))
     attacked(free, plans.short_attacks(free.target, effort))
     if free.accuracy > _MOST_UNBOUNDED_ACCURACY:
         attacked(free, plans.long_attacks(free.target, effort))
@@ -102,12 +72,14 @@ def _unbounded(board: Scoreboard, effort: Effort) -> Check:
 def _budget_curve(board: Scoreboard, effort: Effort, settle: Settle) -> tuple[Check, BudgetCurve]:
     """Each budget is attacked from scratch, so that a rise can show. The curve then keeps, for each input, the
     worst found at that budget or any smaller one."""
-    own, rows = board.target.threat, board.counted_rows(effort.side_rows)
-    threats = {threat.epsilon: threat for threat in map(own.scaled, _BUDGET_FACTORS) if threat is not None}
+    audited, rows = board.target.threat, board.counted_rows(effort.side_rows)
+    threats = {
+        threat.epsilon: threat for threat in map(audited.scaled, _BUDGET_FACTORS) if threat is not None
+    }
     lowest = board.clean.chance[rows]
     alone, points = [], [{"epsilon": 0.0, "accuracy": float(lowest.mean())}]
     stages = plans.brief_attacks(board.target, effort)
-    sides = [afresh(board, rows, threat) for threat in threats.values()]
+    sides = [new_scoreboard(board, rows, threat) for threat in threats.values()]
     for side in sides:
         settle(side, rows)
     side_by_side([(side, stages) for side in sides])
@@ -115,7 +87,7 @@ def _budget_curve(board: Scoreboard, effort: Effort, settle: Settle) -> tuple[Ch
         board.submit_all(side.best.x, rows)
         alone.append(side.accuracy)
         lowest = np.minimum(lowest, side.best.chance)
-        if epsilon >= own.epsilon:
+        if epsilon >= audited.epsilon:
             lowest = np.minimum(lowest, board.best.chance[rows])
         points.append({"epsilon": float(epsilon), "accuracy": float(lowest.mean())})
     if board.proof is not None:

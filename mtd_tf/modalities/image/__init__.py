@@ -8,6 +8,7 @@ IMAGE = Modality(
     settings=ImageSettings(),
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
+    audit=f"{__name__}.report:ImageAudit",
     layers=f"{__name__}.layers",
     pool_keys=("keyed", "backbone", "split", "start"),
     named_sets={

@@ -9,6 +9,7 @@ SIGNAL = Modality(
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
     attacks=[f"{__name__}.attack:Smooth"],
+    audit=f"{__name__}.ecg.report:SignalAudit",
     layers=f"{__name__}.layers",
     named_sets={"mitdb": f"{__name__}.ecg.mitdb:load"},
 )

@@ -9,6 +9,7 @@ TABLE = Modality(
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
     attacks=[f"{__name__}.attack:ColumnSearch"],
+    audit=f"{__name__}.report:TableAudit",
     layers=f"{__name__}.members.layers",
     threat_keys=("columns", "norm", "max_columns", "relations", "benign_attacks"),
     pool_keys=("split",),

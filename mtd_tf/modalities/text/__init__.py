@@ -9,6 +9,7 @@ TEXT = Modality(
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
     attacks=[f"{__name__}.attacks:EveryEdit", f"{__name__}.attacks:Disguise"],
+    audit=f"{__name__}.report:TextAudit",
     layers=f"{__name__}.ngrams.layers",
     threat_keys=("edits",),
     named_sets={

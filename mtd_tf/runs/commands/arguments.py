@@ -11,7 +11,7 @@ from typing import Any
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.saved_models import saved_model_in
 from mtd_tf.modalities.catalog import check_source
-from mtd_tf.reports.saving import check_replaceable
+from mtd_tf.reports.findings import check_replaceable
 from mtd_tf.runs.config.loading import Overrides, load_config, read_threat, validated
 from mtd_tf.runs.config.sections import Config, network_files
 from mtd_tf.runs.store.folder import DEFAULT_PARENT, RunFolder

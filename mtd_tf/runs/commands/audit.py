@@ -10,14 +10,14 @@ import numpy as np
 
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
-from mtd_tf.auditing.engine import open_board, run_audit, with_surrogates
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.attacking import open_board, with_surrogates
+from mtd_tf.auditing.engine import run_audit
+from mtd_tf.auditing.report import Report
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.measuring.scoreboard import Outcome
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.image.settings import ImageSettings
-from mtd_tf.reports.files import for_user
 from mtd_tf.runs.config.loading import read_threat, validated
 from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.subjects.intake import read_scenario
@@ -121,7 +121,7 @@ def audit(
     task = AuditTask.of(scenario, settings, undefended=plain and plain.match(scenario).network)
     task = task.beside(current, x, getattr(limits, "range", None))
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]
-    return for_user(run_audit(task, chosen), task)
+    return run_audit(task, chosen)
 
 
 def attack(

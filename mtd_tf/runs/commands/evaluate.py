@@ -1,5 +1,6 @@
 """`mtd-tf evaluate`: audits a run folder, a `.keras` file, a SavedModel or a URL."""
 
+import io
 import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -12,12 +13,13 @@ import numpy as np
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.engine import run_audit
-from mtd_tf.auditing.result import ONLY_CHOSEN, YOUR_MODEL, Report
+from mtd_tf.auditing.report import YOUR_MODEL, Report, is_partial
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
-from mtd_tf.core.files import read_json
+from mtd_tf.core.files import read_json, write_atomically
 from mtd_tf.core.progress import log
+from mtd_tf.data.arrays import packed
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import as_text, class_ids
 from mtd_tf.data.split_columns import group_names
@@ -26,7 +28,6 @@ from mtd_tf.measuring.settings import EFFORTS
 from mtd_tf.modalities.image import IMAGE
 from mtd_tf.modalities.loading import Dataset, read_rows, with_class_ids
 from mtd_tf.modalities.multi_input.matrix import as_records
-from mtd_tf.reports.files import for_user, write_examples, write_report
 from mtd_tf.runs.commands.arguments import checked_audit
 from mtd_tf.runs.commands.model_data import labelled_data, source_of
 from mtd_tf.runs.config.loading import Overrides, read_threat
@@ -136,17 +137,18 @@ def evaluate(
         if folder is not None and stays_in_run:
             is_standard = data is None and split == "test" and not attacks
             destination = _folder_in_run(folder, config, report, is_standard=is_standard)
-        write_report(report, destination)
-    result = for_user(report, task, destination)
+        report.save(destination)
     if save_examples is not None:
-        is_joined = task.subject.layout is not None
-        saved = (
-            replace(report, x=as_records(result.x), examples=as_records(result.examples))
-            if is_joined
-            else report
-        )
-        write_examples(saved, Path(save_examples))
-    return result
+        _write_examples(report, Path(save_examples), is_joined=task.subject.layout is not None)
+    return replace(report, folder=destination)
+
+
+def _write_examples(report: Report, path: Path, *, is_joined: bool) -> None:
+    """Several inputs that were attacked as one matrix are saved in the user's form."""
+    x, x_adv = map(as_records, (report.x, report.examples)) if is_joined else report.attacked_form
+    content = io.BytesIO()
+    np.savez_compressed(content, x=packed(x), y=report.y, x_adv=packed(x_adv), chance=report.chances)
+    write_atomically(path, content.getvalue())
 
 
 def _test_part(part: np.ndarray | None, rows: int) -> np.ndarray:
@@ -300,8 +302,7 @@ def _folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standar
 
 def _is_stronger(stored: dict[str, Any], report: Report) -> bool:
     """Whether a stored audit of the same pool and threat has more effort, samples or sections than `report`."""
-    is_partial = ONLY_CHOSEN in stored.get("doubts", [])
-    if is_partial or stored.get("served", {}) != report.served:
+    if is_partial(stored) or stored.get("served", {}) != report.served:
         return False
     if any(stored.get(key) != getattr(report, key) for key in ("threat", "k", "split")):
         return False

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mtd_tf.auditing.certificate import certificate
-from mtd_tf.auditing.poisoned_pools import sweep
+from mtd_tf.auditing.poisoning import poisoning_findings, sweep
+from mtd_tf.auditing.sections.certificate import certificate
 from mtd_tf.core.errors import InputError
 from mtd_tf.reports.findings import Findings
-from mtd_tf.reports.poisoning import poisoning_findings
 from mtd_tf.runs.commands.arguments import is_run_folder
 from mtd_tf.runs.commands.train import train_run
 from mtd_tf.runs.commands.twins import Trial, Twins, collide, flip_labels

@@ -10,13 +10,13 @@ import keras
 import numpy as np
 
 from mtd_tf.core import inputs
+from mtd_tf.core.confusion import beats_majority, confusion, rare_classes
 from mtd_tf.core.errors import InputError, Refused
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import log
 from mtd_tf.core.saved_models import CLASSES_FILE
 from mtd_tf.defense.classifiers import as_tensors, input_spec
 from mtd_tf.defense.voting import RandomSubsetVotingModel
-from mtd_tf.measuring.metrics import beats_majority, confusion, rare_classes
 from mtd_tf.modalities.guessing import for_model
 from mtd_tf.modalities.image import IMAGE
 from mtd_tf.modalities.image.settings import ImageSettings

@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mtd_tf.auditing.checks.doubts import FLAGS_MOST, NO_BETTER_THAN_MAJORITY
+from mtd_tf.auditing.checks.doubts import ABOUT_USEFULNESS
 from mtd_tf.auditing.engine import run_audit
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.report import Report
 from mtd_tf.auditing.rotation_effect import rotation_effect
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
@@ -19,7 +19,6 @@ from mtd_tf.core.files import json_text, write_atomically
 from mtd_tf.core.progress import log
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.modalities.model_files import load_model
-from mtd_tf.reports.verdict import headline
 from mtd_tf.runs.commands.evaluate import run_task
 from mtd_tf.runs.commands.publish import publish_pool, retraining_advice, settled
 from mtd_tf.runs.commands.train import keep_copy, make_members
@@ -272,7 +271,8 @@ def _tolerance(config: Config, counted: int, sampled: int) -> float:
 
 def _doubts(report: Report, force: bool) -> list[str]:
     """`force` lifts the bar of the majority class, and no doubt about the attacks."""
-    others = [doubt for doubt in report.doubts if doubt not in (FLAGS_MOST, NO_BETTER_THAN_MAJORITY)]
+    doubts = zip(report.doubt_codes, report.doubts, strict=True)
+    others = [sentence for code, sentence in doubts if code not in ABOUT_USEFULNESS]
     if report.is_useful or force:
         return others
-    return [f"{headline(report)} To publish it all the same, add --force.", *others]
+    return [f"{report.headline} To publish it all the same, add --force.", *others]

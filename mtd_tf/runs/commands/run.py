@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from mtd_tf.auditing.result import Report
+from mtd_tf.auditing.report import Report
 from mtd_tf.core.progress import shown
 from mtd_tf.runs.commands.arguments import checked_limits
 from mtd_tf.runs.commands.evaluate import evaluate

@@ -9,11 +9,11 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from mtd_tf.attacks.target import Target
+from mtd_tf.core.confusion import beats_majority, confusion
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import declared_classes
 from mtd_tf.defense.keyed_xor import KeyedXOR
-from mtd_tf.measuring.metrics import beats_majority, confusion
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.runs.config.loading import merged

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.auditing.result import SEEN_TEST_ROWS
+from mtd_tf.auditing.report import SEEN_TEST_ROWS
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
 from mtd_tf.data.delimited import name_key

@@ -9,22 +9,22 @@ from numpy.testing import assert_allclose
 
 import mtd_tf
 from mtd_tf.attacks.effort import EFFORTS
-from mtd_tf.auditing.boosted_trees import boosted_trees
+from mtd_tf.auditing.attacking import open_audit
+from mtd_tf.auditing.comparing import modality_baseline
 from mtd_tf.auditing.detection import EqualAlarms
-from mtd_tf.auditing.engine import open_board
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.measuring.settings import AuditSettings
-from mtd_tf.modalities.base import MemberPlan
 from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.members.alarms import hardened_part
 from mtd_tf.modalities.table.members.layers import EmbedNumbers
+from mtd_tf.modalities.table.report import TableAudit
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.subjects.base import Scenario
 from mtd_tf.subjects.network import Network
 from mtd_tf.threats.settings import ThreatSettings
-from mtd_tf.training.member import MemberJob, train_member
+from mtd_tf.training.member import MemberJob, MemberPlan, train_member
 from mtd_tf.training.model_files import from_bytes, to_bytes
 from mtd_tf.training.settings import TrainingSettings
 
@@ -85,8 +85,8 @@ def test_the_trees_get_the_pools_share_of_false_alarms():
         Scenario.under(THREAT, Network(model), MODALITY, ["a", "b"], test, train, None),
         AuditSettings(samples=60),
     )
-    board = open_board(task)
-    alarms = EqualAlarms.of(task, board)
-    found = boosted_trees(task, board, EFFORTS["quick"], alarms)[0].detection
+    audit = replace(open_audit(task), effort=EFFORTS["quick"])
+    alarms = EqualAlarms.of(task, audit.board)
+    found = modality_baseline(audit, alarms, *TableAudit().baselines(audit)).detection
     assert found["equal_false_alarms"] and found["false_alarm_rate"] == pytest.approx(alarms.rate, abs=0.03)
     assert alarms.rate == pytest.approx(0.3, abs=0.06)

@@ -11,14 +11,13 @@ from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.checks.self_checks import afresh
-from mtd_tf.auditing.text_figures import made_exact
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.member import build_member
-from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.measuring.scoreboard import Scoreboard, new_scoreboard
 from mtd_tf.modalities.text import TEXT
 from mtd_tf.modalities.text.layers import EXACT, NOTHING, PART, TYPO, WordIndex, WordVectors, tokenise
+from mtd_tf.modalities.text.report import TextAudit
 from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS
 from mtd_tf.modalities.text.words import encoder
 from mtd_tf.threats.settings import ThreatSettings
@@ -211,11 +210,13 @@ def test_few_edits_are_all_sent_and_the_figure_is_called_exact(members):
     )
     x, y = np.append(FRAGILE, X[:7]), np.append(FRAGILE_Y, Y[:7])
     board = Scoreboard(Target.of(model, threat, x), x, Goal(y, 3), np.random.default_rng(0))
-    assert made_exact(board, EFFORTS["quick"])
+    assert TextAudit().make_exact(board, EFFORTS["quick"])
     for text, label, chance in zip(x, y, board.best.chance, strict=True):
         labels = model.member_labels(
             np.array([text, *(edit.on(text) for edit in threat.rules.every_edit(text))], object)
         )
         assert chance == (labels == label).mean(axis=1).min()
     disguised = MODALITY.threat(ThreatSettings(epsilon=1), X)
-    assert not made_exact(afresh(board, np.arange(len(y)), disguised), EFFORTS["thorough"])
+    assert not TextAudit().make_exact(
+        new_scoreboard(board, np.arange(len(y)), disguised), EFFORTS["thorough"]
+    )

@@ -1,60 +1,116 @@
-"""An ECG pool's figures by class and by record, with annotated and with detected beats."""
+"""An ECG pool's figures by class and by record. Counts of answers are expected ones, so they need not be whole."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
-from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.record_sections import (
-    AAMI_CLASSES,
-    BeatClass,
-    BeatTable,
-    Detected,
-    ExampleStrip,
-    RecordFigures,
-    Without,
-)
-from mtd_tf.auditing.result import Report
-from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core.confusion import FEWEST_ROWS
 from mtd_tf.core.progress import bar
-from mtd_tf.measuring.metrics import FEWEST_ROWS
+from mtd_tf.measuring.section import Audit
 
 _MOST_DETECTED_SECONDS = 12 * 3600
 _SHOWN_SECONDS = (-3.0, 2.0)
+AAMI_CLASSES = {
+    "N": "normal",
+    "S": "supraventricular ectopic",
+    "V": "ventricular ectopic",
+    "F": "fusion",
+    "Q": "paced or unknown",
+}
 
 
-def with_records(report: Report, task: AuditTask, target: Target, *, detects: bool) -> Report:
-    """`report` with its section on records, if its inputs are beats of AAMI classes that were read from some."""
-    if task.test.origins is None or task.figure_only or not set(task.classes) <= set(AAMI_CLASSES):
-        return report
-    beats = _TestBeats(task, target, report)
+class BeatClass(TypedDict):
+    """Figures of one class. Each is `None` where it would divide by zero."""
+
+    beats: int
+    recall: float | None
+    precision: float | None
+
+
+class BeatTable(TypedDict):
+    """Clean figures of some records. `confusion` has a row for each annotated class, and then one for beats that
+    only the detector saw; a column for each answer, and then one for beats that it missed. Both count as errors."""
+
+    accuracy: float
+    per_class: dict[str, BeatClass]
+    confusion: list[list[float]]
+
+
+class Detected(BeatTable):
+    """With the beats that `predict` finds by itself. `annotated` is for the same `records`."""
+
+    records: list[str]
+    annotated: dict[str, BeatClass]
+
+
+class Without(BeatClass):
+    """One class, without the `record` that holds most of it."""
+
+    record: str
+    worst_case_recall: float | None
+
+
+class RecordFigures(TypedDict):
+    """Beat-by-beat figures, after ANSI/AAMI EC57. `classes` orders the matrices. The classes in `few` have too few
+    beats to judge by, and `worst_case_macro_recall` leaves them out."""
+
+    classes: list[str]
+    few: list[str]
+    context: bool
+    worst_case_macro_recall: float
+    annotated: BeatTable
+    by_record: dict[str, BeatTable]
+    without_largest: dict[str, Without]
+    detected: Detected | None
+
+
+@dataclass(frozen=True)
+class ExampleStrip:
+    """A few seconds of one lead, around a beat of the class `truth`."""
+
+    record: str
+    lead: str
+    times: np.ndarray
+    """Seconds into the record."""
+    millivolts: np.ndarray
+    beats: list[tuple[float, str, str]]
+    """Each test beat's time, its annotation and the likeliest answer."""
+    time: float
+    truth: str
+    answer: str
+    is_attacked: bool
+    """Whether `answer` is the one under attack."""
+
+
+def record_figures(audit: Audit[Any]) -> tuple[RecordFigures, list[ExampleStrip]]:
+    """Gives the figures and some example strips, for beats of AAMI classes that were read from records."""
+    task, beats = audit.task, _TestBeats(audit)
+    rare = [task.classes[label] for label in audit.rare_classes]
     by_record = {name: beats.confusion(rows["y"], beats.odds[rows.index]) for name, rows in beats.records}
     annotated = beats.table(*by_record.values())
-    few = [
-        name
-        for name in beats.classes
-        if name in report.rare_classes or not annotated["per_class"][name]["beats"]
-    ]
+    few = [name for name in beats.classes if name in rare or not annotated["per_class"][name]["beats"]]
     figures: RecordFigures = {
         "classes": beats.classes,
         "few": few,
         "context": bool(task.modality.settings.context),
-        "worst_case_macro_recall": report.figure("macro-recall"),
+        "worst_case_macro_recall": audit.macro_recall(audit.board),
         "annotated": annotated,
         "by_record": {name: beats.table(matrix) for name, matrix in by_record.items()},
         "without_largest": dict(_without_largest(beats, by_record)),
-        "detected": _detected(beats, by_record) if detects else None,
+        "detected": _detected(beats, by_record) if audit.is_full else None,
     }
-    return replace(report, records=figures, strips=list(_strips(beats, few)))
+    return figures, list(_strips(beats, few))
 
 
 class _TestBeats:
     """Every test beat with the odds of each answer, and the attacked ones. Classes are in AAMI's order here."""
 
-    def __init__(self, task: AuditTask, target: Target, report: Report) -> None:
+    def __init__(self, audit: Audit[Any]) -> None:
+        task, board, target = audit.task, audit.board, audit.board.target
         self.settings, self._target = task.modality.settings, target
         self.classes = [name for name in AAMI_CLASSES if name in task.classes]
         self._order = [task.classes.index(name) for name in self.classes]
@@ -62,15 +118,18 @@ class _TestBeats:
         names = {header: header.stem for header in self.all["header"].unique()}
         self.all["record"] = self.all["header"].map(names)
         self.records = self.all.groupby("record")
-        self.odds = self.odds_of(task.test.x)
+        self.odds = self._odds(audit.test_labels)
         rows = task.sample(replace(task.test, x=np.arange(len(task.test)))).x
-        self.attacked = self.all.iloc[rows].assign(chance=report.chances)
-        self.attacked_odds = report.odds[1][:, self._order]
+        self.attacked = self.all.iloc[rows].assign(chance=board.best.chance)
+        self.attacked_odds = self._odds(board.labels)
 
     def odds_of(self, x: np.ndarray) -> np.ndarray:
         if not len(x):
             return np.zeros((0, len(self.classes)))
-        return self._target.rule.odds(self._target.labels(x), len(self.classes))[:, self._order]
+        return self._odds(self._target.labels(x))
+
+    def _odds(self, labels: np.ndarray) -> np.ndarray:
+        return self._target.rule.odds(labels, len(self.classes))[:, self._order]
 
     def confusion(self, y: np.ndarray, odds: np.ndarray) -> np.ndarray:
         """As in `BeatTable`. A `y` of -1 is a beat that only the detector saw."""
@@ -115,10 +174,12 @@ def _detected(beats: _TestBeats, annotated: dict[str, np.ndarray]) -> Detected:
     with bar("Detecting beats") as show:
         for name, rows in beats.records:
             y, matrices = rows["y"].to_numpy(), []
-            for header, own in rows.groupby("header").indices.items():
-                seen = redetected(header, rows["sample"].to_numpy()[own], beats.settings)
-                matrices.append(beats.confusion(np.append(y[own], -1)[seen.matches], beats.odds_of(seen.x)))
-                np.add.at(matrices[-1][:, -1], np.delete(y[own], seen.matches[seen.matches >= 0]), 1)
+            for header, places in rows.groupby("header").indices.items():
+                seen = redetected(header, rows["sample"].to_numpy()[places], beats.settings)
+                matrices.append(
+                    beats.confusion(np.append(y[places], -1)[seen.matches], beats.odds_of(seen.x))
+                )
+                np.add.at(matrices[-1][:, -1], np.delete(y[places], seen.matches[seen.matches >= 0]), 1)
                 seconds += seen.seconds
             found[name] = np.sum(matrices, axis=0)
             show(min(1.0, max(len(found) / len(annotated), seconds / _MOST_DETECTED_SECONDS)))

@@ -1,16 +1,21 @@
-"""What poisoning did, in words, tables and charts."""
+"""Pools with 0 to n poisoned members, scored exactly from the members' and their poisoned copies' logits, and shown."""
 
 from collections.abc import Callable
+from itertools import combinations
+from math import comb
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
+from mtd_tf.auditing.sections.certificate import certified
+from mtd_tf.defense.odds import chance_right
+from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.reports import plots
-from mtd_tf.reports.blocks import percent, percent_up
-from mtd_tf.reports.findings import Findings, Part, Table
-from mtd_tf.reports.proofs import certified
+from mtd_tf.reports.blocks import Block, Chart, Heading, Paragraph, Table, percent, percent_up
+from mtd_tf.reports.findings import Findings
 
+_MOST_CHOICES = 20
 _TITLES = {
     "flip": "Labels flipped to the next class",
     "flip-random": "Labels flipped at random",
@@ -19,11 +24,52 @@ _TITLES = {
 _MOST_ROWS = 12
 
 
+def choices(n: int, size: int) -> list[list[int]]:
+    """Every way to choose `size` of the members, or a fixed random sample of the ways if there are many."""
+    if comb(n, size) <= _MOST_CHOICES:
+        return [list(chosen) for chosen in combinations(range(n), size)]
+    rng = np.random.default_rng(size)
+    return [sorted(rng.permutation(n)[:size].tolist()) for _ in range(_MOST_CHOICES)]
+
+
+def mixed(clean: np.ndarray, poisoned: np.ndarray, chosen: list[int]) -> np.ndarray:
+    return np.where(np.isin(np.arange(clean.shape[1]), chosen), poisoned, clean)
+
+
+def sweep(
+    clean: np.ndarray, poisoned: np.ndarray, y: np.ndarray, rule: VoteRule, *, wanted: bool = False
+) -> list[Any]:
+    """For each number of poisoned members, the mean chance of the answer `y` from one member, the `rule` and all.
+
+    `clean` and `poisoned` are logits, (members, rows, classes), since a run-off needs each member's later choices.
+    The attacker chooses the members: to make `y` rare, or with `wanted` to make it common.
+    """
+    n, points = len(clean), []
+    before, after = clean.argmax(axis=-1).T, poisoned.argmax(axis=-1).T
+    harm = (after == y[:, None]).mean(axis=0) - (before == y[:, None]).mean(axis=0)
+    most_harmed = np.argsort(-harm if wanted else harm, kind="stable").tolist()
+
+    def chances(chosen: list[int]) -> list[float]:
+        labels = ballots = mixed(before, after, chosen)
+        if rule.runoff:
+            is_chosen = np.isin(np.arange(n), chosen)[:, None, None]
+            ballots = rule.ballots(labels, np.where(is_chosen, poisoned, clean))
+        by_k = {k: chance_right(ballots, y, k).mean() for k in {rule.k, n}}
+        return [(labels == y[:, None]).mean(), by_k[rule.k], by_k[n]]
+
+    for size in range(n + 1):
+        found = np.array([chances(chosen) for chosen in [*choices(n, size), most_harmed[:size]]])
+        worst = (found.max(axis=0) if wanted else found.min(axis=0)).tolist()
+        votes = dict(zip(("one_member", "pool", "full_vote"), worst, strict=True))
+        points.append({"poisoned": size, **votes, "pool_on_average": float(found[:-1, 1].mean())})
+    return points
+
+
 def poisoning_findings(result: dict[str, Any]) -> Findings:
     attacks, n, k = result["attacks"], result["n"], result["k"]
     clean = next(iter(attacks.values()))["accuracy"][0]["pool"]
     drawn = ", drawn evenly from the classes" if result["balanced"] else ""
-    which = f" that are not {result['exempt']!r}" * (result["exempt"] is not None)
+    which = f" that are not {result['exempt']!r}" if result["exempt"] is not None else ""
     points = [
         f"Without poison {percent(clean)} of {result['samples']:,} test inputs{which} are right{drawn}."
     ]
@@ -39,16 +85,18 @@ def poisoning_findings(result: dict[str, Any]) -> Findings:
     else:
         points.append(certified(result["certificate"], k, n))
     worst = min(found["accuracy"][-1]["pool"] for found in attacks.values())
-    answers = "answers" + f" to inputs{which}" * bool(which)
+    answers = f"answers to inputs{which}" if which else "answers"
     headline = f"Under the poisoning tried, {percent(worst)} of the pool's {answers} stay right"
     if alarms := [found["false_alarms"] for found in attacks.values() if "false_alarms" in found]:
         before, after = percent_up(alarms[0][0]["pool"]), percent_up(max(each[-1]["pool"] for each in alarms))
         headline += f", false alarms go from {before} to {after}"
     if "collision" in attacks:
         headline += f", and the attacker wins {percent_up(attacks['collision']['success'][-1]['pool'])} of the targets"
-    parts = [_part(name, found, result) for name, found in attacks.items()]
-    title = f"Poisoning of {result['name']}: {k} of {n} members vote" + " in a run-off" * result["runoff"]
-    return Findings(title, f"{headline}.", points, parts, result)
+    blocks = [block for name, found in attacks.items() for block in _blocks(name, found, result)]
+    title = f"Poisoning of {result['name']}: {k} of {n} members vote" + (
+        " in a run-off" if result["runoff"] else ""
+    )
+    return Findings(title, f"{headline}.", points, blocks, result)
 
 
 def _in_words(name: str, found: dict[str, Any], result: dict[str, Any]) -> str:
@@ -62,7 +110,7 @@ def _in_words(name: str, found: dict[str, Any], result: dict[str, Any]) -> str:
     )
 
 
-def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
+def _blocks(name: str, found: dict[str, Any], result: dict[str, Any]) -> list[Block]:
     is_collision = name == "collision"
     measure = "Success on the targets" if is_collision else "Accuracy"
     points = found["success" if is_collision else "accuracy"]
@@ -87,8 +135,7 @@ def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
         for (key, label), colour in zip(votes.items(), (plots.BLUE, plots.GREY, plots.ORANGE), strict=True):
             shares = [point[key] for point in points]
             axes.plot(shares, ".-", color=colour, label=label, clip_on=False, zorder=3 + (key == "pool"))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        plots.accuracy_by(axes, "poisoned members")
+        plots.accuracy_by_count(axes, "poisoned members")
 
     text = []
     if is_collision:
@@ -97,4 +144,4 @@ def _part(name: str, found: dict[str, Any], result: dict[str, Any]) -> Part:
             f"brought its features to {found['distance_left']:.0%} of their distance from the target's. The "
             "members then retrained their last layer, on the features that the attacker knew."
         )
-    return Part(_TITLES[name], text, tables, [(plots.chart(draw, (7.5, 2.8)), f"{measure}.")])
+    return [Heading(_TITLES[name]), *map(Paragraph, text), Chart(draw, f"{measure}.", (7.5, 2.8)), *tables]

@@ -1,39 +1,83 @@
 """The review flag under attack: how much can be made wrong and unflagged, for the pool and for one network."""
 
 from dataclasses import replace
-from itertools import permutations
 
 import numpy as np
 
 from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.goal import Unflagged
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.checks.self_checks import side_by_side
-from mtd_tf.auditing.sections import OneNetwork, Review
+from mtd_tf.auditing.report import OneNetwork, Report, Review
 from mtd_tf.auditing.task import AuditTask
-from mtd_tf.core import inputs
 from mtd_tf.defense.calibration import margin_for
 from mtd_tf.defense.vote_rule import VoteRule, leads
 from mtd_tf.measuring import metrics, plans
-from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.measuring.scoreboard import Scoreboard, share_examples, side_by_side
+from mtd_tf.measuring.section import Audit, ReportSection
+from mtd_tf.reports.blocks import Block, Heading, Table, percent_up
+
+_NOTICEABLE = 0.005
 
 
-def review(task: AuditTask, board: Scoreboard, effort: Effort, *, escalated: bool = False) -> Review | None:
-    """`None` for a model whose flag is neither fitted nor served. Whatever is found counts on `board` too."""
-    target = board.target
+class ReviewSection(ReportSection):
+    name = "review"
+
+    def attack(self, audit: Audit[AuditTask]) -> Review | None:
+        return _review(audit)
+
+    def sentences(self, report: Report) -> list[str]:
+        if (found := report.review) is None:
+            return []
+        once, resent = found["wrong_unflagged"], found["resend"]["100"]
+        again = f", and {percent_up(resent)} with 100 attempts" if report.k < report.n else ""
+        said = [
+            f"{percent_up(found['clean_rate'])} of clean inputs are flagged as unsure. The attacker can make "
+            f"{percent_up(once)} wrong and unflagged{again}."
+        ]
+        if found["one_network"]:
+            best = min(found["one_network"], key=lambda row: row["wrong_unflagged"])
+            # A few inputs either way are chance.
+            lead, noticeable = best["wrong_unflagged"] - once, max(_NOTICEABLE, 2.5 / report.samples)
+            through = percent_up(best["wrong_unflagged"])
+            other = f"one network ({best['name']}) that flags the same share lets {through} through"
+            undone = " Resending undoes that gain." if best["wrong_unflagged"] - resent <= noticeable else ""
+            gain = f"The pool's flag gains {100 * lead:.1f} points at one attempt: {other}.{undone}"
+            said.append(gain if lead > noticeable else f"The flag needs no pool: {other}.")
+        return said
+
+    def blocks(self, report: Report) -> list[Block]:
+        if (found := report.review) is None or not found["one_network"]:
+            return []
+        rows = [
+            (row["name"], row["cost"], row["clean_rate"], row["wrong_unflagged"], row["wrong_unflagged"])
+            for row in found["one_network"]
+        ]
+        rows.append(("this pool", 1, found["clean_rate"], found["wrong_unflagged"], found["resend"]["100"]))
+        cells = [(name, f"{cost:.2f}", *map(percent_up, shares)) for name, cost, *shares in rows]
+        header = ("With a flag", "cost", "clean flagged", "wrong, unflagged", "100 attempts")
+        note = (
+            "Each is attacked for a wrong answer with no flag, so lower is better. The single networks have a "
+            "margin that flags the pool's share of clean inputs. Cost is the number of weights that an answer uses, "
+            "beside the pool's."
+        )
+        return [Heading("The review flag"), Table("", header, cells, note, highlighted=[len(rows) - 1])]
+
+
+def _review(audit: Audit[AuditTask]) -> Review | None:
+    """Gives `None` if the flag is neither fitted nor served. What is found counts toward the worst case too."""
+    task, board, target = audit.task, audit.board, audit.board.target
     if target.rule.margin is None and "unsure" not in task.served.get("export.outputs", ()):
         return None
     # A fitted margin gives all members one scale; see `Target.of`.
     rule = replace(target.rule, margin=(target.rule.margin or 0.0) * target.members[0].scale)
-    labels, clean = target.run_all(task.test.x)
+    labels, clean = audit.test_outputs
     clean_rate = _flagged(labels, clean, rule)
     sides, networks = [_board_for(board, target, rule)], _networks(target)
     for places in networks.values():
         margin = margin_for(clean[places].mean(axis=0, keepdims=True), VoteRule(1), clean_rate)
         sides.append(_board_for(board, target.only(places), VoteRule(len(places), margin), merged=True))
-    side_by_side([(side, _stages(side, effort, escalated)) for side in sides])
-    for finder, other in permutations([*sides, board], 2):
-        other.submit_all(inputs.take(finder.best.x, other.best.standing), other.best.standing)
+    side_by_side([(side, _stages(side, audit.effort, audit.escalated)) for side in sides])
+    share_examples([*sides, board])
 
     def beside(name: str, side: Scoreboard) -> OneNetwork:
         assert isinstance(side.goal, Unflagged)

@@ -1,4 +1,4 @@
-"""The audit of a model that can only be queried: transfer, searches, and then every allowed input if possible."""
+"""The attacks on a model that can only be queried: transfer, searches, and then every allowed input if possible."""
 
 import time
 from collections.abc import Callable
@@ -6,24 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtd_tf.attacks.effort import EFFORTS, Effort, Stage
-from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.gradient.transfer import Transfer
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.query.local_search import LocalSearch
 from mtd_tf.attacks.query.random_search import Noise, Square
-from mtd_tf.auditing.detection import benign_class, detection_figures
-from mtd_tf.auditing.figures import report_of
-from mtd_tf.auditing.result import AttackRow, Report
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
-from mtd_tf.auditing.text_figures import by_edit
-from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.attack_log import AttackLog
 from mtd_tf.measuring.exhaustive import exhaust, searches_for
-from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.measuring.scoreboard import Scoreboard, toward_benign
+from mtd_tf.measuring.section import Audit
 from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget, OutOfQueries
 from mtd_tf.threats.base import ContinuousThreat, Cuts
 
@@ -33,33 +28,26 @@ _SURVEY_STEPS, _EXHAUSTIVE_STEPS = 75, 20_000
 _REPEATS, _SPOT_CHECKS = 8, 24
 
 
-def query_audit(task: AuditTask, log: AttackLog, show: Callable[[float], None]) -> Report:
-    """The report is `exhaustive` only if every input that stands was tried with every allowed change."""
-    effort, benign = EFFORTS[task.settings.effort], benign_class(task)
-    is_exact, evading, kinds = False, None, {}
-    try:
-        for stage in (Stage(Noise()), Stage(Transfer(surrogates=surrogates_for(task, effort)))):
-            log.cumulative(stage)
-        if "transfer" in log.not_run:
-            log.levels["data"] = None  # Noise alone is no figure for that attacker.
-        is_covered = _search(log, effort, show)
-        if _proves_random(log):
-            _search(log, effort, show)
-        # With two classes, the benign answer is the only wrong one.
-        if benign is not None and len(task.classes) > 2 and (log.board.goal.y != benign).any():
-            evading, is_evasion_covered = _evade(log.board, benign, effort)
-            is_covered &= is_evasion_covered
-        box = _target(log.board).box
-        if is_exact := is_covered and not (box.is_random or box.doubts or log.board.target.depends_on_batch):
-            _spot_check(log.board, effort)
-        kinds = by_edit(task, log.board, effort, benign)
-    except OutOfQueries:
-        log.not_run["further attacks"] = "the cap on queries was reached"
-    log.not_run["attacks with gradients, and the self-checks"] = "the model can only be queried"
-    if is_exact:
-        log.levels |= dict.fromkeys(("queries", "everything"), log.board.accuracy)
-    detection = detection_figures(task, log.board, evading)
-    return replace(report_of(task, log), detection=detection, exhaustive=is_exact, by_edit=kinds)
+def attack_by_queries(audit: Audit[AuditTask], show: Callable[[float], None]) -> None:
+    """Attacks the model. The audit is exact only if every input that stands was tried with every allowed change."""
+    log, effort, benign = audit.log, audit.effort, audit.benign
+    for stage in (Stage(Noise()), Stage(Transfer(surrogates=surrogates_for(audit.task, effort)))):
+        log.cumulative(stage)
+    if "transfer" in log.not_run:
+        log.levels["data"] = None  # Noise alone is no figure for that attacker.
+    is_covered = _search(log, effort, show)
+    if _proves_random(log):
+        _search(log, effort, show)
+    # With two classes, the benign answer is the only wrong one.
+    if benign is not None and len(audit.task.classes) > 2 and (log.board.goal.y != benign).any():
+        side, rows = toward_benign(log.board, benign)
+        is_covered &= _search(AttackLog(side), effort, lambda share: None)
+        log.board.submit_all(side.best.x, rows)
+        audit.evading = side
+    target = _target(log.board)
+    audit.is_exact = is_covered and not (target.box.is_random or target.box.doubts or target.depends_on_batch)
+    if audit.is_exact:
+        _spot_check(log.board, effort)
 
 
 def _spot_check(board: Scoreboard, effort: Effort) -> None:
@@ -135,20 +123,10 @@ def _exhaust(log: AttackLog, cuts: Cuts | None, allowance: float, *, in_part: bo
     left = len(board.best.standing) - len(chosen)
     if chosen and (in_part or not left):
         target.box.is_random |= not exhaust(board, chosen)
-        _record(log, "exhaustive", len(chosen), started, max(changes.size for _, changes in chosen))
+        log.record("exhaustive", len(chosen), started, max(changes.size for _, changes in chosen))
     if left and in_part:
         log.not_run[f"exhaustive, on {left:,} inputs"] = "their allowed changes are too many to try"
     return not left
-
-
-def _evade(board: Scoreboard, benign: int, effort: Effort) -> tuple[Scoreboard, bool]:
-    rows = np.flatnonzero(board.goal.y != benign)
-    goal = Goal(board.goal.y[rows], board.goal.classes, np.full(len(rows), benign))
-    side = Scoreboard(board.target, inputs.take(board.x, rows), goal, board.rng)
-    side.submit_all(inputs.take(board.best.x, rows))
-    is_covered = _search(AttackLog(side), effort, lambda share: None)
-    board.submit_all(side.best.x, rows)
-    return side, is_covered
 
 
 def _proves_random(log: AttackLog) -> bool:
@@ -160,11 +138,5 @@ def _proves_random(log: AttackLog) -> bool:
     again = Scoreboard(replace(target, draws=DRAWS), board.x, board.goal, board.rng)
     again.submit_all(board.best.x)
     log.board = again
-    _record(log, "the same inputs, sent repeatedly", len(board.goal), started)
+    log.record("the same inputs, sent repeatedly", len(board.goal), started)
     return True
-
-
-def _record(log: AttackLog, name: str, tried: int, started: float, queries: int | None = None) -> None:
-    seconds = round(time.monotonic() - started, 2)
-    log.rows.append(AttackRow(name, "queries", log.board.accuracy, True, tried, seconds, queries))
-    log.levels["queries"] = log.board.accuracy

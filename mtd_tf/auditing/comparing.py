@@ -1,0 +1,159 @@
+"""What stands beside the pool: other ways to answer, each under attacks aimed at it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+
+from mtd_tf.attacks.effort import EFFORTS, Effort, Stage
+from mtd_tf.attacks.target import Target
+from mtd_tf.auditing.attacking import attack_and_check, open_audit
+from mtd_tf.auditing.checks.doubts import doubts_about_figures
+from mtd_tf.auditing.detection import EqualAlarms, evade
+from mtd_tf.auditing.proving import Proofs
+from mtd_tf.auditing.report import UNDEFENDED, Comparison, MemberTransfer
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.core import inputs
+from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.measuring import metrics, plans
+from mtd_tf.measuring.scoreboard import Scoreboard, attacked, share_examples, side_by_side
+from mtd_tf.measuring.section import Audit, Baseline
+from mtd_tf.subjects.black_box import BlackBox
+
+_MOST_SOURCES = 12
+
+
+def ways_to_answer(audit: Audit[AuditTask], alarms: EqualAlarms | None) -> list[Comparison]:
+    """Attacks the undefended model, the best member and other values of k as hard as the pool was attacked.
+
+    Each starts from the pool's examples. This also gives the audit its `transfer` and `by_k` figures.
+    """
+    task, board, target, effort = audit.task, audit.board, audit.board.target, audit.effort
+    others: dict[str | int, Target] = {}
+    if task.undefended is not None:
+        others[UNDEFENDED] = _undefended(board, task.undefended)
+    if target.n > 1:
+        audit.figures["transfer"] = transfer = _member_transfer(board, effort)
+        others["best single member"] = target.only([_best_member(board, transfer)])
+    ks = sorted(set(range(1, target.n + 1) if task.settings.all_k else (1, target.n)) - {target.rule.k})
+    others |= {k: target.voting(k) for k in ks}
+    sides = {
+        name: _beside(board, alarms.matched(other) if alarms else other) for name, other in others.items()
+    }
+
+    def stages(other: Target) -> list[Stage]:
+        harder = plans.escalation(other, effort, board.x) if audit.escalated else []
+        return [
+            *plans.compared_attacks(other, effort),
+            *(s for s in harder if s.attack.obstacle(other) is None),
+        ]
+
+    side_by_side([(side, stages(side.target)) for side in sides.values()])
+    evading = {}
+    for name, side in sides.items():
+        if audit.is_exact:
+            task.modality.auditing.make_exact(side, effort)
+        if alarms and target.classes > 2:
+            evading[name] = evade(side, alarms.benign, plans.evasion_attacks(side.target, effort))
+    share_examples([board, *sides.values()])
+    rows = {name: compared(str(name), side, alarms, evading.get(name)) for name, side in sides.items()}
+    titles = {1: "plain MTD (one random member)", target.n: "full vote"}
+    named = [row for name, row in rows.items() if isinstance(name, str)]
+    named += [replace(rows[k], name=title) for k, title in titles.items() if k in rows]
+    audit.figures["by_k"] = [replace(rows[k], name=f"k = {k}") for k in ks if task.settings.all_k]
+    return named
+
+
+def compared(
+    name: str, board: Scoreboard, alarms: EqualAlarms | None, evading: Scoreboard | None = None
+) -> Comparison:
+    k, resend = board.target.rule.k, metrics.resend(board.best.chance[board.counted])
+    found = None if alarms is None else alarms.figures(board, evading)
+    return Comparison(name, k, board.clean_accuracy, board.accuracy, resend, float(k), detection=found)
+
+
+def _beside(board: Scoreboard, target: Target) -> Scoreboard:
+    """A board for another target on the same inputs, which starts from what `board` has found."""
+    side = Scoreboard(target, board.x, board.goal, board.rng)
+    places = [place for place, member in enumerate(board.target.members) if member in target.members]
+    if board.proof is not None and places:
+        side.settle(board.proof.only(places), spot_checks=0)
+    side.submit_all(board.best.x)
+    return side
+
+
+def _undefended(board: Scoreboard, model: keras.Model) -> Target:
+    known, threat = [member for member in board.target.members if member.model is model], board.target.threat
+    return Target(known, VoteRule(1), threat) if known else Target.of(model, threat, board.x)
+
+
+def _member_transfer(board: Scoreboard, effort: Effort) -> MemberTransfer:
+    """Attacks each member alone, and scores every member on the result."""
+    target, rows = board.target, board.counted_rows(effort.side_rows)
+    x, goal = inputs.take(board.x, rows), board.goal.take(rows)
+    alone = [target.only([place]) for place in range(min(target.n, _MOST_SOURCES))]
+    sides = side_by_side(
+        [(Scoreboard(one, x, goal, board.rng), plans.short_attacks(one, effort)) for one in alone]
+    )
+    table = []
+    for side in sides:
+        board.submit(rows, side.best.x)
+        labels = target.voting(target.n).labels(side.best.x)
+        table.append((labels == goal.y[:, None]).mean(axis=0).tolist())
+    return {"samples": len(rows), "members": [member.name for member in target.members], "accuracy": table}
+
+
+def _best_member(board: Scoreboard, transfer: MemberTransfer) -> int:
+    """The member that held best when attacked alone and with the pool; on a tie, the most accurate."""
+    alone = np.diagonal(transfer["accuracy"])
+    in_pool, clean = (
+        (labels == board.goal.y[:, None])[board.counted].mean(axis=0)[: len(alone)]
+        for labels in (board.labels, board.clean.labels)
+    )
+    return int(np.lexsort((clean, alone + in_pool))[-1])
+
+
+class _TrainedBaseline(BlackBox):
+    def __init__(self, name: str, chances: Callable[[Any], np.ndarray], classes: Sequence[str]) -> None:
+        self.name, self._chances = name, chances
+        self.expect(classes)
+
+    def reply(self, x: Any) -> np.ndarray:
+        return self._chances(x)
+
+
+def modality_baseline(audit: Audit[AuditTask], alarms: EqualAlarms | None, baseline: Baseline) -> Comparison:
+    """Attacks a modality's usual model by queries, starting from the pool's examples."""
+    board, classes = audit.board, audit.task.classes
+    model = _TrainedBaseline(baseline.name, baseline.chances, classes)
+    target = model.target(audit.task.threat, board.x, len(classes))
+    side = Scoreboard(alarms.matched(target) if alarms else target, board.x, board.goal, board.rng)
+    side.submit_all(board.best.x)
+    stages = [stage for stage in baseline.stages if stage.attack.obstacle(target) is None]
+    attacked(side, stages)
+    evading = evade(side, alarms.benign, stages) if alarms and len(classes) > 2 else None
+    return replace(compared(baseline.name, side, alarms, evading), basis="queries")
+
+
+def given_baseline(audit: Audit[AuditTask], alarms: EqualAlarms | None, name: str) -> Comparison:
+    """Gives one of the task's baselines a whole audit on the same inputs, starting from the pool's examples."""
+    task, (subject, test) = audit.task, audit.task.baselines[name]
+    settings = task.settings.model_copy(update={"benign": alarms and task.classes[alarms.benign]})
+    other = open_audit(
+        replace(task, subject=subject, test=test, settings=settings, train=None, figure_only=True), alarms
+    )
+    other.board.submit_all(audit.board.best.x)
+    auditing = task.modality.auditing
+    attack_and_check(
+        other, Proofs(other.board, is_wanted=False), [kind(auditing) for kind in auditing.sections]
+    )
+    if alarms and subject.has_weights and len(task.classes) > 2:
+        stages = plans.evasion_attacks(other.board.target, EFFORTS[settings.effort])
+        other.evading = evade(other.board, alarms.benign, stages)
+    row = compared(name, other.board, alarms, other.evading)
+    if not subject.has_weights:
+        return replace(row, basis="exhaustive" if other.is_exact else "queries")
+    other.figures["detection"] = row.detection
+    return replace(row, basis="in doubt" if doubts_about_figures(other) else "weights")

@@ -1,0 +1,1 @@
+"""The sections of every report. A modality brings further ones."""

@@ -1,0 +1,192 @@
+"""The attacks themselves: what each kind of attacker achieves, what each attack did, and the self-checks."""
+
+from itertools import groupby
+from operator import itemgetter
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from mtd_tf.auditing.report import UNDEFENDED, Report
+from mtd_tf.auditing.task import AuditTask
+from mtd_tf.measuring import plans
+from mtd_tf.measuring.result import AttackRow
+from mtd_tf.measuring.section import Audit, ReportSection
+from mtd_tf.reports import plots
+from mtd_tf.reports.blocks import Block, Bullets, Chart, Heading, Note, SideBySide, Table, percent
+from mtd_tf.threats.box import BoxThreat
+
+_KNOWLEDGE = {
+    "data": "knows the data only",
+    "queries": "can query",
+    "everything": "holds the weights and keys",
+}
+
+
+class UnboundedAttacks(ReportSection):
+    """Runs the papers' attacks that know no budget. Their rows go into the list of attacks."""
+
+    name = "unbounded_attacks"
+    place = 20
+
+    def attack(self, audit: Audit[AuditTask]) -> None:
+        task, log, effort = audit.task, audit.log, audit.effort
+        for attack in plans.unbounded_attacks(effort, log.board.x):
+            if not effort.unbounded_rows or (
+                attack.name == "generator" and task.settings.effort != "thorough"
+            ):
+                log.not_run[attack.name] = (
+                    f"it is left out at this effort and size; ask for it with --attack {attack.name}"
+                )
+            else:
+                log.alone(attack, effort.unbounded_rows)
+        if not isinstance(task.threat, BoxThreat):
+            log.in_feature_space(effort)
+
+
+class Attackers(ReportSection):
+    name = "attackers"
+    place = 60
+
+    def blocks(self, report: Report) -> list[Block]:
+        attackers = dict(_KNOWLEDGE)
+        if report.queries is not None:
+            uncounted = (row.name for row in report.attacks if row.knowledge == "queries" and not row.queries)
+            besides = "".join(f", plus {name}" for name in dict.fromkeys(uncounted))
+            attackers["queries"] += f" (up to {report.queries:,} queries an input{besides})"
+        levels = [(attackers[level], percent(figure)) for level, figure in report.by_knowledge.items()]
+        is_full = report.checks or (report.attacks and report.attacks[-1].cumulative)
+        charts = (
+            _budget_curve(report),
+            _resend_curve(report),
+            _feature_curve(report, self.modality.feature_name),
+        )
+        blocks: list[Block] = [
+            Heading("By what the attacker has"),
+            Table("", ("The attacker", "accuracy"), levels, only_in=None if is_full else "page"),
+            Note(
+                "More surrogates or queries than the audit could afford would lower the first two. Plan on the last."
+            ),
+            SideBySide([*filter(None, charts)]),
+        ]
+        if not is_full:
+            alone = [(row.name, percent(row.accuracy), percent(row.within_budget)) for row in report.attacks]
+            blocks.append(Table("", ("Attack", "accuracy", "in budget"), alone, only_in="terminal"))
+        return blocks
+
+
+class AttackList(ReportSection):
+    name = "attack_list"
+    place = 90
+
+    def blocks(self, report: Report) -> list[Block]:
+        blocks: list[Block] = [Heading("Attacks")]
+        if cumulative := [row for row in report.attacks if row.cumulative]:
+            blocks.append(_cumulative_table(cumulative))
+        if alone := [row for row in report.attacks if not row.cumulative]:
+            blocks.append(_table_of_each(alone))
+        if report.not_run:
+            reasons = groupby(sorted(report.not_run.items(), key=itemgetter(1)), itemgetter(1))
+            lines = [f"{', '.join(name for name, _ in group)}: {why}." for why, group in reasons]
+            blocks += [Heading("Not run", 3), Bullets(lines)]
+        if report.checks:
+            blocks += [Heading("Can the figure be trusted?"), _table_of_checks(report)]
+        return blocks
+
+
+def _cumulative_table(attacks: list[AttackRow]) -> Table:
+    header = ("Attack", "accuracy left", "the attacker", "inputs tried", "queries each")
+    rows = [
+        (row.name, percent(row.accuracy), _KNOWLEDGE[row.knowledge], str(row.inputs), str(row.queries or ""))
+        for row in attacks
+    ]
+    note = "Cumulative, in the order run: each row is what is left after that attack and all above it."
+    return Table("", header, rows, note, only_in="page", text_columns=["the attacker"])
+
+
+def _table_of_each(attacks: list[AttackRow]) -> Table:
+    header = ("Attack", "accuracy", "within budget", "target reached", "inputs", "distortion")
+    rows = [
+        (
+            row.name,
+            percent(row.accuracy),
+            percent(row.within_budget) if row.realisable else "not realisable",
+            "" if row.target_success is None else percent(row.target_success),
+            str(row.inputs),
+            ", ".join(f"{name}\N{NO-BREAK SPACE}{size:.3g}" for name, size in (row.distortion or {}).items()),
+        )
+        for row in attacks
+    ]
+    note = "Only the proposals within the budget count toward the worst case."
+    note += " Distortion is the median over broken inputs."
+    return Table("Each on its own", header, rows, note, only_in="page", text_columns=["distortion"])
+
+
+def _table_of_checks(report: Report) -> Table:
+    rows = [(check.name, check.detail, "passed" if check.passed else "failed") for check in report.checks]
+    failed = [place for place, check in enumerate(report.checks) if not check.passed]
+    note = "A check fired, so the audit attacked harder and checked again." if report.escalated else ""
+    return Table(
+        "",
+        ("Check", "finding", "result"),
+        rows,
+        note,
+        only_in="page",
+        failed=failed,
+        text_columns=["finding"],
+    )
+
+
+def _budget_curve(report: Report) -> Chart | None:
+    if report.curve is None:
+        return None
+    points = report.curve["points"]
+    budgets, accuracies = ([point[key] for point in points] for key in ("epsilon", "accuracy"))
+
+    def draw(axes: Axes) -> None:
+        axes.axvline(report.epsilon, color=plots.ORANGE, linestyle="--", label="audited budget")
+        axes.plot(budgets, accuracies, "o-", color=plots.BLUE, clip_on=False, label="found")
+        if "proved" in points[0]:
+            floors = [point["proved"] for point in points]
+            axes.plot(budgets, floors, "s-", color=plots.GREEN, markersize=4, clip_on=False, label="proved")
+            axes.fill_between(budgets, floors, accuracies, color=plots.GREY, alpha=0.15, linewidth=0)
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+        plots.accuracy_by(axes, "budget (epsilon)")
+
+    return Chart(
+        draw, f"Accuracy against the budget, under a short attack on {report.curve['samples']} inputs."
+    )
+
+
+def _resend_curve(report: Report) -> Chart | None:
+    if report.k == report.n:
+        return None
+    attempts = np.geomspace(1, 100, 30)
+    accuracies = [(report.chances[report.counted] ** times).mean() for times in attempts]
+    fixed = [row for row in report.comparisons if row.k == report.n > 1 or row.name == UNDEFENDED]
+
+    def draw(axes: Axes) -> None:
+        axes.semilogx(attempts, accuracies, color=plots.BLUE, label="this pool")
+        for row, colour in zip(fixed, (plots.GREY, plots.ORANGE), strict=False):
+            axes.axhline(row.worst_case_accuracy, color=colour, linestyle="--", label=row.name)
+        axes.set_xticks([1, 10, 100], ["1", "10", "100"])
+        plots.accuracy_by(axes, "attempts per input")
+
+    return Chart(draw, "Worst case when the attacker may resend an input until one answer is wrong.")
+
+
+def _feature_curve(report: Report, feature_name: str) -> Chart | None:
+    if report.proof is None or (found := report.proof["features"]) is None:
+        return None
+
+    def draw(axes: Axes) -> None:
+        axes.plot(
+            [point["accuracy"] for point in found["curve"]],
+            ".-",
+            color=plots.GREEN,
+            label="proved",
+            clip_on=False,
+        )
+        plots.accuracy_by_count(axes, f"changed {feature_name}s")
+
+    return Chart(draw, "What the margin of the vote proves, on every test input.")

@@ -1,0 +1,134 @@
+"""The top of a report: the worst case in words, what it was measured on, and what is proved."""
+
+from mtd_tf.auditing.report import Report
+from mtd_tf.measuring.section import ReportSection
+from mtd_tf.reports.blocks import Block, KeyFigures, Note, percent, percent_up
+
+
+class Overview(ReportSection):
+    name = "overview"
+    place = 0
+
+    def headline(self, report: Report) -> list[str]:
+        said = [self._worst_case(report)]
+        # The accuracies leave the exempt inputs out, so alone they would flatter a model that flags everything.
+        if report.exempt is not None and report.false_alarm_rate is None:
+            said.append(f"False alarms were not measured, since no input is {report.exempt!r}.")
+        elif report.exempt is not None and report.false_alarm_rate is not None:
+            said.append(
+                f"Of the {report.exempt!r} inputs, {percent_up(report.false_alarm_rate)} raise a false alarm."
+            )
+        return said
+
+    def _worst_case(self, report: Report) -> str:
+        worst = percent(report.worst_case_accuracy)
+        if not report.beats_majority:
+            whole = report.whole_test_set
+            return (
+                f"Not measurably better than always answering the commonest class: without attack "
+                f"{percent(whole['accuracy'])} of {whole['samples']:,} answers are right, and that would give "
+                f"{percent(whole['majority_baseline'])}."
+            )
+        answers = (
+            "the answers"
+            if report.exempt is None
+            else f"the answers to inputs that are not {report.exempt!r}"
+        )
+        if report.status != "ok":
+            lower = (
+                f"as low as the proved {percent(floor)}"
+                if (floor := report.proved_accuracy)
+                else "much lower"
+            )
+            return f"Inconclusive: the attacks left {worst} of {answers} right, but the true worst case may be {lower}."
+        floor = 0.0 if report.exhaustive else report.figure(proved=True)
+        certain = f", and at least {percent(floor)} are proved to" if floor >= 0.001 else ""
+        stay = f"{worst} of {answers} stay right{certain}."
+        if report.worst_case_accuracy / max(report.clean_accuracy, 1e-9) < 0.1:
+            return f"Broken: under attack only {stay}"
+        stay = self.modality.recalls_in_words(report) or stay
+        return (
+            f"Under {'every allowed change' if report.exhaustive else 'the strongest attacks tried'}, {stay}"
+        )
+
+    def sentences(self, report: Report) -> list[str]:
+        low, high = report.confidence_interval
+        drawn = ", drawn evenly from the classes" if report.balanced else ""
+        which = f" that are not {report.exempt!r}" if report.exempt is not None else ""
+        said = [
+            *report.doubts,
+            f"The attacker may {report.threat}.",
+            f"Without attack {percent(report.clean_accuracy)} are right. Measured on {report.samples:,} {report.split} "
+            f"inputs{which}{drawn}; the worst case's 95% interval is {percent(low)} to {percent(high)}.",
+        ]
+        if report.exempt is not None:
+            said.append(f"No accuracy below counts the {report.exempt!r} inputs, which do not change.")
+        elif report.balanced:
+            samples, accuracy = report.whole_test_set["samples"], percent(report.whole_test_set["accuracy"])
+            said.append(f"Of all {samples:,} clean inputs, as they come, {accuracy} are right.")
+        if report.k < report.n:
+            left = percent(report.resend["100"])
+            said.append(f"An attacker who may resend each input 100 times leaves {left}.")
+        return said
+
+    def blocks(self, report: Report) -> list[Block]:
+        counted = "" if report.exempt is None else f" of those not {report.exempt}"
+        worst = ("worst case" if report.status == "ok" else "left so far") + counted
+        figures = [
+            (percent(report.clean_accuracy), "without attack" + (counted and f",{counted}")),
+            (percent(report.figure()), f"{worst}, one attempt"),
+            (percent(report.figure(attempts=100)), f"{worst}, 100 attempts"),
+        ]
+        note = "A worst case is an upper bound: a better attack than ours would lower it."
+        if report.exhaustive:
+            note = "The worst case is exact on these inputs."
+        elif report.proof is not None:
+            figures.append((percent(report.figure(proved=True)), "proved, one attempt"))
+            note += " No attack within the threat can go below what is proved."
+            if count := report.proof["spot_checked"]:
+                note += f" The {count} proved inputs that are nearest to falling were attacked all the same."
+        if report.false_alarm_rate is not None:
+            figures.append((percent_up(report.false_alarm_rate), "false alarms"))
+        twice = (
+            f"A clean input that is sent twice gets two labels {report.repeat_disagreement:.2%} of the time."
+        )
+        return [KeyFigures(figures, main=1), Note(f"{note} {twice}")]
+
+
+class ProofSection(ReportSection):
+    """Says what is proved. The figures are the audit's, since its gates rest on them."""
+
+    name = "what_is_proved"
+    place = 10
+
+    def sentences(self, report: Report) -> list[str]:
+        if report.exhaustive:
+            return []
+        if (proof := report.proof) is None:
+            return [f"There is no proof, because {report.not_run['proofs']}."]
+        floor = report.figure(proved=True)
+        if floor < 0.001 and proof["method"] == "bounds":
+            said = ["Bounds prove nothing here."]
+            if report.norm != "l2":
+                advice = "pool.split: features" if report.norm == "l0" else "training.method: interval"
+                said[0] += f" For a pool that they can, set {advice}."
+        else:
+            found = percent(report.figure())
+            said = [f"The true worst case is at least {percent(floor)} (proved) and at most {found} (found)."]
+            if report.k < report.n:
+                said[0] += (
+                    f" With 100 attempts, {percent(report.figure(attempts=100, proved=True))} is proved."
+                )
+        if why := proof["unbounded_members"]:
+            said.append(f"Some members count as wrong in the proof, because {why}.")
+        if features := proof["features"]:
+            points = features["curve"][1:4]
+            listed = ", ".join(
+                f"{percent(point['accuracy'])} against {point['features']}" for point in points
+            )
+            median = f" The median proof covers {features['median']}." if features["median"] else ""
+            said.append(
+                f"Each {self.modality.feature_name} reaches one member. Of all {features['samples']:,} "
+                f"{report.split} inputs that may change, the vote's margin proves {listed}.{median}"
+            )
+        return said

@@ -1,0 +1,197 @@
+"""What tables add to an audit: which columns matter to an attacker, and boosted trees as a baseline."""
+
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any, TypedDict
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from mtd_tf.attacks.base import Batch
+from mtd_tf.attacks.effort import Stage
+from mtd_tf.attacks.query.random_search import Square
+from mtd_tf.attacks.target import Target
+from mtd_tf.core import inputs
+from mtd_tf.measuring.result import Result
+from mtd_tf.measuring.scoreboard import Scoreboard, new_scoreboard
+from mtd_tf.measuring.section import Audit, Baseline, ModalityAudit, ReportSection
+from mtd_tf.modalities.table.attack import ColumnSearch, measured, rows_at_once
+from mtd_tf.modalities.table.threat.search import TableThreat
+from mtd_tf.reports.blocks import Block, Heading, Note, SideBySide, Table, percent
+
+MOST_RANKED = 300
+_COUNTS = (1, 2, 3, 5)
+_COLUMNS_IN_RANKING, _COLUMNS_IN_EXAMPLE = 15, 8
+_MOST_ROWS, _MOST_CELLS = 20_000, 1_500_000
+_MOST_TREES = 300
+_RAREST_CODE = 254
+
+
+class ColumnControl(TypedDict):
+    """The accuracy that is left if one column alone changes. `within_threat` is `None` if the threat fixes it."""
+
+    name: str
+    within_threat: float | None
+    any_value: float
+
+
+class ColumnFigures(TypedDict):
+    """On `samples` rows of a table that may change: its columns, the most useful to an attacker first, and the
+    "accuracy" by the number of "columns" that the attacker may choose."""
+
+    samples: int
+    clean_accuracy: float
+    ranking: list[ColumnControl]
+    by_count: list[dict[str, float]]
+
+
+class Columns(ReportSection):
+    """Attacks some rows one column at a time, and then with more. What is found within the threat counts."""
+
+    name = "columns"
+
+    def attack(self, audit: Audit[Any]) -> ColumnFigures | None:
+        board, effort = audit.board, audit.effort
+        threat = board.target.threat
+        rows = board.counted_rows(3 * effort.side_rows // 2)
+        if not isinstance(threat, TableThreat) or len(threat.schema.names) > MOST_RANKED:
+            return None
+        side = new_scoreboard(board, rows)
+        unbounded = replace(threat.unbounded(side.x), constraints=threat.constraints)
+        within, anywhere = _alone(side, threat, 1), _alone(side, unbounded, 2)
+        ranking: list[ColumnControl] = [
+            {
+                "name": name,
+                "within_threat": float(within[name].mean()) if name in within else None,
+                "any_value": float(np.minimum(chances, within.get(name, 1)).mean()),
+            }
+            for name, chances in anywhere.items()
+        ]
+        ranking.sort(key=lambda column: (column["any_value"], column["within_threat"] or 1))
+        left, points = np.min([side.clean.chance, *within.values()], axis=0), []
+        for count in sorted({min(count, len(threat.movable)) for count in (*_COUNTS, threat.depth)}):
+            found, side = side.best.x, new_scoreboard(board, rows, replace(threat, most=count))
+            side.submit_all(found)
+            side.submit_all(inputs.take(board.best.x, rows))
+            side.run(ColumnSearch(rounds=1, mixes=16, inner=1, warm=count > 1))
+            board.submit_all(side.best.x, rows)
+            left = np.minimum(left, side.best.chance)
+            points.append({"columns": count, "accuracy": float(left.mean())})
+        clean = side.clean_accuracy
+        return {"samples": len(rows), "clean_accuracy": clean, "ranking": ranking, "by_count": points}
+
+    def sentences(self, report: Result) -> list[str]:
+        if (found := report.sections.get(self.name)) is None:
+            return []
+
+        def listed(columns: list[ColumnControl]) -> str:
+            return ", ".join(f"{column['name']!r} {percent(column['any_value'])}" for column in columns[:3])
+
+        harmful = [
+            column for column in found["ranking"] if column["any_value"] < found["clean_accuracy"] - 0.02
+        ]
+        fixed = [column for column in harmful if column["within_threat"] is None]
+        said = [
+            f"Of {found['samples']} rows that may change, {percent(found['clean_accuracy'])} are right. Free control "
+            f"of one column would leave: {listed(harmful)}.",
+            f"The worst case assumes that the attacker cannot set these columns: {listed(fixed)}. If they can, "
+            "allow that in threat.columns.",
+        ]
+        return said[: bool(harmful) + bool(fixed)]
+
+    def blocks(self, report: Result) -> list[Block]:
+        if (found := report.sections.get(self.name)) is None:
+            return []
+        ranking = [
+            (name, "fixed" if within is None else percent(within), percent(anywhere))
+            for name, within, anywhere in map(
+                itemgetter("name", "within_threat", "any_value"), found["ranking"]
+            )
+        ]
+        counts = [(str(point["columns"]), percent(point["accuracy"])) for point in found["by_count"]]
+        note = (
+            f"Accuracy on {found['samples']} rows that an attacker may change, under a short attack. Untouched, "
+            f"{percent(found['clean_accuracy'])} of them are right."
+        )
+        if len(ranking) > _COLUMNS_IN_RANKING:
+            note += f" report.json has all {len(ranking)} columns."
+        header = ("Control of one column", "within the threat", "at any value")
+        tables = [
+            Table("", header, ranking[:_COLUMNS_IN_RANKING], only_in="page"),
+            Table("", ("Columns of the attacker's choice", "accuracy"), counts, only_in="page"),
+        ]
+        return [Heading("Which columns matter"), Note(note), SideBySide(tables)]
+
+
+class TableAudit(ModalityAudit):
+    sections = (Columns,)
+    feature_name = "column"
+    always_states_split = True
+
+    def baselines(self, audit: Audit[Any]) -> list[Baseline]:
+        """Trains scikit-learn's histogram boosting, the model that a table would usually get."""
+        task, effort = audit.task, audit.effort
+        threat, classes = task.threat, len(task.classes)
+        if not isinstance(threat, TableThreat) or task.train is None:
+            return []
+        sample = task.train.sample_evenly if task.settings.balanced else task.train.sample
+        train = sample(min(_MOST_ROWS, _MOST_CELLS // len(threat.schema.names)))
+        if len(np.unique(train.y)) < 2:
+            return []
+        is_category = np.array([name in threat.schema.categories for name in threat.schema.names])
+        is_filled = np.isfinite(threat.cells(train.x)).any(axis=0)
+
+        def features(x: Any) -> np.ndarray:
+            cells = threat.cells(x)
+            return np.where(is_category, np.minimum(cells, _RAREST_CODE), cells.clip(-1e38, 1e38))[
+                :, is_filled
+            ]
+
+        # Each round grows a tree for every class, so many classes get fewer and larger steps.
+        rounds = 100 if classes == 2 else int(np.clip(_MOST_TREES // classes, 10, 100))
+        trees = HistGradientBoostingClassifier(
+            learning_rate=min(0.2, 10 / rounds),
+            max_iter=rounds,
+            l2_regularization=float(classes > 2),
+            categorical_features=is_category[is_filled],
+            early_stopping=False,
+            random_state=0,
+        ).fit(features(train.x), train.y)
+
+        def chances(x: Any) -> np.ndarray:
+            return trees.predict_proba(features(x)) @ np.eye(classes)[trees.classes_]
+
+        # The pool's attacks that need no gradients, at the same effort.
+        stages = [Stage(ColumnSearch.at_effort(effort)), Stage(Square(steps=effort.queries), effort.patience)]
+        return [Baseline("boosted trees", chances, stages)]
+
+    def example(self, report: Result, clean: Any, attacked: Any) -> Block | None:
+        if not isinstance(clean, dict):
+            return super().example(report, clean, attacked)
+        cells = ((name, _cell(clean[name]), _cell(attacked[name])) for name in clean)
+        rows = [(name, f"{old or '(empty)'} → {new or '(empty)'}") for name, old, new in cells if old != new]
+        if (more := len(rows) - _COLUMNS_IN_EXAMPLE) > 0:
+            rows[_COLUMNS_IN_EXAMPLE:] = [(f"and {more} more columns", "")]
+        return Table("", ("Column", "change"), rows, text_columns=["change"])
+
+
+def _alone(board: Scoreboard, threat: TableThreat, inner: int) -> dict[str, np.ndarray]:
+    """For each column that can change: every row's lowest chance of a right answer when only that one does."""
+    target: Target = replace(board.target, threat=threat)
+    lowest = np.tile(board.clean.chance, (len(threat.schema.names), 1))
+    for part in inputs.batches(len(board.goal), rows_at_once(threat)):
+        batch = Batch(board.x, board.goal, board.x).take(part)
+        reach = threat.reach(batch.x)
+        options = threat.options(batch.x, reach.original, inner, board.rng)
+        rows, taken = np.nonzero(options.is_new(reach.original) & (board.clean.chance[part, None] > 0))
+        cells = reach.take(rows).derive(options.applied(reach.original, rows, taken))
+        if (allowed := reach.take(rows).holds(cells)).any():
+            score = measured(target, batch.take(rows[allowed]), cells[allowed])[0]
+            np.minimum.at(lowest, (options.columns[taken[allowed]], part.start + rows[allowed]), score.chance)
+    return {name: lowest[threat.schema.names.index(name)] for name in threat.movable}
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if np.isnan(value) else np.format_float_positional(value, trim="-")

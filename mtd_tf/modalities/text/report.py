@@ -1,0 +1,151 @@
+"""What text adds to an audit: an exact worst case where it can be had, and the worst case by kind of edit."""
+
+import difflib
+from typing import Any, TypedDict
+
+import numpy as np
+
+from mtd_tf.attacks.effort import Effort, Stage
+from mtd_tf.attacks.query.local_search import LocalSearch
+from mtd_tf.measuring import plans
+from mtd_tf.measuring.exhaustive import exhaust, searches_for
+from mtd_tf.measuring.result import Result
+from mtd_tf.measuring.scoreboard import Scoreboard, attacked, new_scoreboard
+from mtd_tf.measuring.section import Audit, ModalityAudit, ReportSection
+from mtd_tf.modalities.text.attacks import EveryEdit
+from mtd_tf.modalities.text.threat.edits import TextThreat
+from mtd_tf.reports.blocks import Block, EditedText, Heading, Table, percent
+
+_TRIES_PER_QUERY = 2500
+"""Times the effort's queries: how many texts the members may read together in a search of every edit."""
+_LONGEST_RUN = 600
+
+
+class EditKind(TypedDict):
+    """The worst case under one kind of edit to a text. It is `exact` if every allowed text was covered.
+
+    `detection_rate` is `None` unless there are two classes, one of them benign.
+    """
+
+    accuracy: float
+    macro_recall: float
+    detection_rate: float | None
+    exact: bool
+
+
+class ByEdit(ReportSection):
+    """Attacks with each kind of edit alone. What that finds counts toward the worst case too."""
+
+    name = "by_edit"
+    needs_weights = False
+
+    def attack(self, audit: Audit[Any]) -> dict[str, EditKind] | None:
+        board, effort, benign = audit.board, audit.effort, audit.benign
+        threat, y = board.target.threat, board.goal.y
+        if not isinstance(threat, TextThreat):
+            return None
+        found: dict[str, EditKind] = {}
+        is_floor = _has_had_every_edit(board)
+        for kind in threat.kinds:
+            side = new_scoreboard(board, np.arange(len(y)), threat.only(kind))
+            side.submit_all(board.best.x)
+            stages = plans.short_attacks(side.target, effort)
+            if not side.target.members and side.target.threat.epsilon:
+                stages = [Stage(LocalSearch(steps=effort.queries))]
+            # Where one kind has done all the harm that all of them could, a search has no more to find.
+            # That makes an exact figure only if the figure for all of them is exact.
+            may_change = side.best.may_change
+            needs_all = not is_floor and EveryEdit().covers(side.target, side.x)
+            side.best.may_change = may_change & (needs_all | (side.best.chance > board.best.chance))
+            attacked(side, stages).best.may_change = may_change
+            is_exact = self.modality.make_exact(side, effort)
+            board.submit_all(side.best.x)
+            # With more classes, passing as benign would take further attacks.
+            has_detection = benign is not None and side.target.classes == 2 and (y != benign).any()
+            found[kind] = {
+                "accuracy": side.accuracy,
+                "macro_recall": audit.macro_recall(side),
+                "detection_rate": float(side.best.chance[y != benign].mean()) if has_detection else None,
+                "exact": is_exact,
+            }
+        return found
+
+    def blocks(self, report: Result) -> list[Block]:
+        if not (kinds := report.sections.get(self.name)):
+            return []
+        has_rate = any(row["detection_rate"] is not None for row in kinds.values())
+        rates = report.detection if has_rate else None
+        clean = (
+            report.clean_accuracy,
+            report.metrics["clean"]["macro_recall"],
+            rates and rates["clean_detection_rate"],
+        )
+        rows = [("none", clean, True)]
+        for kind, row in kinds.items():
+            rows.append((kind, (row["accuracy"], row["macro_recall"], row["detection_rate"]), row["exact"]))
+        if len(kinds) > 1:
+            worst = (
+                report.worst_case_accuracy,
+                report.figure("macro-recall"),
+                rates and rates["detection_rate"],
+            )
+            rows.append(("all together", worst, report.exhaustive))
+        shown = 3 if rates else 2
+        header = ["Kind of edit", *("accuracy", "macro-recall", "detected")[:shown], "figure"]
+        cells = [
+            [kind, *map(percent, shares[:shown]), "exact" if exact else "at most"]
+            for kind, shares, exact in rows
+        ]
+        note = (
+            "A figure is exact if every allowed text was covered. Otherwise a better attack could lower it."
+        )
+        return [Heading("By kind of edit"), Table("", header, cells, note)]
+
+
+class TextAudit(ModalityAudit):
+    sections = (ByEdit,)
+
+    def make_exact(self, board: Scoreboard, effort: Effort, *, may_search: bool = True) -> bool:
+        """Members that read n-grams are covered by the attacks. Others are sent every edit, if that is affordable."""
+        target = board.target
+        if not isinstance(target.threat, TextThreat) or not target.members:
+            return False
+        if not _has_had_every_edit(board):
+            if (
+                not may_search
+                or target.depends_on_batch
+                or any(member.is_random for member in target.members)
+            ):
+                return False
+            searches = searches_for(board, None, _TRIES_PER_QUERY * effort.queries / target.n)
+            if len(searches) < len(board.best.standing) or not exhaust(board, searches):
+                return False
+        board.declare_exact()
+        return True
+
+    def example(self, report: Result, clean: Any, attacked: Any) -> Block:
+        return EditedText(_marked_words(*(str(np.ravel(text)[0]) for text in (clean, attacked))))
+
+
+def _has_had_every_edit(board: Scoreboard) -> bool:
+    """A worst edit that the threat refused may have hidden the worst allowed one."""
+    return EveryEdit().covers(board.target, board.x) and EveryEdit.name not in board.refused
+
+
+def _marked_words(before: str, after: str) -> list[tuple[str, str]]:
+    """Runs of words, each marked "same", "del" or "ins"."""
+    old, new, runs = before.split(), after.split(), []
+    for kind, i, i_end, j, j_end in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if kind == "equal":
+            runs.append(("same", " ".join(old[i:i_end])))
+        else:
+            runs += [("del", " ".join(old[i:i_end])), ("ins", " ".join(new[j:j_end]))]
+    # Appended text may be very long, and an invisible character would not show.
+    shown = ((kind, words if kind == "same" else _visible(words)) for kind, words in runs if words)
+    return [
+        (kind, f"{words[:_LONGEST_RUN]}…" if len(words) > _LONGEST_RUN else words) for kind, words in shown
+    ]
+
+
+def _visible(words: str) -> str:
+    return "".join(character if character.isprintable() else "·" for character in words)
