@@ -32,6 +32,7 @@ def test_train_save_load_audit_export_and_predict(name, cli, tmp_path):
     assert f"modality: {name}" in inferred.stdout
     (tmp_path / "config.yaml").write_text(inferred.stdout)
     small = ["seed=1", "pool.n=2", "pool.k=1", "training.epochs=12", "audit.effort=quick", "audit.samples=16"]
+    small.append(f"pool.architectures=[{'ngrams' if name == 'text' else 'mlp'}]")
     trained = cli(
         "train", tmp_path / "config.yaml", "--out", run, "--jobs", 1, *(f"--set={value}" for value in small)
     )

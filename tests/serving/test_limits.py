@@ -72,10 +72,8 @@ def test_beats_count_as_rows():
 
 
 @pytest.fixture(scope="module")
-def server(plain_members, tmp_path_factory):
-    with mtd_tf.serve(
-        mtd_tf.export(plain_members[0], tmp_path_factory.mktemp("base")).parent, port=0
-    ) as running:
+def server(exported_digits):
+    with mtd_tf.serve(exported_digits, port=0) as running:
         yield running
 
 

@@ -15,9 +15,8 @@ from tests.serving.sample import save_adder
 
 
 @pytest.fixture(scope="module")
-def server(plain_members, tmp_path_factory):
-    version = mtd_tf.export(plain_members[0], tmp_path_factory.mktemp("base"), list("abcdefghié"))
-    with mtd_tf.serve(version.parent, port=0, max_request_mb=1) as running:
+def server(exported_digits):
+    with mtd_tf.serve(exported_digits, port=0, max_request_mb=1) as running:
         yield running
 
 
