@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import combinations
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -10,6 +11,8 @@ from sklearn.neural_network import MLPClassifier
 
 import mtd_tf
 
+STORED = Path(__file__).parent / "runs"
+"""Holds the run folders that releases stored."""
 SMALL_RUN = {
     "seed": 918273645,
     "pool.n": 3,

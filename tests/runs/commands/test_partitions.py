@@ -20,6 +20,7 @@ from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
 from tests.modalities.signal.sample import write_record
 from tests.modalities.table.sample import sample_frame
+from tests.networks import STORED
 
 pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
 SMALL = {
@@ -167,7 +168,7 @@ def test_a_pool_that_shares_data_has_no_certificate_and_cannot_be_given_one(smal
 
 
 def test_nor_can_a_run_from_before_that_setting(tmp_path):
-    run = shutil.copytree("tests/runs/format_1", tmp_path / "run")
+    run = shutil.copytree(STORED / "format_1", tmp_path / "run")
     config = yaml.safe_load((run / "config.yaml").read_text())
     config["data"]["partition"] = "sample"
     (run / "config.yaml").write_text(yaml.safe_dump(config))

@@ -15,7 +15,7 @@ import tensorflow as tf
 import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.runs.store.folder import RunFolder
-from tests.networks import SMALL_RUN, blobs
+from tests.networks import SMALL_RUN, STORED, blobs
 
 pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
 SETTINGS = [f"--set={key}={value}" for key, value in SMALL_RUN.items()]
@@ -214,7 +214,6 @@ def test_a_users_keyed_network_gets_fresh_keys_and_real_hardening(keyed_members,
     assert last["validation_robust_accuracy"] < last["validation_accuracy"] - 0.1
 
 
-STORED = Path(__file__).parent
 BRIEF = {
     "pool.n": 1,
     "training.epochs": 4,

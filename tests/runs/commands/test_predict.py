@@ -1,7 +1,5 @@
 """`predict` reads a chunk at a time, and must give what one whole read gives."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,8 +11,7 @@ from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.modalities.text.reader import read_unlabelled
 from mtd_tf.runs.config.resolving import modality_of
 from mtd_tf.runs.store.folder import RunFolder
-
-STORED = Path(__file__).parent
+from tests.networks import STORED
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,6 @@ import base64
 import json
 import zlib
 from dataclasses import replace
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -34,6 +33,7 @@ from mtd_tf.modalities.text.threat.sites import Rules
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
 from tests.modalities.text.sample import spam_arrays
+from tests.networks import STORED
 from tests.serving.c_loader import answers_from_cpp
 
 # Few letters, so that n-grams repeat and overlap; m folds to two symbols, and z is unknown.
@@ -195,7 +195,7 @@ def test_a_member_faces_the_alphabet_that_it_was_trained_with(monkeypatch):
 
 
 def test_a_pool_stored_with_a_narrower_folding_is_attacked_and_not_called_exact():
-    folder = Path(__file__).parents[2] / "runs" / "format_3_text"
+    folder = STORED / "format_3_text"
     pool, rows = keras.saving.load_model(folder / "pool.keras"), pd.read_csv(folder / "messages.csv")
     x = rows["text"].to_numpy(object)[:40]
     y = pool.member_labels(x)[:, 0]

@@ -4,7 +4,6 @@ import shlex
 import shutil
 import signal
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from mtd_tf.attacks.catalog import Noise
 from mtd_tf.core.saved_models import version_numbers
 from mtd_tf.runs.commands import rotate as rotating
 from mtd_tf.runs.store.folder import RunFolder
-from tests.networks import SMALL_RUN, blobs
+from tests.networks import SMALL_RUN, STORED, blobs
 
 pytestmark = pytest.mark.usefixtures("empty_exports", "bare_reports")
 
@@ -76,7 +75,7 @@ def test_a_swallowed_ctrl_c_still_stops_an_export(small_run, cli, monkeypatch):
 
 
 def test_a_leaked_partitioned_pool_is_barred_and_the_advice_replaces_it(tmp_path, cli):
-    run = shutil.copytree(Path(__file__).parent / "format_1_partitioned", tmp_path / "my run")
+    run = shutil.copytree(STORED / "format_1_partitioned", tmp_path / "my run")
     base, seed = mtd_tf.publish(run).parent, RunFolder(run).config().seed
     advice = cli("rotate", run, "--leaked").stderr
     assert {version.state for version in RunFolder(run).manifest().versions} == {"barred"}

@@ -10,7 +10,6 @@ fitted decision, and for each split its classes, the members' labels and their m
 
 import json
 import shutil
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -25,6 +24,7 @@ from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.resolving import modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
+from tests.networks import STORED
 
 pytestmark = pytest.mark.usefixtures("reused_models")
 KINDS = ["table", "text", "signal", "keyed", "partitioned"]
@@ -32,7 +32,7 @@ FORMAT_3 = [f"format_3_{kind}" for kind in ("text", "table", "split", "backbone"
 
 
 def copy_of(name, tmp_path):
-    return shutil.copytree(Path(__file__).parent / name, tmp_path / "run")
+    return shutil.copytree(STORED / name, tmp_path / "run")
 
 
 def data_of(run):

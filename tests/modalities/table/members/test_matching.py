@@ -3,7 +3,6 @@
 import shutil
 import sys
 import unicodedata
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -22,6 +21,7 @@ from mtd_tf.modalities.table.threat.view import encoding_layer
 from mtd_tf.modalities.text import TEXT
 from mtd_tf.training.model_files import from_bytes, to_bytes
 from tests.modalities.table.sample import own_network, table
+from tests.networks import STORED
 
 KINDS = ["credit card", "café", "80", "Việt", "straße", "한국", "οδός"]
 SPACES = ["", " ", "  ", "\t", "\u00a0", "\u3000"]
@@ -105,7 +105,7 @@ def test_every_path_gives_the_label_of_the_clean_row(tmp_path):
 
 @pytest.mark.usefixtures("reused_models")
 def test_a_stored_run_and_its_new_export_agree_on_padded_categories(tmp_path):
-    run = shutil.copytree(Path(__file__).parents[2] / "runs" / "format_1_table", tmp_path / "run")
+    run = shutil.copytree(STORED / "format_1_table", tmp_path / "run")
     mtd_tf.train(run / "config.yaml", out=run, overrides={"pool.k": 2})
     frame = pd.read_csv(run / "rows.csv", keep_default_na=False, na_values={"age": "", "amount": ""})
     frame = frame.drop(columns="label")
