@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,11 +12,11 @@ from mtd_tf.attacks.catalog import all_attacks
 from mtd_tf.attacks.settings import BUILT_IN
 from mtd_tf.cli.main import main
 
+STORED = Path(__file__).parents[1] / "runs"
 SCRIPT = """
 import json, sys
 from click.testing import CliRunner
 from mtd_tf.cli.main import main
-from tests.networks import STORED
 
 for command in sys.argv[1:]:
     done = CliRunner().invoke(main, command.split(), catch_exceptions=False)
