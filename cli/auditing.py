@@ -28,7 +28,7 @@ def show_report(report: Report) -> None:
     "--data",
     metavar="PATH",
     callback=options.checked_by(check_source),
-    help="Labelled data to attack. Default: a run's own test split.",
+    help="Labelled data to attack. Default: a run's test split.",
 )
 @options.label
 @click.option(

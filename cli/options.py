@@ -112,12 +112,8 @@ detector = together(
 )
 source = together(
     click.argument("config", required=False),
-    click.option(
-        "--data", metavar="PATH", help="Your own data: a folder, .zip, .npz, .csv, .tsv or .parquet."
-    ),
-    click.option(
-        "--test-data", metavar="PATH", help="Your own test rows, in the same form. Default: held out."
-    ),
+    click.option("--data", metavar="PATH", help="Your data: a folder, .zip, .npz, .csv, .tsv or .parquet."),
+    click.option("--test-data", metavar="PATH", help="Your test rows, in the same form. Default: held out."),
     label,
     detector,
 )
@@ -131,7 +127,7 @@ training = together(
         "--model",
         type=click.Path(exists=True, dir_okay=False),
         metavar="FILE.keras",
-        help="Build the pool from your own network.",
+        help="Build the pool from your network.",
     ),
     preprocess,
     click.option("--out", type=PATH, metavar="RUN", help="The run folder. Default: saved_models/<name>."),

@@ -100,12 +100,12 @@ def checked_audit(
         values = {"data": {"source": "data.npz"}, "threat": stated or {}}
         folder, config = None, load_config(values, label=label, overrides=overrides)
         destination = Path(out or f"{path.absolute().stem}-audit")
-        if data is None:
-            raise InputError("A model comes without data. Give labelled test data with --data.")
         if "k" in config.pool.model_fields_set:
             raise InputError("pool.k can be changed for a run folder only.")
         if config.served():
             raise InputError("A threshold, a flag and outputs can be set for a run folder only.")
+        if data is None:
+            raise InputError("A model comes without data. Give labelled test data with --data.")
     if folder is None or out is not None:
         check_replaceable(destination / "report")
     if save_examples is not None:

@@ -63,7 +63,7 @@ def audit(
         x: Held-out inputs: an array, a list or dict of arrays, a DataFrame, strings, or a `tf.data.Dataset` of
             `(input, label)` pairs.
         y: Their labels: class numbers, one-hot rows or names. Omit it if `x` is a dataset.
-        epsilon: The attacker's budget. A run's pool has its own threat, of which this and `threat` replace
+        epsilon: The attacker's budget. A run's pool carries a threat, of which this and `threat` replace
             only the keys that they give. For images, a share of the pixel range, such as `0.3` or `"8/255"`.
         threat: A `Threat`, or the keys of a config's `threat` section as a mapping or a YAML file.
         effort: `"quick"`, `"standard"` or `"thorough"`.
@@ -167,7 +167,7 @@ def attack(
 def threat_from(threat: ThreatLike, epsilon: float | str | None) -> Threat | ThreatSettings:
     if isinstance(threat, Threat):
         if epsilon is not None:
-            raise InputError("Give `epsilon` or a `Threat`, which has its own, and not both.")
+            raise InputError("Give `epsilon` or a `Threat`, which includes one, and not both.")
         return threat
     if isinstance(threat, ThreatSettings):
         threat = threat.model_dump(exclude_unset=True)

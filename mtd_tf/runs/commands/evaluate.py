@@ -66,13 +66,13 @@ def evaluate(
 
     Args:
         subject: What to audit. A URL names a model of TF Serving's REST API, as in `http://host:8501/v1/models/m`.
-        data: Labelled data to attack, as a path or in memory. A run has its own by default.
+        data: Labelled data to attack, as a path or in memory. For a run, the default is its test split.
         label: The column of `data` that holds the class.
         split: `"validation"` audits a run on that split, for choosing settings without touching the test data.
-        threat: A YAML file with the keys of the `threat` section, in place of the run's own.
+        threat: A YAML file with the keys of the `threat` section, in place of the run's threat.
         overrides: Config values, such as `{"threat.epsilon": 0.2, "audit.effort": "thorough", "pool.k": 5}`.
         attacks: Run only these. `aim`, `targeted` and `target_class` (a name) apply to those given by name.
-        out: Where the report goes. By default a full audit of a run's own threat and test data becomes its
+        out: Where the report goes. By default a full audit of a run's threat and test data becomes its
             report, unless that one is stronger; any other goes to a new folder under the run's `audits/`.
             The result's `folder` says where.
         save_examples: A `.npz` file for the inputs, their labels and the worst change found for each.

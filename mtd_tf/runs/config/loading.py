@@ -62,7 +62,7 @@ def parse_yaml(content: str | bytes, origin: str) -> Any:
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
-        # The parser's own message quotes the line, which may hold the seed.
+        # The parser's message quotes the line, which may hold the seed.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{origin}{line} is not valid YAML: {error.problem}.") from None
     except yaml.reader.ReaderError:
@@ -154,7 +154,7 @@ def load_config(
     Args:
         source: A preset's name, a YAML file or a mapping. `None`: the `digits` preset, or with `data`,
             whatever suits that data.
-        data: A file, a folder or a named set, in place of the config's own.
+        data: A file, a folder or a named set, in place of the config's data.
         label: The column that holds the class.
         model: A `.keras` file: the pool is built from this network, and compared with it.
         overrides: Single values, such as `{"pool.k": 3}` or `["pool.k=3"]`.

@@ -6,7 +6,7 @@ from mtd_tf.core.section import Section
 
 FORMAT = 3
 DATA_COPY = "data-"
-"""Starts the name under which a rotation keeps data from memory. A user's own path is stored absolute."""
+"""Starts the name under which a rotation keeps data from memory. A user's path is stored absolute."""
 UNDEFENDED = -1
 """The slot of the undefended model."""
 BACKBONE = -2
@@ -98,7 +98,7 @@ class Manifest(Section):
     classes: list[str]
     trained_with: dict[str, Any]
     networks: dict[str, str] = {}
-    """The SHA-256 of each of the user's own `.keras` files."""
+    """The SHA-256 of each of the user's `.keras` files."""
     pool: Pool
     versions: list[Version] = []
     publishing: Version | None = None

@@ -64,7 +64,7 @@ def test_files_of_other_formats_get_advice_that_fits(tmp_path):
     }
     for name, words in advice.items():
         with pytest.raises(InputError, match=words):
-            mtd_tf.evaluate(tmp_path / name)
+            mtd_tf.evaluate(tmp_path / name, data="digits")
 
 
 def test_another_backend_is_refused_by_name(monkeypatch):

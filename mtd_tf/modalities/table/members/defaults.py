@@ -1,4 +1,4 @@
-"""What a new run assumes of the attacker where its config is silent, and the training that suits that."""
+"""The threat that training proposes where the config is silent, and the training that suits that."""
 
 from collections.abc import Sequence
 from typing import Any
