@@ -6,14 +6,13 @@ tables off the real model. This needs nothing from the model's author.
 """
 
 import math
-from functools import cached_property
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core import inputs
+from mtd_tf.core.tracing import Traced
 from mtd_tf.defense.classifiers import scores_of
 from mtd_tf.threats.backprop import STEPS
 from mtd_tf.threats.base import EncoderView
@@ -36,12 +35,12 @@ class ArrayView(EncoderView):
     def __init__(self, member: keras.Model, spec: tf.TensorSpec, value_range: tuple[float, float] | None):
         self.member, self.spec = member, spec
         self._at_tables = False
-        graph = _traced(member, spec)
-        ends, loses_gradient = _table_ends(graph.inputs[0], graph.outputs[0])
-        if not all(end.dtype.is_floating for end in ends):
+        self._encoder = Traced(self._trace_encoder, spec)
+        _ = self._encoder.concrete
+        if not self._ends_in_floats:
             # Integers reach a resize, a crop or the like: the same layers on floats have gradients.
             self.member = on_floats(member, spec)
-        elif loses_gradient and (value_range is not None or spec.dtype.is_integer):
+        elif self._loses_gradient and (value_range is not None or spec.dtype.is_integer):
             self._at_tables = True
             self._read_tables(*(value_range or (spec.dtype.min, spec.dtype.max)))
 
@@ -54,14 +53,17 @@ class ArrayView(EncoderView):
         return scores, _table_ends(raw, scores)[0]
 
     def encoded(self, z: np.ndarray) -> np.ndarray:
-        return self._traced_encoder(tf.constant(z)).numpy() if self._at_tables else z[None]
+        if not self._at_tables:
+            return z[None]
+        return self._encoder(
+            tf.cast(np.round(z) if self.spec.dtype.is_integer else z, self.spec.dtype)
+        ).numpy()
 
-    @cached_property
-    def _traced_encoder(self) -> Any:
-        def encoded(z: tf.Tensor) -> tf.Tensor:
-            return tf.stack([tf.reshape(tf.cast(end, tf.float32), tf.shape(z)) for end in self.trace(z)[1]])
-
-        return tf.function(encoded, autograph=False).get_concrete_function(tf.TensorSpec(self.spec.shape))
+    def _trace_encoder(self, raw: tf.Tensor) -> tf.Tensor:
+        """Gives the tensors at which the tables end, and notes what lies before them."""
+        ends, self._loses_gradient = _table_ends(raw, scores_of(self.member, raw))
+        self._ends_in_floats = all(end.dtype.is_floating for end in ends)
+        return tf.stack([tf.reshape(tf.cast(end, tf.float32), tf.shape(raw)) for end in ends])
 
     def _read_tables(self, low: float, high: float) -> None:
         shape = tuple(self.spec.shape[1:])
@@ -87,10 +89,6 @@ def _collapsed(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _traced(member: keras.Model, spec: tf.TensorSpec) -> tf.Graph:
-    return tf.function(lambda x: scores_of(member, x), autograph=False).get_concrete_function(spec).graph
-
-
 def on_floats(member: keras.Model, spec: tf.TensorSpec) -> keras.Model:
     """The member's layers behind a float input, if they accept one."""
     if not getattr(member, "inputs", None):
@@ -98,7 +96,7 @@ def on_floats(member: keras.Model, spec: tf.TensorSpec) -> keras.Model:
     floats = keras.Input(member.inputs[0].shape[1:])
     try:
         relaxed = keras.models.clone_model(member, input_tensors=floats, clone_function=lambda layer: layer)
-        _traced(relaxed, tf.TensorSpec(spec.shape))
+        _ = Traced(lambda x: scores_of(relaxed, x), tf.TensorSpec(spec.shape)).concrete
     except (ValueError, TypeError):
         return member
     return relaxed
