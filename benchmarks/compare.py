@@ -104,7 +104,7 @@ def features(race: Race, everything: bool, **filters: tuple[str, ...]) -> None:
 @click.argument("preset", default="digits")
 @click.pass_obj
 def run(race: Race, preset: str) -> None:
-    """`mtd-tf run`, each version with its own preset."""
+    """`mtd-tf run`, with the preset as each version defines it."""
     race.measure(f"run {preset}", lambda version: version.command("run", preset, "--out", "run"), "run")
 
 

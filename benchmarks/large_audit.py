@@ -1,6 +1,6 @@
 """Our audit against ART's APGD, on an ImageNet network at its full size.
 
-The labels are the network's own answers, so any folder of photographs will do. APGD gets 100 steps and one start, on
+The labels are the network's answers, so any folder of photographs will do. APGD gets 100 steps and one start, on
 a graph that is traced before its clock starts. Our time includes tracing, proofs and the self-checks.
 """
 

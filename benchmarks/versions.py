@@ -1,4 +1,4 @@
-"""A version of the package in a folder of its own, and what a command or a call costs with it."""
+"""A version of the package in a separate folder, and what a command or a call costs with it."""
 
 import compileall
 import json

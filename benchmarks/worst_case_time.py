@@ -23,7 +23,7 @@ from benchmarks.shared import art_classifier, test_rows
 @click.option("--rows", default=200)
 @click.option("--steps", default=100)
 @click.option("--queries", default=5000)
-@click.option("--restarts", default=1, help="ART's own AutoAttack makes 5.")
+@click.option("--restarts", default=1, help="ART's AutoAttack makes 5.")
 def main(run: str, epsilon: float, member: int, rows: int, steps: int, queries: int, restarts: int) -> None:
     model, test = mtd_tf.load(run).members[member].body, test_rows(run, rows)
     x, y, classes = (test.x / 255).astype(np.float32), test.y, model.output.shape[1]
