@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 import mtd_tf
-from mtd_tf.papers import hybridmtd, published
+from mtd_tf.papers import hybridmtd, published, xor
 from mtd_tf.papers.published import PAPERS
 from tests.modalities.table.sample import write_sample
 
@@ -27,7 +27,8 @@ def test_table_2_gives_the_differences_that_the_paper_prints_in_table_1():
         assert 100 * (cell["hybrid"]["accuracy"] - cell[other]["accuracy"]) == pytest.approx(printed)
 
 
-def test_quick_xor(cli, tmp_path):
+def test_quick_xor(cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(xor.GENERATORS, "generator-64", 1)  # The longer one is checked.
     digits = [*SMALL, "--set=data.source=digits", "--set=pool.n=2", "--out", tmp_path]
     done = cli("reproduce", "xor", *digits)
     assert done.exit_code == 0 and "not run" not in done.stdout

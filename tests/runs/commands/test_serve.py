@@ -15,15 +15,25 @@ def test_eight_clients_lose_no_request_through_a_rotation_a_rollback_and_a_damag
     assert f"Serve it: mtd-tf serve {base}\n" in instructions(base / "1")
     request = (base / "request.json").read_bytes()
     with mtd_tf.serve(small_run, port=0) as server:
-        with clients(server.port, request, pause=0.05) as counts:
+
+        def under_full_load(*status):
+            with clients(server.port, request, pause=0.02) as many:
+                wait_for(server.port, *status)
+            assert "failed" not in many
+
+        # Requests share Python's lock with the rotation, so most come while the server switches.
+        with clients(server.port, request, pause=1) as counts:
             mtd_tf.rotate(
-                small_run, jobs=1, force=True, overrides={"rotation.tolerance": 1, "audit.samples": 8}
+                small_run,
+                jobs=1,
+                force=True,
+                overrides={"rotation.tolerance": 1, "rotation.replace": 1, "audit.samples": 8},
             )
-            wait_for(server.port, 2)
+            under_full_load(2)
             mtd_tf.rollback(small_run)
-            wait_for(server.port, 3)
+            under_full_load(3)
             (base / "4").mkdir()
-            wait_for(server.port, 4, "END")
+            under_full_load(4, "END")
         assert counts.keys() == {"good", "malformed"}
         shutil.rmtree(base / "3")
         wait_for(server.port, None)
