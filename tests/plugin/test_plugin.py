@@ -86,15 +86,15 @@ PAYMENTS = pd.DataFrame({"amount": AMOUNTS, "label": (AMOUNTS > 50).astype(int)}
 def test_a_new_kind_of_model_is_audited_from_its_file_and_a_new_section_reports_on_it(tmp_path):
     (model := tmp_path / "card.limit").write_text("50")
     PAYMENTS.to_csv(data := tmp_path / "payments.csv", index=False)
-    small = {"threat.epsilon": 0.035, "audit.effort": "quick"}
+    small = {"threat.epsilon": 0.03, "audit.effort": "quick"}
     report = mtd_tf.evaluate(model, data=data, label="label", overrides=small, out=tmp_path / "out")
 
-    # An amount may move by 3, which takes 48 to 50 over the limit, and 51 to 53 under it.
-    assert report.exhaustive and report.worst_case_accuracy == pytest.approx(95 / 101)
+    # An amount may pass 3% of the amounts, and stop on the fourth: 47 to 50 get over the limit, and 51 to 54 under.
+    assert report.exhaustive and report.worst_case_accuracy == pytest.approx(93 / 101)
     saved = json.loads((tmp_path / "out" / "report.json").read_text())
-    assert saved["losses"] == report.sections["losses"] == {"0": 6, "1": 6} and "lost_rows" not in saved
+    assert saved["losses"] == report.sections["losses"] == {"0": 8, "1": 8} and "lost_rows" not in saved
     page, text = (tmp_path / "out" / "report.html").read_text(), report.findings().text()
-    assert "The attacks took 12 inputs." in page and "The attacks took 12 inputs." in text
+    assert "The attacks took 16 inputs." in page and "The attacks took 16 inputs." in text
     assert "Losses by class" in page and 'alt="Lost inputs."' in page and 'alt="lost rows"' in page
     assert "&lt;b&gt;0" in page and "<b>0\x1b" not in page
     assert "<b>0\\x1b" in text and "\x1b" not in text
