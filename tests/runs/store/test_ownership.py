@@ -22,7 +22,13 @@ def contents(folder):
 
 def test_a_rotation_deletes_its_own_old_files_and_no_others(small_run, digits, monkeypatch):
     weights = mtd_tf.load(small_run).members[0].get_weights()
-    monkeypatch.setattr("mtd_tf.training.member.fit", lambda member, *_: member.set_weights(weights) or [{}])
+    history = RunFolder(small_run).manifest().pool.members[0].history
+
+    def fit(member, *_):
+        member.set_weights(weights)
+        return history
+
+    monkeypatch.setattr("mtd_tf.training.member.fit", fit)
     base = mtd_tf.publish(small_run).parent
     names = ["data-2024.npz", "data-0123456789ab.npz", "members/001_backup.keras", ".partial-notes"]
     theirs = [*(small_run / name for name in names), base / ".partial-upload", base / ".lock"]
