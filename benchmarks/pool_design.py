@@ -17,7 +17,7 @@ from mtd_tf.core.seeding import fresh_copy
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.config.resolving import resolve
-from mtd_tf.training.optimizers import optimizer_for
+from mtd_tf.training.fitting import optimizer_for
 from mtd_tf.training.steps import RegionTrainer
 
 SETTINGS = {"data.validation_share": 0.3, "seed": 0}

@@ -7,7 +7,7 @@ import click
 from mtd_tf.cli import auditing, building, serving
 from mtd_tf.cli.output import show_progress
 from mtd_tf.core.errors import InputError, Refused, printable
-from mtd_tf.core.interrupts import interruptible
+from mtd_tf.core.threads import interruptible
 
 
 class BadInput(click.ClickException):

@@ -9,7 +9,7 @@ from typing import Any
 import lazy_loader
 import wrapt
 
-from mtd_tf.core.backend import unusable_keras
+from mtd_tf.core.errors import unusable_keras
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -3,9 +3,9 @@ from .attacks.catalog import register_attack as register_attack
 from .auditing.report import Report as Report
 from .auditing.sections.catalog import register_section as register_section
 from .core.errors import InputError as InputError
-from .defense.certificates import certified_radius as certified_radius
 from .defense.keyed_xor import KeyedXOR as KeyedXOR
-from .defense.odds import chance_right as chance_right
+from .defense.vote_rule import certified_radius as certified_radius
+from .defense.vote_rule import chance_right as chance_right
 from .defense.voting import RandomSubsetVotingModel as RandomSubsetVotingModel
 from .modalities.catalog import register_modality as register_modality
 from .papers.reproduce import reproduce as reproduce

@@ -1,10 +1,10 @@
-"""What every attack is given, and what it gives back."""
+"""What every attack is given, what it gives back, and how hard an audit runs it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -15,11 +15,9 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
 
-if TYPE_CHECKING:
-    from mtd_tf.attacks.effort import Effort
-
 Knowledge = Literal["data", "queries", "everything"]
 Role = Literal["climb", "search", "exact", "extra"]
+_LARGE_INPUT = 96 * 96 * 3
 
 
 @dataclass(frozen=True)
@@ -138,3 +136,64 @@ class AimedAttack(Attack):
         """The places of the members that the next step aims at."""
         assert self.members is not None
         return [int(rng.choice(self.members))] if self.aim == "redrawn" else list(self.members)
+
+
+@dataclass(frozen=True)
+class Effort:
+    steps: int
+    """Of the long climbs. The short ones, which every input gets, take a third as many."""
+    rivals: int
+    queries: int
+    patience: float | None
+    """See `Scoreboard.run`. `None`: every attack goes to every input that still stands."""
+    surrogates: int
+    surrogate_updates: int
+    side_rows: int
+    """Inputs for the curve, the self-checks and the transfer table."""
+    unbounded_rows: int
+    """Inputs for JSMA, Carlini-Wagner and the generator."""
+
+    attack_every_survivor: bool = True
+    """Whether the first long attacks go to every input that still stands."""
+
+    trusts_gradients: bool = True
+    """Whether further climbs may give up on an input where the gradient promises far too little."""
+
+    black_box_first: bool = True
+    """Whether the attackers without the weights get separate figures. If not, they go last, to what is left."""
+
+    def for_inputs(self, x: Inputs) -> Effort:
+        """On large images, the side figures and the surrogates shrink. The bounded attacks on the weights do not."""
+        if sum(column[:1].size for column in inputs.columns(x)) < _LARGE_INPUT:
+            return self
+        return replace(
+            self,
+            side_rows=self.side_rows // 8,
+            surrogate_updates=self.surrogate_updates // 8,
+            unbounded_rows=0,
+            black_box_first=False,
+        )
+
+    def escalated(self) -> Effort:
+        return replace(
+            self,
+            steps=2 * self.steps,
+            rivals=9,
+            queries=4 * self.queries,
+            patience=self.patience and 2 * self.patience,
+            trusts_gradients=False,
+        )
+
+
+EFFORTS = {
+    "quick": Effort(24, 1, 100, 0.05, 1, 150, 48, 0, attack_every_survivor=False),
+    "standard": Effort(45, 3, 400, 0.1, 2, 300, 64, 32),
+    "thorough": Effort(90, 9, 1500, None, 4, 800, 128, 64, trusts_gradients=False),
+}
+
+
+@dataclass(frozen=True)
+class Stage:
+    attack: Attack
+    patience: float | None = None
+    """`None`: every input that still stands is attacked."""

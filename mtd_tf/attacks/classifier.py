@@ -106,7 +106,7 @@ class Classifier:
         return labels, self.scale * np.nan_to_num(logits, posinf=1e30, neginf=-1e30)
 
     @property
-    def own_sharpness(self) -> float:
+    def unscaled_sharpness(self) -> float:
         """The sharpness that undoes the scaling, as far as the model's unscaled logits are of a usable size."""
         return float(np.clip(1 / (self.scale * self.reading.scale), 0.25, 20))
 

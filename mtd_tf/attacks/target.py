@@ -14,9 +14,8 @@ from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.tracing import Traced
-from mtd_tf.defense.backbone import shared_backbone
 from mtd_tf.defense.classifiers import is_pool
-from mtd_tf.defense.member import Member
+from mtd_tf.defense.member import Member, shared_backbone
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.ascent import margin_gradient
 from mtd_tf.threats.backprop import input_gradients

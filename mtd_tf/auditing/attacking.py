@@ -7,15 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from mtd_tf.attacks.base import Attack
-from mtd_tf.attacks.effort import EFFORTS, Effort, Stage
+from mtd_tf.attacks.base import EFFORTS, Attack, Effort, Stage
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.gradient.gradients import Gradients
+from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.attacks.gradient.transfer import Transfer
-from mtd_tf.auditing.checks.self_checks import self_checks
 from mtd_tf.auditing.detection import EqualAlarms, benign_class
 from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.query_attacks import attack_by_queries
+from mtd_tf.auditing.self_checks import self_checks
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs

@@ -7,11 +7,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from mtd_tf.attacks.effort import EFFORTS, Effort, Stage
+from mtd_tf.attacks.base import EFFORTS, Effort, Stage
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.attacking import attack_and_check, open_audit
-from mtd_tf.auditing.checks.doubts import doubts_about_figures
 from mtd_tf.auditing.detection import EqualAlarms, evade
+from mtd_tf.auditing.doubts import doubts_about_figures
 from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.report import UNDEFENDED, Comparison, MemberTransfer
 from mtd_tf.auditing.task import AuditTask

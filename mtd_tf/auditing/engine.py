@@ -7,10 +7,10 @@ from dataclasses import fields
 import numpy as np
 
 from mtd_tf.attacks.base import Attack
-from mtd_tf.attacks.gradient.gradients import is_keyed
+from mtd_tf.attacks.gradient.search import is_keyed
 from mtd_tf.auditing.attacking import attack_and_check, open_audit, run_chosen_attacks
-from mtd_tf.auditing.checks.doubts import doubts_about_figures, doubts_about_usefulness
 from mtd_tf.auditing.detection import is_costly
+from mtd_tf.auditing.doubts import doubts_about_figures, doubts_about_usefulness
 from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.report import Report
 from mtd_tf.auditing.sections.catalog import sections_for

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtd_tf.attacks.effort import Effort, Stage
+from mtd_tf.attacks.base import Effort, Stage
 from mtd_tf.attacks.gradient.transfer import Transfer
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.query.local_search import LocalSearch

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mtd_tf.attacks.base import Effort
 from mtd_tf.attacks.classifier import Classifier
-from mtd_tf.attacks.effort import Effort
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError

@@ -1,7 +1,12 @@
-"""Running work side by side. TensorFlow's kernels and NumPy's loops release Python's lock."""
+"""Running work side by side, and a Ctrl-C that cannot be lost meanwhile.
 
+TensorFlow's kernels and NumPy's loops release Python's lock, so threads gain.
+"""
+
+import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
@@ -9,6 +14,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _THREADS = 6
+_pressed = threading.Event()
 
 
 class _ThreadState(threading.local):
@@ -37,3 +43,36 @@ def in_background(function: Callable[[], Result]) -> Callable[[], Result]:
     result = pool.apply_async(function)
     pool.close()
     return result.get
+
+
+def stop_if_interrupted() -> None:
+    """Raises KeyboardInterrupt if Ctrl-C was pressed. Call it before a step that cannot be undone."""
+    if _pressed.is_set():
+        raise KeyboardInterrupt
+
+
+def _remember(number: int, frame: object) -> None:
+    _pressed.set()
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """After a Ctrl-C, the block ends in KeyboardInterrupt even if that was swallowed or turned into another error.
+
+    Python drops a KeyboardInterrupt that lands in a finalizer, and TensorFlow runs thousands of those while it saves.
+    A program that handles the signal itself is left alone.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, _remember)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            stop_if_interrupted()
+        finally:
+            _pressed.clear()

@@ -3,8 +3,7 @@
 # First, so that the layers are registered before any module of this package is half imported.
 import keras
 
-from mtd_tf.core.backend import unusable_keras
-from mtd_tf.core.errors import InputError
+from mtd_tf.core.errors import InputError, unusable_keras
 
 if _problem := unusable_keras(keras):
     raise InputError(_problem)

@@ -1,17 +1,24 @@
-"""The rule of the vote. It answers, gives its exact odds, and tells an attack how many members it must fool."""
+"""The rule of the vote. It answers, gives its exact odds, and says how many changed members it is sure to withstand.
+
+The plain vote's certificate follows Levine and Feizi, "Deep Partition Aggregation: Provable Defense against General
+Poisoning Attacks". Their ties go to the lower class. Ours are random, so a tie is never counted as safe.
+
+The two-round vote follows Rezaei et al., "Run-Off Election: Improved Provable Defense against Data Poisoning
+Attacks". Its logits have the shape (members, rows, classes).
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.defense.certificates import certified_radius, runoff_radius, second_round
-from mtd_tf.defense.odds import chance_right, odds_among
-
 Voter = Callable[[tf.Tensor], tf.Tensor]
 """In a graph: from the numbers of some rows to one member's labels for them."""
+NOT_CERTIFIED = -1
 
 
 class Answers(NamedTuple):
@@ -157,3 +164,139 @@ def _labels_where_due(voter: Voter, due: tf.Tensor) -> tf.Tensor:
         lambda: tf.tensor_scatter_nd_update(no_votes, rows, voter(rows[:, 0])),
         lambda: no_votes,
     )
+
+
+def chance_right(labels: np.ndarray, y: np.ndarray, k: int) -> np.ndarray:
+    """Gives, for each row, the exact chance that a vote of `k` random members answers `y`.
+
+    Args:
+        labels: Every member's label, of shape (rows, members).
+        y: The class asked about, for each row.
+        k: How many members vote.
+
+    Example:
+
+    >>> mtd_tf.chance_right([[0, 0, 0, 1, 1]], [0], k=3)
+    array([0.7])
+    """
+    labels, y = np.asarray(labels), np.asarray(y)
+    if labels.ndim != 2 or y.shape != labels.shape[:1]:
+        raise ValueError(
+            f"Expected `labels` of shape (rows, members) and `y` of shape (rows,). "
+            f"Received: {labels.shape} and {y.shape}"
+        )
+    if not 1 <= k <= labels.shape[1]:
+        raise ValueError(f"`k` must be from 1 to the number of members, {labels.shape[1]}. Received: k={k}")
+    right = labels == y[:, None]
+    chance = right.all(axis=1).astype(float)
+    disputed = np.flatnonzero(right.any(axis=1) & (chance == 0))
+    if len(disputed):
+        tallies = _tallies(np.where(right[disputed], -1, labels[disputed].astype(np.int64)))
+        as_bytes = tallies.view(f"V{tallies.strides[0]}").ravel()
+        _, first, same_as = np.unique(as_bytes, return_index=True, return_inverse=True)
+        odds = [
+            _chance_to_win(supporters, tuple(filter(None, rivals)), k)
+            for supporters, *rivals in tallies[first].tolist()
+        ]
+        chance[disputed] = np.array(odds)[same_as]
+    return chance
+
+
+def odds_among(labels: np.ndarray, backs: np.ndarray, k: int) -> np.ndarray:
+    """For each row and class, the chance that the class wins and that all k voters are among the members that
+    back it. `backs` has the shape (rows, classes, members)."""
+    counts, odds = backs.sum(axis=-1), np.zeros(backs.shape[:2])
+    for count in np.unique(counts[counts >= k]).tolist():
+        rows, answers = np.nonzero(counts == count)
+        among = labels[rows][backs[rows, answers]].reshape(-1, count)
+        odds[rows, answers] = comb(count, k) / comb(labels.shape[1], k) * chance_right(among, answers, k)
+    return odds
+
+
+def _tallies(labels: np.ndarray) -> np.ndarray:
+    """For each row, how many members say -1, and then how many say each other class, in rising order."""
+    rows, width = len(labels), labels.shape[1] + 1
+    group = np.cumsum(np.diff(np.sort(labels, axis=1), axis=1, prepend=-1) != 0, axis=1)
+    tallies = np.bincount((group + width * np.arange(rows)[:, None]).ravel(), minlength=rows * width)
+    tallies = tallies.reshape(rows, width).astype(np.int32)
+    tallies[:, 1:].sort(axis=1)
+    return tallies
+
+
+@lru_cache(maxsize=100_000)
+def _chance_to_win(supporters: int, rivals: tuple[int, ...], k: int) -> float:
+    """The chance that a class with `supporters` members wins against classes with `rivals` members each."""
+    others = sum(rivals)
+    ways = 0.0
+    for votes in range(max(1, k - others), min(supporters, k) + 1):
+        rest = k - votes
+        unbeatable = votes > min(rest, max(rivals))
+        ways += comb(supporters, votes) * (
+            comb(others, rest) if unbeatable else _ways_to_win(rivals, votes, rest)
+        )
+    return min(1.0, ways / comb(supporters + others, k))
+
+
+def _ways_to_win(rivals: tuple[int, ...], votes: int, rest: int) -> float:
+    """Ways to draw `rest` rivals so that no class passes `votes`; a tie with t classes counts 1/(t+1)."""
+    ways = np.zeros((rest + 1, min(len(rivals), rest // votes) + 2))  # by rivals drawn and classes tied
+    ways[0, 0] = 1
+    for size in rivals:
+        before, ways = ways, np.zeros_like(ways)
+        for drawn in range(min(size, votes, rest) + 1):
+            reached = float(comb(size, drawn)) * before[: rest + 1 - drawn]
+            if drawn == votes:
+                ways[drawn:, 1:] += reached[:, :-1]
+            else:
+                ways[drawn:] += reached
+    return float(ways[rest] @ (1 / np.arange(1, ways.shape[1] + 1)))
+
+
+def certified_radius(labels: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Gives, for each row, how many members may change at will while the full vote still answers `y`.
+
+    Args:
+        labels: Every member's label, of shape (rows, members).
+        y: The right class of each row. Where the vote is wrong or tied already, the radius is -1.
+
+    Example:
+
+    >>> mtd_tf.certified_radius([[0, 0, 0, 0, 0, 1, 2]], [0])
+    array([1])
+    """
+    labels, y = np.asarray(labels), np.asarray(y)
+    right_votes, rival = (labels == y[:, None]).sum(axis=1), np.zeros(len(y), int)
+    for answer in np.unique(labels):
+        rival = np.maximum(rival, (labels == answer).sum(axis=1) * (y != answer))
+    return np.maximum((right_votes - rival - 1) // 2, NOT_CERTIFIED)
+
+
+def second_round(logits: Any) -> tf.Tensor:
+    """Each member's choice, (rows, members), between the two classes with the most votes. Where classes tie for
+    a place, or a member ranks them alike, the lower class number goes first."""
+    votes = tf.reduce_sum(tf.one_hot(tf.argmax(logits, axis=-1), logits.shape[-1]), axis=0)
+    finalists = tf.sort(tf.math.top_k(votes, 2).indices, axis=1)
+    ratings = tf.gather(tf.transpose(logits, (1, 0, 2)), finalists, axis=2, batch_dims=1)
+    return tf.where(ratings[..., 1] > ratings[..., 0], finalists[:, 1:], finalists[:, :1])
+
+
+def runoff_radius(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """For each row, how many members may change at will while the run-off is still sure to answer `y`.
+
+    To beat `y`, two classes must pass it in the first round, or one must reach the second and at least tie there.
+    """
+    rows, classes = np.arange(len(y)), np.arange(logits.shape[-1])
+    is_right = classes == y[:, None]
+    # A standing ranks by votes, and then by the lower class number.
+    standing = (logits.argmax(axis=-1)[..., None] == classes).sum(axis=0) - classes / (2 * len(classes))
+    rivals = np.where(is_right, -np.inf, standing)
+    best = np.sort(rivals, axis=1)[:, ::-1][:, :2]
+    # A changed member closes one gap by two votes, and the other by one.
+    gaps = np.maximum(np.ceil(standing[rows, y][:, None] - best), 0)
+    to_drop = np.maximum(np.ceil(gaps / 2).max(axis=1), np.ceil(gaps.sum(axis=1) / 3))
+    to_reach = np.ceil(np.ceil(best[:, :1] - rivals) / 2)
+    right_logits = logits[:, rows, y][..., None]
+    prefer_right = ((right_logits > logits) | ((right_logits == logits) & (y[:, None] < classes))).sum(axis=0)
+    to_tie = np.ceil(prefer_right - len(logits) / 2)
+    to_beat = np.maximum(to_reach, to_tie).min(axis=1)
+    return np.maximum(np.minimum(to_drop, to_beat) - 1, NOT_CERTIFIED).astype(int)

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.inputs import batch_size, batches, count, take
-from mtd_tf.defense.backbone import BackboneMember, shared_backbone
 from mtd_tf.defense.calibration import Decision, Reading, fit_decision
 from mtd_tf.defense.classifiers import as_tensors, conform, declared_classes, input_spec, spec_of
+from mtd_tf.defense.member import BackboneMember, shared_backbone
 from mtd_tf.defense.vote_rule import Answers, VoteRule
 from mtd_tf.defense.voters import Voter, as_column, run_drawn_voters, secret_turns, with_padded_batch
 

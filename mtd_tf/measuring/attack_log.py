@@ -9,9 +9,8 @@ from typing import Self
 import keras
 import numpy as np
 
-from mtd_tf.attacks.base import Attack
+from mtd_tf.attacks.base import Attack, Effort, Stage
 from mtd_tf.attacks.classifier import Classifier
-from mtd_tf.attacks.effort import Effort, Stage
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs

@@ -6,8 +6,7 @@ from itertools import permutations
 
 import numpy as np
 
-from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.effort import Stage
+from mtd_tf.attacks.base import Attack, Batch, Stage
 from mtd_tf.attacks.goal import Best, Goal, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 from matplotlib.axes import Axes
 
-from mtd_tf.attacks.effort import Effort, Stage
+from mtd_tf.attacks.base import Effort, Stage
 from mtd_tf.core.confusion import confusion, rare_classes
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.measuring import metrics

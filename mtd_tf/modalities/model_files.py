@@ -7,8 +7,7 @@ from pathlib import Path
 import h5py
 import keras
 
-from mtd_tf.core.backend import FROM_KERAS_2
-from mtd_tf.core.errors import InputError
+from mtd_tf.core.errors import FROM_KERAS_2, InputError
 from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.training.model_files import read_model
 

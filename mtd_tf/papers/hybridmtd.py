@@ -12,12 +12,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from mtd_tf.attacks.base import AimedAttack, Attack
+from mtd_tf.attacks.base import EFFORTS, AimedAttack, Attack
 from mtd_tf.attacks.classifier import Classifier
-from mtd_tf.attacks.effort import EFFORTS
 from mtd_tf.attacks.goal import Best, Goal
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
-from mtd_tf.attacks.gradient.jsma import JSMA
+from mtd_tf.attacks.gradient.few_pixels import JSMA
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.target import Target
@@ -25,13 +24,12 @@ from mtd_tf.auditing.poisoning import choices, mixed
 from mtd_tf.core.confusion import confusion
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
-from mtd_tf.defense.odds import chance_right
-from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.defense.vote_rule import VoteRule, chance_right
 from mtd_tf.measuring import metrics, plans
 from mtd_tf.measuring.attack_log import behind_encoder
 from mtd_tf.measuring.scoreboard import Scoreboard, attacked
 from mtd_tf.runs.commands.member_jobs import job_for
-from mtd_tf.runs.commands.twins import Twins, collide, flip_labels
+from mtd_tf.runs.commands.poison import Twins, collide, flip_labels
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
 from mtd_tf.training import model_files

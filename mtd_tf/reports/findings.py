@@ -2,14 +2,15 @@
 
 import html
 import json
+import shutil
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from mtd_tf.core.errors import InputError
+from mtd_tf.core.errors import InputError, printable
 from mtd_tf.core.files import json_text, locked_folder, staged
-from mtd_tf.reports import terminal
 from mtd_tf.reports.blocks import Block, Bullets, KeyFigures, SideBySide, Table
 
 REPORT_FORMAT = 2
@@ -34,10 +35,10 @@ class Findings:
 
     def text(self) -> str:
         """Gives the headline, the points and the tables, for a terminal."""
-        parts = [terminal.lead(self.headline, self.points)]
+        parts = [lead(self.headline, self.points)]
         for table in _terminal_tables(self.blocks):
-            lines = terminal.table(table.header, table.rows, table.labels)
-            parts.append(f"{terminal.one_line(table.title)}\n{lines}" if table.title else lines)
+            lines = text_table(table.header, table.rows, table.labels)
+            parts.append(f"{one_line(table.title)}\n{lines}" if table.title else lines)
         return "\n\n".join(parts)
 
     def html(self) -> str:
@@ -107,3 +108,25 @@ def _kind(figures: dict[str, Any]) -> str:
     if "worst_case_accuracy" in figures:
         return AUDIT
     return "poisoning" if "training_rows" in figures else str(figures.get("paper"))
+
+
+def lead(first: str, points: Sequence[str]) -> str:
+    width = min(100, shutil.get_terminal_size().columns)
+    first, *points = map(printable, (first, *points))
+    bullets = (textwrap.fill(point, width, initial_indent="- ", subsequent_indent="  ") for point in points)
+    return "\n".join([textwrap.fill(first, width), "", *bullets])
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).splitlines())
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> str:
+    header, *rows = ([*map(one_line, row)] for row in (header, *rows))
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+
+    def line(cells: Sequence[str]) -> str:
+        sides = [str.ljust] * labels + [str.rjust] * (len(widths) - labels)
+        return "  ".join(side(cell, width) for side, cell, width in zip(sides, cells, widths, strict=True))
+
+    return "\n".join([line(header), line(["-" * width for width in widths]), *map(line, rows)])

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import PARTIAL, locked_folder, sync
-from mtd_tf.core.interrupts import interruptible, stop_if_interrupted
 from mtd_tf.core.saved_models import version_numbers
+from mtd_tf.core.threads import interruptible, stop_if_interrupted
 
 MARK_FILE = "assets.extra/published_by.json"
 """In a version that a run published: which run, and which members."""

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from mtd_tf.core.backend import FROM_KERAS_2
-from mtd_tf.core.errors import InputError
+from mtd_tf.core.errors import FROM_KERAS_2, InputError
 from mtd_tf.core.registry import Registry
 from mtd_tf.subjects.base import Subject
 from mtd_tf.subjects.endpoint import Endpoint

@@ -1,18 +1,30 @@
-"""A fitted classifier of scikit-learn's kind as a subject."""
+"""A fitted scikit-learn classifier as a subject, with the categories and thresholds that it can tell apart."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.labels import as_text
-from mtd_tf.subjects import pipelines, trees
-from mtd_tf.subjects.function import Function, spelled
+from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
+from mtd_tf.subjects import trees
+from mtd_tf.subjects.function import Column, Form, Function, spelled
 from mtd_tf.subjects.settings import EndpointLimits
+from mtd_tf.subjects.trees import kind_of
 from mtd_tf.threats.base import Cuts
+
+_KEEP_ORDER = {"StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"}
+_SELECT = {"VarianceThreshold", "SelectKBest", "SelectPercentile", "SelectFromModel"}
+_ENCODERS = {"OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
+_MOST_CELLS = 20_000_000
+
+_Stop = tuple[Any, int | None]
+"""A step that a column passes through, and its place among that step's inputs if that is known."""
 
 
 class Estimator(Function):
@@ -22,7 +34,7 @@ class Estimator(Function):
 
     def __init__(self, estimator: Any) -> None:
         super().__init__(self._predict)
-        self._estimator, final = estimator, pipelines.final_step(estimator)
+        self._estimator, final = estimator, final_step(estimator)
         self.name = type(final).__name__
         if np.ndim(estimator.classes_[0]):
             raise InputError(f"{self.name} has several outputs. Give a function that picks one.")
@@ -42,9 +54,7 @@ class Estimator(Function):
     def adapt(self, like: Any, numbers: Sequence[str]) -> None:
         if isinstance(like, dict) and all(np.shape(part)[1:] in ((), (1,)) for part in like.values()):
             like = pd.DataFrame({name: np.ravel(part) for name, part in like.items()})
-        self._wanted = (
-            pipelines.columns_for(self._estimator, like) if isinstance(like, pd.DataFrame) else None
-        )
+        self._wanted = columns_for(self._estimator, like) if isinstance(like, pd.DataFrame) else None
         super().adapt(like, numbers)
         columns = self.form.columns
         self._has_text = not columns or not all(column.is_number for column in columns.values())
@@ -54,10 +64,10 @@ class Estimator(Function):
                 raise InputError(
                     f"{self.name} takes {self._estimator.n_features_in_} columns, and the data has {len(read)}."
                 )
-            pipelines.learn_categories(self._estimator, read, numbers)
+            learn_categories(self._estimator, read, numbers)
             self.categories = {name: [*map(spelled, column.known or ())] for name, column in columns.items()}
             self.takes(self.form.specs)
-        elif np.ndim(like) == 2 and (codes := pipelines.encoded_places(self._estimator, np.shape(like)[1])):
+        elif np.ndim(like) == 2 and (codes := encoded_places(self._estimator, np.shape(like)[1])):
             raise InputError(
                 f"{self.name} reads columns {codes[:20]} of this matrix as categories, which no amount can move. "
                 "Give a DataFrame, so that it is audited as a table."
@@ -93,4 +103,237 @@ class Estimator(Function):
         return reply | {"label": np.array(self.reader.classes, object)[np.argsort(self._order)[places]]}
 
     def cuts(self, x: Inputs) -> Cuts | None:
-        return pipelines.cuts_of(self._estimator, x, self.form, self._fed, self.answers)
+        return cuts_of(self._estimator, x, self.form, self._fed, self.answers)
+
+
+def _steps(estimator: Any) -> list[Any]:
+    """In order, with nested pipelines unpacked, and a search replaced by its winner."""
+    if kind_of(estimator) in ("GridSearchCV", "RandomizedSearchCV"):
+        return _steps(estimator.best_estimator_)
+    if kind_of(estimator) == "Pipeline":
+        return [inner for _, step in estimator.steps for inner in _steps(step)]
+    is_identity = kind_of(estimator) == "FunctionTransformer" and estimator.func is None
+    return [] if is_identity or estimator in (None, "passthrough") else [estimator]
+
+
+def final_step(estimator: Any) -> Any:
+    return _steps(estimator)[-1]
+
+
+def columns_for(estimator: Any, frame: pd.DataFrame) -> list[str] | None:
+    """The columns that it was fitted on, in that order. XGBoost and LightGBM store them in their own spelling."""
+    fitted = (getattr(step, "feature_names_in_", None) for step in (estimator, _steps(estimator)[0]))
+    if (names := next((names for names in fitted if names is not None), None)) is None:
+        return None
+    known = {str(name).replace(" ", "_"): name for name in frame} | {str(name): name for name in frame}
+    wanted = [*map(str, names)]
+    if wanted == [f"Column_{place}" for place in range(frame.shape[1])]:
+        return [*frame]
+    if absent := [name for name in wanted if name not in known]:
+        raise InputError(f"The estimator was fitted on columns that are not among the inputs: {absent[:20]}.")
+    return [known[name] for name in wanted]
+
+
+def _routes(estimator: Any, width: int) -> list[list[list[_Stop]]]:
+    """For each raw column, every chain of steps that leads from it to the last one."""
+    before = _steps(estimator)[:-1]
+    if not before or kind_of(before[0]) != "ColumnTransformer":
+        return [[[(step, place) for step in before]] for place in range(width)]
+    routes: list[list[list[_Stop]]] = [[] for _ in range(width)]
+    for name, branch, _ in before[0].transformers_:
+        for place, column in enumerate(
+            before[0]._transformer_to_input_indices[name] if branch != "drop" else ()
+        ):
+            routes[column].append(
+                [*((step, place) for step in _steps(branch)), *((s, None) for s in before[1:])]
+            )
+    return routes
+
+
+def _fills_gaps(step: Any) -> bool:
+    return kind_of(step) == "SimpleImputer" and pd.isna(step.missing_values)
+
+
+def encoded_places(estimator: Any, width: int) -> list[int]:
+    """The raw columns that the estimator reads as categories."""
+    *before, final = _steps(estimator)
+    if not before:
+        return trees.category_places(final)
+    routes = _routes(estimator, width)
+    return [place for place in range(width) if any(_encoded(chain) is not None for chain in routes[place])]
+
+
+def learn_categories(estimator: Any, named: dict[str, Column], numbers: Sequence[str]) -> None:
+    """Tells each column that only encoders read which categories they know. All others look alike to them.
+
+    A column of numbers that is read so becomes one of categories, unless it is among `numbers`.
+    """
+    columns, (*before, final) = [*named.values()], _steps(estimator)
+    encoded, routes = encoded_places(estimator, len(columns)), _routes(estimator, len(columns))
+    listed = {} if before else trees.categories_of(final)
+    for place, (name, column) in enumerate(named.items()):
+        if column.is_number and (place not in encoded or name in numbers):
+            continue
+        lists = [*map(_encoded, routes[place])]
+        if place in listed:
+            column.learn(listed[place][0], as_pandas_category=listed[place][1])
+        elif lists and None not in lists:
+            column.learn((value for known in lists for value in known or ()), as_pandas_category=False)
+        elif column.is_number:
+            column.hold_categories()
+
+
+def _encoded(chain: list[_Stop]) -> list[Any] | None:
+    for step, place in chain:
+        if kind_of(step) in _ENCODERS and place is not None:
+            return list(step.categories_[place])
+        if not _fills_gaps(step) or pd.isna(step.statistics_).any():  # An empty column is dropped.
+            break
+    return None
+
+
+def cuts_of(
+    estimator: Any,
+    x: Inputs,
+    form: Form,
+    fed: Callable[[Any], Any],
+    answers: Callable[[Inputs], tuple[np.ndarray, np.ndarray]],
+) -> Cuts | None:
+    """The `Cuts` of the audited inputs `x`. `fed` goes from the user's form to the estimator's."""
+    if not isinstance(x, dict) and x.dtype.kind != "f":
+        return None
+    names: list[Any] = [*x] if isinstance(x, dict) else [*form.columns] or [*range(x[0].size)]
+    given = fed(form(inputs.take(x, slice(1))))
+    read = [*map(str, given)] if isinstance(given, pd.DataFrame) else names
+    routes = dict(zip(read, _routes(estimator, len(read)), strict=True))
+    *before, final = _steps(estimator)
+
+    def features(rows: Inputs) -> Any:
+        table = fed(form(rows))
+        for step in before:
+            table = step.transform(table)
+        return table
+
+    cuts: list[np.ndarray | None] = []
+    thresholds = trees.thresholds_of(final)
+    for place, name in enumerate(names):
+        steps = [step for chain in routes.get(name, []) for step, _ in chain]
+        if (
+            name not in routes
+        ):  # Only a column that is left out of the estimator's own frame is sure to be unread.
+            is_left_out = isinstance(given, pd.DataFrame) and set(read) < set(form.columns)
+            cuts.append(np.zeros(0, np.float32) if is_left_out else None)
+        elif not routes[name]:
+            cuts.append(np.zeros(0, np.float32) if _is_fitted_on(before[0], read) else None)
+        elif isinstance(x, dict) and x[name].dtype == object:
+            known = form.columns[name].known
+            cuts.append(None if known is None else np.array(["", *map(spelled, known)], object))
+        elif thresholds and all(
+            kind_of(step) in _KEEP_ORDER | _SELECT or _fills_gaps(step) for step in steps
+        ):
+            cuts.append(_number_cuts(x, place, features, thresholds, final, is_raw=not steps))
+        else:
+            cuts.append(None)
+    if _hold(cuts, x, answers):
+        return cuts
+    alone = (
+        [edges if other == place else None for other in range(len(cuts))] for place, edges in enumerate(cuts)
+    )
+    cuts = [
+        edges if edges is not None and _hold(one, x, answers) else None
+        for edges, one in zip(cuts, alone, strict=True)
+    ]
+    return cuts if _hold(cuts, x, answers) else None
+
+
+def _is_fitted_on(step: Any, names: Sequence[Any]) -> bool:
+    """Whether the step numbers its columns as `names` does."""
+    fitted = getattr(step, "feature_names_in_", None)
+    return step.n_features_in_ == len(names) if fitted is None else [*fitted] == [*names]
+
+
+def _columns(x: Inputs) -> list[np.ndarray]:
+    """Views, through which `x` can be changed."""
+    return [column for part in inputs.columns(x) for column in part.reshape(len(part), -1).T]
+
+
+def _number_cuts(
+    x: Inputs,
+    column: int,
+    features: Callable[[Inputs], Any],
+    found: trees.Thresholds,
+    final: Any,
+    *,
+    is_raw: bool,
+) -> np.ndarray | None:
+    """For each threshold, the first raw number that passes it. Bisecting through the real steps keeps that exact."""
+    given = _columns(x)[column]
+    dtype = np.dtype(found.dtype if is_raw and given.dtype == np.float64 else given.dtype)
+    if dtype.kind != "f" or len(np.unique(given.astype(dtype))) > len(np.unique(given.astype(np.float32))):
+        return None  # The threat's bounds are float32, which is too coarse for these numbers.
+
+    def rows(numbers: np.ndarray) -> Inputs:
+        copies = inputs.take(x, np.zeros(len(numbers), int))
+        _columns(copies)[column][:] = numbers
+        return copies
+
+    def read(numbers: np.ndarray, places: np.ndarray) -> np.ndarray:
+        table = features(rows(numbers))
+        picked = table.iloc[:, places] if isinstance(table, pd.DataFrame) else table[:, places]
+        return np.asarray(picked.toarray() if sparse.issparse(picked) else picked).astype(found.dtype)
+
+    ends = np.array([-MAX_MAGNITUDE, MAX_MAGNITUDE], dtype)
+    table = features(rows(ends))
+    if sparse.issparse(table) and kind_of(final) == "XGBClassifier":
+        return None  # It takes a sparse zero for a missing number.
+    both = pd.DataFrame(table.toarray() if sparse.issparse(table) else table)
+    moved = np.flatnonzero(both.nunique(dropna=False) > 1)
+    per_feature = [found.by_feature.get(int(place), np.zeros(0)) for place in moved]
+    limits, owners = (
+        np.concatenate([[], *per_feature]),
+        np.repeat(np.arange(len(moved)), [*map(len, per_feature)]),
+    )
+    if np.isnan(limits).any() or len(limits) * table.shape[1] > _MOST_CELLS:
+        return None
+    if not len(limits):
+        return np.zeros(0, np.float32)
+
+    def is_left(numbers: np.ndarray) -> np.ndarray:
+        return read(numbers, moved)[np.arange(len(limits)), owners] <= limits
+
+    low, high = (np.full(len(limits), rank) for rank in _ranks(ends))
+    starts_left = is_left(_floats(low, dtype))
+    # Most pipelines pass numbers on as they are, and then the cut lies next to the threshold.
+    near = _ranks(limits.clip(*ends).astype(dtype))
+    guesses = iter((near - 2, near + 2))
+    while (high > low + 1).any():
+        middle = next(guesses, low // 2 + (high + 1) // 2).clip(low, np.maximum(low, high - 1))
+        is_before = is_left(_floats(middle, dtype)) == starts_left
+        low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
+    return np.unique(_floats(high, dtype))
+
+
+def _ranks(numbers: np.ndarray) -> np.ndarray:
+    """Whole numbers in the order of the floats `numbers`, with neighbours one apart."""
+    return np.abs(numbers).view(f"i{numbers.itemsize}").astype(np.int64) * np.where(numbers < 0, -1, 1)
+
+
+def _floats(ranks: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return np.copysign(np.abs(ranks).astype(f"i{dtype.itemsize}").view(dtype), ranks).astype(dtype)
+
+
+def _hold(cuts: Cuts, x: Inputs, answers: Callable[[Inputs], tuple[np.ndarray, np.ndarray]]) -> bool:
+    """A check on the reading: no score may change if every number moves to the middle of its stretch, and if each
+    column without cuts takes another row's values."""
+    moved = inputs.copy(x)
+    for column, limits in zip(_columns(moved), cuts, strict=True):
+        if limits is not None and not len(limits):
+            column[:] = np.roll(column, 1)
+        elif limits is not None and column.dtype.kind == "f":
+            edges = np.concatenate(
+                [[limits[0] - abs(limits[0]) - 1], limits, [limits[-1] + abs(limits[-1]) + 1]]
+            ).astype(float)
+            place = np.searchsorted(limits, column.astype(limits.dtype), "right")
+            middles = ((edges[place] + edges[place + 1]) / 2).astype(limits.dtype)
+            column[:] = np.where(np.isnan(column) | (middles >= edges[place + 1]), column, middles)
+    return np.allclose(answers(x)[1], answers(moved)[1], atol=1e-5)

@@ -12,9 +12,8 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import log
 from mtd_tf.core.seeding import fresh_copy, reseed_dropout, seeded_layers
 from mtd_tf.data.splits import Split
-from mtd_tf.defense.backbone import BackboneMember, cut_after
 from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
-from mtd_tf.defense.member import Member, as_member
+from mtd_tf.defense.member import BackboneMember, Member, as_member, cut_after
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files

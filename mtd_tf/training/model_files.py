@@ -14,8 +14,7 @@ from typing import IO, Any
 import keras
 from keras.src.saving import saving_lib  # Its public twin takes only paths, and a kill would leave the file.
 
-from mtd_tf.core.backend import FROM_KERAS_2
-from mtd_tf.core.errors import InputError
+from mtd_tf.core.errors import FROM_KERAS_2, InputError
 from mtd_tf.core.saved_models import refuse_impure
 from mtd_tf.defense import voting  # noqa: F401  (registers the pool and its members)
 from mtd_tf.defense.classifiers import is_pool

@@ -7,7 +7,7 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.core.seeding import reseed_dropout
 from mtd_tf.data.splits import Split
-from mtd_tf.defense.backbone import inlined
+from mtd_tf.defense.member import inlined
 
 _IMAGENET_CLASSES, _FEWEST_FEATURES = 1000, 32
 _STATISTICS_MOMENTUM, _FEWEST_FOR_STATISTICS = 0.9, 16

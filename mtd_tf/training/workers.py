@@ -19,8 +19,7 @@ from typing import Any, ClassVar
 
 from threadpoolctl import threadpool_limits
 
-from mtd_tf.core.backend import unusable_backend
-from mtd_tf.core.errors import InputError
+from mtd_tf.core.errors import InputError, unusable_backend
 
 _MOST_JOBS_BY_DEFAULT = 8
 Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import pytest
 
 from mtd_tf.attacks import catalog
-from mtd_tf.attacks.effort import EFFORTS
+from mtd_tf.attacks.base import EFFORTS
 from mtd_tf.measuring import plans
 from mtd_tf.modalities.signal import SIGNAL
 from tests.attacks.test_early_stops import target

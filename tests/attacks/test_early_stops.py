@@ -10,7 +10,7 @@ from mtd_tf.attacks.base import Batch
 from mtd_tf.attacks.catalog import APGD, BIM, EditSearch, LabelOnly, Square, VoteAttack
 from mtd_tf.attacks.discrete_search import DiscreteSearch
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.gradient.gradients import Gradients
+from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.threats.base import EditThreat
 from mtd_tf.threats.box import BoxThreat

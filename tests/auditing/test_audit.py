@@ -152,7 +152,7 @@ def test_a_pool_gets_the_worst_case_of_a_search_through_every_allowed_input():
 def test_a_fault_of_the_attacks_leaves_the_audit_inconclusive(fault, linear_audit, monkeypatch):
     weights, sound = linear_audit
     if fault == "a failed self-check":
-        monkeypatch.setattr("mtd_tf.auditing.checks.self_checks._MOST_UNBOUNDED_ACCURACY", -1)
+        monkeypatch.setattr("mtd_tf.auditing.self_checks._MOST_UNBOUNDED_ACCURACY", -1)
     else:
         monkeypatch.setattr(
             "mtd_tf.attacks.query.random_search.Noise.propose", lambda self, target, batch, rng: ~batch.x

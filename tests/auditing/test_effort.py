@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import mtd_tf
-from mtd_tf.attacks.base import Attack
-from mtd_tf.attacks.effort import EFFORTS
+from mtd_tf.attacks.base import EFFORTS, Attack
 from mtd_tf.attacks.gradient.apgd import APGD
-from mtd_tf.attacks.gradient.gradients import Gradients
+from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.auditing import comparing
 from mtd_tf.auditing.attacking import open_audit, open_board
 from mtd_tf.measuring import plans

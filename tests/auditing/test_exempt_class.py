@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import mtd_tf
-from mtd_tf.attacks.effort import EFFORTS
+from mtd_tf.attacks.base import EFFORTS
+from mtd_tf.auditing import self_checks as checks
 from mtd_tf.auditing.attacking import open_board
-from mtd_tf.auditing.checks import self_checks as checks
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.runs.commands.rotate import _gated_figures
 from mtd_tf.threats.settings import ThreatSettings

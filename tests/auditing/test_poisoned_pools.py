@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from mtd_tf.auditing.poisoning import sweep
-from mtd_tf.defense.odds import chance_right
-from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.defense.vote_rule import VoteRule, chance_right
 
 
 @pytest.mark.parametrize("wanted", [False, True])

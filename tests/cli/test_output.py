@@ -7,7 +7,7 @@ import pytest
 from mtd_tf import InputError
 from mtd_tf.cli.output import say, write_whole
 from mtd_tf.core.progress import log
-from mtd_tf.reports import terminal
+from mtd_tf.reports import findings
 
 NAME = "猫é\x1b]0;title\x07\x9b2J\r\u202e"
 SHOWN = r"猫é\x1b]0;title\x07\x9b2J\r\u202e"
@@ -48,8 +48,8 @@ def test_logs_errors_and_tables_spell_escapes_out(caplog):
     for text in (
         caplog.messages[0],
         str(InputError(NAME)),
-        terminal.lead(NAME, []),
-        terminal.lead("", [NAME]),
-        terminal.table(["class"], [[NAME]]),
+        findings.lead(NAME, []),
+        findings.lead("", [NAME]),
+        findings.text_table(["class"], [[NAME]]),
     ):
         assert SHOWN in text

@@ -5,9 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mtd_tf.defense.certificates import certified_radius
-from mtd_tf.defense.odds import chance_right
-from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.defense.vote_rule import VoteRule, certified_radius, chance_right
 
 CLASSES = 3
 votes = st.lists(st.sampled_from([0, 0, 0, 1, 2]), min_size=1, max_size=7)

@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
-from mtd_tf.defense.odds import chance_right
-from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.defense.vote_rule import VoteRule, chance_right
 from tests.networks import vote_by_brute_force
 
 

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import mtd_tf
-from mtd_tf.defense.certificates import certified_radius, runoff_radius, second_round
-from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.defense.vote_rule import VoteRule, certified_radius, runoff_radius, second_round
 
 
 def is_sure(logits, y):

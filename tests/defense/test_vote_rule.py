@@ -5,8 +5,7 @@ from itertools import combinations, permutations, product
 import numpy as np
 import pytest
 
-from mtd_tf.defense.certificates import certified_radius
-from mtd_tf.defense.vote_rule import VoteRule
+from mtd_tf.defense.vote_rule import VoteRule, certified_radius
 from tests.networks import vote_by_brute_force
 
 MEMBERS, CLASSES = 5, 3

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import mtd_tf
 from mtd_tf.measuring.scoreboard import ProofBroken
-from mtd_tf.subjects import pipelines
+from mtd_tf.subjects import estimator
 from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.subjects.intake import read_scenario
 from mtd_tf.threats.settings import ThreatSettings
@@ -212,7 +212,7 @@ def test_a_column_that_cannot_be_traced_is_not_taken_as_unread():
 def test_a_counterexample_to_an_exact_figure_is_a_hard_error(monkeypatch):
     x = pd.DataFrame({"a": np.arange(200.0) + 0.5})
     y = (x.a // 4 % 2).astype(int)
-    monkeypatch.setattr(pipelines, "cuts_of", lambda *_: [np.zeros(0, np.float32)])
+    monkeypatch.setattr(estimator, "cuts_of", lambda *_: [np.zeros(0, np.float32)])
     with pytest.raises(ProofBroken, match="below the exact"):
         mtd_tf.audit(DecisionTreeClassifier().fit(x, y), x, y, epsilon=0.02, **QUICK)
 

@@ -5,8 +5,7 @@ import tensorflow as tf
 
 from mtd_tf.data.splits import Split
 from mtd_tf.threats.box import BoxThreat
-from mtd_tf.training.fitting import TrainingTask, fit
-from mtd_tf.training.optimizers import Muon
+from mtd_tf.training.fitting import Muon, TrainingTask, fit
 from mtd_tf.training.settings import TrainingSettings
 from mtd_tf.training.steps import OneStepTrainer
 

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from mtd_tf.training.optimizers import FusedAdamW
+from mtd_tf.training.fitting import FusedAdamW
 
 
 def test_the_fused_optimizer_takes_the_steps_of_keras_adamw():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mtd_tf.attacks.base import AimedAttack, Batch
-from mtd_tf.attacks.gradient.gradients import Gradients
+from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs, per_row, row_norms
 from mtd_tf.threats.geometry import Region

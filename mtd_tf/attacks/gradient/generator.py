@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from mtd_tf.attacks.base import AimedAttack, Batch
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.gradient.gradients import Gradients
+from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.seeding import seeded_layers

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_expit, softmax
 
 from mtd_tf.attacks.base import AimedAttack, Batch
-from mtd_tf.attacks.gradient.gradients import Gradients
+from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.ascent import Feedback, GradientStep, ascend, margins
@@ -43,7 +43,7 @@ class PGD(AimedAttack):
 
         def evaluate(z: np.ndarray, region: Region, rows: Any) -> Feedback:
             aimed, up, down = target.only(self.aimed(rng)), sides[0][rows], sides[1][rows]
-            sharpness = np.array([member.own_sharpness for member in aimed.members], np.float32)
+            sharpness = np.array([member.unscaled_sharpness for member in aimed.members], np.float32)
             found = Gradients.at(aimed, z, (up, down), sharpness)
             # These factors make each member's gradient that of its cross-entropy.
             logits = sharpness[:, None, None] * found.logits

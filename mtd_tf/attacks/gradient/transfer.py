@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mtd_tf.attacks.base import AimedAttack, Batch, Knowledge
-from mtd_tf.attacks.gradient.gradients import is_keyed
 from mtd_tf.attacks.gradient.pgd import PGD
+from mtd_tf.attacks.gradient.search import is_keyed
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs

@@ -2,12 +2,12 @@
 
 from dataclasses import fields
 
+from mtd_tf.auditing.detection import DetectionSection
+from mtd_tf.auditing.poisoning import CertificateSection
 from mtd_tf.auditing.report import Report
 from mtd_tf.auditing.sections.attacks import Attackers, AttackList, UnboundedAttacks
-from mtd_tf.auditing.sections.certificate import CertificateSection
 from mtd_tf.auditing.sections.classes import Classes, Examples
 from mtd_tf.auditing.sections.comparisons import Comparisons, TransferSection
-from mtd_tf.auditing.sections.detection import DetectionSection
 from mtd_tf.auditing.sections.overview import Overview, ProofSection
 from mtd_tf.auditing.sections.review import ReviewSection
 from mtd_tf.auditing.sections.training import BackboneSection, HeldOutSection, Training

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtd_tf.attacks.effort import Effort, Stage
+from mtd_tf.attacks.base import Effort, Stage
 from mtd_tf.attacks.goal import Unflagged
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.report import OneNetwork, Report, Review

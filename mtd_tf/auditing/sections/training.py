@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from mtd_tf.auditing.report import SEEN_TEST_ROWS, Backbone, HeldOut, Report
 from mtd_tf.auditing.task import AuditTask
-from mtd_tf.defense.backbone import shared_backbone
+from mtd_tf.defense.member import shared_backbone
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.reports import plots
 from mtd_tf.reports.blocks import Block, Chart, Heading, SideBySide

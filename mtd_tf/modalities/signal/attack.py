@@ -7,8 +7,7 @@ import numpy as np
 from scipy.ndimage import convolve1d
 from scipy.signal.windows import gaussian
 
-from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.effort import Effort
+from mtd_tf.attacks.base import Attack, Batch, Effort
 from mtd_tf.attacks.gradient.apgd import AutoStep
 from mtd_tf.attacks.gradient.search import GradientSearch, Loss, PoolFeedback
 from mtd_tf.attacks.target import Target

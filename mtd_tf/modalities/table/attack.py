@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from mtd_tf.attacks.base import Attack, Batch, Knowledge
+from mtd_tf.attacks.base import Attack, Batch, Effort, Knowledge
 from mtd_tf.attacks.discrete_search import DiscreteSearch, measure
-from mtd_tf.attacks.effort import Effort
 from mtd_tf.attacks.goal import Score
 from mtd_tf.attacks.gradient.search import Loss
 from mtd_tf.attacks.target import Target

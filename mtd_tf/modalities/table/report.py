@@ -7,8 +7,7 @@ from typing import Any, TypedDict
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from mtd_tf.attacks.base import Batch
-from mtd_tf.attacks.effort import Stage
+from mtd_tf.attacks.base import Batch, Stage
 from mtd_tf.attacks.query.random_search import Square
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from mtd_tf.attacks.effort import Effort, Stage
+from mtd_tf.attacks.base import Effort, Stage
 from mtd_tf.attacks.query.local_search import LocalSearch
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.exhaustive import exhaust, searches_for

@@ -9,7 +9,7 @@ from mtd_tf.data.splits import partition
 from mtd_tf.defense.classifiers import declared_classes, is_pool
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.modalities.model_files import load_model
-from mtd_tf.runs.config.defaults import needs_new_head
+from mtd_tf.runs.config.resolving import needs_new_head
 from mtd_tf.runs.config.sections import Config, is_model_file
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED
 from mtd_tf.serving.export import check_exportable

@@ -9,22 +9,26 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mtd_tf.auditing.checks.doubts import ABOUT_USEFULNESS
+import numpy as np
+
+from mtd_tf.attacks.gradient.pgd import PGD
+from mtd_tf.attacks.query.edits import EditSearch
+from mtd_tf.auditing.attacking import open_board
+from mtd_tf.auditing.doubts import ABOUT_USEFULNESS
 from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.report import Report
-from mtd_tf.auditing.rotation_effect import rotation_effect
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import json_text, write_atomically
 from mtd_tf.core.progress import log
+from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.commands.evaluate import run_task
 from mtd_tf.runs.commands.publish import publish_pool, retraining_advice, settled
 from mtd_tf.runs.commands.train import keep_copy, make_members
-from mtd_tf.runs.config.defaults import may_know_test_rows
 from mtd_tf.runs.config.loading import Overrides
-from mtd_tf.runs.config.resolving import network_hashes
+from mtd_tf.runs.config.resolving import may_know_test_rows, network_hashes
 from mtd_tf.runs.config.sections import Config, network_files
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import DATA_COPY, Baseline, Candidate, Manifest, Pool
@@ -276,3 +280,23 @@ def _doubts(report: Report, force: bool) -> list[str]:
     if report.is_useful or force:
         return others
     return [f"{report.headline} To publish it all the same, add --force.", *others]
+
+
+def rotation_effect(old: AuditTask, old_report: Report, new: AuditTask) -> dict[str, float | None]:
+    """The new pool's accuracy on inputs crafted against the old one, and the share of their effect that is lost.
+
+    An audit stops at an input that just fools the pool, and such inputs transfer poorly. So an attack that goes
+    on past that point also runs on the old pool, and for each input the worse of the two counts.
+    """
+    before, after = open_board(old), open_board(new)
+    every_member = Scoreboard(before.target.voting(1), before.x, before.goal, before.rng)
+    attack = PGD(steps=30, stop_early=False) if before.target.has_gradients else EditSearch()
+    after.submit_all(every_member.run_on(attack, np.arange(len(before.goal))).x_adv)
+    after.submit_all(old_report.attacked_form[1])
+    was = old_report.clean_accuracy - old_report.worst_case_accuracy
+    now = after.clean_accuracy - after.accuracy
+    return {
+        "old_pool_accuracy": old_report.worst_case_accuracy,
+        "new_pool_accuracy": after.accuracy,
+        "effect_lost": 1 - now / was if was > 0 else None,
+    }

@@ -13,8 +13,8 @@ import numpy as np
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import write_atomically
-from mtd_tf.core.interrupts import stop_if_interrupted
 from mtd_tf.core.progress import duration, log, shown
+from mtd_tf.core.threads import stop_if_interrupted
 from mtd_tf.data.arrays import packed, write_npz
 from mtd_tf.defense.calibration import check_enough
 from mtd_tf.modalities.loading import Dataset

@@ -15,13 +15,12 @@ from filelock import FileLock, Timeout
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import PARTIAL, read_json, write_atomically
-from mtd_tf.core.interrupts import interruptible
 from mtd_tf.core.progress import log
+from mtd_tf.core.threads import interruptible
 from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.runs.config.loading import Overrides, merged, nested, read_yaml, validated
-from mtd_tf.runs.config.migration import earlier_settings
 from mtd_tf.runs.config.sections import Config
-from mtd_tf.runs.store.manifest import FORMAT, Manifest, MemberRecord
+from mtd_tf.runs.store.manifest import FORMAT, Manifest, MemberRecord, earlier_settings
 from mtd_tf.threats.settings import overridden
 
 if TYPE_CHECKING:

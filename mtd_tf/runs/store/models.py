@@ -11,8 +11,8 @@ import keras
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.labels import class_number
-from mtd_tf.defense.backbone import BackboneMember, cut_after
 from mtd_tf.defense.calibration import Decision
+from mtd_tf.defense.member import BackboneMember, cut_after
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting

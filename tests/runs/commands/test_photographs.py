@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 
 import mtd_tf
-from mtd_tf.attacks.gradient.gradients import Gradients
+from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import stored_rows
 from mtd_tf.data.splits import Split

@@ -4,7 +4,7 @@ import pytest
 
 import mtd_tf
 from mtd_tf.attacks.settings import PoisoningSettings
-from mtd_tf.runs.commands import twins
+from mtd_tf.runs.commands import poison as poison_module
 from mtd_tf.runs.store.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
@@ -24,7 +24,9 @@ def test_flipping_harms_more_with_each_member_and_resumes_and_leaves_the_pool_al
     assert flip["poisoned_rows"] == round(result["training_rows"] / 2) and result["certificate"] is None
     assert (small_run / "manifest.json").read_bytes() == manifest
 
-    monkeypatch.setattr(twins, "train_all", lambda jobs, _: [pytest.fail("Trained again") for _ in jobs])
+    monkeypatch.setattr(
+        poison_module, "train_all", lambda jobs, _: [pytest.fail("Trained again") for _ in jobs]
+    )
     assert (
         mtd_tf.poison(small_run, overrides={"poisoning.attacks": ["flip"]}).figures["attacks"]["flip"] == flip
     )

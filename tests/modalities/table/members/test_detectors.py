@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mtd_tf
-from mtd_tf.attacks.effort import EFFORTS
+from mtd_tf.attacks.base import EFFORTS
 from mtd_tf.auditing.attacking import open_audit
 from mtd_tf.auditing.comparing import modality_baseline
 from mtd_tf.auditing.detection import EqualAlarms

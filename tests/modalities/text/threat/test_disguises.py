@@ -20,7 +20,7 @@ from mtd_tf.modalities.text.folding import alphabet_for, scripts_of, unpacked_al
 from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.runs.config.loading import load_config
-from mtd_tf.runs.config.migration import earlier_settings
+from mtd_tf.runs.store.manifest import earlier_settings
 from mtd_tf.threats.settings import ThreatSettings
 from tests.modalities.text.edits import REAL, TINY, column, distances
 from tests.modalities.text.sample import sample_arrays, spam_arrays

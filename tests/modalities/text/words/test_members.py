@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mtd_tf
-from mtd_tf.attacks.effort import EFFORTS
+from mtd_tf.attacks.base import EFFORTS
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.target import Target

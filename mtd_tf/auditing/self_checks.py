@@ -1,16 +1,21 @@
 """The audit's checks on itself: the signs of masked gradients that Athalye et al. and Carlini et al. list."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
-from mtd_tf.attacks.base import Batch
-from mtd_tf.attacks.effort import Effort
-from mtd_tf.auditing.checks.gradients import gradient_checks
+from mtd_tf.attacks.base import Batch, Effort
+from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.gradient.search import Gradients
+from mtd_tf.attacks.query.random_search import random_signs
+from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
+from mtd_tf.core.inputs import per_row, row_norms
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.result import BudgetCurve, Check
 from mtd_tf.measuring.scoreboard import Scoreboard, attacked, new_scoreboard, side_by_side
+from mtd_tf.threats.box import BoxThreat
 
 _BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)
 _MOST_QUERY_LEAD = 0.02
@@ -19,6 +24,11 @@ _MOST_RISE = 0.05
 
 Settle = Callable[[Scoreboard, np.ndarray], None]
 """Gives a proved floor, if there is one, to a board of some of the audit's rows."""
+_MOST_DEAD = 0.25
+_MOST_NOT_FINITE = 0.02
+_MOST_ERROR, _MOST_WIDE_ERROR, _MOST_UPHILL_ERROR = 0.3, 0.75, 0.55
+_MOVES = 4
+_NARROW_VALUES, _WIDE_SHARE = 3, 1 / 16
 
 
 def self_checks(
@@ -99,3 +109,80 @@ def _budget_curve(board: Scoreboard, effort: Effort, settle: Settle) -> tuple[Ch
     detail = f"The largest rise from a smaller budget to a larger is {100 * rise:.1f} points."
     check = Check("Accuracy falls as the budget grows", rise <= max(_MOST_RISE, 2.5 / len(rows)), detail)
     return check, {"samples": len(rows), "points": points}
+
+
+def gradient_checks(target: Target, batch: Batch, rng: np.random.Generator) -> list[Check]:
+    """Checks every member along a short walk from each clean input, or from the worst input found for it."""
+    goal = Goal(batch.goal.y, target.classes)
+    rival = goal.rivals(target.run(batch.best)[1])[0]
+    sides = goal.sides(rival)
+    somewhere = Gradients.at(target, target.continuous.region(batch.x).random_point(rng), sides)
+    walk = _walk(target, batch, somewhere.combined(np.ones((target.n, len(goal)))), rng)
+    # For each member: (points, encoded tensors, rows, ...)
+    gradients = [*map(np.stack, zip(*(Gradients.at(target, z, sides).raw for z in walk), strict=True))]
+    sizes = np.stack([row_norms(np.moveaxis(of_member, 2, 0), np.inf) for of_member in gradients])
+    dead, not_finite = ((faulty.mean(axis=1).max()) for faulty in (sizes == 0, ~np.isfinite(sizes)))
+    checks = [
+        Check(
+            "Gradients reach the input",
+            bool(dead <= _MOST_DEAD),
+            f"A member's gradient is zero on at most {dead:.0%} of the inputs.",
+        ),
+        Check(
+            "Gradients are finite",
+            bool(not_finite <= _MOST_NOT_FINITE),
+            f"A member's gradient holds infinity or NaN on at most {not_finite:.0%} of the inputs.",
+        ),
+    ]
+    # A table's gradients pass over its categories by design, and say little of a move across a whole range.
+    # The searches for both measure their moves.
+    if not isinstance(target.threat, BoxThreat) or target.threat.norm == "l0":
+        return checks
+    margins = np.stack([goal.margins(target.run(target.threat.realise(batch.x, z))[1], rival) for z in walk])
+    narrow, wide, uphill = np.transpose(
+        [
+            _errors(of_member, [member.view.encoded(z) for z in walk], margins[:, place])
+            for place, (member, of_member) in enumerate(zip(target.members, gradients, strict=True))
+        ]
+    )
+    # Rounding may drown a narrow move, and a deep network bends over a wide one. So one of them must fit, and
+    # no wide one may be all wrong, as it is behind a ripple or a step deep in the network.
+    agree = (
+        (np.minimum(narrow, wide) <= _MOST_ERROR)
+        & (wide <= _MOST_WIDE_ERROR)
+        & (uphill <= _MOST_UPHILL_ERROR)
+    )
+    detail = (
+        f"They miss a member's response by at most {narrow.max():.0%} when a few values move by the budget, "
+        f"{wide.max():.0%} when many do, and {uphill.max():.0%} along an attack."
+    )
+    return [*checks, Check("Gradients agree with differences", bool(agree.all()), detail)]
+
+
+def _walk(target: Target, batch: Batch, uphill: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Random moves of a few values, then of many, then moves `uphill`. Each takes its values to the edge of the
+    budget, since a ripple or a step does not show in a small change."""
+    threat = target.continuous
+    region = threat.region(batch.x)
+    rows, size = len(batch.goal), region.centre[0].size
+    is_attacked = per_row(np.arange(rows) % 2 == 1, region.centre)
+    walk = [np.where(is_attacked, threat.embed(batch.best), region.centre)]
+    few, many = min(_NARROW_VALUES, size // 32 + 1), int(_WIDE_SHARE * size) + 1
+    for count, direction in [(few, None)] * _MOVES + [(many, None)] * _MOVES + [(2 * many, uphill)] * _MOVES:
+        moves = rng.permuted(np.tile(np.arange(size) < count, (rows, 1)), axis=1).reshape(region.centre.shape)
+        corner = region.corner(moves * (random_signs(moves.shape, rng) if direction is None else direction))
+        walk.append(threat.embed(threat.realise(batch.x, np.where(moves, corner, walk[-1]))))
+    return walk
+
+
+def _errors(gradients: np.ndarray, values: list[np.ndarray], margins: np.ndarray) -> np.ndarray:
+    """For each kind of move: how far the trapezoid rule on the gradients is from the real changes of the
+    margin, as a share of those."""
+    gradients = np.nan_to_num(gradients, posinf=0, neginf=0).astype(np.float64)
+    predicted = [
+        np.moveaxis((first + second) / 2 * (end - start), 1, 0).reshape(margins.shape[1], -1).sum(axis=1)
+        for (first, second), (start, end) in zip(pairwise(gradients), pairwise(values), strict=True)
+    ]
+    real = np.diff(margins, axis=0)
+    missed, moved = (np.abs(part).reshape(3, -1).mean(axis=1) for part in (predicted - real, real))
+    return missed / np.maximum(moved, 1e-5)

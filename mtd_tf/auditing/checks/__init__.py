@@ -1,1 +1,0 @@
-"""Whether an audit's figure can be trusted."""
