@@ -16,8 +16,7 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.tracing import Traced
 from mtd_tf.defense.calibration import Reading
 from mtd_tf.defense.classifiers import input_spec, scores_of, spec_of, varying_op
-from mtd_tf.threats.ascent import margin_gradient
-from mtd_tf.threats.backprop import input_gradients
+from mtd_tf.threats.ascent import input_gradients, margin_gradient
 from mtd_tf.threats.base import ContinuousThreat, EncoderView, Threat
 
 _TYPICAL_MARGIN = 4.0

@@ -17,8 +17,7 @@ from mtd_tf.core.tracing import Traced
 from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.defense.member import Member, shared_backbone
 from mtd_tf.defense.vote_rule import VoteRule
-from mtd_tf.threats.ascent import margin_gradient
-from mtd_tf.threats.backprop import input_gradients
+from mtd_tf.threats.ascent import input_gradients, margin_gradient
 from mtd_tf.threats.base import ContinuousThreat, Threat
 from mtd_tf.threats.box import BoxThreat
 

@@ -25,7 +25,7 @@ from mtd_tf.measuring import plans
 from mtd_tf.measuring.attack_log import AttackLog
 from mtd_tf.measuring.scoreboard import Scoreboard, new_scoreboard
 from mtd_tf.measuring.section import Audit, ReportSection
-from mtd_tf.proofs.member import without_tf32
+from mtd_tf.proofs.provers import without_tf32
 from mtd_tf.subjects.black_box import OutOfQueries
 
 _WEIGHTS_WORTH_TIMING = 500_000

@@ -21,7 +21,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.measuring import metrics
 from mtd_tf.measuring.result import flags_most
 from mtd_tf.measuring.section import Audit, ReportSection
-from mtd_tf.proofs.member import without_tf32
+from mtd_tf.proofs.provers import without_tf32
 
 
 @without_tf32()

@@ -10,7 +10,7 @@ from mtd_tf.measuring import metrics
 from mtd_tf.measuring.result import FeatureRadius, ProofFigures
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.measuring.section import Audit
-from mtd_tf.proofs.vote import PoolProver, Proof, unsteady
+from mtd_tf.proofs.provers import PoolProver, Proof, unsteady
 from mtd_tf.threats.base import Threat
 
 

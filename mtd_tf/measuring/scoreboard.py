@@ -12,7 +12,7 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.threads import in_threads
-from mtd_tf.proofs.vote import Proof
+from mtd_tf.proofs.provers import Proof
 from mtd_tf.threats.base import Threat
 
 _FIRST_TRANCHE, _TRANCHE, _BATCH = 32, 96, 256

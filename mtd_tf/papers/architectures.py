@@ -12,7 +12,7 @@ from mtd_tf.modalities.arrays import flat_dense
 from mtd_tf.modalities.image import architectures as image
 from mtd_tf.modalities.signal import architectures as signal
 from mtd_tf.modalities.table.members import architectures as table
-from mtd_tf.modalities.text.words import architectures as text
+from mtd_tf.modalities.text.words import member as text
 
 _RECURRENT = {
     "rnn": partial(layers.SimpleRNN, unroll=True),

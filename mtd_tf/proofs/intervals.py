@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from mtd_tf.threats.cover import NoProof
+from mtd_tf.threats.base import NoProof
 
 ROUNDING = 2.0**-23
 """Twice float32's relative error in one operation: once for the model's arithmetic, and once for ours."""

@@ -14,7 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from mtd_tf.proofs.intervals import Bounded, Interval, Operand, PassBack, replayed
-from mtd_tf.threats.cover import NoProof
+from mtd_tf.threats.base import NoProof
 
 _PIECEWISE_LINEAR = {"Relu", "Relu6", "LeakyRelu", "Abs", "Maximum", "Minimum", "ClipByValue"}
 _SMOOTH = set("Sigmoid Tanh Erf Erfc Softplus Softsign Elu Selu Exp Expm1 Log Log1p Sqrt Rsqrt".split())  # noqa: SIM905

@@ -16,7 +16,7 @@ from mtd_tf.proofs.intervals import ROUNDING, Bounded, Interval, Operand, replay
 from mtd_tf.proofs.linear_ops import is_linear, through_linear
 from mtd_tf.proofs.nonlinear_ops import through_nonlinear
 from mtd_tf.proofs.rows import refuse_mixed_rows
-from mtd_tf.threats.cover import NoProof
+from mtd_tf.threats.base import NoProof
 
 _COPIES = {"Identity", "IdentityN", "StopGradient", "EnsureShape", "Snapshot"}
 _SAME_FOR_ALL = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "IsNan", "IsInf", "IsFinite"}

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework.tensor_util import try_evaluate_constant
 
-from mtd_tf.threats.cover import NoProof
+from mtd_tf.threats.base import NoProof
 
 _READS_SIZE = {"Shape", "ShapeN", "Size"}
 _SHAPE_ARITHMETIC = {

@@ -14,7 +14,7 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.core.tracing import Traced
 from mtd_tf.defense.classifiers import scores_of
-from mtd_tf.threats.backprop import STEPS
+from mtd_tf.threats.ascent import STEPS
 from mtd_tf.threats.base import EncoderView
 
 _CLIPS = {"Relu", "Relu6", "Minimum", "Maximum", "ClipByValue"}

@@ -1,5 +1,6 @@
-"""A norm ball around an array: the threat for signals and other floats, and the base of that for images."""
+"""The threats around an array: a norm ball, and a few pixels or values that take any value in its range."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -12,10 +13,10 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import per_row, row_norms
 from mtd_tf.defense.classifiers import scores_of
+from mtd_tf.defense.member import as_member, features_read
 from mtd_tf.threats.array_view import ArrayView
-from mtd_tf.threats.base import Changes, ContinuousThreat, Cuts, EncoderView
-from mtd_tf.threats.cover import Cover
-from mtd_tf.threats.geometry import GEOMETRIES, Region
+from mtd_tf.threats.base import Changes, ContinuousThreat, Cover, Cuts, EncoderView, TrainingSpace
+from mtd_tf.threats.geometry import GEOMETRIES, L0Region, Region, by_feature
 from mtd_tf.threats.listing import every_array
 
 
@@ -141,3 +142,78 @@ def table_places(table: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Where each byte of `x` lies in `table.T.ravel()`."""
     starts = np.resize(np.arange(table.shape[1], dtype=np.int32) * 256, x[0].size)
     return x.reshape(len(x), -1) + starts
+
+
+def whole_count(epsilon: float, features: str) -> int:
+    if epsilon < 1 or epsilon % 1:
+        raise InputError(
+            f"With the norm l0, epsilon is a number of {features}, so a whole number from 1. Received: {epsilon:g}"
+        )
+    return int(epsilon)
+
+
+@dataclass(frozen=True)
+class FewFeaturesThreat(BoxThreat):
+    """Lets an attacker set any `epsilon` features to any value in `value_range`. `unit` names a feature."""
+
+    norm: str = "l0"
+    unit: str = "value"
+
+    def __post_init__(self) -> None:
+        whole_count(self.epsilon, f"{self.unit}s")
+        if self.value_range is None:
+            raise InputError("With the norm l0, give the lowest and highest valid value as threat.range.")
+
+    @property
+    def geometry(self) -> type[Region]:
+        return L0Region
+
+    def describe(self) -> str:
+        change = self.geometry.in_words(f"{self.epsilon:g}", self.unit, "input")
+        return "set {} from {:g} to {:g}".format(change, *self.value_range or ())
+
+    def _length(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
+        return by_feature(x != x_adv).any(axis=2).sum(axis=1).astype(float)
+
+    def scaled(self, factor: float) -> Self | None:
+        count = round(self.epsilon * factor)
+        return replace(self, epsilon=count) if count else None
+
+    def unbounded(self, x: np.ndarray) -> Self:
+        return replace(self, epsilon=by_feature(x).shape[1])
+
+    def region(self, x: np.ndarray) -> Region:
+        edges = (*(self.value_range or ()), self.epsilon)
+        return L0Region(self.embed(x), *(np.broadcast_to(np.float32(edge), x.shape) for edge in edges))
+
+    def realise(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        return (np.rint(z) if x.dtype.kind in "iu" else z).astype(x.dtype)
+
+    def training_space(self, member: keras.Model) -> TrainingSpace:
+        """Behind an encoder of bytes, the body is trained on all that a changed pixel can give."""
+        if (parts := as_member(member)) is None or parts.encoder.input.dtype != "uint8":
+            return super().training_space(member)
+        table, shape = byte_table(parts.encoder), parts.body.input.shape[1:]
+        edges = [
+            np.resize(edge, shape)
+            for edge in (table.min(axis=0), table.max(axis=0), np.float32(self.epsilon))
+        ]
+
+        def region(x: np.ndarray, share: float) -> Region:
+            centre = table.T.ravel()[table_places(table, x)].reshape(len(x), *shape)
+            return L0Region(centre, *(np.broadcast_to(edge, centre.shape) for edge in edges)).shrunk(share)
+
+        return TrainingSpace(parts.body, region)
+
+    def cover(self, member: keras.Model, x: np.ndarray) -> Cover:
+        _, features, values = by_feature(x).shape
+        owners = np.arange(features).repeat(values)
+        return replace(super().cover(member, x), most=int(self.epsilon), owners=owners)
+
+    def members_reached(self, members: Sequence[keras.Model], changed: int | None = None) -> int:
+        shares = [*map(features_read, members)]
+        readers = np.bincount(np.concatenate([[0], *(share + 1 for share in shares if share is not None)]))[
+            1:
+        ]
+        busiest = np.sort(readers)[::-1][: int(changed or self.epsilon)]
+        return min(len(members), int(busiest.sum()) + sum(share is None for share in shares))

@@ -14,8 +14,7 @@ import tensorflow as tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
 from mtd_tf.proofs.propagation import Propagation, why_not
-from mtd_tf.threats.base import ContinuousThreat, TrainingSpace
-from mtd_tf.threats.cover import NoProof
+from mtd_tf.threats.base import ContinuousThreat, NoProof, TrainingSpace
 from mtd_tf.threats.geometry import Region
 from mtd_tf.training.steps import RegionTrainer
 

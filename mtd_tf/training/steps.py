@@ -14,8 +14,14 @@ from mtd_tf.core.progress import log
 from mtd_tf.core.tracing import Traced
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors, logits_of, scores_of, spec_of
-from mtd_tf.threats.ascent import Feedback, GradientStep, ascend, margin_gradient
-from mtd_tf.threats.backprop import input_gradients, weight_gradients
+from mtd_tf.threats.ascent import (
+    Feedback,
+    GradientStep,
+    ascend,
+    input_gradients,
+    margin_gradient,
+    weight_gradients,
+)
 from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, TrainingSpace
 from mtd_tf.threats.geometry import Region
 from mtd_tf.training.settings import TrainingSettings

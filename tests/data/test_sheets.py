@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.data import delimited, records
+from mtd_tf.data import delimited
+from mtd_tf.data import sheets as records
 from mtd_tf.data.sheets import (
     find_column,
     find_label,

@@ -14,13 +14,12 @@ from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.defense.calibration import Reading
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.threat import PixelThreat
-from mtd_tf.modalities.table.members.alarms import EitherAlarm
+from mtd_tf.modalities.table.members.architectures import EitherAlarm
 from mtd_tf.modalities.table.members.layers import EmbedNumbers, SharedEnsemble
-from mtd_tf.proofs.member import MemberProver
 from mtd_tf.proofs.propagation import why_not
-from mtd_tf.threats.box import BoxThreat
-from mtd_tf.threats.cover import NoProof
-from mtd_tf.threats.few_features import FewFeaturesThreat
+from mtd_tf.proofs.provers import MemberProver
+from mtd_tf.threats.base import NoProof
+from mtd_tf.threats.box import BoxThreat, FewFeaturesThreat
 
 ACTIVATIONS = (
     "relu relu6 leaky_relu elu selu gelu silu sigmoid hard_sigmoid tanh softplus softsign exponential"

@@ -10,7 +10,7 @@ import pytest
 
 import mtd_tf
 from mtd_tf.measuring.scoreboard import ProofBroken
-from mtd_tf.proofs.member import MemberProver
+from mtd_tf.proofs.provers import MemberProver
 from tests.networks import exact_accuracy, trained
 
 QUICK = {"seed": 1, "audit.effort": "quick", "audit.samples": 40}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mtd_tf.threats.backprop import input_gradients, weight_gradients
+from mtd_tf.threats.ascent import input_gradients, weight_gradients
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])

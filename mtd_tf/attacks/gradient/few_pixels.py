@@ -12,7 +12,7 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.ascent import margins
-from mtd_tf.threats.few_features import FewFeaturesThreat
+from mtd_tf.threats.box import FewFeaturesThreat
 from mtd_tf.threats.geometry import Region, by_feature
 
 _CHANCE_FIRST = 20

@@ -20,7 +20,6 @@ from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.image import architectures as bodies
-from mtd_tf.modalities.image import photographs
 from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
 from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.pixels import fits, range_of, takes_floats, to_bytes, to_floats
@@ -31,7 +30,7 @@ from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.modalities.units import pixel_range
 from mtd_tf.serving.signature import MAX_REQUEST_PIXELS, Signature, demand, demand_shape, file_pixels
 from mtd_tf.threats.base import Threat
-from mtd_tf.threats.few_features import FewFeaturesThreat
+from mtd_tf.threats.box import FewFeaturesThreat
 from mtd_tf.threats.geometry import by_feature
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -165,7 +164,7 @@ class ImageBuilder(base.MemberBuilder[ImageSettings]):
     def pool_recipe(
         self, networks: Sequence[str] | None, x: np.ndarray, y: np.ndarray, *, pretrained: bool
     ) -> dict[str, Any]:
-        return photographs.recipe(x, y, self.settings, networks, pretrained=pretrained)
+        return bodies.photograph_recipe(x, y, self.settings, networks, pretrained=pretrained)
 
     def narrowed(self, x: np.ndarray, features: np.ndarray) -> np.ndarray:
         return mapped(lambda part: by_feature(part)[:, features, None], x)
@@ -177,7 +176,7 @@ class ImageBuilder(base.MemberBuilder[ImageSettings]):
 
     def augment(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         # One column holds the scattered pixels of a split member.
-        return x if x.ndim != 4 or x.shape[2] == 1 else photographs.varied(x, self.settings, rng)
+        return x if x.ndim != 4 or x.shape[2] == 1 else bodies.varied(x, self.settings, rng)
 
 
 class ImageThreatBuilder(base.ThreatBuilder[ImageSettings]):

@@ -27,7 +27,7 @@ from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.table.members import architectures as bodies
 from mtd_tf.modalities.table.members import forms
-from mtd_tf.modalities.table.members.alarms import two_part_detector
+from mtd_tf.modalities.table.members.architectures import two_part_detector
 from mtd_tf.modalities.table.members.defaults import for_labels, for_pool, for_threat
 from mtd_tf.modalities.table.members.knowledge import (
     Codes,

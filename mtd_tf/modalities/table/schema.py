@@ -1,6 +1,6 @@
 """What the training data says about each column, and which spellings are one category.
 
-`members/matching.py` matches spellings in a graph. This module imports no TensorFlow.
+`members/layers.py` matches spellings in a graph. This module imports no TensorFlow.
 """
 
 import json

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from mtd_tf.data.dates import BLANK, STANDARD, in_words, rewrites
 from mtd_tf.data.settings import DateOrder
-from mtd_tf.modalities.table.members.matching import tidied
+from mtd_tf.modalities.table.members.layers import tidied
 from mtd_tf.modalities.table.reading.dates import order_of
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.serving.signature import Signature, demand, demand_shape

@@ -14,14 +14,13 @@ from mtd_tf.attacks.discrete_search import DiscreteSearch
 from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.defense.calibration import Reading
-from mtd_tf.modalities.text.display import displayed, shows_as_written
+from mtd_tf.modalities.text.folding import displayed, shows_as_written
 from mtd_tf.modalities.text.ngrams.member import linears_of
 from mtd_tf.modalities.text.ngrams.search import SingleEdits, single_edits
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
-from mtd_tf.modalities.text.threat.disguises import Disguises
+from mtd_tf.modalities.text.threat.disguises import Disguises, Style
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.modalities.text.threat.lexicon import LONGEST_WORD, WORD
-from mtd_tf.modalities.text.threat.styles import Style
 from mtd_tf.threats.base import EditGuide
 
 _MOST_GROUPS = 24

@@ -28,8 +28,8 @@ from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.modalities.text.threat.lexicon import Corpus, Lexicon, lexicon_of, united, unpacked
 from mtd_tf.modalities.text.threat.sites import Rules
-from mtd_tf.modalities.text.words import architectures as bodies
-from mtd_tf.modalities.text.words.encoder import fit_encoder
+from mtd_tf.modalities.text.words import member as bodies
+from mtd_tf.modalities.text.words.member import fit_encoder
 from mtd_tf.modalities.text.words.ranking import word_vectors
 from mtd_tf.serving.signature import Signature, demand, demand_shape
 from mtd_tf.threats.settings import ThreatSettings

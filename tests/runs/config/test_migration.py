@@ -13,7 +13,7 @@ import yaml
 from PIL import Image
 
 import mtd_tf
-from mtd_tf.modalities.image.reading.listing import image_files, label_by_folder
+from mtd_tf.modalities.image.reading.files import image_files, label_by_folder
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.runs.store.folder import RunFolder
 from tests.networks import SMALL_RUN
@@ -40,7 +40,7 @@ def test_folders_that_were_taken_for_classes_stay_classes(tmp_path, monkeypatch,
             (folder := data / top / ("cat", "dog")[number % 2]).mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(folder / f"{number}.png")
     with monkeypatch.context() as then:
-        then.setattr("mtd_tf.modalities.image.reading.listing._split_folders", lambda *_: {})
+        then.setattr("mtd_tf.modalities.image.reading.files._split_folders", lambda *_: {})
         run = mtd_tf.train(data=data, out=tmp_path / "run", overrides=TINY)
     assert RunFolder(run).manifest().classes == ["test_set", "training_set"]
     check_opens_whole(run, data, overrides=TINY)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+import PIL
 import tensorflow as tf
 
-from mtd_tf.modalities.image.reading.resizing import PILLOW_VERSION
 from mtd_tf.serving.signature import demand
 
+PILLOW_VERSION = tuple(int(part) for part in PIL.__version__.split(".")[:2])
 _ORIENTATION_TAG = 0x0112
 _SHORT, _LONG, _SIGNED_SHORT, _SIGNED_LONG = 3, 4, 8, 9
 _JPEG_APP1, _JPEG_SCAN = 0xE1, 0xDA

@@ -18,8 +18,16 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.core.stored_rows import gathered, mapped
 from mtd_tf.data.rows import Rows
-from mtd_tf.modalities.image.reading.files import Size, read_picture, upright_size
-from mtd_tf.modalities.image.reading.listing import ImageFile, Listing, bytes_in, image_files, label_by_folder
+from mtd_tf.modalities.image.reading.files import (
+    ImageFile,
+    Listing,
+    Size,
+    bytes_in,
+    image_files,
+    label_by_folder,
+    read_picture,
+    upright_size,
+)
 from mtd_tf.modalities.image.settings import ImageSettings
 
 Found = TypeVar("Found")

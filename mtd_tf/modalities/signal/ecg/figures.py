@@ -168,7 +168,7 @@ def _without_largest(beats: _TestBeats, by_record: dict[str, np.ndarray]) -> Ite
 
 def _detected(beats: _TestBeats, annotated: dict[str, np.ndarray]) -> Detected:
     # wfdb takes a second to import, and other audits do not need it.
-    from mtd_tf.modalities.signal.ecg.detection import redetected
+    from mtd_tf.modalities.signal.ecg.strips import redetected
 
     found, seconds = {}, 0.0
     with bar("Detecting beats") as show:
@@ -209,7 +209,7 @@ def _strips(beats: _TestBeats, few: list[str]) -> Iterator[ExampleStrip]:
 
 
 def _strip(header: Path, beat: pd.Series, others: pd.DataFrame, beats: _TestBeats) -> ExampleStrip:
-    from mtd_tf.modalities.signal.ecg.detection import leads_in
+    from mtd_tf.modalities.signal.ecg.strips import leads_in
 
     signal, _, rate = leads_in(header, beats.settings)
     start, stop = (int(np.clip(beat["sample"] + rate * end, 0, len(signal))) for end in _SHOWN_SECONDS)

@@ -14,10 +14,15 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.rows import Rows
-from mtd_tf.modalities.signal.ecg.beats import annotated_beats, choose_annotator, class_name, detected_beats
 from mtd_tf.modalities.signal.ecg.context import Layout
 from mtd_tf.modalities.signal.ecg.records import LEAD_II, Record, find_records, read_leads
-from mtd_tf.modalities.signal.ecg.strips import Strip
+from mtd_tf.modalities.signal.ecg.strips import (
+    Strip,
+    annotated_beats,
+    choose_annotator,
+    class_name,
+    detected_beats,
+)
 from mtd_tf.modalities.signal.settings import MAX_CUT_VALUES, RATES, WINDOW_SECONDS, SignalSettings
 
 RecordLeads = tuple[Record, Sequence[str]]

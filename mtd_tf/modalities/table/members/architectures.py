@@ -1,4 +1,4 @@
-"""Bodies for tables of any width. `settings.py` lists them.
+"""Bodies for tables of any width, which `settings.py` lists, and a detector in two parts.
 
 They are sized so that a pool trains in minutes on a CPU.
 """
@@ -7,13 +7,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
+import keras
 import numpy as np
 from keras import KerasTensor, layers
 
-from mtd_tf.modalities.table.members.layers import EmbedNumbers, SharedEnsemble
+from mtd_tf.defense.member import Member
+from mtd_tf.modalities.base import Architecture
+from mtd_tf.modalities.table.members.layers import EitherAlarm, EmbedNumbers, SharedEnsemble
 
 _MOST_EMBEDDED = 800
 """Features that a wide table's numbers share."""
+_HARDENED = "hardened_logits"
 
 
 def centred(x: KerasTensor) -> KerasTensor:
@@ -72,3 +76,32 @@ def anchored(x: KerasTensor, anchors: Sequence[bool] | None = None) -> KerasTens
 
 piecewise = partial(_embedded, kind="piecewise", size=12)
 periodic = partial(_embedded, kind="periodic", size=8)
+
+
+def two_part_detector(
+    encoder: keras.Model, hardened: Architecture, typical: np.ndarray, benign: int, name: str
+) -> Member:
+    """A hardened part that holds under attack, and a free one that can only add alarms.
+
+    There are two classes, of which `benign` does not attack. `typical` holds encoded training rows.
+    Most harmful rows are not disguised, and columns that an attacker could move give them away. The free part
+    reads those. Hardening never attacks it, so it has no attack to mislead, and no reason to give them up.
+    """
+    features = keras.Input(encoder.output.shape[1:])
+    holding = layers.Dense(2, name=_HARDENED)(hardened(features))
+    scales = 0.5 / (typical.std(axis=0) + 1e-3)
+    x = layers.Rescaling(scales.tolist(), (-scales * typical.mean(axis=0)).tolist())(features)
+    # Softsign tames a skewed column, and unlike tanh leaves an audit some gradient far out.
+    x = layers.Rescaling(3.0)(layers.Activation("softsign")(x))
+    for width in (96, 64):
+        x = layers.Dropout(0.1)(layers.Dense(width, activation="relu")(x))
+    logits = EitherAlarm(benign, name="logits")(layers.Concatenate()([holding, layers.Dense(2)(x)]))
+    return Member(encoder, keras.Model(features, logits, name="body"), name)
+
+
+def hardened_part(member: keras.Model) -> Member | None:
+    """The part of a two-part detector that is hardened, with the same weights. `None` for any other member."""
+    if not isinstance(member, Member) or not isinstance(member.body.layers[-1], EitherAlarm):
+        return None
+    body = keras.Model(member.body.input, member.body.get_layer(_HARDENED).output, name="body")
+    return Member(member.encoder, body, member.name)

@@ -15,13 +15,21 @@ from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.schema import UNSEEN, Schema, distinct
 from mtd_tf.modalities.table.settings import DATE_RANGES, MAX_MAGNITUDE, part_name
 from mtd_tf.modalities.table.threat.constraints import Constraints
-from mtd_tf.modalities.table.threat.extremes import Change, Extremes, probed
 from mtd_tf.modalities.table.threat.reach import Reach
 from mtd_tf.modalities.table.threat.relations import differ
-from mtd_tf.modalities.table.threat.rules import Rules, Span, checked_rules, described, described_as_few
+from mtd_tf.modalities.table.threat.rules import (
+    Change,
+    Extremes,
+    Rules,
+    Span,
+    checked_rules,
+    described,
+    described_as_few,
+    probed,
+)
 from mtd_tf.modalities.table.threat.space import Space
 from mtd_tf.threats.base import Threat
-from mtd_tf.threats.few_features import whole_count
+from mtd_tf.threats.box import whole_count
 from mtd_tf.threats.settings import ColumnRule, ThreatSettings
 
 

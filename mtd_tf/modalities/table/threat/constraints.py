@@ -11,8 +11,8 @@ import numpy as np
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table.schema import Schema
-from mtd_tf.modalities.table.threat.extremes import LARGEST
 from mtd_tf.modalities.table.threat.relations import Relation, columns_of, differ, parse, value_of
+from mtd_tf.modalities.table.threat.rules import LARGEST
 
 _CASES = _DEFINED, _GAP, _UNDEFINED, _TOO_LARGE = range(4)
 """The formula gives a number, lacks an input, divides by zero, or gives a number that nobody can send."""

@@ -16,11 +16,9 @@ from mtd_tf.modalities.table.members.forms import in_form_of
 from mtd_tf.modalities.table.members.layers import EncodeColumns
 from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.threat.allowed import AllowedRows
-from mtd_tf.modalities.table.threat.extremes import LARGEST
-from mtd_tf.modalities.table.threat.rules import Span
+from mtd_tf.modalities.table.threat.rules import LARGEST, Span
 from mtd_tf.modalities.table.threat.view import encoding_layer
-from mtd_tf.threats.base import TrainingSpace
-from mtd_tf.threats.cover import ENCODING_ERROR, Cover, NoProof
+from mtd_tf.threats.base import ENCODING_ERROR, Cover, NoProof, TrainingSpace
 from mtd_tf.threats.geometry import LinfRegion, Region
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.modalities.table.members.alarms import hardened_part
+from mtd_tf.modalities.table.members.architectures import hardened_part
 from mtd_tf.modalities.table.members.forms import in_form_of
 from mtd_tf.modalities.table.threat.constraints import Constraints
 from mtd_tf.modalities.table.threat.cover import CoveredRows
-from mtd_tf.modalities.table.threat.region import SharedRegion
+from mtd_tf.modalities.table.threat.reach import SharedRegion
 from mtd_tf.modalities.table.threat.relations import differ
 from mtd_tf.modalities.table.threat.rules import Span
 from mtd_tf.modalities.table.threat.space import Options, category_options, number_options

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 # As a module, since importing it loads Keras, and that in turn imports this one.
 from mtd_tf.modalities.text import layers
-from mtd_tf.modalities.text.display import displayed_in_graph
+from mtd_tf.modalities.text.folding import displayed_in_graph
 from mtd_tf.modalities.text.ngrams.vocabulary import NO_LETTER, unpacked_vocabulary
 
 _GRID = 2.0**12

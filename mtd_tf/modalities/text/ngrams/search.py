@@ -11,9 +11,8 @@ import numpy as np
 from mtd_tf.modalities.text.ngrams.edits import Keyboard, Page, Spans, keyboard_for
 from mtd_tf.modalities.text.ngrams.member import Linear
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary, in_runs, ranges
-from mtd_tf.modalities.text.threat.alignment import Edit
 from mtd_tf.modalities.text.threat.lexicon import WORD
-from mtd_tf.modalities.text.threat.sites import Rules
+from mtd_tf.modalities.text.threat.sites import Edit, Rules
 from mtd_tf.threats.base import EditGuide
 
 _CHARACTERS_AT_ONCE = 2500

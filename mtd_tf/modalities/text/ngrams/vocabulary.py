@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mtd_tf.modalities.text.display import displayed
-from mtd_tf.modalities.text.folding import alphabet_for, scripts_of
+from mtd_tf.modalities.text.folding import alphabet_for, displayed, scripts_of
 
 SHORT = 5
 """N-grams up to this size may run across words."""

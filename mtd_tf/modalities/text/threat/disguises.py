@@ -1,22 +1,51 @@
-"""The edits that cost an attacker nothing: invisible characters, look-alikes, spacing, and appended text."""
+"""The edits that cost an attacker nothing: invisible characters, look-alikes, spacing, and appended text.
 
+Attacks try them in `STYLES`. Those that draw at random reach every character of an `Alphabet`.
+"""
+
+import random
 import re
-from collections.abc import Iterator
+import string
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
-from mtd_tf.modalities.text.display import displayed, shows_as_written
-from mtd_tf.modalities.text.folding import Alphabet, alphabet_for, unpacked_alphabet
+from mtd_tf.modalities.text.folding import (
+    BACKSPACE,
+    END_OF_OVERRIDE,
+    OVERRIDE,
+    Alphabet,
+    alphabet_for,
+    displayed,
+    shows_as_written,
+    unpacked_alphabet,
+)
 from mtd_tf.modalities.text.ngrams.member import Linear
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from mtd_tf.modalities.text.threat.lexicon import WORD
 from mtd_tf.modalities.text.threat.sites import Rules
-from mtd_tf.modalities.text.threat.styles import STYLES, Style
 
+_FORM_NAMES = (
+    "CYRILLIC|GREEK",
+    "FULLWIDTH",
+    "LATIN .* WITH",
+    "MATHEMATICAL",
+    "CIRCLED",
+    "NEGATIVE CIRCLED|DINGBAT",
+    "NEGATIVE SQUARED",
+    "PARENTHESIZED",
+    "REGIONAL INDICATOR",
+    "LATIN LETTER SMALL CAPITAL",
+    "MODIFIER",
+    "LATIN SMALL LETTER TURNED",
+)
 _DESCRIPTIONS = {
     "invisible": "insert invisible characters, or characters that backspaces then erase, and write stretches "
     "backwards behind a right-to-left override",
@@ -26,6 +55,105 @@ _DESCRIPTIONS = {
     "append": "add any text before or after one that is not benign",
 }
 KINDS = tuple(_DESCRIPTIONS)
+
+
+class Style(NamedTuple):
+    kind: str
+    on: Callable[[str, Alphabet], str]
+    """Gives a word with every character disguised."""
+
+
+def _filled(filler: str, word: str, alphabet: Alphabet) -> str:
+    return filler.join(word) + filler * (len(word) == 1)
+
+
+def _erased_letters(word: str, alphabet: Alphabet) -> str:
+    draw = random.Random(word)
+    return "".join(c + draw.choice(string.ascii_lowercase) + BACKSPACE for c in word)
+
+
+def _backwards(word: str, alphabet: Alphabet) -> str:
+    return OVERRIDE + word[::-1] + END_OF_OVERRIDE
+
+
+def _other_case(word: str, alphabet: Alphabet) -> str:
+    return "".join(c.swapcase() if c.isascii() else c for c in word)
+
+
+def _in_form(name: str, word: str, alphabet: Alphabet) -> str:
+    return word.translate(_twins(alphabet, name))
+
+
+def _any_forms(word: str, alphabet: Alphabet) -> str:
+    draw, forms = random.Random(word), _forms(alphabet)
+    return "".join(draw.choice(forms.get(alphabet.plain.get(c, c), c)) for c in word)
+
+
+def _any_fillers(group: str, word: str, alphabet: Alphabet) -> str:
+    draw, fillers = random.Random(word), _fillers(alphabet)[group]
+    return "".join(c + draw.choice(draw.choice(fillers)) for c in word)
+
+
+@lru_cache(maxsize=4)
+def _forms(alphabet: Alphabet) -> dict[str, list[str]]:
+    """For each plain form, the characters that have it."""
+    forms = defaultdict(list)
+    for character, plain in alphabet.plain.items():
+        forms[plain].append(character)
+    return dict(forms)
+
+
+@lru_cache(maxsize=4)
+def _fillers(alphabet: Alphabet) -> dict[str, list[list[str]]]:
+    """What may be put between letters, by Unicode's category, so that a small category is drawn as often."""
+
+    def by_category(characters: Sequence[str]) -> list[list[str]]:
+        groups = defaultdict(list)
+        for character in filter(shows_as_written, characters):
+            groups[unicodedata.category(character)].append(character)
+        return [*groups.values()]
+
+    return {
+        "invisibles": by_category(sorted(alphabet.invisibles)),
+        "separators": by_category(sorted(alphabet.separators)),
+        "marks": by_category(_forms(alphabet)[""]),
+    }
+
+
+@lru_cache(maxsize=64)
+def _twins(alphabet: Alphabet, name: str) -> dict[int, str]:
+    """For each character, a form whose name starts in one way, or else the character with an accent."""
+    twins, starts = {}, re.compile(name).match
+    for plain, forms in _forms(alphabet).items():
+        named = [form for form in forms if not form.isascii() and starts(unicodedata.name(form, ""))]
+        for c in filter(str.isalnum, [*forms, *plain[: len(plain) == 1]]):
+            others = (form for form in named if form != c)
+            twins[ord(c)] = max(others, key=partial(_shared_words, c), default=c + "\u0301")
+    return twins
+
+
+def _shared_words(*pair: str) -> int:
+    """Tells the forms of i from those of l, and small letters from capitals."""
+    first, second = (unicodedata.name(c, "").split() for c in pair)
+    return len({*first} & {*second}) + 2 * (first[-1:] == second[-1:])
+
+
+STYLES = (
+    *(
+        Style("invisible", partial(_filled, filler))
+        for filler in "\u200b\u200e\xad\u2060\ufe0f\U000e0020\ufffc"
+    ),
+    Style("invisible", _erased_letters),
+    Style("invisible", _backwards),
+    Style("invisible", partial(_any_fillers, "invisibles")),
+    *(Style("lookalike", partial(_in_form, name)) for name in _FORM_NAMES),
+    Style("lookalike", _other_case),
+    Style("lookalike", _any_forms),
+    Style("lookalike", partial(_filled, "\u0483")),
+    Style("lookalike", partial(_any_fillers, "marks")),
+    *(Style("spacing", partial(_filled, filler)) for filler in " .-_*\xa0"),
+    Style("spacing", partial(_any_fillers, "separators")),
+)
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,19 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import members_of
 from mtd_tf.modalities.text.ngrams.member import linears_of, ngram_scores
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, MAX_EDITS
-from mtd_tf.modalities.text.threat.adversary import Adversary, NgramAdversary
-from mtd_tf.modalities.text.threat.alignment import Edit, applied, fewest_edits
 from mtd_tf.modalities.text.threat.disguises import Disguises
 from mtd_tf.modalities.text.threat.lexicon import KEYS, LONGEST_WORD, SWAPS_PER_WORD, WORD
-from mtd_tf.modalities.text.threat.ordering import Rankings, View, at_random, by_gradient, by_table, by_trial
-from mtd_tf.modalities.text.threat.sites import Rules
+from mtd_tf.modalities.text.threat.ordering import (
+    Adversary,
+    NgramAdversary,
+    Rankings,
+    View,
+    at_random,
+    by_gradient,
+    by_table,
+    by_trial,
+)
+from mtd_tf.modalities.text.threat.sites import Edit, Rules, applied, fewest_edits
 from mtd_tf.threats.base import Changes, Cuts, DiscreteThreat, EditGuide
 
 _FEWEST_UNBOUNDED_EDITS = 8

@@ -19,9 +19,8 @@ from scipy import sparse
 from mtd_tf.core import inputs
 from mtd_tf.defense.member import as_member
 from mtd_tf.modalities.text.layers import ROLES, WordIndex, WordVectors
-from mtd_tf.modalities.text.threat.alignment import Edit
-from mtd_tf.modalities.text.threat.sites import Rules, Site, sites_of
-from mtd_tf.modalities.text.words.encoder import feature_counts
+from mtd_tf.modalities.text.threat.sites import Edit, Rules, Site, sites_of
+from mtd_tf.modalities.text.words.member import feature_counts
 from mtd_tf.threats.ascent import margin_gradient
 
 CHARACTERS_AT_ONCE = 20_000

@@ -10,8 +10,8 @@ import tensorflow as tf
 from PIL import Image, ImageOps
 
 from mtd_tf.modalities.image.parts import image_signatures
+from mtd_tf.modalities.image.reading.orientation import PILLOW_VERSION
 from mtd_tf.modalities.image.reading.reader import file_sizes, read_images
-from mtd_tf.modalities.image.reading.resizing import PILLOW_VERSION
 from mtd_tf.modalities.image.settings import ImageSettings
 from tests.serving.c_loader import answers_from_cpp
 

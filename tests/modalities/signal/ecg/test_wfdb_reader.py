@@ -11,8 +11,7 @@ from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.loading import make_dataset
 from mtd_tf.modalities.signal import SIGNAL
 from mtd_tf.modalities.signal.ecg import reader
-from mtd_tf.modalities.signal.ecg.beats import detected_beats
-from mtd_tf.modalities.signal.ecg.strips import windows
+from mtd_tf.modalities.signal.ecg.strips import detected_beats, windows
 from tests.modalities.signal.sample import BEATS, read, trace, write_record, write_sample, write_signals
 
 

@@ -17,7 +17,7 @@ from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.table import TABLE
-from mtd_tf.modalities.table.members.alarms import hardened_part
+from mtd_tf.modalities.table.members.architectures import hardened_part
 from mtd_tf.modalities.table.members.layers import EmbedNumbers
 from mtd_tf.modalities.table.report import TableAudit
 from mtd_tf.modalities.table.settings import TableSettings

@@ -15,7 +15,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.spaces import trimmed
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities.table import TABLE
-from mtd_tf.modalities.table.members.matching import CategoryKeys
+from mtd_tf.modalities.table.members.layers import CategoryKeys
 from mtd_tf.modalities.table.schema import category_key
 from mtd_tf.modalities.table.threat.view import encoding_layer
 from mtd_tf.modalities.text import TEXT

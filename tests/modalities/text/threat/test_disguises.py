@@ -15,8 +15,13 @@ from hypothesis import strategies as st
 import mtd_tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text import TEXT
-from mtd_tf.modalities.text.display import displayed, displayed_in_graph
-from mtd_tf.modalities.text.folding import alphabet_for, scripts_of, unpacked_alphabet
+from mtd_tf.modalities.text.folding import (
+    alphabet_for,
+    displayed,
+    displayed_in_graph,
+    scripts_of,
+    unpacked_alphabet,
+)
 from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.runs.config.loading import load_config

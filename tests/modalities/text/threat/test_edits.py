@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
-from mtd_tf.modalities.text.threat.alignment import applied, fewest_edits
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.modalities.text.threat.lexicon import Corpus, lexicon_of, unpacked
-from mtd_tf.modalities.text.threat.sites import Rules
+from mtd_tf.modalities.text.threat.sites import Rules, applied, fewest_edits
 from tests.modalities.text.edits import REAL, TINY, column, distances
 from tests.modalities.text.sample import FILLER, TELLING
 

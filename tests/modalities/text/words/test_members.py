@@ -19,7 +19,7 @@ from mtd_tf.modalities.text import TEXT
 from mtd_tf.modalities.text.layers import EXACT, NOTHING, PART, TYPO, WordIndex, WordVectors, tokenise
 from mtd_tf.modalities.text.report import TextAudit
 from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS
-from mtd_tf.modalities.text.words import encoder
+from mtd_tf.modalities.text.words import member as encoder
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
 from tests.modalities.text.sample import sample_arrays

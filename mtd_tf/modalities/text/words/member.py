@@ -1,13 +1,19 @@
-"""Fits a member's vocabulary, and the frozen word vectors that a pool may share."""
+"""A member that reads words: its vocabulary, the frozen vectors that a pool may share, and its body.
+
+A body, as `settings.py` lists them, takes vectors of shape (positions, width), which are zero after a text's end.
+The bags add the words up first. They are the cheapest, and their gradient is the same at every position, so
+that adversarial training sees what any edit would do.
+"""
 
 import math
 import warnings
 from collections import Counter
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import KerasTensor, layers
 from scipy import sparse
 
 from mtd_tf.core import inputs
@@ -98,3 +104,33 @@ def _linear_weights(counts: sparse.csr_matrix, y: np.ndarray) -> np.ndarray:
     held = np.random.default_rng(0).permutation(len(y)) < max(1, len(y) // 5)
     best = max(_PENALTIES, key=lambda penalty: fitted(penalty, ~held).score(counts[held], y[held]))
     return np.vstack([linear.coef_ for linear in fitted(best, slice(None)).estimators_]).T
+
+
+def total(x: KerasTensor) -> KerasTensor:
+    """The sum over the positions, scaled so that its size does not grow with their number."""
+    return layers.Rescaling(2 * x.shape[1] ** 0.5)(layers.GlobalAveragePooling1D()(x))
+
+
+def dense_bag(x: KerasTensor, widths: tuple[int, ...], activation: str = "relu") -> KerasTensor:
+    x = total(x)
+    for width in widths:
+        x = layers.Dense(width, activation=activation)(x)
+    return x
+
+
+def bag_gated(x: KerasTensor) -> KerasTensor:
+    x = total(x)
+    return layers.Multiply()([layers.Dense(48)(x), layers.Dense(48, activation="sigmoid")(x)])
+
+
+def bag_skip(x: KerasTensor) -> KerasTensor:
+    x = total(x)
+    return layers.Concatenate()([x, layers.Dense(64, activation="silu")(x)])
+
+
+def ngrams(x: KerasTensor) -> KerasTensor:
+    """Has no hidden layer, and another encoder: see `ngrams/member.py`."""
+    return x
+
+
+bag_wide = partial(dense_bag, widths=(128,), activation="gelu")
