@@ -24,4 +24,5 @@ from .runs.commands.train import train as train
 from .runs.config.loading import load_config as load_config
 from .runs.config.resolving import init as init
 from .runs.store.models import load as load
+from .serving.detector import ProbeDetector as ProbeDetector
 from .subjects.catalog import register_subject as register_subject

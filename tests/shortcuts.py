@@ -84,7 +84,7 @@ def empty_exports(monkeypatch, reused_models):
     from mtd_tf.core.saved_models import CLASSES_FILE
     from mtd_tf.serving import export
 
-    def write(model, signatures, names, specimen, path, outputs):
+    def write(model, signatures, names, specimen, path, outputs, watching):
         (path / "assets.extra").mkdir()
         (path / CLASSES_FILE).write_text(json.dumps(names))
         (path / "saved_model.pb").touch()

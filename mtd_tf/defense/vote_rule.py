@@ -37,6 +37,11 @@ def leads(logits: Any) -> Any:
     return logits - (tf if is_tensor else np).where(logits == first, second, first)
 
 
+def least_lead(logits: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:
+    """In a graph: the smallest lead that any voter gives each row's answer. Below 0, the voters disagree."""
+    return tf.gather(tf.reduce_min(leads(logits), axis=0), answers, batch_dims=1)
+
+
 @dataclass(frozen=True)
 class VoteRule:
     """`k` members are drawn for each input, and the class with the most votes wins.
@@ -83,7 +88,7 @@ class VoteRule:
     def decide(self, labels: tf.Tensor, logits: tf.Tensor) -> Answers:
         """In a graph: all that the vote can tell, from the k voters in the order drawn."""
         answers = self._winners(self.ballots(labels, logits), tf.range(self.k)[None], logits.shape[-1])
-        least = tf.gather(tf.reduce_min(leads(logits), axis=0), answers, batch_dims=1)
+        least = least_lead(logits, answers)
         scores = tf.nn.softmax(self.slope * self.pooled(logits) + np.array(self.biases))
         return Answers(answers, scores, ~(least >= (self.margin or 0.0)))
 

@@ -14,7 +14,7 @@ from mtd_tf.core.inputs import batch_size, batches, count, take
 from mtd_tf.defense.calibration import Decision, Reading, fit_decision
 from mtd_tf.defense.classifiers import as_tensors, conform, declared_classes, input_spec, spec_of
 from mtd_tf.defense.member import BackboneMember, shared_backbone
-from mtd_tf.defense.vote_rule import Answers, VoteRule
+from mtd_tf.defense.vote_rule import Answers, VoteRule, least_lead
 from mtd_tf.defense.voters import Voter, as_column, run_drawn_voters, secret_turns, with_padded_batch
 
 
@@ -155,7 +155,11 @@ class RandomSubsetVotingModel(keras.Model):
         >>> mtd_tf.load("saved_models/digits").decide(x_test[:5]).scores.shape
         TensorShape([5, 10])
         """
-        return self._run(self._decide, self._tensors(x))
+        return self.decide_with_lead(x)[0]
+
+    def decide_with_lead(self, x: Any) -> tuple[Answers, tf.Tensor]:
+        """As `decide`, and also the least lead that a voter gave each answer. That is for a watcher, not a caller."""
+        return self._run(self._decide, self.as_inputs(x))
 
     def calibrated(
         self,
@@ -188,7 +192,7 @@ class RandomSubsetVotingModel(keras.Model):
         if false_alarms is not None and benign is None:
             raise ValueError("`false_alarms` needs `benign`, the number of the class that raises no alarm.")
         plain, y = self.with_decision(None), np.asarray(y)
-        x = tf.nest.map_structure(np.asarray, self._tensors(x))
+        x = tf.nest.map_structure(np.asarray, self.as_inputs(x))
         parts = (as_tensors(take(x, rows)) for rows in batches(count(x), batch_size(x, 4096)))
         logits = np.concatenate([plain._run(plain._run_all_members, part)[1] for part in parts], axis=1)
         if y.shape != logits.shape[1:2] or not np.isin(y, np.arange(logits.shape[2])).all():
@@ -233,7 +237,7 @@ class RandomSubsetVotingModel(keras.Model):
         >>> mtd_tf.chance_right(model.member_labels(x_test[:5]), y_test[:5], model.k).shape
         (5,)
         """
-        return self.rule.ballots(*self._run(self._run_all_members, self._tensors(x))).numpy()
+        return self.rule.ballots(*self._run(self._run_all_members, self.as_inputs(x))).numpy()
 
     def member_logits(self, x: Any) -> np.ndarray:
         """Gives the logits that the members vote with for one batch, in the shape (members, rows, classes).
@@ -243,9 +247,10 @@ class RandomSubsetVotingModel(keras.Model):
         >>> mtd_tf.load("saved_models/digits").member_logits(x_test[:3]).shape[1:]
         (3, 10)
         """
-        return self._run(self._run_all_members, self._tensors(x))[1].numpy()
+        return self._run(self._run_all_members, self.as_inputs(x))[1].numpy()
 
-    def _tensors(self, x: Any) -> Any:
+    def as_inputs(self, x: Any) -> Any:
+        """Gives what `predict` takes, such as a DataFrame, as the members' tensors."""
         return tf.nest.map_structure(tf.convert_to_tensor, self._accepted(x))
 
     def _accepted(self, x: Any) -> Any:
@@ -270,15 +275,17 @@ class RandomSubsetVotingModel(keras.Model):
 
     def _vote(self, inputs: Any) -> tf.Tensor:
         if self.runoff:
-            answers = self._decide(inputs)
+            answers, _ = self._decide(inputs)
             return tf.one_hot(answers.class_id, answers.scores.shape[1])
         voters = self._voters(inputs)
         classes = voters[0].classes
         return tf.one_hot(self.rule.poll(voters, secret_turns(inputs, len(voters)), classes), classes)
 
-    def _decide(self, inputs: Any) -> Answers:
+    def _decide(self, inputs: Any) -> tuple[Answers, tf.Tensor]:
         voters = self._voters(inputs, with_logits=True)
-        return self.rule.decide(*run_drawn_voters(voters, secret_turns(inputs, len(voters)), self.k))
+        labels, logits = run_drawn_voters(voters, secret_turns(inputs, len(voters)), self.k)
+        answers = self.rule.decide(labels, logits)
+        return answers, least_lead(logits, answers.class_id)
 
     def _run_all_members(self, inputs: Any) -> tuple[tf.Tensor, tf.Tensor]:
         heard = [voter.on_all_rows() for voter in self._voters(inputs, with_logits=True)]

@@ -18,6 +18,7 @@ from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DateOrder
 from mtd_tf.defense.member import Member, build_member
 from mtd_tf.serving.signature import Signature
+from mtd_tf.serving.watching import plain_fingerprint
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training.member import MemberPlan
@@ -193,6 +194,10 @@ class Serving(Part[Settings], ABC):
     @abstractmethod
     def sample_inputs(self, spec: Any) -> Inputs:
         """A few valid, varied raw inputs that hold no user data: to check and warm up an export."""
+
+    def fingerprint(self, x: Any) -> tf.Tensor:
+        """In a graph: up to some hundreds of floats for each raw input, which are close for near-repeats."""
+        return plain_fingerprint(x)
 
 
 class StandIn(keras.Model):

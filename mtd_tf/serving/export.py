@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core import inputs
@@ -19,6 +20,8 @@ from mtd_tf.serving.versions import add_version
 if TYPE_CHECKING:
     from mtd_tf.modalities.modality import Modality
 
+_MOST_VALIDATION_ROWS = 2000
+
 
 def as_pool(model: keras.Model) -> RandomSubsetVotingModel:
     return model if isinstance(model, RandomSubsetVotingModel) else RandomSubsetVotingModel([model], 1)
@@ -32,11 +35,15 @@ def publish_model(
     modality: "Modality",
     outputs: Sequence[str] = (),
     real_inputs: Inputs = None,
+    validation: Inputs = None,
     extra_files: Mapping[str, str] | None = None,
     announce: Callable[[int], None] = lambda number: None,
     after: int = 0,
 ) -> Path:
-    """`real_inputs` sharpen the check, and are not stored. See `add_version` for the last two."""
+    """`real_inputs` sharpen the check, and `validation` inputs calibrate the watcher. Neither are stored.
+
+    See `add_version` for the last two.
+    """
     pool = as_pool(model)
     if not set(outputs) <= {"unsure", "scores"}:
         raise InputError(f"`outputs` is a list that may hold 'unsure' and 'scores'. Received: {outputs!r}")
@@ -54,10 +61,15 @@ def publish_model(
             f"The model has {classes} classes, so it needs {classes} different names. Received: {names}"
         )
     checked = samples if real_inputs is None else inputs.join([samples, real_inputs])
+    watching = None
+    if validation is not None:
+        # The first rows of a fixed shuffle, left in their order, since neighbours may be alike.
+        rows = np.random.default_rng(0).permutation(inputs.count(validation))[:_MOST_VALIDATION_ROWS]
+        watching = modality.serving.fingerprint, inputs.take(validation, np.sort(rows))
 
     def write(folder: Path) -> None:
         try:
-            write_saved_model(pool, signatures, names, samples, folder, outputs)
+            write_saved_model(pool, signatures, names, samples, folder, outputs, watching)
         except tf.errors.ResourceExhaustedError:
             raise InputError(
                 f"The disk of {base} is full, so nothing was published. Free some space."

@@ -197,6 +197,9 @@ class ImageThreatBuilder(base.ThreatBuilder[ImageSettings]):
         return PixelThreat(settings.epsilon, settings.norm, range_of(x, settings.range), whole=False)
 
 
+_THUMBNAIL_SIDE = 16
+
+
 class ImageServing(base.Serving[ImageSettings]):
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         if spec.dtype.is_integer:
@@ -206,6 +209,14 @@ class ImageServing(base.Serving[ImageSettings]):
     def sample_inputs(self, spec: tf.TensorSpec) -> np.ndarray:
         pixels = np.random.default_rng(0).integers(256, size=(16, *spec.shape[1:]), dtype=np.uint8)
         return pixels if spec.dtype.is_integer else to_floats(pixels, self.settings.range or (0, 1))
+
+    def fingerprint(self, x: tf.Tensor) -> tf.Tensor:
+        """A thumbnail, in which noise on single pixels averages out."""
+        if x.shape.rank != 4:
+            return super().fingerprint(x)
+        window = [-(-side // _THUMBNAIL_SIDE) for side in x.shape[1:3]]
+        small = tf.nn.avg_pool2d(tf.cast(x, tf.float32), window, window, "SAME")
+        return tf.reshape(small, (-1, small.shape[1:].num_elements()))
 
 
 class ImageAdapter(base.Adapter[ImageSettings]):

@@ -249,6 +249,11 @@ class SignalServing(base.Serving[SignalSettings]):
         noise[8:] = noise[8:].cumsum(axis=1) / math.sqrt(noise.shape[1] / 8)
         return noise
 
+    def fingerprint(self, x: tf.Tensor) -> tf.Tensor:
+        """The smoothed wave, less its level."""
+        wave = super().fingerprint(x)
+        return wave - tf.reduce_mean(wave, axis=1, keepdims=True)
+
 
 class SignalAdapter(base.Adapter[SignalSettings]):
     def settings_for(self, model: keras.Model, x: Any = None) -> SignalSettings:

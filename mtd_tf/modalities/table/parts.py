@@ -55,6 +55,7 @@ from mtd_tf.modalities.table.signatures import column_signature
 from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.modalities.table.threat.view import encoding_layer
 from mtd_tf.serving.signature import Signature
+from mtd_tf.serving.watching import plain_fingerprint
 from mtd_tf.threats.settings import ThreatSettings
 
 _SAMPLE_ROWS = 16
@@ -265,6 +266,10 @@ class TableServing(base.Serving[TableSettings]):
         for name in self.settings.date_parts:
             sample[name] = rng.integers(1, 7, _SAMPLE_ROWS).astype(np.float32)
         return sample
+
+    def fingerprint(self, x: Any) -> tf.Tensor:
+        """Numbers count by their order of magnitude, or the column with the largest unit would hide the others."""
+        return plain_fingerprint(x, tf.asinh)
 
 
 class TableAdapter(base.Adapter[TableSettings]):

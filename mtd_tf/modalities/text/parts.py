@@ -170,6 +170,9 @@ class TextThreatBuilder(base.ThreatBuilder[TextSettings]):
         return united([*carried, lexicon_of(self.fitted)])
 
 
+_FINGERPRINT_BYTES, _FINGERPRINT_BUCKETS = 512, 509
+
+
 class TextServing(base.Serving[TextSettings]):
     def signatures(self, spec: tf.TensorSpec) -> dict[str, Signature]:
         def prepare(request: dict[str, tf.Tensor]) -> tf.Tensor:
@@ -187,6 +190,16 @@ class TextServing(base.Serving[TextSettings]):
 
     def sample_inputs(self, spec: tf.TensorSpec) -> np.ndarray:
         return np.array(_SAMPLE_TEXTS, object).reshape(-1, *spec.shape[1:])
+
+    def fingerprint(self, x: tf.Tensor) -> tf.Tensor:
+        """Which hashed triples of bytes the start of the text holds, as a vector of length 1."""
+        letters = tf.strings.regex_replace(tf.strings.lower(tf.reshape(x, [-1])), r"[\s\pZ\pC]+", "")
+        codes = tf.cast(tf.io.decode_raw(letters, tf.uint8, fixed_length=_FINGERPRINT_BYTES), tf.int32)
+        triples = (codes[:, :-2] * 961 + codes[:, 1:-1] * 31 + codes[:, 2:]) % _FINGERPRINT_BUCKETS
+        held = tf.raw_ops.DenseBincount(
+            input=triples, size=_FINGERPRINT_BUCKETS, weights=tf.zeros([0]), binary_output=True
+        )
+        return tf.math.l2_normalize(tf.reshape(held, (-1, _FINGERPRINT_BUCKETS)), axis=1)
 
 
 class TextAdapter(base.Adapter[TextSettings]):

@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from mtd_tf.core import inputs
 from mtd_tf.core.confusion import beats_majority, confusion, rare_classes
@@ -45,6 +46,7 @@ def export(
     *,
     pixel_range: tuple[float, float] | None = None,
     outputs: Sequence[str] = (),
+    validation: Any = None,
     force: bool = False,
 ) -> Path:
     """Writes `base/<next number>/`, a SavedModel for TF Serving.
@@ -58,6 +60,8 @@ def export(
         class_names: The labels to serve. `None`: the model's own names, or else the class numbers.
         pixel_range: For members that take images as floats: the export refuses values outside it.
         outputs: `"unsure"` or `"scores"`, besides the label. They help an attacker. Scores need a `calibrated` pool.
+        validation: Clean inputs that no member was trained on, as the model takes them. They calibrate the
+            `ProbeDetector`. Without them, the version cannot be watched.
         force: Supersede a version that a run or another program published.
 
     Returns:
@@ -81,8 +85,18 @@ def export(
                 "nothing was published. Choose another folder, or give force=True to replace it."
             )
 
+    if validation is not None:
+        validation = tf.nest.map_structure(np.asarray, as_pool(model).as_inputs(validation))
+        if inputs.count(validation) < 20:
+            raise InputError(f"`validation` needs at least 20 inputs. Received: {inputs.count(validation)}")
     return publish_model(
-        model, Path(base), class_names, modality=modality, outputs=outputs, announce=check_base
+        model,
+        Path(base),
+        class_names,
+        modality=modality,
+        outputs=outputs,
+        validation=validation,
+        announce=check_base,
     )
 
 
@@ -171,12 +185,22 @@ def publish_pool(
         modality=modality,
         outputs=config.export.outputs,
         real_inputs=real_inputs,
+        validation=_validation_inputs(folder, config, pool),
         extra_files={MARK_FILE: json.dumps(mark_for(folder, pool)), VERSION_REQUEST: request},
         announce=announce,
         after=used,
     )
     settled(folder)
     return version
+
+
+def _validation_inputs(folder: RunFolder, config: Config, pool: Pool) -> Inputs:
+    try:
+        validation = load_data(folder, config, pool).validation
+    except InputError as error:
+        log.warning("This version cannot be watched for probing, which needs the validation data. %s", error)
+        return None
+    return validation.x if len(validation) else None
 
 
 def settled(folder: RunFolder) -> Manifest:

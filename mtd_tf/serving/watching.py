@@ -1,0 +1,124 @@
+"""What a version privately tells a watcher of each input, and what of that is normal on validation data."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+from scipy.spatial.distance import cdist
+from scipy.special import betaincinv
+
+CALIBRATION_FILE = "assets.extra/probe_calibration.npz"
+WATCHED = LEAD, FINGERPRINT, DIGEST = "watched_lead", "watched_fingerprint", "watched_digest"
+"""The private outputs. The lead is the least that any voter gave the answer, so below 0 the voters disagreed."""
+
+Fingerprint = Callable[[Any], tf.Tensor]
+Seen = Mapping[str, np.ndarray]
+
+_MOST_NUMBERS, _STRING_BUCKETS, _COMPONENTS = 256, 64, 64
+_NARROW_SHARE = 0.04
+# The CUSUM test's bound: an honest caller goes at least this many inputs, on average, to a false alarm.
+_INPUTS_PER_FALSE_ALARM = 100_000
+
+
+def by_dtype(x: Any) -> dict[tf.DType, tf.Tensor]:
+    """In a graph: all values of raw inputs, as one matrix for each dtype."""
+    groups: dict[tf.DType, list[tf.Tensor]] = {}
+    for column in tf.nest.flatten(x):
+        groups.setdefault(column.dtype, []).append(tf.reshape(column, (-1, column.shape[1:].num_elements())))
+    return {dtype: tf.concat(columns, 1) for dtype, columns in groups.items()}
+
+
+def plain_fingerprint(x: Any, scale: Callable[[tf.Tensor], tf.Tensor] = lambda numbers: numbers) -> tf.Tensor:
+    """In a graph: the numbers of each input, averaged in runs where they are many, and its hashed strings."""
+    parts = []
+    for dtype, values in by_dtype(x).items():
+        if dtype == tf.string:
+            buckets = tf.strings.to_hash_bucket_fast(values, 2**31) * (2 * np.arange(values.shape[1]) + 1)
+            parts.append(tf.reduce_sum(tf.one_hot(buckets % _STRING_BUCKETS, _STRING_BUCKETS), axis=1))
+            continue
+        numbers, width = tf.cast(values, tf.float32), values.shape[1]
+        numbers = scale(tf.where(tf.math.is_finite(numbers), numbers, 0.0))
+        if (run := math.ceil(width / _MOST_NUMBERS)) > 1:
+            padded = tf.pad(numbers, [(0, 0), (0, -width % run)])
+            numbers = tf.reduce_mean(tf.reshape(padded, (-1, math.ceil(width / run), run)), axis=2)
+        parts.append(numbers)
+    return tf.concat(parts, 1)
+
+
+def describe(x: Any, fingerprint: Fingerprint) -> dict[str, tf.Tensor]:
+    """In a graph: each input's fingerprint, and a digest that only an exact repeat shares."""
+    digests = [tf.fingerprint(values) for values in by_dtype(x).values()]
+    return {FINGERPRINT: fingerprint(x), DIGEST: tf.concat(digests, 1)}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What honest inputs look like to one version. It holds averages over validation rows, and no row."""
+
+    least_lead: float
+    """An input with a lower lead is doubtful. That covers all dissent, and the narrowest margins."""
+    doubt_rate: float
+    """An upper bound on the share of honest inputs that are doubtful."""
+    doubt_limit: float
+    """Where the CUSUM test on doubt raises its alarm."""
+    projection: np.ndarray
+    """From a fingerprint to a point, scaled so that near-repeats are less than 1 apart."""
+    crowding: float
+    """The largest share of the honest doubtful inputs that are near any one of them."""
+    shows_scores: bool
+    """Whether callers get scores. They can then learn from any input, and not only from a doubtful one."""
+
+    @classmethod
+    def fit(cls, seen: Seen, *, shows_scores: bool = False) -> Self:
+        """`seen` holds the private outputs for validation rows, in the order in which they were recorded."""
+        first = np.sort(np.unique(seen[DIGEST], axis=0, return_index=True)[1])
+        leads, fingerprints = np.nan_to_num(seen[LEAD][first]), np.nan_to_num(seen[FINGERPRINT][first])
+        agreed = leads[leads > 0]
+        least_lead = float(np.quantile(agreed, _NARROW_SHARE, method="lower")) if len(agreed) else 0.0
+        is_doubtful = leads < least_lead
+        count = is_doubtful.sum()
+        rate = min(float(betaincinv(count + 1, max(len(leads) - count, 1e-3), 0.95)), 0.99)
+        # Honest doubt may come in runs, such as one patient's beats. The limit is well above the worst of them.
+        sums = np.cumsum([0, *doubt_steps(rate)[is_doubtful.astype(int)]])
+        limit = max(math.log(_INPUTS_PER_FALSE_ALARM), 1.5 * (sums - np.minimum.accumulate(sums)).max())
+
+        projection = _principal_axes(fingerprints.astype(float))
+        distances = cdist(*[fingerprints @ projection] * 2)
+        np.fill_diagonal(distances, np.inf)
+        nearest = distances.min(axis=1)
+        nearest = nearest[np.isfinite(nearest) & (nearest > 1e-6)]
+        radius = 0.8 * np.quantile(nearest, 0.05) if len(nearest) else 1e-3
+        counted = is_doubtful | shows_scores
+        neighbours = (distances[counted][:, counted] < radius).sum(axis=1)
+        crowding = float(neighbours.max(initial=0) / max(counted.sum(), 1))
+        return cls(least_lead, rate, float(limit), np.float32(projection / radius), crowding, shows_scores)
+
+    def write(self, version: Path) -> None:
+        np.savez(version / CALIBRATION_FILE, **asdict(self))
+
+    @classmethod
+    def read(cls, version: Path) -> Self | None:
+        """A version's calibration, or `None` if it was published without one."""
+        if not (version / CALIBRATION_FILE).is_file():
+            return None
+        with np.load(version / CALIBRATION_FILE) as file:
+            return cls(**{name: value if value.ndim else value.item() for name, value in file.items()})
+
+
+def doubt_steps(rate: float) -> np.ndarray:
+    """The log-likelihood ratios of an easy and of a doubtful input: a prober's against an honest caller's."""
+    probing = (1 + rate) / 2
+    return np.log([(1 - probing) / (1 - rate), probing / rate])
+
+
+def _principal_axes(fingerprints: np.ndarray) -> np.ndarray:
+    """The whitened leading components. They are far fewer than the rows, which therefore cannot be read from them."""
+    centred = fingerprints - fingerprints.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
+    kept = max(1, min(_COMPONENTS, len(centred) // 4))
+    variances, axes = variances[-kept:].clip(0), axes[:, -kept:]
+    return axes / np.sqrt(variances + variances.mean() + 1e-12)

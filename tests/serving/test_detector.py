@@ -1,0 +1,190 @@
+import gc
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+import mtd_tf
+from mtd_tf.core.saved_models import refuse_impure
+from mtd_tf.defense.classifiers import as_tensors
+from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.serving.detector import ProbeDetector
+from mtd_tf.serving.watching import DIGEST, FINGERPRINT, LEAD, Calibration, describe, plain_fingerprint
+
+
+def seen(points, leads):
+    points = np.float32(points)
+    return {FINGERPRINT: points, LEAD: np.broadcast_to(leads, len(points)), DIGEST: points.view(np.uint8)}
+
+
+def honest(rows, seed):
+    """The voters disagree on a tenth of them."""
+    rng = np.random.default_rng(seed)
+    return seen(rng.normal(size=(rows, 40)), rng.normal(1.28, size=rows))
+
+
+def probes(rows, lead=-1.0, seed=0):
+    centre = np.random.default_rng(99).normal(size=40)
+    return seen(centre + 0.1 * np.random.default_rng(seed).normal(size=(rows, 40)), lead)
+
+
+def row(batch, place):
+    return {name: values[place : place + 1] for name, values in batch.items()}
+
+
+@pytest.fixture(scope="module")
+def calibration():
+    return Calibration.fit(honest(500, 0))
+
+
+def test_a_heavy_honest_caller_raises_no_alarm(calibration):
+    traffic = honest(10_000, 1)
+    verdict = ProbeDetector().observe("gateway", traffic, calibration)
+    assert verdict == (False, False, False, "", (traffic[LEAD] < 0).sum())
+
+
+def test_doubt_alone_flags_the_caller_once_and_for_an_hour(calibration):
+    now = [0.0]
+    detector, scattered = ProbeDetector(clock=lambda: now[0]), honest(40, 2) | {LEAD: np.tile([-1, 3], 20)}
+    verdicts = [detector.observe("eve", row(scattered, place), calibration) for place in range(40)]
+    assert sum(verdict.is_new for verdict in verdicts) == 1 and verdicts[-1].is_probing
+    assert detector.is_flagged("eve") and not detector.is_flagged("alice")
+    now[0] = 3601
+    assert not detector.is_flagged("eve")
+
+
+def test_easy_inputs_do_not_dilute_doubtful_near_repeats(calibration):
+    detector, attack = ProbeDetector(), probes(20)
+    for place in range(20):
+        detector.observe("eve", honest(50, place) | {LEAD: np.full(50, 3.0)}, calibration)
+        verdict = detector.observe("eve", row(attack, place), calibration)
+    assert verdict.is_probing and "near-repeats" in verdict.reason
+
+
+def test_spread_probes_are_noticed_and_get_nobody_else_flagged(calibration):
+    detector, attack = ProbeDetector(), probes(300)
+    verdicts = [detector.observe(f"eve {place}", row(attack, place), calibration) for place in range(300)]
+    assert not verdicts[5].is_spread and verdicts[30].is_spread
+    # Alice's one doubtful input in twenty is each time next to Eve's.
+    for place in range(30):
+        detector.observe("alice", honest(19, place) | {LEAD: np.full(19, 3.0)}, calibration)
+        target = honest(1, 100 + place)[FINGERPRINT]
+        detector.observe("eve", seen(target + np.linspace(0.01, 0.1, 30)[:, None], -1), calibration)
+        assert not detector.observe("alice", seen(target, -1), calibration).is_probing
+    assert detector.is_flagged("eve")
+
+
+def test_retries_and_popular_inputs_raise_no_alarm(calibration):
+    detector, hard = ProbeDetector(), probes(1)
+    for place in range(100):
+        for caller in ("retrier", f"fan {place}"):
+            assert detector.observe(caller, hard, calibration)[:3] == (False, False, False)
+
+
+def test_a_retry_stays_one_after_others_have_flushed_the_sketches(calibration, monkeypatch):
+    monkeypatch.setattr("mtd_tf.serving.detector._MOST_SKETCHES", 8)
+    detector = ProbeDetector()
+    for place in range(30):
+        detector.observe("eve", probes(8, seed=place + 1), calibration)
+        assert not detector.observe("monitor", probes(1), calibration).is_probing
+
+
+@pytest.mark.parametrize("shows_scores", [False, True])
+def test_easy_near_repeats_count_only_where_scores_teach_something(shows_scores):
+    calibration = Calibration.fit(honest(500, 0), shows_scores=shows_scores)
+    assert ProbeDetector().observe("camera", probes(200, 3.0), calibration).is_probing == shows_scores
+
+
+def test_runs_of_alike_and_hard_inputs_in_the_validation_data_are_normal():
+    def patients(seed):
+        rng = np.random.default_rng(seed)
+        points = np.repeat(rng.normal(size=(20, 40)), 25, axis=0) + 0.1 * rng.normal(size=(500, 40))
+        return seen(points, np.repeat(np.where(np.arange(20) % 10 == 3, -1.0, 2.0), 25))
+
+    assert not any(ProbeDetector().observe("ward", patients(1), Calibration.fit(patients(0)))[:3])
+
+
+def test_memory_is_flat_and_holds_no_input_or_name(calibration, monkeypatch):
+    monkeypatch.setattr("mtd_tf.serving.detector._MOST_CALLERS", 200)
+    detector, traffic, blocks = ProbeDetector(), honest(3000, 3) | {LEAD: np.full(3000, -1.0)}, []
+    for place in range(3000):
+        detector.observe(f"caller {place}", row(traffic, place), calibration)
+        if place in (999, 2999):
+            gc.collect()
+            blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 500
+    held = pickle.dumps({name: part for name, part in vars(detector).items() if name != "_lock"})
+    assert b"caller 2999" not in held and traffic[FINGERPRINT][-1, :2].tobytes() not in held
+
+
+def test_threads_announce_each_prober_once(calibration):
+    detector, attack = ProbeDetector(), probes(400)
+    with ThreadPoolExecutor(8) as threads:
+        verdicts = threads.map(
+            lambda i: detector.observe(str(i % 4), row(attack, i), calibration), range(400)
+        )
+    assert sum(verdict.is_new for verdict in verdicts) == 4
+
+
+RNG = np.random.default_rng(0)
+PICTURES, WAVES = (
+    RNG.integers(250, size=(2, 50, 37, 3), dtype=np.uint8),
+    np.float32(RNG.normal(size=(2, 700, 2))),
+)
+TEXTS = ["Claim your free prize now", "claim your fr ee prise now", "See you at the café at six"]
+TRIPLES = {
+    "image": np.stack([PICTURES[0], PICTURES[0] + 2, PICTURES[1]]),
+    "signal": np.stack([WAVES[0], WAVES[0] + 5, WAVES[1]]),
+    "table": {"size": np.float32([1e6, 1.1e6, np.nan]), "kind": np.array(["a", "a", "b"], object)},
+    "text": np.array(TEXTS, object),
+    "plugin": np.array([[1, 2, 6], [1, 2, 5], [6, 6, 1]]),
+}
+
+
+@pytest.mark.parametrize("name", TRIPLES)
+def test_a_near_repeat_has_a_near_fingerprint_and_another_digest(name):
+    hook = plain_fingerprint if name == "plugin" else MODALITIES[name].serving.fingerprint
+    described = describe(as_tensors(TRIPLES[name]), hook)
+    first, near, far = described[FINGERPRINT].numpy()
+    assert np.linalg.norm(first - near) < 0.5 * np.linalg.norm(first - far)
+    assert len(np.unique(described[DIGEST], axis=0)) == 3
+
+
+def linear(weights):
+    member = keras.Sequential([keras.Input((8,)), keras.layers.Dense(2, use_bias=False)])
+    member.set_weights([np.stack([weights, -weights], axis=1)])
+    return member
+
+
+@pytest.mark.parametrize("members", [3, 1])
+def test_an_export_shows_dissent_to_the_detector_alone(members, tmp_path):
+    rng = np.random.default_rng(0)
+    weights = np.eye(8)[0] + 0.1 * rng.normal(size=(members, 8))
+    pool = mtd_tf.RandomSubsetVotingModel([*map(linear, weights)], members)
+    version = mtd_tf.export(pool, tmp_path, validation=rng.normal(size=(400, 8)))
+
+    refuse_impure(version)
+    named = SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs[0].signature_def
+    assert {name: set(part.outputs) for name, part in named.items() if part.inputs} == {
+        "serving_default": {"class_id", "label"}
+    }
+    assert list(tf.saved_model.load(str(version)).signatures) == ["serving_default"]
+
+    detector, x = mtd_tf.ProbeDetector(tmp_path), rng.normal(size=(500, 8))
+    outputs, verdict = detector.predict("alice", {"inputs": x})
+    votes = (x @ weights.T < 0).sum(axis=1)
+    assert sorted(outputs) == ["class_id", "label"] and (outputs["class_id"] == (votes > members / 2)).all()
+    assert verdict == (False, False, False, "", (votes % members > 0).sum())
+    assert detector.predict("eve", {"inputs": 0.01 * x[:40] * np.eye(8)[1]})[1].is_probing
+    with pytest.raises(mtd_tf.InputError, match="must hold"):
+        detector.predict("alice", {"x": x})
+
+
+def test_a_version_without_validation_data_says_how_to_get_one(tmp_path):
+    with pytest.raises(mtd_tf.InputError, match="give `validation`"):
+        mtd_tf.ProbeDetector(tmp_path)
