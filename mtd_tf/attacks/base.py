@@ -127,10 +127,8 @@ class AimedAttack(Attack):
                     f"`members` must be places from 0 to {target.n - 1}. Received: {self.members}"
                 )
             return self
-        chosen = {"one": [0], "four": sorted(rng.permutation(target.n)[:4].tolist())}.get(
-            self.aim, range(target.n)
-        )
-        return replace(self, members=tuple(chosen))
+        chosen = {"one": [0], "four": sorted(rng.permutation(target.n)[:4].tolist())}
+        return replace(self, members=tuple(chosen.get(self.aim, range(target.n))))
 
     def aimed(self, rng: np.random.Generator) -> list[int]:
         """The places of the members that the next step aims at."""

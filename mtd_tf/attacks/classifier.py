@@ -14,7 +14,7 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.tracing import Traced
-from mtd_tf.defense.calibration import Reading
+from mtd_tf.defense.calibration import Reading, are_probabilities, finite
 from mtd_tf.defense.classifiers import input_spec, scores_of, spec_of, varying_op
 from mtd_tf.threats.ascent import input_gradients, margin_gradient
 from mtd_tf.threats.base import ContinuousThreat, EncoderView, Threat
@@ -41,18 +41,13 @@ class Packing:
 
     def pack(self, x: Inputs) -> list[tf.Tensor]:
         arrays = [np.stack([x[name] for name in names], axis=1) for names in self._names.values()] or [x]
-        return [
-            tf.convert_to_tensor(array, spec.dtype) for array, spec in zip(arrays, self.specs, strict=True)
-        ]
+        return [*map(tf.convert_to_tensor, arrays, (spec.dtype for spec in self.specs))]
 
     def unpack(self, packed: Sequence[tf.Tensor]) -> Any:
         if not self._names:
             return packed[0]
-        columns = (
-            zip(names, tf.unstack(stack, axis=1), strict=True)
-            for names, stack in zip(self._names.values(), packed, strict=True)
-        )
-        return {name: column for pairs in columns for name, column in pairs}
+        names = [name for names in self._names.values() for name in names]
+        return dict(zip(names, (part for stack in packed for part in tf.unstack(stack, axis=1)), strict=True))
 
 
 class Classifier:
@@ -78,7 +73,7 @@ class Classifier:
         self.classes = outputs.shape[1]
         repeats = np.allclose(outputs, self.run(self._sample)[1], rtol=1e-3, atol=1e-4)
         self.is_random = not repeats or varying_op(self.traced.concrete.outputs[1]) is not None
-        self.takes_log = bool((outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3))
+        self.takes_log = are_probabilities(outputs)
         second, best = np.sort(self.run(self._sample)[1] if self.takes_log else outputs, axis=1)[:, -2:].T
         self.scale = _TYPICAL_MARGIN / (float(np.median(best - second)) or _TYPICAL_MARGIN)
         self.depends_on_batch = not self.is_random and self._answers_otherwise_alone()
@@ -102,7 +97,7 @@ class Classifier:
     def run_packed(self, packed: list[tf.Tensor]) -> tuple[np.ndarray, np.ndarray]:
         labels, logits = (part.numpy() for part in self.traced(*packed))
         logits = np.log(np.maximum(logits, 1e-30)) if self.takes_log else logits
-        return labels, self.scale * np.nan_to_num(logits, posinf=1e30, neginf=-1e30)
+        return labels, self.scale * finite(logits)
 
     @property
     def unscaled_sharpness(self) -> float:
@@ -136,8 +131,6 @@ class Classifier:
 
     def to_search_space(self, encoded_gradients: np.ndarray) -> np.ndarray:
         """From the gradients at the encoded tensors to that at `z`."""
-        slopes = self.view.slopes
-        scaled = (
-            encoded_gradients if slopes is None else encoded_gradients * slopes[:, None].astype(np.float32)
-        )
-        return scaled.sum(axis=0)
+        if (slopes := self.view.slopes) is not None:
+            encoded_gradients = encoded_gradients * slopes[:, None].astype(np.float32)
+        return encoded_gradients.sum(axis=0)

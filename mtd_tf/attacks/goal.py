@@ -53,6 +53,11 @@ class Goal:
         """The exact chance that the attacker is denied, and how many members it must win over to lower that."""
         return self.chance_to_hold(labels, rule), rule.quorum(self.is_met(labels.T).T)
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether the attacker may choose among several wrong classes."""
+        return self.wanted is None and self.classes > 2
+
     def rivals(self, logits: np.ndarray) -> np.ndarray:
         """Each row's wrong classes, the nearest first, of shape (classes - 1, rows)."""
         pooled = np.where(self.sides()[1] if self.wanted is None else False, -np.inf, logits.mean(axis=0))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -60,12 +61,10 @@ class Collider:
     def __init__(self, members: Sequence[keras.Model], threat: Threat, x: Inputs) -> None:
         self._heads = [_Distance() for _ in members]
         views = [_views(member, head, x) for member, head in zip(members, self._heads, strict=True)]
-        self._features = [
-            tf.function(features, input_signature=[spec_of(x)], autograph=False) for features, _ in views
-        ]
-        self._target = Target(
-            [Classifier(gauge, threat, x) for _, gauge in views], VoteRule(len(members)), threat
-        )
+        traced = partial(tf.function, input_signature=[spec_of(x)], autograph=False)
+        self._features = [traced(features) for features, _ in views]
+        gauges = [Classifier(gauge, threat, x) for _, gauge in views]
+        self._target = Target(gauges, VoteRule(len(members)), threat)
 
     def poisons(self, aim: Inputs, bases: Split, count: int, steps: int, rng: np.random.Generator) -> Poisons:
         """Moves the `count` bases that are nearest to the one input `aim` toward it."""

@@ -39,6 +39,7 @@ BUILT_IN = (
     *("generator", "jsma", "label-only", "local-search", "noise", "per-byte", "pgd", "smooth"),
     *("smoothed-gradients", "square", "transfer", "transfer-own-keys", "vote"),
 )
+_PLUGIN_GROUPS = ("mtd_tf.attacks", "mtd_tf.modalities")
 _OTHER_NAMES = {"igsm": "bim", "c&w": "cw", "carlini-wagner": "cw", "arc": "vote"}
 
 
@@ -50,7 +51,5 @@ def usual_name(name: str) -> str:
 def check_attack_names(names: Iterable[str]) -> None:
     """Refuses an unknown name early, unless an installed package may bring more attacks."""
     for name in map(usual_name, names):
-        if name not in BUILT_IN and not any(
-            entry_points(group=f"mtd_tf.{kind}") for kind in ("attacks", "modalities")
-        ):
+        if name not in BUILT_IN and not any(entry_points(group=group) for group in _PLUGIN_GROUPS):
             raise InputError(f"Unknown attack {name!r}. {suggest(name, BUILT_IN)}")

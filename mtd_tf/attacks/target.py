@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import keras
@@ -14,6 +14,7 @@ from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.tracing import Traced
+from mtd_tf.defense.calibration import finite
 from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.defense.member import Member, shared_backbone
 from mtd_tf.defense.vote_rule import VoteRule
@@ -70,12 +71,8 @@ class SharedStem:
             pull = weights[..., None] * margin_gradient(logits, up, down, sharpness[:, None, None])
             found = tf.gradients(logits, encoded, pull, stop_gradients=encoded, unconnected_gradients="zero")
             slopes = np.ones(len(found)) if view.slopes is None else view.slopes
-            total = tf.add_n(
-                [
-                    tf.reshape(part, tf.shape(z)) * np.float32(slope)
-                    for part, slope in zip(found, slopes, strict=True)
-                ]
-            )
+            parts = zip(found, slopes, strict=True)
+            total = tf.add_n([tf.reshape(part, tf.shape(z)) * np.float32(slope) for part, slope in parts])
             return tf.where(tf.math.is_finite(total), total, 0.0)
 
         first = self.members[0]
@@ -151,9 +148,7 @@ class Target:
         rows = inputs.count(x)
         packed = self.members[0].packing.pack(inputs.take(x, inputs.padded_rows(rows)))
         if self.stem is not None:
-            labels, logits = (
-                np.nan_to_num(part, posinf=1e30, neginf=-1e30) for part in self.stem.run(*packed)
-            )
+            labels, logits = map(finite, self.stem.run(*packed))
         else:
             answers = [*zip(*(member.run_packed(packed) for member in self.members), strict=True)]
             labels, logits = np.stack(answers[0], axis=1), np.stack(answers[1])
@@ -189,14 +184,11 @@ class Target:
     @cached_property
     def _poll(self) -> Any:
         def poll(turns: tf.Tensor, *packed: tf.Tensor) -> tf.Tensor:
-            def voter(member: Classifier) -> Any:
-                def labels(rows: tf.Tensor) -> tf.Tensor:
-                    padded = tf.pad(rows, [(0, -tf.size(rows) % 8)])
-                    return member.traced(*(tf.gather(part, padded) for part in packed))[0][: tf.size(rows)]
+            def labels(member: Classifier, rows: tf.Tensor) -> tf.Tensor:
+                padded = tf.pad(rows, [(0, -tf.size(rows) % 8)])
+                return member.traced(*(tf.gather(part, padded) for part in packed))[0][: tf.size(rows)]
 
-                return labels
-
-            return self.rule.poll([*map(voter, self.members)], turns, self.classes)
+            return self.rule.poll([partial(labels, member) for member in self.members], turns, self.classes)
 
         specs = (tf.TensorSpec((None, self.n), tf.int32), *self.members[0].packing.specs)
         return Traced(poll, *specs)

@@ -1,6 +1,6 @@
 """The base of every group of settings."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
@@ -18,6 +18,10 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
     )
+
+    def with_values(self, **values: Any) -> Self:
+        """Gives a copy with some values replaced. They are not validated."""
+        return self.model_copy(update=values)
 
     @field_validator("*", mode="before")
     @classmethod

@@ -37,9 +37,8 @@ class StoredRows:
         """A local worker reads the same file, which must still be open here when the worker loads this."""
         descriptor = self.file.descriptor
         # Passing a descriptor takes a socket in the temporary folder, which Linux can do without.
-        handle = (
-            Path(f"/proc/{os.getpid()}/fd/{descriptor}") if sys.platform == "linux" else DupFd(descriptor)
-        )
+        is_linux = sys.platform == "linux"
+        handle = Path(f"/proc/{os.getpid()}/fd/{descriptor}") if is_linux else DupFd(descriptor)
         return _reopened, (handle, self.places, self.row_shape, self.dtype)
 
     def __len__(self) -> int:
@@ -66,11 +65,8 @@ class StoredRows:
         if np.ndim(places) == 0:
             return self[[rows]][0]
         taken = replace(self, places=places)
-        return (
-            taken
-            if len(places) > 1 and len(places) * self._row_bytes > IN_MEMORY_BYTES
-            else np.asarray(taken)
-        )
+        fits = len(places) < 2 or len(places) * self._row_bytes <= IN_MEMORY_BYTES
+        return np.asarray(taken) if fits else taken
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         array = np.empty(self.shape, self.dtype)

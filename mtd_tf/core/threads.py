@@ -17,11 +17,7 @@ _THREADS = 6
 _pressed = threading.Event()
 
 
-class _ThreadState(threading.local):
-    is_worker = False
-
-
-_this_thread = _ThreadState()
+_this_thread = threading.local()
 
 
 @cache
@@ -32,7 +28,7 @@ def _pool() -> ThreadPool:
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item, in order. Inside such a call, further ones run in turn."""
-    if len(items) < 2 or _this_thread.is_worker:
+    if len(items) < 2 or getattr(_this_thread, "is_worker", False):
         return [*map(function, items)]
     return _pool().map(function, items, chunksize=1)
 

@@ -7,6 +7,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -70,13 +71,9 @@ def fit_decision(
 ) -> Decision:
     """Each step works on what the one before gives: temperatures, offsets, the margin, the calibration."""
     check_enough(y, benign, false_alarms, review)
-    rule, outputs = VoteRule(k), np.nan_to_num(outputs.astype(float), posinf=1e30, neginf=-1e30)
-    takes_log = [
-        bool((output >= 0).all() and np.allclose(output.sum(axis=1), 1, atol=1e-3)) for output in outputs
-    ]
-    logits = np.stack(
-        [np.log(output + 1e-30) if log else output for output, log in zip(outputs, takes_log, strict=True)]
-    )
+    rule, logits = VoteRule(k), finite(outputs.astype(float))
+    takes_log = [*map(are_probabilities, logits)]
+    logits[takes_log] = np.log(logits[takes_log] + 1e-30)
     scales = np.array([_inverse_temperature(member_logits, y) for member_logits in logits])
     logits *= scales[:, None, None]
     offsets, shift = np.zeros(len(logits)), np.zeros(logits.shape[-1])
@@ -101,6 +98,15 @@ def fit_decision(
         slope=slope,
         biases=tuple(biases - slope * shift),
     )
+
+
+def are_probabilities(scores: np.ndarray) -> bool:
+    return bool((scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
+
+
+def finite(scores: Any) -> np.ndarray:
+    """Infinities become numbers that can still be added up, and NaN becomes 0."""
+    return np.nan_to_num(scores, posinf=1e30, neginf=-1e30)
 
 
 def check_enough(y: np.ndarray, benign: int | None, false_alarms: float | None, review: float | None) -> None:

@@ -90,10 +90,6 @@ def _inside_calls(scores: tf.Tensor) -> tf.Operation:
     return source.op
 
 
-def class_count(scores: tf.Tensor) -> int:
-    return max(2, scores.shape[-1])
-
-
 def labels_of(scores: tf.Tensor) -> tf.Tensor:
     """The class that traced scores stand for. One column is a sigmoid's probability, or else a logit."""
     if scores.shape[-1] > 1:
@@ -148,13 +144,13 @@ def varying_op(output: tf.Tensor, source: tf.Tensor | None = None) -> tf.Operati
 
     ops = [*ancestors(output, source)]
     draws = (op for op in ops if any(map(_DRAWS.search, _op_types_of(op))))
-    variables = ((op, tensor) for op in ops for tensor in op.inputs if tensor.dtype == tf.resource)
-    reads = (
-        op
-        for op, variable in variables
-        if any(_WRITES.search(kind) for user in variable.consumers() for kind in _op_types_of(user))
-    )
+    reads = (op for op in ops if any(map(_is_written_variable, op.inputs)))
     return next(draws, None) or next(reads, None)
+
+
+def _is_written_variable(tensor: tf.Tensor) -> bool:
+    users = tensor.consumers() if tensor.dtype == tf.resource else []
+    return any(_WRITES.search(kind) for user in users for kind in _op_types_of(user))
 
 
 def _op_types_of(op: tf.Operation) -> set[str]:

@@ -41,9 +41,7 @@ class KeyedXOR(keras.layers.Layer):
             raise ValueError(
                 f"`KeyedXOR` needs a batch of inputs of one fixed shape. Received: shape={tuple(input_shape)}"
             )
-        key = self._given_key
-        if key is None:
-            key = fresh_key(shape)
+        key = fresh_key(shape) if self._given_key is None else self._given_key
         _check_shape(key.shape, input_shape)
         self.key = self.add_weight(
             name="key", shape=shape, dtype="uint8", trainable=False, initializer=lambda shape, dtype: key

@@ -22,6 +22,7 @@ class Member(keras.Model):
         body: From those floats to logits. It is differentiable.
     """
 
+    _PARTS = ("encoder", "body")
     encoder: keras.Model
     body: keras.Model
 
@@ -29,8 +30,7 @@ class Member(keras.Model):
         def placeholder(spec: tf.TensorSpec, name: str) -> keras.KerasTensor:
             return keras.Input(spec.shape[1:], dtype=spec.dtype.name, name=name)
 
-        spec = input_spec(encoder)
-        if isinstance(spec, dict):
+        if isinstance(spec := input_spec(encoder), dict):
             raw = {column: placeholder(part, encoder.input[column].name) for column, part in spec.items()}
         else:
             raw = placeholder(spec, "inputs")
@@ -38,13 +38,13 @@ class Member(keras.Model):
         self.encoder, self.body = encoder, body
 
     def get_config(self) -> dict[str, Any]:
-        encoder, body = map(keras.saving.serialize_keras_object, (self.encoder, self.body))
-        return {"name": self.name, "encoder": encoder, "body": body}
+        parts = {key: keras.saving.serialize_keras_object(getattr(self, key)) for key in self._PARTS}
+        return {"name": self.name, **parts}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        encoder, body = (keras.saving.deserialize_keras_object(config[key]) for key in ("encoder", "body"))
-        return cls(encoder, body, config["name"])
+        first, second = (keras.saving.deserialize_keras_object(config[key]) for key in cls._PARTS)
+        return cls(first, second, config["name"])
 
 
 def build_member(encoder: keras.Model, architecture: Callable[[Any], Any], classes: int, name: str) -> Member:
@@ -114,24 +114,15 @@ class BackboneMember(Member):
         head: From those features to logits.
     """
 
+    _PARTS = ("backbone", "head")
     backbone: Member
     head: keras.Model
 
     def __init__(self, backbone: Member, head: keras.Model, name: str | None = None) -> None:
         encoded = keras.Input(backbone.body.input.shape[1:])
-        super().__init__(
-            backbone.encoder, keras.Model(encoded, head(backbone.body(encoded)), name="body"), name
-        )
+        body = keras.Model(encoded, head(backbone.body(encoded)), name="body")
+        super().__init__(backbone.encoder, body, name)
         self.backbone, self.head = backbone, head
-
-    def get_config(self) -> dict[str, Any]:
-        backbone, head = map(keras.saving.serialize_keras_object, (self.backbone, self.head))
-        return {"name": self.name, "backbone": backbone, "head": head}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        backbone, head = (keras.saving.deserialize_keras_object(config[key]) for key in ("backbone", "head"))
-        return cls(backbone, head, config["name"])
 
 
 def shared_backbone(members: Sequence[keras.Model]) -> Member | None:

@@ -10,16 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.defense.calibration import Reading
-from mtd_tf.defense.classifiers import class_count, conform, input_spec, scores_of, spec_of
+from mtd_tf.defense.classifiers import conform, input_spec, scores_of, spec_of
 
 
 class Voter:
     """One member on one batch. Called with the numbers of some rows, it gives its labels for them, and with
     `with_logits` its logits too."""
 
-    def __init__(
-        self, member: keras.Model, reading: Reading, inputs: Any, *, with_logits: bool = False
-    ) -> None:
+    def __init__(self, member: keras.Model, reading: Reading, inputs: Any, *, with_logits: bool) -> None:
         spec = input_spec(member)
         if isinstance(spec, dict):
             inputs = {name: inputs[name] for name in spec}
@@ -27,7 +25,7 @@ class Voter:
 
         def answer(x: Any) -> Any:
             scores = scores_of(member, x)
-            self.classes = class_count(scores)
+            self.classes = max(2, scores.shape[-1])
             labels = reading.labels(scores)
             return (labels, reading.logits(scores)) if with_logits else labels
 
@@ -44,9 +42,8 @@ class Voter:
         unit = tf.where(count > 512, 32, tf.where(count > 32, 8, 1))
         padded = tf.pad(rows, [(0, -count % unit)])
         chosen = tf.nest.map_structure(lambda x: tf.gather(x, padded), self.inputs)
-        return tf.nest.map_structure(
-            lambda answer: answer[:count], with_padded_batch(self._member, self._answer, chosen)
-        )
+        answers = with_padded_batch(self._member, self._answer, chosen)
+        return tf.nest.map_structure(lambda answer: answer[:count], answers)
 
 
 def with_padded_batch(network: keras.Model, answer: Callable[[Any], Any], inputs: Any) -> Any:
@@ -80,9 +77,8 @@ def run_drawn_voters(voters: Sequence[Voter], turns: tf.Tensor, k: int) -> tuple
     due = [tf.cast(tf.where(turn < k)[:, 0], tf.int32) for turn in member_turns]
     seats = [rows * k + tf.gather(turn, rows) for turn, rows in zip(member_turns, due, strict=True)]
     labels, logits = (tf.dynamic_stitch(seats, part) for part in zip(*map(hear, voters, due), strict=True))
-    return tf.reshape(labels, (-1, k)), tf.transpose(
-        tf.reshape(logits, (-1, k, voters[0].classes)), (1, 0, 2)
-    )
+    by_row = tf.reshape(logits, (-1, k, voters[0].classes))
+    return tf.reshape(labels, (-1, k)), tf.transpose(by_row, (1, 0, 2))
 
 
 def as_column(values: Any, spec: tf.TensorSpec) -> Any:

@@ -55,14 +55,14 @@ class Subject(ABC):
 
     @abstractmethod
     def inspect(
-        self,
-        x: Any,
-        labels: np.ndarray,
-        threat: Threat | ThreatSettings,
-        class_names: Sequence[str] | None,
-        output: str | int | None,
+        self, x: Any, labels: np.ndarray, numbers: list[str], names: list[str], output: str | int | None
     ) -> list[str]:
-        """Settles what the model takes and gives, from the user's inputs and labels. Returns the classes."""
+        """Settles what the model takes and gives, from the user's inputs and labels. Returns the classes.
+
+        Args:
+            numbers: The columns that stay numbers, even if the model reads them as codes.
+            names: The names of the classes, if they are known.
+        """
 
     def from_user(self, x: Any) -> Any:
         """The user's inputs in the container that `network` takes."""

@@ -24,14 +24,12 @@ from mtd_tf.modalities.base import Range, StandIn
 from mtd_tf.modalities.image.pixels import to_floats
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.multi_input.layout import Layout
-from mtd_tf.modalities.table.members.knowledge import moved_as_numbers
 from mtd_tf.modalities.table.reading.reader import as_frame
 from mtd_tf.modalities.table.schema import UNSEEN
 from mtd_tf.modalities.units import range_for_bytes
 from mtd_tf.subjects.base import Scenario, Subject
 from mtd_tf.subjects.replies import ReplyReader
 from mtd_tf.threats.base import Cuts, Threat
-from mtd_tf.threats.settings import ThreatSettings
 
 DRAWS = 32
 _REPEATS = 3
@@ -69,11 +67,7 @@ class BlackBox(Subject):
         """The model's raw output for inputs of `specs`."""
 
     def adapt(self, like: Any, numbers: Sequence[str]) -> None:
-        """Learns from the user's inputs whatever the model does not say about them, and calls `takes`.
-
-        Args:
-            numbers: The columns that stay numbers, even if the model reads them as codes.
-        """
+        """Learns from the user's inputs whatever the model does not say about them, and calls `takes`."""
 
     def takes(self, specs: Any) -> None:
         self.specs, self.network = specs, StandIn(specs, lambda: self)
@@ -82,15 +76,10 @@ class BlackBox(Subject):
         self.reader = ReplyReader(self.name, classes, output)
 
     def inspect(
-        self,
-        x: Any,
-        labels: np.ndarray,
-        threat: Threat | ThreatSettings,
-        class_names: Sequence[str] | None,
-        output: str | int | None,
+        self, x: Any, labels: np.ndarray, numbers: list[str], names: list[str], output: str | int | None
     ) -> list[str]:
-        self.adapt(x, moved_as_numbers(threat))
-        classes = [*map(str, class_names)] if class_names else self._classes_for(labels)
+        self.adapt(x, numbers)
+        classes = names or self._classes_for(labels)
         self.expect(classes, output)
         return classes
 
@@ -99,9 +88,8 @@ class BlackBox(Subject):
             return classes_for_outputs(labels, self.class_count)
         used = set(labels) - {""}
         # Without a 0, labels such as 1 and 2 are names.
-        if all(name.isdecimal() and int(name) < MAX_CLASSES for name in used) and (
-            "0" in used or len(used) < 2
-        ):
+        are_places = all(name.isdecimal() and int(name) < MAX_CLASSES for name in used)
+        if are_places and ("0" in used or len(used) < 2):
             return [*map(str, range(max(2, 1 + max(map(int, used), default=0))))]
         return find_classes(labels)
 
@@ -136,18 +124,18 @@ class BlackBox(Subject):
         other, test = scenario.subject, scenario.test
         x = test.x if test.unrounded is None else test.unrounded
         columns = [*x] if isinstance(x, dict) else scenario.threat.column_names()
-        if columns and isinstance(like, pd.DataFrame) and set(columns) <= set(map(str, like)):
+        is_as_given = columns and isinstance(like, pd.DataFrame) and set(columns) <= set(map(str, like))
+        if is_as_given:
             given = like.rename(columns=str)[columns]
         else:
             self.prepare = other.prepare if isinstance(other, BlackBox) else other.to_user
             if (given := other.to_user(x)) is x and columns and not isinstance(like, np.ndarray):
                 given = as_frame(x).set_axis(columns, axis=1)
-            like = None
         numbers = [name for name in columns if not isinstance(x, dict) or x[name].dtype != object]
         self.adapt(given, numbers)
         self._check_classes(scenario.classes, in_order=self.class_count is None)
         self.expect(scenario.classes)
-        self._match_inputs(test.sample(256), pixel_range, are_respelled=like is None)
+        self._match_inputs(test.sample(256), pixel_range, are_respelled=not is_as_given)
         test = self.accept(test, scenario.modality, scenario.classes, 256)[0]
         self.refusals(test.x)
         repair, prepare = scenario.threat.repair_for(self.accepts, test.x), self.prepare
@@ -232,13 +220,10 @@ class BlackBoxTarget(Target):
         if not box.is_random:
             some = min(_ROWS_TRIED_ALONE, inputs.count(x))
             alone = [box.answers(inputs.take(x, row)) for row in inputs.batches(some, 1)]
-            reads_batch = _differ(
-                [part[:some] for part in box.answers(x)], [*map(np.concatenate, zip(*alone, strict=True))]
-            )
-        draws = DRAWS if box.is_random else 1
-        return cls(
-            [], VoteRule(1), threat, box=box, class_count=classes, draws=draws, reads_batch=reads_batch
-        )
+            together = [part[:some] for part in box.answers(x)]
+            reads_batch = _differ(together, [*map(np.concatenate, zip(*alone, strict=True))])
+        draws, rule = DRAWS if box.is_random else 1, VoteRule(1)
+        return cls([], rule, threat, box=box, class_count=classes, draws=draws, reads_batch=reads_batch)
 
     @property
     def n(self) -> int:

@@ -56,7 +56,7 @@ class Endpoint(Served):
             secrets.add(token)
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
         self._connections = urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(total=limits.timeout))
-        self._signature_name: str | None = None
+        self._signature_key: dict[str, str] = {}
         self._read_metadata()
 
     @classmethod
@@ -76,7 +76,7 @@ class Endpoint(Served):
             raise
         except (ValueError, LookupError, TypeError, AttributeError):
             return
-        self._signature_name = None if key == "serving_default" else key
+        self._signature_key = {} if key == "serving_default" else {"signature_name": key}
         if specs and all(spec.shape.rank for spec in specs.values()):
             self.declare(specs, signature.get("outputs", ()))
 
@@ -89,9 +89,9 @@ class Endpoint(Served):
             raise InputError(f"{self.name} gives no metadata, so its inputs need names: give a dict.")
         self.declare(specs if isinstance(specs, dict) else {"inputs": specs}, ())
         # Whatever the server takes, it is sent every digit.
-        floats = (name for name, spec in self.signature.items() if spec.dtype.is_floating)
-        self.signature = self.signature | {
-            name: tf.TensorSpec(self.signature[name].shape, tf.float64) for name in floats
+        self.signature = {
+            name: tf.TensorSpec(spec.shape, tf.float64) if spec.dtype.is_floating else spec
+            for name, spec in self.signature.items()
         }
 
     def request(self, named: dict[str, np.ndarray]) -> Any:
@@ -100,9 +100,8 @@ class Endpoint(Served):
             raise self._out_of_queries()
         values = sum(part[:1].size for part in named.values())
         size = int(np.clip(_VALUES_PER_REQUEST // values, 1, _ROWS_PER_REQUEST))
-        found = [
-            row for part in inputs.batches(rows, size) for row in self._predict(inputs.take(named, part))
-        ]
+        parts = (inputs.take(named, part) for part in inputs.batches(rows, size))
+        found = [row for part in parts for row in self._predict(part)]
         if all(isinstance(row, dict) and row.keys() == found[0].keys() for row in found):
             return {name: [row[name] for row in found] for name in found[0]}
         return found
@@ -110,9 +109,7 @@ class Endpoint(Served):
     def _predict(self, named: dict[str, np.ndarray]) -> list[Any]:
         rows = [*zip(*(part.tolist() for part in named.values()), strict=True)]
         instances = [dict(zip(named, row, strict=True)) if len(named) > 1 else row[0] for row in rows]
-        request = {"instances": instances} | (
-            {"signature_name": self._signature_name} if self._signature_name else {}
-        )
+        request = {"instances": instances} | self._signature_key
         text = json.dumps(request, default=lambda file: {"b64": b64encode(file).decode()})
         status, body = self._send("POST", ":predict", text, len(rows))
         if status != 200:
@@ -182,6 +179,5 @@ class Endpoint(Served):
 
 def _spec(described: dict[str, Any]) -> tf.TensorSpec:
     sizes = [int(dimension["size"]) for dimension in described["tensor_shape"].get("dim", [])]
-    return tf.TensorSpec(
-        [None if size < 0 else size for size in sizes], tf.as_dtype(DataType.Value(described["dtype"]))
-    )
+    dtype = tf.as_dtype(DataType.Value(described["dtype"]))
+    return tf.TensorSpec([None if size < 0 else size for size in sizes], dtype)

@@ -19,10 +19,12 @@ from mtd_tf.subjects.trees import kind_of
 from mtd_tf.threats.base import Cuts
 
 _KEEP_ORDER = {"StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"}
-_SELECT = {"VarianceThreshold", "SelectKBest", "SelectPercentile", "SelectFromModel"}
+_KEEP_ORDER |= {"VarianceThreshold", "SelectKBest", "SelectPercentile", "SelectFromModel"}
 _ENCODERS = {"OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
 _MOST_CELLS = 20_000_000
 
+_Logits = Callable[[Inputs], np.ndarray]
+_Features = Callable[[Inputs], Any]
 _Stop = tuple[Any, int | None]
 """A step that a column passes through, and its place among that step's inputs if that is known."""
 
@@ -34,7 +36,7 @@ class Estimator(Function):
 
     def __init__(self, estimator: Any) -> None:
         super().__init__(self._predict)
-        self._estimator, final = estimator, final_step(estimator)
+        self._estimator, final = estimator, _steps(estimator)[-1]
         self.name = type(final).__name__
         if np.ndim(estimator.classes_[0]):
             raise InputError(f"{self.name} has several outputs. Give a function that picks one.")
@@ -103,7 +105,7 @@ class Estimator(Function):
         return reply | {"label": np.array(self.reader.classes, object)[np.argsort(self._order)[places]]}
 
     def cuts(self, x: Inputs) -> Cuts | None:
-        return cuts_of(self._estimator, x, self.form, self._fed, self.answers)
+        return cuts_of(self._estimator, x, self.form, self._fed, self.logits)
 
 
 def _steps(estimator: Any) -> list[Any]:
@@ -114,10 +116,6 @@ def _steps(estimator: Any) -> list[Any]:
         return [inner for _, step in estimator.steps for inner in _steps(step)]
     is_identity = kind_of(estimator) == "FunctionTransformer" and estimator.func is None
     return [] if is_identity or estimator in (None, "passthrough") else [estimator]
-
-
-def final_step(estimator: Any) -> Any:
-    return _steps(estimator)[-1]
 
 
 def columns_for(estimator: Any, frame: pd.DataFrame) -> list[str] | None:
@@ -140,13 +138,11 @@ def _routes(estimator: Any, width: int) -> list[list[list[_Stop]]]:
     if not before or kind_of(before[0]) != "ColumnTransformer":
         return [[[(step, place) for step in before]] for place in range(width)]
     routes: list[list[list[_Stop]]] = [[] for _ in range(width)]
+    after: list[_Stop] = [(step, None) for step in before[1:]]
     for name, branch, _ in before[0].transformers_:
-        for place, column in enumerate(
-            before[0]._transformer_to_input_indices[name] if branch != "drop" else ()
-        ):
-            routes[column].append(
-                [*((step, place) for step in _steps(branch)), *((s, None) for s in before[1:])]
-            )
+        columns = [] if branch == "drop" else before[0]._transformer_to_input_indices[name]
+        for place, column in enumerate(columns):
+            routes[column].append([(step, place) for step in _steps(branch)] + after)
     return routes
 
 
@@ -192,13 +188,7 @@ def _encoded(chain: list[_Stop]) -> list[Any] | None:
     return None
 
 
-def cuts_of(
-    estimator: Any,
-    x: Inputs,
-    form: Form,
-    fed: Callable[[Any], Any],
-    answers: Callable[[Inputs], tuple[np.ndarray, np.ndarray]],
-) -> Cuts | None:
+def cuts_of(estimator: Any, x: Inputs, form: Form, fed: Callable[[Any], Any], logits: _Logits) -> Cuts | None:
     """The `Cuts` of the audited inputs `x`. `fed` goes from the user's form to the estimator's."""
     if not isinstance(x, dict) and x.dtype.kind != "f":
         return None
@@ -218,9 +208,8 @@ def cuts_of(
     thresholds = trees.thresholds_of(final)
     for place, name in enumerate(names):
         steps = [step for chain in routes.get(name, []) for step, _ in chain]
-        if (
-            name not in routes
-        ):  # Only a column that is left out of the estimator's own frame is sure to be unread.
+        if name not in routes:
+            # Only a column that is left out of the estimator's own frame is sure to be unread.
             is_left_out = isinstance(given, pd.DataFrame) and set(read) < set(form.columns)
             cuts.append(np.zeros(0, np.float32) if is_left_out else None)
         elif not routes[name]:
@@ -228,22 +217,17 @@ def cuts_of(
         elif isinstance(x, dict) and x[name].dtype == object:
             known = form.columns[name].known
             cuts.append(None if known is None else np.array(["", *map(spelled, known)], object))
-        elif thresholds and all(
-            kind_of(step) in _KEEP_ORDER | _SELECT or _fills_gaps(step) for step in steps
-        ):
+        elif thresholds and all(kind_of(step) in _KEEP_ORDER or _fills_gaps(step) for step in steps):
             cuts.append(_number_cuts(x, place, features, thresholds, final, is_raw=not steps))
         else:
             cuts.append(None)
-    if _hold(cuts, x, answers):
+    if _hold(cuts, x, logits):
         return cuts
-    alone = (
-        [edges if other == place else None for other in range(len(cuts))] for place, edges in enumerate(cuts)
-    )
-    cuts = [
-        edges if edges is not None and _hold(one, x, answers) else None
-        for edges, one in zip(cuts, alone, strict=True)
-    ]
-    return cuts if _hold(cuts, x, answers) else None
+    for place, edges in enumerate(cuts):
+        alone = [edges if other == place else None for other in range(len(cuts))]
+        if edges is not None and not _hold(alone, x, logits):
+            cuts[place] = None
+    return cuts if _hold(cuts, x, logits) else None
 
 
 def _is_fitted_on(step: Any, names: Sequence[Any]) -> bool:
@@ -258,13 +242,7 @@ def _columns(x: Inputs) -> list[np.ndarray]:
 
 
 def _number_cuts(
-    x: Inputs,
-    column: int,
-    features: Callable[[Inputs], Any],
-    found: trees.Thresholds,
-    final: Any,
-    *,
-    is_raw: bool,
+    x: Inputs, column: int, features: _Features, found: trees.Thresholds, final: Any, *, is_raw: bool
 ) -> np.ndarray | None:
     """For each threshold, the first raw number that passes it. Bisecting through the real steps keeps that exact."""
     given = _columns(x)[column]
@@ -289,10 +267,8 @@ def _number_cuts(
     both = pd.DataFrame(table.toarray() if sparse.issparse(table) else table)
     moved = np.flatnonzero(both.nunique(dropna=False) > 1)
     per_feature = [found.by_feature.get(int(place), np.zeros(0)) for place in moved]
-    limits, owners = (
-        np.concatenate([[], *per_feature]),
-        np.repeat(np.arange(len(moved)), [*map(len, per_feature)]),
-    )
+    limits = np.concatenate([[], *per_feature])
+    owners = np.repeat(np.arange(len(moved)), [*map(len, per_feature)])
     if np.isnan(limits).any() or len(limits) * table.shape[1] > _MOST_CELLS:
         return None
     if not len(limits):
@@ -322,7 +298,7 @@ def _floats(ranks: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.copysign(np.abs(ranks).astype(f"i{dtype.itemsize}").view(dtype), ranks).astype(dtype)
 
 
-def _hold(cuts: Cuts, x: Inputs, answers: Callable[[Inputs], tuple[np.ndarray, np.ndarray]]) -> bool:
+def _hold(cuts: Cuts, x: Inputs, logits: _Logits) -> bool:
     """A check on the reading: no score may change if every number moves to the middle of its stretch, and if each
     column without cuts takes another row's values."""
     moved = inputs.copy(x)
@@ -330,10 +306,9 @@ def _hold(cuts: Cuts, x: Inputs, answers: Callable[[Inputs], tuple[np.ndarray, n
         if limits is not None and not len(limits):
             column[:] = np.roll(column, 1)
         elif limits is not None and column.dtype.kind == "f":
-            edges = np.concatenate(
-                [[limits[0] - abs(limits[0]) - 1], limits, [limits[-1] + abs(limits[-1]) + 1]]
-            ).astype(float)
+            below, above = limits[0] - abs(limits[0]) - 1, limits[-1] + abs(limits[-1]) + 1
+            edges = np.r_[below, limits, above].astype(float)
             place = np.searchsorted(limits, column.astype(limits.dtype), "right")
             middles = ((edges[place] + edges[place + 1]) / 2).astype(limits.dtype)
             column[:] = np.where(np.isnan(column) | (middles >= edges[place + 1]), column, middles)
-    return np.allclose(answers(x)[1], answers(moved)[1], atol=1e-5)
+    return np.allclose(logits(x), logits(moved), atol=1e-5)

@@ -122,9 +122,8 @@ class Column:
         codes, names = pd.factorize(values)
         cells = pd.Series([self.originals.get(name, name) for name in names], dtype=object)
         if isinstance(self.dtype, pd.CategoricalDtype):
-            return pd.Categorical.from_codes(
-                self.dtype.categories.get_indexer(cells)[codes], dtype=self.dtype
-            )
+            places = self.dtype.categories.get_indexer(cells)
+            return pd.Categorical.from_codes(places[codes], dtype=self.dtype)
         if self.dtype.kind in "biuf":
             return self._numbers(pd.to_numeric(cells, errors="coerce").to_numpy(float)[codes])
         if self.dtype.kind != "O":  # Dates, among which an unseen category can only be a gap.
@@ -149,14 +148,13 @@ class Form:
     def __init__(self, like: Any) -> None:
         self._like, self.columns = like, dict[str, Column]()
         is_keyed = hasattr(like, "keys") and not isinstance(like, pd.Series)
+        rows = len(like[0]) if isinstance(like, list) and np.ndim(like[0]) else None
         if is_keyed and all(np.shape(like[name])[1:] in ((), (1,)) for name in like):
             frame = as_frame(like)
             self._is_text = frame.shape[1] == 1 and looks_like_text(frame)
             self.columns = {} if self._is_text else {name: Column(frame[name]) for name in frame}
             self._specs = tf.TensorSpec([None], tf.string)
-        elif is_keyed or is_several(
-            like, len(like[0]) if isinstance(like, list) and np.ndim(like[0]) else None
-        ):
+        elif is_keyed or is_several(like, rows):
             self._is_text, self._specs = False, tf.nest.map_structure(_spec, like)
         else:
             self._specs = _spec(like)
@@ -173,11 +171,7 @@ class Form:
         if self.columns:
             given = x if isinstance(x, dict) else dict(zip(self.columns, x.T, strict=True))
             names = dict(zip(self.columns, like, strict=True))
-            cells = {
-                names[n]: column.restored(given[n].ravel())
-                for n, column in self.columns.items()
-                if n in given
-            }
+            cells = {names[n]: self.columns[n].restored(given[n].ravel()) for n in names if n in given}
             if isinstance(like, pd.DataFrame):
                 return pd.DataFrame({n: pd.Series(values, dtype=values.dtype) for n, values in cells.items()})
             return {n: np.asarray(values).reshape(-1, *np.shape(like[n])[1:]) for n, values in cells.items()}

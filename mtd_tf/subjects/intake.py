@@ -23,6 +23,7 @@ from mtd_tf.modalities.guessing import for_model, stored_modality
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.multi_input import matrix as multi_input
+from mtd_tf.modalities.table.members.knowledge import moved_as_numbers
 from mtd_tf.modalities.table.reading.reader import as_frame
 from mtd_tf.modalities.units import plain_bytes
 from mtd_tf.subjects.base import Scenario, Subject
@@ -54,9 +55,8 @@ def read_scenario(
     threat = _completed(threat, subject)
     if modality is not None:
         MODALITIES.named(str(modality))
-    xs, ys = map(
-        list, zip(*(_pair(part) for part in ([data] if train is None else [data, train])), strict=True)
-    )
+    pairs = [_pair(part) for part in ([data] if train is None else [data, train])]
+    xs, ys = [x for x, _ in pairs], [y for _, y in pairs]
     if image is not None and image.standardisation is not None:
         xs = [plain_bytes(subject.network, x) for x in xs]
         if not subject.preprocess(image, xs[0].shape[1:]):
@@ -66,11 +66,12 @@ def read_scenario(
             )
         for other in filter(None, others):
             other.preprocess(image, xs[0].shape[1:])
-    labels, names = [as_text(y) for y in ys], subject.class_names if class_names is None else [*class_names]
+    labels = [as_text(y) for y in ys]
+    names = [*map(str, (subject.class_names or ()) if class_names is None else class_names)]
     # A function gets its texts in the container that they came in.
     is_column = isinstance(data, tuple) and isinstance(data[0], list | pd.Series) and not subject.has_weights
     like = data[0] if is_column else xs[0]
-    classes = subject.inspect(like, np.concatenate(labels), threat, names, output)
+    classes = subject.inspect(like, np.concatenate(labels), moved_as_numbers(threat), names, output)
     ys = [_class_numbers(y, text, classes, subject) for y, text in zip(ys, labels, strict=True)]
     folders = dataset_classes(data) if isinstance(data, tf.data.Dataset) else None
     if not names and folders and len(folders) == len(classes):
@@ -199,9 +200,7 @@ def _unrounded(x: Inputs, given: Any) -> Inputs:
     """`x` with the numbers that the user gave in 64 bits as they were, before they were rounded to float32."""
     if isinstance(x, dict):
         frame = as_frame(given)
-        return {
-            name: _unrounded(part, frame[find_column(frame, name, "The table")]) for name, part in x.items()
-        }
+        return {name: _unrounded(x[name], frame[find_column(frame, name, "The table")]) for name in x}
     if isinstance(given, dict):
         given = as_frame(given)
     if hasattr(given, "to_numpy") and all(kind.kind in "biuf" for kind in pd.DataFrame(given).dtypes):

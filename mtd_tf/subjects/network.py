@@ -33,12 +33,11 @@ from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.model_files import load_model
 from mtd_tf.modalities.multi_input.embeddings import vocabulary_sizes
 from mtd_tf.modalities.multi_input.layout import JoinedModel, Layout
-from mtd_tf.modalities.table.members.knowledge import Codes, moved_as_numbers
+from mtd_tf.modalities.table.members.knowledge import Codes
 from mtd_tf.subjects.base import Scenario, Subject
 from mtd_tf.subjects.replies import choose_output
 from mtd_tf.subjects.settings import EndpointLimits
 from mtd_tf.threats.base import Threat
-from mtd_tf.threats.settings import ThreatSettings
 
 
 class Network(Subject):
@@ -68,37 +67,33 @@ class Network(Subject):
         return True
 
     def inspect(
-        self,
-        x: Any,
-        labels: np.ndarray,
-        threat: Threat | ThreatSettings,
-        class_names: Sequence[str] | None,
-        output: str | int | None,
+        self, x: Any, labels: np.ndarray, numbers: list[str], names: list[str], output: str | int | None
     ) -> list[str]:
         used = set(labels) - {""}
         fewest = 1 + max(map(int, used), default=0) if all(name.isdecimal() for name in used) else len(used)
-        self._declare(x, len(class_names) if class_names else max(2, fewest), output)
-        if self._given is not self.network and not takes_columns(input_spec(self.network)):
+        self._declare(x, len(names) or max(2, fewest), output)
+        if self._is_simplified and not takes_columns(input_spec(self.network)):
             keys = matched(self._given, x)[1]
             self.to_user = lambda audited: arranged([audited], keys)
-        elif self._given is not self.network and not hasattr(x, "keys"):
+        elif self._is_simplified and not hasattr(x, "keys"):
             self.to_user = lambda audited: [audited[name] for name in input_names(self._given)]
         outputs = declared_classes(self.network)
-        if outputs is None and not class_names:
+        if outputs is None and not names:
             rows = tf.nest.map_structure(lambda column: column[:2], inputs.each(np.asarray, x))
             outputs = max(2, scores_of(self.network, as_tensors(rows)).shape[-1])
-        if codes := Codes.of(self.network, self.from_user(x), but=moved_as_numbers(threat)):
+        if codes := Codes.of(self.network, self.from_user(x), but=numbers):
             self._for_each_member(codes.in_front_of)
             arrange = self.to_user
             self.to_user = lambda audited: arrange(codes.restored(audited))
-        return [*map(str, class_names)] if class_names else classes_for_outputs(labels, outputs or 2)
+        return names or classes_for_outputs(labels, outputs or 2)
 
     def _declare(self, x: Any, classes: int, output: str | int | None) -> None:
         self._given = with_one_output(declared(self.network, x), classes, output)
         self.network = simplified(self._given)
+        self._is_simplified = self.network is not self._given
 
     def from_user(self, x: Any) -> Any:
-        if simplified(self._given) is self._given:
+        if not self._is_simplified:
             return x
         if not takes_columns(input_spec(self.network)):
             return matched(self._given, x)[0][0]
@@ -139,8 +134,10 @@ class Network(Subject):
         self._declare(other.to_user(inputs.take(x, slice(8))), len(scenario.classes), None)
         if other.layout is not None:
             self.join(other.layout)
-        elif isinstance(x, dict) and (codes := Codes.of(self.network, x, but=_numbers_in(x))):
-            self._for_each_member(codes.in_front_of)
+        elif isinstance(x, dict):
+            numbers = [name for name, column in x.items() if column.dtype != object]
+            if codes := Codes.of(self.network, x, but=numbers):
+                self._for_each_member(codes.in_front_of)
         return self
 
     def beside(self, scenario: Scenario, like: Any = None, pixel_range: Range | None = None) -> Split:
@@ -152,10 +149,6 @@ class Network(Subject):
         if self.layout is None and not is_pool(model) and input_spec(model) != spec_of(known.x):
             self.network = scenario.modality.adapter.as_member(model, known.x, known.y, pixel_range)
         return scenario.test
-
-
-def _numbers_in(x: dict[str, np.ndarray]) -> list[str]:
-    return [name for name, column in x.items() if column.dtype != object]
 
 
 def takes_columns(spec: Any) -> bool:

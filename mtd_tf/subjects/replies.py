@@ -8,6 +8,7 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.data.labels import as_text, label_key
+from mtd_tf.defense.calibration import are_probabilities, finite
 
 _LABEL_OUTPUTS = ("label", "class_id")
 _USUAL_NAMES = ("logits", "scores", "probabilities", "probs", "predictions")
@@ -102,7 +103,7 @@ class ReplyReader:
             raise InputError(
                 f"{self.name} gave scores that are not one row of numbers per input, or hold NaN."
             )
-        scores = np.nan_to_num(scores.astype(float), posinf=1e30, neginf=-1e30)
+        scores = finite(scores.astype(float))
         if scores.ndim == 1:
             if self._column == "probability" and not ((scores >= 0) & (scores <= 1)).all():
                 raise InputError(
@@ -118,7 +119,7 @@ class ReplyReader:
                 f"{', '.join(self.classes[:20])}. Give class_names, or label the data with the model's class numbers."
             )
         # Raw margins can look like odds on a few rows, and every reply must be read on one scale.
-        self._are_odds &= bool((scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
+        self._are_odds &= are_probabilities(scores)
         return np.log(scores + 1e-38) if self._are_odds else scores
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from PIL import Image
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2 as freeze
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.saved_models import refuse_impure, saved_model_in, stored_class_names
@@ -54,9 +54,7 @@ class Served(BlackBox):
                 self.takes(tf.TensorSpec((None, *np.shape(like[:1])[1:]), tf.uint8))
         elif isinstance(self.specs, dict) and hasattr(like, "keys"):
             looked_up = {name: codes for name, codes in self._looked_up().items() if name not in numbers}
-            for name in (
-                name for name, spec in self.specs.items() if spec.dtype != tf.string and name in like
-            ):
+            for name in [name for name in self.specs if name in like and self.specs[name].dtype != tf.string]:
                 if name in looked_up or isinstance(getattr(like[name], "dtype", None), pd.CategoricalDtype):
                     self._codes[name] = Column(pd.to_numeric(pd.Series(np.ravel(like[name]))))
                     self._codes[name].learn(looked_up.get(name, ()), as_pandas_category=False)
@@ -74,9 +72,7 @@ class Served(BlackBox):
         if absent := [name for name in self.signature if name not in named]:
             raise InputError(f"{self.name} takes inputs that the data does not give it: {absent[:20]}.")
         named = named | {name: column.restored(named[name].ravel()) for name, column in self._codes.items()}
-        return self.request(
-            {name: self._conformed(named[name], spec) for name, spec in self.signature.items()}
-        )
+        return self.request({key: self._conformed(named[key], spec) for key, spec in self.signature.items()})
 
     def _conformed(self, part: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:
         if spec.shape.rank and spec.shape[1:].is_fully_defined():
@@ -96,10 +92,8 @@ class Served(BlackBox):
 
 
 def _png(pixels: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(
-        file, "png", compress_level=1
-    )
+    file, image = io.BytesIO(), Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    image.save(file, "png", compress_level=1)
     return file.getvalue()
 
 
@@ -123,6 +117,7 @@ class SavedModel(Served):
         self._loaded = tf.saved_model.load(str(path))
         key = main_signature(self._loaded.signatures, str(path))
         self.name, self.class_names, self._call = name, stored_class_names(path), self._loaded.signatures[key]
+        self._is_our_export = "class_id" in self._call.structured_outputs
         self.declare(served_specs(path, key), self._call.structured_outputs)
         self.is_random = any(varying_op(output) for output in self._call.graph.outputs)
 
@@ -135,29 +130,27 @@ class SavedModel(Served):
 
     def request(self, named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         try:
-            reply = self._call(
-                **{name: tf.constant(part, self.signature[name].dtype) for name, part in named.items()}
-            )
+            reply = self._call(**{key: tf.constant(named[key], self.signature[key].dtype) for key in named})
         except tf.errors.InvalidArgumentError as error:
             raise InputError(f"{self.name} refuses these inputs. {error.message[-300:]}") from None
         return {name: part.numpy() for name, part in reply.items()}
 
     def vocabulary_sizes(self, parts: Sequence[np.ndarray]) -> list[int]:
-        if "class_id" in self._call.structured_outputs:
+        if self._is_our_export:
             return super().vocabulary_sizes(parts)
-        return vocabulary_sizes(
-            lambda x, training: self._call(**x), self.signature, [*self.signature.values()]
-        )
+        return vocabulary_sizes(self._as_layer, self.signature, [*self.signature.values()])
 
     def _looked_up(self) -> dict[str, list[int]]:
-        is_export = "class_id" in self._call.structured_outputs
-        return {} if is_export else looked_up_columns(lambda x, training: self._call(**x), self.signature)
+        return {} if self._is_our_export else looked_up_columns(self._as_layer, self.signature)
+
+    def _as_layer(self, named: dict[str, tf.Tensor], training: bool = False) -> dict[str, tf.Tensor]:
+        return self._call(**named)
 
     def differentiable(self) -> keras.Model | None:
         """The same graph as a Keras model, if a gradient reaches its inputs or the rows that they look up."""
-        if self.is_random or "class_id" in self._call.structured_outputs:
+        if self.is_random or self._is_our_export:
             return None
-        for make in (self._inlined, lambda: lambda named: self._call(**named)):
+        for make in (self._inlined, lambda: self._as_layer):
             with suppress(*_GRAPH_ERRORS):
                 if _has_gradients(call := make(), self.signature):
                     return self._as_keras(call)
@@ -165,9 +158,7 @@ class SavedModel(Served):
 
     def _inlined(self) -> Call:
         """Copies the operations into the caller's graph, where the audit can see past a softmax or a rounding."""
-        frozen = convert_variables_to_constants_v2(
-            self._call, lower_control_flow=False, aggressive_inlining=True
-        )
+        frozen = freeze(self._call, lower_control_flow=False, aggressive_inlining=True)
         graph, outputs = frozen.graph.as_graph_def(), sorted(self._call.structured_outputs)
         for node in graph.node:
             # The leftovers of variables' reads would make every trace run every node.
@@ -201,9 +192,7 @@ class _Signature(keras.Layer):
 
     def call(self, parts: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         box = self._box()
-        named = {
-            name: conform(part, spec) for (name, spec), part in zip(box.signature.items(), parts, strict=True)
-        }
+        named = dict(zip(box.signature, map(conform, parts, box.signature.values()), strict=True))
         return box._call(**named) if tf.executing_eagerly() else self._traced(named)
 
 
@@ -215,12 +204,10 @@ def _has_gradients(call: Call, signature: Specs) -> bool:
         # Behind a cast, a rounding or a lookup, the gradient ends at the first floats that follow the input.
         derived, floats = {part.ref() for part in named.values()}, []
         for op in tf.compat.v1.get_default_graph().get_operations():
-            if op.type != "Shape" and any(source.ref() in derived for source in op.inputs):
+            sources = [source for source in op.inputs if source.ref() in derived]
+            if sources and op.type != "Shape":
                 derived |= {output.ref() for output in op.outputs}
-                if op.type in _WEIGHTED:
-                    floats += [
-                        source for source in op.inputs if source.ref() in derived and source.dtype.is_floating
-                    ]
+                floats += [source for source in sources if op.type in _WEIGHTED and source.dtype.is_floating]
         found.extend(tf.gradients(scores, floats) if scores and floats else [])
 
     tf.function(trace, autograph=False).get_concrete_function(signature)

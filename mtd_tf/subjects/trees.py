@@ -58,9 +58,7 @@ def thresholds_of(model: Any) -> Thresholds | None:
     for feature, threshold in splits:
         found[int(feature)].append(threshold)
     dtype = np.float64 if kind in (_HISTOGRAMS, _LIGHTGBM) else np.float32
-    return Thresholds(
-        {feature: np.unique(np.array(limits, float)) for feature, limits in found.items()}, dtype
-    )
+    return Thresholds({place: np.unique(np.array(found[place], float)) for place in found}, dtype)
 
 
 def _sklearn_splits(model: Any) -> Iterator[_Split]:
@@ -70,9 +68,7 @@ def _sklearn_splits(model: Any) -> Iterator[_Split]:
 
 
 def _histogram_splits(model: Any) -> Iterator[_Split]:
-    is_category = (
-        np.zeros(model.n_features_in_, bool) if model.is_categorical_ is None else model.is_categorical_
-    )
+    is_category = np.isin(np.arange(model.n_features_in_), category_places(model))
     features = np.argsort(~is_category, kind="stable")  # Its trees number the categories first.
     nodes = np.concatenate([tree.nodes for trees in model._predictors for tree in trees])
     nodes = nodes[nodes["is_leaf"] == 0]

@@ -1,6 +1,7 @@
 """APGD with a margin loss over the whole pool, and its variants for noisy gradients and for per-value tables."""
 
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,11 +34,8 @@ class AutoStep(PoolStep):
         is_top = per_row(value > state["top"], z)
         state["top_z"] = np.where(is_top, z, state["top_z"])
         state["top_gradient"] = np.where(is_top, gradient, state["top_gradient"])
-        state |= {
-            "top": np.maximum(value, state["top"]),
-            "rises": state["rises"] + (value > state["last"]),
-            "last": value,
-        }
+        rises = state["rises"] + (value > state["last"])
+        state |= {"top": np.maximum(value, state["top"]), "rises": rises, "last": value}
         if number - self._checked == self._period:
             no_gain = ~state["halved"] & (state["top"] <= state["checked_top"])
             stalled = (state["rises"] < 0.75 * self._period) | no_gain
@@ -83,10 +81,8 @@ class APGD(Attack):
         region = threat.region(batch.x)
         search = GradientSearch(target, region, rng)
         # A soft maximum first, which feels out every wrong class; then the plain margin.
-        losses = [
-            Loss(goal) if restart % 2 else Loss(goal, sharpness=2.0) for restart in range(self.restarts)
-        ]
-        if goal.wanted is None and goal.classes > 2 and self.rivals:
+        losses = [*islice(cycle([Loss(goal, sharpness=2.0), Loss(goal)]), self.restarts)]
+        if goal.has_rivals and self.rivals:
             losses += [Loss(goal, rival) for rival in goal.rivals(target.run(batch.x)[1])[: self.rivals]]
         for number, loss in enumerate(losses):
             gives_up = self.full_climbs is not None and number >= self.full_climbs

@@ -42,11 +42,8 @@ class CarliniWagner(AimedAttack):
         region, count = threat.region(batch.x), len(batch.goal)
         span = np.maximum(region.high - region.low, 1e-12)
         best, shortest = region.centre.copy(), np.full(count, np.inf)
-        constant, too_low, enough = (
-            self._first_constant(target, batch, region),
-            np.zeros(count),
-            np.full(count, np.inf),
-        )
+        constant = self._first_constant(target, batch, region)
+        too_low, enough = np.zeros(count), np.full(count, np.inf)
         nearest, most_fooled = region.centre.copy(), np.zeros(count, int)
         patience = max(5, self.steps // 10)
         for search in range(self.searches + _EXTRA_SEARCHES):
@@ -72,12 +69,8 @@ class CarliniWagner(AimedAttack):
                 gradient = 2 * change - scale * found.combined(constant[rows] * (shortfall >= 0))
                 mean = _BETA_1 * mean + (1 - _BETA_1) * gradient
                 variance = _BETA_2 * variance + (1 - _BETA_2) * gradient**2
-                rate = (
-                    self.learning_rate
-                    * _COOLING ** (search % self.searches)
-                    * (1 - _BETA_2**step) ** 0.5
-                    / (1 - _BETA_1**step)
-                )
+                cooled = self.learning_rate * _COOLING ** (search % self.searches)
+                rate = cooled * (1 - _BETA_2**step) ** 0.5 / (1 - _BETA_1**step)
                 z = near.project(z - rate * scale * mean / (np.sqrt(variance) + 1e-8))
                 if step % patience == 0 and self.aim != "redrawn":
                     loss = length**2 + constant[rows] * np.maximum(shortfall, 0).sum(axis=0)

@@ -1,6 +1,7 @@
 """The attacks that change a few pixels or values by a lot."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
@@ -47,10 +48,9 @@ class FewPixels(Attack):
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         threat, goal = target.continuous, batch.goal
         search = DiscreteSearch(target, goal, batch.best)
-        is_open = goal.wanted is None and goal.classes > 2
-        rivals = (
-            goal.rivals(target.run(batch.x)[1])[: self.rivals] if is_open else [None] * min(1, self.rivals)
-        )
+        rivals: Any = [None] * min(1, self.rivals)
+        if goal.has_rivals:
+            rivals = goal.rivals(target.run(batch.x)[1])[: self.rivals]
         for number, rival in enumerate([None, *rivals]):
             z = threat.embed(batch.x if number else batch.best)
             self._walk(target, batch, z, rival, search, rng)
@@ -74,8 +74,8 @@ class FewPixels(Attack):
             # A member that is sure, either way, is the least likely to give way.
             doubt = softmax(found.logits, axis=-1).max(axis=-1)
             gradient = found.combined(1.001 - doubt)
-            for temperature in np.geomspace(0.03, 1, self.moves):
-                tried = self._moved(now, region, gradient, temperature, rng)
+            for heat in np.geomspace(0.03, 1, self.moves):
+                tried = self._moved(now, region, gradient, heat, rng)
                 real = threat.realise(batch.x[rows], tried)
                 score, logits = search.measure(rows, real)
                 search.offer(rows, real, score)
@@ -84,39 +84,29 @@ class FewPixels(Attack):
                 z[rows[higher]], heights[rows[higher]] = tried[higher], value[higher]
 
     def _moved(
-        self,
-        z: np.ndarray,
-        region: Region,
-        gradient: np.ndarray,
-        temperature: float,
-        rng: np.random.Generator,
+        self, z: np.ndarray, region: Region, gradient: np.ndarray, heat: float, rng: np.random.Generator
     ) -> np.ndarray:
         """`z` with a few more features set, in place of others once the budget is spent."""
         budget = int(region.radius.flat[0])
         now, centre, low, high, slope = map(by_feature, (z, region.centre, region.low, region.high, gradient))
 
         def noisy(merit: np.ndarray) -> np.ndarray:
-            return merit / (np.abs(merit).max(axis=1, keepdims=True) + 1e-30) + temperature / 3 * rng.gumbel(
-                size=merit.shape
-            )
+            scaled = merit / (np.abs(merit).max(axis=1, keepdims=True) + 1e-30)
+            return scaled + heat / 3 * rng.gumbel(size=merit.shape)
 
         # Far from the present value a gradient says little, and behind a key nothing.
-        is_up = np.where(rng.random(now.shape) < temperature / 3, now - low < high - now, slope > 0)
+        is_up = np.where(rng.random(now.shape) < heat / 3, now - low < high - now, slope > 0)
         wanted = np.where(is_up, high, low)
         wanted = np.where(rng.random((len(z), 1, 1)) < _ODD_VALUES, rng.uniform(low, high), wanted)
         gain = np.where((wanted != now).any(axis=2), noisy((slope * (wanted - now)).sum(axis=2)), -np.inf)
         is_set = (now != centre).any(axis=2)
-        count = np.where(
-            is_set.sum(axis=1) < budget, -(-3 * budget // self.steps), rng.geometric(0.7, len(z))
-        )
+        has_room = is_set.sum(axis=1) < budget
+        count = np.where(has_room, -(-3 * budget // self.steps), rng.geometric(0.7, len(z)))
         is_new = _ranks(-gain) < count[:, None]
-        worth = np.where(
-            is_new, np.inf, np.where(is_set, noisy((slope * (now - centre)).sum(axis=2)), -np.inf)
-        )
+        worth = np.where(is_set, noisy((slope * (now - centre)).sum(axis=2)), -np.inf)
+        is_kept = _ranks(-np.where(is_new, np.inf, worth)) < budget
         moved = np.where(is_new[..., None], wanted, now)
-        return (
-            np.where((_ranks(-worth) < budget)[..., None], moved, centre).reshape(z.shape).astype(np.float32)
-        )
+        return np.where(is_kept[..., None], moved, centre).reshape(z.shape).astype(np.float32)
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -153,12 +143,10 @@ class JSMA(AimedAttack):
         assert self.members is not None
         threat, goal = target.continuous.unbounded(batch.x), batch.goal
         region = threat.region(batch.x)
-        z, low, high = (
-            array.reshape(len(goal), -1) for array in (region.centre.copy(), region.low, region.high)
-        )
-        wanted = (
-            goal.rivals(target.only(self.members).run(batch.x)[1])[0] if goal.wanted is None else goal.wanted
-        )
+        arrays = region.centre.copy(), region.low, region.high
+        z, low, high = (array.reshape(len(goal), -1) for array in arrays)
+        if (wanted := goal.wanted) is None:
+            wanted = goal.rivals(target.only(self.members).run(batch.x)[1])[0]
         up = np.arange(goal.classes) == wanted[:, None]
         limit, sign = high if self.theta > 0 else low, np.sign(self.theta)
         rows = np.arange(len(goal))
@@ -174,9 +162,8 @@ class JSMA(AimedAttack):
                 break
             alpha = found.combined(resists)[goes_on]
             rows, resists = rows[goes_on], resists[:, goes_on]
-            beta = Gradients.at(aimed, point[goes_on], (~up[rows], none[goes_on]), self.focus).combined(
-                resists
-            )
+            others = ~up[rows], none[goes_on]
+            beta = Gradients.at(aimed, point[goes_on], others, self.focus).combined(resists)
             helps, spares = sign * alpha.reshape(len(rows), -1), -sign * beta.reshape(len(rows), -1)
             pairs = rows[:, None], best_pairs(helps, spares, z[rows] != limit[rows])
             z[pairs] = np.clip(z[pairs] + self.theta * (high[pairs] - low[pairs]), low[pairs], high[pairs])

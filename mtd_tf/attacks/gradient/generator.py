@@ -54,9 +54,8 @@ class Generator(AimedAttack):
         def update(code: tf.Tensor, downhill: tf.Tensor) -> None:
             with tf.GradientTape() as tape:
                 made = network(code)
-            optimizer.apply(
-                tape.gradient(made, network.trainable_weights, downhill), network.trainable_weights
-            )
+            weights = network.trainable_weights
+            optimizer.apply(tape.gradient(made, weights, downhill), weights)
 
         for _ in range(self.epochs):
             wanted = rng.integers(target.classes, size=_BATCH)
@@ -85,9 +84,8 @@ def _network(shape: tuple[int, ...], classes: int) -> keras.Model:
     code = keras.Input((_NOISE + classes,))
     if len(shape) != 3:
         hidden = layers.Dense(256, activation="relu")(code)
-        return keras.Model(
-            code, layers.Reshape(shape)(layers.Dense(math.prod(shape), activation="sigmoid")(hidden))
-        )
+        flat = layers.Dense(math.prod(shape), activation="sigmoid")(hidden)
+        return keras.Model(code, layers.Reshape(shape)(flat))
     height, width = (-(-side // 4) for side in shape[:2])
     x = layers.Reshape((height, width, 28))(layers.Dense(height * width * 28, activation="relu")(code))
     for filters in (32, 64):

@@ -47,10 +47,8 @@ class PGD(AimedAttack):
             found = Gradients.at(aimed, z, (up, down), sharpness)
             # These factors make each member's gradient that of its cross-entropy.
             logits = sharpness[:, None, None] * found.logits
-            lead = np.subtract(
-                *(np.logaddexp.reduce(np.where(side, logits, -1e30), -1) for side in (up, down))
-            )
-            gradient = found.combined(softmax(log_expit(sign * lead), axis=0))
+            high, low = (np.logaddexp.reduce(np.where(side, logits, -1e30), -1) for side in (up, down))
+            gradient = found.combined(softmax(log_expit(sign * (high - low)), axis=0))
             # Where values share a budget, making a real input of a point may move it back across the boundary.
             if not (self.stop_early and aimed.n == target.n and region.per_value):
                 return Feedback(gradient)

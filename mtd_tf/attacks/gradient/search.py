@@ -177,12 +177,12 @@ class GradientSearch:
             weights, value = active_loss.weigh(members.logits)
             higher = value > heights[active]
             peaks[active[higher]], heights[active[higher]] = z[higher], value[higher]
-            gradient, is_done = members.combined(weights), score.chance == 0
+            gradient, done = members.combined(weights), score.chance == 0
             if gives_up and next(taken) >= _STEPS_BEFORE_GIVING_UP:
                 promised = (gradient * (region.corner(gradient) - z)).reshape(len(z), -1).sum(axis=1)
-                is_done |= score.gap > _HOPE * promised
+                done |= score.gap > _HOPE * promised
             return PoolFeedback(
-                gradient, is_done, loss=active_loss, value=value, members=members, weights=weights
+                gradient, done, loss=active_loss, value=value, members=members, weights=weights
             )
 
         if len(rows):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Transfer(AimedAttack):
 
     name = "transfer"
     needs_gradients = False
+    keyed: ClassVar[bool] = False
     surrogates: Callable[[bool], Target] | None = None
     steps: int = 20
 
@@ -37,7 +39,7 @@ class Transfer(AimedAttack):
 
     def _surrogate(self, target: Target) -> Target:
         assert self.surrogates is not None
-        return replace(self.surrogates(False), threat=target.threat)
+        return replace(self.surrogates(self.keyed), threat=target.threat)
 
     def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> AimedAttack:
         return super().prepared(self._surrogate(target), whole, rng)
@@ -45,9 +47,8 @@ class Transfer(AimedAttack):
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         surrogate, batch = self._surrogate(target), replace(batch, best=batch.x)
         if surrogate.has_gradients:
-            return PGD(steps=self.steps, aim=self.aim, members=self.members, stop_early=False).propose(
-                surrogate, batch, rng
-            )
+            attack = PGD(steps=self.steps, aim=self.aim, members=self.members, stop_early=False)
+            return attack.propose(surrogate, batch, rng)
         # With one voter, the search goes on until every surrogate is fooled.
         surrogate = surrogate.only(self.aimed(rng)).voting(1)
         return EditSearch(candidates=self.steps, beam=1).propose(surrogate, batch, rng)
@@ -59,10 +60,7 @@ class OwnKeys(Transfer):
     over to another key, and that trend is what PGD follows."""
 
     name = "transfer-own-keys"
+    keyed = True
 
     def obstacle(self, target: Target) -> str | None:
         return super().obstacle(target) if is_keyed(target) else "no member is keyed"
-
-    def _surrogate(self, target: Target) -> Target:
-        assert self.surrogates is not None
-        return replace(self.surrogates(True), threat=target.threat)

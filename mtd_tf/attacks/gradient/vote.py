@@ -1,6 +1,7 @@
 """The attack on the odds of the vote themselves."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -52,30 +53,25 @@ class VoteAttack(Attack):
         self._recruit(search, batch, threat.embed(batch.best), Loss(goal), fine)
         for start in self._solo_starts(search, batch, coarse) if self.solos and target.n > 1 else ():
             self._recruit(search, batch, start, Loss(goal), fine)
-        is_open = goal.wanted is None and goal.classes > 2
-        for rival in (
-            goal.rivals(target.run(batch.best)[1])[: self.rivals] if is_open else [None] * min(2, self.rivals)
-        ):
+        rivals: Any = [None] * min(2, self.rivals)
+        if goal.has_rivals:
+            rivals = goal.rivals(target.run(batch.best)[1])[: self.rivals]
+        for rival in rivals:
             # A short climb on everyone shows which members give way toward this class.
-            start = search.climb(
-                region.random_point(rng),
-                Loss(goal, rival),
-                coarse,
-                self.steps // 3 + 1,
-                gives_up=self.gives_up,
-            )
+            start = self._short_climb(search, Loss(goal, rival), coarse)
             self._recruit(search, batch, start, Loss(goal, rival), coarse)
         return threat.realise(batch.x, search.best.x)
+
+    def _short_climb(self, search: GradientSearch, loss: Loss, rule: type[PoolStep]) -> np.ndarray:
+        start = search.region.random_point(search.rng)
+        return search.climb(start, loss, rule, self.steps // 3 + 1, gives_up=self.gives_up)
 
     def _solo_starts(self, search: GradientSearch, batch: Batch, rule: type[PoolStep]) -> np.ndarray:
         """What fools one member often nearly fools those like it, which a climb on everyone never shows."""
         target, region, rng, points, gaps = search.target, search.region, search.rng, [], []
         loss = Loss(batch.goal, sharpness=2.0)
         for place in rng.permutation(target.n)[:_MOST_SOLOS]:
-            alone = GradientSearch(target.only([place]), region, rng)
-            points.append(
-                alone.climb(region.random_point(rng), loss, rule, self.steps // 3 + 1, gives_up=self.gives_up)
-            )
+            points.append(self._short_climb(GradientSearch(target.only([place]), region, rng), loss, rule))
             score = target.score(target.continuous.realise(batch.x, points[-1]), batch.goal)
             gaps.append(score.gap + _CHANCE_FIRST * score.chance)
         return np.stack(points)[np.argsort(gaps, axis=0)[: self.solos], np.arange(len(batch.goal))]
@@ -93,8 +89,7 @@ class VoteAttack(Attack):
 
         rows, quorum = np.arange(len(goal)), next_quorum()
         while len(rows):
-            start = search.climb(
-                start, replace(loss, quorum=quorum), rule, self.steps, rows, gives_up=self.gives_up
-            )
+            loss = replace(loss, quorum=quorum)
+            start = search.climb(start, loss, rule, self.steps, rows, gives_up=self.gives_up)
             before, quorum = quorum, np.maximum(quorum, next_quorum())
             rows = np.flatnonzero(quorum > before)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -61,10 +62,8 @@ class LocalSearch(Attack):
     @staticmethod
     def suits(target: Target, x: Inputs) -> bool:
         """Whether single steps get far: not through the thousands of values of an image."""
-        return (
-            isinstance(target.threat, EditThreat)
-            or sum(part[:1].size for part in inputs.columns(x)) <= _MOST_VALUES
-        )
+        values = sum(part[:1].size for part in inputs.columns(x))
+        return isinstance(target.threat, EditThreat) or values <= _MOST_VALUES
 
     def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> Attack:
         if not target.has_scores and self.survey:
@@ -87,9 +86,8 @@ class LocalSearch(Attack):
             if len(stuck := rows[stalls[rows] >= _MOST_STALLS]):
                 inputs.put(walk, stuck, _restart(target, batch.take(stuck), inputs.take(best.x, stuck), rng))
                 level[stuck], stalls[stuck] = np.inf, 0
-            found, parents = _steps(
-                target, inputs.take(batch.x, rows), inputs.take(walk, rows), candidates, rng
-            )
+            clean, current = inputs.take(batch.x, rows), inputs.take(walk, rows)
+            found, parents = _steps(target, clean, current, candidates, rng)
             stalls[rows] += 1
             if not len(parents):
                 continue
@@ -195,14 +193,8 @@ def _mixed_cells(first: Inputs, second: Inputs, rng: np.random.Generator) -> Inp
 def _mixed_words(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     def some(text: str) -> list[str]:
         words = text.split()
-        return [
-            word
-            for word, is_kept in zip(words, rng.random(len(words)) < rng.random(), strict=True)
-            if is_kept
-        ]
+        return [*compress(words, rng.random(len(words)) < rng.random())]
 
-    mixed = [
-        " ".join(some(a) + some(b))[: max(len(a), len(b))]
-        for a, b in zip(first.flat, second.flat, strict=True)
-    ]
+    pairs = zip(first.flat, second.flat, strict=True)
+    mixed = [" ".join(some(a) + some(b))[: max(len(a), len(b))] for a, b in pairs]
     return np.array(mixed, object).reshape(first.shape)

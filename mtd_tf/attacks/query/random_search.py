@@ -83,10 +83,8 @@ class Square(Attack):
         threat = target.continuous
         region = threat.region(batch.x)
         shape = region.centre.shape
-        stripes = np.broadcast_to(
-            random_signs((shape[0], 1, *shape[2:]) if len(shape) > 3 else shape, rng), shape
-        )
-        z = threat.embed(batch.best) if self.warm else region.corner(stripes)
+        stripes = random_signs((shape[0], 1, *shape[2:]) if len(shape) > 3 else shape, rng)
+        z = threat.embed(batch.best) if self.warm else region.corner(np.broadcast_to(stripes, shape))
         search = DiscreteSearch(
             target, batch.goal, z, realise=lambda rows, z: threat.realise(inputs.take(batch.x, rows), z)
         )
@@ -100,8 +98,6 @@ class Square(Attack):
 def _patched(z: np.ndarray, region: Region, share: float, rng: np.random.Generator) -> np.ndarray:
     patch = random_patches(z.shape, share, rng)
     # One sign for each channel of a patch, or for each scattered feature.
-    signs = random_signs(
-        z.shape if z.ndim == 2 else (len(z), *(1,) * (z.ndim - 2), z.shape[-1] if z.shape[-1] <= 4 else 1),
-        rng,
-    )
+    per_channel = (len(z), *(1,) * (z.ndim - 2), z.shape[-1] if z.shape[-1] <= 4 else 1)
+    signs = random_signs(z.shape if z.ndim == 2 else per_channel, rng)
     return region.patched(z, patch * signs, rng)
