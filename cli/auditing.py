@@ -10,12 +10,13 @@ import mtd_tf
 from mtd_tf.attacks.settings import AIMS, check_attack_names
 from mtd_tf.auditing.report import Report
 from mtd_tf.cli import options
-from mtd_tf.cli.output import say, start_tensorflow
+from mtd_tf.cli.output import say
 from mtd_tf.core.errors import InputError
 from mtd_tf.measuring.settings import ATTEMPTS, EFFORTS, METRICS
 from mtd_tf.modalities.catalog import check_source
 from mtd_tf.reports.blocks import percent
 from mtd_tf.runs.commands.arguments import check_model_exists, checked_audit
+from mtd_tf.training.workers import start_tensorflow
 
 
 def show_report(report: Report) -> None:
@@ -75,21 +76,13 @@ def show_report(report: Report) -> None:
 @options.baseline
 @options.settings
 @options.imports
-def evaluate(
-    subject: str,
-    split: str,
-    imports: tuple[str, ...],
-    fail_under: float | None,
-    metric: str,
-    attempts: int,
-    proved: bool,
-    **given: Any,
-) -> None:
+def evaluate(subject: str, split: str, imports: tuple[str, ...], **given: Any) -> None:
     """Attack a pool or a model, and report the worst case.
 
     RUN_OR_MODEL is a run folder, a .keras file, a SavedModel, or a URL such as
     http://localhost:8501/v1/models/NAME.
     """
+    fail_under, metric, attempts, proved = map(given.pop, ("fail_under", "metric", "attempts", "proved"))
     given["balanced"] = metric == "macro-recall"
     given |= {"overrides": options.overrides(given), "limits": options.limits(given)}
     if Path(subject).suffix:

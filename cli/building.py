@@ -1,6 +1,6 @@
 """The commands that train: init, train, run, poison and reproduce."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -8,17 +8,17 @@ import mtd_tf
 from mtd_tf.attacks.settings import POISONING_ATTACKS
 from mtd_tf.cli import options
 from mtd_tf.cli.auditing import show_report
-from mtd_tf.cli.output import say, start_tensorflow, tensorflow_with_workers, write_whole
+from mtd_tf.cli.output import say, tensorflow_with_workers, write_whole
 from mtd_tf.cli.serving import show_export
 from mtd_tf.papers.published import PAPERS, checked_scope
+from mtd_tf.reports.findings import Findings
 from mtd_tf.runs.commands.arguments import check_files_exist, check_training, is_run_folder
 from mtd_tf.runs.config.loading import commented, load_config, preset_names
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.training.workers import start_tensorflow
 
 _CONFIG = "\n  ".join(["\b\nCONFIG is a YAML file, or one of these presets:", *preset_names()])
-if TYPE_CHECKING:
-    from mtd_tf.reports.findings import Findings
 
 
 @click.command(epilog=_CONFIG)
@@ -69,7 +69,7 @@ def run(**given: Any) -> None:
         show_export(mtd_tf.run(config, limits=limits, on_report=show_report, **given).export)
 
 
-def _show(findings: "Findings") -> None:
+def _show(findings: Findings) -> None:
     say(f"\n{findings.text()}\n\nReport: {findings.page}")
 
 

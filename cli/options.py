@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -34,12 +34,7 @@ _CONFIG_KEYS = {
 
 
 def together(*decorators: Decorator) -> Decorator:
-    def apply(command: Any) -> Any:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
+    return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
 def checked_by(check: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
@@ -66,9 +61,7 @@ def _find_modules(modules: tuple[str, ...]) -> None:
 
 
 names = partial(click.option, multiple=True, metavar="NAME")
-settings = click.option(
-    "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Set a config value, such as pool.k=3."
-)
+settings = names("--set", "settings", metavar="KEY=VALUE", help="Set a config value, such as pool.k=3.")
 imports = click.option(
     "--import",
     "imports",

@@ -10,7 +10,7 @@ from typing import Any
 
 from mtd_tf.core.errors import printable
 from mtd_tf.core.progress import console, log
-from mtd_tf.training.workers import import_tensorflow, local_jobs
+from mtd_tf.training.workers import forked_workers, local_jobs, start_tensorflow
 
 _CHARACTERS_AT_ONCE = 1_000_000
 _OPTIONAL_FOR_KERAS = ("sklearn", "matplotlib", "scipy.signal")
@@ -54,11 +54,6 @@ def show_progress() -> None:
     warnings.filterwarnings("ignore", module="keras|tensorflow")
 
 
-def start_tensorflow() -> None:
-    """Imports TensorFlow quietly. That takes seconds, so check the arguments first."""
-    import_tensorflow()
-
-
 def start_tensorflow_for_answers(imports: Sequence[str]) -> None:
     """As `start_tensorflow`, for a command that only runs a pool. It keeps Keras from importing libraries for
     its scikit-learn wrappers, plots and audio, unless the user's `imports` may need those."""
@@ -74,8 +69,6 @@ def start_tensorflow_for_answers(imports: Sequence[str]) -> None:
 @contextmanager
 def tensorflow_with_workers(options: Mapping[str, Any]) -> Iterator[None]:
     """As `start_tensorflow`, for a block that trains with these `jobs` and `scheduler`."""
-    from mtd_tf.training.workers import forked_workers
-
     with forked_workers(0 if options["scheduler"] else local_jobs(options["jobs"])):
         start_tensorflow()
         yield

@@ -136,6 +136,11 @@ class Target:
         """Whether a member's answer to a row changes with the other rows. It is then scored one row at a time."""
         return any(member.depends_on_batch for member in self.members)
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether to ask it about the sample alone, and spare it questions that no attack needs."""
+        return False
+
     def only(self, places: Sequence[int]) -> Self:
         """Some of the members, all voting."""
         return replace(self, members=[self.members[place] for place in places]).voting(len(places))

@@ -1,9 +1,8 @@
 """The middle of an audit: attack the model, check the attacks, and let the sections attack."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
-from mtd_tf.core.progress import bar, duration, log
+from mtd_tf.core.progress import Show, bar, duration, log
 from mtd_tf.core.threads import in_background
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.attack_log import AttackLog
@@ -48,9 +47,9 @@ def open_board(task: AuditTask, alarms: EqualAlarms | None = None) -> Scoreboard
 def open_audit(task: AuditTask, alarms: EqualAlarms | None = None) -> Audit[AuditTask]:
     benign, board = benign_class(task), open_board(task, alarms)
     effort = EFFORTS[task.settings.effort]
-    return Audit(
-        task, AttackLog(board), effort.for_inputs(board.x) if board.target.members else effort, benign
-    )
+    if board.target.members:
+        effort = effort.for_inputs(board.x)
+    return Audit(task, AttackLog(board), effort, benign)
 
 
 def with_surrogates(attack: Attack, task: AuditTask) -> Attack:
@@ -92,10 +91,8 @@ def attack_and_check(audit: Audit[AuditTask], proofs: Proofs, sections: Sequence
             log.levels |= dict.fromkeys(("queries", "everything"), audit.board.accuracy)
 
 
-def _attack_with_weights(audit: Audit[AuditTask], show: Callable[[float], None]) -> None:
-    def run(
-        log: AttackLog, stages: list[Stage], show: Callable[[float], None] = lambda share: None
-    ) -> AttackLog:
+def _attack_with_weights(audit: Audit[AuditTask], show: Show) -> None:
+    def run(log: AttackLog, stages: list[Stage], show: Show) -> AttackLog:
         for number, stage in enumerate(stages, 1):
             log.cumulative(stage)
             show(number / len(stages))
@@ -103,18 +100,18 @@ def _attack_with_weights(audit: Audit[AuditTask], show: Callable[[float], None])
 
     log, board, target, effort = audit.log, audit.board, audit.board.target, audit.effort
     black_box = plans.black_box_attacks(target, effort, surrogates_for(audit.task, effort))
-    white_box = plans.white_box_attacks(target, effort)
+    white_box = [*plans.white_box_attacks(target, effort), *plans.added_attacks()]
     if not effort.black_box_first:
-        run(log, [*white_box, *plans.added_attacks(), *black_box], show)
+        run(log, white_box + black_box, show)
     elif target.has_gradients:
         # Training surrogates takes about as long as all the attacks on the weights, and needs nothing of them.
         outside = new_scoreboard(board, np.arange(len(board.goal)))
         if board.proof is not None:
             outside.settle(board.proof)
-        outsider = in_background(partial(run, AttackLog(outside), black_box))
-        run(log, [*white_box, *plans.added_attacks()], show).prepend(outsider())
+        outsider = in_background(lambda: run(AttackLog(outside), black_box, lambda share: None))
+        run(log, white_box, show).prepend(outsider())
     else:
-        run(log, [*black_box, *white_box, *plans.added_attacks()], show)
+        run(log, black_box + white_box, show)
     if log.levels["data"] and "transfer" in log.not_run:
         log.levels["data"] = None  # Noise alone is no figure for that attacker.
 
@@ -133,9 +130,7 @@ def _check_attacks(audit: Audit[AuditTask], proofs: Proofs) -> None:
         audit.checks, audit.curve = self_checks(board, effort.escalated(), proofs.settle)
 
 
-def _run_sections(
-    audit: Audit[AuditTask], sections: Sequence[ReportSection], show: Callable[[float], None]
-) -> None:
+def _run_sections(audit: Audit[AuditTask], sections: Sequence[ReportSection], show: Show) -> None:
     for done, section in enumerate(sections):
         show(done / len(sections))
         can_run = audit.board.target.members or not section.needs_weights
@@ -155,10 +150,8 @@ def _announce_time(board: Scoreboard, effort: Effort) -> None:
         Gradients.at(target, z, sides).combined(np.ones((target.n, len(rows))))
     step = (time.monotonic() - started) / len(rows)
     climbs = 3 + min(effort.rivals, target.classes - 2) // 2 + 3 * (target.n > 1)
-    least, most = (
-        step * steps * (len(standing) + 5 * effort.side_rows)
-        for steps in (_STEPS_TO_FALL, climbs * effort.steps)
-    )
+    each_step = step * (len(standing) + 5 * effort.side_rows)
+    least, most = each_step * _STEPS_TO_FALL, each_step * climbs * effort.steps
     if most > _SECONDS_WORTH_SAYING:
         log.info(
             "The audit will take from %s, if the inputs fall at once, to about %s if they all hold. "

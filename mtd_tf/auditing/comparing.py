@@ -39,16 +39,11 @@ def ways_to_answer(audit: Audit[AuditTask], alarms: EqualAlarms | None) -> list[
         others["best single member"] = target.only([_best_member(board, transfer)])
     ks = sorted(set(range(1, target.n + 1) if task.settings.all_k else (1, target.n)) - {target.rule.k})
     others |= {k: target.voting(k) for k in ks}
-    sides = {
-        name: _beside(board, alarms.matched(other) if alarms else other) for name, other in others.items()
-    }
+    sides = {name: _beside(board, other, alarms) for name, other in others.items()}
 
     def stages(other: Target) -> list[Stage]:
         harder = plans.escalation(other, effort, board.x) if audit.escalated else []
-        return [
-            *plans.compared_attacks(other, effort),
-            *(s for s in harder if s.attack.obstacle(other) is None),
-        ]
+        return plans.compared_attacks(other, effort) + _possible(harder, other)
 
     side_by_side([(side, stages(side.target)) for side in sides.values()])
     evading = {}
@@ -74,8 +69,13 @@ def compared(
     return Comparison(name, k, board.clean_accuracy, board.accuracy, resend, float(k), detection=found)
 
 
-def _beside(board: Scoreboard, target: Target) -> Scoreboard:
+def _possible(stages: Sequence[Stage], target: Target) -> list[Stage]:
+    return [stage for stage in stages if stage.attack.obstacle(target) is None]
+
+
+def _beside(board: Scoreboard, target: Target, alarms: EqualAlarms | None) -> Scoreboard:
     """A board for another target on the same inputs, which starts from what `board` has found."""
+    target = alarms.matched(target) if alarms else target
     side = Scoreboard(target, board.x, board.goal, board.rng)
     places = [place for place, member in enumerate(board.target.members) if member in target.members]
     if board.proof is not None and places:
@@ -94,11 +94,9 @@ def _member_transfer(board: Scoreboard, effort: Effort) -> MemberTransfer:
     target, rows = board.target, board.counted_rows(effort.side_rows)
     x, goal = inputs.take(board.x, rows), board.goal.take(rows)
     alone = [target.only([place]) for place in range(min(target.n, _MOST_SOURCES))]
-    sides = side_by_side(
-        [(Scoreboard(one, x, goal, board.rng), plans.short_attacks(one, effort)) for one in alone]
-    )
     table = []
-    for side in sides:
+    jobs = [(Scoreboard(one, x, goal, board.rng), plans.short_attacks(one, effort)) for one in alone]
+    for side in side_by_side(jobs):
         board.submit(rows, side.best.x)
         labels = target.voting(target.n).labels(side.best.x)
         table.append((labels == goal.y[:, None]).mean(axis=0).tolist())
@@ -129,9 +127,8 @@ def modality_baseline(audit: Audit[AuditTask], alarms: EqualAlarms | None, basel
     board, classes = audit.board, audit.task.classes
     model = _TrainedBaseline(baseline.name, baseline.chances, classes)
     target = model.target(audit.task.threat, board.x, len(classes))
-    side = Scoreboard(alarms.matched(target) if alarms else target, board.x, board.goal, board.rng)
-    side.submit_all(board.best.x)
-    stages = [stage for stage in baseline.stages if stage.attack.obstacle(target) is None]
+    side = _beside(board, target, alarms)
+    stages = _possible(baseline.stages, target)
     attacked(side, stages)
     evading = evade(side, alarms.benign, stages) if alarms and len(classes) > 2 else None
     return replace(compared(baseline.name, side, alarms, evading), basis="queries")
@@ -140,15 +137,12 @@ def modality_baseline(audit: Audit[AuditTask], alarms: EqualAlarms | None, basel
 def given_baseline(audit: Audit[AuditTask], alarms: EqualAlarms | None, name: str) -> Comparison:
     """Gives one of the task's baselines a whole audit on the same inputs, starting from the pool's examples."""
     task, (subject, test) = audit.task, audit.task.baselines[name]
-    settings = task.settings.model_copy(update={"benign": alarms and task.classes[alarms.benign]})
-    other = open_audit(
-        replace(task, subject=subject, test=test, settings=settings, train=None, figure_only=True), alarms
-    )
+    settings = task.settings.with_values(benign=alarms and task.classes[alarms.benign])
+    task = replace(task, subject=subject, test=test, settings=settings, train=None, figure_only=True)
+    other = open_audit(task, alarms)
     other.board.submit_all(audit.board.best.x)
-    auditing = task.modality.auditing
-    attack_and_check(
-        other, Proofs(other.board, is_wanted=False), [kind(auditing) for kind in auditing.sections]
-    )
+    sections = [kind(task.modality.auditing) for kind in task.modality.auditing.sections]
+    attack_and_check(other, Proofs(other.board, is_wanted=False), sections)
     if alarms and subject.has_weights and len(task.classes) > 2:
         stages = plans.evasion_attacks(other.board.target, EFFORTS[settings.effort])
         other.evading = evade(other.board, alarms.benign, stages)

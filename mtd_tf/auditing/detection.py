@@ -1,6 +1,5 @@
 """The model as a detector: its rates at the threshold that it serves, and at all the others."""
 
-import math
 from bisect import bisect_left
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -41,11 +40,6 @@ def benign_class(task: AuditTask) -> int | None:
     return task.modality.benign
 
 
-def is_costly(board: Scoreboard) -> bool:
-    """Says whether the model should be asked about the sample alone, and not about every test input."""
-    return isinstance(board.target, BlackBoxTarget) and board.target.is_costly
-
-
 def evade(board: Scoreboard, benign: int, stages: list[Stage]) -> Scoreboard | None:
     """Attacks toward the benign class. The worst input for accuracy may just swap one alarm for another."""
     if (board.goal.y == benign).all():
@@ -70,24 +64,15 @@ def pushed(board: Scoreboard, evading: Scoreboard, effort: Effort) -> Scoreboard
 
 
 def detection_figures(audit: Audit[AuditTask]) -> Detection | None:
-    task, board, benign, evading, furthest = (
-        audit.task,
-        audit.board,
-        audit.benign,
-        audit.evading,
-        audit.furthest,
-    )
-    target = board.target
+    task, board, target, benign = audit.task, audit.board, audit.board.target, audit.benign
+    evading, furthest = audit.evading, audit.furthest
     if benign is None or (board.goal.y == benign).all():
         return None
 
     alarm = partial(_alarms, target, benign)
-    is_benign, worst, detected = (
-        board.goal.y == benign,
-        alarm(board.labels),
-        _detected(board, benign, evading),
-    )
-    labels, logits = (board.clean.labels, None) if is_costly(board) else audit.test_outputs
+    is_benign, worst = board.goal.y == benign, alarm(board.labels)
+    detected = _detected(board, benign, evading)
+    labels, logits = (board.clean.labels, None) if board.target.is_costly else audit.test_outputs
     may_attack = is_benign.any() and target.threat.exempt != benign
     is_harmless = is_benign if logits is None else task.test.y == benign
     found: Detection = {
@@ -165,16 +150,14 @@ class EqualAlarms:
 
     def matched(self, target: Target) -> Target:
         """`target` at the threshold that gives the same false alarms, or as it is if there is none."""
-        is_sampled = isinstance(target, BlackBoxTarget) and target.is_costly
-        x = inputs.take(self.board.x, self.board.goal.y == self.benign) if is_sampled else self.harmless
+        is_benign = self.board.goal.y == self.benign
+        x = inputs.take(self.board.x, is_benign) if target.is_costly else self.harmless
         if (wanted := self.rate) is None or not target.has_scores or not (rows := inputs.count(x)):
             return target
         labels, logits = target.run_all(x)
         threshold = Threshold(logits, self.benign, target.rule)
         above = min(rows - 1, bisect_left(range(rows), wanted, key=threshold.false_alarms))
-        misses = {
-            alarms: abs(threshold.false_alarms(alarms) - wanted) for alarms in (above, max(0, above - 1))
-        }
+        misses = {count: abs(threshold.false_alarms(count) - wanted) for count in (above, max(0, above - 1))}
         nearest = min(misses, key=misses.__getitem__)
         present_miss = abs(_alarms(target, self.benign, labels).mean() - wanted)
         if present_miss <= misses[nearest] + 1e-9 or not self._is_equal(misses[nearest], rows):
@@ -188,14 +171,13 @@ class EqualAlarms:
         if board is not self.board:
             alarms = self._false_alarms(board)
             rate, rows = float(alarms.mean()) if len(alarms) else None, len(alarms)
+        is_equal = rate is not None and self.rate is not None and self._is_equal(abs(rate - self.rate), rows)
         return {
             "clean_detection_rate": float(clean.mean()),
             "detection_rate": float(detected.mean()),
             "resend": metrics.resend(detected),
             "false_alarm_rate": rate,
-            "equal_false_alarms": rate is not None
-            and self.rate is not None
-            and self._is_equal(abs(rate - self.rate), rows),
+            "equal_false_alarms": is_equal,
         }
 
     def _is_equal(self, difference: float, rows: int) -> bool:
@@ -203,7 +185,7 @@ class EqualAlarms:
 
     def _false_alarms(self, board: Scoreboard) -> np.ndarray:
         labels = board.clean.labels[board.goal.y == self.benign]
-        if not is_costly(board) and inputs.count(self.harmless) > len(labels):
+        if not board.target.is_costly and inputs.count(self.harmless) > len(labels):
             labels = board.target.labels(self.harmless)
         return _alarms(board.target, self.benign, labels) if len(labels) else np.zeros(0)
 
@@ -258,9 +240,7 @@ class DetectionSection(ReportSection):
         if (asked := report.served.get("decision.false_alarms")) and alarms is not None:
             false_alarms = f"{false_alarms[:-1]}, at a threshold set for {100 * asked:g}%."
         if found["auc"] is not None and found["average_precision"] is not None:
-            auc, precision = (
-                math.floor(1000 * figure) / 1000 for figure in (found["auc"], found["average_precision"])
-            )
+            auc, precision = np.floor(1000 * np.array([found["auc"], found["average_precision"]])) / 1000
             false_alarms += (
                 f" Without attack the AUC is {auc:.3f}, and the average precision {precision:.3f}."
             )
@@ -298,7 +278,5 @@ def _detection_curve(report: Report) -> Chart | None:
         axes.set_ylabel("detected")
         plots.accuracy_by(axes, "false alarms")
 
-    return Chart(
-        draw,
-        "Detection against false alarms, as the threshold moves. The dots are the threshold that is served.",
-    )
+    caption = "Detection against false alarms, as the threshold moves."
+    return Chart(draw, f"{caption} The dots are the threshold that is served.")

@@ -9,7 +9,6 @@ import numpy as np
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.gradient.search import is_keyed
 from mtd_tf.auditing.attacking import attack_and_check, open_audit, run_chosen_attacks
-from mtd_tf.auditing.detection import is_costly
 from mtd_tf.auditing.doubts import doubts_about_figures, doubts_about_usefulness
 from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.report import Report
@@ -54,12 +53,10 @@ def _report(
     odds = rule.odds(board.clean.labels, len(classes)), rule.odds(board.labels, len(classes))
     matrix = _clean_confusion(audit)
     whole, is_better = metrics.whole_test_set(matrix, classes, rare), beats_majority(matrix)
-    false_alarm_rate = 1 - whole["per_class"][exempt]["recall"] if exempt in whole["per_class"] else None
+    alarm_rate = 1 - whole["per_class"][exempt]["recall"] if exempt in whole["per_class"] else None
     if detection := audit.figures.get("detection"):
-        false_alarm_rate = detection["false_alarm_rate"]
-    doubts = doubts_about_usefulness(
-        beats_majority=is_better, flags_most=flags_most(exempt, false_alarm_rate)
-    )
+        alarm_rate = detection["false_alarm_rate"]
+    doubts = doubts_about_usefulness(beats_majority=is_better, flags_most=flags_most(exempt, alarm_rate))
     doubts += doubts_about_figures(audit)
     if (floors := proofs.floors(audit)) is None:
         log.not_run["proofs"] = proofs.obstacle or ""
@@ -83,7 +80,7 @@ def _report(
         norm=task.threat.norm,
         threat=task.threat.describe(),
         exempt=exempt,
-        false_alarm_rate=false_alarm_rate,
+        false_alarm_rate=alarm_rate,
         rare_classes=[classes[label] for label in rare],
         modality=task.modality.name,
         effort=task.settings.effort,
@@ -124,10 +121,9 @@ def _report(
 def _clean_confusion(audit: Audit[AuditTask]) -> np.ndarray:
     """Counts the answers to every clean test input, or to the sample if the model is costly to ask."""
     board, count = audit.board, len(audit.task.classes)
-    labels, y = (
-        (board.clean.labels, board.goal.y) if is_costly(board) else (audit.test_labels, audit.task.test.y)
-    )
+    labels, y = board.clean.labels, board.goal.y
+    if not board.target.is_costly:
+        labels, y = audit.test_labels, audit.task.test.y
     batches = inputs.batches(len(y), 4096)
-    return np.asarray(
-        sum(confusion(board.target.rule.odds(labels[rows], count), y[rows]) for rows in batches)
-    )
+    odds = board.target.rule.odds
+    return np.asarray(sum(confusion(odds(labels[rows], count), y[rows]) for rows in batches))

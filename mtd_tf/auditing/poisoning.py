@@ -43,9 +43,8 @@ class CertificateSection(ReportSection):
         task, y = audit.task, audit.task.test.y
         if not task.partition:
             return None
-        return certificate(
-            audit.test_outputs[1], y, audit.board.target.rule, task.partition, task.threat.attackers(y)
-        )
+        logits, counted = audit.test_outputs[1], task.threat.attackers(y)
+        return certificate(logits, y, audit.board.target.rule, task.partition, counted)
 
     def sentences(self, report: Report) -> list[str]:
         return [] if report.certificate is None else [certified(report.certificate, report.k, report.n)]
@@ -75,11 +74,8 @@ class CertificateSection(ReportSection):
             "gives it for new ones."
         )
         table = Table("", [f"Poisoned {unit}s", *votes], rows, only_in="page")
-        return [
-            Heading("Certificate against poisoning"),
-            note,
-            SideBySide([Chart(draw, "Certified accuracy."), table]),
-        ]
+        chart = Chart(draw, "Certified accuracy.")
+        return [Heading("Certificate against poisoning"), note, SideBySide([chart, table])]
 
 
 def certificate(
@@ -90,19 +86,15 @@ def certificate(
     Every input gets a radius, and the curve is for the `counted` ones.
     """
     radius = rule.radius(logits, y)
-    return {
-        "unit": unit,
-        "samples": int(counted.sum()),
-        "curve": [
-            {
-                "poisoned": poisoned,
-                "full_vote": float((radius >= poisoned)[counted].mean()),
-                "random_vote": float(rule.guaranteed_chance(logits, y, poisoned)[counted].mean()),
-            }
-            for poisoned in range((len(logits) + 1) // 2 + 1)
-        ],
-        "radius": radius.tolist(),
-    }
+    curve = [
+        {
+            "poisoned": poisoned,
+            "full_vote": float((radius >= poisoned)[counted].mean()),
+            "random_vote": float(rule.guaranteed_chance(logits, y, poisoned)[counted].mean()),
+        }
+        for poisoned in range((len(logits) + 1) // 2 + 1)
+    ]
+    return {"unit": unit, "samples": int(counted.sum()), "curve": curve, "radius": radius.tolist()}
 
 
 def certified(certificate: Certificate, k: int, n: int) -> str:
@@ -189,9 +181,8 @@ def poisoning_findings(result: dict[str, Any]) -> Findings:
     if "collision" in attacks:
         headline += f", and the attacker wins {percent_up(attacks['collision']['success'][-1]['pool'])} of the targets"
     blocks = [block for name, found in attacks.items() for block in _blocks(name, found, result)]
-    title = f"Poisoning of {result['name']}: {k} of {n} members vote" + (
-        " in a run-off" if result["runoff"] else ""
-    )
+    how = " in a run-off" if result["runoff"] else ""
+    title = f"Poisoning of {result['name']}: {k} of {n} members vote{how}"
     return Findings(title, f"{headline}.", points, blocks, result)
 
 

@@ -19,9 +19,8 @@ class Proofs:
 
     def __init__(self, board: Scoreboard, *, is_wanted: bool = True) -> None:
         self._board, target = board, board.target
-        self._prover = PoolProver(
-            [member.model for member in target.members], [member.reading for member in target.members]
-        )
+        models = [member.model for member in target.members]
+        self._prover = PoolProver(models, [member.reading for member in target.members])
         self.obstacle = _obstacle(target) if is_wanted else "only the worst case was asked for"
         self._proof: Proof | None = None
         if self.obstacle is None:
@@ -82,8 +81,7 @@ def _feature_radius(target: Target, task: AuditTask) -> FeatureRadius:
     curve = [{"features": 0, "accuracy": float(rule.guaranteed_chance(logits, y, shaky).mean())}]
     while len(curve) <= target.n // 2:
         changed = shaky + task.threat.members_reached(members, len(curve))
-        curve.append(
-            {"features": len(curve), "accuracy": float(rule.guaranteed_chance(logits, y, changed).mean())}
-        )
+        accuracy = float(rule.guaranteed_chance(logits, y, changed).mean())
+        curve.append({"features": len(curve), "accuracy": accuracy})
     median = max((int(point["features"]) for point in curve if point["accuracy"] >= 0.5), default=None)
     return {"samples": len(y), "curve": curve, "median": median}

@@ -1,7 +1,6 @@
 """The attacks on a model that can only be queried: transfer, searches, and then every allowed input if possible."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +13,7 @@ from mtd_tf.attacks.query.random_search import Noise, Square
 from mtd_tf.auditing.surrogates import surrogates_for
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.progress import Show
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.attack_log import AttackLog
 from mtd_tf.measuring.exhaustive import exhaust, searches_for
@@ -28,7 +28,7 @@ _SURVEY_STEPS, _EXHAUSTIVE_STEPS = 75, 20_000
 _REPEATS, _SPOT_CHECKS = 8, 24
 
 
-def attack_by_queries(audit: Audit[AuditTask], show: Callable[[float], None]) -> None:
+def attack_by_queries(audit: Audit[AuditTask], show: Show) -> None:
     """Attacks the model. The audit is exact only if every input that stands was tried with every allowed change."""
     log, effort, benign = audit.log, audit.effort, audit.benign
     for stage in (Stage(Noise()), Stage(Transfer(surrogates=surrogates_for(audit.task, effort)))):
@@ -53,7 +53,7 @@ def attack_by_queries(audit: Audit[AuditTask], show: Callable[[float], None]) ->
 def _spot_check(board: Scoreboard, effort: Effort) -> None:
     """Searches that know nothing of the listing try to beat it, which would be a hard error."""
     board.declare_exact()
-    if not _target(board).is_costly and len(rows := board.best.standing):
+    if not board.target.is_costly and len(rows := board.best.standing):
         nearest = rows[np.argsort(board.best.gap[rows], kind="stable")[:_SPOT_CHECKS]]
         board.spot_checked = len(nearest)
         board.run_on(Noise(), rows)
@@ -66,7 +66,7 @@ def _target(board: Scoreboard) -> BlackBoxTarget:
     return board.target
 
 
-def _search(log: AttackLog, effort: Effort, show: Callable[[float], None]) -> bool:
+def _search(log: AttackLog, effort: Effort, show: Show) -> bool:
     """Runs the query attacks, and says whether they covered every allowed input."""
     board, target = log.board, _target(log.board)
     cuts = target.box.cuts(board.x)

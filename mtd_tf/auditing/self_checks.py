@@ -62,11 +62,8 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
         lead = float(np.maximum(again.best.chance - board.by_search[rows], 0).mean() * len(broken) / count)
         board.submit_all(again.best.x, rows)
     passed = lead <= max(_MOST_QUERY_LEAD, 1.5 / count)
-    return Check(
-        "Queries do no better than gradients",
-        passed,
-        f"Queries found {100 * lead:.1f} points that gradients miss.",
-    )
+    detail = f"Queries found {100 * lead:.1f} points that gradients miss."
+    return Check("Queries do no better than gradients", passed, detail)
 
 
 def _unbounded(board: Scoreboard, effort: Effort) -> Check:
@@ -83,9 +80,7 @@ def _budget_curve(board: Scoreboard, effort: Effort, settle: Settle) -> tuple[Ch
     """Each budget is attacked from scratch, so that a rise can show. The curve then keeps, for each input, the
     worst found at that budget or any smaller one."""
     audited, rows = board.target.threat, board.counted_rows(effort.side_rows)
-    threats = {
-        threat.epsilon: threat for threat in map(audited.scaled, _BUDGET_FACTORS) if threat is not None
-    }
+    threats = {threat.epsilon: threat for threat in filter(None, map(audited.scaled, _BUDGET_FACTORS))}
     lowest = board.clean.chance[rows]
     alone, points = [], [{"epsilon": 0.0, "accuracy": float(lowest.mean())}]
     stages = plans.brief_attacks(board.target, effort)
@@ -122,36 +117,23 @@ def gradient_checks(target: Target, batch: Batch, rng: np.random.Generator) -> l
     gradients = [*map(np.stack, zip(*(Gradients.at(target, z, sides).raw for z in walk), strict=True))]
     sizes = np.stack([row_norms(np.moveaxis(of_member, 2, 0), np.inf) for of_member in gradients])
     dead, not_finite = ((faulty.mean(axis=1).max()) for faulty in (sizes == 0, ~np.isfinite(sizes)))
+    on_zeros = f"A member's gradient is zero on at most {dead:.0%} of the inputs."
+    on_infinity = f"A member's gradient holds infinity or NaN on at most {not_finite:.0%} of the inputs."
     checks = [
-        Check(
-            "Gradients reach the input",
-            bool(dead <= _MOST_DEAD),
-            f"A member's gradient is zero on at most {dead:.0%} of the inputs.",
-        ),
-        Check(
-            "Gradients are finite",
-            bool(not_finite <= _MOST_NOT_FINITE),
-            f"A member's gradient holds infinity or NaN on at most {not_finite:.0%} of the inputs.",
-        ),
+        Check("Gradients reach the input", bool(dead <= _MOST_DEAD), on_zeros),
+        Check("Gradients are finite", bool(not_finite <= _MOST_NOT_FINITE), on_infinity),
     ]
     # A table's gradients pass over its categories by design, and say little of a move across a whole range.
     # The searches for both measure their moves.
     if not isinstance(target.threat, BoxThreat) or target.threat.norm == "l0":
         return checks
     margins = np.stack([goal.margins(target.run(target.threat.realise(batch.x, z))[1], rival) for z in walk])
-    narrow, wide, uphill = np.transpose(
-        [
-            _errors(of_member, [member.view.encoded(z) for z in walk], margins[:, place])
-            for place, (member, of_member) in enumerate(zip(target.members, gradients, strict=True))
-        ]
-    )
+    encoded = ([member.view.encoded(z) for z in walk] for member in target.members)
+    narrow, wide, uphill = np.transpose([*map(_errors, gradients, encoded, margins.swapaxes(0, 1))])
     # Rounding may drown a narrow move, and a deep network bends over a wide one. So one of them must fit, and
     # no wide one may be all wrong, as it is behind a ripple or a step deep in the network.
-    agree = (
-        (np.minimum(narrow, wide) <= _MOST_ERROR)
-        & (wide <= _MOST_WIDE_ERROR)
-        & (uphill <= _MOST_UPHILL_ERROR)
-    )
+    agree = np.minimum(narrow, wide) <= _MOST_ERROR
+    agree &= (wide <= _MOST_WIDE_ERROR) & (uphill <= _MOST_UPHILL_ERROR)
     detail = (
         f"They miss a member's response by at most {narrow.max():.0%} when a few values move by the budget, "
         f"{wide.max():.0%} when many do, and {uphill.max():.0%} along an attack."

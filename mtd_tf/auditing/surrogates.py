@@ -32,20 +32,15 @@ def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] 
     train, modality = task.train.sample(_MOST_ROWS), task.modality
     defaults = modality.builder.defaults(train.x, train.y)
     architectures, recipe = defaults["pool"]["architectures"], defaults.get("training", {})
-    effort_share = (
-        effort.surrogate_updates * recipe.get("batch_size", TrainingSettings().batch_size) / len(train)
-    )
+    batch_size = recipe.get("batch_size", TrainingSettings().batch_size)
+    effort_share = min(effort.surrogate_updates * batch_size / len(train), 100)
 
     def surrogate(keyed: bool, slot: int) -> Classifier | None:
         if (quick := modality.builder.surrogate(train.x, train.y, len(task.classes), slot)) is not None:
             return Classifier(quick, task.threat, task.test.x)
         method = "plain" if keyed else task.method or ("plain", "pgd")[slot % 2]
-        settings = recipe | {
-            "method": "pgd" if method in ("interval", "n-fgsm") else method,
-            "epochs": 1,
-            "effort": min(effort_share, 100),
-            "balance": 0.5,
-        }
+        method = "pgd" if method in ("interval", "n-fgsm") else method
+        settings = recipe | {"method": method, "epochs": 1, "effort": effort_share, "balance": 0.5}
         job = MemberJob(
             name=f"surrogate_{slot}",
             architecture=architectures[slot % len(architectures)],

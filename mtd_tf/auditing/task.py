@@ -40,7 +40,7 @@ class AuditTask(Scenario):
     def of(cls, scenario: Scenario, settings: AuditSettings, **known: Any) -> Self:
         """The task for a scenario. `known` holds any other fields."""
         if scenario.modality.benign is not None and settings.benign is None:
-            settings = settings.model_copy(update={"benign": scenario.classes[scenario.modality.benign]})
+            settings = settings.with_values(benign=scenario.classes[scenario.modality.benign])
         return cls(**{"name": scenario.subject.name, **vars(scenario), **known}, settings=settings)
 
     def beside(self, baseline: Subject | None, like: Any = None, pixel_range: Range | None = None) -> Self:

@@ -25,6 +25,8 @@ log.addFilter(_made_printable)
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 _SECONDS_BETWEEN_LINES = 30
+Show = Callable[[float], None]
+"""Takes the share of some work that is done."""
 
 
 @contextmanager
@@ -56,7 +58,7 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def bar(title: str) -> Iterator[Callable[[float], None]]:
+def bar(title: str) -> Iterator[Show]:
     """Yields a function that takes the share done. Into a file or pipe, it writes a line now and then."""
     if console.is_jupyter and log.isEnabledFor(logging.INFO):
         with _notebook_bar(title) as show:
@@ -72,7 +74,7 @@ def bar(title: str) -> Iterator[Callable[[float], None]]:
 
 
 @contextmanager
-def _notebook_bar(title: str) -> Iterator[Callable[[float], None]]:
+def _notebook_bar(title: str) -> Iterator[Show]:
     """rich's own bar would need ipywidgets."""
     from IPython.display import DisplayHandle
 
@@ -92,7 +94,7 @@ def _notebook_bar(title: str) -> Iterator[Callable[[float], None]]:
         output.update({"text/plain": ""}, raw=True)
 
 
-def _line_writer(title: str) -> Callable[[float], None]:
+def _line_writer(title: str) -> Show:
     started = written = time.monotonic()
 
     def write(done: float) -> None:

@@ -101,7 +101,7 @@ class Subject(ABC):
             raise InputError(f"{self.name} has the classes {names[:20]}, and the data {list(classes)[:20]}.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Scenario:
     """A subject, the data that it is attacked on, and what the attacker may do."""
 
@@ -138,4 +138,4 @@ class Scenario:
             modality = replace(modality, benign=network.readings[0].benign)
         if isinstance(threat, ThreatSettings):
             threat = modality.threat(threat, known.x, network).as_stored_in(network)
-        return cls(subject=subject, modality=modality, threat=threat, classes=classes, test=test, train=train)
+        return cls(subject, modality, threat, classes, test, train)

@@ -247,7 +247,6 @@ class BlackBoxTarget(Target):
 
     @property
     def is_costly(self) -> bool:
-        """Whether to spare it questions that no attack needs."""
         return self.draws > 1 or self.reads_batch or self.box.queries_left < math.inf
 
     def _answers(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:

@@ -183,7 +183,7 @@ def _of_one_input(
         splits = [_adapted(modality, network, x, y, stated) for x, y in zip(xs, ys, strict=True)]
     if isinstance(threat, ThreatSettings):
         modality.check_new_threat(threat)
-        threat = threat.model_copy(update={"range": stated})
+        threat = threat.with_values(range=stated)
     test, classes = subject.accept(splits[0], modality, classes, samples)
     train = splits[1] if len(splits) > 1 else None
     return Scenario.under(threat, subject, modality, classes, test, train, benign)

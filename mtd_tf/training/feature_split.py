@@ -39,10 +39,9 @@ def split_features(train: Split, n: int, owners: np.ndarray | None = None) -> li
     classes = train.y.max() + 1
     features = len(train.x) if isinstance(train.x, dict) else by_feature(train.x[:1]).shape[1]
     owners = np.arange(features) if owners is None else owners
-    chosen = np.random.default_rng(0).permutation(len(train))[
-        : int(np.clip(_MOST_CELLS // (features * classes), 500, _MOST_ROWS))
-    ]
-    rows = train.take(chosen := np.sort(chosen)).loaded()
+    most = int(np.clip(_MOST_CELLS // (features * classes), 500, _MOST_ROWS))
+    chosen = np.sort(np.random.default_rng(0).permutation(len(train))[:most])
+    rows = train.take(chosen).loaded()
     bins, truth = _binned(rows), np.eye(classes, dtype=np.float32)[rows.y]
     if (varying := len(np.unique(owners[(bins != bins[:, :1]).any(axis=1)]))) < n:
         raise InputError(
@@ -89,10 +88,8 @@ def _binned(rows: Split) -> np.ndarray:
             column = pd.Series(rows.y).groupby(column).transform("mean").to_numpy()
         column = np.nan_to_num(column.astype(float), nan=-np.inf)
         # Half the cuts go by distinct values, since most of a column may be one.
-        cuts = [
-            np.quantile(values, np.linspace(0, 1, 4, endpoint=False), method="lower")
-            for values in (column, np.unique(column))
-        ]
+        shares = np.linspace(0, 1, 4, endpoint=False)
+        cuts = [np.quantile(values, shares, method="lower") for values in (column, np.unique(column))]
         return np.searchsorted(np.unique(cuts), column).astype(np.int32)
 
     columns = rows.x.values() if isinstance(rows.x, dict) else by_feature(rows.x).mean(axis=2).T

@@ -9,11 +9,13 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.optimizers.schedules import CosineDecay
 from scipy.special import log_softmax
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.progress import Show
 from mtd_tf.data.splits import Split
 from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
 from mtd_tf.training.callbacks import as_logs, attached
@@ -67,11 +69,7 @@ def trainer_for(
 
 
 def fit(
-    member: keras.Model,
-    task: TrainingTask,
-    settings: TrainingSettings,
-    rng: np.random.Generator,
-    on_progress: Callable[[float], None],
+    member: keras.Model, task: TrainingTask, settings: TrainingSettings, rng: np.random.Generator, show: Show
 ) -> History:
     """Trains `member` in place, and leaves it at its best checkpoint on the validation data."""
     assert settings.epochs is not None
@@ -133,7 +131,7 @@ def fit(
                     best = (merit, kept)
                 if stops:
                     break
-            on_progress(progress)
+            show(progress)
         chosen_weights = best[1]
         if only_nominates:
             noise = 0.5 / math.sqrt(len(validation))
@@ -167,12 +165,10 @@ def _row_order(
     """
     balance = settings.balance
     weights = np.bincount(y)[y] ** -balance * (1 if class_weights is None else class_weights[y])
-    waiting = np.zeros(0, int)
+    chances, waiting = weights / weights.sum(), np.zeros(0, int)
     while True:
         while len(waiting) < size:
-            epoch = (
-                rng.choice(len(y), len(y), p=weights / weights.sum()) if balance else rng.permutation(len(y))
-            )
+            epoch = rng.choice(len(y), len(y), p=chances) if balance else rng.permutation(len(y))
             if settings.skip_learnt:
                 epoch = epoch[(last_loss[epoch] > _LEARNT_LOSS) | (rng.random(len(y)) > settings.skip_learnt)]
             waiting = np.concatenate([waiting, epoch])
@@ -233,26 +229,13 @@ class FusedAdamW(keras.optimizers.Adam):
 
     def _descend(self, gradient: tf.Tensor, variable: Any, learning_rate: tf.Tensor) -> None:
         place, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, variable.dtype)
-        numbers = (
-            self.beta_1**step,
-            self.beta_2**step,
-            learning_rate,
-            self.beta_1,
-            self.beta_2,
-            self.epsilon,
-        )
-        beta1_power, beta2_power, lr, beta1, beta2, epsilon = (tf.cast(n, variable.dtype) for n in numbers)
+        numbers = {"lr": learning_rate, "beta1": self.beta_1, "beta2": self.beta_2, "epsilon": self.epsilon}
+        numbers |= {"beta1_power": self.beta_1**step, "beta2_power": self.beta_2**step, "grad": gradient}
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=self._momentums[place].handle,
             v=self._velocities[place].handle,
-            beta1_power=beta1_power,
-            beta2_power=beta2_power,
-            lr=lr,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
-            grad=tf.cast(gradient, variable.dtype),
+            **{name: tf.cast(number, variable.dtype) for name, number in numbers.items()},
         )
 
 
@@ -286,12 +269,7 @@ def optimizer_for(settings: TrainingSettings, updates: int) -> keras.Optimizer:
     if settings.optimizer == "sgd":
         return keras.optimizers.SGD(settings.learning_rate, settings.momentum)
     warm_up = max(1, updates // 20)
-    schedule = keras.optimizers.schedules.CosineDecay(
-        settings.learning_rate / 30,
-        max(1, updates - warm_up),
-        warmup_target=settings.learning_rate,
-        warmup_steps=warm_up,
-    )
-    return (Muon if settings.optimizer == "muon" else FusedAdamW)(
-        schedule, weight_decay=settings.weight_decay
-    )
+    rate, decay = settings.learning_rate, max(1, updates - warm_up)
+    schedule = CosineDecay(rate / 30, decay, warmup_target=rate, warmup_steps=warm_up)
+    kind = Muon if settings.optimizer == "muon" else FusedAdamW
+    return kind(schedule, weight_decay=settings.weight_decay)

@@ -1,6 +1,5 @@
 """Trains one member from a job that can be sent to another process or machine."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.core.progress import log
+from mtd_tf.core.progress import Show, log
 from mtd_tf.core.seeding import fresh_copy, reseed_dropout, seeded_layers
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
@@ -74,9 +73,7 @@ class MemberJob:
     """In a split pool: the only columns or pixels that it may read."""
 
 
-def train_member(
-    job: MemberJob, on_progress: Callable[[float], None] = lambda done: None
-) -> tuple[keras.Model, History]:
+def train_member(job: MemberJob, on_progress: Show = lambda done: None) -> tuple[keras.Model, History]:
     """Trains a member. One that collapses or diverges is tried again more gently, and in the end refused."""
     if job.share is not None and job.network is None:
         return _on_feature_share(job, job.share, on_progress)
@@ -103,33 +100,26 @@ def train_member(
         gentler = {"learning_rate": settings.learning_rate / 3, "ramp": 0.5}
         # Where little is robust, the commonest class wins unless both lean against it.
         if settings.clean_weight:
-            gentler |= {
-                "clean_weight": (1 + settings.clean_weight) / 2,
-                "balance": (1 + settings.balance) / 2,
-            }
+            gentler |= {key: (1 + getattr(settings, key)) / 2 for key in ("clean_weight", "balance")}
         settings = settings.model_copy(update=gentler)
-    advice = (
-        "train for longer" if settings.method == "plain" else "lower threat.epsilon, or raise training.effort"
-    )
+    is_plain = settings.method == "plain"
+    advice = "train for longer" if is_plain else "lower threat.epsilon, or raise training.effort"
     raise InputError(
         f"{cause}, in each of {_TRIES} tries, so it was not kept. Check the labels, or {advice}."
     )
 
 
-def _on_feature_share(
-    job: MemberJob, share: Share, on_progress: Callable[[float], None]
-) -> tuple[keras.Model, History]:
+def _on_feature_share(job: MemberJob, share: Share, on_progress: Show) -> tuple[keras.Model, History]:
     """Some features may tell nothing, so a constant answer is no failure."""
     builder = job.modality.builder
     train, validation = (
         Split(builder.narrowed(split.x, share.features), split.y) for split in (job.train, job.validation)
     )
-    settings = job.settings.model_copy(update={"effort": job.settings.effort * len(train) / len(share.rows)})
+    settings = job.settings.with_values(effort=job.settings.effort * len(train) / len(share.rows))
     narrow = replace(job, train=train.take(share.rows), validation=validation, settings=settings, share=None)
     # The pool's threat may name columns that this member lacks, and plain training needs none.
-    member, history = train_member(
-        replace(narrow, threat=ThreatSettings(epsilon=1.0), may_collapse=True), on_progress
-    )
+    narrow = replace(narrow, threat=ThreatSettings(epsilon=1.0), may_collapse=True)
+    member, history = train_member(narrow, on_progress)
     return builder.widened(member, job.train.x, share.features), history
 
 
@@ -154,10 +144,8 @@ def _on_backbone(trained: Member, layer: str, name: str) -> BackboneMember:
 def _untrained(job: MemberJob, threat: Threat | None) -> keras.Model:
     if job.network is None:
         x, y, against = job.train.x, job.train.y, None if job.settings.method == "plain" else threat
-        plan = MemberPlan(
-            job.name, job.architecture, job.classes, x, y, job.keyed, job.shared_encoder, against
-        )
-        return job.modality.builder.member(plan)
+        about = job.name, job.architecture, job.classes
+        return job.modality.builder.member(MemberPlan(*about, x, y, job.keyed, job.shared_encoder, against))
     member = model_files.from_bytes(job.network)
     if job.backbone is not None:
         return _on_backbone(member, job.backbone, job.name)

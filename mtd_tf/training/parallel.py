@@ -110,13 +110,9 @@ def _runner(workers: Workers, members: int) -> Iterator[Callable[[Iterable[Call]
         return
     jobs = min(local_jobs(workers.jobs or (1 if tf.config.list_physical_devices("GPU") else None)), members)
     threads, forked = max(1, joblib.cpu_count() // jobs), ForkedWorkers.ready
-    options = {
-        "initializer": start_local_worker,
-        "initargs": (os.getpid(), threads),
-        "idle_worker_timeout": 5,
-    }
+    start = {"initializer": start_local_worker, "initargs": (os.getpid(), threads)}
     try:
-        with joblib.parallel_config("loky", n_jobs=jobs, **options):
+        with joblib.parallel_config("loky", n_jobs=jobs, idle_worker_timeout=5, **start):
             yield partial(forked.run, jobs=jobs, threads=threads) if forked and jobs > 1 else through_joblib
     except BrokenProcessPool:
         raise InputError(
@@ -136,10 +132,8 @@ def _watching(folder: Path, work: list[float]) -> Iterator[None]:
             while not stop.wait(0.5):
                 for file in folder.iterdir():
                     done[file.name] = float(file.read_text() or done.get(file.name, 0))
-                share, now = (
-                    sum(fraction * work[int(name)] for name, fraction in done.items()) / sum(work),
-                    time.monotonic(),
-                )
+                share = sum(fraction * work[int(name)] for name, fraction in done.items()) / sum(work)
+                now = time.monotonic()
                 show(share)
                 first = first or ((now, share) if share else None)
                 if first and not estimated and now - first[0] > _SECONDS_TO_MEASURE and share > first[1]:

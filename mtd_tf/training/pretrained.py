@@ -29,9 +29,8 @@ def classifier_of(network: keras.Model) -> keras.Layer | None:
         return classifier_of(last)
     width = network.outputs[0].shape[-1]
     # MobileNet ends in a convolution.
-    is_dense = isinstance(last, keras.layers.Dense) or (
-        isinstance(last, keras.layers.Conv2D) and width == _IMAGENET_CLASSES
-    )
+    is_convolved = isinstance(last, keras.layers.Conv2D) and width == _IMAGENET_CLASSES
+    is_dense = isinstance(last, keras.layers.Dense) or is_convolved
     return last if last is not None and is_dense and last.kernel.shape[-1] == width else None
 
 
@@ -42,11 +41,9 @@ def is_for_another_task(network: keras.Model, classes: int) -> bool:
     shape = network.outputs[0].shape
     if len(shape) == 2 and max(2, shape[1]) == classes:
         return False
-    return (
-        len(shape) > 2
-        or shape[1] == _IMAGENET_CLASSES
-        or (shape[1] >= _FEWEST_FEATURES and classifier_of(network) is None)
-    )
+    if len(shape) > 2 or shape[1] == _IMAGENET_CLASSES:
+        return True
+    return shape[1] >= _FEWEST_FEATURES and classifier_of(network) is None
 
 
 def with_new_head(network: keras.Model, classes: int) -> keras.Model:
@@ -105,7 +102,6 @@ def fit_new_head(member: keras.Model, train: Split, batch_size: int, rng: np.ran
     batches = np.array_split(rows, max(1, len(rows) // batch_size))
     features = np.concatenate([features_of(inputs.loaded(train.take(batch).x)) for batch in batches])
     targets = np.eye(head.units)[train.y[rows]]
-    ridge = RidgeCV(np.logspace(-3, 2, 11) * len(rows) * (features.var(axis=0).mean() or 1)).fit(
-        features, targets
-    )
+    penalties = np.logspace(-3, 2, 11) * len(rows) * (features.var(axis=0).mean() or 1)
+    ridge = RidgeCV(penalties).fit(features, targets)
     head.set_weights([_HEAD_SCALE * ridge.coef_.T, _HEAD_SCALE * ridge.intercept_])

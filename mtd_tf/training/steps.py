@@ -155,9 +155,8 @@ class RegionTrainer(Trainer):
         region = region.only(self._attackers(rows.y))
         start = self._start(region, rng)
         batches = inputs.batches(len(rows), self.settings.batch_size)
-        return np.concatenate(
-            [self._step(start[batch], region.take(batch).arrays, rows.y[batch]) for batch in batches]
-        )
+        losses = [self._step(start[batch], region.take(batch).arrays, rows.y[batch]) for batch in batches]
+        return np.concatenate(losses)
 
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
         region = self.space.region(rows.x, float(attacked)).only(self._attackers(rows.y))
@@ -196,11 +195,9 @@ class RawTrainer(Trainer):
 
     batches_at_once = 4
 
-    def __init__(
-        self, member: keras.Model, threat: DiscreteThreat | None, example: Split, *rest: Any
-    ) -> None:
+    def __init__(self, member: keras.Model, threat: DiscreteThreat, example: Split, *rest: Any) -> None:
         super().__init__(member, *rest)
-        self.adversary = threat.adversary(member) if threat is not None and self.hardens else None
+        self.adversary = threat.adversary(member) if self.hardens else None
         spec = spec_of(example.x)
         self._step = Traced(self._update, spec, spec, spec_of(example.y))
         self._logits = Traced(lambda x: logits_of(scores_of(member, x)), spec)

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import multiprocessing
 import os
 import platform
 import signal
@@ -14,6 +13,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
+from multiprocessing import active_children, get_context
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -56,7 +56,8 @@ def load_tensorflow() -> None:
         gc.enable()
 
 
-def import_tensorflow() -> None:
+def start_tensorflow() -> None:
+    """Imports and starts TensorFlow quietly. That takes seconds, so a command checks its arguments first."""
     load_tensorflow()
     with _without_banners():
         import_module("tensorflow").config.list_logical_devices()
@@ -90,7 +91,7 @@ def start_local_worker(parent: int, threads: int) -> None:
 def start_runtime_with(threads: int) -> None:
     """Only a process's first call sets TensorFlow's threads."""
     os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTEROP_THREADS"] = str(threads)
-    import_tensorflow()
+    start_tensorflow()
     threadpool_limits(threads)
 
 
@@ -114,20 +115,17 @@ class ForkedWorkers:
     ready: ClassVar["ForkedWorkers | None"] = None
 
     def __init__(self, count: int) -> None:
-        others = set(multiprocessing.active_children())
-        self._executor = ProcessPoolExecutor(
-            count, multiprocessing.get_context("fork"), _settle, (os.getpid(),)
-        )
+        others = set(active_children())
+        self._executor = ProcessPoolExecutor(count, get_context("fork"), _settle, (os.getpid(),))
         self._executor.submit(int).result()  # The first task forks them all.
-        self._processes = set(multiprocessing.active_children()) - others
+        self._processes = set(active_children()) - others
 
     def run(self, calls: Iterable[Call], jobs: int, threads: int) -> Iterator[Any]:
         """The results as they come, of at most `jobs` calls at a time."""
         import joblib  # Too slow an import for `--help`.
 
-        tasks = (
-            self._executor.submit(_call, joblib.wrap_non_picklable_objects(c, False), threads) for c in calls
-        )
+        wrapped = (joblib.wrap_non_picklable_objects(call, False) for call in calls)
+        tasks = (self._executor.submit(_call, call, threads) for call in wrapped)
         running = set(islice(tasks, jobs))
         while running:
             done, running = wait(running, return_when=FIRST_COMPLETED)

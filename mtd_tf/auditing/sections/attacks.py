@@ -32,12 +32,10 @@ class UnboundedAttacks(ReportSection):
     def attack(self, audit: Audit[AuditTask]) -> None:
         task, log, effort = audit.task, audit.log, audit.effort
         for attack in plans.unbounded_attacks(effort, log.board.x):
-            if not effort.unbounded_rows or (
-                attack.name == "generator" and task.settings.effort != "thorough"
-            ):
-                log.not_run[attack.name] = (
-                    f"it is left out at this effort and size; ask for it with --attack {attack.name}"
-                )
+            is_too_slow = attack.name == "generator" and task.settings.effort != "thorough"
+            if is_too_slow or not effort.unbounded_rows:
+                advice = f"ask for it with --attack {attack.name}"
+                log.not_run[attack.name] = f"it is left out at this effort and size; {advice}"
             else:
                 log.alone(attack, effort.unbounded_rows)
         if not isinstance(task.threat, BoxThreat):
@@ -56,11 +54,8 @@ class Attackers(ReportSection):
             attackers["queries"] += f" (up to {report.queries:,} queries an input{besides})"
         levels = [(attackers[level], percent(figure)) for level, figure in report.by_knowledge.items()]
         is_full = report.checks or (report.attacks and report.attacks[-1].cumulative)
-        charts = (
-            _budget_curve(report),
-            _resend_curve(report),
-            _feature_curve(report, self.modality.feature_name),
-        )
+        feature = self.modality.feature_name
+        charts = _budget_curve(report), _resend_curve(report), _feature_curve(report, feature)
         blocks: list[Block] = [
             Heading("By what the attacker has"),
             Table("", ("The attacker", "accuracy"), levels, only_in=None if is_full else "page"),
@@ -126,15 +121,8 @@ def _table_of_checks(report: Report) -> Table:
     rows = [(check.name, check.detail, "passed" if check.passed else "failed") for check in report.checks]
     failed = [place for place, check in enumerate(report.checks) if not check.passed]
     note = "A check fired, so the audit attacked harder and checked again." if report.escalated else ""
-    return Table(
-        "",
-        ("Check", "finding", "result"),
-        rows,
-        note,
-        only_in="page",
-        failed=failed,
-        text_columns=["finding"],
-    )
+    header = ("Check", "finding", "result")
+    return Table("", header, rows, note, only_in="page", failed=failed, text_columns=["finding"])
 
 
 def _budget_curve(report: Report) -> Chart | None:
@@ -153,9 +141,8 @@ def _budget_curve(report: Report) -> Chart | None:
         axes.xaxis.set_major_locator(MaxNLocator(5))
         plots.accuracy_by(axes, "budget (epsilon)")
 
-    return Chart(
-        draw, f"Accuracy against the budget, under a short attack on {report.curve['samples']} inputs."
-    )
+    samples = report.curve["samples"]
+    return Chart(draw, f"Accuracy against the budget, under a short attack on {samples} inputs.")
 
 
 def _resend_curve(report: Report) -> Chart | None:
@@ -180,13 +167,8 @@ def _feature_curve(report: Report, feature_name: str) -> Chart | None:
         return None
 
     def draw(axes: Axes) -> None:
-        axes.plot(
-            [point["accuracy"] for point in found["curve"]],
-            ".-",
-            color=plots.GREEN,
-            label="proved",
-            clip_on=False,
-        )
+        accuracies = [point["accuracy"] for point in found["curve"]]
+        axes.plot(accuracies, ".-", color=plots.GREEN, label="proved", clip_on=False)
         plots.accuracy_by_count(axes, f"changed {feature_name}s")
 
     return Chart(draw, "What the margin of the vote proves, on every test input.")

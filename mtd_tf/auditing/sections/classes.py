@@ -25,31 +25,19 @@ class Classes(ReportSection):
 
     def blocks(self, report: Report) -> list[Block]:
         keys = [f"{when}{key}" for key in ("recall", "precision", "f1") for when in ("", "worst_case_")]
-        header = (
-            "Class",
-            "inputs",
-            "recall",
-            "under attack",
-            "precision",
-            "under attack",
-            "F1",
-            "under attack",
-        )
+        header = ["Class", "inputs"]
+        for title in ("recall", "precision", "F1"):
+            header += [title, "under attack"]
         figures: Mapping[str, Any] = report.per_class
         rows = [
             (name, str(row["support"]), *(percent(row[key]) for key in keys)) for name, row in figures.items()
         ]
-        blocks: list[Block] = [
-            Heading("Classes"),
-            Table("", header, rows, only_in="page"),
-            _summary_table(report),
-        ]
+        blocks = [Heading("Classes"), Table("", header, rows, only_in="page"), _summary_table(report)]
         if len(report.classes) <= _MOST_IN_MATRIX:
             titles = {"clean": "Confusion, clean", "attacked": "Confusion, under attack"}
+            names = report.classes
             matrices = [
-                HeatMap.of_counts(
-                    title, report.classes, report.classes, report.metrics[key]["confusion"] or [], _count
-                )
+                HeatMap.of_counts(title, names, names, report.metrics[key]["confusion"] or [], _count)
                 for key, title in titles.items()
             ]
             blocks += [SideBySide(matrices), Note("Expected counts: true classes down, answers across.")]
@@ -70,12 +58,10 @@ class Examples(ReportSection):
         cards = []
         for row in sorted(ranked, key=lambda row: firsts[report.y[row]] != row)[:_MOST_EXAMPLES]:
             wrong = np.where(np.arange(len(report.classes)) == report.y[row], -1, attacked[row]).argmax()
-            truth, answer = report.classes[report.y[row]], report.classes[wrong]
+            truth, answer, often = report.classes[report.y[row]], report.classes[wrong], attacked[row, wrong]
             before, after = (inputs.each(itemgetter(row), x) for x in report.attacked_form)
             if (view := self.modality.example(report, before, after)) is not None:
-                cards.append(
-                    (view, f"{truth!r} is answered {answer!r} {attacked[row, wrong]:.0%} of the time")
-                )
+                cards.append((view, f"{truth!r} is answered {answer!r} {often:.0%} of the time"))
         if not cards:
             return []
         note = self.modality.examples_note(report)
@@ -113,9 +99,8 @@ def _imbalance(report: Report) -> list[str]:
     if is_even and (worst > report.majority_baseline or worst < 0.01):
         return []
     attacked = report.metrics["attacked"]
-    judged = [
-        item for item in report.per_class.items() if item[0] not in (report.exempt, *report.rare_classes)
-    ]
+    left_out = (report.exempt, *report.rare_classes)
+    judged = [item for item in report.per_class.items() if item[0] not in left_out]
     if len(judged) < 2:
         return []
     name, weakest = min(judged, key=lambda item: item[1]["worst_case_recall"])

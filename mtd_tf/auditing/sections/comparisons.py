@@ -47,9 +47,8 @@ class Comparisons(ReportSection):
             return []
         figures = [("keeps", plain.worst_case_accuracy, report.worst_case_accuracy)]
         if plain.detection is not None and report.detection is not None:
-            figures.insert(
-                0, ("detects", plain.detection["detection_rate"], report.detection["detection_rate"])
-            )
+            rates = plain.detection["detection_rate"], report.detection["detection_rate"]
+            figures.insert(0, ("detects", *rates))
         return [
             f"The defended model is worse under attack than the undefended one, which {verb} {percent(other)} "
             f"against {percent(ours)}{_at_threshold(plain)}."
@@ -161,16 +160,11 @@ def _thresholds(report: Report) -> list[str]:
 
 def _tables(report: Report, rows: Sequence[Comparison]) -> list[Table]:
     """The terminal has less room than the page, so its table lacks the figure for 10 attempts."""
-    audited = [
-        at for at, row in enumerate(rows) if row.name in ("this pool", "this model", f"k = {report.k}")
-    ]
-    minor = ("10 attempts", "members run")
-    return [
-        Table(
-            "", *_cells(report, rows, ["10", "100"]), only_in="page", highlighted=audited, minor_columns=minor
-        ),
-        Table("", *_cells(report, rows, ["100"]), only_in="terminal"),
-    ]
+    names, minor = ("this pool", "this model", f"k = {report.k}"), ("10 attempts", "members run")
+    audited = [place for place, row in enumerate(rows) if row.name in names]
+    wide, narrow = _cells(report, rows, ["10", "100"]), _cells(report, rows, ["100"])
+    page = Table("", *wide, only_in="page", highlighted=audited, minor_columns=minor)
+    return [page, Table("", *narrow, only_in="terminal")]
 
 
 def _cells(
@@ -185,11 +179,8 @@ def _cells(
         if (found := row.detection) is None:
             shares = row.clean_accuracy, row.worst_case_accuracy, *(row.resend[times] for times in attempts)
             return [*map(percent, shares)]
-        shares = (
-            found["clean_detection_rate"],
-            found["detection_rate"],
-            *(found["resend"][n] for n in attempts),
-        )
+        caught = (found["resend"][times] for times in attempts)
+        shares = found["clean_detection_rate"], found["detection_rate"], *caught
         rate, mark = found["false_alarm_rate"], "" if found["equal_false_alarms"] else "its own: "
         alarms = "-" if rate is None else mark + percent_up(rate)
         accuracy = [percent(row.worst_case_accuracy)] if has_accuracy else []
@@ -200,6 +191,5 @@ def _cells(
         header = ["false alarms", "detected", "under attack", *resent]
         if has_accuracy:
             header.append("accuracy left")
-    return ["Model", *header, "members run"], [
-        [row.title, *cells(row), f"{row.members_run:g}"] for row in rows
-    ]
+    body = [[row.title, *cells(row), f"{row.members_run:g}"] for row in rows]
+    return ["Model", *header, "members run"], body

@@ -15,9 +15,8 @@ class Overview(ReportSection):
         if report.exempt is not None and report.false_alarm_rate is None:
             said.append(f"False alarms were not measured, since no input is {report.exempt!r}.")
         elif report.exempt is not None and report.false_alarm_rate is not None:
-            said.append(
-                f"Of the {report.exempt!r} inputs, {percent_up(report.false_alarm_rate)} raise a false alarm."
-            )
+            alarms = percent_up(report.false_alarm_rate)
+            said.append(f"Of the {report.exempt!r} inputs, {alarms} raise a false alarm.")
         return said
 
     def _worst_case(self, report: Report) -> str:
@@ -29,17 +28,12 @@ class Overview(ReportSection):
                 f"{percent(whole['accuracy'])} of {whole['samples']:,} answers are right, and that would give "
                 f"{percent(whole['majority_baseline'])}."
             )
-        answers = (
-            "the answers"
-            if report.exempt is None
-            else f"the answers to inputs that are not {report.exempt!r}"
-        )
+        answers = "the answers"
+        if report.exempt is not None:
+            answers += f" to inputs that are not {report.exempt!r}"
         if report.status != "ok":
-            lower = (
-                f"as low as the proved {percent(floor)}"
-                if (floor := report.proved_accuracy)
-                else "much lower"
-            )
+            floor = report.proved_accuracy
+            lower = f"as low as the proved {percent(floor)}" if floor else "much lower"
             return f"Inconclusive: the attacks left {worst} of {answers} right, but the true worst case may be {lower}."
         floor = 0.0 if report.exhaustive else report.figure(proved=True)
         certain = f", and at least {percent(floor)} are proved to" if floor >= 0.001 else ""
@@ -47,9 +41,8 @@ class Overview(ReportSection):
         if report.worst_case_accuracy / max(report.clean_accuracy, 1e-9) < 0.1:
             return f"Broken: under attack only {stay}"
         stay = self.modality.recalls_in_words(report) or stay
-        return (
-            f"Under {'every allowed change' if report.exhaustive else 'the strongest attacks tried'}, {stay}"
-        )
+        attacks = "every allowed change" if report.exhaustive else "the strongest attacks tried"
+        return f"Under {attacks}, {stay}"
 
     def sentences(self, report: Report) -> list[str]:
         low, high = report.confidence_interval
@@ -89,9 +82,8 @@ class Overview(ReportSection):
                 note += f" The {count} proved inputs that are nearest to falling were attacked all the same."
         if report.false_alarm_rate is not None:
             figures.append((percent_up(report.false_alarm_rate), "false alarms"))
-        twice = (
-            f"A clean input that is sent twice gets two labels {report.repeat_disagreement:.2%} of the time."
-        )
+        often = report.repeat_disagreement
+        twice = f"A clean input that is sent twice gets two labels {often:.2%} of the time."
         return [KeyFigures(figures, main=1), Note(f"{note} {twice}")]
 
 
@@ -116,16 +108,13 @@ class ProofSection(ReportSection):
             found = percent(report.figure())
             said = [f"The true worst case is at least {percent(floor)} (proved) and at most {found} (found)."]
             if report.k < report.n:
-                said[0] += (
-                    f" With 100 attempts, {percent(report.figure(attempts=100, proved=True))} is proved."
-                )
+                resent = percent(report.figure(attempts=100, proved=True))
+                said[0] += f" With 100 attempts, {resent} is proved."
         if why := proof["unbounded_members"]:
             said.append(f"Some members count as wrong in the proof, because {why}.")
         if features := proof["features"]:
             points = features["curve"][1:4]
-            listed = ", ".join(
-                f"{percent(point['accuracy'])} against {point['features']}" for point in points
-            )
+            listed = ", ".join(f"{percent(one['accuracy'])} against {one['features']}" for one in points)
             median = f" The median proof covers {features['median']}." if features["median"] else ""
             said.append(
                 f"Each {self.modality.feature_name} reaches one member. Of all {features['samples']:,} "

@@ -125,9 +125,8 @@ def _board_for(board: Scoreboard, target: Target, rule: VoteRule, *, merged: boo
     """It starts from the inputs that the attacks on accuracy found, and from the classes that they went toward."""
     y = board.goal.y
     goal = Unflagged(y, target.classes, rule=rule, likely=y, merged=merged)
-    side = Scoreboard(
-        target, board.x, replace(goal, likely=goal.nearest(target.run_all(board.best.x)[1])), board.rng
-    )
+    goal = replace(goal, likely=goal.nearest(target.run_all(board.best.x)[1]))
+    side = Scoreboard(target, board.x, goal, board.rng)
     side.submit_all(board.best.x)
     return side
 

@@ -45,10 +45,8 @@ class BackboneSection(ReportSection):
         members = [member.model for member in audit.board.target.members]
         if len(members) < 2 or (backbone := shared_backbone(members)) is None:
             return None
-        return {
-            "layer": backbone.body.layers[-2].name,
-            "share": backbone.count_params() / members[0].count_params(),
-        }
+        share = backbone.count_params() / members[0].count_params()
+        return {"layer": backbone.body.layers[-2].name, "share": share}
 
     def sentences(self, report: Report) -> list[str]:
         if (found := report.backbone) is None:

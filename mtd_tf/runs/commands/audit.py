@@ -153,9 +153,8 @@ def attack(
     """
     limits, settings = threat_from(threat, epsilon), AuditSettings(samples=_EVERY_INPUT)
     given: dict[str, Any] = {"train": train, "modality": modality, "output": output}
-    task = AuditTask.of(
-        read_scenario(open_subject(model), (x, y), limits, settings.samples, **given), settings
-    )
+    scenario = read_scenario(open_subject(model), (x, y), limits, settings.samples, **given)
+    task = AuditTask.of(scenario, settings)
     chosen = with_surrogates(attack_named(method) if isinstance(method, str) else method, task)
     board = open_board(task)
     if obstacle := chosen.obstacle(board.target):

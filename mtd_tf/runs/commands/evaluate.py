@@ -1,6 +1,5 @@
 """`mtd-tf evaluate`: audits a run folder, a `.keras` file, a SavedModel or a URL."""
 
-import io
 import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -146,9 +145,8 @@ def evaluate(
 def _write_examples(report: Report, path: Path, *, is_joined: bool) -> None:
     """Several inputs that were attacked as one matrix are saved in the user's form."""
     x, x_adv = map(as_records, (report.x, report.examples)) if is_joined else report.attacked_form
-    content = io.BytesIO()
-    np.savez_compressed(content, x=packed(x), y=report.y, x_adv=packed(x_adv), chance=report.chances)
-    write_atomically(path, content.getvalue())
+    arrays: Any = {"x": packed(x), "y": report.y, "x_adv": packed(x_adv), "chance": report.chances}
+    write_atomically(path, lambda file: np.savez_compressed(file, **arrays))
 
 
 def _test_part(part: np.ndarray | None, rows: int) -> np.ndarray:
@@ -166,13 +164,7 @@ def _groups_kept_from_test(dataset: Dataset) -> set[str]:
 
 
 def run_task(
-    folder: RunFolder,
-    config: Config,
-    dataset: Dataset | None,
-    test: Split,
-    *,
-    split: str = "test",
-    pool: Pool | None = None,
+    folder: RunFolder, config: Config, dataset: Dataset | None, test: Split, pool: Pool | None = None
 ) -> AuditTask:
     """The audit of a run's pool on `test`. `dataset` is what it was trained on, if that is at hand."""
     manifest = folder.manifest()
@@ -180,19 +172,11 @@ def run_task(
     model = load_pool(folder, config, pool)
     subject, classes = Network(model), manifest.classes
     if dataset is None:
-        scenario = Scenario.under(
-            config.threat, subject, modality_of(config), classes, test, None, config.audit.benign
-        )
+        modality, benign = modality_of(config), config.audit.benign
+        scenario = Scenario.under(config.threat, subject, modality, classes, test, None, benign)
     else:
         threat = dataset.threat(config.threat).as_stored_in(model)
-        scenario = Scenario(
-            subject=subject,
-            modality=dataset.modality,
-            threat=threat,
-            classes=classes,
-            test=test,
-            train=dataset.train,
-        )
+        scenario = Scenario(subject, dataset.modality, threat, classes, test, dataset.train)
     is_trained = any(record.history for record in pool.members)
     undefended = model.members[0] if is_trained and config.training.method == "plain" else None
     histories = {member.name: kept.history for member, kept in zip(model.members, pool.members, strict=True)}
@@ -200,7 +184,6 @@ def run_task(
         scenario,
         config.audit,
         name=config.name,
-        split=split,
         method=config.training.method if is_trained else None,
         undefended=undefended if pool.undefended is None else load_member(folder, pool.undefended),
         partition=config.data.partition,
@@ -212,12 +195,11 @@ def run_task(
 def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None, split: str) -> AuditTask:
     if data is None:
         dataset = load_data(folder, config)
-        task = run_task(folder, config, dataset, getattr(dataset, split), split=split)
-        task = replace(task, is_test_known=folder.manifest().pool.may_know_test_rows)
-        return replace(
-            task, split_method=split_in_words(config.data) if split == "test" else "held out of training"
-        )
-    settings = config.data.model_copy(update={"label": label or config.data.label})
+        task = run_task(folder, config, dataset, getattr(dataset, split))
+        method = split_in_words(config.data) if split == "test" else "held out of training"
+        is_known = folder.manifest().pool.may_know_test_rows
+        return replace(task, split=split, split_method=method, is_test_known=is_known)
+    settings = config.data.with_values(label=label or config.data.label)
     classes = folder.manifest().classes
     _, rows = read_rows(source_of(data), settings, lambda name: replace(modality_of(config), classes=classes))
     rows, y = with_class_ids(rows, classes)
@@ -285,11 +267,8 @@ def _folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standar
         is_standard: Whether every attack ran, on the run's test split.
     """
     stored = run.config()
-    is_usual = is_standard and (config.threat, config.pool.k, config.served()) == (
-        stored.threat,
-        stored.pool.k,
-        stored.served(),
-    )
+    asked, usual = ((each.threat, each.pool.k, each.served()) for each in (config, stored))
+    is_usual = is_standard and asked == usual
     if config.audit.benign != stored.audit.benign:  # The benign class can decide which inputs attack.
         is_usual &= stored.audit.benign is None and report.exempt is None
     if is_usual and not _is_stronger(read_json(run.path / "report.json") or {}, report):
@@ -306,10 +285,10 @@ def _is_stronger(stored: dict[str, Any], report: Report) -> bool:
         return False
     if any(stored.get(key) != getattr(report, key) for key in ("threat", "k", "split")):
         return False
+    compared = {row["name"] for row in stored.get("comparisons", [])}
     return (
         stored.get("effort") in EFFORTS[EFFORTS.index(report.effort) + 1 :]
-        or YOUR_MODEL
-        in {row["name"] for row in stored.get("comparisons", [])} - {row.name for row in report.comparisons}
+        or YOUR_MODEL in compared - {row.name for row in report.comparisons}
         or stored.get("sampled", stored.get("samples", 0)) > report.sampled
         or any(stored.get(key) and not getattr(report, key) for key in ("by_k", "detection"))
     )

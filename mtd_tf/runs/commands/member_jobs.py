@@ -43,13 +43,9 @@ def is_ready(config: Config, slot: int, serial: int) -> bool:
 
 def needs_undefended(config: Config) -> bool:
     """Whether the first member cannot stand for the undefended model."""
-    trains = len(config.pool.members) < config.pool.n
-    is_defended = (
-        config.pool.keyed
-        or config.training.method != "plain"
-        or bool(config.data.partition or config.pool.split)
-    )
-    return config.pool.baseline is not None or (trains and is_defended)
+    pool = config.pool
+    is_defended = config.training.method != "plain" or any((pool.keyed, pool.split, config.data.partition))
+    return pool.baseline is not None or (len(pool.members) < pool.n and is_defended)
 
 
 def short_name(architecture: str) -> str:
@@ -86,10 +82,6 @@ def check_networks(config: Config, dataset: Dataset) -> None:
             raise InputError(f"{file}: {error}") from None
 
 
-def _undefended_share(config: Config, rows: int) -> float:
-    return min(1.0, max(_UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS / rows) / (config.training.epochs or 1))
-
-
 def _shares(dataset: Dataset, n: int) -> list[Share]:
     """The split of the features, which is worked out once for all the members."""
     if (key := (dataset.fingerprint, n)) not in _last_split:
@@ -110,28 +102,24 @@ def job_for(
     """With the trained `backbone`, the job is for the layers after it."""
     architecture, is_member = architecture_at(config, slot), slot != UNDEFENDED
     modality, train, validation = dataset.modality, dataset.train, dataset.validation
-    settings = config.training if is_member else config.training.model_copy(update={"method": "plain"})
+    settings = config.training if is_member else config.training.with_values(method="plain")
     if config.data.partition and is_member:
         # Its checkpoint, vocabulary and word swaps come from its own rows too.
         train = validation = partition(train, config.data, config.pool.n, slot)
         modality = modality.fitted_on(train.x, train.y)
     elif config.data.partition:
         # The epochs were chosen for a partition, and would take n times as long on all the data.
-        settings = settings.model_copy(update={"effort": settings.effort * min(1, 4 / config.pool.n)})
+        settings = settings.with_values(effort=settings.effort * min(1, 4 / config.pool.n))
     elif not is_member and config.training.method in ("interval", "n-fgsm"):
         # Their long schedules are for robustness, which this model is not trained for.
-        settings = settings.model_copy(
-            update={"effort": settings.effort * _undefended_share(config, len(train))}
-        )
+        epochs = max(_UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS / len(train))
+        settings = settings.with_values(effort=settings.effort * min(1.0, epochs / (settings.epochs or 1)))
     if not is_member and config.pool.start == "weights":
-        settings = settings.model_copy(update={"learning_rate": settings.learning_rate * PLAIN_TUNING})
+        settings = settings.with_values(learning_rate=settings.learning_rate * PLAIN_TUNING)
     if backbone is not None:
         least = _FEWEST_HEAD_UPDATES * settings.batch_size / ((settings.epochs or 1) * len(train))
-        briefly = {
-            "effort": max(least, settings.effort * _HEAD_EFFORT),
-            "learning_rate": settings.learning_rate * _HEAD_RATE,
-        }
-        settings = settings.model_copy(update=briefly | {"ramp": 0, "averaging": 0})
+        effort, rate = max(least, settings.effort * _HEAD_EFFORT), settings.learning_rate * _HEAD_RATE
+        settings = settings.with_values(effort=effort, learning_rate=rate, ramp=0, averaging=0)
     network = backbone or (adapted(architecture, config, dataset) if is_model_file(architecture) else None)
     return MemberJob(
         name=member_name(slot, serial, architecture),

@@ -45,12 +45,9 @@ def labelled_data(
     if (arrays := as_arrays(source, config.data.label, labelled=True)) is not None:
         x = arrays.x if hasattr(arrays.x, "keys") else as_rows(arrays.x)
         return x, np.asarray(arrays.y), arrays.part, name
-    takes_strings = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string and not subject.has_weights
-    if (
-        takes_strings
-        and config.configured(name or name_for_source(data, config.data.label)).adapter.takes_files
-    ):
-        network = None
+    if isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string and not subject.has_weights:
+        kind = config.configured(name or name_for_source(data, config.data.label))
+        network = None if kind.adapter.takes_files else network
     if network is None:
 
         def for_queries(name: str) -> Modality:
@@ -75,7 +72,7 @@ def labelled_data(
         settings = stored.settings.model_copy(update=modality.settings.model_dump(exclude_unset=True))
     if isinstance(source, Path):
         settings = modality.with_settings(settings).adapter.settings_for_path(source)
-    as_read = config.data.model_copy(update={"modality": name})
+    as_read = config.data.with_values(modality=name)
     _, rows = read_rows(source, as_read, lambda name: modality.with_settings(settings))
     assert rows.labels is not None
     if isinstance(rows.x, dict) and isinstance(spec, tf.TensorSpec):

@@ -163,7 +163,7 @@ class Twins:
         job = replace(job, may_collapse=True)
         if not warm:
             return job
-        settings = job.settings.model_copy(update={"ramp": 0})
+        settings = job.settings.with_values(ramp=0)
         network = (self.folder.path / record.file).read_bytes()
         return replace(job, settings=settings, warm=True, from_weights=False, network=network)
 

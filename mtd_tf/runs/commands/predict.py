@@ -48,10 +48,11 @@ def predict_in_chunks(
     import_modules(imports)
     folder = RunFolder.open(run)
     config = folder.config(overrides)
-    chunks = read_in_chunks(Path(data) if isinstance(data, str) else data, config.data, modality_of(config))
+    modality = modality_of(config)
+    chunks = read_in_chunks(Path(data) if isinstance(data, str) else data, config.data, modality)
     first = next(chunks)  # Most faults show here, before the wait for the members.
     model, classes = load_pool(folder, config, scored=True), folder.manifest().classes
-    benign = modality_of(config).with_benign(config.audit.benign, classes).benign
+    benign = modality.with_benign(config.audit.benign, classes).benign
 
     def columns(x: Inputs) -> pd.DataFrame:
         x = as_tensors(x)
@@ -61,9 +62,7 @@ def predict_in_chunks(
             radius = model.rule.radius if config.data.partition else model.rule.radius_of_every_draw
             found["radius"] = radius(model.member_logits(x), answers)
         if config.pool.split:
-            found["radius"] = modality_of(config).builder.feature_radius(
-                model.members, found["radius"].to_numpy()
-            )
+            found["radius"] = modality.builder.feature_radius(model.members, found["radius"].to_numpy())
         if benign is None:
             return found.assign(score=scores[np.arange(len(answers)), answers], unsure=unsure)
         return found.assign(score=np.minimum(1, np.delete(scores, benign, axis=1).sum(axis=1)), unsure=unsure)

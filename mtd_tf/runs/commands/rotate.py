@@ -94,7 +94,7 @@ def rotate(
         manifest, config = settled(folder), folder.config(overrides)
         if leaked and not manifest.leaked:
             # Recorded first, so that the bar holds, and cron carries on, even if this command dies.
-            barred = [version.model_copy(update={"state": "barred"}) for version in manifest.versions]
+            barred = [version.with_values(state="barred") for version in manifest.versions]
             manifest = folder.commit(manifest, leaked=True, versions=barred, candidate=None)
         if config.data.partition:
             _refuse_partitioned(folder)
@@ -116,12 +116,10 @@ def rotate(
         if result.faults:
             folder.commit(folder.manifest(), candidate=None)
         else:
-            real = dataset.validation.sample(64).x
+            model, real = new.subject.network, dataset.validation.sample(64).x
             for base in bases:
                 is_forced = force and base == bases[-1]
-                version = publish_pool(
-                    folder, config, candidate.pool, new.subject.network, base, real, force=is_forced
-                )
+                version = publish_pool(folder, config, candidate.pool, model, base, real, force=is_forced)
             result = replace(result, version=version)
         record = asdict(result) | {"version": result.version and str(result.version)}
         write_atomically(folder.path / "rotation.json", json_text(record))
@@ -133,7 +131,7 @@ def _refuse_partitioned(folder: RunFolder) -> None:
     barred = ""
     if folder.manifest().leaked:
         # The seed makes the members, so no pool that is trained from this config may get the leaked one.
-        folder.write_config(folder.config().model_copy(update={"seed": secrets.randbits(128)}))
+        folder.write_config(folder.config().with_values(seed=secrets.randbits(128)))
         barred = "The pool is now barred from export and rollback, but its versions are served until you replace them. "
     raise InputError(
         f"{barred}A rotation chooses a pool on shared validation data, which would void this pool's poisoning "
@@ -162,12 +160,11 @@ def _train(
     manifest = folder.commit(folder.manifest(), candidate=candidate)
     made = {record.serial for record in candidate.pool.records if folder.is_intact(record)}
     missing = {slot: serial for slot, serial in candidate.serials.items() if serial not in made}
-    for record in make_members(
-        folder, config, dataset, candidate.pool, missing, secrets.randbits(128), workers
-    ):
-        candidate = candidate.model_copy(update={"pool": candidate.pool.with_record(record)})
+    seed = secrets.randbits(128)
+    for record in make_members(folder, config, dataset, candidate.pool, missing, seed, workers):
+        candidate = candidate.with_values(pool=candidate.pool.with_record(record))
         folder.commit(manifest, candidate=candidate)
-    return candidate.model_copy(update={"pool": with_decision(folder, config, candidate.pool, dataset)})
+    return candidate.with_values(pool=with_decision(folder, config, candidate.pool, dataset))
 
 
 def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> tuple[Dataset, Candidate]:
@@ -195,10 +192,10 @@ def _plan(folder: RunFolder, config: Config, manifest: Manifest, data: Any) -> t
     pools = [live, *(version.pool for version in manifest.versions)]
     first = 1 + max(record.serial for pool in pools for record in pool.records)
     serials = {record.slot: first + number for number, record in enumerate(outgoing)}
-    pool = live.model_copy(update={"source": source, "fingerprint": dataset.fingerprint})
+    pool = live.with_values(source=source, fingerprint=dataset.fingerprint)
     if config.pool.start == "weights" and dataset.fingerprint != live.fingerprint:
         network = load_model(Path(network_files(config)[0]))
-        pool = pool.model_copy(update={"may_know_test_rows": may_know_test_rows(config, network, dataset)})
+        pool = pool.with_values(may_know_test_rows=may_know_test_rows(config, network, dataset))
     return dataset, Candidate(serials=serials, pool=pool)
 
 
@@ -206,8 +203,8 @@ def _judge(
     folder: RunFolder, config: Config, dataset: Dataset, candidate: Candidate, reset: bool, force: bool
 ) -> tuple[Rotation, AuditTask]:
     def task_of(pool: Pool, dataset: Dataset = dataset) -> AuditTask:
-        task = run_task(folder, config, dataset, dataset.validation, split="validation", pool=pool)
-        return replace(task, train=None, figure_only=True)
+        task = run_task(folder, config, dataset, dataset.validation, pool)
+        return replace(task, split="validation", train=None, figure_only=True)
 
     manifest = folder.manifest()
     log.info("Auditing the old pool and the candidate on validation data")

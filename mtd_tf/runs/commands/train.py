@@ -26,7 +26,7 @@ from mtd_tf.runs.store.folder import DEFAULT_PARENT, RunFolder
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED, Manifest, MemberRecord, Pool
 from mtd_tf.runs.store.models import with_decision
 from mtd_tf.training.callbacks import checked, jobs_for
-from mtd_tf.training.member import check_cut
+from mtd_tf.training.member import MemberJob, check_cut
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers, train_all
 
@@ -94,9 +94,7 @@ def train_run(
         refuse_inferred(loaded, resolved)
     if resumes:
         _refuse_changes(folder, resolved, dataset)
-        announce(resolved, as_trained(folder, resolved, dataset))
-    else:
-        announce(resolved, dataset)
+    announce(resolved, as_trained(folder, resolved, dataset) if resumes else dataset)
     check_enough(dataset.validation.y, dataset.modality.benign, **resolved.decision.model_dump())
     folder.claim()
     with folder.locked():
@@ -109,9 +107,8 @@ def train_run(
         # The run's seed made only its first pool, and may have leaked since.
         is_first_pool = all(serial == slot for slot, serial in serials.items())
         seed = resolved.seed if is_first_pool else secrets.randbits(128)
-        for record in make_members(
-            folder, resolved, dataset, manifest.pool, serials, seed, workers, callbacks
-        ):
+        made = make_members(folder, resolved, dataset, manifest.pool, serials, seed, workers, callbacks)
+        for record in made:
             manifest = folder.commit(manifest, pool=manifest.pool.with_record(record))
         folder.commit(manifest, pool=with_decision(folder, resolved, manifest.pool, dataset))
     if in_memory is None:  # Otherwise the run's copy counts, as it will for every later command.
@@ -153,6 +150,13 @@ def make_members(
         short = member_jobs.short_name(architecture)
         return folder.store(name, content, serial=serials[slot], slot=slot, architecture=short, **facts)
 
+    def job_at(slot: int, backbone: bytes | None) -> MemberJob:
+        job = member_jobs.job_for(config, dataset, slot, serials[slot], seed, workers.imports, backbone)
+        # A member that gets only some of the rows or features builds its threat from those.
+        is_whole = job.train is dataset.train and job.share is None
+        threat = dataset.threat(config.threat) if is_whole else job.threat
+        return replace(job, threat=threat, callbacks=callbacks)
+
     if warning := _check_benign(folder, config, dataset):
         log.warning("%s", warning)
     dataset, slots = as_trained(folder, config, dataset), []
@@ -166,23 +170,12 @@ def make_members(
     # The slowest job goes first, so that the others run beside it.
     for stage in (sorted(set(slots) - set(heads), key=lambda slot: (slot == UNDEFENDED, slot)), heads):
         shared = (folder.path / backbone.file).read_bytes() if backbone and stage is heads else None
-        jobs = [
-            member_jobs.job_for(config, dataset, at, serials[at], seed, workers.imports, shared)
-            for at in stage
-        ]
-        # A member with its own rows or features builds its threat from those.
-        jobs = [
-            replace(job, threat=dataset.threat(config.threat))
-            if job.train is dataset.train and job.share is None
-            else job
-            for job in jobs
-        ]
+        jobs = [job_at(slot, shared) for slot in stage]
         if BACKBONE in stage:
             check_cut(jobs[stage.index(BACKBONE)], str(config.pool.backbone))
-        for done in train_all([replace(job, callbacks=callbacks) for job in jobs], workers):
-            record = store(
-                stage[done.index], done.content, history=done.history, seconds=round(done.seconds, 1)
-            )
+        for done in train_all(jobs, workers):
+            seconds = round(done.seconds, 1)
+            record = store(stage[done.index], done.content, history=done.history, seconds=seconds)
             backbone = record if record.slot == BACKBONE else backbone
             yield record
             stop_if_interrupted()
@@ -253,7 +246,7 @@ def _start_or_resume(
     source = config.data.source
     if from_memory or Path(source) == folder.path.absolute() / "data.npz":
         source = "data.npz"
-        config = config.model_copy(update={"data": config.data.model_copy(update={"source": source})})
+        config = config.with_values(data=config.data.with_values(source=source))
     manifest = folder.manifest() if folder.exists() else None
     is_taken = manifest is not None and manifest.pool.source != source and (folder.path / source).exists()
     if from_memory and is_taken:
@@ -263,22 +256,16 @@ def _start_or_resume(
         _refuse_changes(folder, config, dataset)  # Again, now that the folder is locked.
         stored = folder.config()
         seed = stored.seed
-        now, before = (
-            (each.pool.k, each.threat, each.audit.benign, each.served()) for each in (config, stored)
-        )
+        now, before = ((one.pool.k, one.threat, one.audit.benign, one.served()) for one in (config, stored))
         if now != before:
             folder.retire_report()
-        manifest = manifest.model_copy(update={"pool": manifest.pool.model_copy(update={"source": source})})
+        manifest = manifest.with_values(pool=manifest.pool.with_values(source=source))
     else:
         seed = secrets.randbits(128) if config.seed is None else config.seed
         pool = Pool(source=source, fingerprint=dataset.fingerprint, may_know_test_rows=dataset.is_test_known)
-        manifest = Manifest(
-            classes=dataset.classes,
-            trained_with=config.trained_with(),
-            networks=network_hashes(config),
-            pool=pool,
-        )
-    config = config.model_copy(update={"seed": seed})
+        settings, networks = config.trained_with(), network_hashes(config)
+        manifest = Manifest(classes=dataset.classes, trained_with=settings, networks=networks, pool=pool)
+    config = config.with_values(seed=seed)
     folder.write_config(config)
     if from_memory:
         keep_copy(dataset, folder.path / source, config.data.partition_column)

@@ -224,7 +224,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def commented(config: Config) -> str:
     """Every setting with its meaning. The seed is left out, since this text gets shown and shared."""
-    return "\n".join(_lines(config.model_copy(update={"seed": None}), config.unused_sections)) + "\n"
+    return "\n".join(_lines(config.with_values(seed=None), config.unused_sections)) + "\n"
 
 
 def _lines(section: BaseModel, unused: set[str]) -> list[str]:

@@ -46,9 +46,8 @@ def config_for(
     if data is None or isinstance(data, str | Path):
         return load_config(config, data=data, label=label, model=model, overrides=overrides), None
     from_memory = merged(nested(overrides), {"data": {"source": "data.npz"}})
-    return load_config(
-        {} if config is None else config, label=label, model=model, overrides=from_memory
-    ), data
+    config = {} if config is None else config
+    return load_config(config, label=label, model=model, overrides=from_memory), data
 
 
 def resolve(
@@ -77,9 +76,8 @@ def resolve(
         ignored = {name: "ignore" for name in rows.x if column and name_key(name) == column}
         if ignored or config.table.decimal is None:
             table = merged(modality.settings.model_dump(), {"columns": ignored})
-            return _with_stated_decimal(
-                load_config(config, overrides={"table": table}), in_memory, stored_classes
-            )
+            config = load_config(config, overrides={"table": table})
+            return _with_stated_decimal(config, in_memory, stored_classes)
     names = config.data.classes or set(rows.labels) - {""}
     keeps_head = network is not None and keeps_its_head(config, network, names, modality)
     outputs = declared_classes(network) if keeps_head else None
@@ -114,9 +112,8 @@ def resolve(
     values["pool"]["start"] = start
     if network is not None and (start == "weights" or not keeps_head):
         dataset = replace(dataset, is_test_known=may_know_test_rows(config, network, dataset))
-        if config.pool.baseline in (config.pool.architectures or []) and not knows_task(
-            config, network, dataset
-        ):
+        is_baseline = config.pool.baseline in (config.pool.architectures or [])
+        if is_baseline and not knows_task(config, network, dataset):
             values["pool"]["baseline"] = None  # It is no model to compare with, so one is tuned plainly.
     resolved = validated(Config, values)
     modality.check_new_threat(resolved.threat)
@@ -283,9 +280,8 @@ def needs_new_head(config: Config, network: keras.Model, classes: int, modality:
 def keeps_its_head(config: Config, network: keras.Model, labels: Collection[str], modality: Modality) -> bool:
     """Labels that are the network's output numbers may be only some of them, unless it is pretrained on others."""
     outputs = declared_classes(network)
-    are_numbers = (
-        outputs and len(network.outputs[0].shape) == 2 and set(labels) <= {*map(str, range(outputs))}
-    )
+    numbers = {*map(str, range(outputs or 0))}
+    are_numbers = outputs and len(network.outputs[0].shape) == 2 and set(labels) <= numbers
     is_copied_whole = config.pool.start == "fresh" and classifier_of(network) is not None
     if are_numbers and (is_copied_whole or not is_for_another_task(network, len(labels))):
         return True

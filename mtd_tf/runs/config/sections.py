@@ -73,9 +73,8 @@ class PoolSettings(Section):
             raise ValueError("keyed works with the built-in architectures only")
         if self.runoff and self.k < self.n:
             raise ValueError(f"a run-off needs all members to vote, so k must be {self.n}, or runoff false")
-        if self.backbone and (
-            self.keyed or self.split or self.members or len(set(self.architectures or [])) > 1
-        ):
+        is_mixed = self.members or len(set(self.architectures or [])) > 1
+        if self.backbone and (self.keyed or self.split or is_mixed):
             raise ValueError(
                 "backbone needs one architecture for all members, without keyed, split or members"
             )
@@ -227,17 +226,8 @@ class Config(Section):
 
     def trained_with(self) -> dict[str, Any]:
         """The settings that shaped the members. All others may change in an existing run."""
-        sections = (
-            "name",
-            "seed",
-            "decision",
-            "audit",
-            "poisoning",
-            "export",
-            "rotation",
-            *self.unused_sections,
-        )
-        free: dict[str, Any] = dict.fromkeys(sections, True)
+        sections = ("name", "seed", "decision", "audit", "poisoning", "export", "rotation")
+        free: dict[str, Any] = dict.fromkeys([*sections, *self.unused_sections], True)
         free |= {"data": {"source", "test"}, "pool": {"runoff"} if self.data.partition else {"k", "runoff"}}
         if self.training.method == "plain":
             free["threat"] = {"epsilon", "norm", "columns", "edits"}

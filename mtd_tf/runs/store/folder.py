@@ -118,9 +118,7 @@ class RunFolder:
         before = self.manifest() if self.exists() else manifest
         unused = {*changes.get("unused", before.unused), *before.files} - manifest.files
         trained_with = manifest.trained_with | {"audit": {"benign": self.trained_benign(manifest)}}
-        manifest = manifest.model_copy(
-            update={"format": FORMAT, "unused": sorted(unused), "trained_with": trained_with}
-        )
+        manifest = manifest.with_values(format=FORMAT, unused=sorted(unused), trained_with=trained_with)
         write_atomically(self.path / "manifest.json", manifest.model_dump_json(indent=1))
         return manifest
 
@@ -145,11 +143,10 @@ class RunFolder:
         elif isinstance(stated.get("threat"), dict):
             stated = stated | {"threat": overridden({}, stated["threat"])}
         config = validated(Config, merged(values, stated))
-        if config.modality and any(
-            getattr(config.threat, key) != getattr(stored.threat, key) for key in ("edits", "benign_attacks")
-        ):
+        new, old = config.threat, stored.threat
+        if config.modality and (new.edits, new.benign_attacks) != (old.edits, old.benign_attacks):
             MODALITIES[config.modality].check_new_threat(config.threat)
-        as_trained = config.model_copy(update={"threat": stored.threat}).trained_with()
+        as_trained = config.with_values(threat=stored.threat).trained_with()
         advice = "To change that, train into a new folder with --out."
         self.check_same(as_trained, stored.trained_with(), advice)
         return config

@@ -60,16 +60,14 @@ class Pool(Section):
 
     def with_record(self, record: MemberRecord) -> Self:
         if record.slot == UNDEFENDED:
-            return self.model_copy(update={"undefended": record})
+            return self.with_values(undefended=record)
         if record.slot == BACKBONE:  # The members fit the old one only.
-            return self.model_copy(update={"backbone": record, "members": [], "decision": None})
+            return self.with_values(backbone=record, members=[], decision=None)
         members = [record, *(member for member in self.members if member.slot != record.slot)]
-        return self.model_copy(
-            update={"members": sorted(members, key=lambda member: member.slot), "decision": None}
-        )
+        return self.with_values(members=sorted(members, key=lambda member: member.slot), decision=None)
 
     def with_decision(self, decision: dict[str, Any] | None) -> Self:
-        return self.model_copy(update={"decision": decision})
+        return self.with_values(decision=decision)
 
 
 class Version(Section):

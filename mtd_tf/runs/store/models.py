@@ -1,7 +1,7 @@
 """Loads a run's members and data, and fits its threshold, flag and calibration on the validation data."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -52,11 +52,18 @@ def load_pool(
         return model.with_decision(pool.decision)
     if scored and pool.decision is None:
         log.info("This run has no stored calibration. To store one, run: %s", resume_command(folder))
-    return (
-        refitted(model, config, lambda: load_data(folder, config, pool))
-        if scored or config.served()
-        else model
-    )
+    if not (scored or config.served()):
+        return model
+    try:
+        dataset = load_data(folder, config, pool)
+    except InputError as error:  # A pool that needs a fit only for its scores still gives labels.
+        if config.served():
+            raise InputError(
+                f"A new threshold, flag or score is fitted on the run's validation data. {error}"
+            ) from None
+        log.warning("There are no scores, since they are calibrated on the run's validation data. %s", error)
+        return model
+    return fitted(model, config, dataset)
 
 
 def with_decision(folder: RunFolder, config: Config, pool: Pool, dataset: Dataset) -> Pool:
@@ -78,10 +85,8 @@ def bare_pool(folder: RunFolder, config: Config, pool: Pool | None = None) -> Ra
     members = [load_member(folder, record) for record in records]
     if (whole := (pool or manifest.pool).backbone) is not None:
         backbone = load_member(folder, whole, up_to=str(config.pool.backbone))
-        members = [
-            BackboneMember(backbone, head, Path(record.file).stem)
-            for head, record in zip(members, records, strict=True)
-        ]
+        names = [Path(record.file).stem for record in records]
+        members = [BackboneMember(backbone, *pair) for pair in zip(members, names, strict=True)]
     modality = modality_of(config)
     return RandomSubsetVotingModel(
         members,
@@ -136,9 +141,8 @@ def load_data(folder: RunFolder, config: Config, pool: Pool | None = None) -> Da
 
 def reread(config: Config, source: Any, classes: Sequence[str]) -> Dataset:
     """Reads data in the form and with the classes of a resolved config."""
-    modality, rows = read_for_splitting(
-        source, config.data, lambda name: replace(modality_of(config), classes=classes)
-    )
+    stored = replace(modality_of(config), classes=classes)
+    modality, rows = read_for_splitting(source, config.data, lambda name: stored)
     return make_dataset(modality.with_benign(config.audit.benign, classes), rows, config.data, classes)
 
 
@@ -155,19 +159,3 @@ def is_current(pool: Pool, config: Config, classes: list[str]) -> bool:
 def fitted(model: RandomSubsetVotingModel, config: Config, dataset: Dataset) -> RandomSubsetVotingModel:
     rows = dataset.validation.sample(_MOST_LOGITS // (len(model.members) * len(dataset.classes)))
     return model.calibrated(rows.x, rows.y, benign=dataset.modality.benign, **config.decision.model_dump())
-
-
-def refitted(
-    model: RandomSubsetVotingModel, config: Config, data: Callable[[], Dataset]
-) -> RandomSubsetVotingModel:
-    """Without the data, a pool that needs a fit only for its scores still gives labels."""
-    try:
-        dataset = data()
-    except InputError as error:
-        if config.served():
-            raise InputError(
-                f"A new threshold, flag or score is fitted on the run's validation data. {error}"
-            ) from None
-        log.warning("There are no scores, since they are calibrated on the run's validation data. %s", error)
-        return model
-    return fitted(model, config, dataset)

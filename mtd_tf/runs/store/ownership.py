@@ -32,7 +32,7 @@ def path_of(folder: RunFolder, version: Version) -> Path:
 def holds(folder: RunFolder, version: Version) -> bool:
     """Whether the pool on record is what lies under that number, whichever copy of the run put it there."""
     path = path_of(folder, version)
-    if (mark := _mark(path)) is not None:
+    if (mark := read_json(path / MARK_FILE)) is not None:
         return mark.get("members") == _hashes(version.pool)
     return stored_class_names(path) == folder.manifest().classes
 
@@ -44,7 +44,7 @@ def has_published(folder: RunFolder, version: Version) -> bool:
         return False
     if path.resolve().is_relative_to(folder.path.resolve()):
         return True
-    if (mark := _mark(path)) is not None:
+    if (mark := read_json(path / MARK_FILE)) is not None:
         return any(mark.get(key) == mark_for(folder, version.pool)[key] for key in ("run", "inode"))
     # Versions from before the mark: only in the original are the members' files older than their export.
     files = [folder.path / record.file for record in version.pool.members]
@@ -55,7 +55,7 @@ def has_published(folder: RunFolder, version: Version) -> bool:
 def belongs_to_original(folder: RunFolder, version: Version) -> bool:
     """Whether `folder` is a copy, and the run that published `version` is still in its place."""
     path = path_of(folder, version)
-    mark = (_mark(path) if holds(folder, version) else None) or {}
+    mark = (read_json(path / MARK_FILE) if holds(folder, version) else None) or {}
     publisher = RunFolder(mark.get("run", folder.path))
     return bool(mark) and publisher.exists() and not has_published(folder, version)
 
@@ -91,10 +91,6 @@ def check_may_supersede(folder: RunFolder, base: str, *, force: bool) -> None:
 
 def _hashes(pool: Pool) -> list[str]:
     return [record.sha256 for record in pool.members]
-
-
-def _mark(version: Path) -> dict[str, Any] | None:
-    return read_json(version / MARK_FILE)
 
 
 def prune(folder: RunFolder, keep: int) -> None:

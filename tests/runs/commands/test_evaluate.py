@@ -11,7 +11,7 @@ import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
-from mtd_tf.training.workers import import_tensorflow
+from mtd_tf.training.workers import start_tensorflow
 
 pytestmark = pytest.mark.usefixtures("one_attack", "reused_models")
 
@@ -70,4 +70,4 @@ def test_files_of_other_formats_get_advice_that_fits(tmp_path):
 def test_another_backend_is_refused_by_name(monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     with pytest.raises(InputError, match="KERAS_BACKEND=tensorflow"):
-        import_tensorflow()
+        start_tensorflow()
