@@ -13,7 +13,7 @@ from mtd_tf.core.stored_rows import as_rows
 from mtd_tf.data.sheets import looks_like_text, sheet_modality
 from mtd_tf.defense.classifiers import input_spec, is_pool
 from mtd_tf.modalities.catalog import MODALITIES, named_modality
-from mtd_tf.modalities.image.pixels import fits
+from mtd_tf.modalities.image.pixels import fits, usual_range
 from mtd_tf.modalities.modality import Modality
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".gz", ".xlsx", ".jsonl")
@@ -60,8 +60,10 @@ def holds_pixels(x: np.ndarray) -> bool:
     """Whether an array is plainly one of images, by its dtype, its shape or its values."""
     if x.dtype.kind not in "iuf" or not x.size:
         return False
-    if x.ndim == 2 and (holds_flags(x) or not (may_be_flat_picture(x) or fits(x, (0, 1)))):
-        return False
+    if x.ndim == 2:  # Flags and counts are no pixels.
+        fills_a_range = fits(x, (0, 1)) or (x.dtype == np.uint8 and usual_range(x) is not None)
+        if holds_flags(x) or not (fills_a_range or may_be_flat_picture(x)):
+            return False
     if x.dtype == np.uint8 or x.ndim == 4:
         return True
     is_square = x.ndim == 3 and x.shape[1] == x.shape[2] > 4
