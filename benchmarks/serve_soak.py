@@ -1,5 +1,7 @@
 """8 clients call `mtd-tf serve` on a small pool, through a rotation, a rollback, further versions and malformed
-requests. Prints the failures and the server's memory, and exits 1 if any request got the wrong kind of answer."""
+requests. Prints the failures and the server's memory, and exits 1 if any request got the wrong kind of answer.
+
+With --callers, that many callers send a request each instead, and it prints the server's memory as they come."""
 
 import json
 import re
@@ -19,12 +21,14 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import psutil
 
 import mtd_tf
 from benchmarks.rotation_soak import POOL, ROTATION
 
 CLIENTS = 8
+CALLER_HEADER = "X-Caller"
 MOST_REQUESTS_EACH = 20_000
 MALFORMED = [
     b"{",
@@ -34,8 +38,9 @@ MALFORMED = [
 ]
 
 
-def call(connection: HTTPConnection, path: str, body: Any = None) -> tuple[int, Any]:
-    connection.request("GET" if body is None else "POST", f"/v1/models/{path}", body)
+def call(connection: HTTPConnection, path: str, body: Any = None, caller: str = "") -> tuple[int, Any]:
+    headers = {CALLER_HEADER: caller} if caller else {}
+    connection.request("GET" if body is None else "POST", f"/v1/models/{path}", body, headers)
     response = connection.getresponse()
     return response.status, json.load(response)
 
@@ -88,7 +93,17 @@ def clients(port: int, good: bytes, pause: float) -> Iterator[Counter[str]]:
 @contextmanager
 def served(base: Path) -> Iterator[tuple[int, psutil.Process]]:
     """Runs the command on a free port of this machine. Gives the port and the process."""
-    command = [sys.executable, "-m", "mtd_tf", "serve", str(base), "--port", "0"]
+    command = [
+        sys.executable,
+        "-m",
+        "mtd_tf",
+        "serve",
+        str(base),
+        "--port",
+        "0",
+        "--caller-header",
+        CALLER_HEADER,
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield int(re.findall(r":(\d+)/v1/", process.stdout.readline())[0]), psutil.Process(process.pid)
@@ -103,12 +118,30 @@ def republish(version: Path) -> Path:
     )
 
 
+def crowd(run: Path, callers: int) -> None:
+    """Random pixels are new and often doubtful, so they fill the watcher's tables fastest."""
+    rng = np.random.default_rng(0)
+    with served(run) as (port, process), connect(port) as connection:
+        for number in range(1, callers + 1):
+            body = json.dumps({"instances": rng.integers(256, size=(1, 8, 8, 1)).tolist()}).encode()
+            if call(connection, "pool:predict", body, f"caller {number}")[0] != 200:
+                raise SystemExit(f"Caller {number} was refused")
+            if number % max(1, callers // 10) == 0:
+                click.echo(
+                    f"{number:,} callers: the server holds {process.memory_info().rss / 2**20:.1f} MiB"
+                )
+
+
 @click.command(help=__doc__)
 @click.option("--versions", type=click.IntRange(0, 200), default=10, help="Versions after the rollback.")
-def main(versions: int) -> None:
+@click.option("--callers", type=click.IntRange(1, 10**6))
+def main(versions: int, callers: int | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = mtd_tf.train("digits", out=Path(folder) / "run", overrides=POOL + ROTATION, jobs=1)
         version = mtd_tf.publish(run)
+        if callers:
+            crowd(run, callers)
+            return
         good = (version.parent / "request.json").read_bytes()
         steps = [lambda _: mtd_tf.rotate(run, jobs=1).version, lambda _: mtd_tf.rollback(run)]
         with served(run) as (port, process), clients(port, good, pause=0.1) as counts:

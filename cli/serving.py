@@ -17,7 +17,7 @@ from mtd_tf.cli.output import (
 )
 from mtd_tf.core.errors import printable
 from mtd_tf.reports.blocks import percent
-from mtd_tf.runs.commands.serve import checked_base
+from mtd_tf.runs.commands.serve import checked_arguments
 from mtd_tf.runs.config.loading import Overrides
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.serving.instructions import first_request, instructions
@@ -82,14 +82,29 @@ def export(run: Path, **given: Any) -> None:
     help="Default: 8501. 0: any that is free.",
 )
 @click.option("--max-request-mb", default=16.0, metavar="MIB", help="The largest request. Default: 16.")
+@click.option(
+    "--on-probing",
+    type=click.Choice(["log", "refuse", "rotate"]),
+    default="log",
+    help="Log a caller that probes (the default), also refuse it with 429, or also rotate the pool.",
+)
+@click.option(
+    "--caller-header",
+    metavar="NAME",
+    help="The header in which your proxy names the caller. Default: by address.",
+)
+@click.option("--upstream", metavar="URL", help="Watch, and pass requests on to TF Serving at this URL.")
+@options.imports
 def serve(run_or_base: Path, **given: Any) -> None:
     """Answer REST requests from the newest export.
 
-    It takes TF Serving's predict, status and metadata calls, for a model named `pool`. It is not TF Serving,
-    and is meant for trying out and for small deployments.
+    It takes TF Serving's predict, status and metadata calls, for a model named `pool`. It watches for probing,
+    and has /healthz and /monitoring/prometheus/metrics. It is not TF Serving, and is meant for trying out and
+    for small deployments.
     """
-    checked_base(run_or_base, given["host"], given["max_request_mb"])
-    start_tensorflow_for_answers(())
+    checked = ("host", "max_request_mb", "on_probing", "caller_header", "upstream")
+    checked_arguments(run_or_base, *(given[name] for name in checked))
+    start_tensorflow_for_answers(given["imports"])
     stop = threading.Event()
     with mtd_tf.serve(run_or_base, **given) as server:
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,4 +1,6 @@
 # MTD_TF_EXPORT=$PWD/saved_models/digits/serving docker compose -f deploy/compose.yaml up
+# To watch its callers, send them to this server in place of port 8501:
+# mtd-tf serve saved_models/digits --port 8502 --upstream http://127.0.0.1:8501
 services:
   pool:
     image: tensorflow/serving:${TF_SERVING_TAG:-2.20.0}

@@ -50,17 +50,40 @@ def read_inputs(request: dict[str, Any], specs: Specs) -> Arrays:
     return {name: _array(name, columns[name], spec) for name, spec in specs.items()}
 
 
+def request_body(signature: str, inputs: Arrays, *, by_row: bool) -> bytes:
+    """A request for exactly these arrays. The caller's own text could mean something else to another parser."""
+    columns = {
+        name: (np.frompyfunc(_as_string, 1, 1)(values) if values.dtype == object else values).tolist()
+        for name, values in inputs.items()
+    }
+    return json.dumps(
+        {"signature_name": signature, "instances" if by_row else "inputs": _laid_out(columns, by_row)}
+    ).encode()
+
+
 def reply_body(outputs: Arrays, *, by_row: bool) -> bytes:
     """A single output goes without its name."""
     columns = {name: _plain(name, values) for name, values in outputs.items()}
-    content: Any = columns
     if by_row and len({values.shape[:1] for values in outputs.values()} | {()}) != 2:
         raise InputError("The outputs have no common batch size. Ask with 'inputs' in place of 'instances'.")
+    return json.dumps({"predictions" if by_row else "outputs": _laid_out(columns, by_row)}).encode()
+
+
+def replied_classes(reply: Mapping[str, Any]) -> np.ndarray:
+    """The class numbers in an export's reply, or none if it has another form."""
+    try:
+        rows = reply.get("predictions") or [reply["outputs"]]
+        return np.array([row["class_id"] for row in rows], np.int64).ravel()
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return np.zeros(0, np.int64)
+
+
+def _laid_out(columns: dict[str, Any], by_row: bool) -> Any:
     if len(columns) == 1:
-        (content,) = columns.values()
-    elif by_row:
-        content = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return json.dumps({"predictions" if by_row else "outputs": content}).encode()
+        return next(iter(columns.values()))
+    if by_row:
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return columns
 
 
 def _is_base64(value: Any) -> bool:
@@ -108,6 +131,11 @@ def _array(name: str, nested: Any, spec: tf.TensorSpec) -> np.ndarray:
     if not spec.shape.is_compatible_with(shape):
         wanted = ", ".join("any" if size is None else str(size) for size in spec.shape)
         raise InputError(f"`{name}` must have the shape [{wanted}]. Received: {shape[:10]}")
+    # A text, unlike a table's column of categories, has no gaps.
+    is_column = len(shape) == 1 and (spec.dtype.is_floating or (spec.dtype == tf.string and name != "inputs"))
+    if is_column and kinds & {bool, type(None)}:
+        values = [_cell(value, spec.dtype) for value in values]
+        kinds = set(map(type, values))
     if spec.dtype == tf.string:
         return np.array([_bytes(name, value) for value in values], object).reshape(shape)
     dtype = np.dtype(spec.dtype.as_numpy_dtype)
@@ -118,6 +146,15 @@ def _array(name: str, nested: Any, spec: tf.TensorSpec) -> np.ndarray:
             return np.array(values, dtype).reshape(shape)
     except (OverflowError, FloatingPointError):
         raise InputError(f"`{name}` holds a number that does not fit in {dtype.name}.") from None
+
+
+def _cell(value: Any, dtype: tf.DType) -> Any:
+    """Reads null, true and false in a table's column as `predict` reads None, True and False."""
+    if value is None:
+        return "" if dtype == tf.string else np.nan
+    if isinstance(value, bool):
+        return str(value) if dtype == tf.string else float(value)
+    return value
 
 
 def _bytes(name: str, value: Any) -> bytes:
@@ -136,7 +173,7 @@ def _bytes(name: str, value: Any) -> bytes:
 
 def _wrong_type(name: str, value: Any, expected: str) -> InputError:
     shown = "an object" if isinstance(value, dict) else json.dumps(value)[:50]
-    advice = ' A missing number is NaN, and a missing string is "".' if value is None else ""
+    advice = " Only a table's columns may have gaps." if value is None else ""
     return InputError(f"JSON Value: {shown} of `{name}` is not of expected type: {expected}.{advice}")
 
 
@@ -151,3 +188,10 @@ def _plain(name: str, values: np.ndarray) -> Any:
 
 def _as_base64(content: bytes) -> dict[str, str]:
     return {"b64": base64.b64encode(content).decode()}
+
+
+def _as_string(content: bytes) -> str | dict[str, str]:
+    try:
+        return tf.compat.as_text(content)
+    except UnicodeDecodeError:
+        return _as_base64(content)

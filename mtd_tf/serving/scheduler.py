@@ -44,19 +44,19 @@ class Scheduler:
         self._light, self._heavy = ThreadPoolExecutor(_LIGHT_WORKERS), ThreadPoolExecutor(1)
         self._light_places, self._heavy_places = Places(_MOST_LIGHT), Places(_MOST_HEAVY)
         self._under_way = asyncio.Semaphore(_HEAVY_UNDER_WAY)
-        self._seconds = _SECONDS_TO_ANSWER * scale
+        self.seconds = _SECONDS_TO_ANSWER * scale
         self._deadlines: set[asyncio.Timeout] = set()
         self._is_stopping = False
 
     async def reply(self, steps: Steps) -> bytes:
-        deadline = asyncio.timeout(self._seconds)
+        deadline = asyncio.timeout(self.seconds)
         try:
             async with deadline:
                 self._deadlines.add(deadline)
                 return await self._run(steps)
         except TimeoutError:
             late = (
-                f"There was no answer within {self._seconds:g} seconds. Send fewer rows, or try again later."
+                f"There was no answer within {self.seconds:g} seconds. Send fewer rows, or try again later."
             )
             raise Unavailable("The server is stopping." if self._is_stopping else late) from None
         finally:

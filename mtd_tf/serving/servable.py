@@ -5,6 +5,8 @@ A version runs in a session, as in TF Serving, so all its memory is freed when i
 
 import gc
 import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +18,28 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
-from mtd_tf.core.saved_models import CLASSES_FILE, refuse_impure
-from mtd_tf.serving.rest import Arrays, parse_request, read_inputs, reply_body
-from mtd_tf.serving.saved_model import WARM_UP_FILE
+from mtd_tf.core.saved_models import refuse_impure, stored_class_names
+from mtd_tf.serving.rest import Arrays, parse_request, read_inputs, reply_body, request_body
+from mtd_tf.serving.saved_model import WARM_UP_FILE, private_signatures
 from mtd_tf.serving.scheduler import Steps, Unavailable
 from mtd_tf.serving.versions import newest_version
+from mtd_tf.serving.watching import WATCHED, Calibration
 from mtd_tf.serving.work import planned
 
 _SECONDS_A_SLICE = 120
+
+
+@dataclass
+class Exchange:
+    """What a server asks of one request besides the reply, and what it learns from it."""
+
+    observe: Callable[[Arrays, Calibration], int] = lambda seen, calibration: 0
+    """Gets each slice's watched outputs, and gives the number of rows with dissent."""
+    passes_on: bool = False
+    """Whether the steps end in a request for another server, in place of the reply."""
+    class_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    watched_rows: int = 0
+    dissenting_rows: int = 0
 
 
 class Servable:
@@ -36,41 +52,56 @@ class Servable:
         signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(path)).signature_def
         style: Any = {"preserving_proto_field_name": True, "always_print_fields_with_no_presence": True}
         self.metadata = {name: MessageToDict(signature, **style) for name, signature in signatures.items()}
-        self._calls = {name: _Call(session, part) for name, part in signatures.items() if part.inputs}
+        private = private_signatures(path)
+        self.calibration = Calibration.read(path) if private else None
+        run = {**signatures, **(private if self.calibration else {})}
+        self._calls = {name: _Call(session, part) for name, part in run.items() if part.inputs}
         if not self._calls:
             raise InputError("It has no signature to call.")
-        self._has_independent_rows = (path / CLASSES_FILE).is_file()
+        self.classes = stored_class_names(path) or []
+        """Empty for another program's model."""
         if (path / WARM_UP_FILE).is_file():
             for record in tf.compat.v1.io.tf_record_iterator(str(path / WARM_UP_FILE)):
                 self._warm_up(PredictionLog.FromString(record).predict_log.request)
 
-    def steps(self, body: bytes, scale: float = 1) -> Steps:
+    def steps(self, body: bytes, scale: float = 1, exchange: Exchange | None = None) -> Steps:
         """The work of a REST request, with `scale` times the usual limits. A bad request raises InputError."""
-        call, inputs, by_row = self._read(body)
+        exchange = exchange or Exchange()
+        name, inputs, by_row = self._read(body)
+        call, parts = self._calls[name], []
         del body
-        if (
-            not self._has_independent_rows
-        ):  # Another program's model cannot be sliced, and its cost is unknown.
+        if self.classes:
+            plan = planned(inputs, call.specs, self._member_shape(), scale)
+            for rows in plan.slices if self.calibration or not exchange.passes_on else ():
+                if not plan.is_light:
+                    yield None
+                outputs = call({name: values[rows] for name, values in inputs.items()})
+                parts.append(self._public_part(outputs, exchange))
+        if exchange.passes_on:
+            yield request_body(name, inputs, by_row=by_row)
+        elif self.classes:
+            outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            exchange.class_ids = outputs["class_id"].ravel()
+            yield reply_body(outputs, by_row=by_row)
+        else:  # Another program's model cannot be sliced, and its cost is unknown.
             yield reply_body(call(inputs), by_row=by_row)
-            return
-        plan = planned(inputs, call.specs, self._member_shape(), scale)
-        parts = []
-        for rows in plan.slices:
-            if not plan.is_light:
-                yield None
-            parts.append(call({name: values[rows] for name, values in inputs.items()}))
-        outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        yield reply_body(outputs, by_row=by_row)
 
     def close(self) -> None:
         """Also breaks off the calls that are under way."""
         self._session.close()
 
-    def _read(self, body: bytes) -> tuple["_Call", Arrays, bool]:
+    def _public_part(self, outputs: Arrays, exchange: Exchange) -> Arrays:
+        if self.calibration:
+            seen = {name: outputs.pop(name) for name in WATCHED}
+            exchange.watched_rows += len(seen[WATCHED[0]])
+            exchange.dissenting_rows += exchange.observe(seen, self.calibration)
+        return outputs
+
+    def _read(self, body: bytes) -> tuple[str, Arrays, bool]:
         """The parsed JSON is many times the size of the arrays, so it does not outlive this."""
         request = parse_request(body)
-        call = self._call(request["signature_name"])
-        return call, read_inputs(request, call.specs), "instances" in request
+        name = request["signature_name"]
+        return name, read_inputs(request, self._call(name).specs), "instances" in request
 
     def _member_shape(self) -> tuple[int, ...]:
         spec, *_ = self._call("serving_default").specs.values()
@@ -159,12 +190,19 @@ class Watcher:
 
 def _load(version: Path) -> Servable:
     try:
-        return Servable(version)
+        servable = Servable(version)
     except Exception as error:  # TensorFlow raises errors of every kind for a damaged file.
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"{version} cannot be served. Export again, or delete it. The cause: {cause}"
         ) from None
+    if servable.calibration is None:
+        log.warning(
+            "Version %s is not watched: it has no calibration, so probing is not logged, refused or met with a "
+            "rotation. To get one, run `mtd-tf export` on its run folder, with the run's data in place.",
+            version.name,
+        )
+    return servable
 
 
 def _stamp(version: Path) -> set[tuple[Path, int, int]]:

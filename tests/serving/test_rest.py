@@ -3,13 +3,16 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtd_tf import InputError
-from mtd_tf.serving.rest import MOST_ROWS, parse_request, read_inputs, reply_body
+from mtd_tf.modalities.table.reading.reader import typed_columns
+from mtd_tf.modalities.table.settings import TableSettings
+from mtd_tf.serving.rest import MOST_ROWS, parse_request, read_inputs, reply_body, request_body
 
 TABLE = {"weight (g)": tf.TensorSpec([None]), "kind": tf.TensorSpec([None], tf.string)}
 BYTES = {"inputs": tf.TensorSpec([None, 2], tf.uint8)}
@@ -61,7 +64,7 @@ def test_a_single_input_needs_no_name(content):
         ('{"instances": [1, 2]}', BYTES, r"shape \[any, 2\]. Received: \[2\]"),
         ('{"instances": [1e39]}', FLOATS, "does not fit in float32"),
         ('{"instances": ["1"]}', FLOATS, "expected type: float32"),
-        ('{"instances": [null]}', FLOATS, "A missing number is NaN"),
+        ('{"instances": [null]}', TEXT, "Only a table's columns may have gaps"),
         ('{"instances": [1]}', TEXT, "expected type: string"),
         ('{"instances": [{"b64": "*"}]}', TEXT, "Unable to base64 decode"),
         ('{"instances": ["\\ud800"]}', TEXT, "UTF-8"),
@@ -75,6 +78,25 @@ def test_a_single_input_needs_no_name(content):
 def test_a_bad_request_is_told_its_fault(body, specs, message):
     with pytest.raises(InputError, match=message):
         read(body, specs)
+
+
+def test_null_and_booleans_are_read_as_predict_reads_them():
+    columns = {"weight (g)": [True, None, False, 2.5], "kind": [None, True, "a", False]}
+    settings = TableSettings(columns={"weight (g)": "number", "kind": "category"})
+    expected, _ = typed_columns(pd.DataFrame(columns), settings, "the table")
+    arrays = read(json.dumps({"inputs": columns}), TABLE)
+    np.testing.assert_array_equal(arrays["weight (g)"], expected["weight (g)"])
+    assert [cell.decode() for cell in arrays["kind"]] == expected["kind"].tolist()
+
+
+@pytest.mark.parametrize("by_row", [True, False])
+def test_a_request_that_is_passed_on_holds_the_same_arrays_and_no_null(by_row):
+    arrays = read(
+        '{"inputs": {"weight (g)": [0.1, null, true], "kind": ["é", null, {"b64": "/w=="}]}}', TABLE
+    )
+    body = request_body("other", arrays, by_row=by_row).decode()
+    np.testing.assert_equal(read(body, TABLE), arrays)
+    assert "null" not in body and "true" not in body and ("instances" in body) == by_row
 
 
 KEYS = st.sampled_from(["b64", "inputs", *TABLE])

@@ -39,3 +39,12 @@ def test_eight_clients_lose_no_request_through_a_rotation_a_rollback_and_a_damag
         wait_for(server.port, None)
         with connect(server.port) as connection:
             assert call(connection, "pool:predict", request)[0] == 404
+
+
+@pytest.mark.usefixtures("empty_exports")
+def test_a_run_that_cannot_be_rotated_is_refused_up_front(small_run, cli):
+    base = mtd_tf.publish(small_run).parent
+    next(small_run.glob("members/0*.keras")).unlink()
+    for path, cause in ((base, "it is not a run folder"), (small_run, "is missing or damaged")):
+        result = cli("serve", path, "--on-probing", "rotate", "--port", 0)
+        assert result.exit_code == 2 and "cannot be rotated" in result.stderr and cause in result.stderr
