@@ -20,15 +20,24 @@ import tensorflow as tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.saved_models import refuse_impure, saved_model_in
 from mtd_tf.serving.saved_model import private_signatures
-from mtd_tf.serving.watching import DIGEST, FINGERPRINT, LEAD, WATCHED, Calibration, Seen, doubt_steps
+from mtd_tf.serving.watching import (
+    DIGEST,
+    FINGERPRINT,
+    LEAD,
+    MOST_COMPONENTS,
+    WATCHED,
+    Calibration,
+    Seen,
+    doubt_steps,
+)
 
 _MOST_CALLERS, _MOST_SKETCHES, _RETRIES_KEPT = 20_000, 4096, 16
 _SECONDS_FLAGGED = 3600
 # Two points at a distance of 1 differ in a quarter of their bits, and far ones in half.
 _BITS, _NEAR_BITS, _CELL = 256, 64, 3.2
-_MOST_DIMENSIONS = 64
 _OWN_NEIGHBOURS, _ALL_NEIGHBOURS = 3, 16
-_BUDGET, _REFUND = 8, 1 / 2000
+_BUDGET, _SHARED_BUDGET = 12, 24
+_OVER_BUDGET = "too many doubtful inputs that are near-repeats or strange"
 
 
 class Verdict(NamedTuple):
@@ -39,7 +48,7 @@ class Verdict(NamedTuple):
     is_new: bool
     """Whether this request got them flagged."""
     is_spread: bool
-    """Whether it holds one of many doubtful near-repeats, from any callers. That is no ground to refuse this one."""
+    """Whether it holds one of many probes, from any callers. That is no ground to refuse this caller."""
     reason: str
     dissent: int
     """On how many of its inputs the voters disagreed."""
@@ -59,8 +68,8 @@ class ProbeDetector:
     """Notices callers who probe a published model, as `mtd-tf serve` does. Several threads may share one.
 
     An input is doubtful if the voters disagree on it, or one of them nearly does. A caller is flagged for an hour
-    if too many of their inputs are doubtful, or if they use up a small budget of doubtful near-repeats, which easy
-    inputs hardly refill. Exact repeats count once.
+    if too many of their inputs are doubtful, or if they use up a small budget, which easy inputs hardly refill. A
+    doubtful input spends it if it nearly repeats their earlier ones, or is unlike any validation input. Exact repeats count once.
 
     It remembers the last 20,000 callers and 4,096 doubtful inputs. Of an input it keeps a keyed hash and a keyed
     sketch of 32 bytes, which tells only whether another input is near. The key never leaves memory.
@@ -82,13 +91,13 @@ class ProbeDetector:
     ) -> None:
         self._clock, self._lock, self._key = clock, threading.Lock(), secrets.token_bytes(32)
         rng = np.random.default_rng(secrets.randbits(128))
-        self._directions = rng.standard_normal((_MOST_DIMENSIONS, _BITS)) / _CELL
+        self._directions = rng.standard_normal((MOST_COMPONENTS, _BITS)) / _CELL
         self._offsets = rng.uniform(0, 2, _BITS)
         self._callers: OrderedDict[int, _Caller] = OrderedDict()
         # A ring of the doubtful inputs. Its empty places hold random bits, which are near nothing.
         self._sketches = rng.integers(2**64, size=(_BITS // 64, _MOST_SKETCHES), dtype=np.uint64)
         self._owners, self._digests = np.zeros((2, _MOST_SKETCHES), np.int64)
-        self._stored = 0
+        self._stored, self._spent = 0, 0.0
         self._loaded: tuple[Any, dict[str, Any], Calibration] | None = None
         if version is not None:
             self.load(version)
@@ -137,35 +146,43 @@ class ProbeDetector:
     def observe(self, caller: str, seen: Seen, calibration: Calibration) -> Verdict:
         """Takes in a version's private outputs for one request."""
         owner, now = self._hash(caller.encode(errors="replace")), self._clock()
-        points = seen[FINGERPRINT] @ calibration.projection
+        points, strange = calibration.locate(seen[FINGERPRINT])
         cells = points @ self._directions[: points.shape[1]] + self._offsets
         sketches = np.packbits(cells % 2 < 1, axis=1).view(np.uint64)
         leads, steps = seen[LEAD].tolist(), doubt_steps(calibration.doubt_rate).tolist()
         is_new = is_spread = False
-        for lead, sketch, raw in zip(leads, sketches, seen[DIGEST], strict=True):
+        for lead, sketch, raw, is_strange in zip(
+            leads, sketches, seen[DIGEST], strange.tolist(), strict=True
+        ):
             digest, is_doubtful = self._hash(raw.tobytes()), not lead >= calibration.least_lead
             # Every input is compared, or the time taken would show which are doubtful.
             with self._lock:
                 state = self._caller(owner)
-                is_retry, repeats, is_crowded = self._compare(owner, sketch, digest, calibration.crowding)
+                is_retry, is_known, repeats, is_crowded = self._compare(
+                    owner, sketch, digest, calibration.crowding
+                )
                 if is_retry or digest in state.recent:
                     continue
                 is_counted = is_doubtful or calibration.shows_scores
                 if is_counted:
                     self._store(state, owner, sketch, digest)
-                is_spread |= is_counted and is_crowded
+                # A popular input spends the shared budget once, whoever sends it.
+                is_novel = is_counted and is_strange and not is_known
+                self._spent = max(0.0, self._spent + is_novel - calibration.refund)
+                is_spread |= (is_counted and is_crowded) or self._spent >= _SHARED_BUDGET
+                self._spent %= _SHARED_BUDGET
                 state.doubt = max(0.0, state.doubt + steps[is_doubtful])
-                state.spent = max(0.0, state.spent + (is_counted and repeats) - _REFUND)
+                state.spent = max(
+                    0.0, state.spent + (is_counted and (repeats or is_strange)) - calibration.refund
+                )
                 if state.doubt >= calibration.doubt_limit or state.spent >= _BUDGET:
                     is_new |= now >= state.flagged_until
-                    state.reason = (
-                        f"too many doubtful {'near-repeats' if state.spent >= _BUDGET else 'inputs'}"
-                    )
+                    state.reason = _OVER_BUDGET if state.spent >= _BUDGET else "too many doubtful inputs"
                     state.doubt, state.spent, state.flagged_until = 0.0, 0.0, now + _SECONDS_FLAGGED
         with self._lock:
             state = self._caller(owner)
             is_probing = is_new or now < state.flagged_until
-        reason = state.reason if is_probing else "doubtful near-repeats across callers" if is_spread else ""
+        reason = state.reason if is_probing else f"{_OVER_BUDGET}, across callers" if is_spread else ""
         return Verdict(is_probing, is_new, is_spread, reason, sum(lead < 0 for lead in leads))
 
     def _hash(self, content: bytes) -> int:
@@ -179,18 +196,19 @@ class ProbeDetector:
 
     def _compare(
         self, owner: int, sketch: np.ndarray, digest: int, crowding: float
-    ) -> tuple[bool, bool, bool]:
-        """Whether the caller sent this input before, whether they sent many near it, and whether anyone did."""
+    ) -> tuple[bool, bool, bool, bool]:
+        """Whether this input is stored for the caller, and for anyone; and then the same for many near it."""
         differences = np.bitwise_count(self._sketches ^ sketch[:, None]).sum(axis=0, dtype=np.uint16)
         near, is_callers = (differences < _NEAR_BITS).nonzero()[0], self._owners == owner
-        digests = self._digests[near]
-        callers = digests[is_callers[near]].tolist()
+        stored = self._digests[near]
+        callers, anyones = stored[is_callers[near]].tolist(), set(stored.tolist())
         # The more inputs are stored, the more of them are near an honest one by chance.
         chance = 3 * crowding + 0.002
         return (
             digest in callers,
+            digest in anyones,
             len(callers) >= _OWN_NEIGHBOURS + chance * np.count_nonzero(is_callers),
-            len(set(digests.tolist())) >= _ALL_NEIGHBOURS + chance * min(self._stored, _MOST_SKETCHES),
+            len(anyones) >= _ALL_NEIGHBOURS + chance * min(self._stored, _MOST_SKETCHES),
         )
 
     def _store(self, state: _Caller, owner: int, sketch: np.ndarray, digest: int) -> None:

@@ -18,7 +18,8 @@ WATCHED = LEAD, FINGERPRINT, DIGEST = "watched_lead", "watched_fingerprint", "wa
 Fingerprint = Callable[[Any], tf.Tensor]
 Seen = Mapping[str, np.ndarray]
 
-_MOST_NUMBERS, _STRING_BUCKETS, _COMPONENTS = 256, 64, 64
+MOST_COMPONENTS = 64
+_MOST_NUMBERS, _STRING_BUCKETS = 256, 64
 _NARROW_SHARE = 0.04
 # The CUSUM test's bound: an honest caller goes at least this many inputs, on average, to a false alarm.
 _INPUTS_PER_FALSE_ALARM = 100_000
@@ -65,8 +66,15 @@ class Calibration:
     """An upper bound on the share of honest inputs that are doubtful."""
     doubt_limit: float
     """Where the CUSUM test on doubt raises its alarm."""
-    projection: np.ndarray
-    """From a fingerprint to a point, scaled so that near-repeats are less than 1 apart."""
+    centre: np.ndarray
+    axes: np.ndarray
+    """The mean and the leading principal components of the fingerprints."""
+    scales: np.ndarray
+    """Whitens those components, so that near-repeats are less than 1 apart."""
+    most_residual: float
+    """An input is strange if more of its fingerprint than this lies outside the components."""
+    refund: float
+    """What any input gives back to a caller's budget: about twice the share of honest inputs that spend it."""
     crowding: float
     """The largest share of the honest doubtful inputs that are near any one of them."""
     shows_scores: bool
@@ -86,8 +94,13 @@ class Calibration:
         sums = np.cumsum([0, *doubt_steps(rate)[is_doubtful.astype(int)]])
         limit = max(math.log(_INPUTS_PER_FALSE_ALARM), 1.5 * (sums - np.minimum.accumulate(sums)).max())
 
-        projection = _principal_axes(fingerprints.astype(float))
-        distances = cdist(*[fingerprints @ projection] * 2)
+        # The first half gives the components, so that the second shows how far new inputs stray from them.
+        half = (len(leads) + 1) // 2
+        centre, axes, variances = _principal_components(fingerprints[:half].astype(float))
+        points, residuals = _split(fingerprints - centre, axes)
+        most_residual, refund = 1.1 * float(residuals[half:].max(initial=0)) + 1e-3, min(4 / len(leads), 0.1)
+        scales = 1 / np.sqrt(variances + variances.mean() + 1e-12)
+        distances = cdist(points * scales, points * scales)
         np.fill_diagonal(distances, np.inf)
         nearest = distances.min(axis=1)
         nearest = nearest[np.isfinite(nearest) & (nearest > 1e-6)]
@@ -95,7 +108,24 @@ class Calibration:
         counted = is_doubtful | shows_scores
         neighbours = (distances[counted][:, counted] < radius).sum(axis=1)
         crowding = float(neighbours.max(initial=0) / max(counted.sum(), 1))
-        return cls(least_lead, rate, float(limit), np.float32(projection / radius), crowding, shows_scores)
+        centre, axes, scales = (array.astype(np.float32) for array in (centre, axes, scales / radius))
+        return cls(
+            least_lead,
+            rate,
+            float(limit),
+            centre,
+            axes,
+            scales,
+            most_residual,
+            refund,
+            crowding,
+            shows_scores,
+        )
+
+    def locate(self, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each input's point, and whether it is strange."""
+        points, residuals = _split(fingerprints - self.centre, self.axes)
+        return points * self.scales, residuals > self.most_residual
 
     def write(self, version: Path) -> None:
         np.savez(version / CALIBRATION_FILE, **asdict(self))
@@ -115,10 +145,15 @@ def doubt_steps(rate: float) -> np.ndarray:
     return np.log([(1 - probing) / (1 - rate), probing / rate])
 
 
-def _principal_axes(fingerprints: np.ndarray) -> np.ndarray:
-    """The whitened leading components. They are far fewer than the rows, which therefore cannot be read from them."""
-    centred = fingerprints - fingerprints.mean(axis=0)
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-    kept = max(1, min(_COMPONENTS, len(centred) // 4))
-    variances, axes = variances[-kept:].clip(0), axes[:, -kept:]
-    return axes / np.sqrt(variances + variances.mean() + 1e-12)
+def _principal_components(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, axes and variances. The axes are far fewer than the rows, which cannot be read from them."""
+    centre = rows.mean(axis=0)
+    variances, axes = np.linalg.eigh((rows - centre).T @ (rows - centre) / len(rows))
+    kept = max(1, min(MOST_COMPONENTS, len(rows) // 3, rows.shape[1] // 2))
+    return centre, axes[:, -kept:], variances[-kept:].clip(0)
+
+
+def _split(centred: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's coordinates along the axes, and the length of the rest."""
+    points = centred @ axes
+    return points, np.sqrt(np.square(centred - points @ axes.T).sum(axis=1))

@@ -59,11 +59,19 @@ def test_doubt_alone_flags_the_caller_once_and_for_an_hour(calibration):
 
 
 def test_easy_inputs_do_not_dilute_doubtful_near_repeats(calibration):
-    detector, attack = ProbeDetector(), probes(20)
-    for place in range(20):
+    detector, attack = ProbeDetector(), probes(30)
+    for place in range(30):
         detector.observe("eve", honest(50, place) | {LEAD: np.full(50, 3.0)}, calibration)
         verdict = detector.observe("eve", row(attack, place), calibration)
     assert verdict.is_probing and "near-repeats" in verdict.reason
+
+
+def test_easy_inputs_do_not_dilute_probes_that_noise_keeps_apart(calibration):
+    detector, noisy = ProbeDetector(), seen(3 * honest(20, 50)[FINGERPRINT], -1)
+    for place in range(20):
+        detector.observe("eve", honest(20, place) | {LEAD: np.full(20, 3.0)}, calibration)
+        detector.observe("eve", row(noisy, place), calibration)
+    assert detector.is_flagged("eve")
 
 
 def test_spread_probes_are_noticed_and_get_nobody_else_flagged(calibration):
@@ -80,7 +88,7 @@ def test_spread_probes_are_noticed_and_get_nobody_else_flagged(calibration):
 
 
 def test_retries_and_popular_inputs_raise_no_alarm(calibration):
-    detector, hard = ProbeDetector(), probes(1)
+    detector, hard = ProbeDetector(), seen(np.full((1, 40), 9), -1)
     for place in range(100):
         for caller in ("retrier", f"fan {place}"):
             assert detector.observe(caller, hard, calibration)[:3] == (False, False, False)
