@@ -4,7 +4,9 @@ import json
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, Self, TypeVar
 
 import keras
 import numpy as np
@@ -86,13 +88,13 @@ class RandomSubsetVotingModel(keras.Model):
             )
         self.supports_jit = False
         self.jit_compile = False
-        self._traced: _Traces = _Traces()
+        # Out of sight of Keras and of SavedModel, which would save the traced functions of a plain dict.
+        self._traced: SimpleNamespace = SimpleNamespace(functions={})
         spec = input_spec(self)
         if spec is not None:
             self._check_inputs_agree(spec)
             self.built = True
-        if declared := list(filter(None, map(declared_classes, members))):
-            _agreed_classes(declared)
+        _check_classes_agree([*filter(None, map(declared_classes, members))])
 
     @property
     def rule(self) -> VoteRule:
@@ -198,19 +200,12 @@ class RandomSubsetVotingModel(keras.Model):
         if y.shape != logits.shape[1:2] or not np.isin(y, np.arange(logits.shape[2])).all():
             raise ValueError(f"`y` must hold a class number below {logits.shape[2]} for each row of `x`.")
         shares = {"false_alarms": false_alarms, "review": review}
-        return self.with_decision(
-            fit_decision(logits, y.astype(int), self.k, benign=benign, **shares).model_dump()
-        )
+        decision = fit_decision(logits, y.astype(int), self.k, benign=benign, **shares)
+        return self.with_decision(decision.model_dump())
 
     def with_decision(self, decision: dict[str, Any] | None) -> Self:
         """Gives a pool of the same members with another pool's `decision`, or with none."""
-        known: dict[str, Any] = {
-            "runoff": self.runoff,
-            "class_names": self.class_names,
-            "threat": self.threat,
-            "modality": self.modality,
-        }
-        return type(self)(self.members, self.k, decision=decision, name=self.name, **known)
+        return rebuilt(self, self.members, decision)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """Gives each row's winner, one-hot. As `keras.Model.predict`, and also takes strings or a DataFrame."""
@@ -270,7 +265,7 @@ class RandomSubsetVotingModel(keras.Model):
             members = [member.head for member in members]
         pairs = zip(members, self.readings, strict=True)
         voters = [Voter(member, reading, inputs, with_logits=with_logits) for member, reading in pairs]
-        _agreed_classes([voter.classes for voter in voters])
+        _check_classes_agree([voter.classes for voter in voters])
         return voters
 
     def _vote(self, inputs: Any) -> tf.Tensor:
@@ -294,10 +289,8 @@ class RandomSubsetVotingModel(keras.Model):
     def get_config(self) -> dict[str, Any]:
         members, shared = list(self.members), {}
         if (backbone := shared_backbone(members)) is not None:
-            shared = {
-                "backbone": keras.saving.serialize_keras_object(backbone),
-                "names": [member.name for member in members],
-            }
+            names = [member.name for member in members]
+            shared = {"backbone": keras.saving.serialize_keras_object(backbone), "names": names}
             members = [member.head for member in members]
         return {
             "name": self.name,
@@ -316,21 +309,20 @@ class RandomSubsetVotingModel(keras.Model):
         members = [keras.saving.deserialize_keras_object(member) for member in config["members"]]
         if "backbone" in (config := dict(config)):
             backbone = keras.saving.deserialize_keras_object(config.pop("backbone"))
-            members = [
-                BackboneMember(backbone, *pair) for pair in zip(members, config.pop("names"), strict=True)
-            ]
+            members = [*map(partial(BackboneMember, backbone), members, config.pop("names"))]
         stored = {key: json.loads(config.get(key, "null")) for key in ("threat", "modality", "decision")}
         return cls(**{**config, **stored, "members": members})
 
 
-class _Traces:
-    """Holds traced functions out of sight of Keras and of SavedModel, which would save them."""
-
-    def __init__(self) -> None:
-        self.functions: dict[str, Any] = {}
+Pool = TypeVar("Pool", bound=RandomSubsetVotingModel)
 
 
-def _agreed_classes(counts: list[int]) -> int:
+def rebuilt(pool: Pool, members: Sequence[keras.Model], decision: dict[str, Any] | None) -> Pool:
+    """Gives a pool like `pool`, with these members and this decision."""
+    kept = {key: getattr(pool, key) for key in ("name", "runoff", "class_names", "threat", "modality")}
+    return type(pool)(members, pool.k, decision=decision, **kept)
+
+
+def _check_classes_agree(counts: list[int]) -> None:
     if len(set(counts)) > 1:
         raise ValueError(f"`members` must have the same number of classes. Received: {counts}")
-    return counts[0]

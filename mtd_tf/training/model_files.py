@@ -16,7 +16,7 @@ from keras.src.saving import saving_lib  # Its public twin takes only paths, and
 
 from mtd_tf.core.errors import FROM_KERAS_2, InputError
 from mtd_tf.core.saved_models import refuse_impure
-from mtd_tf.defense import voting  # noqa: F401  (registers the pool and its members)
+from mtd_tf.defense import voting  # It also registers the pool and its members.
 from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.defense.member import as_member
 
@@ -54,12 +54,7 @@ def _migrated(model: keras.Model) -> keras.Model:
     """The model with each member that version 0.1 stored as a `Member`."""
     if not is_pool(model):
         return as_member(model) or model
-    members = [as_member(member) or member for member in model.members]
-    kept = {
-        key: getattr(model, key)
-        for key in ("name", "runoff", "class_names", "threat", "modality", "decision")
-    }
-    return type(model)(members, model.k, **kept)
+    return voting.rebuilt(model, [as_member(member) or member for member in model.members], model.decision)
 
 
 def _is_from_keras_2(file: IO[bytes]) -> bool:

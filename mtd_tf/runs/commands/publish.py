@@ -26,13 +26,7 @@ from mtd_tf.runs.config.sections import Config, modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import Manifest, Pool, Version
 from mtd_tf.runs.store.models import load_data, load_pool
-from mtd_tf.runs.store.ownership import (
-    DEFAULT_BASE,
-    check_may_supersede,
-    holds,
-    last_base,
-    mark_for,
-)
+from mtd_tf.runs.store.ownership import DEFAULT_BASE, check_may_supersede, holds, last_base, mark_for
 from mtd_tf.serving.export import as_pool, publish_model
 from mtd_tf.serving.instructions import VERSION_REQUEST, offer_request, request_text
 from mtd_tf.serving.versions import MARK_FILE, newest_version
@@ -301,11 +295,8 @@ def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = (
         if not manifest.versions:
             raise InputError(f"{run} has not been exported, so there is nothing to roll back.")
         live = manifest.versions[-1]
-        same = [
-            v
-            for v in manifest.versions
-            if (v.pool.members, v.overrides) == (live.pool.members, live.overrides)
-        ]
+        served = live.pool.members, live.overrides
+        same = [v for v in manifest.versions if (v.pool.members, v.overrides) == served]
         earlier = [v for v in manifest.versions if v not in same and v.state == "published"]
         if not earlier:
             raise InputError(
@@ -315,7 +306,6 @@ def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = (
         base = last_base(folder, config, force=force)
         check_may_supersede(folder, base, force=force)
         model = load_pool(folder, config, earlier[-1].pool)
-        withdrawn = {"state": "withdrawn"}
-        versions = [v.model_copy(update=withdrawn) if v in same else v for v in manifest.versions]
+        versions = [v.with_values(state="withdrawn") if v in same else v for v in manifest.versions]
         folder.commit(manifest, versions=versions)
         return publish_pool(folder, config, earlier[-1].pool, model, base, force=force)
