@@ -146,6 +146,7 @@ def test_a_url_that_names_no_model_is_refused_unsent(server, data):
 
 
 def test_run_refuses_a_pickled_baseline_before_it_trains(cli, data, tmp_path):
+    (tmp_path / "model.joblib").touch()
     done = cli("run", "--data", data, "--baseline", "model.joblib")
     assert done.exit_code == 2 and "pickle" in done.stderr
     assert not (tmp_path / "saved_models").exists()
