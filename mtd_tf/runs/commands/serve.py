@@ -13,7 +13,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.ownership import check_may_supersede, last_base
-from mtd_tf.training.workers import die_with, import_tensorflow
+from mtd_tf.training.workers import die_with, start_tensorflow
 
 if TYPE_CHECKING:
     from mtd_tf.serving.server import Server
@@ -155,7 +155,7 @@ def rotate_for(server: str, run: str, *imports: str) -> None:
     """The whole work of a process that rotates `run` for the server with that process id."""
     os.nice(19)
     die_with(int(server))
-    import_tensorflow()
+    start_tensorflow()
     from mtd_tf.runs.commands.rotate import rotate
 
     try:
