@@ -52,10 +52,8 @@ def read_inputs(request: dict[str, Any], specs: Specs) -> Arrays:
 
 def request_body(signature: str, inputs: Arrays, *, by_row: bool) -> bytes:
     """A request for exactly these arrays. The caller's own text could mean something else to another parser."""
-    columns = {
-        name: (np.frompyfunc(_as_string, 1, 1)(values) if values.dtype == object else values).tolist()
-        for name, values in inputs.items()
-    }
+    as_strings: Any = np.frompyfunc(_as_string, 1, 1)
+    columns = {name: (as_strings(x) if x.dtype == object else x).tolist() for name, x in inputs.items()}
     return json.dumps(
         {"signature_name": signature, "instances" if by_row else "inputs": _laid_out(columns, by_row)}
     ).encode()

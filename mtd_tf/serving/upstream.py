@@ -59,8 +59,8 @@ class Upstream:
             raise self._failure(502, f"redirects (HTTP {status}), which is not followed")
         if status in (400, 413):
             # An error may quote the URL too, in any encoding.
-            is_shown = isinstance(reply, dict) and "error" in reply and not self._has_secrets
-            raise HttpError(status, str(reply["error"]) if is_shown else "The upstream server refused it.")
+            said = reply.get("error") if isinstance(reply, dict) and not self._has_secrets else None
+            raise HttpError(status, str(said or "The upstream server refused the request."))
         if status != 200 or not isinstance(reply, dict):
             raise self._failure(502, "did not answer in JSON" if status == 200 else f"answered HTTP {status}")
         return reply
