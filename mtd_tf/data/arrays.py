@@ -197,9 +197,8 @@ def _gathered(data: tf.data.Dataset) -> Any:
     firsts = {spec.shape[0] if spec.shape.rank else "none" for spec in specs}
     is_batched = firsts == {None} or (is_pair and len(firsts) == 1 and "none" not in firsts)
     first = data.element_spec[0] if is_pair else data.element_spec
-    has_images = (
-        isinstance(first, tf.TensorSpec) and first.shape.rank == 3 + is_batched and first.dtype != tf.string
-    )
+    is_numbers = isinstance(first, tf.TensorSpec) and first.dtype != tf.string
+    has_images = is_numbers and first.shape.rank == 3 + is_batched
     batches = (data if is_batched else data.batch(32 if has_images else 1024)).as_numpy_iterator()
     if not (pieces := [*islice(batches, 1 if has_images else None)]):
         raise InputError("The tf.data.Dataset is empty.")

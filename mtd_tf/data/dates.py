@@ -61,9 +61,8 @@ def rewrites(order: DateOrder | None) -> list[tuple[str, str]]:
     if order == "ymd":
         steps.append((rf"^(\d\d){gap}<?{part}>?{gap}{part}{rest}", r"@\1-\2-\3\4"))
     elif order is not None:
-        steps.append(
-            (rf"^{part}{gap}{part}{gap}{year}{rest}", r"@\3-\2-\1\4" if order == "dmy" else r"@\3-\1-\2\4")
-        )
+        reordered = r"@\3-\2-\1\4" if order == "dmy" else r"@\3-\1-\2\4"
+        steps.append((rf"^{part}{gap}{part}{gap}{year}{rest}", reordered))
     steps.append((rf"^{part}{space}{month}{space}{year}{rest}", r"@\3-\2-\1\4"))
     return [*steps, (r"^@(69|[7-9]\d)-", r"19\1-"), (r"^@(\d\d)-", r"20\1-"), ("^@", "")]
 
@@ -105,9 +104,7 @@ class Dates:
         for pattern, replacement in rewrites(order):
             others = pc.replace_substring_regex(others, pattern, replacement)
         found = pc.extract_regex(pc.replace_with_mask(cells, is_other, others), STANDARD)
-        fields = {
-            field.name: part.fill_null("") for field, part in zip(found.type, found.flatten(), strict=True)
-        }
+        fields = {key.name: part.fill_null("") for key, part in zip(found.type, found.flatten(), strict=True)}
         year, month, day, hour = (
             np.asarray(pc.utf8_lpad(fields[name], 1, "0").cast(pa.int64()))
             for name in ("year", "month", "day", "hour")
@@ -115,13 +112,11 @@ class Dates:
         is_am, is_pm = (np.asarray(pc.equal(pc.utf8_lower(fields["half"]), half)) for half in "ap")
         start = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
         days = start.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
-        is_valid = (
-            (month >= 1) & (month <= 12) & (days.astype(start.dtype) == start) & (hour < 24 - 11 * is_am)
-        )
+        is_day = (month >= 1) & (month <= 12) & (days.astype(start.dtype) == start)
+        is_valid = is_day & (hour < np.where(is_am, 13, 24))
         hours = days + np.where(is_am | is_pm, hour % 12 + 12 * is_pm, hour).astype("timedelta64[h]")
-        rest = np.asarray(pc.utf8_lpad(fields["minutes"], 2, "0"), object) + np.asarray(
-            fields["offset"], object
-        )
+        minutes = np.asarray(pc.utf8_lpad(fields["minutes"], 2, "0"), object)
+        rest = minutes + np.asarray(fields["offset"], object)
         return cls(np.where(is_valid, hours, np.datetime64("NaT", "h"))[codes], rest[codes])
 
     @property

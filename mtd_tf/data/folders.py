@@ -1,11 +1,14 @@
 """Where named data sets and downloads are kept, and what the names in a folder say about its splits and files."""
 
+import io
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path, PurePath
 
+from mtd_tf.core.errors import InputError
 from mtd_tf.data.sheets import name_words
 
 VARIABLE = "MTD_TF_DATA"
@@ -41,6 +44,16 @@ def cache_folder(name: str) -> Path:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mtd-tf" / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def downloading(failure: str) -> Iterator[None]:
+    """Silences a library's download. If that fails, `failure` is the message, with the error's type for `{}`."""
+    try:
+        with redirect_stdout(io.StringIO()):
+            yield
+    except Exception as error:  # Keras, tfds and wfdb raise a bare Exception, or whatever the network does.
+        raise InputError(failure.format(type(error).__name__)) from error
 
 
 def split_named(folder: str) -> str | None:

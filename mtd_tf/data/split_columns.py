@@ -170,9 +170,8 @@ def split_by_time(rows: Rows, column: str, settings: DataSettings, order: DateOr
         )
     earlier, past = (np.cumsum(counts) - counts) / counts.sum(), 1 - settings.test_share
     test = np.clip(np.abs(earlier - past).argmin(), 2, None)
-    validation = np.clip(
-        np.abs(earlier - earlier[test] * (1 - settings.validation_share)).argmin(), 1, test - 1
-    )
+    start = earlier[test] * (1 - settings.validation_share)
+    validation = np.clip(np.abs(earlier - start).argmin(), 1, test - 1)
     part = np.full(len(is_used), "train", object)
     part[is_used] = np.select([places >= test, places >= validation], ["test", "validation"], "train")
     return replace(rows, part=part, split_column=None, time_column=column)

@@ -1,5 +1,7 @@
 """The interfaces of a modality's parts."""
 
+import re
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +31,13 @@ Range = tuple[float, float]
 
 # From the encoder's output to the last hidden features. The logits are added for it.
 Architecture = Callable[[keras.KerasTensor], keras.KerasTensor]
+
+_PLAIN_NAME = re.compile(
+    r"(?!body|cast|column_|encode|fill_numbers|get_item|identity|keep_columns|reshape|spell_categories)[A-Za-z]\w*",
+    re.ASCII,
+)
+# An input cannot be named "mg/dl", or like another layer. Keras warns of the stand-in, but goes by the keys.
+warnings.filterwarnings("ignore", r"(?s)When providing `inputs` as a dict.*has name 'column_\d+'")
 
 
 @dataclass(frozen=True)
@@ -213,11 +222,20 @@ class StandIn(keras.Model):
         self.queried = queried
 
 
-def placeholders_for(specs: Any) -> Any:
-    """Keras inputs for `specs`, whose keys may be any text."""
-    flat = enumerate(tf.nest.flatten(specs))
-    raw = [keras.Input(spec.shape[1:], dtype=spec.dtype.name, name=f"column_{place}") for place, spec in flat]
-    return tf.nest.pack_sequence_as(specs, raw)
+def placeholders_for(specs: Any, taken: str = "") -> Any:
+    """Keras inputs for `specs`, whose keys may be any text. None of them is named `taken`."""
+
+    def placeholder(spec: tf.TensorSpec, name: str) -> keras.KerasTensor:
+        return keras.Input(spec.shape[1:], dtype=spec.dtype.name, name=name)
+
+    if isinstance(specs, tf.TensorSpec):
+        return placeholder(specs, "inputs")
+    if not isinstance(specs, dict):
+        return type(specs)(placeholder(spec, f"column_{place}") for place, spec in enumerate(specs))
+    return {
+        name: placeholder(spec, name if _PLAIN_NAME.fullmatch(name) and name != taken else f"column_{place}")
+        for place, (name, spec) in enumerate(specs.items())
+    }
 
 
 class Adapter(Part[Settings]):

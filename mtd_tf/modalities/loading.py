@@ -141,10 +141,8 @@ def _with_stated_split(rows: Rows, modality: Modality, settings: DataSettings) -
         )
     if settings.time:
         return split_by_time(rows, settings.time, settings, modality.reader.date_order(settings.time))
-    test_settings = settings.model_copy(
-        update={"label": rows.label_column, "modality": modality.name, "split": False}
-    )
-    test = read_rows(settings.test, test_settings, lambda name: modality)[1]
+    as_read = {"label": rows.label_column, "modality": modality.name, "split": False}
+    test = read_rows(settings.test, settings.model_copy(update=as_read), lambda name: modality)[1]
     if rows.origins is not None and settings.group is not False:
         _refuse_shared_patients(rows, test)
     return rows.followed_by_test(test)
@@ -213,10 +211,9 @@ def make_dataset(
     train, validation, test = (split_by_hash if settings.partition else split_rows)(rows, y, settings)
     if not listed and rows.part is not None and not named_modality(settings.source):
         _refuse_untrained(classes, y, rows.part)
-    dataset = Dataset(
-        modality.fitted_on(train.x, train.y), classes, train, validation, test, rows.label_column
-    )
-    return replace(dataset, is_test_drawn=rows.part is None or not (rows.part == "test").any())
+    is_drawn = rows.part is None or not (rows.part == "test").any()
+    modality = modality.fitted_on(train.x, train.y)
+    return Dataset(modality, classes, train, validation, test, rows.label_column, is_test_drawn=is_drawn)
 
 
 def _refuse_untrained(classes: Sequence[str], y: np.ndarray, part: np.ndarray) -> None:

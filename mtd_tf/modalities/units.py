@@ -43,11 +43,8 @@ def refuse_unclear_unit(x: np.ndarray, threat: ThreatSettings) -> None:
             "give a DataFrame or pass modality='table'. For pixels, pass modality='image' and "
             "threat={'range': [0, 1]}. On the command line: --set data.modality=table."
         )
-    if (
-        not holds_flags(x)
-        and threat.norm != "l0"
-        and (_may_be_flat_pixels(x) or epsilon < min(1, span / 100))
-    ):
+    is_unclear = _may_be_flat_pixels(x) or epsilon < min(1, span / 100)
+    if is_unclear and not holds_flags(x) and threat.norm != "l0":
         raise InputError(
             f"These values span {span:g}, so an epsilon of {epsilon:g} could be a share of that range or "
             f"an amount in their own unit. {_SHARE_OR_AMOUNT}"
@@ -93,9 +90,8 @@ def pixel_range(
         return float_range(extremes, stated, is_declared_image=is_declared_image)
     if stated is not None:
         return stated
-    return range_for_bytes(
-        model.queried().logits if isinstance(model, StandIn) else float_logits(model), x, y
-    )
+    logits = model.queried().logits if isinstance(model, StandIn) else float_logits(model)
+    return range_for_bytes(logits, x, y)
 
 
 def float_range(x: np.ndarray, stated: Range | None, *, is_declared_image: bool) -> Range:

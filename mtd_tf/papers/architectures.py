@@ -176,9 +176,8 @@ def _total_and_peak(x: KerasTensor) -> KerasTensor:
 
 def _word_conv(x: KerasTensor, filters: int, size: int, dilation: int = 1) -> KerasTensor:
     """Without a bias, so that empty positions stay zero."""
-    return layers.Conv1D(
-        filters, size, padding="same", dilation_rate=dilation, activation="relu", use_bias=False
-    )(x)
+    options = {"padding": "same", "dilation_rate": dilation, "activation": "relu", "use_bias": False}
+    return layers.Conv1D(filters, size, **options)(x)
 
 
 def _attention(x: KerasTensor) -> KerasTensor:

@@ -138,12 +138,8 @@ def pool_settings(dataset: str, quick: bool) -> dict[str, Any]:
     # The paper has no benign class, and other data may lack the preset's.
     if not quick:
         return {"audit.benign": None, "data.limit": _TRAINING_ROWS.get(dataset)}
-    return {
-        "audit.benign": None,
-        "data.limit": 2000,
-        "training": {"epochs": 3, "batch_size": 64},
-        "poisoning": {"targets": 2, "poisons": 10, "steps": 10},
-    }
+    training, poisoning = {"epochs": 3, "batch_size": 64}, {"targets": 2, "poisons": 10, "steps": 10}
+    return {"audit.benign": None, "data.limit": 2000, "training": training, "poisoning": poisoning}
 
 
 class Study:

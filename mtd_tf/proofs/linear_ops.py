@@ -31,16 +31,8 @@ _SUMS = {
     **dict.fromkeys(("Add", "AddV2", "AddN", "BiasAdd", "Sub", "Neg"), _ALL),
     **dict.fromkeys(("Sum", "Mean", "AvgPool", "AvgPool3D"), _FIRST),
 }
-_PRODUCTS = {
-    "MatMul",
-    "BatchMatMulV2",
-    "Einsum",
-    "Conv2D",
-    "Conv3D",
-    "DepthwiseConv2dNative",
-    "Mul",
-    "RealDiv",
-}
+_CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
+_PRODUCTS = {"MatMul", "BatchMatMulV2", "Einsum", "Mul", "RealDiv", *_CONVOLUTIONS}
 _PER_VALUE = {"Add", "AddV2", "AddN", "BiasAdd", "Sub", "Neg", "Mul", "RealDiv"}
 _SPARE_TERMS = 4
 
@@ -60,16 +52,13 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
     fixed = {place: tf.cast(operands[place], tf.float32) for place in summed if place not in varying}
 
     def run(values: dict[int, tf.Tensor]) -> list[tf.Tensor]:
-        return replayed(
-            op, [values.get(place, operand) for place, operand in enumerate(operands)], as_floats=True
-        )
+        chosen = [values.get(place, operand) for place, operand in enumerate(operands)]
+        return replayed(op, chosen, as_floats=True)
 
     def spread(values: dict[int, tf.Tensor]) -> list[tf.Tensor]:
         """The operation with every sign made positive."""
         if op.type in _PRODUCTS:
-            return run(
-                {place: values[place] if place in values else tf.abs(operands[place]) for place in (0, 1)}
-            )
+            return run({place: tf.abs(operands[place]) for place in {0, 1} - values.keys()} | values)
         return [sum(values.values())] if op.type in ("Sub", "Neg") else run(values)
 
     # Copies give each operand a separate slope, even where one is made from the other.
@@ -78,11 +67,8 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
     radii = {place: operand.radius for place, operand in varying.items()}
     zeros = {place: tf.zeros_like(operand) for place, operand in fixed.items()}
     if op.type in _MOVES:
-        slack, terms, widths = (
-            [0.0] * len(outputs),
-            max(operand.terms for operand in varying.values()),
-            run(zeros | radii),
-        )
+        slack, widths = [0.0] * len(outputs), run(zeros | radii)
+        terms = max(operand.terms for operand in varying.values())
     elif not rounding:
         slack, terms = [0.0], 0
         shapes = [centre.shape.as_list() for centre in centres.values()]
@@ -90,12 +76,9 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
         widths = [*radii.values()] if is_shifted else spread(zeros | radii)
     else:
         terms = _terms(op, varying)
-        sizes = {place: operand.size for place, operand in varying.items()} | {
-            p: tf.abs(v) for p, v in fixed.items()
-        }
-        errors = {
-            place: _error_share(op, terms, size, place, rounding) * size for place, size in sizes.items()
-        }
+        sizes = {place: operand.size for place, operand in varying.items()}
+        sizes |= {place: tf.abs(operand) for place, operand in fixed.items()}
+        errors = {at: _error_share(op, terms, size, at, rounding) * size for at, size in sizes.items()}
         slack = spread(errors)
         widths = spread({place: error + radii.get(place, 0.0) for place, error in errors.items()})
 
@@ -103,10 +86,8 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
         found = tf.gradients(outputs, [*centres.values()], slopes, unconnected_gradients="zero")
         # The slopes are sums too, of at most one term for each output.
         share = tf.math.expm1(rounding * (_SPARE_TERMS + sum(map(_values_in_a_row, outputs))))
-        gains = [
-            -tf.abs(s) * (error + share * width)
-            for s, error, width in zip(slopes, slack, widths, strict=True)
-        ]
+        margins = (error + share * width for error, width in zip(slack, widths, strict=True))
+        gains = [-tf.abs(slope) * margin for slope, margin in zip(slopes, margins, strict=True)]
         return dict(zip(centres, map(tf.convert_to_tensor, found), strict=True)), gains
 
     return Bounded([Interval(*pair, terms) for pair in zip(outputs, widths, strict=True)], pass_back)
@@ -128,7 +109,7 @@ def _terms(op: tf.Operation, varying: dict[int, Interval]) -> int:
     if op.type in ("MatMul", "BatchMatMulV2") and place == 0:
         is_turned = op.get_attr("transpose_b" if op.type == "MatMul" else "adj_y")
         return op.inputs[1].shape[-1 if is_turned else -2] or row_size(op.inputs[0], op)
-    if op.type in ("Conv2D", "Conv3D", "DepthwiseConv2dNative") and place == 0:
+    if op.type in _CONVOLUTIONS and place == 0:
         return row_size(op.inputs[1], op) // op.inputs[1].shape[-1]
     if op.type in ("Sum", "Mean"):
         return row_size(op.inputs[0], op) // row_size(op.outputs[0], op)

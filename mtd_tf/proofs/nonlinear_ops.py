@@ -45,10 +45,8 @@ def through_nonlinear(op: tf.Operation, operands: Sequence[Operand], rounding: f
         raise NoProof(f"uses the operation {op.type}, which has no bound", op)
 
     def at(*values: tf.Tensor) -> tf.Tensor:
-        chosen = dict(zip(varying, values, strict=True))
-        return tf.cast(
-            replayed(op, [chosen.get(p, operand) for p, operand in enumerate(operands)])[0], tf.float32
-        )
+        chosen = dict(enumerate(operands)) | dict(zip(varying, values, strict=True))
+        return tf.cast(replayed(op, [*chosen.values()])[0], tf.float32)
 
     points = [_ends(operand, op.inputs[place].dtype) for place, operand in varying.items()]
     ends = [end for pair in points for end in pair if end.dtype.is_floating]
@@ -60,9 +58,7 @@ def through_nonlinear(op: tf.Operation, operands: Sequence[Operand], rounding: f
         values = tuple(at(*corner) for corner in product(*points))
         low, high = reduce(tf.minimum, values), reduce(tf.maximum, values)
     if op.type == "SquaredDifference":
-        first, second = (
-            operand if isinstance(operand, Interval) else Interval(operand, 0.0) for operand in operands
-        )
+        first, second = (varying.get(place) or Interval(operands[place], 0.0) for place in (0, 1))
         meet = (first.ends[0] <= second.ends[1]) & (second.ends[0] <= first.ends[1])
         low = tf.where(meet, 0.0, low)
     error = _APPROXIMATION_ERROR * (1 + tf.maximum(-low, high)) if op.type in _APPROXIMATED else 0.0
@@ -102,16 +98,15 @@ def _xor(pixels: Interval, key: tf.Tensor) -> Interval:
 def _wave(x: Interval, peak: float, rounding: float) -> Bounded:
     """By Taylor's theorem, it stays within half the squared radius of its tangent."""
     height, slope = tf.cos(x.centre - peak), -tf.sin(x.centre - peak)
-    bend = x.radius**2 / 2 + _APPROXIMATION_ERROR * (1 + x.size) * bool(rounding)
+    bend = x.radius**2 / 2 + (_APPROXIMATION_ERROR * (1 + x.size) if rounding else 0.0)
     reach = tf.abs(slope) * x.radius + bend
     low, high = tf.maximum(height - reach, -1.0), tf.minimum(height + reach, 1.0)
     y = Interval.between(low, high, rounding, _APPROXIMATION_ERROR)
 
     def pass_back(slopes: list[tf.Tensor]) -> tuple[dict[int, tf.Tensor], list[tf.Tensor]]:
         (outer,), is_narrow = slopes, x.radius < 1
-        gain = tf.where(
-            is_narrow, outer * (height - y.centre) - tf.abs(outer) * bend, -tf.abs(outer) * y.radius
-        )
+        by_tangent = outer * (height - y.centre) - tf.abs(outer) * bend
+        gain = tf.where(is_narrow, by_tangent, -tf.abs(outer) * y.radius)
         return {0: tf.where(is_narrow, outer * slope, 0.0)}, [gain - tf.abs(outer) * _APPROXIMATION_ERROR]
 
     return Bounded([y], pass_back, [reach])
@@ -138,24 +133,19 @@ def _between_lines(
             lines = [0.999 * tf.where(tf.abs(first) < tf.abs(second), first, second)]
             error = 2 * _APPROXIMATION_ERROR * (1 + y.size + x.radius)
         else:
-            lines, error = (
-                [tf.math.divide_no_nan(values[1] - values[0], high - low), derivative(x.centre)],
-                0.0,
-            )
+            lines = [tf.math.divide_no_nan(values[1] - values[0], high - low), derivative(x.centre)]
+            error = 0.0
 
         def gain(line: tf.Tensor) -> tf.Tensor:
-            gaps = (
-                value - y.centre - line * (point - x.centre)
-                for point, value in zip(points, values, strict=True)
-            )
+            pairs = zip(points, values, strict=True)
+            gaps = (value - y.centre - line * (point - x.centre) for point, value in pairs)
             slack = 8 * rounding * (y.size + tf.abs(line) * x.size) + error
             return reduce(tf.minimum, [slope * gap for gap in gaps]) - tf.abs(slope) * slack
 
         gains = [*map(gain, lines)]
         is_first = gains[0] >= gains[-1]
-        return {place: slope * tf.where(is_first, lines[0], lines[-1])}, [
-            tf.where(is_first, gains[0], gains[-1])
-        ]
+        line, best = (tf.where(is_first, found[0], found[-1]) for found in (lines, gains))
+        return {place: slope * line}, [best]
 
     return pass_back
 

@@ -105,17 +105,13 @@ class Propagation:
         current = self.end
         for op, operands, step in reversed(self._steps):
             varying = [value for value in operands if isinstance(value, Interval)]
-            if step.outputs[0] is not current or len(varying) > 1:
-                return None
-            if varying[0].centre.shape.rank != 2:
+            if step.outputs[0] is not current or len(varying) > 1 or varying[0].centre.shape.rank != 2:
                 return None
             if op.type == "MatMul" and operands[0] is varying[0]:
                 is_plain = not (op.get_attr("transpose_a") or op.get_attr("transpose_b"))
                 return (varying[0], operands[1]) if is_plain else None
-            if (
-                op.type not in ("BiasAdd", "AddV2", "Reshape")
-                or varying[0].centre.shape[1] != current.centre.shape[1]
-            ):
+            keeps_width = varying[0].centre.shape[1] == current.centre.shape[1]
+            if op.type not in ("BiasAdd", "AddV2", "Reshape") or not keeps_width:
                 return None
             current = varying[0]
         return None
@@ -140,18 +136,13 @@ class Propagation:
         for op, operands, step in reversed(self._steps):
             if not any(id(output) in pending for output in step.outputs):
                 continue
-            slopes = [
-                pending.pop(id(value), (value, tf.zeros_like(value.centre)))[1] for value in step.outputs
-            ]
+            slopes = [pending.pop(id(out), (out, tf.zeros_like(out.centre)))[1] for out in step.outputs]
             if step.pass_back is None:
                 offset += sum(map(least, step.outputs, slopes))
                 continue
             if step.must_be_finite:  # Only an activation can lose more than rounding does.
-                here = (
-                    offset
-                    + sum(map(least, step.outputs, slopes))
-                    + sum(least(*value) for value in pending.values())
-                )
+                here = offset + sum(map(least, step.outputs, slopes))
+                here += sum(least(*value) for value in pending.values())
                 best = tf.where(here > best, here, best)
             passed, gains = step.pass_back(slopes)
             offset += sum(total(gain, is_folded=_is_folded(op)) for gain in gains)

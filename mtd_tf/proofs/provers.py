@@ -48,9 +48,8 @@ class MemberProver:
             raise NoProof(f"it computes in {scores.dtype.name}, and bounds are for float32")
         for op in ancestors(scores, final_op(scores).outputs[0]):
             if op.type == "Cast" and op.outputs[0].dtype.size < tf.float32.size:
-                raise NoProof(
-                    f"rounds the scores to {op.outputs[0].dtype.name}, and bounds are for float32", op
-                )
+                dtype = op.outputs[0].dtype.name
+                raise NoProof(f"rounds the scores to {dtype}, and bounds are for float32", op)
         # Several sigmoids may all round to 1, so their logits do not say which wins, unless a threshold is on those.
         saturates = final_op(scores).type == "Sigmoid" and scores.shape[-1] > 1
         logits = scores if saturates and self._reading.benign is None else logits_of(scores)
@@ -73,11 +72,8 @@ class MemberProver:
     def interval_leads(self, cover: Cover, y: np.ndarray) -> np.ndarray:
         """A lower bound on how far the logit of `y` is above each, (rows, classes)."""
         size = inputs.batch_size(cover.low, max(4, _MOST_CELLS // self.classes))
-        parts = (
-            _bounded(self._intervals, cover.take(batch), y[batch].astype(np.int64))
-            for batch in inputs.batches(len(y), size)
-        )
-        return np.concatenate([*parts])
+        batches, y = inputs.batches(len(y), size), y.astype(np.int64)
+        return np.concatenate([_bounded(self._intervals, cover.take(batch), y[batch]) for batch in batches])
 
     def linear_leads(self, cover: Cover, y: np.ndarray, rival: np.ndarray) -> np.ndarray:
         """A lower bound on how far the logit of `y` is above that of each row's `rival`."""
@@ -133,9 +129,8 @@ def _bounded(traced: Any, cover: Cover, per_row: np.ndarray) -> Any:
     padded = inputs.padded_rows(len(per_row))
     edges = (tf.constant(edge[padded], tf.float32) for edge in (cover.low, cover.high))
     found = traced(*edges, tf.constant(per_row[padded]))
-    return tf.nest.map_structure(
-        lambda part: part.numpy()[: len(per_row)] if part.shape.rank else part.numpy(), found
-    )
+    arrays = tf.nest.map_structure(np.asarray, found)
+    return tf.nest.map_structure(lambda part: part[: len(per_row)] if part.ndim else part, arrays)
 
 
 @dataclass(frozen=True)

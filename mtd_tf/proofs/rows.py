@@ -13,17 +13,8 @@ from tensorflow.python.framework.tensor_util import try_evaluate_constant
 from mtd_tf.threats.base import NoProof
 
 _READS_SIZE = {"Shape", "ShapeN", "Size"}
-_SHAPE_ARITHMETIC = {
-    "StridedSlice",
-    "Unpack",
-    "Pack",
-    "ConcatV2",
-    "GatherV2",
-    "Prod",
-    "Mul",
-    "Identity",
-    "Cast",
-}
+_MOVES_SIZES = {"StridedSlice", "Unpack", "Pack", "ConcatV2", "GatherV2", "Identity", "Cast"}
+_SHAPE_ARITHMETIC = {*_MOVES_SIZES, "Prod", "Mul"}
 _SHAPE_OPERAND = {"Reshape": 1, "BroadcastTo": 1, "Tile": 1, "Fill": 0}
 _AXIS_OPERAND = {"ConcatV2": -1, "Split": 0, "SplitV": 2, "GatherV2": 2, "ReverseV2": 1}
 _CONTRACTIONS = {"MatMul", "BatchMatMulV2", "Einsum"}

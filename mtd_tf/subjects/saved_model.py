@@ -173,7 +173,7 @@ class SavedModel(Served):
         return call
 
     def _as_keras(self, call: Call) -> keras.Model:
-        raw = placeholders_for(self.signature)
+        raw = placeholders_for(self.signature, taken="saved_model")
         outputs = _Signature(call, self)([*raw.values()])
         model = keras.Model(raw if len(raw) > 1 else next(iter(raw.values())), outputs, name="saved_model")
         model.class_names = self.class_names

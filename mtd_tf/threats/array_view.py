@@ -48,16 +48,17 @@ class ArrayView(EncoderView):
         raw = tf.identity(z + tf.stop_gradient(tf.round(z) - z) if self.spec.dtype.is_integer else z)
         if not self._at_tables:
             return scores_of(self.member, raw), [raw]
-        raw = tf.identity(tf.cast(tf.round(z) if self.spec.dtype.is_integer else z, self.spec.dtype))
+        raw = tf.identity(self._raw(z))
         scores = scores_of(self.member, raw)
         return scores, _table_ends(raw, scores)[0]
 
     def encoded(self, z: np.ndarray) -> np.ndarray:
         if not self._at_tables:
             return z[None]
-        return self._encoder(
-            tf.cast(np.round(z) if self.spec.dtype.is_integer else z, self.spec.dtype)
-        ).numpy()
+        return self._encoder(self._raw(z)).numpy()
+
+    def _raw(self, z: np.ndarray | tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.round(z) if self.spec.dtype.is_integer else z, self.spec.dtype)
 
     def _trace_encoder(self, raw: tf.Tensor) -> tf.Tensor:
         """Gives the tensors at which the tables end, and notes what lies before them."""

@@ -115,13 +115,8 @@ def _small_map_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[tf.Tensor
     if not _is_plain(op) or all(image.shape[axis] >= kernel.shape[axis - 1] for axis in (1, 2)):
         return [by_image, by_kernel]
     padded = tf.pad(image, [(0, 0), *_padding(op), (0, 0)])
-    by_kernel = tf.raw_ops.Conv2DBackpropFilter(
-        input=padded,
-        filter_sizes=kernel.shape,
-        out_backprop=gradient,
-        strides=op.get_attr("strides"),
-        padding="VALID",
-    )
+    strides = op.get_attr("strides")
+    by_kernel = tf.compat.v1.nn.conv2d_backprop_filter(padded, kernel.shape, gradient, strides, "VALID")
     return [by_image, by_kernel]
 
 
@@ -156,9 +151,8 @@ def _convolution_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[tf.Tens
         return [by_image, by_kernel]
     *sizes, channels, filters = kernel.shape
     taps = [-(-size // stride) for size in sizes]
-    kernel = tf.pad(
-        kernel, [(0, tap * stride - size) for tap, size in zip(taps, sizes, strict=True)] + [(0, 0)] * 2
-    )
+    missing = [(0, tap * stride - size) for tap, size in zip(taps, sizes, strict=True)]
+    kernel = tf.pad(kernel, [*missing, (0, 0), (0, 0)])
     kernel = tf.reshape(kernel, (taps[0], stride, taps[1], stride, channels, filters))[::-1, :, ::-1]
     kernel = tf.reshape(tf.transpose(kernel, (0, 2, 5, 1, 3, 4)), (*taps, filters, stride**2 * channels))
     # One more place at the end covers the pixels that no window reached.

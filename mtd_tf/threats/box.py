@@ -1,5 +1,6 @@
 """The threats around an array: a norm ball, and a few pixels or values that take any value in its range."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -133,9 +134,8 @@ def byte_table(encoder: keras.Model) -> np.ndarray:
         encoded = np.reshape(encoder(plain[batch]), (batch.stop - batch.start, -1, shape[-1]))
         parts.append(encoded[:, :1] if (encoded == encoded[:, :1]).all() else encoded)
     pixels = max(part.shape[1] for part in parts)
-    return np.concatenate([np.repeat(part, pixels // part.shape[1], axis=1) for part in parts]).reshape(
-        256, -1
-    )
+    whole = [np.repeat(part, pixels // part.shape[1], axis=1) for part in parts]
+    return np.concatenate(whole).reshape(256, -1)
 
 
 def table_places(table: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -194,10 +194,8 @@ class FewFeaturesThreat(BoxThreat):
         if (parts := as_member(member)) is None or parts.encoder.input.dtype != "uint8":
             return super().training_space(member)
         table, shape = byte_table(parts.encoder), parts.body.input.shape[1:]
-        edges = [
-            np.resize(edge, shape)
-            for edge in (table.min(axis=0), table.max(axis=0), np.float32(self.epsilon))
-        ]
+        limits = table.min(axis=0), table.max(axis=0), np.float32(self.epsilon)
+        edges = [np.resize(limit, shape) for limit in limits]
 
         def region(x: np.ndarray, share: float) -> Region:
             centre = table.T.ravel()[table_places(table, x)].reshape(len(x), *shape)
@@ -212,8 +210,6 @@ class FewFeaturesThreat(BoxThreat):
 
     def members_reached(self, members: Sequence[keras.Model], changed: int | None = None) -> int:
         shares = [*map(features_read, members)]
-        readers = np.bincount(np.concatenate([[0], *(share + 1 for share in shares if share is not None)]))[
-            1:
-        ]
-        busiest = np.sort(readers)[::-1][: int(changed or self.epsilon)]
-        return min(len(members), int(busiest.sum()) + sum(share is None for share in shares))
+        readers = Counter(feature for share in shares if share is not None for feature in share.tolist())
+        busiest = sum(count for _, count in readers.most_common(int(changed or self.epsilon)))
+        return min(len(members), busiest + sum(share is None for share in shares))

@@ -63,9 +63,10 @@ class Region(ABC):
     def corner(self, direction: np.ndarray) -> np.ndarray:
         """The allowed point that goes furthest along `direction`."""
 
-    @abstractmethod
     def shrunk(self, share: float) -> Self:
         """The same region, `share` of the way out from its centre."""
+        low, high = (self.centre + share * (edge - self.centre) for edge in (self.low, self.high))
+        return replace(self, low=low, high=high, radius=share * self.radius)
 
     @abstractmethod
     def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -94,19 +95,14 @@ class LinfRegion(Region):
     def corner(self, direction: np.ndarray) -> np.ndarray:
         return np.where(direction > 0, self.high, self.low)
 
-    def shrunk(self, share: float) -> Self:
-        low, high = (self.centre + share * (edge - self.centre) for edge in (self.low, self.high))
-        return replace(self, low=low, high=high, radius=share * self.radius)
-
     def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         moved = np.where(signs != 0, self.corner(signs), z)
         is_same = per_row((moved == z).reshape(len(z), -1).all(axis=1), z)
         return np.where(is_same & (signs != 0), self.corner(-signs), moved)
 
     def gradient_step(self, z: tf.Tensor, gradient: tf.Tensor, size: float) -> tf.Tensor:
-        return tf.clip_by_value(
-            z + optimize_linear(gradient, size * self.radius, np.inf), self.low, self.high
-        )
+        moved = z + optimize_linear(gradient, size * self.radius, np.inf)
+        return tf.clip_by_value(moved, self.low, self.high)
 
 
 class L2Region(Region):
@@ -140,9 +136,8 @@ class L2Region(Region):
         # CleverHans guards its division with 1e-12, which would swallow a small gradient.
         largest = tf.reduce_max(tf.abs(gradient), list(range(1, len(gradient.shape))), keepdims=True)
         moved = z + optimize_linear(tf.math.divide_no_nan(gradient, largest), size * self.radius, 2)
-        return tf.clip_by_value(
-            self.centre + clip_eta(moved - self.centre, 2, self.radius), self.low, self.high
-        )
+        change = clip_eta(moved - self.centre, 2, self.radius)
+        return tf.clip_by_value(self.centre + change, self.low, self.high)
 
 
 GEOMETRIES: dict[str, type[Region]] = {"linf": LinfRegion, "l2": L2Region}

@@ -35,16 +35,12 @@ def other_numbers(
             starts, ends = np.ceil(starts), np.floor(ends)
         middles = ((starts.astype(float) + ends) / 2)[starts <= ends]
         values = (np.floor(middles) if whole else middles).astype(cuts.dtype)
-        is_alike = np.searchsorted(cuts, values, "right") == np.searchsorted(
-            cuts, cuts.dtype.type(original), "right"
-        )
-        return values[~is_alike | np.isnan(original)]
+        stretch = np.searchsorted(cuts, cuts.dtype.type(original), "right")
+        return values[(np.searchsorted(cuts, values, "right") != stretch) | np.isnan(original)]
     is_countable = whole and high - low <= _MOST_WHOLE_NUMBERS and max(-low, high) <= _LARGEST_EXACT
     if low < high and not is_countable:
         return None
-    values = np.unique(
-        np.array([*np.arange(np.ceil(low), np.floor(high) + 1)] if low < high else [low], np.float32)
-    )
+    values = np.unique(np.arange(np.ceil(low), np.floor(high) + 1) if low < high else low).astype(np.float32)
     return values[values != original]
 
 
@@ -82,16 +78,14 @@ def every_array(row: np.ndarray, region: Region, cuts: Cuts | None) -> Changes |
     """As `Threat.every_change`, for an array whose values each move within separate bounds."""
     if row.size > _MOST_VALUES or (row.astype(np.float32) != row).any():
         return None
-    others = []
-    for original, low, high, known in zip(
-        row.flat, region.low.flat, region.high.flat, cuts or [None] * row.size, strict=True
-    ):
-        if (values := other_numbers(original, low, high, known, whole=row.dtype.kind in "iu")) is None:
+    others, is_whole = [], row.dtype.kind in "iu"
+    cuts = cuts or [None] * row.size
+    for original, low, high, known in zip(row.flat, region.low.flat, region.high.flat, cuts, strict=True):
+        if (values := other_numbers(original, low, high, known, whole=is_whole)) is None:
             return None
         others.append(values)
-    return combinations(
-        [*row.reshape(-1, 1)],
-        others,
-        row.size,
-        lambda columns: np.stack(columns, 1).reshape(-1, *row.shape[1:]).astype(row.dtype),
-    )
+
+    def as_inputs(columns: list[np.ndarray]) -> np.ndarray:
+        return np.stack(columns, 1).reshape(-1, *row.shape[1:]).astype(row.dtype)
+
+    return combinations([*row.reshape(-1, 1)], others, row.size, as_inputs)

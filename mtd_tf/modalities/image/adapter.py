@@ -44,9 +44,8 @@ def behind_bytes(
 def preprocessed(model: keras.Model, settings: ImageSettings, shape: tuple[int, ...]) -> Member:
     """The same weights behind uint8 images of `shape`, and the preprocessing that `settings` declare."""
     spec = input_spec(model)
-    if is_pool(model) or (
-        spec is not None and not (isinstance(spec, tf.TensorSpec) and spec.dtype.is_floating)
-    ):
+    takes_floats = spec is None or (isinstance(spec, tf.TensorSpec) and spec.dtype.is_floating)
+    if is_pool(model) or not takes_floats:
         raise InputError(
             f"Preprocessing is for one network of floats, and {model.name!r} is none. Leave it out."
         )

@@ -141,9 +141,8 @@ def mirrors_keep_class(x: np.ndarray, y: np.ndarray) -> bool:
 
     def shrunk(image: np.ndarray) -> np.ndarray:
         sums = np.add.reduceat(np.add.reduceat(image, down, dtype=np.float32), across, axis=1)
-        means = (
-            sums / np.outer(np.diff(down, append=x.shape[1]), np.diff(across, append=x.shape[2]))[..., None]
-        )
+        areas = np.outer(np.diff(down, append=x.shape[1]), np.diff(across, append=x.shape[2]))
+        means = sums / areas[..., None]
         return ((means - means.mean()) / (means.std() + 1)).ravel()
 
     known, asked = np.array_split(rows, 2)

@@ -29,9 +29,6 @@ class ScalePixels(keras.layers.Layer):
             shares = keras.ops.clip((shares - self.dead_zone) / (1 - 2 * self.dead_zone), 0.0, 1.0)
         return self.low + shares * (self.high - self.low)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "low": self.low, "high": self.high, "dead_zone": self.dead_zone}
-
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class Standardise(keras.layers.Layer):
@@ -52,11 +49,3 @@ class Standardise(keras.layers.Layer):
     def call(self, pixels: Any) -> Any:
         standard = (pixels - np.float32(self.mean)) * np.float32(1 / self.std)
         return keras.ops.flip(standard, axis=-1) if self.reverse else standard
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "mean": self.mean.tolist(),
-            "std": self.std.tolist(),
-            "reverse": self.reverse,
-        }

@@ -145,9 +145,8 @@ class ImageBuilder(base.MemberBuilder[ImageSettings]):
             # Without centring, the key itself is most of what the network sees.
             xor = KeyedXOR()
             hidden = ScalePixels()(xor(pixels))
-            mean = (np.asarray(x[:: max(1, len(x) // 10_000, x.size // 30_000_000)]) ^ xor.key.numpy()).mean(
-                axis=0
-            ) / 255
+            sample = np.asarray(x[:: max(1, len(x) // 10_000, x.size // 30_000_000)])
+            mean = (sample ^ xor.key.numpy()).mean(axis=0) / 255
             moments = {"mean": mean.tolist(), "variance": np.full_like(mean, 0.25).tolist()}
             scaled = keras.layers.Normalization(tuple(range(1, x.ndim)), **moments)(hidden)
         else:
@@ -255,9 +254,8 @@ class ImageAdapter(base.Adapter[ImageSettings]):
     ) -> Range | None:
         arrays = [shaped_for(model, numeric_array(x)) for x in xs]
         stated = super().range_for(model, xs, y, threat, is_stated=is_stated)
-        return pixel_range(
-            model, arrays, y, stated, is_declared_image=is_stated or isinstance(threat, Threat)
-        )
+        is_declared = is_stated or isinstance(threat, Threat)
+        return pixel_range(model, arrays, y, stated, is_declared_image=is_declared)
 
     def inputs_for(self, model: keras.Model, x: Any, value_range: Range | None) -> np.ndarray:
         x, spec = shaped_for(model, numeric_array(x)), input_spec(model)

@@ -69,15 +69,15 @@ def to_floats(pixels: np.ndarray, value_range: Range) -> np.ndarray:
 
 def takes_floats(model: keras.Model, pixels: np.ndarray) -> bool:
     """For a model that declares no input: only one that insists on bytes does not."""
-    try:
-        model(pixels[:1])
-    except (TypeError, ValueError, tf.errors.InvalidArgumentError):
+
+    def runs_on(x: np.ndarray) -> bool:
+        try:
+            model(x)
+        except (TypeError, ValueError, tf.errors.InvalidArgumentError):
+            return False
         return True
-    try:
-        model(pixels[:1].astype(np.float32))
-    except (TypeError, ValueError, tf.errors.InvalidArgumentError):
-        return False
-    return True
+
+    return not runs_on(pixels[:1]) or runs_on(pixels[:1].astype(np.float32))
 
 
 def float_logits(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
@@ -107,9 +107,8 @@ def scales_bytes(model: keras.Model, row: tuple[int, ...]) -> bool:
     small, large = np.abs(dark - black).max(), np.abs(bright - black).max()
     # One that normalises each image, or clips it to 1, does not respond in proportion.
     is_proportional = large > 200 * small > 0
-    return bool(
-        is_proportional and (large < _WIDEST_SCALED or (large < 300 and black.min() < _LOWEST_CENTRED))
-    )
+    is_scaled = large < _WIDEST_SCALED or (large < 300 and black.min() < _LOWEST_CENTRED)
+    return bool(is_proportional and is_scaled)
 
 
 def working_ranges(

@@ -62,10 +62,8 @@ def _traced_inputs(
 
 def vocabulary_sizes(model: Callable[..., Any], spec: object, parts: Sequence[tf.TensorSpec]) -> list[int]:
     """For each input, how many ids the model knows; 0 for one that it does not look up."""
-    sizes = (
-        [vocabulary_size(op) or 0 for op in lookups_of(raw)] for raw in _traced_inputs(model, spec, parts)[0]
-    )
-    return [min(found, default=0) for found in sizes]
+    raws = _traced_inputs(model, spec, parts)[0]
+    return [min((vocabulary_size(op) or 0 for op in lookups_of(raw)), default=0) for raw in raws]
 
 
 def looked_up_ids(model: Callable[..., Any], spec: object) -> list[list[int] | None]:

@@ -64,10 +64,8 @@ class JoinedModel(keras.Model):
 
     def answer(self, parts: list[tf.Tensor]) -> Any:
         spec = input_spec(self.network)
-        typed = [
-            tf.cast(part, declared.dtype) for part, declared in zip(parts, tf.nest.flatten(spec), strict=True)
-        ]
-        return self.network(tf.nest.pack_sequence_as(spec, typed), training=False)
+        typed = map(tf.cast, parts, [declared.dtype for declared in tf.nest.flatten(spec)])
+        return self.network(tf.nest.pack_sequence_as(spec, [*typed]), training=False)
 
     def call(self, x: tf.Tensor) -> Any:
         return self.answer(self.layout.split(x))

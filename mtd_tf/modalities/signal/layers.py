@@ -43,9 +43,6 @@ class AverageSamples(keras.layers.Layer):
         ]
         return ops.concatenate(means, axis=1)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "runs": self.runs}
-
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class RemoveWander(keras.layers.Layer):
@@ -71,9 +68,6 @@ class RemoveWander(keras.layers.Layer):
         rows = ops.reshape(ops.transpose(signal, (0, 2, 1)), (-1, steps))
         wander = ops.matmul(ops.matmul(rows, self._fit), self._waves)
         return signal - ops.transpose(ops.reshape(wander, (-1, channels, steps)), (0, 2, 1))
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "sizes": self.sizes, "cosines": self.cosines}
 
 
 def ecg_encoder(shape: tuple[int, ...], rate: float, highpass: float) -> keras.Model:

@@ -95,11 +95,8 @@ class SignalReader(base.Reader[SignalSettings]):
         assert shape is not None
         if self.settings.ecg:
             source = f" of lead{'s' * (len(leads) > 1)} {', '.join(leads)}" if leads else ""
-            form = (
-                "each beside the patient's earlier beats,"
-                if self.settings.context
-                else f"in windows of {shape[0]:,} samples"
-            )
+            windows = f"in windows of {shape[0]:,} samples"
+            form = "each beside the patient's earlier beats," if self.settings.context else windows
             return f"ECG beats{source}, {form} at {rate:g} Hz, in mV"
         if len(shape) > 2:
             return f"arrays of shape {shape}"

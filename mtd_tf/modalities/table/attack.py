@@ -70,12 +70,11 @@ class ColumnSearch(Attack):
 
     def _search(self, target: Target, threat: TableThreat, batch: Batch, rng: np.random.Generator) -> Inputs:
         whole = threat.reach(batch.x)
-        search = DiscreteSearch(
-            target,
-            batch.goal,
-            threat.cells(batch.best),
-            realise=lambda rows, cells: threat.rows(inputs.take(batch.x, rows), cells),
-        )
+
+        def realise(rows: np.ndarray, cells: np.ndarray) -> Inputs:
+            return threat.rows(inputs.take(batch.x, rows), cells)
+
+        search = DiscreteSearch(target, batch.goal, threat.cells(batch.best), realise=realise)
 
         def try_cells(rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
             """The loss at each of `cells`, which were made of those rows. The allowed ones are also offered."""
@@ -113,9 +112,8 @@ class ColumnSearch(Attack):
 
 def rows_at_once(threat: TableThreat, mixes: int = 0) -> int:
     """How many rows can have all their single moves in memory together."""
-    moves = (16 if threat.norm == "l0" else 8) * len(threat.schema.numbers) + sum(
-        map(len, threat.schema.categories.values())
-    )
+    categories = sum(map(len, threat.schema.categories.values()))
+    moves = (16 if threat.norm == "l0" else 8) * len(threat.schema.numbers) + categories
     return int(np.clip(_CELLS_AT_ONCE // (moves * (len(threat.schema.names) + mixes)), 1, _MOST_ROWS))
 
 
@@ -132,15 +130,12 @@ def _packed(
     columns, firsts, sizes = np.unique(options.columns, return_index=True, return_counts=True)
     owners = np.arange(len(gains)).repeat(mixes)
     worth = gains - gains[:, firsts].repeat(sizes, axis=1)
-    worth = np.where(np.isfinite(worth), worth.clip(-_LARGEST_GAIN, _LARGEST_GAIN), -np.inf).astype(
-        np.float32
-    )
+    worth = np.where(np.isfinite(worth), worth.clip(-_LARGEST_GAIN, _LARGEST_GAIN), -np.inf).astype("f4")
     scale = np.where(np.isfinite(worth), np.abs(worth), 0).max(axis=1, keepdims=True)[owners] + 1e-6
     # From no noise to so much that the mix is random, which finds cells that only work together.
     noise = np.tile(np.append(0, np.geomspace(0.01, 3, mixes - 1)), len(gains))[:, None].astype(np.float32)
-    worth = worth[owners] / scale + noise * rng.standard_normal(
-        (len(owners), len(options.columns)), np.float32
-    )
+    draws = rng.standard_normal((len(owners), len(options.columns)), np.float32)
+    worth = worth[owners] / scale + noise * draws
     if reach.length is not None:
         prices = 10 ** rng.uniform(-2, 1, (len(owners), 1)) / reach.length**2
         worth = worth - prices * reach.costs(options.values, options.columns)[owners]

@@ -20,24 +20,15 @@ from mtd_tf.data.delimited import name_key
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DateOrder
 from mtd_tf.data.sheets import find_column, find_label, is_named_like_an_id, read_sheet
-from mtd_tf.defense.classifiers import as_tensors, is_pool, members_of
+from mtd_tf.defense.classifiers import as_tensors, is_pool, members_of, spec_of
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.table.members import architectures as bodies
-from mtd_tf.modalities.table.members import forms
+from mtd_tf.modalities.table.members import forms, knowledge
 from mtd_tf.modalities.table.members.architectures import two_part_detector
 from mtd_tf.modalities.table.members.defaults import for_labels, for_pool, for_threat
-from mtd_tf.modalities.table.members.knowledge import (
-    Codes,
-    gives_scores,
-    holds_prose,
-    looked_up_columns,
-    pooled_schema,
-    refused_categories,
-    takes_infinity,
-)
 from mtd_tf.modalities.table.members.layers import EncodeColumns, KeepColumns
 from mtd_tf.modalities.table.reading.dates import order_of
 from mtd_tf.modalities.table.reading.giveaways import counts_rows, giveaways
@@ -169,14 +160,13 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         return for_threat(threat, self.settings, _columns(x, self.settings))
 
     def architecture(self, name: str, encoder: keras.Model) -> base.Architecture:
+        schema = encoder.layers[-1].schema
+        numbers = schema.numbers
         if name in ("piecewise", "periodic"):
-            return partial(getattr(bodies, name), numbers=len(encoder.layers[-1].schema.numbers))
+            return partial(getattr(bodies, name), numbers=len(numbers))
         if name != "anchored":
             return self.architectures[name]
-        schema = encoder.layers[-1].schema
-        anchors = [
-            role != "position" or len(schema.numbers[of].values) <= 2 for of, role, _ in schema.slots()
-        ]
+        anchors = [role != "position" or len(numbers[of].values) <= 2 for of, role, _ in schema.slots()]
         return partial(bodies.anchored, anchors=anchors)
 
     def member(self, plan: base.MemberPlan) -> keras.Model:
@@ -190,12 +180,10 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
 
     def encoder(self, x: Inputs, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
         schema = Schema.fit(_columns(x, self.settings), self.settings.spelling).summarised()
-        raw = forms.placeholders(x)
+        raw = base.placeholders_for(spec_of(x))
         columns = forms.symbolic_columns(raw, schema.names)
-        features = EncodeColumns(schema.to_json(), self.settings.scaling == "range")(
-            [columns[name] for name in schema.names]
-        )
-        return keras.Model(raw, features, name="encoder")
+        encode = EncodeColumns(schema.to_json(), self.settings.scaling == "range")
+        return keras.Model(raw, encode([columns[name] for name in schema.names]), name="encoder")
 
     def owners(self, x: Columns) -> np.ndarray:
         return pd.factorize(np.array([self.settings.dates.get(name, name) for name in x], object))[0]
@@ -210,7 +198,7 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         return {name: x[name] for name in np.array([*x], object)[features]}
 
     def widened(self, member: Member, x: Columns, features: np.ndarray) -> Member:
-        raw, layer = forms.placeholders(x), member.encoder.layers[-1]
+        raw, layer = base.placeholders_for(spec_of(x)), member.encoder.layers[-1]
         kept = KeepColumns([[*x].index(name) for name in layer.schema.names])([*raw.values()])
         return Member(keras.Model(raw, layer(kept), name="encoder"), member.body, member.name)
 
@@ -222,22 +210,22 @@ class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
             schema = replace(Schema.fit(columns, self.settings.spelling), dates=self.settings.dates)
             threat = TableThreat.declared(settings, schema, columns, benign=self.benign)
             return threat.fitted_to(self._is_readable, x, every_column=True)
-        schema, refused = replace(pooled_schema(model, columns), dates=self.settings.dates), set()
+        schema, refused = replace(knowledge.pooled_schema(model, columns), dates=self.settings.dates), set()
         networks = [member for member in members_of(model) if encoding_layer(member) is None]
         for network in networks:
-            refused |= refused_categories(network, inputs.take(x, slice(1)), list(schema.categories))
+            refused |= knowledge.refused_categories(
+                network, inputs.take(x, slice(1)), list(schema.categories)
+            )
         threat = TableThreat.declared(
             settings, schema, columns, benign=self.benign, from_training=False, refused=refused
         )
-        free = [
-            name for name in threat.movable if name in schema.categories and threat.rules[name].values is None
-        ]
-        if networks and (prose := [name for name in free if holds_prose(columns[name])]):
+        free = [name for name in threat.movable if name in schema.categories and threat.is_free(name)]
+        if networks and (prose := [name for name in free if knowledge.holds_prose(columns[name])]):
             raise InputError(
                 f"The columns {prose} hold free text, and an audit of a table cannot edit words. Name the other "
                 "columns in threat.columns. To attack a text, audit a function of that text alone."
             )
-        answers = partial(gives_scores, networks) if networks else self._is_readable
+        answers = partial(knowledge.gives_scores, networks) if networks else self._is_readable
         return threat.fitted_to(answers, x, every_column=True)
 
     def _is_readable(self, x: Inputs) -> np.ndarray:
@@ -281,7 +269,7 @@ class TableAdapter(base.Adapter[TableSettings]):
         settings = self._for_inputs(model, x)
         if is_pool(model) or encoding_layer(model):
             return settings
-        codes = looked_up_columns(model, forms.checked_spec(model))
+        codes = knowledge.looked_up_columns(model, forms.checked_spec(model))
         kinds = {name: self.settings.columns.get(name, "category") for name in codes}
         return settings.model_copy(update={"columns": settings.columns | kinds}) if kinds else settings
 
@@ -302,7 +290,7 @@ class TableAdapter(base.Adapter[TableSettings]):
         columns |= {name: "date" for name, kind in self.settings.file_columns.items() if kind == "date"}
         update = {"columns": columns, "other_columns": "ignore"}
         # A lone network may yet be put behind `as_member`. A pool is served as it is.
-        if is_pool(model) and not all(map(takes_infinity, model.members)):
+        if is_pool(model) and not all(map(knowledge.takes_infinity, model.members)):
             update["infinity"] = "refuse"
         return self.settings.model_copy(update=update)
 
@@ -311,7 +299,7 @@ class TableAdapter(base.Adapter[TableSettings]):
         if not hasattr(x, "keys") and np.ndim(x) == 2 and not isinstance(forms.checked_spec(model), dict):
             # The model was made for exactly this matrix: none of its columns is an id to leave out.
             settings = TableSettings(columns=dict.fromkeys(positional_names(np.shape(x)[1]), "number"))
-        if not all(map(takes_infinity, members_of(model))):
+        if not all(map(knowledge.takes_infinity, members_of(model))):
             settings = settings.model_copy(update={"infinity": "refuse"})
         frame = as_frame(x)
         columns = TableReader(settings).convert(frame).x
@@ -327,7 +315,9 @@ class TableAdapter(base.Adapter[TableSettings]):
     ) -> keras.Model:
         if encoding_layer(model):
             return model
-        codes = Codes.of(model, x, but=[name for name, column in x.items() if column.dtype != object])
+        codes = knowledge.Codes.of(
+            model, x, but=[name for name, column in x.items() if column.dtype != object]
+        )
         return forms.behind_columns(codes.in_front_of(model) if codes else model, x, self.settings.spelling)
 
 

@@ -86,12 +86,11 @@ class Columns(ReportSection):
         def listed(columns: list[ColumnControl]) -> str:
             return ", ".join(f"{column['name']!r} {percent(column['any_value'])}" for column in columns[:3])
 
-        harmful = [
-            column for column in found["ranking"] if column["any_value"] < found["clean_accuracy"] - 0.02
-        ]
+        clean = found["clean_accuracy"]
+        harmful = [column for column in found["ranking"] if column["any_value"] < clean - 0.02]
         fixed = [column for column in harmful if column["within_threat"] is None]
         said = [
-            f"Of {found['samples']} rows that may change, {percent(found['clean_accuracy'])} are right. Free control "
+            f"Of {found['samples']} rows that may change, {percent(clean)} are right. Free control "
             f"of one column would leave: {listed(harmful)}.",
             f"The worst case assumes that the attacker cannot set these columns: {listed(fixed)}. If they can, "
             "allow that in threat.columns.",
@@ -101,11 +100,10 @@ class Columns(ReportSection):
     def blocks(self, report: Result) -> list[Block]:
         if (found := report.sections.get(self.name)) is None:
             return []
+        columns = found["ranking"]
         ranking = [
             (name, "fixed" if within is None else percent(within), percent(anywhere))
-            for name, within, anywhere in map(
-                itemgetter("name", "within_threat", "any_value"), found["ranking"]
-            )
+            for name, within, anywhere in map(itemgetter("name", "within_threat", "any_value"), columns)
         ]
         counts = [(str(point["columns"]), percent(point["accuracy"])) for point in found["by_count"]]
         note = (
@@ -142,9 +140,8 @@ class TableAudit(ModalityAudit):
 
         def features(x: Any) -> np.ndarray:
             cells = threat.cells(x)
-            return np.where(is_category, np.minimum(cells, _RAREST_CODE), cells.clip(-1e38, 1e38))[
-                :, is_filled
-            ]
+            cells = np.where(is_category, np.minimum(cells, _RAREST_CODE), cells.clip(-1e38, 1e38))
+            return cells[:, is_filled]
 
         # Each round grows a tree for every class, so many classes get fewer and larger steps.
         rounds = 100 if classes == 2 else int(np.clip(_MOST_TREES // classes, 10, 100))

@@ -194,7 +194,9 @@ class Schema:
         slots = [(name, "position", "") for name in self.numbers]
         slots += [(name, "missing", "") for name in self.flagged]
         for name, values in self.categories.items():
-            slots += [(name, "is", value) for value in values] + [(name, "unseen", "")] * with_unseen
+            slots += [(name, "is", value) for value in values]
+            if with_unseen:
+                slots.append((name, "unseen", ""))
         return slots
 
     def summarised(self) -> Self:

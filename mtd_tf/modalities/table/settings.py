@@ -7,22 +7,8 @@ from pydantic import Field, model_validator
 from mtd_tf.core.section import Section
 from mtd_tf.data.settings import DateOrder
 
-ARCHITECTURES = (
-    "mlp",
-    "mlp_deep",
-    "mlp_wide",
-    "residual",
-    "gated",
-    "cross",
-    "binned",
-    "tabm",
-    "piecewise",
-    "periodic",
-    "anchored",
-    "cnn",
-    "lstm",
-    "gru",
-)
+_DENSE = ("mlp", "mlp_deep", "mlp_wide", "residual", "gated", "cross")
+ARCHITECTURES = (*_DENSE, "binned", "tabm", "piecewise", "periodic", "anchored", "cnn", "lstm", "gru")
 
 MAX_COLUMNS = 2000
 """The most input columns that a table may have."""

@@ -50,9 +50,8 @@ def dates_with(parts: dict[str, np.ndarray]) -> np.ndarray:
     )
     starts = (np.datetime64("2023-12") + month).astype("datetime64[D]")
     days = starts + (weekday - 3 - starts.astype(int)) % 7  # Day 0 was a Thursday.
-    return np.where(np.isnan(first), "", np.datetime_as_string(days + 60 * hour.astype("m8[m]"))).astype(
-        object
-    )
+    written = np.datetime_as_string(days + 60 * hour.astype("m8[m]"))
+    return np.where(np.isnan(first), "", written).astype(object)
 
 
 def column_signature(spec: dict[str, tf.TensorSpec], settings: TableSettings) -> Signature:
@@ -70,17 +69,14 @@ def column_signature(spec: dict[str, tf.TensorSpec], settings: TableSettings) ->
         first = next(iter(columns))
         read = {date: parts_in_graph(date, columns[date], order_of(date, settings)) for date in dates}
         columns |= {name: read[date][part] for name, (date, part) in parts.items()}
-        return {
-            name: _checked(name, columns[name], spec[name], first, tf.size(columns[first]), settings)
-            for name in spec
-        }
+        rows = tf.size(columns[first])
+        return {name: _checked(name, columns[name], spec[name], first, rows, settings) for name in spec}
 
     def as_request(x: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         request = {name: x[name].ravel().astype(part.dtype.as_numpy_dtype) for name, part in plain.items()}
         for date in dates:
-            request[date] = dates_with(
-                {part: x[name].ravel() for name, (of, part) in parts.items() if of == date}
-            )
+            of_date = {part: x[name].ravel() for name, (source, part) in parts.items() if source == date}
+            request[date] = dates_with(of_date)
         return request
 
     return Signature(specs, prepare, as_request)

@@ -1,6 +1,6 @@
 """The attacks for text: a spammer's disguises, and the exact worst single edit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby
@@ -32,7 +32,7 @@ _PLACES_IF_TOO_LONG = 256
 
 def is_immune(target: Target) -> bool:
     """Whether the members' folding and weights show that no disguise can help the attacker."""
-    threat, linears = target.threat, linears_of([member.model for member in target.members])
+    threat, linears = target.threat, linears_of(_models(target))
     if not isinstance(threat, TextThreat) or linears is None:
         return False
     return all(threat.disguises.cannot_help_against(linear, threat.exempt) for linear in linears)
@@ -78,9 +78,8 @@ class Disguise(Attack):
             score = target.score(np.array(texts, object), goal)
             return [texts[place] for place in np.lexsort((score.gap, score.chance))]
 
-        texts = most_benign_first(
-            [*map(displayed, threat.disguises.harmless)] or ["thank you, see you later"]
-        )
+        harmless = [*map(displayed, threat.disguises.harmless)]
+        texts = most_benign_first(harmless or ["thank you, see you later"])
         words = most_benign_first([*dict.fromkeys(WORD.findall(" ".join(texts)) or texts)][:_MOST_GOOD_WORDS])
         lists = (texts[:1], words[:10], texts[:1] * 3, words[:100], texts[:20], words[:3] * MAX_CHARACTERS)
         return replace(self, padding=tuple(" ".join(parts)[:MAX_CHARACTERS] for parts in lists))
@@ -90,25 +89,19 @@ class Disguise(Attack):
         search, styles = _Search(target, batch, target.threat.disguises), target.threat.disguises.styles
         for base in (batch.x, batch.best):
             changed = [row for row in search.best.standing if base is batch.x or base[row] != batch.x[row]]
-            search.try_texts(
-                {row: [search.in_style(base[row], style) for style in styles] for row in changed}
-            )
+            search.try_texts({row: [search.in_style(base[row], one) for one in styles] for row in changed})
         # The first style of each kind, and then one of each at random.
         kinds = [[*alike] for _, alike in groupby(styles, lambda style: style.kind)]
-        for base, chosen in (
-            (batch.x, [alike[0] for alike in kinds]),
-            (batch.best, [alike[rng.integers(len(alike))] for alike in kinds]),
-        ):
+        firsts, drawn = [alike[0] for alike in kinds], [alike[rng.integers(len(alike))] for alike in kinds]
+        for base, chosen in ((batch.x, firsts), (batch.best, drawn)):
             for style in chosen:
                 search.word_by_word(base, style)
         core = search.best.x.copy()
         plain = [*map(search.disguises.shown, batch.x)]
         for padding in self.padding or ():
+            rows = search.best.standing
             search.try_texts(
-                {
-                    row: [*_padded(core[row], padding), *_padded(plain[row], padding)]
-                    for row in search.best.standing
-                }
+                {row: _padded(core[row], padding) + _padded(plain[row], padding) for row in rows}
             )
         return search.result()
 
@@ -132,20 +125,13 @@ class _Search(DiscreteSearch):
     def word_by_word(self, base: np.ndarray, style: Style) -> None:
         """Disguises each word alone, and then more and more words in order of the harm that they did."""
         groups = {row: range(min(_MOST_GROUPS, len(WORD.findall(base[row])))) for row in self.best.standing}
-        alone = self.try_texts(
-            {row: [self.in_style(base[row], style, [group]) for group in groups[row]] for row in groups}
-        )
-        orders = {
-            row: np.lexsort((score.gap, score.chance)).tolist()
-            for row, score in alone.items()
-            if self.best.chance[row]
-        }
-        self.try_texts(
-            {
-                row: [self.in_style(base[row], style, order[:count]) for count in range(2, len(order))]
-                for row, order in orders.items()
-            }
-        )
+        alone = {row: [self.in_style(base[row], style, [group]) for group in groups[row]] for row in groups}
+        together = {}
+        for row, score in self.try_texts(alone).items():
+            if self.best.chance[row]:
+                order = np.lexsort((score.gap, score.chance)).tolist()
+                together[row] = [self.in_style(base[row], style, order[:n]) for n in range(2, len(order))]
+        self.try_texts(together)
 
     def in_style(self, text: str, style: Style, groups: Sequence[int] = range(_MOST_GROUPS)) -> str:
         """Words are dealt to the groups in turn."""
@@ -156,11 +142,11 @@ class _Search(DiscreteSearch):
         )
 
 
-def _padded(text: str, padding: str) -> Iterator[str]:
+def _padded(text: str, padding: str) -> list[str]:
     """A model that reads only the start or the end of a long text may never reach the real one."""
     padding = padding[: max(0, MAX_CHARACTERS - len(text) - 2)]
     half = padding[: len(padding) // 2]
-    yield from (f"{padding} {text}", f"{text} {padding}", f"{half} {text} {half}")
+    return [f"{padding} {text}", f"{text} {padding}", f"{half} {text} {half}"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,9 +159,7 @@ class EveryEdit(Attack):
     is_repeatable = True
 
     def obstacle(self, target: Target) -> str | None:
-        if not isinstance(target.threat, TextThreat) or not linears_of(
-            [member.model for member in target.members]
-        ):
+        if not isinstance(target.threat, TextThreat) or not linears_of(_models(target)):
             return "it is for text members that read n-grams"
         return None if target.threat.depth == 1 else "it is for a budget of one edit"
 
@@ -191,11 +175,7 @@ class EveryEdit(Attack):
         return threat.epsilon == 0 or (threat.epsilon == 1 and bool(_fits(target, x).all()))
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> np.ndarray:
-        models, threat, fits = (
-            [member.model for member in target.members],
-            target.threat,
-            _fits(target, batch.x),
-        )
+        models, threat, fits = _models(target), target.threat, _fits(target, batch.x)
         linears, proposals = linears_of(models), batch.x.copy()
         assert linears is not None and isinstance(threat, TextThreat)
         for rows, places in ((np.flatnonzero(fits), None), (np.flatnonzero(~fits), _PLACES_IF_TOO_LONG)):
@@ -209,6 +189,10 @@ class EveryEdit(Attack):
                     if len(edited := edit.on(batch.x[row])) <= MAX_CHARACTERS:
                         proposals[row] = edited
         return proposals
+
+
+def _models(target: Target) -> list[Any]:
+    return [member.model for member in target.members]
 
 
 def _fits(target: Target, x: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ class Alphabet:
 
     def folding(self, *, spaces: bool) -> dict[int, str]:
         """For `str.translate`: plain forms, without invisibles. A separator is a space, or nothing."""
-        apart = dict.fromkeys(map(ord, sorted(self.separators)), " " * spaces)
+        apart = dict.fromkeys(map(ord, sorted(self.separators)), " " if spaces else "")
         forms = {ord(c): plain.translate(apart) for c, plain in self.plain.items()}
         return apart | forms | dict.fromkeys(map(ord, sorted(self.invisibles)), "")
 
@@ -81,9 +81,8 @@ class Alphabet:
 @lru_cache(maxsize=4)
 def unpacked_alphabet(packed: str) -> Alphabet:
     unicode, scripts, invisibles, separators, *plain = json.loads(zlib.decompress(base64.b64decode(packed)))
-    return Alphabet(
-        unicode, tuple(scripts), frozenset(invisibles), frozenset(separators), dict(zip(*plain, strict=True))
-    )
+    forms = dict(zip(*plain, strict=True))
+    return Alphabet(unicode, tuple(scripts), frozenset(invisibles), frozenset(separators), forms)
 
 
 def scripts_of(texts: Collection[str]) -> tuple[str, ...]:
@@ -109,9 +108,8 @@ def alphabet_for(scripts: tuple[str, ...]) -> Alphabet:
     plain = _with_named_forms(skeletons, scripts, invisibles)
     # Chinese radicals are symbols, and the prototypes of common words.
     looks = "".join(form for c, form in plain.items() if unicodedata.category(c) == "Lo")
-    apart = (
-        {*_SEPARATOR.findall(_characters())} - plain.keys() - invisibles - {*regex.findall(r"\p{So}", looks)}
-    )
+    radicals = {*regex.findall(r"\p{So}", looks)}
+    apart = {*_SEPARATOR.findall(_characters())} - plain.keys() - invisibles - radicals
     separators = frozenset(apart | {c for c, form in plain.items() if form and {*form} <= apart})
     return Alphabet(unicodedata.unidata_version, scripts, invisibles, separators, plain)
 
@@ -182,7 +180,7 @@ def _with_named_forms(
     for c in _characters():
         if c not in taken and (look := skeletons.get(c, c)) and not _is_plain(look):
             capital = c.upper().translate(table)
-            if form := _named_form(c) or capital * _is_plain(capital):
+            if form := _named_form(c) or (capital if _is_plain(capital) else ""):
                 forms[c] = form
     # Its twins follow a form, unless they are forms themselves.
     twins = {skeletons[c]: c for c in forms if len(skeletons.get(c, "")) == 1 and skeletons[c].isalpha()}
@@ -202,7 +200,7 @@ def _named_form(character: str) -> str:
         for word in reversed(found["words"].split()):
             with suppress(KeyError):
                 letter = unicodedata.lookup(f"{found['script'] or 'LATIN'} SMALL LETTER {word}")
-                return letter * (letter != character)
+                return letter if letter != character else ""
     return ""
 
 
@@ -234,9 +232,8 @@ def displayed(text: str) -> str:
     return _OVERRIDDEN.sub(lambda stretch: stretch[1][::-1].replace(OVERRIDE, ""), "".join(left))
 
 
-@tf.function(
-    input_signature=[tf.TensorSpec([None], tf.string)], autograph=False
-)  # Traced once for all members.
+# Traced once for all members.
+@tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 def displayed_in_graph(texts: tf.Tensor) -> tf.Tensor:
     """`displayed` for a batch, in stock ops. A noncharacter may become U+FFFD, which is a separator too."""
 

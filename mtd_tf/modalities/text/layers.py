@@ -206,10 +206,6 @@ class WordVectors(keras.layers.Layer):
     def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor((texts.shape[0], self.length, self.width), dtype="float32")
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("vocabulary", "length", "width", "sparsity", "lexicon")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
-
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class TrimTexts(keras.layers.Layer):

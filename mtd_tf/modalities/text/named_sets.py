@@ -54,10 +54,8 @@ _SETS = {
 
 def load(settings: DataSettings, modality: Modality) -> Rows:
     found = _SETS[settings.source].read()
-    texts, labels = (
-        np.concatenate([sheet.texts for sheet in found]),
-        np.concatenate([np.asarray(sheet.labels) for sheet in found]),
-    )
+    texts = np.concatenate([sheet.texts for sheet in found])
+    labels = np.concatenate([np.asarray(sheet.labels) for sheet in found])
     if len(found) == 1:
         return without_copies(texts, labels, settings, modality)
     part = np.repeat(np.array(_PARTS, object), [len(sheet.texts) for sheet in found])

@@ -129,14 +129,12 @@ class TextThreatBuilder(base.ThreatBuilder[TextSettings]):
     def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> TextThreat:
         assert settings.epsilon is not None
         swaps, characters = "swap" in settings.edits, "character" in settings.edits
-        rules, disguises = Rules(self._lexicon(model, swaps), swaps, characters), self._disguises(settings)
-        disguises = replace(
-            disguises, scripts=scripts_of(np.ravel(x) if self.fitted is None else self.fitted.texts)
-        )
+        rules = Rules(self._lexicon(model, swaps), swaps, characters)
+        scripts = scripts_of(np.ravel(x) if self.fitted is None else self.fitted.texts)
+        disguises = replace(self._disguises(settings), scripts=scripts)
         epsilon = settings.epsilon if swaps or characters else 0
-        threat = TextThreat(
-            epsilon, rules, disguises, self.benign if disguises.appends else None, self.settings.places
-        )
+        exempt = self.benign if disguises.appends else None
+        threat = TextThreat(epsilon, rules, disguises, exempt, self.settings.places)
         return threat if model is None else threat.as_stored_in(model)
 
     def _disguises(self, settings: ThreatSettings) -> Disguises:

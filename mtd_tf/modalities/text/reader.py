@@ -91,9 +91,8 @@ def unlabelled_chunks(path: Path, column: str | None) -> Iterator[Texts]:
         if not _has_header(first, column or "text", path):
             lines, done = chain(first, lines), 0
             while texts := [line.strip() for line in islice(lines, _LINES_AT_ONCE)]:
-                yield Texts(
-                    _checked(pd.Series(texts, np.arange(len(texts)) + done + 1, object), path), column
-                )
+                numbers = np.arange(len(texts)) + done + 1
+                yield Texts(_checked(pd.Series(texts, numbers, object), path), column)
                 done += len(texts)
             return
     name = column or _text_column(_even_sample(path), path)

@@ -75,20 +75,13 @@ class ByEdit(ReportSection):
             return []
         has_rate = any(row["detection_rate"] is not None for row in kinds.values())
         rates = report.detection if has_rate else None
-        clean = (
-            report.clean_accuracy,
-            report.metrics["clean"]["macro_recall"],
-            rates and rates["clean_detection_rate"],
-        )
+        clean_rate, worst_rate = (rates and rates[key] for key in ("clean_detection_rate", "detection_rate"))
+        clean = (report.clean_accuracy, report.metrics["clean"]["macro_recall"], clean_rate)
         rows = [("none", clean, True)]
         for kind, row in kinds.items():
             rows.append((kind, (row["accuracy"], row["macro_recall"], row["detection_rate"]), row["exact"]))
         if len(kinds) > 1:
-            worst = (
-                report.worst_case_accuracy,
-                report.figure("macro-recall"),
-                rates and rates["detection_rate"],
-            )
+            worst = (report.worst_case_accuracy, report.figure("macro-recall"), worst_rate)
             rows.append(("all together", worst, report.exhaustive))
         shown = 3 if rates else 2
         header = ["Kind of edit", *("accuracy", "macro-recall", "detected")[:shown], "figure"]
@@ -111,11 +104,8 @@ class TextAudit(ModalityAudit):
         if not isinstance(target.threat, TextThreat) or not target.members:
             return False
         if not _has_had_every_edit(board):
-            if (
-                not may_search
-                or target.depends_on_batch
-                or any(member.is_random for member in target.members)
-            ):
+            is_random = any(member.is_random for member in target.members)
+            if not may_search or target.depends_on_batch or is_random:
                 return False
             searches = searches_for(board, None, _TRIES_PER_QUERY * effort.queries / target.n)
             if len(searches) < len(board.best.standing) or not exhaust(board, searches):
@@ -142,9 +132,7 @@ def _marked_words(before: str, after: str) -> list[tuple[str, str]]:
             runs += [("del", " ".join(old[i:i_end])), ("ins", " ".join(new[j:j_end]))]
     # Appended text may be very long, and an invisible character would not show.
     shown = ((kind, words if kind == "same" else _visible(words)) for kind, words in runs if words)
-    return [
-        (kind, f"{words[:_LONGEST_RUN]}…" if len(words) > _LONGEST_RUN else words) for kind, words in shown
-    ]
+    return [(kind, f"{run[:_LONGEST_RUN]}…" if len(run) > _LONGEST_RUN else run) for kind, run in shown]
 
 
 def _visible(words: str) -> str:

@@ -42,9 +42,8 @@ def decoded(file: tf.Tensor, shape: tuple[int, ...], settings: ImageSettings) ->
     image = tf.cond(is_png, lambda: png_pixels(_with_few_texts(file)), lambda: _jpeg_pixels(file))
     if shape[-1] == 1:
         image = tf.cond(tf.shape(image)[2] == 1, lambda: image, lambda: _by_pixel(_grey, image))
-    return tf.broadcast_to(
-        resized(upright(image, file, is_png), shape[:2], settings.crop, settings.interpolation), shape
-    )
+    image = resized(upright(image, file, is_png), shape[:2], settings.crop, settings.interpolation)
+    return tf.broadcast_to(image, shape)
 
 
 def _within_limit(file: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
@@ -143,9 +142,8 @@ def resized(image: tf.Tensor, size: tuple[int, ...], crop: float | None, interpo
     is_cubic = interpolation == "bicubic"
 
     def in_order(first: int, second: int) -> tf.Tensor:
-        return _resized_along(
-            _resized_along(image, first, size[first], is_cubic), second, size[second], is_cubic
-        )
+        halfway = _resized_along(image, first, size[first], is_cubic)
+        return _resized_along(halfway, second, size[second], is_cubic)
 
     return tf.cond(_is_height_first(tf.shape(image), size), lambda: in_order(0, 1), lambda: in_order(1, 0))
 
@@ -197,9 +195,8 @@ def _taps(old: tf.Tensor, new: int, is_cubic: bool) -> tuple[tf.Tensor, tf.Tenso
         weights = tf.where(far < 1, (1.5 * far - 2.5) * far * far + 1, outer)
     weights *= tf.cast(sources < length, tf.float64)
     weights /= tf.reduce_sum(weights, axis=1, keepdims=True)
-    return tf.minimum(tf.cast(sources, tf.int32), old - 1), tf.cast(
-        0.5 * tf.sign(weights) + weights * _UNIT, tf.int32
-    )
+    rounded = tf.cast(0.5 * tf.sign(weights) + weights * _UNIT, tf.int32)
+    return tf.minimum(tf.cast(sources, tf.int32), old - 1), rounded
 
 
 def _blend(image: tf.Tensor, sources: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

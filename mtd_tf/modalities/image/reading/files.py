@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from zipfile import BadZipFile
 
 import numpy as np
 import tensorflow as tf
@@ -52,16 +51,8 @@ _MISSED_TRANSPARENCY = ("L;2", "L;4", "I;16B", "RGB;16B")
 # Floats and 32-bit integers have no set value for white. These are read as 8 and 16 bits only if the
 # brightest pixel lies in this range, where it cannot be meant for a smaller scale.
 _BRIGHTEST = {"F": (32, 255), "I": (256, 65535)}
-_DAMAGE = (
-    OSError,
-    SyntaxError,
-    ValueError,
-    EOFError,
-    struct.error,
-    zlib.error,
-    BadZipFile,
-    tf.errors.InvalidArgumentError,
-)
+_FROM_PILLOW = (OSError, SyntaxError, ValueError, EOFError, struct.error)
+_DAMAGE = (*_FROM_PILLOW, zlib.error, zipfile.BadZipFile, tf.errors.InvalidArgumentError)
 
 
 def image_files(path: Path) -> Listing:
@@ -120,9 +111,8 @@ def label_by_folder(
         raise InputError(f"{path} needs a folder of images for each class, such as {example}.")
     if len(kept) < len(files):
         stray = next(file for name, file in files.items() if name not in kept)
-        log.warning(
-            "Left out %d images that are in no class's folder, such as %s", len(files) - len(kept), stray
-        )
+        strays = len(files) - len(kept)
+        log.warning("Left out %d images that are in no class's folder, such as %s", strays, stray)
     labels = np.array([name[depths.get(name[0], 0)] for name in kept], object)
     return kept, labels, np.array([parts[name[0]] for name in kept]) if parts else None
 
@@ -188,9 +178,8 @@ def _fitted(image: Image.Image, settings: ImageSettings) -> np.ndarray:
         top, left, height, width = centre_box(image.height, image.width, settings.size, settings.crop)
         image = image.crop((left, top, left + width, top + height))
     if settings.interpolation in BY_TENSORFLOW:
-        return resized_by_tensorflow(
-            np.atleast_3d(np.asarray(image)), settings.size, settings.interpolation
-        ).numpy()
+        pixels = np.atleast_3d(np.asarray(image))
+        return resized_by_tensorflow(pixels, settings.size, settings.interpolation).numpy()
     method = Image.Resampling[settings.interpolation.upper()]
     return np.atleast_3d(np.asarray(image.resize(settings.size[::-1], method)))
 

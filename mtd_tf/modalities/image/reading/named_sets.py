@@ -1,8 +1,6 @@
 """The named image sets: scikit-learn's digits, CIFAR-10, MNIST, and any other set of tensorflow-datasets."""
 
-import io
 import os
-from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +11,7 @@ from sklearn.datasets import load_digits
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.data.folders import VARIABLE, cache_folder, local_copy
+from mtd_tf.data.folders import VARIABLE, cache_folder, downloading, local_copy
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.modality import Modality
@@ -77,12 +75,7 @@ def _prepared(name: str) -> Any:
         if not builder.is_prepared():
             log.info("Preparing %s. This is done once.", name)
             config = tfds.download.DownloadConfig(manual_dir=local_copy(builder.name), try_download_gcs=False)
-            try:
-                with redirect_stdout(io.StringIO()):
-                    builder.download_and_prepare(download_config=config)
-            except Exception as error:  # tfds passes on whatever its download libraries raise.
-                raise InputError(
-                    f"Could not download or unpack {name} ({type(error).__name__}). Check the network, or put "
-                    f"the original files in ${VARIABLE}/{builder.name}/."
-                ) from error
+            advice = f"Check the network, or put the original files in ${VARIABLE}/{builder.name}/."
+            with downloading(f"Could not download or unpack {name} ({{}}). {advice}"):
+                builder.download_and_prepare(download_config=config)
     return builder

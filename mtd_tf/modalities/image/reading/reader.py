@@ -62,9 +62,7 @@ class _Pass:
             pictures, faults = _read_each(partial(read_picture, settings=settings), files[batch])
             self.kept += [place in pictures for place in range(batch.stop - batch.start)]
             self.faults += faults
-            self.animated += [
-                files[batch][place] for place, picture in pictures.items() if picture.has_more_frames
-            ]
+            self.animated += [files[batch][at] for at, picture in pictures.items() if picture.has_more_frames]
             self.sizes.update(picture.file_size for picture in pictures.values())
             self.has_colour |= any(picture.has_colour for picture in pictures.values())
             x = np.empty((len(pictures), *settings.size, settings.channels or 3), np.uint8)
@@ -73,10 +71,8 @@ class _Pass:
             yield x
 
     def note_frames(self) -> None:
-        if animated := self.animated:
-            log.warning(
-                "Read only the first frame or page of %d files, such as %s", len(animated), animated[0]
-            )
+        if files := self.animated:
+            log.warning("Read only the first frame or page of %d files, such as %s", len(files), files[0])
 
 
 def read_images(path: Path, settings: ImageSettings, *, labelled: bool, classes: Sequence[str] = ()) -> Rows:
@@ -106,13 +102,10 @@ def read_images(path: Path, settings: ImageSettings, *, labelled: bool, classes:
     if (size := settings.size or _default_size(seen.sizes.elements())) != seen.settings.size:
         seen, x = read_at(size)
     kept = np.array(seen.kept)
-    if seen.faults:
-        _check_few(seen.faults, kept, labels)
+    if faults := seen.faults:
+        _check_few(faults, kept, labels)
         log.warning(
-            "Left out %d of %d images that cannot be read. %s",
-            len(seen.faults),
-            len(files),
-            _some(seen.faults),
+            "Left out %d of %d images that cannot be read. %s", len(faults), len(files), _some(faults)
         )
     seen.note_frames()
     if not settings.channels and not seen.has_colour:
@@ -130,9 +123,8 @@ def image_chunks(path: Path, settings: ImageSettings) -> Iterator[Rows]:
     for x in seen.chunks():
         # After a fault, the rest is read only so that the error can count them all.
         if not seen.faults:
-            yield Rows(
-                x, settings, ids=names[len(seen.kept) - len(x) : len(seen.kept)].reset_index(drop=True)
-            )
+            done = len(seen.kept)
+            yield Rows(x, settings, ids=names[done - len(x) : done].reset_index(drop=True))
     if seen.faults:
         _check_few(seen.faults, np.array(seen.kept), None)
     seen.note_frames()

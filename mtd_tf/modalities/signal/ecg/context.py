@@ -105,10 +105,8 @@ def in_context(signal: tf.Tensor, beats: tf.Tensor, layout: Layout, jitter: int 
     gaps = tf.concat([beats[1:] - beats[:-1], [round(layout.rate)]], 0)[: tf.maximum(tf.size(beats) - 1, 1)]
 
     def values(shapes: tf.Tensor, stretch: int) -> tf.Tensor:
-        rhythm = (
-            part(gaps, tf.size(beats), layout.rate, stretch) for part in (_log_intervals, _irregularity)
-        )
-        return tf.concat([shapes, _usual(shapes), *rhythm], axis=1)
+        timing = gaps, tf.size(beats), layout.rate, stretch
+        return tf.concat([shapes, _usual(shapes), _log_intervals(*timing), _irregularity(*timing)], axis=1)
 
     value = values(measured, 0)
     lowest, highest = (values(low, -2 * jitter), values(high, 2 * jitter)) if jitter else (value, value)

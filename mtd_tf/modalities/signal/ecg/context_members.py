@@ -1,6 +1,7 @@
 """Members that read a beat in its patient's context: how they are built and trained, and the export's signature."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import keras
 import numpy as np
@@ -8,15 +9,8 @@ import tensorflow as tf
 from keras import KerasTensor, layers
 
 from mtd_tf.modalities.base import Architecture
-from mtd_tf.modalities.signal.ecg.context import (
-    FALL,
-    INTERVALS,
-    IRREGULAR_SECONDS,
-    RISE,
-    VALUE,
-    Layout,
-    in_context,
-)
+from mtd_tf.modalities.signal.ecg import context
+from mtd_tf.modalities.signal.ecg.context import FALL, INTERVALS, IRREGULAR_SECONDS, RISE, VALUE, Layout
 from mtd_tf.serving.signature import Signature, demand
 
 _RATIOS = [(interval, mean) for interval in ("before", "after") for mean in ("recent", "long run")]
@@ -43,10 +37,8 @@ def context_encoder(layout: Layout) -> keras.Model:
     kernel[-1, -1] = _IRREGULARITY_SCALE
     kernel[: layout.voltages, : layout.voltages] = shapes.reshape(layout.voltages, -1)
     for column, pair in enumerate(_RATIOS, layout.voltages):
-        kernel[[layout.voltages + INTERVALS.index(name) for name in pair], column] = (
-            _RATIO_SCALE,
-            -_RATIO_SCALE,
-        )
+        rows = [layout.voltages + INTERVALS.index(name) for name in pair]
+        kernel[rows, column] = _RATIO_SCALE, -_RATIO_SCALE
     raw = keras.Input(layout.shape)
     values = layers.Flatten()(layers.Cropping1D((0, 2))(layers.Permute((2, 1))(raw)))
     compare = layers.Dense(kernel.shape[1], use_bias=False, trainable=False)
@@ -83,10 +75,8 @@ def recombined(x: np.ndarray, names: np.ndarray, layout: Layout, rng: np.random.
     if not len(early) or not len(normal):
         return varied
     # An S beat is conducted as its patient's usual beat is, whatever that looks like.
-    early_shapes, shapes = (
-        layout.shapes(x[early])[..., VALUE],
-        layout.shapes(x[rng.choice(normal, len(early))]),
-    )
+    early_shapes = layout.shapes(x[early])[..., VALUE]
+    shapes = layout.shapes(x[rng.choice(normal, len(early))])
     shapes[:, 0, ..., VALUE] = shapes[:, 1, ..., VALUE] + early_shapes[:, 0] - early_shapes[:, 1]
     varied[early, : layout.voltages] = shapes.reshape(len(early), -1, 3)
     # In atrial fibrillation, an early beat of the usual shape is a normal one.
@@ -118,22 +108,20 @@ def strip_signature(layout: Layout) -> Signature:
 
         def inputs_of(strip: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
             found = tf.cast(tf.boolean_mask(strip[1], strip[1] != _NO_BEAT), tf.int64)
-            x = in_context(strip[0], found, layout)
+            x = context.in_context(strip[0], found, layout)
             return tf.pad(x, [(0, tf.size(strip[1]) - tf.size(found)), (0, 0), (0, 0)])
 
         each = tf.TensorSpec((None, *layout.shape))
-        return tf.boolean_mask(
-            tf.map_fn(inputs_of, (signal, beats), fn_output_signature=each), beats != _NO_BEAT
-        )
+        padded = tf.map_fn(inputs_of, (signal, beats), fn_output_signature=each)
+        return tf.boolean_mask(padded, beats != _NO_BEAT)
 
     return Signature(specs, prepare, lambda x: specimen(layout), _arranged)
 
 
 def _checked(request: dict[str, tf.Tensor], leads: int) -> tuple[tf.Tensor, tf.Tensor]:
     # Hides the declared shapes from the graph optimiser, which would fold their checks away.
-    pair = tuple(
-        tf.raw_ops.PlaceholderWithDefault(input=request[name], shape=None) for name in ("signal", "beats")
-    )
+    hidden = partial(tf.raw_ops.PlaceholderWithDefault, shape=None)
+    pair = hidden(input=request["signal"]), hidden(input=request["beats"])
     message = f"`signal` must have the shape [strips, samples, {leads}], and `beats` [strips, beats]."
     pair = demand((tf.rank(pair[0]) == 3) & (tf.rank(pair[1]) == 2), message, pair)
     strips, samples, channels = tf.unstack(tf.shape(pair[0]), 3)
@@ -148,9 +136,8 @@ def _checked(request: dict[str, tf.Tensor], leads: int) -> tuple[tf.Tensor, tf.T
     beats = demand((beats >= _NO_BEAT) & (beats < samples) & (beats[:, :1] != _NO_BEAT), message, beats)
     earlier, later = beats[:, :-1], beats[:, 1:]
     ascends = (later == _NO_BEAT) | ((earlier != _NO_BEAT) & (later > earlier))
-    return signal, demand(
-        ascends, "`beats` must ascend, with no position twice and -1 at the end only.", beats
-    )
+    message = "`beats` must ascend, with no position twice and -1 at the end only."
+    return signal, demand(ascends, message, beats)
 
 
 def _arranged(request: dict[str, tf.Tensor], values: tf.Tensor) -> tf.Tensor:

@@ -159,9 +159,8 @@ def _without_largest(beats: _TestBeats, by_record: dict[str, np.ndarray]) -> Ite
         if len(counts) > 1 and 2 * counts.iloc[0] > counts.sum() >= FEWEST_ROWS:
             record = counts.index[0]
             rest = beats.table(*(matrix for other, matrix in by_record.items() if other != record))
-            left = beats.attacked["chance"][
-                (beats.attacked["y"] == place) & (beats.attacked["record"] != record)
-            ]
+            attacked = beats.attacked
+            left = attacked["chance"][(attacked["y"] == place) & (attacked["record"] != record)]
             worst = float(left.mean()) if len(left) else None
             yield name, {**rest["per_class"][name], "record": record, "worst_case_recall": worst}
 
@@ -176,9 +175,8 @@ def _detected(beats: _TestBeats, annotated: dict[str, np.ndarray]) -> Detected:
             y, matrices = rows["y"].to_numpy(), []
             for header, places in rows.groupby("header").indices.items():
                 seen = redetected(header, rows["sample"].to_numpy()[places], beats.settings)
-                matrices.append(
-                    beats.confusion(np.append(y[places], -1)[seen.matches], beats.odds_of(seen.x))
-                )
+                truths = np.append(y[places], -1)[seen.matches]
+                matrices.append(beats.confusion(truths, beats.odds_of(seen.x)))
                 np.add.at(matrices[-1][:, -1], np.delete(y[places], seen.matches[seen.matches >= 0]), 1)
                 seconds += seen.seconds
             found[name] = np.sum(matrices, axis=0)
@@ -196,11 +194,8 @@ def _strips(beats: _TestBeats, few: list[str]) -> Iterator[ExampleStrip]:
     attacked = beats.attacked.assign(answer=beats.attacked_odds.argmax(axis=1), is_attacked=True)
     # An attack on plain windows gives a real signal, which the page shows with the other examples.
     is_lost = (answers[attacked.index] == attacked["y"]) & (attacked["answer"] != attacked["y"])
-    kinds = (
-        clean[answers == clean["y"]],
-        clean[answers != clean["y"]],
-        attacked[is_lost & bool(beats.settings.context)],
-    )
+    is_right = answers == clean["y"]
+    kinds = clean[is_right], clean[~is_right], attacked[is_lost & bool(beats.settings.context)]
     for place in (place for place, name in enumerate(beats.classes) if name not in few):
         for kind in kinds:
             if len(rows := kind[kind["y"] == place]):

@@ -1,7 +1,5 @@
 """The MIT-BIH Arrhythmia Database (Moody and Mark), from PhysioNet."""
 
-import io
-from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +8,7 @@ from filelock import FileLock
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.data.folders import VARIABLE, cache_folder, local_copy
+from mtd_tf.data.folders import VARIABLE, cache_folder, downloading, local_copy
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.modality import Modality
@@ -32,14 +30,13 @@ RECORDS = tuple(sorted(DS1 + DS2 + PACED))
 VALIDATION = (116, 124, 201, 223)
 # Members that compare a beat with the usual one need 124 and 223, whose V beats differ little from it.
 CONTEXT_VALIDATION = (116, 201)
+_PAGE = "https://physionet.org/content/mitdb/1.0.0/"
 
 
 def load(settings: DataSettings, modality: Modality) -> Rows:
     is_paper = settings.protocol == "paper"
-    folder = _folder()
-    records = [
-        open_record(folder / f"{number}.hea") for number in (RECORDS if is_paper else sorted(DS1 + DS2))
-    ]
+    folder, numbers = _folder(), RECORDS if is_paper else sorted(DS1 + DS2)
+    records = [open_record(folder / f"{number}.hea") for number in numbers]
     classes = modality.settings.classes or ("symbols" if is_paper else "aami")
     context = modality.settings.context or (False if is_paper else modality.settings.context)
     signal = filled_in(modality.settings.model_copy(update={"classes": classes, "context": context}), records)
@@ -73,7 +70,7 @@ def _folder() -> Path:
         if missing := _missing(folder):
             raise InputError(
                 f"{folder} lacks {len(missing)} files of the database, such as {missing[0]}. Get them from "
-                "https://physionet.org/content/mitdb/1.0.0/, or use the folder as it is with --data."
+                f"{_PAGE}, or use the folder as it is with --data."
             )
         return folder
     folder = cache_folder("mitdb")
@@ -82,13 +79,8 @@ def _folder() -> Path:
     with FileLock(folder / "download.lock"):
         if not done.exists() or _missing(folder):
             log.info("Downloading mitdb from PhysioNet, about 100 MB. This is done once.")
-            try:
-                with redirect_stdout(io.StringIO()):
-                    wfdb.dl_database("mitdb", str(folder), annotators=["atr"])
-            except Exception as error:  # wfdb passes on whatever its network libraries raise.
-                raise InputError(
-                    f"Could not download mitdb ({type(error).__name__}). Check the network, or put the files "
-                    f"of https://physionet.org/content/mitdb/1.0.0/ in ${VARIABLE}/mitdb/."
-                ) from error
+            advice = f"Check the network, or put the files of {_PAGE} in ${VARIABLE}/mitdb/."
+            with downloading(f"Could not download mitdb ({{}}). {advice}"):
+                wfdb.dl_database("mitdb", str(folder), annotators=["atr"])
             done.touch()
     return folder

@@ -162,9 +162,8 @@ def cut_records(
             )
     # A beat that is not trained on is still the context of others.
     kept = [~(beats.strip.is_spoilt & labelled) for beats in found]
-    table = pd.concat(
-        [beats.table[is_kept] for beats, is_kept in zip(found, kept, strict=True)], ignore_index=True
-    )
+    tables = [beats.table[is_kept] for beats, is_kept in zip(found, kept, strict=True)]
+    table = pd.concat(tables, ignore_index=True)
     if table.empty:
         raise _no_beats(records)
     x = np.empty((len(table), *settings.shape), np.float32)
@@ -172,11 +171,9 @@ def cut_records(
     for piece, beats, is_kept in zip(pieces, found, kept, strict=True):
         piece[:] = beats.strip.inputs(settings)[is_kept]
     labels = table["label"].to_numpy(object) if labelled else None
-    ids, details = table[_IDS], table[["record", "patient"]]
+    ids, details, groups = table[_IDS], table[["record", "patient"]], table["patient"].to_numpy()
     origins = np.asarray(table[["header", "sample"]].to_records(index=False))
-    return Rows(
-        x, settings, labels, groups=table["patient"].to_numpy(), ids=ids, details=details, origins=origins
-    )
+    return Rows(x, settings, labels, groups=groups, ids=ids, details=details, origins=origins)
 
 
 def _beats_of(
@@ -190,12 +187,8 @@ def _beats_of(
         samples, symbols = annotated_beats(record, annotator, rate)
     if symbols is None or not (labelled or len(samples)):  # Some files mark only rhythms.
         samples, symbols = detected_beats(signal[:, 0], rate), None
-        log.info(
-            "Record %s has no annotations of beats. Found %d beats in %s.",
-            record.name,
-            len(samples),
-            leads[0],
-        )
+        message = "Record %s has no annotations of beats. Found %d beats in %s."
+        log.info(message, record.name, len(samples), leads[0])
     if not len(samples):
         log.warning("Record %s has no beats", record.name)
     labels = None if symbols is None else [class_name(symbol, settings.classes) for symbol in symbols]

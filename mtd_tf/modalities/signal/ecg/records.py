@@ -82,9 +82,8 @@ def _lines(header: Path) -> tuple[list[str], list[str]]:
         text = content.decode("utf-16" if content[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8")
     except UnicodeDecodeError:
         text = content.removeprefix(codecs.BOM_UTF8).decode("latin-1")
-    lines = [
-        line.strip() for line in re.split("[\r\n]", re.sub("[\ufeff\0\x1a]", "", text).replace("\xa0", " "))
-    ]
+    text = re.sub("[\ufeff\0\x1a]", "", text).replace("\xa0", " ")
+    lines = [line.strip() for line in re.split("[\r\n]", text)]
     fields = [line for line in lines if line and not line.startswith("#")]
     if not fields:
         raise InputError(f"{header} cannot be read as WFDB: it is empty, or holds only comments.")
@@ -159,17 +158,14 @@ class _Trace(NamedTuple):
 def open_record(header: Path) -> Record:
     with reading(header), plain_copy(header) as base:
         found = wfdb.rdheader(base)
-    segments, comments = getattr(found, "seg_name", None) or [], found.comments or []
+    segments, comments, layout = getattr(found, "seg_name", None) or [], found.comments or [], found
     if segments:
         # A record whose leads vary lists them all in its first segment.
         with reading(header):
-            headers = [
-                header.with_name(f"{name}.hea").resolve(strict=True) for name in segments if name != _GAP
-            ]
+            named = (header.with_name(f"{name}.hea") for name in segments if name != _GAP)
+            headers = [path.resolve(strict=True) for path in named]
             with plain_copy(headers[0]) as base:
                 layout = wfdb.rdheader(base)
-    else:
-        layout = found
     leads = [name or f"signal {number}" for number, name in enumerate(layout.sig_name or [])]
     files = [] if segments else signal_files(header)
     return Record(header, float(found.fs), leads, layout.samps_per_frame or [], comments, files, segments)

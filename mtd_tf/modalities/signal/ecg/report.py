@@ -1,5 +1,6 @@
 """The report's section on ECG records, laid out as in ANSI/AAMI EC57, with strips on standard paper."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,11 +48,8 @@ class Records(ReportSection):
                 f"other classes' mean recall under attack is {percent(found['worst_case_macro_recall'])}."
             )
         if detected := found["detected"]:
-            matrix, used, records = (
-                np.array(detected["confusion"]),
-                len(detected["records"]),
-                len(found["by_record"]),
-            )
+            matrix = np.array(detected["confusion"])
+            used, records = len(detected["records"]), len(found["by_record"])
             where = f"In the first {used} of the {records} records, the" if used < records else "The"
             said.append(
                 f"{where} detector that mtd-tf predict uses without annotations misses "
@@ -112,13 +110,11 @@ def _class_table(report: Result, found: RecordFigures) -> Table:
     for name, figures in whole["per_class"].items():
         worst = report.per_class[name]["worst_case_recall"] if name in report.per_class else None
         seen = _cells(detected["per_class"][name])[1:] if detected else []
-        rows.append(
-            [f"{name} (few)" if name in found["few"] else name, *_cells(figures), _share(worst), *seen]
-        )
+        title = f"{name} (few)" if name in found["few"] else name
+        rows.append([title, *_cells(figures), _share(worst), *seen])
         if rest := found["without_largest"].get(name):
-            rows.append(
-                [f"{name} without {rest['record']}", *_cells(rest), _share(rest["worst_case_recall"]), "", ""]
-            )
+            title = f"{name} without {rest['record']}"
+            rows.append([title, *_cells(rest), _share(rest["worst_case_recall"]), "", ""])
     beats = sum(figures["beats"] for figures in whole["per_class"].values())
     with_detector = _share(detected["accuracy"] if detected else None)
     rows.append(["Accuracy", f"{beats:,}", percent(whole["accuracy"]), "", "", with_detector, ""])
@@ -136,24 +132,18 @@ def _matrices(found: RecordFigures) -> list[Block]:
     annotated = [row[:-1] for row in found["annotated"]["confusion"][:-1]]
     matrices: list[Block] = [HeatMap.of_counts("With annotated beats", truths, answers, annotated, written)]
     if detected := found["detected"]:
-        truths, answers = [*truths, "no beat"], [*answers, "missed"]
-        matrices.append(
-            HeatMap.of_counts("With detected beats", truths, answers, detected["confusion"], written)
-        )
+        truths, answers, counts = [*truths, "no beat"], [*answers, "missed"], detected["confusion"]
+        matrices.append(HeatMap.of_counts("With detected beats", truths, answers, counts, written))
     return matrices
 
 
 def _record_table(found: RecordFigures) -> Table:
     """A row for each record, then all their beats together, and then the mean over the records."""
     names = [name for name in found["classes"] if name in _BY_RECORD]
-    rows = [
-        [
-            record,
-            *(cell for name in names for cell in _cells(table["per_class"][name])),
-            percent(table["accuracy"]),
-        ]
-        for record, table in [*found["by_record"].items(), ("Gross", found["annotated"])]
-    ]
+    rows = []
+    for record, table in [*found["by_record"].items(), ("Gross", found["annotated"])]:
+        cells = (cell for name in names for cell in _cells(table["per_class"][name]))
+        rows.append([record, *cells, percent(table["accuracy"])])
     tables: list[Any] = list(found["by_record"].values())
 
     def mean(name: str, key: str) -> str:
@@ -174,9 +164,8 @@ def _caption(strip: ExampleStrip) -> str:
     minutes, seconds = divmod(int(strip.time), 60)
     what = "is found" if strip.answer == strip.truth else f"is answered {strip.answer}"
     attack = " under attack" if strip.is_attacked else ""
-    return (
-        f"{strip.truth} {what}{attack}. Record {strip.record}, lead {strip.lead}, at {minutes}:{seconds:02d}."
-    )
+    where = f"Record {strip.record}, lead {strip.lead}, at {minutes}:{seconds:02d}"
+    return f"{strip.truth} {what}{attack}. {where}."
 
 
 def _on_paper(strip: ExampleStrip, epsilon: float) -> Chart:
@@ -185,11 +174,8 @@ def _on_paper(strip: ExampleStrip, epsilon: float) -> Chart:
     # The labels take a row of squares at each edge, and the 1 mV calibration pulse must fit.
     low, high = np.floor(trace.min() / _MILLIVOLTS) - 1, np.ceil(max(trace.max(), 1) / _MILLIVOLTS) + 1
     rows = int(max(_FEWEST_ROWS, high - low))
-    bottom, top, left = (
-        low * _MILLIVOLTS,
-        (low + rows) * _MILLIVOLTS,
-        strip.times[0] - _PULSE_COLUMNS * _SECONDS,
-    )
+    bottom, top = low * _MILLIVOLTS, (low + rows) * _MILLIVOLTS
+    left = strip.times[0] - _PULSE_COLUMNS * _SECONDS
     right = left + _COLUMNS * _SECONDS
 
     def draw(axes: Axes) -> None:
@@ -205,16 +191,9 @@ def _on_paper(strip: ExampleStrip, epsilon: float) -> Chart:
         for time, truth, usual in strip.beats:
             answer = strip.answer if time == strip.time else usual
             colour = plots.BLUE if answer == truth else plots.ORANGE
-            axes.text(time, top - _MILLIVOLTS / 2, truth, color=_INK, ha="center", va="center")
-            axes.text(
-                time,
-                bottom + _MILLIVOLTS / 2,
-                answer.lower(),
-                color=colour,
-                ha="center",
-                va="center",
-                weight="bold",
-            )
+            write = partial(axes.text, time, ha="center", va="center")
+            write(top - _MILLIVOLTS / 2, truth, color=_INK)
+            write(bottom + _MILLIVOLTS / 2, answer.lower(), color=colour, weight="bold")
         axes.set(xlim=(left, right), ylim=(bottom, top), aspect=_SECONDS / _MILLIVOLTS)
         axes.set_axis_off()
 

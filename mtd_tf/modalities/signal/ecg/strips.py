@@ -146,9 +146,8 @@ class Strip:
         lost = np.diff(np.cumsum(invalid)[samples])
         signal, ratio = resampled(signal, rate, wanted)
         centres = np.rint(samples * ratio).astype(np.int64)
-        return cls(
-            signal.astype(np.float32), centres, 1 + np.flatnonzero(lost >= _GAP_SECONDS * rate), is_spoilt
-        )
+        fresh_starts = 1 + np.flatnonzero(lost >= _GAP_SECONDS * rate)
+        return cls(signal.astype(np.float32), centres, fresh_starts, is_spoilt)
 
     def inputs(
         self, settings: SignalSettings, beats: slice = slice(None), *, for_threat: bool = True
@@ -157,7 +156,7 @@ class Strip:
         assert settings.shape is not None
         if not settings.context:
             return windows(self.signal, self.centres[beats], settings.shape[0]).reshape(-1, *settings.shape)
-        layout, jitter = Layout.of(settings), jitter_samples(settings) * for_threat
+        layout, jitter = Layout.of(settings), jitter_samples(settings) if for_threat else 0
         signal, (first, last, _) = tf.constant(self.signal), beats.indices(len(self.centres))
         pieces = [np.zeros((0, *layout.shape), np.float32)]
         for start, stop in pairwise([0, *self.fresh_starts, len(self.centres)]):
@@ -165,9 +164,8 @@ class Strip:
             for batch in inputs.batches(len(wanted), max(256, _BEATS_AT_ONCE // layout.leads)):
                 span = wanted[batch]
                 since = max(start, span.start - LONG_RUN_BEATS)
-                x = in_context(
-                    signal, tf.constant(self.centres[since : min(stop, span.stop + 1)]), layout, jitter
-                )
+                centres = tf.constant(self.centres[since : min(stop, span.stop + 1)])
+                x = in_context(signal, centres, layout, jitter)
                 pieces.append(x.numpy()[span.start - since : span.stop - since])
         return np.concatenate(pieces)
 

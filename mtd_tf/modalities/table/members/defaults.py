@@ -50,11 +50,8 @@ def for_threat(stated: ThreatSettings, table: TableSettings, x: Columns) -> dict
     if stated.norm == "l2":
         # Behind quantiles, a tiny share of a skewed column's range would pass most of its values.
         scaling = {"scaling": table.scaling or "range"}
-        return found | {
-            "threat": threat | {"epsilon": 0.5},
-            "table": scaling,
-            "pool": {"architectures": ["anchored"]},
-        }
+        pool = {"architectures": ["anchored"]}
+        return found | {"threat": threat | {"epsilon": 0.5}, "table": scaling, "pool": pool}
     if stated.columns is None and stated.max_columns != "all":
         graded = {name for name, column in x.items() if _is_graded(column)}
         dates = table.dates

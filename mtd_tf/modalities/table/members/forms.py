@@ -1,7 +1,5 @@
 """The forms in which a user's network takes a table: one matrix, or columns of any dtype and shape."""
 
-import re
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,36 +11,16 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import log
 from mtd_tf.defense.classifiers import input_spec, spec_of
+from mtd_tf.modalities.base import placeholders_for
 from mtd_tf.modalities.table.members.knowledge import refused_categories, vocabularies
 from mtd_tf.modalities.table.members.layers import FillNumbers, SpellCategories
 from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.schema import UNSEEN, Schema, distinct
 from mtd_tf.modalities.table.settings import Spelling
 
-_PLAIN_NAME = re.compile(
-    r"(?!body|cast|column_|encode|fill_numbers|get_item|keep_columns|reshape|spell_categories)[A-Za-z]\w*",
-    re.ASCII,
-)
-
-# An input cannot be named "mg/dl", or like another layer. Keras warns of the stand-in, but goes by the keys.
-warnings.filterwarnings("ignore", r"(?s)When providing `inputs` as a dict.*has name 'column_\d+'")
-
-
-def placeholders(x: Inputs, taken: str = "") -> Any:
-    """Keras inputs in the form of `x`, none of them named `taken`."""
-
-    def placeholder(array: np.ndarray, name: str) -> keras.KerasTensor:
-        return keras.Input(array.shape[1:], dtype=spec_of(array).dtype.name, name=name)
-
-    if not isinstance(x, dict):
-        return placeholder(x, "inputs")
-    plain = {name for name in x if _PLAIN_NAME.fullmatch(name) and name != taken}
-    names = {name: name if name in plain else f"column_{place}" for place, name in enumerate(x)}
-    return {name: placeholder(column, names[name]) for name, column in x.items()}
-
 
 def symbolic_columns(raw: Any, names: Iterable[str]) -> dict[str, keras.KerasTensor]:
-    """As `to_columns`, for what `placeholders` gave."""
+    """As `to_columns`, for what `placeholders_for` gave."""
     if not isinstance(raw, dict):
         raw = {name: raw[:, place] for place, name in enumerate(names)}
     flat = {name: column[:, 0] if column.ndim > 1 else column for name, column in raw.items()}
@@ -131,13 +109,11 @@ def fed(model: keras.Model, x: Columns) -> Inputs:
 
 def behind_columns(model: keras.Model, x: Columns, spelling: Spelling) -> keras.Model:
     """A user's network behind raw columns, which are read as built-in members read them."""
-    spec, raw = checked_spec(model), placeholders(x, taken=model.name)
+    spec, raw = checked_spec(model), placeholders_for(spec_of(x), taken=model.name)
     schema = Schema.fit(x, spelling)
     scales = schema.numbers
-    if gaps := [name for name, scale in scales.items() if scale.has_blanks]:
-        log.warning(
-            "Your network gets the training median where these columns are empty: %s", ", ".join(gaps)
-        )
+    if gaps := ", ".join(schema.flagged):
+        log.warning("Your network gets the training median where these columns are empty: %s", gaps)
 
     def filled(names: list[str]) -> keras.KerasTensor:
         medians = [float(scales[name].median) for name in names]

@@ -155,9 +155,8 @@ class Codes:
             raw[name] = fed[name] = keras.Input(spec.shape[1:], dtype=dtype, name=network.input[name].name)
             if name in self.known:
                 places = keras.layers.StringLookup(vocabulary=[*map(str, self.known[name])])(raw[name])
-                back = keras.layers.IntegerLookup(
-                    vocabulary=self.known[name], invert=True, oov_token=self._unseen(name)
-                )
+                codes, unseen = self.known[name], self._unseen(name)
+                back = keras.layers.IntegerLookup(vocabulary=codes, invert=True, oov_token=unseen)
                 fed[name] = keras.ops.cast(back(places), spec.dtype.name)
         return keras.Model(raw, network(fed), name=network.name)
 

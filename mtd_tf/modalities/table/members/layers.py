@@ -152,9 +152,6 @@ class EncodeColumns(keras.layers.Layer):
     def compute_output_spec(self, columns: list[keras.KerasTensor]) -> keras.KerasTensor:
         return keras.KerasTensor((columns[0].shape[0], len(self.schema.slots())), "float32")
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "schema": self.schema.to_json(), "linear": self.linear}
-
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class KeepColumns(keras.layers.Layer):
@@ -170,9 +167,6 @@ class KeepColumns(keras.layers.Layer):
 
     def compute_output_spec(self, columns: list[keras.KerasTensor]) -> list[keras.KerasTensor]:
         return [keras.KerasTensor(column.shape, column.dtype) for column in self.call(columns)]
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "places": list(self.places)}
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -200,10 +194,6 @@ class FillNumbers(keras.layers.Layer):
     def compute_output_spec(self, columns: list[keras.KerasTensor]) -> keras.KerasTensor:
         return keras.KerasTensor((columns[0].shape[0], len(columns)), "float32")
 
-    def get_config(self) -> dict[str, Any]:
-        ends = None if self.ends is None else self.ends.tolist()
-        return {**super().get_config(), "fill": self.fill.tolist(), "ends": ends}
-
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class SpellCategories(keras.layers.Layer):
@@ -230,9 +220,6 @@ class SpellCategories(keras.layers.Layer):
 
     def compute_output_spec(self, columns: list[keras.KerasTensor]) -> list[keras.KerasTensor]:
         return [keras.KerasTensor(column.shape, "string") for column in columns]
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "schema": self.schema.to_json(), "closed": list(self.closed)}
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -263,9 +250,6 @@ class EmbedNumbers(keras.layers.Layer):
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape[0], self.size * self.numbers
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "kind": self.kind, "size": self.size, "numbers": self.numbers}
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -299,24 +283,18 @@ class SharedEnsemble(keras.layers.Layer):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         def through(x: tf.Tensor, per_network: Any) -> tf.Tensor:
             for factor, kernel, bias in zip(self.factors, self.kernels, self.biases, strict=True):
-                x = self.dropout(
-                    tf.nn.relu((x * per_network(factor)) @ kernel + per_network(bias)), training=training
-                )
+                x = tf.nn.relu((x * per_network(factor)) @ kernel + per_network(bias))
+                x = self.dropout(x, training=training)
             return x
 
         if training:
-            drawn = tf.one_hot(
-                keras.random.randint(tf.shape(x)[:1], 0, self.count, seed=self.seeds), self.count
-            )
-            return through(x, lambda weight: drawn @ weight)
+            drawn = keras.random.randint(tf.shape(x)[:1], 0, self.count, seed=self.seeds)
+            chosen = tf.one_hot(drawn, self.count)
+            return through(x, lambda weight: chosen @ weight)
         return tf.reduce_mean(through(x[None], lambda weight: weight[:, None]), axis=0)
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[:-1], self.widths[-1])
-
-    def get_config(self) -> dict[str, Any]:
-        config = {"widths": list(self.widths), "count": self.count, "dropout": self.dropout.rate}
-        return {**super().get_config(), **config}
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -340,6 +318,3 @@ class EitherAlarm(keras.layers.Layer):
 
     def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[:-1], 2)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "benign": self.benign}

@@ -28,11 +28,8 @@ def with_date_parts(
     frame: pd.DataFrame, settings: TableSettings, origin: str
 ) -> tuple[pd.DataFrame, TableSettings]:
     """`frame` with a column of numbers for each part of a date, and settings that name those and each date's order."""
-    columns, orders, infers = (
-        dict(settings.columns),
-        dict(settings.date_order),
-        settings.other_columns == "infer",
-    )
+    columns, orders = dict(settings.columns), dict(settings.date_order)
+    infers = settings.other_columns == "infer"
     if infers:
         declared = set(map(name_key, columns))
         stated = {find_column(frame, name, f"table.date_order: {origin}") for name in orders}
@@ -53,7 +50,7 @@ def with_date_parts(
         if is_training and order is None and (order := shown_order(text, origin)):
             orders[name] = order
         times = _times(text, order, origin)
-        for part in dict.fromkeys(wanted + _useful_parts(times) * is_training):
+        for part in dict.fromkeys(wanted + _useful_parts(times) if is_training else wanted):
             added[part_name(name, part)] = getattr(times.dt, part).astype(float)
             columns.setdefault(part_name(name, part), "number")
     settings = settings.model_copy(update={"columns": columns, "date_order": orders})
@@ -61,9 +58,8 @@ def with_date_parts(
 
 
 def order_of(column: str, settings: TableSettings) -> DateOrder | None:
-    return next(
-        (order for name, order in settings.date_order.items() if name_key(name) == name_key(column)), None
-    )
+    orders = (order for name, order in settings.date_order.items() if name_key(name) == name_key(column))
+    return next(orders, None)
 
 
 def _type_of_dates(cells: pd.Series, origin: str) -> ColumnType | None:
@@ -85,11 +81,8 @@ def _type_of_dates(cells: pd.Series, origin: str) -> ColumnType | None:
     filled = text[text != ""]
     if _share_of_dates(filled) < _LEAST_READ:
         return None
-    if (
-        not is_named
-        and _VERSION_WORDS.intersection(name_words(cells.name))
-        and sample.str.fullmatch(_VERSION).all()
-    ):
+    is_version = not is_named and _VERSION_WORDS.intersection(name_words(cells.name))
+    if is_version and sample.str.fullmatch(_VERSION).all():
         return None
     if not is_named and sample.str.fullmatch(rf"[0-9]+(\.0)?|{_VERSION}").all() and not _span_months(filled):
         raise InputError(

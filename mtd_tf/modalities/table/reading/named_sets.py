@@ -1,8 +1,6 @@
 """The named tables: the KDD Cup 1999 network connections, and features of phishing URLs."""
 
-import io
 import zlib
-from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
-from mtd_tf.data.folders import VARIABLE, cache_folder, local_copy
+from mtd_tf.data.folders import VARIABLE, cache_folder, downloading, local_copy
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.data.sheets import find_column, read_sheet
@@ -84,16 +82,9 @@ def _located(name: str) -> Path:
     folder = cache_folder("kdd99")
     if not (folder / name).exists():
         log.info("Downloading %s. This is done once.", name)
-    try:
-        with redirect_stdout(io.StringIO()):
-            found = keras.utils.get_file(
-                name, _ORIGIN + name, file_hash=_SHA256[name], cache_dir=str(folder), cache_subdir="."
-            )
-    except Exception as error:  # Keras raises a bare Exception for a failed download.
-        raise InputError(
-            f"Could not download {_ORIGIN}{name}. Check the network, or put the file in ${VARIABLE}/kdd99/."
-        ) from error
-    return Path(found)
+    url, place = _ORIGIN + name, {"cache_dir": str(folder), "cache_subdir": "."}
+    with downloading(f"Could not download {url}. Check the network, or put the file in ${VARIABLE}/kdd99/."):
+        return Path(keras.utils.get_file(name, url, file_hash=_SHA256[name], **place))
 
 
 def url_phishing(settings: DataSettings, modality: Modality) -> Rows:

@@ -33,9 +33,7 @@ class Numerals:
     def of(cls, codes: np.ndarray, distinct: pd.Series) -> Self:
         """Most cells are plain numbers, which Arrow reads many times as fast."""
         cells = pa.array(distinct, pa.large_string())
-        is_plain = pc.and_not(
-            pc.match_substring_regex(cells, _PLAIN), pc.match_substring_regex(cells, _GROUPED)
-        )
+        is_plain = pc.and_not(*(pc.match_substring_regex(cells, form) for form in (_PLAIN, _GROUPED)))
         values = np.asarray(pc.if_else(is_plain, cells, "nan").cast(pa.float64())).copy()
         readings = {".": values, ",": np.where(np.asarray(pc.match_substring(cells, ".")), np.nan, values)}
         missing = np.asarray(pc.equal(cells, "")).copy()

@@ -145,9 +145,8 @@ class _Column:
         reason = self._why_no_number() if is_number else self._why_no_category()
         if reason is None:
             return "number" if is_number else "category"
-        log.warning(
-            "Left out column %r: %s. To use it, set its type in table.columns", self.cells.name, reason
-        )
+        name = self.cells.name
+        log.warning("Left out column %r: %s. To use it, set its type in table.columns", name, reason)
         return "ignore"
 
     def _why_no_number(self) -> str | None:

@@ -99,9 +99,8 @@ class AllowedRows(Threat):
             categories[name] = distinct([*categories[name], *added], schema.spelling)
         space, constraints = Space(replace(schema, categories=categories), linear=norm == "l2"), Constraints()
         if texts := settings.relations:
-            constraints = Constraints.checked(
-                texts, space.schema, space.cells(data), from_training=from_training
-            )
+            cells = space.cells(data)
+            constraints = Constraints.checked(texts, space.schema, cells, from_training=from_training)
         exempt = benign if settings.benign_attacks is False else None
         threat = cls(epsilon, space, rules, norm, most, constraints, exempt)
         if not threat.movable:
@@ -138,9 +137,8 @@ class AllowedRows(Threat):
 
         if self.norm != "l0":
             return self
-        scales = {
-            name: scale for name, scale in self.schema.numbers.items() if every_column or name in self._free
-        }
+        numbers = self.schema.numbers
+        scales = {name: scale for name, scale in numbers.items() if every_column or name in self._free}
         return replace(self, extremes=probed(scales, answers_changed, int(self.epsilon)))
 
     def column_names(self) -> Sequence[str]:
@@ -214,10 +212,8 @@ class AllowedRows(Threat):
 
     def _owners_of(self, names: Iterable[str]) -> np.ndarray:
         """Each input's number in `Schema.owners`, or -1 for a derived one, which does not count."""
-        owners = dict(zip(self.schema.names, self.schema.owners, strict=True)) | dict.fromkeys(
-            self._derived, -1
-        )
-        return np.array([owners[name] for name in names])
+        owners = dict(zip(self.schema.names, self.schema.owners, strict=True))
+        return np.array([-1 if name in self._derived else owners[name] for name in names])
 
     @cached_property
     def movable(self) -> list[str]:
@@ -241,6 +237,10 @@ class AllowedRows(Threat):
             for name, rule in self.rules.items()
             if name in known and not (self.space.linear and self.epsilon**2 < 2)
         }
+
+    def is_free(self, name: str) -> bool:
+        """Whether a column of categories may take any string."""
+        return self.rules[name].values is None
 
     def _can_change(self, name: str) -> bool:
         if name in self.schema.categories:
@@ -283,18 +283,8 @@ class AllowedRows(Threat):
         whole = np.array([scale.whole for scale in scales.values()] + [True] * categories)
         widths = np.array([scale.width or 1.0 for scale in scales.values()] + [np.nan] * categories)
         length = self.epsilon if self.space.linear else None
-        return Reach(
-            original,
-            start,
-            low,
-            high,
-            whole,
-            widths,
-            self._limit,
-            length,
-            self.constraints,
-            self.schema.owners,
-        )
+        limits = self._limit, length, self.constraints, self.schema.owners
+        return Reach(original, start, low, high, whole, widths, *limits)
 
     def allows(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
         old, new = self._columns(x), self._columns(x_adv)
@@ -303,8 +293,7 @@ class AllowedRows(Threat):
         valid |= {name: span.holds(new[name]) for name, span in spans.items()}
         for name, choices in self._choices.items():
             allowed = self.space.codes(name, np.array(choices, object))
-            is_free = self.rules[name].values is None
-            valid[name] = is_free | np.isin(self.space.codes(name, new[name]), allowed)
+            valid[name] = self.is_free(name) | np.isin(self.space.codes(name, new[name]), allowed)
         alone = np.all([~differ(old[name], new[name]) | valid.get(name, False) for name in old], axis=0)
         return alone & self.reach(x, spans).holds(self.cells(x_adv)) if self.ties_columns else alone
 

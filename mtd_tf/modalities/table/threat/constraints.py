@@ -108,9 +108,8 @@ class Formula:
         for case, found in enumerate(self.stand_ins):
             column = np.where(cases == case, found.values[0], column) if len(found.values) else column
         result = self._stored(value_of(self.relation.conclusion.right, new))
-        return np.where(
-            self._follows(old, new), np.where(cases == _DEFINED, result, column), old[:, self.place]
-        )
+        column = np.where(cases == _DEFINED, result, column)
+        return np.where(self._follows(old, new), column, old[:, self.place])
 
     def variants(self, old: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Copies of `new` with each value that the column may take, as rows and cells."""
@@ -122,9 +121,8 @@ class Formula:
             tried += [self._stored(value - nudge), self._stored(value + nudge)]
         found = []
         for turn, column in enumerate(tried):
-            rows = np.flatnonzero(
-                np.all([np.ones(len(new)), *(differ(column, c) for c in tried[:turn])], axis=0)
-            )
+            is_new = (differ(column, earlier) for earlier in tried[:turn])
+            rows = np.flatnonzero(np.all([np.ones(len(new)), *is_new], axis=0))
             cells = new[rows]
             cells[:, self.place] = column[rows]
             fits = self.holds(old[rows], cells)

@@ -69,13 +69,12 @@ class CoveredRows(AllowedRows):
                     lengths[place] = self.epsilon * (self.schema.numbers[name].width or 1.0) / width
             elif name in choices:
                 low[:, place] = 0
-                may_choose = self.rules[name].values is None or layer.schema.key(category) in choices[name]
+                may_choose = self.is_free(name) or layer.schema.key(category) in choices[name]
                 high[:, place] = np.maximum(high[:, place], may_choose)
         owners = self._owners_of([name for name, *_ in slots])
         length = lengths if self.space.linear else None
-        return Cover(
-            partial(scores_of, parts.body), tf.float32, encoded[0], low, high, self._limit, owners, length
-        )
+        network = partial(scores_of, parts.body)
+        return Cover(network, tf.float32, encoded[0], low, high, self._limit, owners, length)
 
     def _cover_of_numbers(self, member: keras.Model, columns: Columns, spans: dict[str, Span]) -> Cover:
         """For a user's own network."""
@@ -95,9 +94,8 @@ class CoveredRows(AllowedRows):
             if not isinstance(spec, dict):
                 return scores_of(member, matrix)
             cells = dict(zip(names, tf.unstack(matrix, axis=1), strict=True))
-            return scores_of(
-                member, {name: tf.reshape(cells[name], (-1, *spec[name].shape[1:])) for name in spec}
-            )
+            shaped = {name: tf.reshape(cells[name], (-1, *spec[name].shape[1:])) for name in spec}
+            return scores_of(member, shaped)
 
         widths = np.array([self.schema.numbers[name].width or 1.0 for name in names])
         length = self.epsilon * widths if self.space.linear else None
@@ -108,8 +106,6 @@ class CoveredRows(AllowedRows):
         layers = [*map(encoding_layer, members)]
         shares = [set(layer.schema.names) for layer in layers if layer is not None]
         shares = [share for share in shares if not share & set(self._derived)]
-        readers = sorted(
-            (sum(not share.isdisjoint(names) for share in shares) for names in self._sent.values()),
-            reverse=True,
-        )
-        return len(members) - len(shares) + min(len(shares), sum(readers[: changed or self.most]))
+        readers = [sum(not share.isdisjoint(names) for share in shares) for names in self._sent.values()]
+        busiest = sorted(readers, reverse=True)[: changed or self.most]
+        return len(members) - len(shares) + min(len(shares), sum(busiest))

@@ -40,13 +40,8 @@ class Reach:
     """As `Schema.owners`. The parts of a date count as one column."""
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return replace(
-            self,
-            original=self.original[rows],
-            start=self.start[rows],
-            low=self.low[rows],
-            high=self.high[rows],
-        )
+        matrices = ("original", "start", "low", "high")
+        return replace(self, **{name: getattr(self, name)[rows] for name in matrices})
 
     def changed(self, cells: np.ndarray) -> np.ndarray:
         """The cells that count toward `most`."""
@@ -63,9 +58,8 @@ class Reach:
         if self.owners.max() + 1 == len(self.owners):
             return values
         order = np.argsort(self.owners)
-        return np.maximum.reduceat(
-            values[:, order], np.unique(self.owners[order], return_index=True)[1], axis=1
-        )
+        firsts = np.unique(self.owners[order], return_index=True)[1]
+        return np.maximum.reduceat(values[:, order], firsts, axis=1)
 
     def costs(self, cells: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Each cell's part of the squared L2 length. A category counts as one-hot, a gap as a yes/no column."""
@@ -115,9 +109,8 @@ class Reach:
                 return cells
             reach, mended = self.take(rows), cells[rows]
             for relation in self.constraints.relations:
-                if len(
-                    faulty := np.flatnonzero(self.constraints.is_broken(relation, reach.original, mended))
-                ):
+                faulty = np.flatnonzero(self.constraints.is_broken(relation, reach.original, mended))
+                if len(faulty):
                     mended[faulty] = reach.take(faulty)._mended(relation, mended[faulty], makes_room)
             raised = np.where(differ(cells[rows], mended), np.finfo(float).max, priority[rows])
             cells[rows] = reach._trimmed(mended, raised)
@@ -139,11 +132,10 @@ class Reach:
         """As much of each change as passes the method `test`. Categories and gaps go back halfway."""
         best, share = self.original.copy(), np.full((len(cells), 1), 0.5)
         is_whole_step = np.isnan(self.widths) | ~np.isfinite(cells)
-        for halving in range(2, 2 + _HALVINGS * bool(len(cells))):
+        for halving in range(2, 2 + _HALVINGS if len(cells) else 0):
             tried = np.where(is_whole_step, np.nan, self.start + share * (cells - self.start))
-            tried = self.derive(
-                np.where(is_kept | (is_whole_step & (share >= 0.5)), cells, self.nearest(tried))
-            )
+            stays = is_kept | (is_whole_step & (share >= 0.5))
+            tried = self.derive(np.where(stays, cells, self.nearest(tried)))
             passes = getattr(self, test)(tried)
             best[passes] = tried[passes]
             share += np.where(passes, 1, -1)[:, None] / 2**halving
@@ -213,8 +205,8 @@ class SharedRegion(Region):
         return replace(super().take(rows), rows=self.rows and inputs.take(self.rows, rows))
 
     def _run(self, function: Any, values: Any) -> Any:
-        arrays = (tf.cast(array, tf.float32) for array in (values, *self.arrays))
-        result = function(*arrays, self.owners, self.most, self.is_l2)
+        arrays = [tf.cast(array, tf.float32) for array in self.arrays]
+        result = function(tf.cast(values, tf.float32), arrays, self.owners, self.most, self.is_l2)
         return result.numpy() if tf.executing_eagerly() else result
 
     def project(self, z: Any) -> Any:
@@ -226,10 +218,6 @@ class SharedRegion(Region):
     def stride(self, direction: np.ndarray) -> np.ndarray:
         change = self.corner(direction) - self.centre
         return change if self.is_l2 else self.radius * np.sign(change)
-
-    def shrunk(self, share: float) -> Self:
-        low, high = (self.centre + share * (edge - self.centre) for edge in (self.low, self.high))
-        return replace(self, low=low, high=high, radius=share * self.radius)
 
     def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         sizes = rng.uniform(0.1, 0.6, z.shape) if self.is_l2 else rng.uniform(1, 3, z.shape)
@@ -266,9 +254,8 @@ def _stretched(change: tf.Tensor, down: tf.Tensor, up: tf.Tensor, length: tf.Ten
 
 
 @tf.function(reduce_retracing=True, autograph=False)
-def _projected(
-    z: Any, centre: Any, low: Any, high: Any, radius: Any, owners: Any, most: Any, is_l2: Any
-) -> Any:
+def _projected(z: Any, arrays: Any, owners: tuple[int, ...], most: int | None, is_l2: bool) -> Any:
+    centre, low, high, radius = arrays
     change, down, up = z - centre, low - centre, high - centre
     if most is not None:
         has_room = tf.cast(tf.where(change > 0, up, -down) > 0, tf.float32)
@@ -278,9 +265,8 @@ def _projected(
 
 
 @tf.function(reduce_retracing=True, autograph=False)
-def _furthest(
-    direction: Any, centre: Any, low: Any, high: Any, radius: Any, owners: Any, most: Any, is_l2: Any
-) -> Any:
+def _furthest(direction: Any, arrays: Any, owners: tuple[int, ...], most: int | None, is_l2: bool) -> Any:
+    centre, low, high, radius = arrays
     edge = tf.where(direction > 0, high, low)
     direction *= tf.cast(edge != centre, tf.float32)
     direction = tf.math.divide_no_nan(direction, tf.reduce_max(tf.abs(direction), axis=1, keepdims=True))

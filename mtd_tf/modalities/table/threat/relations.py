@@ -184,9 +184,8 @@ class _Parser:
             if self.schema.key(category) not in keys:
                 hint = suggest(category, known)
                 raise InputError(f"threat.relations: {name!r} has no category {category!r}. {hint}")
-            return Comparison(
-                self.schema.names.index(name), float(keys.index(self.schema.key(category))), signs
-            )
+            code = float(keys.index(self.schema.key(category)))
+            return Comparison(self.schema.names.index(name), code, signs)
         first, second = self._term(left), self._term(right)
         if not columns_of(first) | columns_of(second):
             raise self.fault("it names no column")
@@ -199,9 +198,8 @@ class _Parser:
 
     def _column(self, node: ast.Name) -> str:
         name = self.quoted[node.id][1:-1] if node.id in self.quoted else node.id
-        return find_column(
-            pd.DataFrame(columns=self.schema.names), name, "threat.relations: the model's input"
-        )
+        known = pd.DataFrame(columns=self.schema.names)
+        return find_column(known, name, "threat.relations: the model's input")
 
     def _term(self, node: ast.expr) -> Term:
         if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:

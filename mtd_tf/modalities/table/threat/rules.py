@@ -18,7 +18,6 @@ LARGEST = float(np.finfo(np.float32).max)
 """The largest finite number that a caller can send."""
 _MAGNITUDES = (LARGEST, MAX_MAGNITUDE, 9e18, 1e15, 2e9, 1e6, 3e4, 1e3, 127.0, 10.0, 0.0)
 """Among them are the ends of the integer types, nearly."""
-_NOT_FINITE = (np.nan, -np.inf, np.inf)
 _MIXES = 64
 
 Change = Mapping[str, float]
@@ -78,16 +77,11 @@ def probed(scales: Mapping[str, Scale], answers: Answers, at_once: int) -> dict[
         return {name: sign * max(sign * end, sign * found.get(name, end)) for name, end in ends.items()}
 
     lowest, highest = furthest(-1), furthest(1)
-    gaps, *infinite = (set(answered([*scales], value)) for value in _NOT_FINITE)
-    found = {
-        name: Extremes(
-            lowest[name],
-            highest[name],
-            name in gaps,
-            tuple(value for value, names in zip(_NOT_FINITE[1:], infinite, strict=True) if name in names),
-        )
-        for name in scales
-    }
+    gaps, infinite = answered([*scales], np.nan), {end: answered([*scales], end) for end in (-np.inf, np.inf)}
+    found = {}
+    for name in scales:
+        infinities = tuple(end for end, names in infinite.items() if name in names)
+        found[name] = Extremes(lowest[name], highest[name], name in gaps, infinities)
     for magnitude in _MAGNITUDES if min(at_once, len(scales)) > 1 else ():
         if (together := answers(_mixes(found, at_once))) is not None and together.all():
             break
@@ -178,10 +172,8 @@ class Span:
 
     def hull(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and highest that each number can be, its current value included."""
-        return (
-            np.where(self.is_open, np.minimum(self.low, self.start), self.start),
-            np.where(self.is_open, np.maximum(self.high, self.start), self.start),
-        )
+        low, high = np.minimum(self.low, self.start), np.maximum(self.high, self.start)
+        return np.where(self.is_open, low, self.start), np.where(self.is_open, high, self.start)
 
     def nearest(self, wanted: np.ndarray) -> np.ndarray:
         """The number in the span that is nearest to `wanted`. It means nothing where the span is not open."""
@@ -246,13 +238,11 @@ def described(
         limits = " where no min or max is given" if any(end is not None for end in ends) else ""
         parts.append(f"move {moved}{far}, within the training range{limits}")
     if choices:
-        parts.append(
-            f"choose any valid category for {listed(list(choices), 'categories', len(schema.categories))}"
-        )
-        if any(UNSEEN in values for values in choices.values()):
-            parts[-1] += ", even an empty or unseen one"
+        chosen = listed(list(choices), "categories", len(schema.categories))
+        odd = ", even an empty or unseen one" if any(UNSEEN in values for values in choices.values()) else ""
+        parts.append(f"choose any valid category for {chosen}{odd}")
     length = f", by an L2 length of up to {epsilon:g} in all, where a column's training range counts as 1"
-    return ", and ".join(parts) + length * linear
+    return ", and ".join(parts) + (length if linear else "")
 
 
 def described_as_few(rules: Rules, schema: Schema, count: int) -> str:
@@ -263,10 +253,8 @@ def described_as_few(rules: Rules, schema: Schema, count: int) -> str:
     for date in by_column.keys() & schema.dates.values():
         if set(by_column[date]) == {name for name in schema.names if schema.sent(name) == date}:
             by_column[date] = [date]
-    words, is_plain = (
-        [" with ".join(parts) for parts in by_column.values()],
-        all(rule == ColumnRule() for rule in rules.values()),
-    )
+    words = [" with ".join(parts) for parts in by_column.values()]
+    is_plain = all(rule == ColumnRule() for rule in rules.values())
     is_long = len(words) > (8 if is_plain else 30)
     among = f"the {len(words)} columns" if is_long else f"the columns {', '.join(words)}"
     limits = "" if is_plain else " that threat.columns allows"

@@ -19,15 +19,8 @@ from mtd_tf.modalities.table.threat.relations import differ
 from mtd_tf.modalities.table.threat.rules import Span
 from mtd_tf.modalities.table.threat.space import Options, category_options, number_options
 from mtd_tf.modalities.table.threat.view import PointModel, TableView
-from mtd_tf.threats.base import (
-    Changes,
-    ContinuousThreat,
-    Cuts,
-    EditGuide,
-    EditThreat,
-    EncoderView,
-    TrainingSpace,
-)
+from mtd_tf.threats import base
+from mtd_tf.threats.base import Changes, Cuts, EditGuide, EncoderView, TrainingSpace
 from mtd_tf.threats.geometry import LinfRegion, Region
 from mtd_tf.threats.listing import combinations, other_numbers
 
@@ -38,7 +31,7 @@ _FAR_NUMBERS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class TableThreat(CoveredRows, ContinuousThreat, EditThreat):
+class TableThreat(CoveredRows, base.ContinuousThreat, base.EditThreat):
     """The allowed rows as a region for gradients, as moves of single cells, and as a list."""
 
     def embed(self, x: Inputs) -> np.ndarray:
@@ -60,9 +53,8 @@ class TableThreat(CoveredRows, ContinuousThreat, EditThreat):
             group = space.group[name]
             low[:, group] *= _LEAST_CURRENT_SCORE
             high[:, group.start + space.codes(name, np.array(choices, object))] = 1
-        radius = (
-            np.full_like(centre, self.epsilon) if space.linear else np.maximum(high - centre, centre - low)
-        )
+        furthest = np.maximum(high - centre, centre - low)
+        radius = np.full_like(centre, self.epsilon) if space.linear else furthest
         if not self.ties_columns:
             return LinfRegion(centre, low, high, radius)
         rows = columns if self.constraints.relations or space.linear else None
@@ -144,9 +136,8 @@ class TableThreat(CoveredRows, ContinuousThreat, EditThreat):
                 cells = self.space.cells(new)
                 rows, cells = self.constraints.variants(self.cells(row).repeat(len(cells), axis=0), cells)
                 new = inputs.take(new, rows)
-                new |= {
-                    name: cell for name, cell in self.space.rows(new, cells).items() if name in self._derived
-                }
+                filled = self.space.rows(new, cells)
+                new |= {name: filled[name] for name in self._derived}
             return in_form_of(row, new)
 
         most = self._limit or len(self._sent)
@@ -165,7 +156,7 @@ class TableThreat(CoveredRows, ContinuousThreat, EditThreat):
     def _other_categories(self, name: str, category: str, known: np.ndarray | None) -> np.ndarray | None:
         """A free column takes any string, so only the model's own list of categories can bound it."""
         choices = self._choices[name]
-        if self.rules[name].values is None:
+        if self.is_free(name):
             if known is None:
                 return None
             choices = [*choices, *known] if len(known) or name in self._tied else []
@@ -206,10 +197,8 @@ class TableThreat(CoveredRows, ContinuousThreat, EditThreat):
                 values, weights = number_options(self.space, reach, place, current, inner, rng)
                 odd = self._odd_numbers(name, spans[name], inner, rng)
                 odd = np.where(spans[name].holds(odd.T).T, odd, values[:, :1])
-                parts[place] = (
-                    np.hstack([values, odd]),
-                    np.concatenate([weights, [2], np.ones(odd.shape[1] - 1)]),
-                )
+                weights = np.concatenate([weights, [2], np.ones(odd.shape[1] - 1)])
+                parts[place] = np.hstack([values, odd]), weights
         return Options.joined(parts)
 
     def _odd_numbers(self, name: str, span: Span, inner: int, rng: np.random.Generator) -> np.ndarray:

@@ -86,9 +86,8 @@ class _Features:
         if self._numbers:
             numbers = tf.gather(self._snapping.numbers(z), self._numbers, axis=1)
             at = _picked(z, self._numbers)
-            parts.append(
-                _through(self._encoder.positions(numbers), self._trend.at(at) if self._trend else at)
-            )
+            trend = self._trend.at(at) if self._trend else at
+            parts.append(_through(self._encoder.positions(numbers), trend))
         if self._marks:
             marks = tf.concat([*self._snapping.marks(z), tf.zeros_like(z[:, :1])], axis=1)
             parts.append(tf.add_n([_picked(marks, list(places)) for places in self._marks]))

@@ -99,9 +99,8 @@ class Page:
         )
         repeated = np.flatnonzero(~hangs)
         self._repeated = repeated[np.argsort(self._first_end[repeated])]
-        self._repeated_before = np.searchsorted(
-            self._first_end[self._repeated], np.arange(len(self._begun) + 1)
-        )
+        ends = self._first_end[self._repeated]
+        self._repeated_before = np.searchsorted(ends, np.arange(len(self._begun) + 1))
 
     def folded(self, spans: Spans) -> Spans:
         """The same spans, as places among the symbols."""
@@ -205,6 +204,5 @@ def _summed(
     row: np.ndarray, gram: np.ndarray, rows: int, weights: np.ndarray, counts: np.ndarray | None = None
 ) -> np.ndarray:
     values = np.ones(len(row), np.float32) if counts is None else counts.astype(np.float32)
-    return (sparse.coo_array((values, (row, gram)), (rows, len(weights))) @ weights).reshape(
-        rows, weights.shape[1]
-    )
+    held = sparse.coo_array((values, (row, gram)), (rows, len(weights)))
+    return (held @ weights).reshape(rows, weights.shape[1])

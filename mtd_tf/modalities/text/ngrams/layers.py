@@ -57,11 +57,10 @@ class NgramScores(keras.layers.Layer):
 
     def table(self, grams: tf.Tensor | None = None) -> tf.Tensor:
         """The weights of some n-grams, or of all."""
-        rows = (
-            self.kernel * self.paces
-            if grams is None
-            else layers.rows_of(self.kernel, grams) * tf.gather(self.paces, grams)
-        )
+        if grams is None:
+            rows = self.kernel * self.paces
+        else:
+            rows = layers.rows_of(self.kernel, grams) * tf.gather(self.paces, grams)
         if self.benign is not None:
             rows = tf.maximum(rows, 0.0) * (np.arange(self.classes) != self.benign)
         return rows + tf.stop_gradient(tf.round(rows * _GRID) / _GRID - rows)
@@ -74,9 +73,8 @@ class NgramScores(keras.layers.Layer):
         place = tf.where(is_listed, place, len(index.codes))
         start, length = (tf.gather(part.astype(np.int32), place) for part in (index.starts, index.lengths))
         spelled = tf.ragged.range(start, start + length)
-        return tf.gather(index.symbols, spelled.values), tf.gather(
-            codes.value_rowids(), spelled.value_rowids()
-        )
+        rows = tf.gather(codes.value_rowids(), spelled.value_rowids())
+        return tf.gather(index.symbols, spelled.values), rows
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
         return layers.run_by_run(self._scores, texts, (self.classes,))
@@ -103,10 +101,8 @@ class NgramScores(keras.layers.Layer):
         clue, is_known = _find(index.clues, tf.reshape(keys, [-1]))
         known = tf.where(is_known)[:, 0]
         clue = tf.gather(clue, known)
-        bounds, size = (
-            tf.constant(np.append(index.clue_starts, len(index.grams)), tf.int32),
-            max(1, index.size),
-        )
+        bounds = tf.constant(np.append(index.clue_starts, len(index.grams)), tf.int32)
+        size = max(1, index.size)
         entries = tf.ragged.range(tf.gather(bounds, clue), tf.gather(bounds, clue + 1))
         gram = tf.cast(tf.gather(index.grams.astype(np.int32), entries.values), tf.int64)
         owner = tf.gather(row, tf.gather(known, entries.value_rowids()) // len(layout.widths))
@@ -115,10 +111,6 @@ class NgramScores(keras.layers.Layer):
 
     def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor((texts.shape[0], self.classes), dtype="float32")
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("vocabulary", "classes", "benign", "lexicon", "paces_by_class")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
 def _find(ascending: np.ndarray, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -145,6 +137,3 @@ class Offsets(keras.layers.Layer):
 
     def call(self, scores: tf.Tensor) -> tf.Tensor:
         return scores + (_OFFSET_STEP * self.bias + tf.constant(self.start, tf.float32))
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "start": list(self.start)}

@@ -109,9 +109,8 @@ def fitted_member(
 
     vocabulary, presence = _read(corpus, settings)
     weights, offsets = np.zeros((presence.shape[1], classes)), np.zeros(classes)
-    presence = sparse.csr_array(
-        (presence.data, presence.indices.astype(np.int32), presence.indptr.astype(np.int32)), presence.shape
-    )
+    indices, starts = presence.indices.astype(np.int32), presence.indptr.astype(np.int32)
+    presence = sparse.csr_array((presence.data, indices, starts), presence.shape)
     for label in range(classes):
         if len(np.unique(corpus.y == label)) == 2:
             linear = LogisticRegression(

@@ -42,11 +42,8 @@ def harm(scores: np.ndarray, rows: np.ndarray, guide: EditGuide) -> np.ndarray:
     up, down = np.full((2, *scores.shape[:2]), -np.inf, np.float32)
     for label in range(scores.shape[2]):
         for top, side in ((up, guide.up), (down, guide.down)):
-            np.maximum(
-                top,
-                scores[..., label] + np.where(side[:, label], 0, -np.inf).astype(np.float32)[rows],
-                out=top,
-            )
+            barred = np.where(side[:, label], 0, -np.inf).astype(np.float32)
+            np.maximum(top, scores[..., label] + barred[rows], out=top)
     return (guide.weights[:, rows] * (up - down)).sum(axis=0)
 
 
@@ -67,7 +64,7 @@ def single_edits(
     ]
     offsets, swaps = np.stack([linear.offsets for linear in linears]), _swap_table(rules)
     is_narrowed = guide is not None and places is not None
-    in_words = None
+    in_words, alphabet = None, rules.alphabet or ""
     if is_narrowed and swaps.words:
         in_words = np.hstack([swaps.presence(vocabulary) @ weights for vocabulary, weights in groups])
 
@@ -81,7 +78,7 @@ def single_edits(
         if guide is not None and places is not None:
             guess, width = left, 1
             if offsets.size <= _MOST_SCORES_GUESSED:
-                guess, letters = _by_letter(pages, rules.alphabet or "", typed, left, Page.roughly_typed)
+                guess, letters = _by_letter(pages, alphabet, typed, left, Page.roughly_typed)
                 width = len(letters)
             guess = harm(scores(guess), run.start + typed.row.repeat(width), guide)
             kept = _leading(guess.reshape(-1, width).max(axis=1), typed.row, places)
@@ -92,9 +89,7 @@ def single_edits(
                 kept = _leading(harm(promise, run.start + rows, guide), rows, places)
                 owner, new = owner[kept], new[kept]
         swapped = [swaps.words[word] for word in new.tolist()]
-        sums, row, edit = _tried(
-            pages, texts[run], rules.alphabet or "", typed, left, words.take(owner), swapped
-        )
+        sums, row, edit = _tried(pages, texts[run], alphabet, typed, left, words.take(owner), swapped)
         yield run, SingleEdits(row, scores(sums), edit)
 
 
@@ -111,10 +106,8 @@ def _tried(
     after_typing, letters = _by_letter(pages, alphabet, typed, left, Page.typed)
 
     pairs = typed.take((typed.start < typed.end) & (typed.end < np.array([*map(len, texts)])[typed.row]))
-    exchanged = [
-        texts[row][at : at + 2][::-1]
-        for row, at in zip(pairs.row.tolist(), pairs.start.tolist(), strict=True)
-    ]
+    starts = zip(pairs.row.tolist(), pairs.start.tolist(), strict=True)
+    exchanged = [texts[row][at : at + 2][::-1] for row, at in starts]
     others = Spans(*map(np.append, pairs._replace(end=pairs.end + 1), words))
     new = [*exchanged, *swapped]
     gains = [page.written(page.folded(others), *page.vocabulary.spell_all(new)) for page in pages]
@@ -160,7 +153,7 @@ def _leading(values: np.ndarray, rows: np.ndarray, most: int) -> np.ndarray:
 def _character_spans(texts: np.ndarray, rules: Rules) -> Spans:
     """Every gap and every character. Without character edits, only one gap, in which nothing is typed."""
     sizes = np.array([*map(len, texts)])
-    row, place = ranges(0 * sizes, 2 * sizes * rules.characters + 1)
+    row, place = ranges(0 * sizes, 2 * sizes + 1 if rules.characters else np.ones_like(sizes))
     return Spans(row, place // 2, (place + 1) // 2)
 
 

@@ -48,9 +48,8 @@ class Layout:
         self.masks = (1 << self.bits * np.arange(longest + 1)) - 1
         """By size: the bits of a key that an n-gram fills."""
         shapes = [(size, size, 0) for size in range(1, longest + 1)]
-        shapes += [
-            (size, skip, NEAR) for size in range(SHORTEST_NEAR - 1, longest) for skip in range(1, size + 1)
-        ]
+        near_sizes = range(SHORTEST_NEAR - 1, longest)
+        shapes += [(size, skip, NEAR) for size in near_sizes for skip in range(1, size + 1)]
         sizes, self.skips, self.marks = np.array(shapes).T
         self.widths = sizes + (self.skips < sizes)
         self.heads, self.tails = self.masks[self.skips], self.masks[sizes] & ~self.masks[self.skips]
@@ -198,9 +197,8 @@ class Vocabulary:
             symbols, rows, _ = self.read(texts[run])
             unknowns = self.layout.windows(symbols == self.layout.unknown)
             place, size = np.nonzero(unknowns[:, None] & masks == 0)
-            grams = pd.DataFrame(
-                {"key": self.layout.windows(symbols)[place] & masks[size], "row": rows[place]}
-            )
+            keys = self.layout.windows(symbols)[place] & masks[size]
+            grams = pd.DataFrame({"key": keys, "row": rows[place]})
             seen = seen.add(grams.drop_duplicates()["key"].value_counts(), fill_value=0)
         return seen.sort_index()
 
@@ -224,9 +222,8 @@ class Vocabulary:
         """All texts in a line, with a border before each and after the last. Gives the symbols, the row of each,
         and where among them each character or border starts."""
         sizes = np.array([*map(len, texts)], int)
-        symbols, lengths = self.spell(
-            np.insert(code_points("".join(texts)), np.append(0, sizes.cumsum()), _BORDER)
-        )
+        codes = np.insert(code_points("".join(texts)), np.append(0, sizes.cumsum()), _BORDER)
+        symbols, lengths = self.spell(codes)
         rows = np.append(np.repeat(np.arange(len(texts)), sizes + 1), len(texts) - 1)
         return symbols, rows.repeat(lengths), np.cumsum(lengths) - lengths
 

@@ -32,6 +32,7 @@ from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from mtd_tf.modalities.text.threat.lexicon import WORD
 from mtd_tf.modalities.text.threat.sites import Rules
 
+_INVISIBLE_FILLERS = "\u200b\u200e\xad\u2060\ufe0f\U000e0020\ufffc"
 _FORM_NAMES = (
     "CYRILLIC|GREEK",
     "FULLWIDTH",
@@ -64,7 +65,7 @@ class Style(NamedTuple):
 
 
 def _filled(filler: str, word: str, alphabet: Alphabet) -> str:
-    return filler.join(word) + filler * (len(word) == 1)
+    return word + filler if len(word) == 1 else filler.join(word)
 
 
 def _erased_letters(word: str, alphabet: Alphabet) -> str:
@@ -139,10 +140,7 @@ def _shared_words(*pair: str) -> int:
 
 
 STYLES = (
-    *(
-        Style("invisible", partial(_filled, filler))
-        for filler in "\u200b\u200e\xad\u2060\ufe0f\U000e0020\ufffc"
-    ),
+    *(Style("invisible", partial(_filled, filler)) for filler in _INVISIBLE_FILLERS),
     Style("invisible", _erased_letters),
     Style("invisible", _backwards),
     Style("invisible", partial(_any_fillers, "invisibles")),
@@ -220,14 +218,10 @@ class Disguises:
         styles, new, alphabet = self.styles, text, self.alphabet
         if styles:
             style, share = styles[rng.integers(len(styles))], rng.uniform(0.2, 1.5)
-            new = WORD.sub(
-                lambda word: style.on(word[0], alphabet) if rng.random() < share else word[0], text
-            )
+            new = WORD.sub(lambda w: style.on(w[0], alphabet) if rng.random() < share else w[0], text)
         if self.appends and self.harmless and (not styles or rng.random() < 0.5):
-            parts = [
-                displayed(self.harmless[place])
-                for place in rng.integers(len(self.harmless), size=rng.integers(1, 6))
-            ]
+            places = rng.integers(len(self.harmless), size=rng.integers(1, 6))
+            parts = [displayed(self.harmless[place]) for place in places]
             parts.insert(rng.integers(len(parts) + 1), new)
             new = " ".join(parts)
         return new if len(new) <= MAX_CHARACTERS else text
@@ -292,11 +286,8 @@ class _Walk:
             typed = self.letters & {self.goal[j : j + size] for size in range(self.longest + 1)}
             moves += [(end, letter) for letter in typed for end in (i, i + 1)]
             moves.append((i + 2, "".join(self.pieces[i : i + 2][::-1])))
-        return (
-            (end, j + len(new))
-            for end, new in moves
-            if end <= len(self.pieces) and self.goal.startswith(new, j)
-        )
+        possible = (move for move in moves if move[0] <= len(self.pieces))
+        return ((end, j + len(new)) for end, new in possible if self.goal.startswith(new, j))
 
 
 @lru_cache(maxsize=32)

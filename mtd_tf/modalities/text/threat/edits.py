@@ -96,14 +96,13 @@ class TextThreat(DiscreteThreat):
 
     def as_stored_in(self, model: keras.Model) -> Self:
         """Members that agree on an alphabet face that one, whichever Unicode this Python knows."""
-        stored = {
-            "" if layer is None else layer.index.alphabet for layer in map(ngram_scores, members_of(model))
-        }
+        layers = map(ngram_scores, members_of(model))
+        stored = {"" if layer is None else layer.index.alphabet for layer in layers}
         alphabet = stored.pop() if len(stored) == 1 else ""
         return replace(self, disguises=replace(self.disguises, stored_alphabet=alphabet))
 
     def describe(self) -> str:
-        parts = filter(None, [self._counted_edits() * bool(self.depth), self.disguises.describe()])
+        parts = filter(None, [self._counted_edits() if self.depth else "", self.disguises.describe()])
         uncovered = "Dropping" if self.disguises.appends else "Adding, dropping"
         exempt = "" if self.exempt is None else " Benign texts are not attacked at all."
         allowed = ". On top of that they may ".join(parts)
@@ -133,16 +132,13 @@ class TextThreat(DiscreteThreat):
         script = self._script(old, new, self.depth)
         if not self.disguises.kinds:
             return None if script is None else len(script)
-        fewer = self.disguises.fewest_edits(
-            old, new, self.rules, self.depth if script is None else len(script) - 1
-        )
+        most = self.depth if script is None else len(script) - 1
+        fewer = self.disguises.fewest_edits(old, new, self.rules, most)
         return len(script) if fewer is None and script is not None else fewer
 
     def allows(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
         def allowed(old: str, new: object) -> bool:
-            if not isinstance(new, str) or len(new) > MAX_CHARACTERS:
-                return False
-            return self._count(old, new) is not None
+            return isinstance(new, str) and len(new) <= MAX_CHARACTERS and self._count(old, new) is not None
 
         return np.fromiter(map(allowed, x, x_adv), bool, len(x))
 
@@ -187,9 +183,8 @@ class TextThreat(DiscreteThreat):
             for batch in inputs.batches(len(edits), 1 + _CHARACTERS_AT_ONCE // (1 + len(text))):
                 yield np.array([*dict.fromkeys(edit.on(text) for edit in edits[batch])], object)
 
-        return Changes(
-            self.rules.estimated_edits(row[0]), listed(row[0]), len(row[0]) + LONGEST_WORD <= MAX_CHARACTERS
-        )
+        always_fits = len(row[0]) + LONGEST_WORD <= MAX_CHARACTERS
+        return Changes(self.rules.estimated_edits(row[0]), listed(row[0]), always_fits)
 
     def edits(
         self,

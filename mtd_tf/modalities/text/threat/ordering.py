@@ -151,11 +151,8 @@ class NgramAdversary:
         self.member, self.threat, self.rules, self.places = member, threat, rules, places
 
     def __call__(self, x: np.ndarray, y: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-        linears, counts, attacked = (
-            linears_of([self.member]),
-            _edit_counts(self.threat, y, share, rng),
-            x.copy(),
-        )
+        linears, attacked = linears_of([self.member]), x.copy()
+        counts = _edit_counts(self.threat, y, share, rng)
         assert linears is not None
         down = np.arange(len(linears[0].offsets)) == y[:, None]
         for done in range(counts.max()):
@@ -197,8 +194,8 @@ class Adversary:
         else:
             tries = self._ranked(texts, rivals(logits, ~down, _RIVALS), down)
         made = np.array([[*map(_edited, texts, edits, counts)] for edits in tries], object)
-        harm = margins(self.view.logits(made.ravel()).reshape(*made.shape, -1), ~down, down)
-        return made[harm.argmax(axis=0), np.arange(len(texts))]
+        harms = margins(self.view.logits(made.ravel()).reshape(*made.shape, -1), ~down, down)
+        return made[harms.argmax(axis=0), np.arange(len(texts))]
 
     def _ranked(
         self, texts: np.ndarray, ups: list[np.ndarray], down: np.ndarray

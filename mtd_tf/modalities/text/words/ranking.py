@@ -113,9 +113,8 @@ class Menu:
         if len(self._known) > _SITES_KEPT:
             self._known.clear()
         placed = {text: sites_of(text) for text in texts if text not in self._pages}
-        new = list(
-            {site: None for in_text in placed.values() for _, site in in_text if site not in self._known}
-        )
+        sites = dict.fromkeys(site for in_text in placed.values() for _, site in in_text)
+        new = [site for site in sites if site not in self._known]
         for batch in inputs.batches(len(new), _SITES_AT_ONCE):
             self._compute_readings(new[batch])
         pages = {}
@@ -131,10 +130,8 @@ class Menu:
     def _edits_at(self, site: Site) -> list[Edit]:
         # The marks read as a space does, and in a long word without digits one digit reads as another.
         is_plain = len(site.text) > 3 and not any(map(str.isdigit, site.text))
-        rules = self.rules
-        alphabet = rules.lexicon.alphabet.translate(
-            dict.fromkeys(map(ord, ".-123456789" if is_plain else ".-"))
-        )
+        rules, skipped = self.rules, ".-123456789" if is_plain else ".-"
+        alphabet = rules.lexicon.alphabet.translate(str.maketrans("", "", skipped))
         if self.hasty and not site.is_word:
             return list(rules.typos_at(site, ""))[:1]
         if self.hasty:
