@@ -16,18 +16,8 @@ import pyarrow.parquet as pq
 
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
-from mtd_tf.data.delimited import (
-    TEXT,
-    Chunk,
-    Note,
-    Sheet,
-    header_naming,
-    is_filled,
-    name_key,
-    open_delimited,
-    open_grid,
-    reading_text,
-)
+from mtd_tf.data import delimited
+from mtd_tf.data.delimited import TEXT, Chunk, Note, Sheet, is_filled, name_key, reading_text
 
 # A name of the first group wins over those of the second, which may also be ordinary columns.
 _LABEL_NAMES = (
@@ -127,7 +117,7 @@ def _open(path: Path, expected: Collection[str], most_rows: int | None) -> Sheet
         return open_parquet(path, most_rows)
     if suffix == ".jsonl":
         return open_json_lines(path, most_rows)
-    return (open_workbook if suffix == ".xlsx" else open_delimited)(path, expected, most_rows)
+    return (open_workbook if suffix == ".xlsx" else delimited.open_delimited)(path, expected, most_rows)
 
 
 def _column_names(sheet: Sheet) -> dict[int, str]:
@@ -244,7 +234,7 @@ def open_workbook(path: Path, expected: Collection[str], most_rows: int | None) 
     if not grids:
         raise InputError(f"{path} has no sheet with a header and rows below it.")
     chosen = (
-        [name for name, grid in grids.items() if header_naming(grid, expected)]
+        [name for name, grid in grids.items() if delimited.header_naming(grid, expected)]
         or [name for name, grid in grids.items() if len(grid[0][1]) > 1]
         or list(grids)
     )
@@ -253,7 +243,7 @@ def open_workbook(path: Path, expected: Collection[str], most_rows: int | None) 
             f"{path} has several sheets that could hold the data: {', '.join(map(str, chosen))}. "
             "Save the one that you mean as a file of its own."
         )
-    return open_grid(path, grids[chosen[0]], expected)
+    return delimited.open_grid(path, grids[chosen[0]], expected)
 
 
 def open_parquet(path: Path, most_rows: int | None) -> Sheet:

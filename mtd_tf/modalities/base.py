@@ -5,6 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -28,6 +29,7 @@ from mtd_tf.training.member import MemberPlan
 Settings = TypeVar("Settings", bound=Section)
 
 Range = tuple[float, float]
+GivenThreat = Threat | ThreatSettings
 
 # From the encoder's output to the last hidden features. The logits are added for it.
 Architecture = Callable[[keras.KerasTensor], keras.KerasTensor]
@@ -231,11 +233,11 @@ def placeholders_for(specs: Any, taken: str = "") -> Any:
     if isinstance(specs, tf.TensorSpec):
         return placeholder(specs, "inputs")
     if not isinstance(specs, dict):
-        return type(specs)(placeholder(spec, f"column_{place}") for place, spec in enumerate(specs))
-    return {
-        name: placeholder(spec, name if _PLAIN_NAME.fullmatch(name) and name != taken else f"column_{place}")
-        for place, (name, spec) in enumerate(specs.items())
-    }
+        numbers = count()
+        return tf.nest.map_structure(lambda spec: placeholder(spec, f"column_{next(numbers)}"), specs)
+    plain = {name for name in specs if _PLAIN_NAME.fullmatch(str(name)) and name != taken}
+    names = {name: name if name in plain else f"column_{place}" for place, name in enumerate(specs)}
+    return {name: placeholder(spec, names[name]) for name, spec in specs.items()}
 
 
 class Adapter(Part[Settings]):
@@ -257,13 +259,7 @@ class Adapter(Part[Settings]):
         return self.settings
 
     def range_for(
-        self,
-        model: keras.Model,
-        xs: Sequence[Any],
-        y: np.ndarray,
-        threat: Threat | ThreatSettings,
-        *,
-        is_stated: bool,
+        self, model: keras.Model, xs: Sequence[Any], y: np.ndarray, threat: GivenThreat, *, is_stated: bool
     ) -> Range | None:
         """The range of the values that the model takes. It asks in an error where the unit of epsilon is unclear.
 

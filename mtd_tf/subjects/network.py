@@ -33,7 +33,7 @@ from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.model_files import load_model
 from mtd_tf.modalities.multi_input.embeddings import vocabulary_sizes
 from mtd_tf.modalities.multi_input.layout import JoinedModel, Layout
-from mtd_tf.modalities.table.members.knowledge import Codes
+from mtd_tf.modalities.table.members.forms import Codes
 from mtd_tf.subjects.base import Scenario, Subject
 from mtd_tf.subjects.replies import choose_output
 from mtd_tf.subjects.settings import EndpointLimits

@@ -19,7 +19,7 @@ from mtd_tf.core.saved_models import refuse_impure, saved_model_in, stored_class
 from mtd_tf.defense.classifiers import conform, varying_op
 from mtd_tf.modalities.base import placeholders_for
 from mtd_tf.modalities.multi_input.embeddings import vocabulary_sizes
-from mtd_tf.modalities.table.members.knowledge import looked_up_columns
+from mtd_tf.modalities.table.members.forms import looked_up_columns
 from mtd_tf.serving.rewriting import served_specs
 from mtd_tf.subjects.base import Subject
 from mtd_tf.subjects.black_box import BlackBox

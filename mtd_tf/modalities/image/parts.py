@@ -18,7 +18,7 @@ from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.defense.member import KeepPixels, Member
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
-from mtd_tf.modalities.base import Range
+from mtd_tf.modalities.base import GivenThreat, Range
 from mtd_tf.modalities.image import architectures as bodies
 from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
 from mtd_tf.modalities.image.layers import ScalePixels
@@ -244,13 +244,7 @@ class ImageAdapter(base.Adapter[ImageSettings]):
         return self.settings.model_copy(update={"size": size, "channels": channels or self.settings.channels})
 
     def range_for(
-        self,
-        model: keras.Model,
-        xs: Sequence[Any],
-        y: np.ndarray,
-        threat: Threat | ThreatSettings,
-        *,
-        is_stated: bool,
+        self, model: keras.Model, xs: Sequence[Any], y: np.ndarray, threat: GivenThreat, *, is_stated: bool
     ) -> Range | None:
         arrays = [shaped_for(model, numeric_array(x)) for x in xs]
         stated = super().range_for(model, xs, y, threat, is_stated=is_stated)

@@ -18,7 +18,7 @@ from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.defense.member import as_member
 from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature, in_shape, numeric_array, shaped_for
-from mtd_tf.modalities.base import Architecture, Range
+from mtd_tf.modalities.base import Architecture, GivenThreat, Range
 from mtd_tf.modalities.signal import architectures as bodies
 from mtd_tf.modalities.signal.ecg import context_members
 from mtd_tf.modalities.signal.ecg.context import VALUE, Layout, jitter_samples
@@ -262,13 +262,7 @@ class SignalAdapter(base.Adapter[SignalSettings]):
         return self.settings.model_copy(update={"shape": tuple(spec.shape[1:]) or None})
 
     def range_for(
-        self,
-        model: keras.Model,
-        xs: Sequence[Any],
-        y: np.ndarray,
-        threat: Threat | ThreatSettings,
-        *,
-        is_stated: bool,
+        self, model: keras.Model, xs: Sequence[Any], y: np.ndarray, threat: GivenThreat, *, is_stated: bool
     ) -> Range | None:
         if isinstance(threat, ThreatSettings) and not is_stated and not getattr(model, "class_names", None):
             refuse_unclear_unit(self.inputs_for(model, xs[0], None), threat)

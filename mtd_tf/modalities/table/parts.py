@@ -26,20 +26,13 @@ from mtd_tf.modalities import base
 from mtd_tf.modalities.arrays import float_signature
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.table.members import architectures as bodies
-from mtd_tf.modalities.table.members import forms, knowledge
-from mtd_tf.modalities.table.members.architectures import two_part_detector
-from mtd_tf.modalities.table.members.defaults import for_labels, for_pool, for_threat
+from mtd_tf.modalities.table.members import forms
+from mtd_tf.modalities.table.members.architectures import for_labels, for_pool, for_threat, two_part_detector
 from mtd_tf.modalities.table.members.layers import EncodeColumns, KeepColumns
+from mtd_tf.modalities.table.reading import reader
 from mtd_tf.modalities.table.reading.dates import order_of
 from mtd_tf.modalities.table.reading.giveaways import counts_rows, giveaways
-from mtd_tf.modalities.table.reading.reader import (
-    Columns,
-    as_frame,
-    frames_with_evidence,
-    positional_names,
-    rounded,
-    typed_columns,
-)
+from mtd_tf.modalities.table.reading.reader import Columns, as_frame, rounded, typed_columns
 from mtd_tf.modalities.table.schema import Schema
 from mtd_tf.modalities.table.settings import ARCHITECTURES, MAX_MAGNITUDE, TableSettings
 from mtd_tf.modalities.table.signatures import column_signature
@@ -57,7 +50,7 @@ def _columns(x: Inputs, settings: TableSettings) -> Columns:
     """Raw columns, from those or from a user's matrix."""
     names = list(settings.inputs)
     if not isinstance(x, dict) and len(names) != x.shape[1]:
-        names = positional_names(x.shape[1])
+        names = reader.positional_names(x.shape[1])
     return forms.to_columns(x, names)
 
 
@@ -81,7 +74,7 @@ class TableReader(base.Reader[TableSettings]):
         return Rows(rounded(x), settings, labels, label, details=frame, unrounded=x)
 
     def read_in_chunks(self, path: Path) -> Iterator[Rows]:
-        for frame, length in frames_with_evidence(path, self.settings):
+        for frame, length in reader.frames_with_evidence(path, self.settings):
             yield self._unlabelled(frame, length, path)
 
     def _unlabelled(self, frame: pd.DataFrame, length: int, path: Path) -> Rows:
@@ -210,22 +203,20 @@ class TableThreatBuilder(base.ThreatBuilder[TableSettings]):
             schema = replace(Schema.fit(columns, self.settings.spelling), dates=self.settings.dates)
             threat = TableThreat.declared(settings, schema, columns, benign=self.benign)
             return threat.fitted_to(self._is_readable, x, every_column=True)
-        schema, refused = replace(knowledge.pooled_schema(model, columns), dates=self.settings.dates), set()
+        schema, refused = replace(forms.pooled_schema(model, columns), dates=self.settings.dates), set()
         networks = [member for member in members_of(model) if encoding_layer(member) is None]
         for network in networks:
-            refused |= knowledge.refused_categories(
-                network, inputs.take(x, slice(1)), list(schema.categories)
-            )
+            refused |= forms.refused_categories(network, inputs.take(x, slice(1)), list(schema.categories))
         threat = TableThreat.declared(
             settings, schema, columns, benign=self.benign, from_training=False, refused=refused
         )
         free = [name for name in threat.movable if name in schema.categories and threat.is_free(name)]
-        if networks and (prose := [name for name in free if knowledge.holds_prose(columns[name])]):
+        if networks and (prose := [name for name in free if forms.holds_prose(columns[name])]):
             raise InputError(
                 f"The columns {prose} hold free text, and an audit of a table cannot edit words. Name the other "
                 "columns in threat.columns. To attack a text, audit a function of that text alone."
             )
-        answers = partial(knowledge.gives_scores, networks) if networks else self._is_readable
+        answers = partial(forms.gives_scores, networks) if networks else self._is_readable
         return threat.fitted_to(answers, x, every_column=True)
 
     def _is_readable(self, x: Inputs) -> np.ndarray:
@@ -269,7 +260,7 @@ class TableAdapter(base.Adapter[TableSettings]):
         settings = self._for_inputs(model, x)
         if is_pool(model) or encoding_layer(model):
             return settings
-        codes = knowledge.looked_up_columns(model, forms.checked_spec(model))
+        codes = forms.looked_up_columns(model, forms.checked_spec(model))
         kinds = {name: self.settings.columns.get(name, "category") for name in codes}
         return settings.model_copy(update={"columns": settings.columns | kinds}) if kinds else settings
 
@@ -290,7 +281,7 @@ class TableAdapter(base.Adapter[TableSettings]):
         columns |= {name: "date" for name, kind in self.settings.file_columns.items() if kind == "date"}
         update = {"columns": columns, "other_columns": "ignore"}
         # A lone network may yet be put behind `as_member`. A pool is served as it is.
-        if is_pool(model) and not all(map(knowledge.takes_infinity, model.members)):
+        if is_pool(model) and not all(map(forms.takes_infinity, model.members)):
             update["infinity"] = "refuse"
         return self.settings.model_copy(update=update)
 
@@ -298,8 +289,8 @@ class TableAdapter(base.Adapter[TableSettings]):
         settings = self._for_inputs(model)
         if not hasattr(x, "keys") and np.ndim(x) == 2 and not isinstance(forms.checked_spec(model), dict):
             # The model was made for exactly this matrix: none of its columns is an id to leave out.
-            settings = TableSettings(columns=dict.fromkeys(positional_names(np.shape(x)[1]), "number"))
-        if not all(map(knowledge.takes_infinity, members_of(model))):
+            settings = TableSettings(columns=dict.fromkeys(reader.positional_names(np.shape(x)[1]), "number"))
+        if not all(map(forms.takes_infinity, members_of(model))):
             settings = settings.model_copy(update={"infinity": "refuse"})
         frame = as_frame(x)
         columns = TableReader(settings).convert(frame).x
@@ -315,9 +306,7 @@ class TableAdapter(base.Adapter[TableSettings]):
     ) -> keras.Model:
         if encoding_layer(model):
             return model
-        codes = knowledge.Codes.of(
-            model, x, but=[name for name, column in x.items() if column.dtype != object]
-        )
+        codes = forms.Codes.of(model, x, but=[name for name, column in x.items() if column.dtype != object])
         return forms.behind_columns(codes.in_front_of(model) if codes else model, x, self.settings.spelling)
 
 

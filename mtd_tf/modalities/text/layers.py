@@ -162,13 +162,7 @@ class WordVectors(keras.layers.Layer):
     """
 
     def __init__(
-        self,
-        vocabulary: str,
-        length: int,
-        width: int,
-        sparsity: float = 0.0,
-        lexicon: str = "",
-        **kwargs: Any,
+        self, vocabulary: str, length: int, width: int, sparsity: float = 0, lexicon: str = "", **kwargs: Any
     ) -> None:
         super().__init__(**{"autocast": False, **kwargs})
         self.vocabulary, self.length, self.width = vocabulary, length, width

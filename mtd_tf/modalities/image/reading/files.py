@@ -21,12 +21,7 @@ from mtd_tf.core.progress import log
 from mtd_tf.data.folders import split_named, unreadable_files
 from mtd_tf.data.labels import label_key
 from mtd_tf.data.settings import MAX_FILE_PIXELS
-from mtd_tf.modalities.image.reading.decoding import (
-    BY_TENSORFLOW,
-    centre_box,
-    png_pixels,
-    resized_by_tensorflow,
-)
+from mtd_tf.modalities.image.reading import decoding
 from mtd_tf.modalities.image.settings import ImageSettings
 
 ImageFile = Path | zipfile.Path
@@ -175,11 +170,13 @@ def read_picture(file: ImageFile, settings: ImageSettings) -> Picture:
 def _fitted(image: Image.Image, settings: ImageSettings) -> np.ndarray:
     assert settings.size is not None
     if settings.crop:
-        top, left, height, width = centre_box(image.height, image.width, settings.size, settings.crop)
+        top, left, height, width = decoding.centre_box(
+            image.height, image.width, settings.size, settings.crop
+        )
         image = image.crop((left, top, left + width, top + height))
-    if settings.interpolation in BY_TENSORFLOW:
+    if settings.interpolation in decoding.BY_TENSORFLOW:
         pixels = np.atleast_3d(np.asarray(image))
-        return resized_by_tensorflow(pixels, settings.size, settings.interpolation).numpy()
+        return decoding.resized_by_tensorflow(pixels, settings.size, settings.interpolation).numpy()
     method = Image.Resampling[settings.interpolation.upper()]
     return np.atleast_3d(np.asarray(image.resize(settings.size[::-1], method)))
 
@@ -220,7 +217,7 @@ def _flattened(image: PillowFile, file: ImageFile) -> Image.Image:
     layout = image.tile[0][3] if image.format == "PNG" and image.tile else None
     image.load()
     if layout in _MISSED_TRANSPARENCY and "transparency" in image.info:
-        pixels = png_pixels(tf.constant(file.read_bytes())).numpy()
+        pixels = decoding.png_pixels(tf.constant(file.read_bytes())).numpy()
         return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
         _check_scale(image, file)

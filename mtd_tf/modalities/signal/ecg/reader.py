@@ -14,15 +14,9 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.data.rows import Rows
+from mtd_tf.modalities.signal.ecg import strips
 from mtd_tf.modalities.signal.ecg.context import Layout
 from mtd_tf.modalities.signal.ecg.records import LEAD_II, Record, find_records, read_leads
-from mtd_tf.modalities.signal.ecg.strips import (
-    Strip,
-    annotated_beats,
-    choose_annotator,
-    class_name,
-    detected_beats,
-)
 from mtd_tf.modalities.signal.settings import MAX_CUT_VALUES, RATES, WINDOW_SECONDS, SignalSettings
 
 RecordLeads = tuple[Record, Sequence[str]]
@@ -39,7 +33,7 @@ _PATIENT = r"(?i)^(?:patient|subject)\W*(?:id\W*)?(\S*\d\S*)|^68 M 1960 2851 x1$
 class _Beats:
     """All the beats of a record."""
 
-    strip: Strip
+    strip: strips.Strip
     table: pd.DataFrame
     """For each beat: record, header, patient, sample at the leads' own rate, and label."""
 
@@ -73,7 +67,7 @@ def _chosen(
 ) -> tuple[list[RecordLeads], SignalSettings, str | None]:
     """The records to read, the filled-in settings and the annotator."""
     records = find_records(path)
-    annotator = settings.annotator or choose_annotator(records)
+    annotator = settings.annotator or strips.choose_annotator(records)
     if labelled:
         records = _annotated(records, annotator, path)
     settings = filled_in(settings, records)
@@ -184,14 +178,14 @@ def _beats_of(
     rate = record.rate(leads)
     samples, symbols = np.zeros(0, int), None
     if annotator is not None and record.file(annotator).is_file():
-        samples, symbols = annotated_beats(record, annotator, rate)
+        samples, symbols = strips.annotated_beats(record, annotator, rate)
     if symbols is None or not (labelled or len(samples)):  # Some files mark only rhythms.
-        samples, symbols = detected_beats(signal[:, 0], rate), None
+        samples, symbols = strips.detected_beats(signal[:, 0], rate), None
         message = "Record %s has no annotations of beats. Found %d beats in %s."
         log.info(message, record.name, len(samples), leads[0])
     if not len(samples):
         log.warning("Record %s has no beats", record.name)
-    labels = None if symbols is None else [class_name(symbol, settings.classes) for symbol in symbols]
+    labels = None if symbols is None else [strips.class_name(symbol, settings.classes) for symbol in symbols]
     source = {"record": record.name, "header": record.header, "patient": patient_of(record, settings.patient)}
     table = pd.DataFrame({"sample": samples, "label": labels, **source})
 
@@ -204,7 +198,7 @@ def _beats_of(
     if not inside.all():
         log.warning("Left out %d beats marked past the end of record %s", (~inside).sum(), record.name)
         table = table[inside]
-    strip = Strip.of(signal, invalid, table["sample"].to_numpy(), rate, settings.rate)
+    strip = strips.Strip.of(signal, invalid, table["sample"].to_numpy(), rate, settings.rate)
     spoilt = strip.is_spoilt
     if spoilt.any() and labelled:
         log.warning("Left out %d beats of record %s that have invalid samples", spoilt.sum(), record.name)

@@ -16,16 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtd_tf.modalities.text.folding import (
-    BACKSPACE,
-    END_OF_OVERRIDE,
-    OVERRIDE,
-    Alphabet,
-    alphabet_for,
-    displayed,
-    shows_as_written,
-    unpacked_alphabet,
-)
+from mtd_tf.modalities.text import folding
+from mtd_tf.modalities.text.folding import Alphabet, displayed, shows_as_written
 from mtd_tf.modalities.text.ngrams.member import Linear
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
@@ -70,11 +62,11 @@ def _filled(filler: str, word: str, alphabet: Alphabet) -> str:
 
 def _erased_letters(word: str, alphabet: Alphabet) -> str:
     draw = random.Random(word)
-    return "".join(c + draw.choice(string.ascii_lowercase) + BACKSPACE for c in word)
+    return "".join(c + draw.choice(string.ascii_lowercase) + folding.BACKSPACE for c in word)
 
 
 def _backwards(word: str, alphabet: Alphabet) -> str:
-    return OVERRIDE + word[::-1] + END_OF_OVERRIDE
+    return folding.OVERRIDE + word[::-1] + folding.END_OF_OVERRIDE
 
 
 def _other_case(word: str, alphabet: Alphabet) -> str:
@@ -172,7 +164,11 @@ class Disguises:
 
     @property
     def alphabet(self) -> Alphabet:
-        return unpacked_alphabet(self.stored_alphabet) if self.stored_alphabet else alphabet_for(self.scripts)
+        return (
+            folding.unpacked_alphabet(self.stored_alphabet)
+            if self.stored_alphabet
+            else folding.alphabet_for(self.scripts)
+        )
 
     @property
     def appends(self) -> bool:

@@ -12,18 +12,10 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import members_of
 from mtd_tf.modalities.text.ngrams.member import linears_of, ngram_scores
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, MAX_EDITS
+from mtd_tf.modalities.text.threat import ordering
 from mtd_tf.modalities.text.threat.disguises import Disguises
 from mtd_tf.modalities.text.threat.lexicon import KEYS, LONGEST_WORD, SWAPS_PER_WORD, WORD
-from mtd_tf.modalities.text.threat.ordering import (
-    Adversary,
-    NgramAdversary,
-    Rankings,
-    View,
-    at_random,
-    by_gradient,
-    by_table,
-    by_trial,
-)
+from mtd_tf.modalities.text.threat.ordering import Adversary, NgramAdversary, View
 from mtd_tf.modalities.text.threat.sites import Edit, Rules, applied, fewest_edits
 from mtd_tf.threats.base import Changes, Cuts, DiscreteThreat, EditGuide
 
@@ -216,15 +208,15 @@ class TextThreat(DiscreteThreat):
 
     def _ranked(
         self, texts: np.ndarray, most: int, rng: np.random.Generator, guide: EditGuide | None
-    ) -> Rankings:
+    ) -> ordering.Rankings:
         if guide is None:
-            return at_random(self.rules, texts, most, rng)
+            return ordering.at_random(self.rules, texts, most, rng)
         if linears := linears_of(guide.members):
-            return by_table(self.rules, texts, linears, guide, most)
+            return ordering.by_table(self.rules, texts, linears, guide, most)
         views = [self._view(member) for member in guide.members]
         if all(view.probe is not None for view in views):
-            return by_gradient(self.rules, texts, views, guide)
-        return by_trial(self.rules, texts, views, guide, most, rng)
+            return ordering.by_gradient(self.rules, texts, views, guide)
+        return ordering.by_trial(self.rules, texts, views, guide, most, rng)
 
     def _with_room(self, old: str, new: str, rng: np.random.Generator) -> list[Edit]:
         """The edits made so far, less one at random if they spend the budget."""
