@@ -25,7 +25,6 @@ from mtd_tf.modalities.text.ngrams.member import linears_of, ngram_member, ngram
 from mtd_tf.modalities.text.ngrams.search import single_edits
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
-from mtd_tf.modalities.text.threat import disguises
 from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.modalities.text.threat.lexicon import Corpus, Lexicon
@@ -187,7 +186,7 @@ def test_a_member_faces_the_alphabet_that_it_was_trained_with(monkeypatch):
     )
     today = alphabet_for(())
     later = replace(today, unicode="99.0.0", plain={**today.plain, "\U0001ccd6": "a", "\U00050000": "b"})
-    monkeypatch.setattr(disguises, "alphabet_for", lambda scripts: later)
+    monkeypatch.setattr("mtd_tf.modalities.text.folding.alphabet_for", lambda scripts: later)
     wider = TextThreat(0, RULES, Disguises(KINDS[:3]))
     for threat, is_wider in ((wider, True), (wider.as_stored_in(member), False)):
         assert threat.allows(x, ["a\U00050000"]) == [is_wider] == ["Unicode 99" in threat.describe()]
