@@ -23,7 +23,7 @@ from mtd_tf.modalities.guessing import for_model, stored_modality
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.multi_input import matrix as multi_input
-from mtd_tf.modalities.table.members.knowledge import moved_as_numbers
+from mtd_tf.modalities.table.members.forms import moved_as_numbers
 from mtd_tf.modalities.table.reading.reader import as_frame
 from mtd_tf.modalities.units import plain_bytes
 from mtd_tf.subjects.base import Scenario, Subject
