@@ -3,6 +3,7 @@
 TensorFlow's kernels and NumPy's loops release Python's lock, so threads gain.
 """
 
+import atexit
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,9 @@ _this_thread = threading.local()
 @cache
 def _pool() -> ThreadPool:
     """Its threads are daemons, so Ctrl-C does not wait for them."""
-    return ThreadPool(_THREADS, setattr, (_this_thread, "is_worker", True))
+    pool = ThreadPool(_THREADS, setattr, (_this_thread, "is_worker", True))
+    atexit.register(pool.close)  # An open pool complains as Python shuts down.
+    return pool
 
 
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
