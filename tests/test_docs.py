@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import mtd_tf
+from mtd_tf.auditing.sections.catalog import SECTIONS
 from mtd_tf.cli.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -40,7 +41,9 @@ def test_the_stub_exports_every_public_name_to_type_checkers():
 @each_page
 def test_python_names_exist(page):
     text = page.read_text()
-    for name in re.findall(r"\bmtd_tf(?:\.\w+)+", text):
+    for name in set(re.findall(r"\bmtd_tf(?:\.\w+)+", text)) - {
+        SECTIONS._group
+    }:  # An entry point is no module.
         pkgutil.resolve_name(name)
     for module, names in re.findall(r"from (mtd_tf[\w.]*) import ([\w, ]+)", text):
         for name in names.split(","):
