@@ -37,7 +37,7 @@ def black_box_attacks(
     stages = [Stage(Noise()), Stage(Transfer(surrogates=surrogates))]
     if is_keyed(target):
         stages.append(Stage(OwnKeys(surrogates=surrogates)))
-    stages.append(Stage(LabelOnly(steps=effort.queries), effort.patience))
+    stages.append(Stage(LabelOnly(steps=effort.queries, warm=True), effort.patience))
     square = Square(steps=effort.queries)
     if square.obstacle(target) is None and square.knowledge(target) == "queries":
         stages.append(Stage(square, effort.patience))

@@ -1,36 +1,90 @@
 """What a caller of the served model can do: send inputs, and read one random answer to each."""
 
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch, Knowledge
-from mtd_tf.attacks.query.random_search import random_patches, random_signs
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
-from mtd_tf.core.inputs import Inputs, per_row
-from mtd_tf.threats.base import ContinuousThreat
+from mtd_tf.core.inputs import Inputs, per_row, row_norms
+from mtd_tf.threats.base import ContinuousThreat, EditThreat, Threat
+from mtd_tf.threats.geometry import Region
 
+_RESENDS = (1, 3, 8, 20)
+"""A search stops at an input that is answered wrongly this often in a row. It is sent in these portions."""
 _MOST_TRIES_AT_ONCE = 16
-_WIDEST = 12.0
-"""The furthest that a query goes, in budgets."""
+_FIRST_RADIUS, _WIDEST = 4.0, 32.0
+"""How far the queries go from the input, in budgets."""
+_NOISE = 2.0
+_HEAD_START = 0.3
+_CELLS = 4.0
+
+
+class Caller:
+    """The only view of the model that a search has. It counts each row's queries.
+
+    Args:
+        ask: From inputs, and the row of `batch` that each was made from, to one class number for each.
+        allowance: Queries for each row.
+    """
+
+    def __init__(
+        self, ask: Callable[[Inputs, np.ndarray], np.ndarray], threat: Threat, batch: Batch, allowance: int
+    ) -> None:
+        self._ask, self.threat, self.batch, self.allowance = ask, threat, batch, allowance
+        self.used, self.is_done = np.zeros(len(batch.goal), int), np.zeros(len(batch.goal), bool)
+        self.was_wrong = np.zeros(len(batch.goal), bool)
+        """Whether any query that the threat allows was answered wrongly."""
+        self.first_wrong = inputs.copy(batch.x)
+        """The first such query."""
+
+    def rows_below(self, queries: int) -> np.ndarray:
+        """The rows that are still searched, and have had fewer than `queries`."""
+        return np.flatnonzero(~self.is_done & (self.used < queries))
+
+    def fools(self, rows: np.ndarray, x: Inputs) -> np.ndarray:
+        """Sends each input once, and says which got the attacker's answer."""
+        np.add.at(self.used, rows, 1)
+        fooled = self.batch.goal.take(rows).is_met(self._ask(x, rows))
+        if len(new := np.flatnonzero(fooled & ~self.was_wrong[rows])):
+            new = new[self.threat.allows(inputs.take(self.batch.x, rows[new]), inputs.take(x, new))]
+            self.was_wrong[rows[new]] = True
+            inputs.put(self.first_wrong, rows[new], inputs.take(x, new))
+        return fooled
+
+    def resend(self, rows: np.ndarray, x: Inputs, limit: int) -> tuple[np.ndarray, np.ndarray]:
+        """Sends one input for each row until it is answered right. Counts the wrong answers, and all answers."""
+        wrong, sent = np.zeros((2, len(rows)), int)
+        for portion in _RESENDS:
+            times = np.minimum(portion, limit - self.used[rows]) * (wrong == sent)
+            if len(places := np.arange(len(rows)).repeat(times)):
+                np.add.at(wrong, places, self.fools(rows[places], inputs.take(x, places)))
+                sent += times
+        return wrong, sent
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelOnly(Attack):
-    """After Chen and Gu, "RayS: A Ray Searching Method for Hard-label Adversarial Attack".
+    """A search by answers alone. It trusts no single answer, so a random model cannot stall it.
 
-    It finds a direction in which a large change fools the model, then flips patches of that direction for as
-    long as a smaller change still does. Its queries may pass the budget; its proposal does not. An answer of a
-    random model counts only if it repeats. On text it tries random edits until one works.
+    On numbers it sends noisy inputs at the distance where half of the answers are wrong, and averages the noise
+    that did harm, as Chen et al.'s "HopSkipJumpAttack" does to estimate a gradient. Those queries may pass the
+    budget; its proposal does not. On text it edits the input that was most often answered wrongly.
 
     Args:
         steps: Queries per input, at most.
+        warm: Start from the best input so far, such as one that was made on a surrogate.
+        stop_early: Leave an input once it is always answered wrongly.
     """
 
     name = "label-only"
     needs_gradients = False
     steps: int = 1000
+    warm: bool = False
+    stop_early: bool = True
 
     def knowledge(self, target: Target) -> Knowledge:
         return "queries"
@@ -39,75 +93,117 @@ class LabelOnly(Attack):
         return self.steps
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
-        oracle = _Oracle(target, batch, self.steps, rng)
-        return (
-            _search_rays(oracle, rng)
-            if isinstance(target.threat, ContinuousThreat)
-            else _try_at_random(oracle, rng)
-        )
+        caller = Caller(lambda x, rows: target.ask(x, rng), target.threat, batch, self.steps)
+        return deque(self.search(caller, rng), maxlen=1)[0][1]
+
+    def search(self, caller: Caller, rng: np.random.Generator) -> Iterator[tuple[int, Inputs]]:
+        """Yields each of `checkpoints(caller.allowance)`, with the proposals after that many queries a row."""
+        search = self._average if isinstance(caller.threat, ContinuousThreat) else self._evolve
+        return search(caller, rng)
+
+    def _average(self, caller: Caller, rng: np.random.Generator) -> Iterator[tuple[int, Inputs]]:
+        threat, x = caller.threat, caller.batch.x
+        assert isinstance(threat, ContinuousThreat)
+        region, wide = threat.region(x), threat.unbounded(x)
+        limits = wide.region(x)
+        direction = first_direction(threat, caller.batch, rng, warm=self.warm)
+        radius, wrong_share = (np.full(len(direction), start, np.float32) for start in (_FIRST_RADIUS, 0.5))
+        for limit in checkpoints(caller.allowance):
+            rows = caller.rows_below(limit)
+            if self.stop_early and len(rows):
+                tried = threat.realise(inputs.take(x, rows), region.take(rows).corner(direction[rows]))
+                caller.is_done[rows] = caller.resend(rows, tried, caller.allowance)[0] == sum(_RESENDS)
+            while len(rows := caller.rows_below(limit)):
+                sent, near = caller.used[rows].min(), region.take(rows)
+                noise = blocky_noise(near.centre.shape, sent, rng)
+                change = change_along(near, direction[rows], noise) * per_row(radius[rows], noise)
+                z = limits.take(rows).project(near.centre + change)
+                wrong = caller.fools(rows, wide.realise(inputs.take(x, rows), z))
+                # Where every answer is the same, the noise says nothing.
+                direction[rows] += per_row(2 * (wrong - wrong_share[rows]), noise) * noise
+                wrong_share[rows] += 0.05 * (wrong - wrong_share[rows])
+                stride = 1 + max(0.04, 0.5 / (1 + sent / 3))
+                radius[rows] = np.minimum(radius[rows] * np.where(wrong, 1 / stride, stride), _WIDEST)
+            yield limit, threat.realise(x, region.corner(direction))
+
+    def _evolve(self, caller: Caller, rng: np.random.Generator) -> Iterator[tuple[int, Inputs]]:
+        threat, batch = caller.threat, caller.batch
+        best = inputs.copy(batch.best if self.warm else batch.x)
+        wrong, sent = caller.resend(np.arange(len(batch.goal)), best, caller.allowance)
+        for limit in checkpoints(caller.allowance):
+            while len(rows := caller.rows_below(limit)):
+                # A call costs far more than a row in it, so each sends several tries.
+                at_once = np.minimum(1 + caller.used[rows] // 4, _MOST_TRIES_AT_ONCE)
+                owners = rows.repeat(np.minimum(at_once, limit - caller.used[rows]))
+                tried = _variants(threat, batch.take(owners), inputs.take(best, owners), rng)
+                hits = rng.permutation(np.flatnonzero(caller.fools(owners, tried)))
+                hits = hits[np.unique(owners[hits], return_index=True)[1]]
+                rows, tried = owners[hits], inputs.take(tried, hits)
+                # The holder is asked again too, so that a lucky run does not keep it in place.
+                new_wrong, new_sent = caller.resend(rows, tried, caller.allowance)
+                again = caller.resend(rows, inputs.take(best, rows), caller.allowance)
+                wrong[rows], sent[rows] = wrong[rows] + again[0], sent[rows] + again[1]
+                wins = (new_wrong + 1) / (new_sent + 3) > wrong[rows] / (sent[rows] + 1)
+                wins &= again[0] < sum(_RESENDS)
+                inputs.put(best, rows[wins], inputs.take(tried, wins))
+                wrong[rows[wins]], sent[rows[wins]] = new_wrong[wins], new_sent[wins]
+                caller.is_done[rows] = np.maximum(new_wrong, again[0]) == sum(_RESENDS)
+            yield limit, inputs.copy(best)
 
 
-class _Oracle:
-    """The only view of the model that this attack has. It counts each row's queries."""
-
-    def __init__(self, target: Target, batch: Batch, allowance: int, rng: np.random.Generator) -> None:
-        self.threat, self.batch, self.allowance = target.threat, batch, allowance
-        self.used = np.zeros(len(batch.goal), int)
-        self._target, self._rng = target, rng
-
-    def fools(self, rows: np.ndarray, x: Inputs, times: int = 1) -> np.ndarray:
-        """Whether the model gives the attacker's answer `times` in a row."""
-        fooled = np.ones(len(rows), bool)
-        for _ in range(times):
-            fooled &= self.used[rows] < self.allowance
-            if fooled.any():
-                np.add.at(self.used, rows[fooled], 1)
-                answers = self._target.ask(inputs.take(x, fooled), self._rng)
-                fooled[fooled] = self.batch.goal.take(rows[fooled]).is_met(answers)
-        return fooled
+def checkpoints(queries: int) -> list[int]:
+    """10, 15, 20, 30, 50, 70, 100, 150 and so on, and last `queries` itself."""
+    round_numbers = (
+        lead * 10**power for power in range(len(str(queries))) for lead in (10, 15, 20, 30, 50, 70)
+    )
+    return [*(number for number in round_numbers if number < queries), queries]
 
 
-def _search_rays(oracle: _Oracle, rng: np.random.Generator) -> Inputs:
-    threat, x = oracle.threat, oracle.batch.x
-    assert isinstance(threat, ContinuousThreat)
-    region, wide = threat.region(x), threat.unbounded(x)
-    limits = wide.region(x)
-    signs = random_signs(region.centre.shape, rng)
-    reach = np.full(len(signs), _WIDEST, np.float32)
-    stride = np.full(len(signs), 0.2, np.float32)
-    found, done = np.zeros(len(signs), bool), np.zeros(len(signs), bool)
-    while len(rows := np.flatnonzero(~done & (oracle.used < oracle.allowance))):
-        share = 0.5 * 0.01 ** (oracle.used[rows].mean() / oracle.allowance) * rng.uniform(0.3, 1)
-        near, tried = region.take(rows), signs[rows]
-        patch = random_patches(tried.shape, share, rng)
-        # After a success the same direction is tried nearer; after a failure, a changed one.
-        changed = np.where(patch, per_row(random_signs((len(rows),), rng), tried), tried)
-        tried = np.where(per_row(found[rows] & (stride[rows] > 0.02), tried), tried, changed)
-        signs[rows[~found[rows]]] = tried[~found[rows]]
-        nearer = np.maximum(1, reach[rows] * (1 - stride[rows]))
-        z = near.centre + per_row(nearer, tried) * (near.corner(tried) - near.centre)
-        query = wide.realise(inputs.take(x, rows), limits.take(rows).project(z))
-        fooled = oracle.fools(rows, query, times=2)
-        won = rows[fooled]
-        signs[won], reach[won], found[won] = tried[fooled], nearer[fooled], True
-        stride[rows] = np.where(
-            fooled, np.minimum(0.3, 2.5 * stride[rows]), np.maximum(0.01, stride[rows] / 3)
-        )
-        inside = fooled & (nearer == 1)
-        done[rows[inside]] = oracle.fools(rows[inside], inputs.take(query, inside), times=4)
-    return threat.realise(x, region.corner(signs))
+def first_direction(
+    threat: ContinuousThreat, batch: Batch, rng: np.random.Generator, *, warm: bool
+) -> np.ndarray:
+    """Faint noise. If `warm`, also the change that is best so far, with the weight of many answers."""
+    centre = threat.embed(batch.x)
+    faint = 0.01 * blocky_noise(centre.shape, 0, rng)
+    if not warm:
+        return faint
+    return faint + _HEAD_START * centre[0].size ** 0.5 * _unit(np.sign(threat.embed(batch.best) - centre))
 
 
-def _try_at_random(oracle: _Oracle, rng: np.random.Generator) -> Inputs:
-    x = oracle.batch.x
-    best, done = inputs.copy(x), np.zeros(len(oracle.used), bool)
-    while len(rows := np.flatnonzero(~done & (oracle.used < oracle.allowance))):
-        # A call costs far more than a row in it, so each sends several tries. A row keeps its first success.
-        at_once = np.minimum(1 + oracle.used[rows] // 4, _MOST_TRIES_AT_ONCE)
-        rows = rows.repeat(np.minimum(at_once, oracle.allowance - oracle.used[rows]))
-        tried = oracle.threat.sample(inputs.take(x, rows), rng)
-        fooled = np.flatnonzero(oracle.fools(rows, tried))
-        fooled = fooled[np.unique(rows[fooled], return_index=True)[1]]
-        inputs.put(best, rows[fooled], inputs.take(tried, fooled))
-        done[rows[fooled]] = oracle.fools(rows[fooled], inputs.take(tried, fooled), times=4)
-    return best
+def blocky_noise(shape: tuple[int, ...], sent: int, rng: np.random.Generator) -> np.ndarray:
+    """Gaussian noise that is constant on squares of an image, or on stretches of a signal. Few answers can settle
+    only few values, so the blocks shrink as more queries are `sent`."""
+    axes = range(1, 1 if len(shape) == 2 else 3 if len(shape) > 3 or min(shape[1:]) > 4 else 2)
+    values = _CELLS * (sent + 30) * 2 ** rng.uniform(-1, 1)
+    side = max(1, round((np.prod(shape[1:]) / values) ** (1 / max(1, len(axes)))))
+    blocks = {axis: (np.arange(shape[axis]) + rng.integers(side)) // side for axis in axes}
+    sizes = [blocks[axis][-1] + 1 if axis in blocks else size for axis, size in enumerate(shape)]
+    noise = rng.standard_normal(sizes, np.float32)
+    for axis in reversed(axes):
+        noise = noise.take(blocks[axis], axis)
+    return noise
+
+
+def change_along(region: Region, direction: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """An allowed change that mixes `direction` with stronger `noise`."""
+    mix = _unit(direction) + _NOISE * noise
+    if not region.per_value:
+        return region.corner(mix) - region.centre
+    return region.project(region.centre + mix * region.radius) - region.centre
+
+
+def _unit(direction: np.ndarray) -> np.ndarray:
+    """Scales each row to a mean square of 1."""
+    return direction * per_row(direction[0].size ** 0.5 / np.maximum(row_norms(direction), 1e-12), direction)
+
+
+def _variants(threat: Threat, batch: Batch, best: Inputs, rng: np.random.Generator) -> Inputs:
+    """For each row, either a new random change or `best` with one more edit."""
+    tried, is_new = inputs.copy(best), np.ones(len(batch.goal), bool)
+    if isinstance(threat, EditThreat) and len(rows := np.flatnonzero(rng.random(len(is_new)) < 0.5)):
+        edited, made = threat.edits(inputs.take(batch.x, rows), inputs.take(best, rows), most=1, rng=rng)
+        inputs.put(tried, rows[made], edited)
+        is_new[rows[made]] = False
+    if is_new.any():
+        inputs.put(tried, is_new, threat.sample(inputs.take(batch.x, is_new), rng))
+    return tried
