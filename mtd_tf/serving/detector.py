@@ -60,7 +60,7 @@ class _Caller:
     spent: float = 0.0
     recent: tuple[int, ...] = ()
     """The digests of their last doubtful inputs, which other callers cannot push out."""
-    flagged_until: float = 0.0
+    flagged_until: float = -np.inf
     reason: str = ""
 
 
@@ -69,7 +69,8 @@ class ProbeDetector:
 
     An input is doubtful if the voters disagree on it, or one of them nearly does. A caller is flagged for an hour
     if too many of their inputs are doubtful, or if they use up a small budget, which easy inputs hardly refill. A
-    doubtful input spends it if it nearly repeats their earlier ones, or is unlike any validation input. Exact repeats count once.
+    doubtful input spends it if it nearly repeats their earlier ones, or is unlike any validation input.
+    Exact repeats count once.
 
     It remembers the last 20,000 callers and 4,096 doubtful inputs. Of an input it keeps a keyed hash and a keyed
     sketch of 32 bytes, which tells only whether another input is near. The key never leaves memory.
@@ -140,8 +141,8 @@ class ProbeDetector:
     def is_flagged(self, caller: str) -> bool:
         """Whether the caller was found probing within the last hour."""
         with self._lock:
-            state = self._callers.get(self._hash(caller.encode(errors="replace")))
-            return state is not None and self._clock() < state.flagged_until
+            # Asking keeps a refused caller in memory, however many others come.
+            return self._clock() < self._caller(self._hash(caller.encode(errors="replace"))).flagged_until
 
     def observe(self, caller: str, seen: Seen, calibration: Calibration) -> Verdict:
         """Takes in a version's private outputs for one request."""
@@ -189,7 +190,8 @@ class ProbeDetector:
         return int.from_bytes(hashlib.blake2b(content, digest_size=8, key=self._key).digest(), signed=True)
 
     def _caller(self, owner: int) -> _Caller:
-        state = self._callers[owner] = self._callers.pop(owner, None) or _Caller()
+        state = self._callers.setdefault(owner, _Caller())
+        self._callers.move_to_end(owner)
         if len(self._callers) > _MOST_CALLERS:
             self._callers.popitem(last=False)
         return state
@@ -207,7 +209,7 @@ class ProbeDetector:
         return (
             digest in callers,
             digest in anyones,
-            len(callers) >= _OWN_NEIGHBOURS + chance * np.count_nonzero(is_callers),
+            len(callers) >= _OWN_NEIGHBOURS + chance * int(np.count_nonzero(is_callers)),
             len(anyones) >= _ALL_NEIGHBOURS + chance * min(self._stored, _MOST_SKETCHES),
         )
 

@@ -130,6 +130,15 @@ def test_memory_is_flat_and_holds_no_input_or_name(calibration, monkeypatch):
     assert b"caller 2999" not in held and traffic[FINGERPRINT][-1, :2].tobytes() not in held
 
 
+def test_a_flagged_caller_who_keeps_asking_is_not_forgotten(calibration, monkeypatch):
+    monkeypatch.setattr("mtd_tf.serving.detector._MOST_CALLERS", 3)
+    detector = ProbeDetector()
+    detector.observe("eve", probes(40), calibration)
+    for place in range(10):
+        detector.observe(str(place), honest(1, place), calibration)
+        assert detector.is_flagged("eve")
+
+
 def test_threads_announce_each_prober_once(calibration):
     detector, attack = ProbeDetector(), probes(400)
     with ThreadPoolExecutor(8) as threads:
