@@ -13,6 +13,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+import psutil
 import tensorflow as tf
 
 import mtd_tf
@@ -39,8 +40,8 @@ def compare_watching(run: Path, rounds: int) -> None:
             model, Path(temporary, "watched"), validation=inputs.loaded(data.validation.x)
         ).parent
         with (
-            served(plain) as (first, _),
-            served(watched) as (second, _),
+            served(plain) as (first, one),
+            served(watched) as (second, other),
             connect(first) as a,
             connect(second) as b,
         ):
@@ -49,12 +50,22 @@ def compare_watching(run: Path, rounds: int) -> None:
                 requests = (signature.request(inputs.take(x, batch)) for batch in batches)
                 bodies = [request_body("serving_default", request, by_row=True) for request in requests]
                 contenders = {"plain": asker(a, bodies), "watched": asker(b, bodies)}
-                before, after = (
-                    1000 * np.median(times) for times in take_turns(contenders, rounds, 20).values()
-                )
-                click.echo(
-                    f"{rows} rows: unwatched {before:.2f} ms, watched {after:.2f} ms, {after / before - 1:+.1%}"
-                )
+                take_turns(contenders, 20)
+                start = cpu_seconds(one, other)
+                medians = [np.median(times) for times in take_turns(contenders, rounds, 0).values()]
+                for measure, seconds in (
+                    ("median", medians),
+                    ("CPU", (cpu_seconds(one, other) - start) / rounds),
+                ):
+                    before, after = 1000 * np.array(seconds)
+                    click.echo(
+                        f"{rows} rows, {measure} time: unwatched {before:.2f} ms, watched {after:.2f} ms, "
+                        f"{after / before - 1:+.1%}"
+                    )
+
+
+def cpu_seconds(*processes: psutil.Process) -> np.ndarray:
+    return np.array([sum(process.cpu_times()[:2]) for process in processes])
 
 
 def asker(connection: HTTPConnection, bodies: list[bytes]) -> Callable[[], None]:
