@@ -63,7 +63,7 @@ class Monitor:
         for reason in _REASONS.values():
             self._errors.labels(reason)
         self._unpublished: deque[str] = deque()
-        for by in ("caller", "crowd"):
+        for by in ("caller", "crowd", "copies"):
             self._probing.labels(by)
         self._dissent.set(float("nan"))
         self._labels: set[str] = set()

@@ -12,7 +12,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 600, 86_400
 
 
 class Rotator:
-    """Runs `command`, which exits with 0 if it published a version, and whose last line says what it did."""
+    """Runs `command`, which exits with 0 if it published a version, and whose last line of output says what it did."""
 
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
@@ -50,7 +50,9 @@ class Rotator:
         log.warning("Rotating the pool, because of probing. The live version is served meanwhile.")
         try:
             output = tempfile.TemporaryFile()  # noqa: SIM115
-            process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            process = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.DEVNULL
+            )
         except OSError as error:
             self._end("failed", str(error), count)
         else:

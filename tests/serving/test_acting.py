@@ -77,6 +77,19 @@ def test_by_default_a_prober_is_logged_once_and_still_answered(base, probes, cap
     assert caplog.text.count("Probing by 127.0.0.1: ") == 1
 
 
+def test_altered_copies_of_an_easy_image_are_logged_but_not_retries_or_honest_rows(
+    server, pool, digits, caplog
+):
+    x, rng = digits[0][0], np.random.default_rng(0)
+    easy = x[np.sort(pool.member_logits(x))[..., -1].min(axis=0).argmax()].astype(int)
+    requests = {"retries": np.stack([easy] * 300), "honest": x[:300]}
+    for size in (1, 8, 25):
+        requests[f"by {size}"] = (easy + rng.integers(-size, size + 1, (300, *easy.shape))).clip(0, 255)
+    assert {ask(server, rows, caller)[0] for caller, rows in requests.items()} == {200}
+    logged = {line.split("'")[1] for line in caplog.messages if "altered copies" in line}
+    assert logged == {"by 1", "by 8", "by 25"}
+
+
 def test_only_the_prober_is_refused_even_by_a_new_version(base, probes, tmp_path):
     shutil.copytree(base / "1", tmp_path / "1")
     with mtd_tf.serve(tmp_path, port=0, on_probing="refuse", caller_header=CALLER_HEADER) as server:

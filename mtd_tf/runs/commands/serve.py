@@ -158,10 +158,17 @@ def rotate_for(server: str, run: str, *imports: str) -> None:
     start_tensorflow()
     from mtd_tf.runs.commands.rotate import rotate
 
+    is_published = False
     try:
         done = rotate(run, jobs=1, imports=imports)
-    except InputError as error:
-        sys.exit(" ".join(str(error).split()))
-    if done.version is None:
-        sys.exit(" ".join(["The candidate was dropped, and the live version stays.", *done.faults]))
-    sys.stderr.write(f"Version {done.version.name} has {done.replaced} new members.\n")
+    except Exception as error:
+        outcome = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    else:
+        outcome = " ".join(["The candidate was dropped, and the live version stays.", *done.faults])
+        if done.version:
+            is_published, outcome = (
+                True,
+                f"Version {done.version.name} replaces {done.replaced} of the members.",
+            )
+    sys.stdout.write(f"\n{' '.join(outcome.split())}\n")
+    sys.exit(not is_published)
