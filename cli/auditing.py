@@ -50,6 +50,7 @@ def show_report(report: Report) -> None:
 @click.option("--targeted", is_flag=True, help="A chosen attack aims for a random wrong class.")
 @click.option("--target-class", metavar="CLASS", help="A chosen attack aims for this class.")
 @click.option("--samples", type=options.COUNT, metavar="N", help="Attack a fixed random subset of this size.")
+@click.option("--queries", type=options.COUNT, metavar="N", help="Follow a caller for N queries an input.")
 @options.detector
 @click.option("--all-k", is_flag=True, help="Also show what each k from 1 to n would give.")
 @click.option(

@@ -29,7 +29,7 @@ _CONFIG_KEYS = {
     "false_alarms": "decision.false_alarms",
     "poisonings": "poisoning.attacks",
     **{name: f"poisoning.{name}" for name in ("share", "targets")},
-    **{name: f"audit.{name}" for name in ("effort", "samples", "benign", "all_k", "balanced")},
+    **{name: f"audit.{name}" for name in ("effort", "samples", "queries", "benign", "all_k", "balanced")},
 }
 
 

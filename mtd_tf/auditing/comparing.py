@@ -36,14 +36,18 @@ def ways_to_answer(audit: Audit[AuditTask], alarms: EqualAlarms | None) -> list[
         others[UNDEFENDED] = _undefended(board, task.undefended)
     if target.n > 1:
         audit.figures["transfer"] = transfer = _member_transfer(board, effort)
-        others["best single member"] = target.only([_best_member(board, transfer)])
+        others["best single member"] = target.only([best_member(board, transfer)])
     ks = sorted(set(range(1, target.n + 1) if task.settings.all_k else (1, target.n)) - {target.rule.k})
     others |= {k: target.voting(k) for k in ks}
     sides = {name: _beside(board, other, alarms) for name, other in others.items()}
 
     def stages(other: Target) -> list[Stage]:
         harder = plans.escalation(other, effort, board.x) if audit.escalated else []
-        return plans.compared_attacks(other, effort) + _possible(harder, other)
+        usual = plans.compared_attacks(other, effort)
+        if effort.black_box_first and other.members[0] in target.members:
+            # Searches on their exact scores do more here, and the section `callers` runs `label-only` on them.
+            usual = [stage for stage in usual if stage.attack.name != "label-only"]
+        return usual + _possible(harder, other)
 
     side_by_side([(side, stages(side.target)) for side in sides.values()])
     evading = {}
@@ -103,7 +107,7 @@ def _member_transfer(board: Scoreboard, effort: Effort) -> MemberTransfer:
     return {"samples": len(rows), "members": [member.name for member in target.members], "accuracy": table}
 
 
-def _best_member(board: Scoreboard, transfer: MemberTransfer) -> int:
+def best_member(board: Scoreboard, transfer: MemberTransfer) -> int:
     """The member that held best when attacked alone and with the pool; on a tie, the most accurate."""
     alone = np.diagonal(transfer["accuracy"])
     in_pool, clean = (

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -102,9 +103,12 @@ def _search(log: AttackLog, effort: Effort, show: Show) -> bool:
 
 def _searches(board: Scoreboard, effort: Effort) -> list[Square | LabelOnly | LocalSearch]:
     target = _target(board)
-    by_corners = Square if target.has_scores else LabelOnly
+    by_corners = Square if target.has_scores else partial(LabelOnly, warm=True)
     if target.draws > 1:
-        return [LabelOnly(steps=effort.queries)]
+        by_labels = LabelOnly(steps=_LONG_STEPS * effort.queries, warm=True)
+        by_scores = replace(by_labels, scores=lambda x: replace(target, draws=1).run(x)[1][0])
+        shows_scores = target.box.reader.has_scores and isinstance(target.threat, ContinuousThreat)
+        return [by_scores, by_labels] if shows_scores else [by_labels]
     if not LocalSearch.suits(target, board.x):
         return [by_corners(steps=_LONG_STEPS * effort.queries)]
     local = LocalSearch(steps=_LOCAL_STEPS * effort.queries, survey=_SURVEY_STEPS * effort.queries)

@@ -39,6 +39,8 @@ class AttackLog:
         self.board = board
         self.rows: list[AttackRow] = []
         self.not_run: dict[str, str] = {}
+        self.transferred = board.x
+        """The best inputs of the attacker who knows only the data."""
         self._chances: list[np.ndarray] = []
         """After each cumulative row."""
         self.levels: dict[str, float | None] = dict.fromkeys(("data", "queries", "everything"))
@@ -71,6 +73,8 @@ class AttackLog:
             )
             self.levels[knowledge] = board.accuracy
             self._chances.append(board.best.chance.copy())
+            if knowledge == "data":
+                self.transferred = inputs.copy(board.best.x)
 
     def prepend(self, first: Self) -> None:
         """Takes in the attacks of a weaker attacker on the same inputs, as if they had run before these."""
@@ -83,7 +87,7 @@ class AttackLog:
             *first.rows,
             *(replace(row, accuracy=left_over) for row, left_over in zip(self.rows, after, strict=True)),
         ]
-        self.not_run = first.not_run | self.not_run
+        self.not_run, self.transferred = first.not_run | self.not_run, first.transferred
         self.levels = first.levels | {"everything": board.accuracy}
 
     def alone(self, attack: Attack, most: int | None = None) -> None:

@@ -22,5 +22,7 @@ class AuditSettings(Section):
     """Draw that subset evenly from the classes, so that rare ones are measured well."""
     benign: str | None = None
     """For a detector: the class that raises no alarm."""
+    queries: int | None = Field(default=None, ge=1, le=10_000_000)
+    """Follow a caller for this many queries on every sampled input. Unset: a short search on a few, for a pool."""
     all_k: bool = False
     """Also attack the pool at every k from 1 to n."""

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,15 +19,18 @@ _MOST_TRIES_AT_ONCE = 16
 _FIRST_RADIUS, _WIDEST = 4.0, 32.0
 """How far the queries go from the input, in budgets."""
 _NOISE = 2.0
+"""The strength of fresh noise beside the direction so far."""
 _HEAD_START = 0.3
-_CELLS = 4.0
+"""The weight of a warm start, per root of the number of values."""
+_CELLS, _OCTAVES = 2.0, 4
+"""The most independent values in the noise, per query sent; and how often that number may be halved."""
 
 
 class Caller:
     """The only view of the model that a search has. It counts each row's queries.
 
     Args:
-        ask: From inputs, and the row of `batch` that each was made from, to one class number for each.
+        ask: From inputs, and the row of `batch` that each was made from, to a class number, or to logits, for each.
         allowance: Queries for each row.
     """
 
@@ -47,13 +50,18 @@ class Caller:
 
     def fools(self, rows: np.ndarray, x: Inputs) -> np.ndarray:
         """Sends each input once, and says which got the attacker's answer."""
+        return self.harm(rows, x) > 0
+
+    def harm(self, rows: np.ndarray, x: Inputs) -> np.ndarray:
+        """Sends each input once. Gives 1 for the attacker's answer and -1 for another, or the margin of the logits."""
         np.add.at(self.used, rows, 1)
-        fooled = self.batch.goal.take(rows).is_met(self._ask(x, rows))
-        if len(new := np.flatnonzero(fooled & ~self.was_wrong[rows])):
+        goal, answers = self.batch.goal.take(rows), self._ask(x, rows)
+        harm = goal.margins(answers[None])[0] if answers.ndim == 2 else 2.0 * goal.is_met(answers) - 1
+        if len(new := np.flatnonzero((harm > 0) & ~self.was_wrong[rows])):
             new = new[self.threat.allows(inputs.take(self.batch.x, rows[new]), inputs.take(x, new))]
             self.was_wrong[rows[new]] = True
             inputs.put(self.first_wrong, rows[new], inputs.take(x, new))
-        return fooled
+        return harm
 
     def resend(self, rows: np.ndarray, x: Inputs, limit: int) -> tuple[np.ndarray, np.ndarray]:
         """Sends one input for each row until it is answered right. Counts the wrong answers, and all answers."""
@@ -78,6 +86,7 @@ class LabelOnly(Attack):
         steps: Queries per input, at most.
         warm: Start from the best input so far, such as one that was made on a surrogate.
         stop_early: Leave an input once it is always answered wrongly.
+        scores: Gives one reply's logits, for a random model that shows them. They are averaged in place of labels.
     """
 
     name = "label-only"
@@ -85,6 +94,10 @@ class LabelOnly(Attack):
     steps: int = 1000
     warm: bool = False
     stop_early: bool = True
+    scores: Callable[[Inputs], np.ndarray] | None = field(default=None, repr=False)
+
+    def title(self, target: Target) -> str:
+        return super().title(target) if self.scores is None else "averaged-scores"
 
     def knowledge(self, target: Target) -> Knowledge:
         return "queries"
@@ -93,7 +106,8 @@ class LabelOnly(Attack):
         return self.steps
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
-        caller = Caller(lambda x, rows: target.ask(x, rng), target.threat, batch, self.steps)
+        ask = self.scores or (lambda x: target.ask(x, rng))
+        caller = Caller(lambda x, rows: ask(x), target.threat, batch, self.steps)
         return deque(self.search(caller, rng), maxlen=1)[0][1]
 
     def search(self, caller: Caller, rng: np.random.Generator) -> Iterator[tuple[int, Inputs]]:
@@ -107,7 +121,7 @@ class LabelOnly(Attack):
         region, wide = threat.region(x), threat.unbounded(x)
         limits = wide.region(x)
         direction = first_direction(threat, caller.batch, rng, warm=self.warm)
-        radius, wrong_share = (np.full(len(direction), start, np.float32) for start in (_FIRST_RADIUS, 0.5))
+        radius, usual, size = (np.full(len(direction), start, np.float32) for start in (_FIRST_RADIUS, 0, 0))
         for limit in checkpoints(caller.allowance):
             rows = caller.rows_below(limit)
             if self.stop_early and len(rows):
@@ -118,12 +132,13 @@ class LabelOnly(Attack):
                 noise = blocky_noise(near.centre.shape, sent, rng)
                 change = change_along(near, direction[rows], noise) * per_row(radius[rows], noise)
                 z = limits.take(rows).project(near.centre + change)
-                wrong = caller.fools(rows, wide.realise(inputs.take(x, rows), z))
+                harm = caller.harm(rows, wide.realise(inputs.take(x, rows), z))
+                size[rows] = np.maximum(0.95 * size[rows], np.abs(harm) + 1e-12)
                 # Where every answer is the same, the noise says nothing.
-                direction[rows] += per_row(2 * (wrong - wrong_share[rows]), noise) * noise
-                wrong_share[rows] += 0.05 * (wrong - wrong_share[rows])
+                direction[rows] += per_row(harm / size[rows] - usual[rows], noise) * noise
+                usual[rows] += 0.05 * (harm / size[rows] - usual[rows])
                 stride = 1 + max(0.04, 0.5 / (1 + sent / 3))
-                radius[rows] = np.minimum(radius[rows] * np.where(wrong, 1 / stride, stride), _WIDEST)
+                radius[rows] = np.minimum(radius[rows] * np.where(harm > 0, 1 / stride, stride), _WIDEST)
             yield limit, threat.realise(x, region.corner(direction))
 
     def _evolve(self, caller: Caller, rng: np.random.Generator) -> Iterator[tuple[int, Inputs]]:
@@ -174,7 +189,7 @@ def blocky_noise(shape: tuple[int, ...], sent: int, rng: np.random.Generator) ->
     """Gaussian noise that is constant on squares of an image, or on stretches of a signal. Few answers can settle
     only few values, so the blocks shrink as more queries are `sent`."""
     axes = range(1, 1 if len(shape) == 2 else 3 if len(shape) > 3 or min(shape[1:]) > 4 else 2)
-    values = _CELLS * (sent + 30) * 2 ** rng.uniform(-1, 1)
+    values = _CELLS * (sent + 10) * 2 ** rng.uniform(-_OCTAVES, 0)
     side = max(1, round((np.prod(shape[1:]) / values) ** (1 / max(1, len(axes)))))
     blocks = {axis: (np.arange(shape[axis]) + rng.integers(side)) // side for axis in axes}
     sizes = [blocks[axis][-1] + 1 if axis in blocks else size for axis, size in enumerate(shape)]

@@ -6,6 +6,7 @@ from mtd_tf.auditing.detection import DetectionSection
 from mtd_tf.auditing.poisoning import CertificateSection
 from mtd_tf.auditing.report import Report
 from mtd_tf.auditing.sections.attacks import Attackers, AttackList, UnboundedAttacks
+from mtd_tf.auditing.sections.callers import Callers
 from mtd_tf.auditing.sections.classes import Classes, Examples
 from mtd_tf.auditing.sections.comparisons import Comparisons, TransferSection
 from mtd_tf.auditing.sections.overview import Overview, ProofSection
@@ -25,6 +26,7 @@ _BUILT_IN = (
     DetectionSection,
     ReviewSection,
     Comparisons,
+    Callers,
     Attackers,
     CertificateSection,
     Examples,

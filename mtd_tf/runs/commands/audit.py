@@ -45,6 +45,7 @@ def audit(
     class_names: Sequence[str] | None = None,
     benign: str | int | None = None,
     all_k: bool = False,
+    queries: int | None = None,
     modality: str | None = None,
     output: str | int | None = None,
     preprocess: str | Mapping[str, Any] | None = None,
@@ -75,6 +76,7 @@ def audit(
             or a URL.
         class_names: The names of the classes, in the order of the model's outputs.
         benign: For a detector, the class that raises no alarm.
+        queries: Follow a caller for this many queries on every sampled input.
         all_k: Also attack the pool at every number of voters.
         modality: `"image"` or `"signal"`, where an array could be either. It decides the unit of `epsilon`.
         output: The name or index of the output that holds the class scores, if the model has several.
@@ -96,7 +98,7 @@ def audit(
     >>> report.save("audit")
     """
     samples = _EVERY_INPUT if samples is None else samples
-    asked = {"effort": effort, "samples": samples, "benign": benign, "all_k": all_k}
+    asked = {"effort": effort, "samples": samples, "benign": benign, "all_k": all_k, "queries": queries}
     settings = validated(AuditSettings, asked, "these options")
     image = None
     if preprocess is not None:

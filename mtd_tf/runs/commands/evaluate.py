@@ -290,5 +290,10 @@ def _is_stronger(stored: dict[str, Any], report: Report) -> bool:
         stored.get("effort") in EFFORTS[EFFORTS.index(report.effort) + 1 :]
         or YOUR_MODEL in compared - {row.name for row in report.comparisons}
         or stored.get("sampled", stored.get("samples", 0)) > report.sampled
+        or _caller_queries(stored) > _caller_queries(report.sections)
         or any(stored.get(key) and not getattr(report, key) for key in ("by_k", "detection"))
     )
+
+
+def _caller_queries(figures: dict[str, Any]) -> int:
+    return figures["callers"]["queries"][-1] if "callers" in figures else 0

@@ -11,17 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from mtd_tf.attacks.base import EFFORTS, Batch
 from mtd_tf.attacks.gradient.pgd import PGD
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.auditing.attacking import open_board
 from mtd_tf.auditing.doubts import ABOUT_USEFULNESS
 from mtd_tf.auditing.engine import run_audit
 from mtd_tf.auditing.report import Report
+from mtd_tf.auditing.sections.callers import follow_caller
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import json_text, write_atomically
 from mtd_tf.core.progress import log
-from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.measuring.scoreboard import Scoreboard, new_scoreboard
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.commands.evaluate import run_task
@@ -283,17 +285,27 @@ def rotation_effect(old: AuditTask, old_report: Report, new: AuditTask) -> dict[
     """The new pool's accuracy on inputs crafted against the old one, and the share of their effect that is lost.
 
     An audit stops at an input that just fools the pool, and such inputs transfer poorly. So an attack that goes
-    on past that point also runs on the old pool, and for each input the worse of the two counts.
+    on past that point also runs on the old pool, and for each input the worse of the two counts. A caller's
+    inputs, which are made from the old pool's answers alone, are tried on a few rows too.
     """
     before, after = open_board(old), open_board(new)
     every_member = Scoreboard(before.target.voting(1), before.x, before.goal, before.rng)
     attack = PGD(steps=30, stop_early=False) if before.target.has_gradients else EditSearch()
     after.submit_all(every_member.run_on(attack, np.arange(len(before.goal))).x_adv)
     after.submit_all(old_report.attacked_form[1])
+    effort = EFFORTS[old.settings.effort].for_inputs(before.x)
+    rows = before.counted_rows(effort.side_rows)
+    batch = Batch(before.x, before.goal, before.x).take(rows)
+    course = follow_caller(before.target, batch, old.settings.queries or effort.queries, before.rng)
+    rotated = new_scoreboard(after, rows)
+    for examples in (course.best, course.last):
+        rotated.submit_all(examples)
     was = old_report.clean_accuracy - old_report.worst_case_accuracy
     now = after.clean_accuracy - after.accuracy
     return {
         "old_pool_accuracy": old_report.worst_case_accuracy,
         "new_pool_accuracy": after.accuracy,
         "effect_lost": 1 - now / was if was > 0 else None,
+        "caller_old_pool_accuracy": float(course.accuracy[-1].mean()),
+        "caller_new_pool_accuracy": rotated.accuracy,
     }
