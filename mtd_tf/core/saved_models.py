@@ -59,6 +59,7 @@ _FAMILIES = tuple(
     TensorScatter Unicode UnsortedSegment""".split()  # noqa: SIM905
 )
 CLASSES_FILE = "assets.extra/classes.json"
+BOOLEANS_FILE = "assets.extra/booleans.json"
 _SAVER_OPS = ("SaveV2", "MergeV2Checkpoints", "ShardedFilename")
 
 _Part = tuple[str, str]

@@ -206,6 +206,10 @@ class Serving(Part[Settings], ABC):
     def sample_inputs(self, spec: Any) -> Inputs:
         """A few valid, varied raw inputs that hold no user data: to check and warm up an export."""
 
+    def boolean_words(self, model: keras.Model) -> dict[str, tuple[str, str]]:
+        """For each input of strings that is yes or no: the words that the model knows for false and for true."""
+        return {}
+
     def fingerprint(self, x: Any) -> tf.Tensor:
         """In a graph: up to some hundreds of floats for each raw input, which are close for near-repeats."""
         return plain_fingerprint(x)

@@ -1,5 +1,6 @@
 """Publishes a model as the next version under a folder."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.saved_models import BOOLEANS_FILE
 from mtd_tf.defense.classifiers import as_tensors, conform, input_spec, labels_of, scores_of
 from mtd_tf.defense.voting import RandomSubsetVotingModel
 from mtd_tf.serving.rewriting import make_servable, saved_names
@@ -74,6 +76,7 @@ def publish_model(
             raise InputError(
                 f"The disk of {base} is full, so nothing was published. Free some space."
             ) from None
+        (folder / BOOLEANS_FILE).write_text(json.dumps(modality.serving.boolean_words(pool)))
         for name, text in (extra_files or {}).items():
             (folder / name).write_text(text)
         check_saved_model(pool, signatures, names, checked, folder)

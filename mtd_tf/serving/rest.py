@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -37,8 +37,12 @@ def parse_request(body: bytes) -> dict[str, Any]:
     return request | {"signature_name": name or "serving_default"}
 
 
-def read_inputs(request: dict[str, Any], specs: Specs) -> Arrays:
-    """An array for each input in `specs`. A value that its type cannot hold is refused, and never cast."""
+def read_inputs(request: dict[str, Any], specs: Specs, boolean_words: Mapping[str, Sequence[str]]) -> Arrays:
+    """An array for each input in `specs`. A value that its type cannot hold is refused, and never cast.
+
+    Args:
+        boolean_words: For each column of categories that is yes or no, its words for false and for true.
+    """
     if "instances" in request:
         columns = _columns_of(request["instances"], specs)
     elif _is_named(request["inputs"]):
@@ -47,7 +51,7 @@ def read_inputs(request: dict[str, Any], specs: Specs) -> Arrays:
         columns = _only_input(request["inputs"], specs)
     if missing := [name for name in specs if name not in columns]:
         raise InputError(f"Missing named input: {missing[0]} in 'inputs' object.")
-    return {name: _array(name, columns[name], spec) for name, spec in specs.items()}
+    return {name: _array(name, columns[name], spec, boolean_words.get(name)) for name, spec in specs.items()}
 
 
 def request_body(signature: str, inputs: Arrays, *, by_row: bool) -> bytes:
@@ -116,7 +120,7 @@ def _columns_of(rows: Any, specs: Specs) -> dict[str, Any]:
     return {name: [row[name] for row in rows] for name in specs}
 
 
-def _array(name: str, nested: Any, spec: tf.TensorSpec) -> np.ndarray:
+def _array(name: str, nested: Any, spec: tf.TensorSpec, words: Sequence[str] | None) -> np.ndarray:
     if isinstance(nested, list) and not 0 < len(nested) <= MOST_ROWS:
         raise InputError(f"`{name}` has {len(nested):,} rows. Send from 1 to {MOST_ROWS:,} at a time.")
     # Level by level, so that no Python loop visits each pixel.
@@ -132,7 +136,7 @@ def _array(name: str, nested: Any, spec: tf.TensorSpec) -> np.ndarray:
     # A text, unlike a table's column of categories, has no gaps.
     is_column = len(shape) == 1 and (spec.dtype.is_floating or (spec.dtype == tf.string and name != "inputs"))
     if is_column and kinds & {bool, type(None)}:
-        values = [_cell(value, spec.dtype) for value in values]
+        values = [_cell(value, spec.dtype, words) for value in values]
         kinds = set(map(type, values))
     if spec.dtype == tf.string:
         return np.array([_bytes(name, value) for value in values], object).reshape(shape)
@@ -146,13 +150,13 @@ def _array(name: str, nested: Any, spec: tf.TensorSpec) -> np.ndarray:
         raise InputError(f"`{name}` holds a number that does not fit in {dtype.name}.") from None
 
 
-def _cell(value: Any, dtype: tf.DType) -> Any:
-    """Reads null, true and false in a table's column as `predict` reads None, True and False."""
+def _cell(value: Any, dtype: tf.DType, words: Sequence[str] | None) -> Any:
+    """Reads null as a gap, and a boolean as the column spells it. Other columns refuse it later."""
     if value is None:
         return "" if dtype == tf.string else np.nan
-    if isinstance(value, bool):
-        return str(value) if dtype == tf.string else float(value)
-    return value
+    if isinstance(value, bool) and dtype != tf.string:
+        return float(value)
+    return words[value] if isinstance(value, bool) and words else value
 
 
 def _bytes(name: str, value: Any) -> bytes:

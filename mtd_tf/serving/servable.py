@@ -4,6 +4,7 @@ A version runs in a session, as in TF Serving, so all its memory is freed when i
 """
 
 import gc
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
-from mtd_tf.core.saved_models import refuse_impure, stored_class_names
+from mtd_tf.core.saved_models import BOOLEANS_FILE, refuse_impure, stored_class_names
 from mtd_tf.serving.rest import Arrays, parse_request, read_inputs, reply_body, request_body
 from mtd_tf.serving.saved_model import WARM_UP_FILE, private_signatures
 from mtd_tf.serving.scheduler import Steps, Unavailable
@@ -60,6 +61,8 @@ class Servable:
             raise InputError("It has no signature to call.")
         self.classes = stored_class_names(path) or []
         """Empty for another program's model."""
+        words = path / BOOLEANS_FILE
+        self._boolean_words = json.loads(words.read_bytes()) if words.is_file() else {}
         if (path / WARM_UP_FILE).is_file():
             for record in tf.compat.v1.io.tf_record_iterator(str(path / WARM_UP_FILE)):
                 self._warm_up(PredictionLog.FromString(record).predict_log.request)
@@ -101,7 +104,7 @@ class Servable:
         """The parsed JSON is many times the size of the arrays, so it does not outlive this."""
         request = parse_request(body)
         name = request["signature_name"]
-        return name, read_inputs(request, self._call(name).specs), "instances" in request
+        return name, read_inputs(request, self._call(name).specs, self._boolean_words), "instances" in request
 
     def _member_shape(self) -> tuple[int, ...]:
         spec, *_ = self._call("serving_default").specs.values()

@@ -21,7 +21,7 @@ TEXT = {"inputs": tf.TensorSpec([None], tf.string)}
 
 
 def read(body, specs):
-    return read_inputs(parse_request(body.encode()), specs)
+    return read_inputs(parse_request(body.encode()), specs, {"kind": ("False", "True")})
 
 
 @pytest.mark.parametrize(

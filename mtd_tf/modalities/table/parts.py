@@ -231,6 +231,9 @@ class TableServing(base.Serving[TableSettings]):
         signature = column_signature(spec, self.settings) if isinstance(spec, dict) else float_signature(spec)
         return {"serving_default": signature}
 
+    def boolean_words(self, model: keras.Model) -> dict[str, tuple[str, str]]:
+        return forms.boolean_words(model)
+
     def sample_inputs(self, spec: Any) -> Inputs:
         rng = np.random.default_rng(0)
 

@@ -1,3 +1,5 @@
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.defense.member import build_member
 from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.serving.rewriting import saved_names, served_specs
+from mtd_tf.serving.servable import Servable
 
 
 @pytest.mark.filterwarnings("ignore:When providing `inputs` as a dict")
@@ -30,3 +33,17 @@ def test_an_export_takes_each_column_under_its_own_name(tmp_path):
 def test_names_that_tensorflow_would_confuse_are_refused():
     with pytest.raises(InputError, match="Rename one"):
         saved_names(["a b", "A_b"])
+
+
+def test_the_server_reads_booleans_as_a_column_spells_them_and_refuses_them_elsewhere(tmp_path):
+    x = {"paid": np.array(["Yes", "No", ""], object), "zone": np.array(["north", "south", "east"], object)}
+    encoder = MODALITIES["table"].builder.encoder(x, np.zeros(3), keyed=False, shared=False)
+    member = build_member(encoder, lambda features: features, 6, "member")
+    servable = Servable(mtd_tf.export(mtd_tf.RandomSubsetVotingModel([member], k=1), tmp_path))
+
+    def read(paid, zone):
+        return servable._read(json.dumps({"inputs": {"paid": paid, "zone": zone}}).encode())[1]
+
+    assert read([True, False, None], ["east"] * 3)["paid"].tolist() == [b"Yes", b"No", b""]
+    with pytest.raises(InputError, match="zone"):
+        read(["Yes"], [True])

@@ -28,6 +28,7 @@ from mtd_tf.modalities.table.threat.view import encoding_layer
 from mtd_tf.threats.settings import ThreatSettings
 
 _FROM_STRICT_TO_LOOSE: list[Spelling | None] = [None, "exact", "loose"]
+_BOOLEAN_WORDS = (("0", "1"), ("f", "t"), ("n", "y"), ("off", "on"), ("no", "yes"), ("false", "true"))
 _ROWS_TO_TELL_PROSE, _WORDS_OF_PROSE = 200, 5
 
 
@@ -180,6 +181,17 @@ def vocabularies(network: keras.Model) -> dict[str, list[str]]:
             for name in (name for name in raw if raw[name] is getattr(layer, "input", None)):
                 found[name] = [*map(str, layer.get_vocabulary(include_special_tokens=False))]
     return found
+
+
+def boolean_words(model: keras.Model) -> dict[str, tuple[str, str]]:
+    """For each column of categories such as yes and no, its spellings of the two."""
+    spellings: dict[str, dict[str, str]] = {}
+    for member in members_of(model):
+        schema = _schema_of(member)
+        for name, known in (schema.categories if schema else vocabularies(member)).items():
+            spellings.setdefault(name, {}).update({word.casefold(): word for word in reversed(known)})
+    pairs = ((name, words, no, yes) for name, words in spellings.items() for no, yes in _BOOLEAN_WORDS)
+    return {name: (words[no], words[yes]) for name, words, no, yes in pairs if no in words and yes in words}
 
 
 def pooled_schema(model: keras.Model, x: dict[str, np.ndarray]) -> Schema:
