@@ -142,6 +142,8 @@ def rotate(run: Path, settings: tuple[str, ...], **given: Any) -> None:
     lost = done.old_attacks["effect_lost"]
     effect = "" if lost is None else f": they lose {lost:.0%} of their effect"
     say(f"Inputs crafted against the old pool left it {old}, and leave the new {new}{effect}.")
+    old, new = (percent(done.old_attacks.get(f"caller_{age}_pool_accuracy")) for age in ("old", "new"))
+    say(f"Those that a caller found by queries left it {old}, and leave the new {new}.")
     if done.version is None:
         message = " ".join(["The candidate was dropped, and the live version stays.", *done.faults])
         click.echo(printable(message), err=True)

@@ -44,7 +44,7 @@ def ways_to_answer(audit: Audit[AuditTask], alarms: EqualAlarms | None) -> list[
     def stages(other: Target) -> list[Stage]:
         harder = plans.escalation(other, effort, board.x) if audit.escalated else []
         usual = plans.compared_attacks(other, effort)
-        if effort.black_box_first and other.members[0] in target.members:
+        if effort.black_box_first and effort.patience is not None and other.members[0] in target.members:
             # Searches on their exact scores do more here, and the section `callers` runs `label-only` on them.
             usual = [stage for stage in usual if stage.attack.name != "label-only"]
         return usual + _possible(harder, other)

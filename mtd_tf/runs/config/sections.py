@@ -1,5 +1,6 @@
 """One validated config describes a whole experiment. This module imports no TensorFlow."""
 
+from functools import cache
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, create_model, model_validator
@@ -113,6 +114,13 @@ class RotationSettings(Section):
     """How many published versions stay on disk."""
 
 
+@cache
+def _model_of(**kinds: type[Section]) -> type[Section]:
+    """Making a model is slow, since pydantic searches every loaded module for its source."""
+    fields: Any = {name: (kind, ...) for name, kind in kinds.items()}
+    return create_model("Sections", __base__=Section, **fields)
+
+
 class Config(Section):
     """An experiment. Unset values are worked out from the data when it is read."""
 
@@ -143,8 +151,8 @@ class Config(Section):
         if not isinstance(given, dict):
             return given
         others = {key: value for key, value in given.items() if key not in cls.model_fields}
-        fields: Any = {key: (type(MODALITIES[key].settings), ...) for key in others if key in MODALITIES}
-        return given | dict(create_model("Sections", __base__=Section, **fields).model_validate(others))
+        kinds = {key: type(MODALITIES[key].settings) for key in others if key in MODALITIES}
+        return given | dict(_model_of(**kinds).model_validate(others))
 
     def configured(self, name: str) -> Modality:
         """The modality of that name, with this config's section for it."""
