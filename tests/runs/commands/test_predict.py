@@ -19,8 +19,8 @@ def small_chunks(monkeypatch):
     for name, size in {
         "data.sheets._BLOCK_BYTES": 1,
         "data.delimited._CHARACTERS_AT_ONCE": 2000,
-        "modalities.image.reader._MOST_FILES_AT_ONCE": 7,
-        "modalities.signal.reader._VALUES_AT_ONCE": 2000,
+        "modalities.image.reading.reader._MOST_FILES_AT_ONCE": 7,
+        "modalities.signal.ecg.reader._VALUES_AT_ONCE": 2000,
         "modalities.text.reader._LINES_AT_ONCE": 2,
     }.items():
         monkeypatch.setattr(f"mtd_tf.{name}", size)
