@@ -44,6 +44,8 @@ def ways_to_answer(audit: Audit[AuditTask], alarms: EqualAlarms | None) -> list[
     def stages(other: Target) -> list[Stage]:
         harder = plans.escalation(other, effort, board.x) if audit.escalated else []
         usual = plans.compared_attacks(other, effort)
+        if effort.patience is not None and other.members is target.members and target.has_gradients:
+            usual = plans.at_another_k(usual)
         if effort.black_box_first and effort.patience is not None and other.members[0] in target.members:
             # Searches on their exact scores do more here, and the section `callers` runs `label-only` on them.
             usual = [stage for stage in usual if stage.attack.name != "label-only"]

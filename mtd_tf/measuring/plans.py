@@ -116,6 +116,11 @@ def compared_attacks(target: Target, effort: Effort) -> list[Stage]:
     return _usable(target, [*white_box_attacks(target, effort), *added_attacks(), *by_queries])
 
 
+def at_another_k(stages: list[Stage]) -> list[Stage]:
+    """Leaves out the climbs on all members' summed loss. They take the same steps at any k, and the pool had them."""
+    return [stage for stage in stages if type(stage.attack) not in (FGSM, BIM, PGD, APGD)]
+
+
 def evasion_attacks(target: Target, effort: Effort) -> list[Stage]:
     """For another goal than any wrong answer, such as passing as benign."""
     return [*short_attacks(target, effort), *long_attacks(target, effort), *random_searches(target, effort)]

@@ -86,5 +86,7 @@ def test_every_compared_model_gets_the_pools_attacks(pool_task, effort, monkeypa
     *on_the_weights, again_on_the_vote = plans.white_box_attacks(board.target, effort)
     assert len(given[-1]) == 3
     for side, stages in given[-1]:
-        assert all(stage in stages for stage in on_the_weights)
+        shares_climbs = side.target.members is board.target.members and effort.patience is not None
+        left_out = {stage.attack.name for stage in on_the_weights if stage not in stages}
+        assert left_out == ({"fgsm", "bim", "pgd", "apgd"} if shares_climbs else set())
         assert (again_on_the_vote in stages) == (side.target.n > 1)
