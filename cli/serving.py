@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from threadpoolctl import threadpool_limits
 
 import mtd_tf
 from mtd_tf.cli import options
@@ -105,6 +106,9 @@ def serve(run_or_base: Path, **given: Any) -> None:
     checked = ("host", "max_request_mb", "on_probing", "caller_header", "upstream")
     checked_arguments(run_or_base, *(given[name] for name in checked))
     start_tensorflow_for_answers(given["imports"])
+    threadpool_limits(
+        1, "blas"
+    )  # After the watcher's small products, idle threads would spin on the model's cores.
     stop = threading.Event()
     with mtd_tf.serve(run_or_base, **given) as server:
         for number in (signal.SIGINT, signal.SIGTERM):
