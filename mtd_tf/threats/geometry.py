@@ -68,6 +68,10 @@ class Region(ABC):
         low, high = (self.centre + share * (edge - self.centre) for edge in (self.low, self.high))
         return replace(self, low=low, high=high, radius=share * self.radius)
 
+    def released(self, z: np.ndarray, gradient: np.ndarray, share: float) -> np.ndarray:
+        """`z`, less `share` of any change that only keeps a better one out of the budget."""
+        return z
+
     @abstractmethod
     def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A random search's next try: `z`, changed along `signs`, which are 0 outside a patch."""

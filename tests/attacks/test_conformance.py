@@ -22,8 +22,8 @@ SHORTER = {
 }
 # Noise is not meant to work, and a smooth change cannot imitate these jagged classes.
 MAY_FAIL = {"noise", "smooth"}
-# Their random start spends an L0 budget, at times on a column that cannot help. `columns` is the attack for that.
-KEEP_THEIR_RANDOM_COLUMN = {"pgd", "transfer", "smoothed-gradients"}
+# Its random start spends an L0 budget, at times on a column that cannot help. `columns` is the attack for that.
+KEEP_THEIR_RANDOM_COLUMN = {"smoothed-gradients"}
 ON_ARRAYS = {"noise", "transfer", "label-only", "square", "fgsm", "bim", "pgd", "apgd", "vote", "jsma", "cw"}
 ON_ARRAYS |= {"smoothed-gradients", "differences", "generator"}
 # An attack that refused one of these would drop out of audits, and out of this suite, unnoticed.

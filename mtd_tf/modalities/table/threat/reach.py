@@ -219,6 +219,11 @@ class SharedRegion(Region):
         change = self.corner(direction) - self.centre
         return change if self.is_l2 else self.radius * np.sign(change)
 
+    def released(self, z: np.ndarray, gradient: np.ndarray, share: float) -> np.ndarray:
+        if self.most is None or self.is_l2:
+            return z
+        return np.where(self.corner(gradient) != self.centre, z, z + min(1, share) * (self.centre - z))
+
     def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         sizes = rng.uniform(0.1, 0.6, z.shape) if self.is_l2 else rng.uniform(1, 3, z.shape)
         return self.project(z + sizes * self.radius * signs)
