@@ -48,3 +48,16 @@ def test_noise_on_the_scores_does_not_hide_a_linear_model():
     report = mtd_tf.audit(noisy, x, y, epsilon=0.25, effort="quick", modality="signal")
     assert np.abs(x @ weights).max() < 0.25 * 40 - 2  # So every input can be moved well past the boundary.
     assert next(row.accuracy for row in report.attacks if row.name == "averaged-scores") < 0.05
+
+
+def test_more_queries_on_a_black_box_add_to_its_summary():
+    x = np.random.default_rng(0).normal(size=(30, 6)).astype(np.float32)
+
+    def model(rows):
+        return (np.asarray(rows).sum(axis=1) > 0).astype(int)
+
+    report = mtd_tf.audit(model, x, model(x), epsilon=0.2, effort="quick", modality="signal", queries=50)
+    text = " ".join(report.findings().text().split())
+    assert "a caller with 50 queries" in text
+    assert "can query" in text
+    assert report.by_knowledge["queries"] == report.worst_case_accuracy

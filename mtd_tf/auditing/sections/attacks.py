@@ -53,7 +53,7 @@ class Attackers(ReportSection):
             besides = "".join(f", plus {name}" for name in dict.fromkeys(uncounted))
             attackers["queries"] += f" (up to {report.queries:,} queries an input{besides})"
         levels = [(attackers[level], percent(figure)) for level, figure in report.by_knowledge.items()]
-        is_full = report.checks or (report.attacks and report.attacks[-1].cumulative)
+        is_full = report.checks or any(row.cumulative for row in report.attacks)
         feature = self.modality.feature_name
         charts = _budget_curve(report), _resend_curve(report), _feature_curve(report, feature)
         blocks: list[Block] = [

@@ -106,9 +106,9 @@ class Callers(ReportSection):
         spent, ours, after_rotation = [0, *checkpoints(queries)], courses[audited], None
         if asked:
             left, seconds = float(ours.accuracy[-1].mean()), round(time.monotonic() - started, 2)
-            log.levels["queries"] = (
-                left if log.levels["queries"] is None else min(left, log.levels["queries"])
-            )
+            # Whatever was found against a black box was found by queries.
+            before = log.levels["queries"] if target.members else board.accuracy
+            log.levels["queries"] = left if before is None else min(left, before)
             log.rows.append(
                 AttackRow("label-only", "queries", left, False, len(rows), seconds, queries, None, 1.0)
             )
@@ -131,9 +131,12 @@ class Callers(ReportSection):
         }
 
     def sentences(self, report: Report) -> list[str]:
-        if not (found := report.sections.get(self.name)) or not found["times_more_queries"]:
+        if not (found := report.sections.get(self.name)):
             return []
         left = {name: percent(curve[-1]) for name, curve in found["accuracy"].items()}
+        caller = f"On {found['samples']:,} inputs, a caller with {found['queries'][-1]:,} queries for each"
+        if "this model" in left:
+            return [f"{caller}, who reads only labels, leaves {left['this model']}."]
         match times := found["times_more_queries"]["one network"]:
             case None:
                 verdict = "That network is as low before any query."
@@ -142,8 +145,7 @@ class Callers(ReportSection):
             case _:
                 verdict = f"The pool costs them about {times:.1f} times the queries."
         return [
-            f"On {found['samples']:,} inputs, a caller with {found['queries'][-1]:,} queries for each leaves the pool "
-            f"{left['this pool']} and its best member {left['one network']}. {verdict}"
+            f"{caller} leaves the pool {left['this pool']} and its best member {left['one network']}. {verdict}"
         ]
 
     def blocks(self, report: Report) -> list[Block]:
