@@ -216,13 +216,13 @@ def test_bounds_behind_a_key_or_a_dead_zone_hold_for_every_byte(keyed):
 
 
 def test_rounding_is_allowed_for():
-    """In exact arithmetic class 0 leads by 0.5 everywhere. In float32, adding 2**25 swallows that."""
+    """In exact arithmetic class 0 leads everywhere. In float32, adding 2**25 rounds 2.1 up to 4, and 1.7 down to 0."""
     model = keras.Sequential([keras.Input((1,)), layers.Dense(1), layers.Dense(3)])
     model.set_weights(
         [np.ones((1, 1)), np.array([2.0**25]), np.array([[1.0, 0, 0]]), np.array([-(2.0**25), 0.5, 0])]
     )
-    x, y = np.float32([[1.5]]), np.array([0])
-    assert lead(model, x, y) < 0
+    x, y = np.float32([[2.1]]), np.array([0])
+    assert lead(model, x - 0.4, y) < 0 < lead(model, x, y)
     assert np.fmax(*bounds(model, BoxThreat(0.5), x, y)) < 0
 
 
