@@ -132,7 +132,7 @@ BUGS = [
         "scoring: an input is left alone once its chance has fallen at all",
         "(self.chance > 0) & self.may_change",
         "(self.chance == 1) & self.may_change",
-        "search_through_every_allowed_input",
+        "until_no_draw_is_right",
     ),
     Bug(
         "scoring: the curve ignores larger budgets",

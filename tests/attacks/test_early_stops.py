@@ -9,9 +9,10 @@ import mtd_tf
 from mtd_tf.attacks.base import Batch
 from mtd_tf.attacks.catalog import APGD, BIM, EditSearch, LabelOnly, Square, VoteAttack
 from mtd_tf.attacks.discrete_search import DiscreteSearch
-from mtd_tf.attacks.goal import Goal
+from mtd_tf.attacks.goal import Best, Goal, Score
 from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.attacks.target import Target
+from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.base import EditThreat
 from mtd_tf.threats.box import BoxThreat
 from tests.networks import linear
@@ -102,3 +103,10 @@ def test_for_transfer_pgd_goes_on_after_the_input_falls(calls):
 
 def test_the_vote_attack_may_give_up_where_the_gradient_promises_too_little(calls):
     assert calls(VoteAttack(steps=40, rivals=0, gives_up=True), 50, Gradients, "at") < 10
+
+
+def test_an_input_is_attacked_until_no_draw_is_right():
+    ballots = np.array([[0, 0, 0, 0, 0], [0, 0, 0, 1, 1], [0, 0, 1, 1, 1], [0, 1, 1, 1, 1]])
+    score = Score.of(ballots, np.eye(2)[ballots.T], Goal(np.zeros(4, int), 2), VoteRule(3))
+    assert score.chance == pytest.approx([1, 0.7, 0.3, 0])
+    assert Best(np.zeros((4, 1)), score).standing.tolist() == [0, 1, 2]
