@@ -31,6 +31,12 @@ def tokenise(texts: tf.Tensor) -> tf.RaggedTensor:
     return tf.strings.split(tf.strings.regex_replace(texts, f"[{UNSPACED}{_SYMBOLS}]", r" \0 "))
 
 
+def row_numbers(ragged: tf.RaggedTensor) -> tf.Tensor:
+    """The row of each value. `value_rowids` gives the same, but is slow to trace."""
+    splits = ragged.row_splits
+    return tf.searchsorted(splits, tf.range(splits[-1]), side="right", out_type=splits.dtype) - 1
+
+
 def run_by_run(
     function: Callable[[tf.Tensor], tf.Tensor], texts: tf.Tensor, shape: tuple[int, ...]
 ) -> tf.Tensor:
@@ -114,7 +120,7 @@ class WordIndex:
 
     def _repaired(self, tokens: tf.Tensor) -> tf.Tensor:
         cuts = tf.ragged.range(tf.minimum(_length(tokens), _LONGEST_WORD) + 1)
-        owners = cuts.value_rowids()
+        owners = row_numbers(cuts)
         whole, cut = tf.gather(tokens, owners), cuts.values
         length = tf.gather(_length(tokens), owners)
         rest = tf.minimum(cut + 1, length)
@@ -124,7 +130,7 @@ class WordIndex:
     def _longest_part(self, tokens: tf.Tensor, *, leading: bool) -> tf.Tensor:
         longest_size = tf.clip_by_value(_length(tokens), _SHORTEST_PART, _LONGEST_WORD)
         sizes = tf.ragged.range(_SHORTEST_PART, longest_size)
-        owners, size = sizes.value_rowids(), sizes.values
+        owners, size = row_numbers(sizes), sizes.values
         words = self._known(_characters(tf.gather(tokens, owners), 0 * size if leading else -size, size))
         ranked = tf.where(words < self.size, size * self.size + words, -1)
         longest = tf.math.unsorted_segment_max(ranked, owners, tf.size(tokens))
@@ -188,7 +194,7 @@ class WordVectors(keras.layers.Layer):
 
     def _embedded(self, texts: tf.Tensor) -> tf.Tensor:
         tokens = tokenise(texts).with_row_splits_dtype(tf.int32)
-        row, rows = tokens.value_rowids(), tf.shape(texts)[0]
+        row, rows = row_numbers(tokens), tf.shape(texts)[0]
         position = (tf.range(tf.size(row)) - tf.gather(tokens.row_starts(), row)) % self.length
         features = self.index.features(tokens.values)
         used = tf.where(features != NOTHING)

@@ -73,7 +73,7 @@ class NgramScores(keras.layers.Layer):
         place = tf.where(is_listed, place, len(index.codes))
         start, length = (tf.gather(part.astype(np.int32), place) for part in (index.starts, index.lengths))
         spelled = tf.ragged.range(start, start + length)
-        rows = tf.gather(codes.value_rowids(), spelled.value_rowids())
+        rows = tf.gather(layers.row_numbers(codes), layers.row_numbers(spelled))
         return tf.gather(index.symbols, spelled.values), rows
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
@@ -105,7 +105,7 @@ class NgramScores(keras.layers.Layer):
         size = max(1, index.size)
         entries = tf.ragged.range(tf.gather(bounds, clue), tf.gather(bounds, clue + 1))
         gram = tf.cast(tf.gather(index.grams.astype(np.int32), entries.values), tf.int64)
-        owner = tf.gather(row, tf.gather(known, entries.value_rowids()) // len(layout.widths))
+        owner = tf.gather(row, tf.gather(known, layers.row_numbers(entries)) // len(layout.widths))
         pairs = tf.unique(owner * size + gram).y
         return tf.math.unsorted_segment_sum(self.table(pairs % size), pairs // size, tf.size(texts))
 
