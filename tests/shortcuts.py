@@ -1,10 +1,13 @@
 """Fixtures that spare a test the costly steps that it does not check.
 
-`modalities/test_conformance.py` and `cli/test_commands.py` run the whole workflow without them.
+`modalities/test_conformance.py` runs every step for each kind of data, and `cli/test_commands.py` runs the main
+job with none of these.
 """
 
 import json
+from contextlib import contextmanager
 from dataclasses import replace
+from unittest.mock import patch
 
 import joblib
 import pytest
@@ -13,10 +16,39 @@ _trained, _loaded, _pools = {}, {}, {}
 
 
 @pytest.fixture
-def bare_reports(monkeypatch):
+def blank_charts(monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture
+def bare_reports(monkeypatch, blank_charts):
     """An audit proves nothing, and its page has blank charts."""
     monkeypatch.setattr("mtd_tf.auditing.proving._obstacle", lambda target: "this test needs none")
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
+@pytest.fixture
+def brief_audits(monkeypatch):
+    """A quick audit takes all its steps, but briefly. For tests of its shape, not of its strength."""
+    from mtd_tf.attacks.base import EFFORTS
+
+    brief = replace(EFFORTS["quick"], steps=9, queries=16, surrogate_updates=10, side_rows=8)
+    monkeypatch.setitem(EFFORTS, "quick", brief)
+
+
+@contextmanager
+def without_comparisons():
+    """An audit attacks no other way to answer, and follows no caller."""
+    with (
+        patch("mtd_tf.auditing.sections.comparisons.Comparisons.attack", return_value=None),
+        patch("mtd_tf.auditing.sections.callers.Callers.attack", return_value=None),
+    ):
+        yield
+
+
+@pytest.fixture
+def no_comparisons():
+    with without_comparisons():
+        yield
 
 
 @pytest.fixture

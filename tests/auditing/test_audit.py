@@ -222,6 +222,7 @@ def test_attacks_beyond_the_budget_count_only_inside_it(plain_members, digits):
     assert report.worst_case_accuracy == report.clean_accuracy
 
 
+@pytest.mark.usefixtures("no_comparisons", "brief_audits")
 def test_a_keyed_pool_falls_and_is_met_with_the_attackers_own_keys(keyed_members, digits):
     model = mtd_tf.RandomSubsetVotingModel(keyed_members, 1)
     report = mtd_tf.audit(model, *digits[1], epsilon=0.3, effort="quick", samples=40, train=digits[0])

@@ -11,6 +11,7 @@ from mtd_tf.core.confusion import beats_majority
 from mtd_tf.defense.calibration import Threshold
 from mtd_tf.defense.vote_rule import leads
 from tests.networks import linear, read
+from tests.shortcuts import without_comparisons
 
 EPSILON = 0.04
 
@@ -25,7 +26,8 @@ def audited():
     model = mtd_tf.RandomSubsetVotingModel([linear(own, -0.5 * own.sum(axis=0)) for own in kernels], 3)
     model = model.calibrated(x[:300], y[:300], benign=0, false_alarms=0.02, review=0.2)
     threat = {"epsilon": EPSILON, "range": (0, 1)}
-    report = mtd_tf.audit(model, x[300:], y[300:], threat=threat, effort="quick")
+    with without_comparisons():
+        report = mtd_tf.audit(model, x[300:], y[300:], threat=threat, effort="quick")
     moves = np.float32([*product(np.linspace(-EPSILON, EPSILON, 21), repeat=2)])
     allowed = (report.x[:, None] + moves).reshape(-1, 2)
     return model, report, read(model._decision, np.stack([member(allowed) for member in model.members]))

@@ -1,9 +1,12 @@
 import json
+import math
 from dataclasses import replace
 
+import keras
 import pytest
 
 import mtd_tf
+from mtd_tf.attacks.gradient import generator
 from mtd_tf.papers import hybridmtd, published, xor
 from mtd_tf.papers.published import PAPERS
 from tests.modalities.table.sample import write_sample
@@ -27,7 +30,18 @@ def test_table_2_gives_the_differences_that_the_paper_prints_in_table_1():
         assert 100 * (cell["hybrid"]["accuracy"] - cell[other]["accuracy"]) == pytest.approx(printed)
 
 
-def test_quick_xor(cli, tmp_path, monkeypatch):
+@pytest.fixture
+def dense_generator(monkeypatch):
+    """The one for images takes most of the time, and `attacks/test_conformance.py` runs it."""
+
+    def dense(shape, classes, network=generator._network):
+        flat = network((math.prod(shape),), classes)
+        return keras.Model(flat.input, keras.layers.Reshape(shape)(flat.output))
+
+    monkeypatch.setattr(generator, "_network", dense)
+
+
+def test_quick_xor(cli, tmp_path, monkeypatch, dense_generator):
     monkeypatch.setitem(xor.GENERATORS, "generator-64", 1)  # The longer one is checked.
     digits = [*SMALL, "--set=data.source=digits", "--set=pool.n=2", "--out", tmp_path]
     done = cli("reproduce", "xor", *digits)

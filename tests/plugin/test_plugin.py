@@ -39,6 +39,7 @@ def installed(tmp_path, monkeypatch):
     forget_entries()
 
 
+@pytest.mark.usefixtures("blank_charts", "brief_audits", "reused_models")
 def test_they_go_through_training_an_audit_and_an_export(tmp_path):
     rolls = np.random.default_rng(0).integers(1, 9, (400, 6))
     np.savetxt(data := tmp_path / "rolls.dice", np.column_stack([rolls.sum(axis=1) > 27, rolls]))

@@ -58,6 +58,7 @@ def test_a_layer_without_bounds_is_named_and_fails_the_gate(tiny):
     assert "the layer 'inner' (Softmax)" in report.not_run["proofs"]
 
 
+@pytest.mark.usefixtures("blank_charts", "reused_models")
 def test_interval_training_proves_much_and_the_gate_goes_by_it(cli, tmp_path):
     settings = QUICK | {
         "pool.n": 1,
@@ -88,6 +89,7 @@ def symptoms():
     return table.assign(f=np.array(["no", "yes"])[table["f"]])
 
 
+@pytest.mark.usefixtures("blank_charts", "reused_models")
 @pytest.mark.parametrize(
     ("settings", "method"),
     [

@@ -57,6 +57,9 @@ def test_one_added_sample_changes_one_member_only_and_collisions_run(name, tmp_p
     by = {"data.partition": "source", "data.partition_column": "patient"} if name == "signal" else BY_SAMPLE
     # Hardening is on where the threat itself is fitted on data.
     method = {"training.method": "pgd" if name in ("table", "text") else "plain"}
+    if name == "text":  # Its adversary is slow.
+        method["training.attack_steps"] = 1
+        method["training.epochs"] = 3
     config = written_down(
         data, SMALL | by | method | {"pool.architectures": ["bag" if name == "text" else "mlp"]}
     )

@@ -222,7 +222,7 @@ def test_predict_and_the_export_find_a_new_patients_early_beats(run, tmp_path):
         ask([[5], [5]], both * np.nan)
 
 
-@pytest.mark.usefixtures("reused_models")
+@pytest.mark.usefixtures("bare_reports", "brief_audits", "reused_models")
 def test_the_report_counts_beats_by_record_as_predict_labels_them(run, tmp_path):
     # The annotations of `b` call two normal beats S, and miss one.
     truths = {"a": "NNNNANNNV" * 32 + "NN", "b": "NNNNNANNNNANNNNNNNNNNN"}

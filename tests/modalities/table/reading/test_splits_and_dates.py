@@ -98,6 +98,7 @@ def test_init_lists_every_column_and_all_restores_the_widest_threat(tmp_path):
     assert (threat["max_columns"], threat["benign_attacks"]) == (1, False)
 
 
+@pytest.mark.usefixtures("bare_reports", "brief_audits", "reused_models")
 def test_a_report_ranks_the_columns_and_shows_trees_and_the_split(tmp_path):
     payments().to_csv(tmp_path / "rows.csv", index=False)
     small = {

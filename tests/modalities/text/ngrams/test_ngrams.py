@@ -196,7 +196,7 @@ def test_a_member_faces_the_alphabet_that_it_was_trained_with(monkeypatch):
 def test_a_pool_stored_with_a_narrower_folding_is_attacked_and_not_called_exact():
     folder = STORED / "format_3_text"
     pool, rows = keras.saving.load_model(folder / "pool.keras"), pd.read_csv(folder / "messages.csv")
-    x = rows["text"].to_numpy(object)[:40]
+    x = rows["text"].to_numpy(object)[:20]
     y = pool.member_labels(x)[:, 0]
     threat = TEXT.fitted_on(x, y).threat(ThreatSettings(epsilon=0), x, pool)
     for kind in threat.kinds:
@@ -237,12 +237,14 @@ def test_added_text_never_favours_the_benign_class():
     assert (padded >= plain).all() and (padded > plain).any() and (padded[:, 1] == plain[:, 1]).all()
 
 
+@pytest.mark.usefixtures("blank_charts", "no_comparisons", "reused_models")
 def test_a_spam_filter_holds_in_its_audit_and_its_export(tmp_path):
     x, y = spam_arrays()
     small = {
         "pool.n": 2,
         "pool.k": 1,
         "training.epochs": 12,
+        "audit.samples": 24,
         "audit.benign": "0",
         "audit.effort": "quick",
         "seed": 0,
