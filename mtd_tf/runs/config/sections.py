@@ -151,7 +151,7 @@ class Config(Section):
         if not isinstance(given, dict):
             return given
         others = {key: value for key, value in given.items() if key not in cls.model_fields}
-        kinds = {key: type(MODALITIES[key].settings) for key in others if key in MODALITIES}
+        kinds: dict[str, Any] = {key: type(MODALITIES[key].settings) for key in others if key in MODALITIES}
         return given | dict(_model_of(**kinds).model_validate(others))
 
     def configured(self, name: str) -> Modality:
