@@ -107,7 +107,7 @@ def test_a_saved_model_gets_the_query_attacks_and_never_passes(small_run, cli, t
         report["worst_case_accuracy"] < report["clean_accuracy"]
         and report["by_knowledge"]["everything"] is None
     )
-    assert [row["queries"] for row in report["attacks"] if row["knowledge"] == "queries"] == [100]
+    assert [row["queries"] for row in report["attacks"] if row["knowledge"] == "queries"] == [400]
 
 
 def test_loading_a_model_runs_no_code_from_the_file(cli, test_file, tmp_path):
