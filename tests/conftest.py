@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,34 @@ gc.set_threshold(100_000)
 
 def pytest_collection_finish():
     gc.freeze()
+    if "tensorflow" in sys.modules:
+        _make_graphs_cheap()
+
+
+def _make_graphs_cheap():
+    """Most graphs here run a few times, so building one costs more than running it."""
+    import tensorflow as tf
+    from tensorflow.python.util import tf_stack
+
+    _use_grappler(False)
+    # Each operation would record pytest's deep stack, only to quote it in an error.
+    stack = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda stacklevel=1: stack
+    tf.debugging.disable_traceback_filtering()
+
+
+def _use_grappler(enabled):
+    import tensorflow as tf
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not enabled})
+
+
+@pytest.fixture
+def optimised_graphs():
+    """Grappler rewrites graphs, as it does for users. It always does in a new process and in the C++ loader."""
+    _use_grappler(True)
+    yield
+    _use_grappler(False)
 
 
 @pytest.fixture(scope="session")
