@@ -7,10 +7,12 @@ from pkgutil import resolve_name
 from typing import Any
 
 from mtd_tf.attacks.base import AimedAttack, Attack
-from mtd_tf.attacks.gradient.apgd import APGD, PerByte, SmoothedGradients
+from mtd_tf.attacks.gradient.apgd import APGD, SmoothedGradients
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
-from mtd_tf.attacks.gradient.few_pixels import JSMA, FewPixels
+from mtd_tf.attacks.gradient.few_pixels import FewPixels
 from mtd_tf.attacks.gradient.generator import Generator
+from mtd_tf.attacks.gradient.jsma import JSMA
+from mtd_tf.attacks.gradient.per_byte import PerByte
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.gradient.transfer import OwnKeys, Transfer
 from mtd_tf.attacks.gradient.vote import VoteAttack

@@ -13,7 +13,8 @@ import tensorflow as tf
 from mtd_tf.attacks.base import Batch
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.gradient.apgd import AutoStep, ByteStep
+from mtd_tf.attacks.gradient.apgd import AutoStep
+from mtd_tf.attacks.gradient.per_byte import ByteStep
 from mtd_tf.attacks.gradient.search import GradientSearch, Loss, is_keyed
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.target import Target

@@ -9,10 +9,12 @@ import numpy as np
 
 from mtd_tf.attacks.base import Attack, Effort, Role, Stage
 from mtd_tf.attacks.catalog import all_attacks
-from mtd_tf.attacks.gradient.apgd import APGD, PerByte, SmoothedGradients
+from mtd_tf.attacks.gradient.apgd import APGD, SmoothedGradients
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
-from mtd_tf.attacks.gradient.few_pixels import JSMA, FewPixels
+from mtd_tf.attacks.gradient.few_pixels import FewPixels
 from mtd_tf.attacks.gradient.generator import Generator
+from mtd_tf.attacks.gradient.jsma import JSMA
+from mtd_tf.attacks.gradient.per_byte import PerByte
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.gradient.search import is_keyed
 from mtd_tf.attacks.gradient.transfer import OwnKeys, Transfer

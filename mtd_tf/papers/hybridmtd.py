@@ -16,7 +16,7 @@ from mtd_tf.attacks.base import EFFORTS, AimedAttack, Attack
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.goal import Best, Goal
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
-from mtd_tf.attacks.gradient.few_pixels import JSMA
+from mtd_tf.attacks.gradient.jsma import JSMA
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.query.label_only import LabelOnly
 from mtd_tf.attacks.target import Target

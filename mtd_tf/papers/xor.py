@@ -10,9 +10,10 @@ import numpy as np
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.goal import Goal
-from mtd_tf.attacks.gradient.apgd import APGD, PerByte
+from mtd_tf.attacks.gradient.apgd import APGD
 from mtd_tf.attacks.gradient.carlini_wagner import CarliniWagner
 from mtd_tf.attacks.gradient.generator import Generator
+from mtd_tf.attacks.gradient.per_byte import PerByte
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM, PGD
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.errors import InputError

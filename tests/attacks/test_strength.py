@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import mtd_tf
 from mtd_tf.attacks.catalog import APGD, FGSM, PGD, CarliniWagner, LabelOnly, PerByte, VoteAttack
-from mtd_tf.attacks.gradient.few_pixels import best_pairs
+from mtd_tf.attacks.gradient.jsma import best_pairs
 from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.attacks.target import Target
 from mtd_tf.threats.box import BoxThreat

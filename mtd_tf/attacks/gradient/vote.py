@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from mtd_tf.attacks.base import Attack, Batch
-from mtd_tf.attacks.gradient.apgd import AutoStep, ByteStep
+from mtd_tf.attacks.gradient.apgd import AutoStep
+from mtd_tf.attacks.gradient.per_byte import ByteStep
 from mtd_tf.attacks.gradient.search import GradientSearch, Loss, PoolStep, is_keyed
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs, per_row
