@@ -68,9 +68,21 @@ class Region(ABC):
         low, high = (self.centre + share * (edge - self.centre) for edge in (self.low, self.high))
         return replace(self, low=low, high=high, radius=share * self.radius)
 
-    def released(self, z: np.ndarray, gradient: np.ndarray, share: float) -> np.ndarray:
-        """`z`, less `share` of any change that only keeps a better one out of the budget."""
-        return z
+    @property
+    def limits_count(self) -> bool:
+        """Whether only so many features or columns may change at once."""
+        return self.order == 0
+
+    def released(self, z: Any, direction: Any, share: float) -> Any:
+        """`z`, less `share` of each change that the corner along `direction` lacks.
+
+        Where few features may change, a projection keeps the largest changes. Unless a short step starts from
+        here, those of a random start keep their places for good.
+        """
+        if not self.limits_count:
+            return z
+        z, centre = tf.cast(z, tf.float32), tf.cast(self.centre, tf.float32)
+        return tf.where(tf.equal(self.corner(direction), centre), z + min(1, share) * (centre - z), z)
 
     @abstractmethod
     def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -22,8 +22,6 @@ SHORTER = {
 }
 # Noise is not meant to work, and a smooth change cannot imitate these jagged classes.
 MAY_FAIL = {"noise", "smooth"}
-# Its random start spends an L0 budget, at times on a column that cannot help. `columns` is the attack for that.
-KEEP_THEIR_RANDOM_COLUMN = {"smoothed-gradients"}
 ON_ARRAYS = {"noise", "transfer", "label-only", "square", "fgsm", "bim", "pgd", "apgd", "vote", "jsma", "cw"}
 ON_ARRAYS |= {"smoothed-gradients", "differences", "generator"}
 # An attack that refused one of these would drop out of audits, and out of this suite, unnoticed.
@@ -93,8 +91,6 @@ def test_it_stays_valid_is_scored_per_input_and_breaks_an_undefended_pool_or_say
     assert outcome.chance == pytest.approx(exact_accuracy(model, given.as_fed(outcome.x_adv), given.y))
     if form == "keyed":
         assert name not in ("per-byte", "vote") or outcome.chance.mean() < 0.05
-    elif form == "table-l0" and name in KEEP_THEIR_RANDOM_COLUMN:
-        assert outcome.chance.mean() < 0.7
     elif name not in MAY_FAIL:
         assert outcome.chance.mean() < (0.6 if name == "label-only" else 0.1)
 

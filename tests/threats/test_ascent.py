@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from mtd_tf.modalities.table.threat.reach import SharedRegion
 from mtd_tf.threats.ascent import Feedback, GradientStep, StepRule, ascend, margin_gradient, margins
 from mtd_tf.threats.box import BoxThreat
 
@@ -13,6 +14,17 @@ def test_decaying_steps_reach_the_allowed_point_nearest_to_a_peak(norm):
     _, z = ascend(x, region, rule, lambda z, region, rows: Feedback(peak - z))
     in_ball = peak / np.maximum(1, np.linalg.norm(peak, axis=1, keepdims=True))
     assert z == pytest.approx(peak.clip(-1, 1) if norm == "linf" else in_ball, abs=0.01)
+
+
+def test_short_steps_in_a_graph_leave_the_columns_of_a_random_start():
+    x, gradient = np.zeros((20, 6), np.float32), np.tile(np.float32([1, -2, 3, -6, 5, 4]), (20, 1))
+    region = SharedRegion(x, x - 1, x + 1, x + 1, owners=tuple(range(6)), most=2, is_l2=False)
+
+    @tf.function
+    def climb(start):
+        return ascend(start, region, GradientStep(8, 0.4), lambda *_: Feedback(gradient))[1]
+
+    assert (climb(region.random_point(np.random.default_rng(0))).numpy() == [0, 0, 0, -1, 1, 0]).all()
 
 
 def test_a_graph_takes_the_same_steps():

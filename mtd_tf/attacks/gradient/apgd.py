@@ -97,8 +97,9 @@ class SmoothedStep(PoolStep):
         near = (z + (0.2 + 0.8 * left) * (region.random_point(self.rng) - z) for _ in range(_SAMPLES))
         target = feedback.members.target
         gradient = sum(feedback.loss.gradients(target, point).combined(feedback.weights) for point in near)
-        self.state["mean"] = _MEMORY * self.state.get("mean", np.zeros_like(z)) + gradient
-        return region.project(z + 0.5 * left * region.stride(self.state["mean"]))
+        mean = self.state["mean"] = _MEMORY * self.state.get("mean", np.zeros_like(z)) + gradient
+        size = 0.5 * left
+        return region.project(region.released(z, mean, size) + size * region.stride(mean))
 
 
 @dataclass(frozen=True, kw_only=True)

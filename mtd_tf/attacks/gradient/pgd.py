@@ -14,13 +14,6 @@ from mtd_tf.threats.ascent import Feedback, GradientStep, ascend, margins
 from mtd_tf.threats.geometry import Region
 
 
-class _ReleasingStep(GradientStep):
-    """Where only a few columns may change, those of a random start would otherwise keep their places."""
-
-    def step(self, z: Any, region: Region, feedback: Feedback, number: int) -> Any:
-        return super().step(region.released(z, feedback.gradient, self.size), region, feedback, number)
-
-
 @dataclass(frozen=True, kw_only=True)
 class PGD(AimedAttack):
     """Madry et al., "Towards Deep Learning Models Resistant to Adversarial Attacks", in the threat's norm.
@@ -63,8 +56,7 @@ class PGD(AimedAttack):
             return Feedback(gradient, margins(found.logits, up, down).min(axis=0) > 1e-3)
 
         size = self.step_size or float(np.clip(2.5 / self.steps, 0.25, 1))
-        rule = _ReleasingStep if self.random_start else GradientStep
-        left, z = ascend(start, region, rule(self.steps, size, decays=self.decays), evaluate)
+        left, z = ascend(start, region, GradientStep(self.steps, size, decays=self.decays), evaluate)
         ends[left] = z
         return target.continuous.realise(batch.x, region.project(ends))
 

@@ -201,6 +201,10 @@ class SharedRegion(Region):
     def in_words(amount: str, part: str, whole: str) -> str:
         return f"the {whole} by up to {amount}"
 
+    @property
+    def limits_count(self) -> bool:
+        return self.most is not None
+
     def take(self, rows: np.ndarray | slice) -> Self:
         return replace(super().take(rows), rows=self.rows and inputs.take(self.rows, rows))
 
@@ -219,11 +223,6 @@ class SharedRegion(Region):
         change = self.corner(direction) - self.centre
         return change if self.is_l2 else self.radius * np.sign(change)
 
-    def released(self, z: np.ndarray, gradient: np.ndarray, share: float) -> np.ndarray:
-        if self.most is None or self.is_l2:
-            return z
-        return np.where(self.corner(gradient) != self.centre, z, z + min(1, share) * (self.centre - z))
-
     def patched(self, z: np.ndarray, signs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         sizes = rng.uniform(0.1, 0.6, z.shape) if self.is_l2 else rng.uniform(1, 3, z.shape)
         return self.project(z + sizes * self.radius * signs)
@@ -234,6 +233,7 @@ class SharedRegion(Region):
         corner = self.corner(gradient)
         if self.is_l2:
             return tf.convert_to_tensor(self.project(z + min(1, size) * (corner - z)))
+        z = self.released(z, gradient, size)
         return tf.convert_to_tensor(self.project(z + size * self.radius * tf.sign(corner - self.centre)))
 
 
