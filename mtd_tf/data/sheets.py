@@ -207,11 +207,11 @@ def _holds_numbers(cells: pd.Series) -> bool:
     return cells.astype(str).str.fullmatch(r"\W*\d[\d.,]*\W*").mean() > 0.5 and cells.nunique() > 5
 
 
-def sheet_modality(path: Path, label: str | None) -> str:
-    """Whether a file holds a "table" or "text", judged from its first rows."""
+def holds_text(path: Path, label: str | None) -> bool:
+    """Whether a file holds texts and not a table, judged from its first rows."""
     frame = pd.concat(_frames(path, [label] if label else [], _SAMPLE_ROWS, lambda _: None))
     labels = _label_candidates(frame) if label is None else [find_column(frame, label, path)]
-    return "text" if looks_like_text(frame.drop(columns=labels)) else "table"
+    return looks_like_text(frame.drop(columns=labels))
 
 
 def open_workbook(path: Path, expected: Collection[str], most_rows: int | None) -> Sheet:

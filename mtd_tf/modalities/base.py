@@ -98,6 +98,11 @@ class Reader(Part[Settings], ABC):
         """`rows` without a column that describes them, such as their group, unless it is a declared input."""
         return rows
 
+    def settings_for_partitions(self, x: Inputs, column: str | None) -> list[Settings]:
+        """Settings under which no row of `x` changes how the others are read, and the `column` that names a row's
+        source is no input. The first that can read the data is taken. Empty if the present ones will do."""
+        return []
+
 
 def bodies_by_name(names: Sequence[str], module: ModuleType, others: str) -> dict[str, Architecture]:
     """The functions of those names in `module`. The rest are in the dict `"module:name"`, imported on first use."""

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.stored_rows import as_rows
-from mtd_tf.data.sheets import looks_like_text, sheet_modality
+from mtd_tf.data.sheets import holds_text, looks_like_text
 from mtd_tf.defense.classifiers import input_spec, is_pool
 from mtd_tf.modalities.catalog import MODALITIES, named_modality
 from mtd_tf.modalities.image.pixels import fits, usual_range
@@ -98,6 +98,12 @@ def name_for_data(x: Any) -> str:
     return "image" if x.ndim == 4 or (x.shape[2] > 4 and holds_pixels(x)) else "signal"
 
 
+def name_for_threat(threat: Any, x: Any) -> str | None:
+    """The modality that a threat implies by naming columns, if `x` has any."""
+    has_columns = getattr(threat, "columns", None) and (hasattr(x, "keys") or np.ndim(x) == 2)
+    return "table" if has_columns else None
+
+
 def name_for_source(source: str | Path, label: str | None, model: keras.Model | None = None) -> str:
     """The modality of a named set or a path. A model's input decides, unless it is plain floats, which fit any."""
     if model is not None and (name := for_model(model).name) != "signal":
@@ -116,7 +122,7 @@ def name_for_path(path: Path, label: str | None) -> str:
     if path.suffix.lower() == ".hea":
         return "signal"
     if path.suffix.lower() in SHEET_SUFFIXES:
-        return sheet_modality(path, label)
+        return "text" if holds_text(path, label) else "table"
     raise InputError(
         f"Cannot tell what kind of data {path} holds. Give a folder or zip file of images per class, a folder of WFDB "
         "records, or a .npz, .csv, .tsv, .xlsx, .jsonl or .parquet file."

@@ -33,6 +33,8 @@ class Modality:
     """Which keys of the `threat` section its threat uses, besides `epsilon`."""
     pool_keys: Sequence[str] = ()
     """Which of `pool.keyed`, `.backbone` and `.split` it allows. With `start`, a user's network is fine-tuned."""
+    has_tokens: bool = False
+    """Whether a user's model may take this kind of data as token ids."""
     named_sets: Mapping[str, str] = field(default_factory=dict)
     """Each data set's loader as `"module:function"`. A name that ends in a colon is a prefix."""
     attacks: Sequence[str] = ()

@@ -137,5 +137,5 @@ class Scenario:
         if benign is None and is_pool(network):  # Its threshold names the class, and so shapes the threat.
             modality = replace(modality, benign=network.readings[0].benign)
         if isinstance(threat, ThreatSettings):
-            threat = modality.threat(threat, known.x, network).as_stored_in(network)
+            threat = modality.threat(threat, known.x, network)
         return cls(subject, modality, threat, classes, test, train)

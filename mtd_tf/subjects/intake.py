@@ -19,7 +19,7 @@ from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import input_spec, is_pool
 from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.catalog import MODALITIES
-from mtd_tf.modalities.guessing import for_model, stored_modality
+from mtd_tf.modalities.guessing import for_model, name_for_threat, stored_modality
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.modality import Modality
 from mtd_tf.modalities.multi_input import matrix as multi_input
@@ -136,7 +136,8 @@ def _of_one_matrix(
         return None
     specs = tf.nest.flatten(spec)
     if len(specs) == 1:
-        is_stated = isinstance(spec, dict) or asked not in (None, "text") or isinstance(threat, Threat)
+        is_stated = isinstance(spec, dict) or isinstance(threat, Threat)
+        is_stated |= asked is not None and not MODALITIES.named(asked).has_tokens
         is_stated |= getattr(threat, "columns", None) is not None
         is_other_table = hasattr(x, "keys") and np.shape(x)[1:] != tuple(specs[0].shape[1:])
         if is_stated or is_other_table or as_rows(x).dtype.kind not in "iuf" or specs[0].dtype == tf.string:
@@ -177,8 +178,7 @@ def _of_one_input(
         splits = [Split(rows.x, y, unrounded=rows.unrounded) for rows, y in zip(read, ys, strict=True)]
         stated = getattr(threat, "range", None)
     else:
-        is_table = getattr(threat, "columns", None) and (hasattr(xs[0], "keys") or np.ndim(xs[0]) == 2)
-        modality = for_model(network, xs[0], asked or ("table" if is_table else None))
+        modality = for_model(network, xs[0], asked or name_for_threat(threat, xs[0]))
         stated = modality.adapter.range_for(network, xs, ys[0], threat, is_stated=asked is not None)
         splits = [_adapted(modality, network, x, y, stated) for x, y in zip(xs, ys, strict=True)]
     if isinstance(threat, ThreatSettings):

@@ -122,6 +122,11 @@ class Threat(ABC):
     def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         """A random allowed change to each row."""
 
+    @property
+    def most_scale(self) -> float:
+        """The factor on the budget beyond which an input may no longer look like its label, if one is known."""
+        return np.inf
+
     def as_stored_in(self, model: keras.Model) -> Self:
         """With the definitions that `model` keeps from its training, where those may differ between machines."""
         return self

@@ -14,10 +14,10 @@ from mtd_tf.data import sheets as records
 from mtd_tf.data.sheets import (
     find_column,
     find_label,
+    holds_text,
     looks_like_text,
     read_sheet,
     read_sheet_in_chunks,
-    sheet_modality,
 )
 
 CELLS = {"size": ["1", "2"], "note": ["a b", ""], "label": ["NA", "None"]}
@@ -159,7 +159,7 @@ def test_prose_is_text_unless_it_is_a_remark_beside_measurements():
 
 @pytest.mark.parametrize("name", ["airline/Tweets.csv", "Twitter_Data.csv"])
 def test_real_tweets_are_text(real_data, name):
-    assert sheet_modality(real_data / "twitter" / name, None) == "text"
+    assert holds_text(real_data / "twitter" / name, None)
 
 
 @pytest.fixture
@@ -216,4 +216,4 @@ def test_a_note_counts_over_all_chunks(saved, small_chunks, caplog):
 
 
 def test_a_cell_of_several_lines_may_end_the_rows_that_are_sampled(saved):
-    assert sheet_modality(saved("a,label\n" + '1,"x\ny"\n' * 2001), None) == "table"
+    assert not holds_text(saved("a,label\n" + '1,"x\ny"\n' * 2001), None)

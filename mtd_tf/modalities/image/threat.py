@@ -15,6 +15,8 @@ from mtd_tf.threats.base import TrainingSpace
 from mtd_tf.threats.box import BoxThreat, byte_table, table_places
 from mtd_tf.threats.geometry import Region
 
+_MOST_RECOGNISABLE_CHANGE = 0.3
+
 
 @dataclass(frozen=True)
 class PixelThreat(BoxThreat):
@@ -48,6 +50,10 @@ class PixelThreat(BoxThreat):
         reach = self.epsilon * self.span
         # 8/255 * 255 may come out just under 8.
         return math.floor(reach + 1e-6) if self.whole and self.geometry.per_value else reach
+
+    @property
+    def most_scale(self) -> float:
+        return _MOST_RECOGNISABLE_CHANGE / self.epsilon if self.geometry.per_value else np.inf
 
     def _allows_something(self, epsilon: float) -> bool:
         return not self.whole or epsilon * self.span + 1e-6 >= 1

@@ -122,6 +122,14 @@ class TableReader(base.Reader[TableSettings]):
         )
         return replace(rows, x=x, unrounded=unrounded, settings=settings)
 
+    def settings_for_partitions(self, x: Inputs, column: str | None) -> list[TableSettings]:
+        settings = self.settings
+        ignored = {name: "ignore" for name in x if column and name_key(name) == name_key(column)}
+        if settings.decimal and not ignored:
+            return []
+        marks = settings.decimal or ".,"
+        return [settings.with_values(columns=settings.columns | ignored, decimal=mark) for mark in marks]
+
     def summary(self) -> str:
         def listed(kind: str) -> str:
             names = [name for name, found in self.settings.columns.items() if found == kind]

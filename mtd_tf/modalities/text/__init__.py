@@ -12,6 +12,7 @@ TEXT = Modality(
     audit=f"{__name__}.report:TextAudit",
     layers=f"{__name__}.ngrams.layers",
     threat_keys=("edits",),
+    has_tokens=True,
     named_sets={
         "twitter": f"{__name__}.named_sets:twitter",
         **dict.fromkeys(("sms-spam", "airline", "sst2"), f"{__name__}.named_sets:load"),

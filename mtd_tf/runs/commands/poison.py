@@ -19,7 +19,6 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import write_atomically
 from mtd_tf.core.progress import bar, log
 from mtd_tf.data.splits import Split, joined
-from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.reports.findings import Findings
 from mtd_tf.runs.commands.arguments import is_run_folder
@@ -38,8 +37,6 @@ from mtd_tf.training.parallel import Workers, train_all
 _MOST_TEST_ROWS, _MOST_EVEN_ROWS = 10_000, 2000
 _POISON_SHARE, _POISON_LIMITS = 0.02, (5, 50)
 _BUDGET = 3
-# Beyond this an image may no longer look like its label.
-_MOST_PIXEL_CHANGE = 0.3
 
 
 def poison(
@@ -207,9 +204,8 @@ def collide(twins: Twins, settings: PoisoningSettings) -> Trial:
     al. found the attack strongest."""
     dataset, rng = twins.dataset, np.random.default_rng(0)
     train = dataset.train
-    usual, budget = twins.target.threat, settings.budget or _BUDGET
-    if settings.budget is None and isinstance(usual, PixelThreat) and usual.geometry.per_value:
-        budget = float(np.clip(_MOST_PIXEL_CHANGE / usual.epsilon, 1, _BUDGET))
+    usual = twins.target.threat
+    budget = settings.budget or float(np.clip(usual.most_scale, 1, _BUDGET))
     threat = usual.scaled(budget)
     if threat is None:
         raise InputError(f"A poisoning.budget of {budget:g} allows no change. Raise it.")

@@ -17,7 +17,6 @@ from mtd_tf.auditing.report import SEEN_TEST_ROWS
 from mtd_tf.core.confusion import beats_majority, confusion
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.progress import log
-from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import classes_for_outputs, label_key
 from mtd_tf.data.splits import Split, few_sources, split_in_words
 from mtd_tf.defense.classifiers import declared_classes
@@ -70,14 +69,11 @@ def resolve(
         raise InputError(
             f"data.split: the data has no column {config.data.split!r}. {suggest(config.data.split, columns)}"
         )
-    if config.data.partition and isinstance(rows.x, dict):
-        # Who sent a row is no input, and one cell must not change the decimal mark of all.
-        column = name_key(config.data.partition_column or "")
-        ignored = {name: "ignore" for name in rows.x if column and name_key(name) == column}
-        if ignored or config.table.decimal is None:
-            table = merged(modality.settings.model_dump(), {"columns": ignored})
-            config = load_config(config, overrides={"table": table})
-            return _with_stated_decimal(config, in_memory, stored_classes)
+    if config.data.partition and (
+        choices := modality.reader.settings_for_partitions(rows.x, config.data.partition_column)
+    ):
+        configs = [load_config(config, overrides={modality.name: each.model_dump()}) for each in choices]
+        return _first_that_resolves(configs, in_memory, stored_classes)
     names = config.data.classes or set(rows.labels) - {""}
     keeps_head = network is not None and keeps_its_head(config, network, names, modality)
     outputs = declared_classes(network) if keeps_head else None
@@ -120,16 +116,13 @@ def resolve(
     return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))
 
 
-def _with_stated_decimal(
-    config: Config, in_memory: Any, stored_classes: Sequence[str]
+def _first_that_resolves(
+    configs: Sequence[Config], in_memory: Any, stored_classes: Sequence[str]
 ) -> tuple[Config, Dataset]:
-    def with_mark(mark: str) -> tuple[Config, Dataset]:
-        return resolve(load_config(config, overrides={"table.decimal": mark}), in_memory, stored_classes)
-
-    if config.table.decimal is None:
+    for config in configs[:-1]:
         with suppress(InputError):
-            return with_mark(".")
-    return with_mark(config.table.decimal or ",")
+            return resolve(config, in_memory, stored_classes)
+    return resolve(configs[-1], in_memory, stored_classes)
 
 
 def refuse_inferred(given: Config, resolved: Config) -> None:
