@@ -161,9 +161,10 @@ def poisoning_findings(result: dict[str, Any]) -> Findings:
     points = [
         f"Without poison {percent(clean)} of {result['samples']:,} test inputs{which} are right{drawn}."
     ]
-    if result["without_threshold"]:
+    if result["threshold"] is not None:
         points.append(
-            "The members answer as trained, without the run's threshold, so its audit has other figures."
+            f"The members answer at the run's threshold, for {percent_up(result['threshold'])} of false alarms. "
+            "Poisoned members have theirs fitted anew, on validation data that holds any flipped labels."
         )
     points += [_in_words(name, found, result) for name, found in attacks.items()]
     if result["certificate"] is None:

@@ -81,8 +81,7 @@ def fit_decision(
         benign = None
     else:
         assert benign is not None
-        threshold = Threshold(logits[:, y == benign], benign, rule)
-        offsets = threshold.offsets(_last_within(threshold.false_alarms, threshold.rows, false_alarms))
+        offsets = Threshold(logits[:, y == benign], benign, rule).offsets_within(false_alarms)
         logits, shift[benign] = shifted(logits, benign, offsets), offsets.mean()
     readings = tuple(
         Reading(takes_log=log, scale=scale, benign=benign, offset=offset)
@@ -135,6 +134,10 @@ class Threshold:
 
     def offsets(self, alarms: int) -> np.ndarray:
         return np.array([_cut(against, alarms) for against in self._against])
+
+    def offsets_within(self, false_alarms: float) -> np.ndarray:
+        """The most sensitive offsets at which the vote raises at most that share of false alarms."""
+        return self.offsets(_last_within(self.false_alarms, self.rows, false_alarms))
 
     def alarm_rate(self, logits: np.ndarray, alarms: int) -> np.ndarray:
         """For each row of any `logits`, the exact chance that the vote raises an alarm."""

@@ -19,6 +19,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import write_atomically
 from mtd_tf.core.progress import bar, log
 from mtd_tf.data.splits import Split, joined
+from mtd_tf.defense.calibration import Threshold, shifted
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.reports.findings import Findings
 from mtd_tf.runs.commands.arguments import is_run_folder
@@ -28,7 +29,7 @@ from mtd_tf.runs.config.loading import Overrides, merged, nested
 from mtd_tf.runs.config.resolving import config_for
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.folder import RunFolder
-from mtd_tf.runs.store.models import bare_pool, load_data
+from mtd_tf.runs.store.models import bare_pool, load_data, load_pool
 from mtd_tf.training import model_files
 from mtd_tf.training.member import MemberJob
 from mtd_tf.training.model_files import import_modules
@@ -93,7 +94,7 @@ def poison(
             "n": settings.pool.n,
             "k": k,
             "runoff": rule.runoff,
-            "without_threshold": settings.decision.false_alarms is not None,
+            "threshold": settings.decision.false_alarms,
             "samples": int(counted.sum()),
             "exempt": None if threat.exempt is None else dataset.classes[threat.exempt],
             "balanced": balanced,
@@ -107,7 +108,8 @@ def poison(
 class Twins:
     """Trains twins of a run's members and scores `test` with them.
 
-    Only their logits are kept, so that work resumes and no poisoned model can be shipped by mistake.
+    Only their logits are kept, so that work resumes and no poisoned model can be shipped by mistake. Where the
+    run has a threshold, the twins get theirs as training would fit it: on the poisoned validation data.
     """
 
     def __init__(
@@ -124,7 +126,8 @@ class Twins:
         self._as_trained = folder.config()
         self.dataset = as_trained(folder, self._as_trained, dataset)
         self._records = folder.manifest().pool.members
-        self.pool = bare_pool(folder, config)
+        self._false_alarms, self._benign = config.decision.false_alarms, dataset.modality.benign
+        self.pool = bare_pool(folder, config) if self._false_alarms is None else load_pool(folder, config)
         self.target = Target.of(self.pool, dataset.threat(config.threat), test.x)
         self.logits = self.target.run_all(test.x)[1]
         self.clean = self.logits.argmax(axis=-1).T
@@ -137,21 +140,32 @@ class Twins:
         present features."""
         modality = self.dataset.modality if warm else self.dataset.modality.fitted_on(train.x, train.y)
         poisoned = replace(self.dataset, modality=modality, train=train, validation=validation)
+        scored = self.test
+        if self._false_alarms is not None:
+            scored = joined([scored.loaded(), validation.take(validation.y == self._benign).loaded()])
         files: dict[int, Path] = {}
         missing: dict[int, MemberJob] = {}
         for slot in range(self.target.n) if slots is None else slots:
             job = self._job(poisoned, slot, warm)
             if job.train.fingerprint != self._job(self.dataset, slot, warm).train.fingerprint:
-                files[slot] = self._file(job, slot)
+                files[slot] = self._file(job, slot, scored)
                 missing |= {} if files[slot].exists() else {slot: job}
         for done in train_all([*missing.values()], self._workers):
             twin, content = model_files.from_bytes(done.content), io.BytesIO()
-            np.save(content, Target.of(twin, self.target.threat, self.test.x).run_all(self.test.x)[1][0])
+            np.save(content, Target.of(twin, self.target.threat, self.test.x).run_all(scored.x)[1][0])
             write_atomically(files[[*missing][done.index]], content.getvalue())
-        logits = self.logits.copy()
+        logits = self.logits.copy() if self._false_alarms is None else self.target.run_all(scored.x)[1]
         for slot, file in files.items():
             logits[slot] = np.load(file)
-        return logits
+        return self._at_threshold(logits)
+
+    def _at_threshold(self, logits: np.ndarray) -> np.ndarray:
+        """The logits of the test rows, at a threshold that is fitted on the benign rows that follow them."""
+        if self._false_alarms is None or self._benign is None:
+            return logits
+        on_test, on_benign = np.split(logits, [len(self.test)], axis=1)
+        offsets = Threshold(on_benign, self._benign, self.target.rule).offsets_within(self._false_alarms)
+        return shifted(on_test, self._benign, offsets)
 
     def _job(self, dataset: Dataset, slot: int, warm: bool) -> MemberJob:
         assert self.config.seed is not None
@@ -164,9 +178,9 @@ class Twins:
         network = (self.folder.path / record.file).read_bytes()
         return replace(job, settings=settings, warm=True, from_weights=False, network=network)
 
-    def _file(self, job: MemberJob, slot: int) -> Path:
+    def _file(self, job: MemberJob, slot: int, scored: Split) -> Path:
         digest = hashlib.sha256(f"{self._records[slot].sha256} {job.warm} logits".encode())
-        for split in (job.train, job.validation, self.test):
+        for split in (job.train, job.validation, scored):
             digest.update(split.fingerprint)
         (self.folder.path / "poisoned").mkdir(mode=0o700, exist_ok=True)
         return self.folder.path / "poisoned" / f"{digest.hexdigest()[:24]}.npy"

@@ -6,6 +6,8 @@ import mtd_tf
 from mtd_tf.attacks.settings import PoisoningSettings
 from mtd_tf.runs.commands import poison as poison_module
 from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.runs.store.models import load_data, load_pool
+from mtd_tf.training.parallel import Workers
 
 pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
 
@@ -37,6 +39,23 @@ def test_the_attacks_of_one_command_do_not_stay_in_the_run(small_run):
     found = mtd_tf.poison(small_run / "config.yaml", out=small_run, overrides=weak, jobs=1)
     assert list(found.figures["attacks"]) == ["flip-random"]
     assert RunFolder(small_run).config().poisoning == PoisoningSettings()
+
+
+def test_members_and_twins_answer_at_the_threshold_of_the_run(small_run):
+    threshold = {"audit.benign": "3", "decision.false_alarms": 0.4}
+    folder = RunFolder(small_run)
+    config = folder.config(threshold)
+    data = load_data(folder, config)
+    benign = data.validation.take(data.validation.y == 3)
+    twins = poison_module.Twins(folder, config, data, benign, Workers(1, None, ()))
+    assert (twins.clean == load_pool(folder, config).member_labels(benign.x)).all()
+    poisoned = twins.poisoned_logits(data.train.sample(300), data.validation, warm=True).argmax(axis=-1).T
+    for labels in (twins.clean, poisoned):
+        assert 0.25 < 1 - mtd_tf.chance_right(labels, benign.y, config.pool.k).mean() <= 0.4 + 1e-9
+    weak = {"poisoning.attacks": ["flip"], "poisoning.share": 1e-6}
+    found = mtd_tf.poison(small_run, overrides=threshold | weak, jobs=1).figures["attacks"]["flip"]
+    served = mtd_tf.chance_right(twins.pool.member_labels(data.test.x), data.test.y, config.pool.k).mean()
+    assert [point["pool"] for point in found["accuracy"]] == pytest.approx([served] * 4, abs=0.005)
 
 
 def test_a_collision_wins_its_targets_while_accuracy_hides_it(small_run):
