@@ -26,7 +26,7 @@ from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data, load_pool
 from mtd_tf.serving.detector import ProbeDetector
 from mtd_tf.serving.saved_model import watched_outputs
-from mtd_tf.serving.watching import LEAD, Calibration, Fingerprint, Seen, describe
+from mtd_tf.serving.watching import ANSWER, LEAD, Calibration, Fingerprint, Seen, describe
 from mtd_tf.threats.base import Threat
 
 STYLES = (
@@ -54,12 +54,13 @@ class Defender:
 
     def __post_init__(self) -> None:
         self.calibration = Calibration.fit(watched_outputs(self.model, self.fingerprint, self.validation.x))
-        self.traffic = watched_outputs(self.model, self.fingerprint, self.clean.x)
         self._ask = Traced(self._answer, spec_of(self.clean.x))
+        parts = (self._ask(inputs.take(self.clean.x, rows))[1] for rows in inputs.batches_of(self.clean.x))
+        self.traffic = inputs.join([tf.nest.map_structure(np.asarray, part) for part in parts])
 
     def _answer(self, x: Any) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         answers, lead = self.model.decide_with_lead(x)
-        return answers.class_id, {LEAD: lead, **describe(x, self.fingerprint)}
+        return answers.class_id, {ANSWER: answers.class_id, LEAD: lead, **describe(x, self.fingerprint)}
 
     def victims(self, count: int) -> Split:
         """Inputs that the threat lets change, and that every draw answers right."""
@@ -76,12 +77,13 @@ class Defender:
             drawn = rule.draw(len(self.clean), len(logits), rng)[:, : rule.k]
             heard = tf.constant(np.take_along_axis(logits, drawn.T[..., None], axis=0))
             answers = rule.decide(tf.transpose(tf.argmax(heard, axis=2)), heard).class_id
-            traffic = self.traffic | {LEAD: least_lead(heard, answers).numpy()}
+            traffic = self.traffic | {ANSWER: answers.numpy(), LEAD: least_lead(heard, answers).numpy()}
             # An hour passes between requests, so that no alarm hides the next.
             detector = ProbeDetector(clock=lambda: 3600.0 * requests)  # noqa: B023
             for row in rng.permutation(len(self.clean)):
-                verdict = detector.observe("honest", inputs.take(traffic, [row]), self.calibration)
-                alarms, requests = alarms + (verdict.is_new or verdict.is_spread), requests + 1
+                (verdict,) = detector.observe_all([("honest", inputs.take(traffic, [row]))], self.calibration)
+                is_alarm = verdict.is_new or verdict.is_spread or verdict.is_suspect
+                alarms, requests = alarms + is_alarm, requests + 1
         return alarms, requests
 
     def attack(self, victims: Split, style: str, probes: int, stops: Callable[[int, Seen], bool]) -> float:
@@ -108,33 +110,41 @@ class Defender:
         return float(self.model.rule.chance(self.model.member_labels(proposed), victims.y).mean())
 
     def watch(self, victims: Split, style: str, queries: int) -> str:
-        sent, noticed = np.zeros(len(victims), int), np.full(len(victims), np.inf)
+        sent, (noticed, warned) = np.zeros(len(victims), int), np.full((2, len(victims)), np.inf)
         # Each attack has a detector to itself, so that no other attack gives it away.
         detectors = [ProbeDetector() for _ in sent]
-        easy = inputs.take(self.traffic, np.argsort(self.traffic[LEAD])[-EASY_PER_PROBE:])
+        rng, easiest = np.random.default_rng(0), np.argsort(self.traffic[LEAD])[len(self.clean) // 2 :]
 
         def stops(row: int, seen: Seen) -> bool:
             sent[row] += 1
             name = f"caller {sent[row] if 'spread' in style else 0}"
-            verdict = detectors[row].observe(
-                name, inputs.join([seen, easy]) if "mixed" in style else seen, self.calibration
-            )
+            if "mixed" in style:
+                seen = inputs.join([seen, inputs.take(self.traffic, rng.choice(easiest, EASY_PER_PROBE))])
+            (verdict,) = detectors[row].observe_all([(name, seen)], self.calibration)
+            if verdict.is_suspect:
+                warned[row] = min(warned[row], sent[row])
             if is_last := verdict.is_spread if "spread" in style else verdict.is_probing:
                 noticed[row] = sent[row]
             return is_last
 
         probes = 100 if "spread" in style else queries // (1 + EASY_PER_PROBE * ("mixed" in style))
         left = self.attack(victims, style, probes, stops)
-        found = f"{np.mean(noticed <= 100):.0%} noticed within 100 probes, median {np.median(noticed):.0f}"
-        return found if "spread" in style else f"{found}, {left:.1%} left"
+        found = f"within 100 probes (median {np.median(noticed):.0f}), {np.mean(noticed <= 100):.0%}"
+        if "spread" in style:
+            return f"{found} raised an alarm"
+        logged = np.mean(np.minimum(noticed, warned) <= 100)
+        return f"{found} flagged and {logged:.0%} flagged or suspect; {left:.1%} left"
 
 
-def defenders(run: str, split: str) -> dict[str, Defender]:
+def defenders(run: str, split: str, clean_file: str | None) -> dict[str, Defender]:
     folder = RunFolder.open(run)
     config = folder.config()
     data, pool = load_data(folder, config), load_pool(folder, config)
     one = RandomSubsetVotingModel(pool.members[:1], 1, class_names=pool.class_names)
     validation, clean = data.validation.sample(2000), getattr(data, split).sample(10_000)
+    if clean_file:
+        with np.load(clean_file) as arrays:
+            clean = Split(arrays["x"], arrays["y"])
     parts = data.modality.serving.fingerprint, data.threat(config.threat), validation, clean
     return {"pool": Defender(pool, *parts), "one network": Defender(one, *parts)}
 
@@ -144,8 +154,10 @@ def defenders(run: str, split: str) -> dict[str, Defender]:
 @click.option("--victims", "count", default=100)
 @click.option("--queries", default=10_000)
 @click.option("--split", type=click.Choice(["validation", "test"]), default="test")
-def main(run: str, count: int, queries: int, split: str) -> None:
-    for name, defender in defenders(run, split).items():
+@click.option("--clean", help="An .npz file of raw inputs `x` and class numbers `y`, in place of the split.")
+@click.option("--style", "styles", type=click.Choice(STYLES), multiple=True, default=STYLES)
+def main(run: str, count: int, queries: int, split: str, clean: str | None, styles: tuple[str, ...]) -> None:
+    for name, defender in defenders(run, split, clean).items():
         victims = defender.victims(count)
         is_image = np.ndim(victims.x) == 4
         alarms, requests = defender.false_alarms(np.random.default_rng(0))
@@ -156,7 +168,7 @@ def main(run: str, count: int, queries: int, split: str) -> None:
         click.echo(
             f"  unwatched, 300 queries: {left:.1%} left of {len(victims)} inputs that were answered right"
         )
-        for style in (style for style in STYLES if is_image or "shifted" not in style):
+        for style in (style for style in styles if is_image or "shifted" not in style):
             click.echo(f"  {style}: {defender.watch(victims, style, queries)}")
 
 

@@ -29,7 +29,7 @@ from mtd_tf.serving.rewriting import served_specs
 from mtd_tf.serving.versions import newest_version
 
 
-def compare_watching(run: Path, rounds: int) -> None:
+def compare_watching(run: Path, rounds: int, callers: int) -> None:
     folder, model = RunFolder.open(run), mtd_tf.load(run)
     data = load_data(folder, folder.config())
     signature = data.modality.serving.signatures(input_spec(model))["serving_default"]
@@ -51,6 +51,8 @@ def compare_watching(run: Path, rounds: int) -> None:
                 bodies = [request_body("serving_default", request, by_row=True) for request in requests]
                 contenders = {"plain": asker(a, bodies), "watched": asker(b, bodies)}
                 take_turns(contenders, 20)
+                for _ in range(callers if rows == 1 else 0):
+                    contenders["watched"]()
                 start = cpu_seconds(one, other)
                 medians = [np.median(times) for times in take_turns(contenders, rounds, 0).values()]
                 for measure, seconds in (
@@ -74,7 +76,7 @@ def asker(connection: HTTPConnection, bodies: list[bytes]) -> Callable[[], None]
 
     def ask() -> None:
         number, body = next(turns)
-        status, reply = call(connection, "pool:predict", body, f"caller {number}")
+        status, reply = call(connection, "pool:predict", body, f"caller {number} of {len(bodies)}")
         assert status == 200, reply
 
     return ask
@@ -84,9 +86,10 @@ def asker(connection: HTTPConnection, bodies: list[bytes]) -> Callable[[], None]
 @click.argument("base", type=click.Path(exists=True, path_type=Path))
 @click.option("--rounds", default=200)
 @click.option("--watching", is_flag=True)
-def main(base: Path, rounds: int, watching: bool) -> None:
+@click.option("--callers", default=0, help="Callers who come first. 20,000 fill the watcher's memory.")
+def main(base: Path, rounds: int, watching: bool, callers: int) -> None:
     if watching:
-        compare_watching(base, rounds)
+        compare_watching(base, rounds, callers)
         return
     version = newest_version(base)
     loaded = tf.saved_model.load(str(version))

@@ -1,7 +1,7 @@
 """Notices callers who search for the vote's boundaries.
 
 The test on doubt is Page's CUSUM. Near-repeats follow Chen, Carlini and Wagner, "Stateful Detection of Black-Box
-Adversarial Attacks", but only doubtful inputs count, and each is kept as one of Boufounos's universal embeddings.
+Adversarial Attacks", but only those at a boundary count, and each is kept as one of Boufounos's universal embeddings.
 """
 
 import hashlib
@@ -9,8 +9,9 @@ import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,22 +22,26 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.saved_models import refuse_impure, saved_model_in
 from mtd_tf.serving.saved_model import private_signatures
 from mtd_tf.serving.watching import (
+    ANSWER,
     DIGEST,
     FINGERPRINT,
     LEAD,
     MOST_COMPONENTS,
-    WATCHED,
     Calibration,
     Seen,
     doubt_steps,
+    pop_seen,
 )
 
-_MOST_CALLERS, _MOST_SKETCHES, _RETRIES_KEPT = 20_000, 4096, 16
+_MOST_CALLERS, _MOST_FLAGGED, _MOST_SKETCHES = 20_000, 20_000, 4096
+_RETRIES_KEPT, _LATEST_KEPT = 16, 12
+_MOST_DIGEST_BYTES = 256
 _SECONDS_FLAGGED = 3600
 # Two points at a distance of 1 differ in a quarter of their bits, and far ones in half.
 _BITS, _NEAR_BITS, _CELL = 256, 64, 3.2
-_OWN_NEIGHBOURS, _ALL_NEIGHBOURS = 3, 16
+_OWN_NEIGHBOURS, _ALL_NEIGHBOURS, _BURST = 3, 16, 128
 _BUDGET, _SHARED_BUDGET = 12, 24
+STREAK = 50
 _OVER_BUDGET = "too many doubtful inputs that are near-repeats or strange"
 
 
@@ -52,6 +57,17 @@ class Verdict(NamedTuple):
     reason: str
     dissent: int
     """On how many of its inputs the voters disagreed."""
+    is_suspect: bool
+    """Whether it completes a streak of 50 near-repeats or strange inputs, however easy. A fixed camera sends
+    those too, so that is ground for a warning only."""
+
+
+class _Row(NamedTuple):
+    sketch: int
+    digest: int
+    answer: int
+    lead: float
+    is_strange: bool
 
 
 @dataclass(slots=True)
@@ -60,8 +76,30 @@ class _Caller:
     spent: float = 0.0
     recent: tuple[int, ...] = ()
     """The digests of their last doubtful inputs, which other callers cannot push out."""
-    flagged_until: float = -np.inf
-    reason: str = ""
+    sketches: tuple[int, ...] = ()
+    digests: tuple[int, ...] = ()
+    answers: tuple[int, ...] = ()
+    """These three describe their latest inputs, doubtful or not."""
+    streak: int = 0
+    is_suspect: bool = False
+
+    def follow(self, row: _Row) -> bool:
+        """Takes in their next input. Says whether it nearly repeats one of the latest, and got another answer."""
+        if row.digest in self.digests:
+            return False
+        differences = [(row.sketch ^ sketch).bit_count() for sketch in self.sketches]
+        is_near = (least := min(differences, default=_BITS)) < _NEAR_BITS
+        is_flipped = is_near and self.answers[differences.index(least)] != row.answer
+        self.sketches = (row.sketch, *self.sketches[: _LATEST_KEPT - 1])
+        self.digests = (row.digest, *self.digests[: _LATEST_KEPT - 1])
+        self.answers = (row.answer, *self.answers[: _LATEST_KEPT - 1])
+        if is_near or row.is_strange:
+            self.streak = min(self.streak + 1, STREAK)
+            self.is_suspect |= self.streak == STREAK
+        elif self.streak:
+            self.streak -= 1
+            self.is_suspect &= self.streak > 0
+        return is_flipped
 
 
 class ProbeDetector:
@@ -70,10 +108,11 @@ class ProbeDetector:
     An input is doubtful if the voters disagree on it, or one of them nearly does. A caller is flagged for an hour
     if too many of their inputs are doubtful, or if they use up a small budget, which easy inputs hardly refill. A
     doubtful input spends it if it nearly repeats their earlier ones, or is unlike any validation input.
-    Exact repeats count once.
+    So does a near-repeat that gets another answer, however sure the voters are. Exact repeats count once.
 
-    It remembers the last 20,000 callers and 4,096 doubtful inputs. Of an input it keeps a keyed hash and a keyed
-    sketch of 32 bytes, which tells only whether another input is near. The key never leaves memory.
+    It remembers the last 20,000 callers with 12 inputs each, as many flagged callers, and 4,096 doubtful inputs. Of
+    an input it keeps the answer, a keyed hash and a keyed sketch of 32 bytes, which tells only whether another input
+    is near. The key never leaves memory.
 
     Args:
         version: The version that `predict` answers with, or a folder of versions for the newest.
@@ -92,9 +131,12 @@ class ProbeDetector:
     ) -> None:
         self._clock, self._lock, self._key = clock, threading.Lock(), secrets.token_bytes(32)
         rng = np.random.default_rng(secrets.randbits(128))
-        self._directions = rng.standard_normal((MOST_COMPONENTS, _BITS)) / _CELL
-        self._offsets = rng.uniform(0, 2, _BITS)
+        self._directions = rng.standard_normal((MOST_COMPONENTS, _BITS), np.float32) / (2 * _CELL)
+        self._offsets = rng.random(_BITS, np.float32)
+        self._digest_key = rng.integers(-(2**63), 2**63, _MOST_DIGEST_BYTES)
         self._callers: OrderedDict[int, _Caller] = OrderedDict()
+        # Until when, and why. They are kept apart, so that a flood of new callers frees none of them.
+        self._flagged: OrderedDict[int, tuple[float, str]] = OrderedDict()
         # A ring of the doubtful inputs. Its empty places hold random bits, which are near nothing.
         self._sketches = rng.integers(2**64, size=(_BITS // 64, _MOST_SKETCHES), dtype=np.uint64)
         self._owners, self._digests = np.zeros((2, _MOST_SKETCHES), np.int64)
@@ -136,58 +178,97 @@ class ProbeDetector:
             raise InputError(f"`inputs` must hold {sorted(called.inputs)}. Received: {sorted(inputs)}")
         feeds = {info.name: _unwrapped(name, inputs[name], info) for name, info in called.inputs.items()}
         outputs = session.run({name: info.name for name, info in called.outputs.items()}, feeds)
-        return outputs, self.observe(caller, {name: outputs.pop(name) for name in WATCHED}, calibration)
+        return outputs, self.observe(caller, pop_seen(outputs), calibration)
 
     def is_flagged(self, caller: str) -> bool:
         """Whether the caller was found probing within the last hour."""
         with self._lock:
-            # Asking keeps a refused caller in memory, however many others come.
-            return self._clock() < self._caller(self._hash(caller.encode(errors="replace"))).flagged_until
+            return bool(self._reason(self._owner(caller)))
 
     def observe(self, caller: str, seen: Seen, calibration: Calibration) -> Verdict:
-        """Takes in a version's private outputs for one request."""
-        owner, now = self._hash(caller.encode(errors="replace")), self._clock()
-        points, strange = calibration.locate(seen[FINGERPRINT])
-        cells = points @ self._directions[: points.shape[1]] + self._offsets
-        sketches = np.packbits(cells % 2 < 1, axis=1).view(np.uint64)
-        leads, steps = seen[LEAD].tolist(), doubt_steps(calibration.doubt_rate).tolist()
-        is_new = is_spread = False
-        for lead, sketch, raw, is_strange in zip(
-            leads, sketches, seen[DIGEST], strange.tolist(), strict=True
-        ):
-            digest, is_doubtful = self._hash(raw.tobytes()), not lead >= calibration.least_lead
-            # Every input is compared, or the time taken would show which are doubtful.
-            with self._lock:
-                state = self._caller(owner)
-                is_retry, is_known, repeats, is_crowded = self._compare(
-                    owner, sketch, digest, calibration.crowding
-                )
-                if is_retry or digest in state.recent:
-                    continue
-                is_counted = is_doubtful or calibration.shows_scores
-                if is_counted:
-                    self._store(state, owner, sketch, digest)
-                # A popular input spends the shared budget once, whoever sends it.
-                is_novel = is_counted and is_strange and not is_known
-                self._spent = max(0.0, self._spent + is_novel - calibration.refund)
-                is_spread |= (is_counted and is_crowded) or self._spent >= _SHARED_BUDGET
-                self._spent %= _SHARED_BUDGET
-                state.doubt = max(0.0, state.doubt + steps[is_doubtful])
-                state.spent = max(
-                    0.0, state.spent + (is_counted and (repeats or is_strange)) - calibration.refund
-                )
-                if state.doubt >= calibration.doubt_limit or state.spent >= _BUDGET:
-                    is_new |= now >= state.flagged_until
-                    state.reason = _OVER_BUDGET if state.spent >= _BUDGET else "too many doubtful inputs"
-                    state.doubt, state.spent, state.flagged_until = 0.0, 0.0, now + _SECONDS_FLAGGED
-        with self._lock:
-            state = self._caller(owner)
-            is_probing = is_new or now < state.flagged_until
-        reason = state.reason if is_probing else f"{_OVER_BUDGET}, across callers" if is_spread else ""
-        return Verdict(is_probing, is_new, is_spread, reason, sum(lead < 0 for lead in leads))
+        """Takes in a version's private outputs and answers for one request."""
+        return self._observe([(caller, seen)], calibration, hides_time=True)[0]
 
-    def _hash(self, content: bytes) -> int:
-        return int.from_bytes(hashlib.blake2b(content, digest_size=8, key=self._key).digest(), signed=True)
+    def observe_all(self, requests: Sequence[tuple[str, Seen]], calibration: Calibration) -> list[Verdict]:
+        """As `observe` for each caller and request in turn, but faster. Doubtful inputs take some microseconds
+        longer than others, so call it where a caller cannot time a single input."""
+        return self._observe(requests, calibration, hides_time=False)
+
+    def _observe(
+        self, requests: Sequence[tuple[str, Seen]], calibration: Calibration, *, hides_time: bool
+    ) -> list[Verdict]:
+        rows = self._rows([seen for _, seen in requests], calibration)
+        steps = doubt_steps(calibration.doubt_rate).tolist()
+        with self._lock:
+            return [
+                self._judge(
+                    self._owner(caller), islice(rows, len(seen[LEAD])), calibration, steps, hides_time
+                )
+                for caller, seen in requests
+            ]
+
+    def _rows(self, requests: Sequence[Seen], calibration: Calibration) -> Iterator[_Row]:
+        fingerprints, digests, answers, leads = (
+            np.concatenate([seen[name] for seen in requests]) for name in (FINGERPRINT, DIGEST, ANSWER, LEAD)
+        )
+        points, strange = calibration.locate(fingerprints)
+        phases = points @ self._directions[: points.shape[1]] + self._offsets
+        sketches = np.packbits(phases - np.floor(phases) < 0.5, axis=1).view(f"V{_BITS // 8}").ravel()
+        digests = digests @ self._digest_key[: digests.shape[1]]
+        columns = (column.tolist() for column in (digests, answers, leads, strange))
+        return map(_Row._make, zip(map(int.from_bytes, sketches.tolist()), *columns, strict=True))
+
+    def _judge(
+        self, owner: int, rows: Iterator[_Row], calibration: Calibration, steps: list[float], hides_time: bool
+    ) -> Verdict:
+        state, was_flagged = self._caller(owner), bool(self._reason(owner))
+        dissent, is_spread, is_suspect = 0, False, False
+        for row in rows:
+            was_suspect, is_doubtful = state.is_suspect, not row.lead >= calibration.least_lead
+            is_counted = state.follow(row) or is_doubtful or calibration.shows_scores
+            is_suspect |= state.is_suspect and not was_suspect
+            dissent += row.lead < 0
+            is_retry, spends, is_novel = row.digest in state.recent, False, False
+            if hides_time or (is_counted and not is_retry):
+                sketch = np.frombuffer(row.sketch.to_bytes(_BITS // 8), np.uint64)
+                is_stored, is_known, repeats, is_crowded = self._compare(
+                    owner, sketch, row.digest, calibration.crowding
+                )
+                is_retry |= is_counted and is_stored
+            if is_retry:
+                continue
+            if is_counted:
+                self._store(state, owner, sketch, row.digest)
+                # A popular input spends the shared budget once, whoever sends it.
+                spends, is_novel = repeats or row.is_strange, row.is_strange and not is_known
+                is_spread |= is_crowded
+            self._spent = max(0.0, self._spent + is_novel - calibration.refund)
+            if self._spent >= _SHARED_BUDGET:
+                is_spread, self._spent = True, 0.0
+            state.doubt = max(0.0, state.doubt + steps[is_doubtful])
+            state.spent = max(0.0, state.spent + spends - calibration.refund)
+            if state.doubt >= calibration.doubt_limit or state.spent >= _BUDGET:
+                self._flag(owner, _OVER_BUDGET if state.spent >= _BUDGET else "too many doubtful inputs")
+                state.doubt = state.spent = 0.0
+        is_probing = bool(reason := self._reason(owner))
+        if is_spread and not is_probing:
+            reason = f"{_OVER_BUDGET}, across callers"
+        return Verdict(is_probing, is_probing and not was_flagged, is_spread, reason, dissent, is_suspect)
+
+    def _owner(self, caller: str) -> int:
+        digest = hashlib.blake2b(caller.encode(errors="replace"), digest_size=8, key=self._key).digest()
+        return int.from_bytes(digest, signed=True)
+
+    def _flag(self, owner: int, reason: str) -> None:
+        self._flagged[owner] = self._clock() + _SECONDS_FLAGGED, reason
+        self._flagged.move_to_end(owner)
+        if len(self._flagged) > _MOST_FLAGGED:
+            self._flagged.popitem(last=False)
+
+    def _reason(self, owner: int) -> str:
+        """Why the caller is flagged, or nothing."""
+        until, reason = self._flagged.get(owner, (-np.inf, ""))
+        return reason if self._clock() < until else ""
 
     def _caller(self, owner: int) -> _Caller:
         state = self._callers.setdefault(owner, _Caller())
@@ -206,12 +287,13 @@ class ProbeDetector:
         callers, anyones = stored[is_callers[near]].tolist(), set(stored.tolist())
         # The more inputs are stored, the more of them are near an honest one by chance.
         chance = 3 * crowding + 0.002
-        return (
-            digest in callers,
-            digest in anyones,
-            len(callers) >= _OWN_NEIGHBOURS + chance * int(np.count_nonzero(is_callers)),
-            len(anyones) >= _ALL_NEIGHBOURS + chance * min(self._stored, _MOST_SKETCHES),
+        newest = set(stored[(self._stored - 1 - near) % _MOST_SKETCHES < _BURST].tolist())
+        is_crowded = any(
+            len(found) >= _ALL_NEIGHBOURS + chance * min(self._stored, among)
+            for found, among in ((anyones, _MOST_SKETCHES), (newest, _BURST))
         )
+        repeats = len(callers) >= _OWN_NEIGHBOURS + chance * int(np.count_nonzero(is_callers))
+        return digest in callers, digest in anyones, repeats, is_crowded
 
     def _store(self, state: _Caller, owner: int, sketch: np.ndarray, digest: int) -> None:
         place = self._stored % _MOST_SKETCHES

@@ -6,28 +6,24 @@ import re
 import secrets
 import threading
 import time
-from collections import OrderedDict
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
 from aiohttp import web
 
 from mtd_tf.core.progress import log
-from mtd_tf.serving.detector import ProbeDetector
+from mtd_tf.serving.detector import STREAK, ProbeDetector, Verdict
 from mtd_tf.serving.monitoring import Monitor
 from mtd_tf.serving.rest import Arrays
 from mtd_tf.serving.rotator import Rotator
-from mtd_tf.serving.watching import DIGEST, FINGERPRINT, MOST_COMPONENTS, Calibration
+from mtd_tf.serving.watching import LEAD, Calibration
 
 _CREDENTIAL = re.compile(r"(?i)auth|key|token|secret|cookie|session|pass|jwt|credential|assertion|cert")
 _WITH_PORT = re.compile(r"\[(.*)\](?::[0-9]+)?|([0-9.]+):[0-9]+")
 _SHOWN_CHARACTERS = 64
 _MOST_DELAY, _MOST_DELAYED = 16, 10_000
 _SECONDS_BETWEEN_CROWDS = 60
-_COPIES, _MOST_STREAKS = 50, 20_000
-# Points at a distance of 1 differ in a fifth of their bits, and far ones in half.
-_BITS, _NEAR_BITS, _CELL = 128, 32, 4
+_BATCH_ROWS, _MOST_WAITING_ROWS = 16, 64
 _CONSEQUENCES = {
     "log": "It is still answered; --on-probing refuse would stop it.",
     "refuse": "It is refused for an hour.",
@@ -72,45 +68,14 @@ def _network(text: str) -> str | None:
     return None
 
 
-class Streaks:
-    """Finds callers who mostly send altered copies of one input, however sure the voters are of it.
-
-    It keeps one keyed sketch for each caller, by Boyer and Moore's majority vote.
-    """
-
-    def __init__(self) -> None:
-        rng = np.random.default_rng(secrets.randbits(128))
-        self._directions = rng.standard_normal((MOST_COMPONENTS, _BITS)) / _CELL
-        self._offsets = rng.uniform(0, 2, _BITS)
-        self._streaks: OrderedDict[str, tuple[int, int, int, int]] = OrderedDict()
-
-    def reaches_limit(self, key: str, seen: Arrays, calibration: Calibration) -> bool:
-        """True once in a streak. Exact repeats do not lengthen it."""
-        points, _ = calibration.locate(seen[FINGERPRINT])
-        cells = np.floor(points @ self._directions[: points.shape[1]] + self._offsets)
-        sketches = np.packbits(cells / 2 == np.floor(cells / 2), axis=1)
-        first, last, lead, longest = self._streaks.pop(key, (0, 0, 0, 0))
-        is_reached = False
-        for bits, raw in zip(sketches, seen[DIGEST], strict=True):
-            sketch, digest = int.from_bytes(bits.tobytes()), hash(raw.tobytes())
-            if lead == 0:
-                first, lead, longest = sketch, 1, 1
-            elif digest != last:
-                lead = min(lead + 1, _COPIES) if (first ^ sketch).bit_count() < _NEAR_BITS else lead - 1
-                is_reached |= longest < lead == _COPIES
-                longest = max(longest, lead)
-            last = digest
-        self._streaks[key] = first, last, lead, longest
-        if len(self._streaks) > _MOST_STREAKS:
-            self._streaks.popitem(last=False)
-        return is_reached
-
-
 class Guard:
     """Takes `action` on probing. It outlives versions, and several threads may call it.
 
     The input that sets off an alarm is likely one that the voters disagreed on. So that no refusal or metric
     points at that input, the guard acts a secret number of rows later.
+
+    Up to 64 rows wait to be judged, so that a small request is answered first. Call `catch_up` after a reply if
+    `has_batch`, and on a timer.
     """
 
     def __init__(self, action: str, header: str | None, monitor: Monitor, rotator: Rotator | None) -> None:
@@ -119,7 +84,11 @@ class Guard:
         self._delays: dict[str, tuple[int, str]] = {}
         """For a caller that was just noticed: the rows that it is still answered, and the reason."""
         self._crowd_delay, self._crowd_quiet_until = secrets.randbelow(_MOST_DELAY), 0.0
-        self._streaks, self._has_warned = Streaks(), False
+        self._has_warned = False
+        self._waiting: list[tuple[Caller, Arrays]] = []
+        self._waiting_rows = 0
+        self._calibration: Calibration | None = None
+        """That of the version which answered the waiting rows."""
 
     def identify(self, request: web.BaseRequest) -> Caller:
         if self._header is None:
@@ -143,26 +112,47 @@ class Guard:
             is_due = self._action != "log" and caller.key not in self._delays
             return is_due and self._detector.is_flagged(caller.key)
 
-    def observe(self, caller: Caller, seen: Arrays, calibration: Calibration) -> int:
-        """Takes in some rows of a request, and gives on how many the voters disagreed."""
-        rows = len(next(iter(seen.values())))
-        verdict = self._detector.observe(caller.key, seen, calibration)
+    def observe(self, caller: Caller, seen: Arrays, calibration: Calibration) -> None:
+        """Takes in some rows of a request."""
         with self._lock:
-            if self._streaks.reaches_limit(caller.key, seen, calibration):
-                # A fixed camera does the same, and sure answers teach an attacker little.
-                log.warning(
-                    "Possible probing by %s: %d altered copies of one input. That alone is not refused.",
-                    caller.name,
-                    _COPIES,
-                )
-                self._monitor.record_probing("copies")
-            if verdict.is_new:
-                self._delays[caller.key] = secrets.randbelow(_MOST_DELAY), verdict.reason
-            if caller.key in self._delays:
-                self._count_down(caller, rows)
-            if verdict.is_spread and not verdict.is_probing and time.monotonic() >= self._crowd_quiet_until:
-                self._count_down_crowd()
-        return verdict.dissent
+            if calibration is not self._calibration:
+                self._judge_waiting()
+                self._calibration = calibration
+            self._waiting.append((caller, seen))
+            self._waiting_rows += len(seen[LEAD])
+            if self._waiting_rows > _MOST_WAITING_ROWS:
+                self._judge_waiting()
+
+    @property
+    def has_batch(self) -> bool:
+        return self._waiting_rows >= _BATCH_ROWS
+
+    def catch_up(self) -> None:
+        with self._lock:
+            self._judge_waiting()
+
+    def _judge_waiting(self) -> None:
+        waiting, self._waiting, self._waiting_rows = self._waiting, [], 0
+        if waiting and self._calibration:
+            requests = [(caller.key, seen) for caller, seen in waiting]
+            verdicts = self._detector.observe_all(requests, self._calibration)
+            for (caller, seen), verdict in zip(waiting, verdicts, strict=True):
+                self._follow_up(caller, verdict, len(seen[LEAD]))
+
+    def _follow_up(self, caller: Caller, verdict: Verdict, rows: int) -> None:
+        if verdict.is_suspect:
+            log.warning(
+                "Possible probing by %s: %d inputs that are altered copies or strange. That alone is not refused.",
+                caller.name,
+                STREAK,
+            )
+            self._monitor.record_probing("copies")
+        if verdict.is_new:
+            self._delays[caller.key] = secrets.randbelow(_MOST_DELAY), verdict.reason
+        if caller.key in self._delays:
+            self._count_down(caller, rows)
+        if verdict.is_spread and not verdict.is_probing and time.monotonic() >= self._crowd_quiet_until:
+            self._count_down_crowd()
 
     def _count_down(self, caller: Caller, rows: int) -> None:
         left, reason = self._delays.pop(caller.key)

@@ -106,6 +106,8 @@ class Routes:
         except Exception as error:
             response = _error_response(error)
         self._monitor.record_request(caller.name, call, response.status, time.perf_counter() - started)
+        if self._guard.has_batch:
+            asyncio.get_running_loop().call_soon(self._guard.catch_up)  # By then the reply is written.
         return response
 
     async def _page(self, request: web.BaseRequest, call: str) -> web.Response:

@@ -24,7 +24,7 @@ from mtd_tf.serving.rest import Arrays, parse_request, read_inputs, reply_body, 
 from mtd_tf.serving.saved_model import WARM_UP_FILE, private_signatures
 from mtd_tf.serving.scheduler import Steps, Unavailable
 from mtd_tf.serving.versions import newest_version
-from mtd_tf.serving.watching import WATCHED, Calibration
+from mtd_tf.serving.watching import LEAD, Calibration, pop_seen
 from mtd_tf.serving.work import planned
 
 _SECONDS_A_SLICE = 120
@@ -34,8 +34,8 @@ _SECONDS_A_SLICE = 120
 class Exchange:
     """What a server asks of one request besides the reply, and what it learns from it."""
 
-    observe: Callable[[Arrays, Calibration], int] = lambda seen, calibration: 0
-    """Gets each slice's watched outputs, and gives the number of rows with dissent."""
+    observe: Callable[[Arrays, Calibration], None] = lambda seen, calibration: None
+    """Gets each slice's watched outputs."""
     passes_on: bool = False
     """Whether the steps end in a request for another server, in place of the reply."""
     class_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
@@ -95,9 +95,10 @@ class Servable:
 
     def _public_part(self, outputs: Arrays, exchange: Exchange) -> Arrays:
         if self.calibration:
-            seen = {name: outputs.pop(name) for name in WATCHED}
-            exchange.watched_rows += len(seen[WATCHED[0]])
-            exchange.dissenting_rows += exchange.observe(seen, self.calibration)
+            seen = pop_seen(outputs)
+            exchange.watched_rows += len(seen[LEAD])
+            exchange.dissenting_rows += int(np.count_nonzero(seen[LEAD] < 0))
+            exchange.observe(seen, self.calibration)
         return outputs
 
     def _read(self, body: bytes) -> tuple[str, Arrays, bool]:

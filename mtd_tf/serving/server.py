@@ -104,9 +104,11 @@ class Server:
         while not self._closing.is_set():
             await asyncio.sleep(0.1)
             routes.connections.sweep(server.connections)
+            self._guard.catch_up()
             self._monitor.publish_batches()
         routes.scheduler.stop_within(_SECONDS_TO_FINISH)
         await runner.cleanup()
+        self._guard.catch_up()
         if self._upstream:
             await self._upstream.close()
         if live := self._watcher.live:

@@ -8,12 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import pdist, squareform
 from scipy.special import betaincinv
 
 CALIBRATION_FILE = "assets.extra/probe_calibration.npz"
 WATCHED = LEAD, FINGERPRINT, DIGEST = "watched_lead", "watched_fingerprint", "watched_digest"
 """The private outputs. The lead is the least that any voter gave the answer, so below 0 the voters disagreed."""
+ANSWER = "class_id"
+"""The public output that a watcher sees with them."""
 
 Fingerprint = Callable[[Any], tf.Tensor]
 Seen = Mapping[str, np.ndarray]
@@ -21,6 +23,9 @@ Seen = Mapping[str, np.ndarray]
 MOST_COMPONENTS = 64
 _MOST_NUMBERS, _STRING_BUCKETS = 256, 64
 _NARROW_SHARE = 0.04
+_NEAR_SHARE, _DAMPING, _HORIZON = 0.0003, 0.1, 0.2
+# A few hundred rows miss the most ordinary inputs, which have the most neighbours.
+_LEAST_CROWDING = 0.025
 # The CUSUM test's bound: an honest caller goes at least this many inputs, on average, to a false alarm.
 _INPUTS_PER_FALSE_ALARM = 100_000
 
@@ -56,6 +61,12 @@ def describe(x: Any, fingerprint: Fingerprint) -> dict[str, tf.Tensor]:
     return {FINGERPRINT: fingerprint(x), DIGEST: tf.concat(digests, 1)}
 
 
+def pop_seen(outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """What a watcher sees of a private signature's outputs. Only the public ones stay in `outputs`."""
+    answers = outputs[ANSWER]  # A signature that answers for positions in a row pads them with -1.
+    return {ANSWER: answers[answers >= 0], **{name: outputs.pop(name) for name in WATCHED}}
+
+
 @dataclass(frozen=True)
 class Calibration:
     """What honest inputs look like to one version. It holds averages over validation rows, and no row."""
@@ -70,15 +81,18 @@ class Calibration:
     axes: np.ndarray
     """The mean and the leading principal components of the fingerprints."""
     scales: np.ndarray
-    """Whitens those components, so that near-repeats are less than 1 apart."""
+    """Whitens those components, so that near-repeats end up less than 1 apart."""
     most_residual: float
     """An input is strange if more of its fingerprint than this lies outside the components."""
     refund: float
     """What any input gives back to a caller's budget: about twice the share of honest inputs that spend it."""
     crowding: float
-    """The largest share of the honest doubtful inputs that are near any one of them."""
+    """The largest share of the honest inputs, or of the doubtful ones, that are near any one of them."""
     shows_scores: bool
     """Whether callers get scores. They can then learn from any input, and not only from a doubtful one."""
+    horizon: float = math.inf
+    """Points are drawn in to less than this length, so that mostly their direction counts. Probes of one input
+    can lie as far apart as two dull inputs, but they point the same way."""
 
     @classmethod
     def fit(cls, seen: Seen, *, shows_scores: bool = False) -> Self:
@@ -99,15 +113,14 @@ class Calibration:
         centre, axes, variances = _principal_components(fingerprints[:half].astype(float))
         points, residuals = _split(fingerprints - centre, axes)
         most_residual, refund = 1.1 * float(residuals[half:].max(initial=0)) + 1e-3, min(4 / len(leads), 0.1)
-        scales = 1 / np.sqrt(variances + variances.mean() + 1e-12)
-        distances = cdist(points * scales, points * scales)
-        np.fill_diagonal(distances, np.inf)
-        nearest = distances.min(axis=1)
-        nearest = nearest[np.isfinite(nearest) & (nearest > 1e-6)]
-        radius = 0.8 * np.quantile(nearest, 0.05) if len(nearest) else 1e-3
-        counted = is_doubtful | shows_scores
-        neighbours = (distances[counted][:, counted] < radius).sum(axis=1)
-        crowding = float(neighbours.max(initial=0) / max(counted.sum(), 1))
+        scales = 1 / np.sqrt(variances + _DAMPING * variances.mean() + 1e-12)
+        horizon = _HORIZON * float(np.median(np.linalg.norm(points * scales, axis=1))) or 1.0
+        pairs = pdist(_drawn_in(points * scales, horizon))
+        apart = pairs[pairs > 1e-6]
+        radius = float(np.quantile(apart, _NEAR_SHARE)) if len(apart) else 1e-3
+        is_near, counted = squareform(pairs < radius), is_doubtful | shows_scores
+        shares = (among.sum(axis=1) / len(among) for among in (is_near, is_near[counted][:, counted]))
+        crowding = max(float(share.max(initial=_LEAST_CROWDING)) for share in shares)
         centre, axes, scales = (array.astype(np.float32) for array in (centre, axes, scales / radius))
         return cls(
             least_lead,
@@ -120,12 +133,13 @@ class Calibration:
             refund,
             crowding,
             shows_scores,
+            horizon / radius,
         )
 
     def locate(self, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each input's point, and whether it is strange."""
         points, residuals = _split(fingerprints - self.centre, self.axes)
-        return points * self.scales, residuals > self.most_residual
+        return _drawn_in(points * self.scales, self.horizon), residuals > self.most_residual
 
     def write(self, version: Path) -> None:
         np.savez(version / CALIBRATION_FILE, **asdict(self))
@@ -151,6 +165,10 @@ def _principal_components(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.
     variances, axes = np.linalg.eigh((rows - centre).T @ (rows - centre) / len(rows))
     kept = max(1, min(MOST_COMPONENTS, len(rows) // 3, rows.shape[1] // 2))
     return centre, axes[:, -kept:], variances[-kept:].clip(0)
+
+
+def _drawn_in(points: np.ndarray, horizon: float) -> np.ndarray:
+    return points / np.sqrt(1 + np.square(points / horizon).sum(axis=1, keepdims=True))
 
 
 def _split(centred: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -108,6 +108,10 @@ def test_a_whole_attack_in_one_request_gets_no_answer(server, probes):
     assert ask(server, probes, "in bulk")[0] == 429
 
 
+def test_an_attack_in_a_request_small_enough_to_be_answered_first_is_the_last(server, probes):
+    assert [ask(server, rows, "in parts")[0] for rows in (probes[:64], probes[64:128])][1] == 429
+
+
 def test_the_refusal_does_not_point_at_the_input_that_set_off_the_alarm(server, probes):
     def answered(caller):
         return next(n for n, probe in enumerate(probes) if ask(server, probe[None], caller)[0] == 429)

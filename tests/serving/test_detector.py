@@ -14,12 +14,23 @@ from mtd_tf.core.saved_models import refuse_impure
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.serving.detector import ProbeDetector
-from mtd_tf.serving.watching import DIGEST, FINGERPRINT, LEAD, Calibration, describe, plain_fingerprint
+from mtd_tf.serving.watching import (
+    ANSWER,
+    CALIBRATION_FILE,
+    DIGEST,
+    FINGERPRINT,
+    LEAD,
+    Calibration,
+    describe,
+    plain_fingerprint,
+    pop_seen,
+)
 
 
 def seen(points, leads):
     points = np.float32(points)
-    return {FINGERPRINT: points, LEAD: np.broadcast_to(leads, len(points)), DIGEST: points.view(np.uint8)}
+    leads, answers = np.broadcast_to(leads, len(points)), np.zeros(len(points), int)
+    return {FINGERPRINT: points, LEAD: leads, DIGEST: points.view(np.uint8), ANSWER: answers}
 
 
 def honest(rows, seed):
@@ -45,7 +56,7 @@ def calibration():
 def test_a_heavy_honest_caller_raises_no_alarm(calibration):
     traffic = honest(10_000, 1)
     verdict = ProbeDetector().observe("gateway", traffic, calibration)
-    assert verdict == (False, False, False, "", (traffic[LEAD] < 0).sum())
+    assert verdict == (False, False, False, "", (traffic[LEAD] < 0).sum(), False)
 
 
 def test_doubt_alone_flags_the_caller_once_and_for_an_hour(calibration):
@@ -108,6 +119,39 @@ def test_easy_near_repeats_count_only_where_scores_teach_something(shows_scores)
     assert ProbeDetector().observe("camera", probes(200, 3.0), calibration).is_probing == shows_scores
 
 
+@pytest.mark.parametrize(("run", "is_probing"), [(1, True), (150, False)])
+def test_sure_near_repeats_are_flagged_if_their_answers_keep_changing(calibration, run, is_probing):
+    frames = probes(600, 3.0) | {ANSWER: np.arange(600) // run % 2}
+    assert ProbeDetector().observe("eve", frames, calibration).is_probing == is_probing
+
+
+def test_probes_as_far_apart_as_dull_honest_inputs_are_near_repeats():
+    def photographs(rows, seed):
+        contrast = np.random.default_rng(seed).uniform(0.2, 1.5, (rows, 1))
+        return seen(contrast * honest(rows, seed)[FINGERPRINT], honest(rows, seed)[LEAD])
+
+    calibration, detector = Calibration.fit(photographs(500, 0)), ProbeDetector()
+    # Too few are doubtful for the test on doubt.
+    attack = seen(
+        probes(1)[FINGERPRINT] + 0.3 * honest(150, 7)[FINGERPRINT], np.resize([-1, 3, 3, 3, 3], 150)
+    )
+    assert "near-repeats" in detector.observe("eve", attack, calibration).reason
+    assert not detector.observe("alice", photographs(2000, 1), calibration).is_probing
+
+
+@pytest.mark.parametrize("inputs", [probes(200, 3.0), seen(3 * honest(200, 5)[FINGERPRINT], 3.0)])
+def test_a_streak_of_easy_copies_or_strange_inputs_is_suspect_once_and_not_flagged(calibration, inputs):
+    verdicts = ProbeDetector().observe_all([("eve", row(inputs, place)) for place in range(200)], calibration)
+    assert sum(verdict.is_suspect for verdict in verdicts) == 1 and not verdicts[-1].is_probing
+
+
+def test_a_burst_of_spread_probes_is_noticed_on_a_busy_server(calibration):
+    detector, attack = ProbeDetector(), probes(60)
+    detector.observe("crowd", honest(4000, 6) | {LEAD: np.full(4000, -1.0)}, calibration)
+    verdicts = detector.observe_all([(str(place), row(attack, place)) for place in range(60)], calibration)
+    assert verdicts[-1].is_spread
+
+
 def test_runs_of_alike_and_hard_inputs_in_the_validation_data_are_normal():
     def patients(seed):
         rng = np.random.default_rng(seed)
@@ -130,13 +174,36 @@ def test_memory_is_flat_and_holds_no_input_or_name(calibration, monkeypatch):
     assert b"caller 2999" not in held and traffic[FINGERPRINT][-1, :2].tobytes() not in held
 
 
-def test_a_flagged_caller_who_keeps_asking_is_not_forgotten(calibration, monkeypatch):
+def test_a_flood_of_new_callers_does_not_free_a_flagged_one(calibration, monkeypatch):
     monkeypatch.setattr("mtd_tf.serving.detector._MOST_CALLERS", 3)
     detector = ProbeDetector()
     detector.observe("eve", probes(40), calibration)
     for place in range(10):
         detector.observe(str(place), honest(1, place), calibration)
-        assert detector.is_flagged("eve")
+    assert detector.is_flagged("eve")
+
+
+def test_a_batch_of_requests_gets_the_verdicts_of_one_at_a_time(calibration):
+    attack, traffic, one, other = probes(80), honest(80, 4), ProbeDetector(), ProbeDetector()
+    for name in ("_directions", "_offsets"):
+        setattr(other, name, getattr(one, name))
+    requests = [pair for i in range(80) for pair in (("eve", row(attack, i)), ("alice", row(traffic, i)))]
+    verdicts = one.observe_all(requests, calibration)
+    assert verdicts == [other.observe(*request, calibration) for request in requests]
+    assert verdicts[-2].is_probing and not verdicts[-1].is_probing
+
+
+def test_a_calibration_that_was_stored_without_a_horizon_keeps_its_distances(calibration, tmp_path):
+    (tmp_path / CALIBRATION_FILE).parent.mkdir()
+    np.savez(tmp_path / CALIBRATION_FILE, **{k: v for k, v in vars(calibration).items() if k != "horizon"})
+    stored, x = Calibration.read(tmp_path), honest(5, 1)[FINGERPRINT]
+    np.testing.assert_allclose(stored.locate(x)[0], (x - stored.centre) @ stored.axes * stored.scales)
+    assert ProbeDetector().observe("eve", probes(40), stored).is_probing
+
+
+def test_the_padding_of_answers_by_position_is_not_watched():
+    outputs = honest(3, 0) | {ANSWER: np.array([[2, -1], [0, 1]])}
+    assert pop_seen(outputs)[ANSWER].tolist() == [2, 0, 1] and list(outputs) == [ANSWER]
 
 
 def test_threads_announce_each_prober_once(calibration):
@@ -196,7 +263,7 @@ def test_an_export_shows_dissent_to_the_detector_alone(members, tmp_path):
     outputs, verdict = detector.predict("alice", {"inputs": x})
     votes = (x @ weights.T < 0).sum(axis=1)
     assert sorted(outputs) == ["class_id", "label"] and (outputs["class_id"] == (votes > members / 2)).all()
-    assert verdict == (False, False, False, "", (votes % members > 0).sum())
+    assert verdict == (False, False, False, "", (votes % members > 0).sum(), False)
     assert detector.predict("eve", {"inputs": 0.01 * x[:40] * np.eye(8)[1]})[1].is_probing
     with pytest.raises(mtd_tf.InputError, match="must hold"):
         detector.predict("alice", {"x": x})
