@@ -4,8 +4,6 @@ data:
 threat:
   norm: l0
   epsilon: 1
-  # With --benign legitimate, only phishing rows change.
-  benign_attacks: false
 pool:
   split: features
   n: 7

@@ -4,7 +4,6 @@ data:
 threat:
   norm: l2
   epsilon: 0.5
-  benign_attacks: false
   # Those of Simonetto et al., less two that real rows break.
   relations:
     - length_hostname <= length_url

@@ -48,13 +48,13 @@ class ThreatSettings(Section):
     range: tuple[float, float] | None = None
     """The lowest and highest valid value of a float input. Unset: read from the data."""
     columns: dict[str, ColumnRule] | None = None
-    """The table columns that an attacker controls. Unset: all."""
+    """The table columns that an attacker controls. Unset: all. Training fills in those that hold graded numbers."""
     max_columns: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
-    """How many of those may change in one row. Unset: all."""
+    """How many of those may change in one row. Unset: all. Training fills in 1 to 3 along with the columns."""
     relations: list[Annotated[str, Field(max_length=2000)]] = Field(default=[], max_length=500)
     """What every row of a table satisfies, such as `a + 3 * b <= c`, `a > 0 implies b > 0` or `c == a / b`."""
     benign_attacks: bool | None = None
-    """Whether table rows of the class audit.benign change too. Unset: they do."""
+    """Whether table rows of the class audit.benign change too. Unset: they do. Training fills in false."""
     edits: list[EditName] = Field(default=list(get_args(EditName)), min_length=1)
     """The kinds of edit to a text. `epsilon` counts the first two, and `append` needs a benign class."""
 

@@ -158,7 +158,7 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         return for_pool(architectures, inputs.count(x))
 
     def defaults_under(self, threat: ThreatSettings, x: Inputs) -> dict[str, Any]:
-        return for_threat(threat, self.settings, inputs.count(x))
+        return for_threat(threat, self.settings, _columns(x, self.settings))
 
     def architecture(self, name: str, encoder: keras.Model) -> base.Architecture:
         schema = encoder.layers[-1].schema

@@ -227,8 +227,7 @@ BRIEF = {
     ("data", "benign"), [("format_3_text/messages.csv", "ham"), ("format_3_table/rows.csv", "fair")]
 )
 def test_a_benign_class_that_members_were_not_hardened_for_is_refused(data, benign, tmp_path, caplog):
-    for_table = {"pool.architectures": ["mlp"], "threat.benign_attacks": False}
-    settings = BRIEF | ({"pool.architectures": ["ngrams"]} if benign == "ham" else for_table)
+    settings = BRIEF | {"pool.architectures": ["ngrams" if benign == "ham" else "mlp"]}
     run = mtd_tf.train(data=STORED / data, out=tmp_path / "run", overrides=settings, jobs=1)
     before = contents(run)
     caplog.clear()

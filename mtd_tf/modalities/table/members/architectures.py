@@ -1,4 +1,4 @@
-"""Bodies for tables of any width, a detector in two parts, and the budget and training that they get by default.
+"""Bodies for tables of any width, a detector in two parts, and the threat and training that they get by default.
 
 `settings.py` lists the bodies. They are sized so that a pool trains in minutes on a CPU.
 """
@@ -11,15 +11,18 @@ import keras
 import numpy as np
 from keras import KerasTensor, layers
 
+from mtd_tf.core import inputs
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities.base import Architecture
 from mtd_tf.modalities.table.members.layers import EitherAlarm, EmbedNumbers, SharedEnsemble
+from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.settings import TableSettings
 from mtd_tf.threats.settings import ThreatSettings
 
 _MOST_EMBEDDED = 800
 """Features that a wide table's numbers share."""
 _HARDENED = "hardened_logits"
+_MOST_AT_ONCE, _SHARE_AT_ONCE = 3, 1 / 4
 _ROWS_FOR_LARGE_BATCHES = 2000
 _POOL = ("piecewise", "periodic", "tabm")
 _RARE = 10
@@ -136,14 +139,27 @@ def for_pool(architectures: Sequence[str], rows: int) -> dict[str, Any]:
     return shared | {"epochs": int(np.clip(20_000 // rows, 25, 100)), "learning_rate": 0.007}
 
 
-def for_threat(stated: ThreatSettings, table: TableSettings, rows: int) -> dict[str, Any]:
-    """Config values that follow from the threat's norm and the table's length."""
-    is_large = rows >= _ROWS_FOR_LARGE_BATCHES
-    found = {"training": {"batch_size": 128, "learning_rate": 0.005} if is_large else {}}
+def for_threat(stated: ThreatSettings, table: TableSettings, x: Columns) -> dict[str, Any]:
+    """Config values. The attacker nudges a few numbers, since a category or a yes/no column has no small change."""
+    threat: dict[str, Any] = {"benign_attacks": False}
+    is_large = inputs.count(x) >= _ROWS_FOR_LARGE_BATCHES
+    found = {"threat": threat, "training": {"batch_size": 128, "learning_rate": 0.005} if is_large else {}}
     if stated.norm == "l0":
-        return found | {"threat": {"epsilon": 1}}
+        return found | {"threat": threat | {"epsilon": 1}}
     if stated.norm == "l2":
         # Behind quantiles, a tiny share of a skewed column's range would pass most of its values.
         scaling = {"scaling": table.scaling or "range"}
-        return found | {"threat": {"epsilon": 0.5}, "table": scaling, "pool": {"architectures": ["anchored"]}}
+        pool = {"architectures": ["anchored"]}
+        return found | {"threat": threat | {"epsilon": 0.5}, "table": scaling, "pool": pool}
+    if stated.columns is None and stated.max_columns != "all":
+        graded = {name for name, column in x.items() if _is_graded(column)}
+        dates = table.dates
+        sent = {dates.get(name, name) for name in graded}
+        graded |= {name for name, date in dates.items() if date in sent}
+        threat["max_columns"] = int(np.clip(np.ceil(_SHARE_AT_ONCE * len(sent)), 1, _MOST_AT_ONCE))
+        threat["columns"] = {name: {"direction": "any" if name in (graded or x) else "none"} for name in x}
     return found
+
+
+def _is_graded(column: np.ndarray) -> bool:
+    return column.dtype != object and len(np.unique(column[np.isfinite(column)])) > 2

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+import yaml
 
 import mtd_tf
 from mtd_tf.core.errors import InputError
@@ -87,11 +88,14 @@ def test_thousands_of_categories_cost_a_few_hundred_inputs(tmp_path):
     assert encoder.output.shape[1] == 257
 
 
-def test_training_and_an_audit_have_the_same_default_threat(tmp_path):
-    config, data = resolved(tmp_path, payments().drop(columns=["when", "memo"]), **{"audit.benign": "fine"})
-    assert config.threat.model_dump(exclude_defaults=True) == {"epsilon": 0.05}
-    threat = data.threat(config.threat)
-    assert (threat.movable, threat.exempt) == (["amount", "age", "method"], None)
+def test_init_lists_every_column_and_all_restores_the_widest_threat(tmp_path):
+    frame = payments().drop(columns=["when", "memo"])
+    config, data = resolved(tmp_path, frame, **{"threat.max_columns": "all"})
+    assert data.modality.threat(config.threat, data.train.x).movable == ["amount", "age", "method"]
+    threat = yaml.safe_load(mtd_tf.init(data=tmp_path / "rows.csv"))["threat"]
+    directions = {name: rule["direction"] for name, rule in threat["columns"].items()}
+    assert directions == {"amount": "any", "age": "any", "method": "none"}
+    assert (threat["max_columns"], threat["benign_attacks"]) == (1, False)
 
 
 @pytest.mark.usefixtures("bare_reports", "brief_audits", "reused_models")
@@ -104,8 +108,7 @@ def test_a_report_ranks_the_columns_and_shows_trees_and_the_split(tmp_path):
         "audit.effort": "quick",
         "seed": 0,
     }
-    threat = {"columns": {"amount": {}, "age": {}}, "max_columns": 1, "benign_attacks": False}
-    overrides = small | {"audit.benign": "fine", "data.time": "when", "threat": threat}
+    overrides = small | {"audit.benign": "fine", "data.time": "when"}
     run = mtd_tf.train(data=tmp_path / "rows.csv", out=tmp_path / "run", overrides=overrides, jobs=1)
     report = mtd_tf.evaluate(run)
     by_name = {column["name"]: column for column in report.columns["ranking"]}
