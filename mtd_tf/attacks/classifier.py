@@ -91,11 +91,12 @@ class Classifier:
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """The real model's labels and scaled logits for one batch of raw inputs."""
         rows = inputs.count(x)
-        labels, logits = self.run_packed(self.packing.pack(inputs.take(x, inputs.padded_rows(rows))))
+        labels, logits = self.read(self.traced(*self.packing.pack(inputs.take(x, inputs.padded_rows(rows)))))
         return labels[:rows], logits[:rows]
 
-    def run_packed(self, packed: list[tf.Tensor]) -> tuple[np.ndarray, np.ndarray]:
-        labels, logits = (part.numpy() for part in self.traced(*packed))
+    def read(self, outputs: Sequence[tf.Tensor]) -> tuple[np.ndarray, np.ndarray]:
+        """From what `traced` gives to labels and scaled logits."""
+        labels, logits = (part.numpy() for part in outputs)
         logits = np.log(np.maximum(logits, 1e-30)) if self.takes_log else logits
         return labels, self.scale * finite(logits)
 

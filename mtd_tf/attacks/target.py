@@ -11,74 +11,14 @@ import tensorflow as tf
 
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.goal import Goal, Score
+from mtd_tf.attacks.joint_calls import JoinedMembers, SharedStem
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.tracing import Traced
 from mtd_tf.defense.calibration import finite
 from mtd_tf.defense.classifiers import is_pool
-from mtd_tf.defense.member import Member, shared_backbone
 from mtd_tf.defense.vote_rule import VoteRule
-from mtd_tf.threats.ascent import input_gradients, margin_gradient
 from mtd_tf.threats.base import ContinuousThreat, Threat
-from mtd_tf.threats.box import BoxThreat
-
-
-class SharedStem:
-    """Traced functions of all the `members` of one backbone, whose stem runs once for all of them."""
-
-    def __init__(self, backbone: Member, members: Sequence[Classifier], threat: BoxThreat) -> None:
-        self.members, self._backbone, self._threat = members, backbone, threat
-
-    @classmethod
-    def of(cls, members: Sequence[Classifier], threat: Any) -> "SharedStem | None":
-        backbone = shared_backbone([member.model for member in members])
-        if backbone is None or len(members) < 2 or any(member.takes_log for member in members):
-            return None
-        return cls(backbone, members, threat) if isinstance(threat, BoxThreat) else None
-
-    def _heads(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        scores = [(member, member.model.head(features, training=False)) for member in self.members]
-        labels = [member.reading.labels(output) for member, output in scores]
-        logits = [member.scale * member.reading.logits(output) for member, output in scores]
-        return tf.stack(labels, axis=1), tf.stack(logits)
-
-    @cached_property
-    def run(self) -> Any:
-        """From raw inputs to the labels, (rows, members), and the scaled logits, (members, rows, classes)."""
-        return Traced(lambda x: self._heads(self._backbone(x, training=False)), self.members[0].spec)
-
-    @cached_property
-    def _view(self) -> Any:
-        return self._threat.view(self._backbone, self.members[0].spec)
-
-    @cached_property
-    def logits_at(self) -> Any:
-        """From points of the search space to the scaled logits."""
-        view = self._view
-        return Traced(lambda z: self._heads(view.trace(z)[0])[1], tf.TensorSpec(self.members[0].spec.shape))
-
-    @cached_property
-    def gradient(self) -> Any:
-        """Of `(z, up, down, sharpness, weights)`: the members' `Classifier.gradient`s in the search space, summed."""
-        view = self._view
-
-        def gradient(
-            z: tf.Tensor, up: tf.Tensor, down: tf.Tensor, sharpness: tf.Tensor, weights: tf.Tensor
-        ) -> Any:
-            with input_gradients(z.graph):
-                features, encoded = view.trace(z)
-                logits = self._heads(features)[1]
-            pull = weights[..., None] * margin_gradient(logits, up, down, sharpness[:, None, None])
-            found = tf.gradients(logits, encoded, pull, stop_gradients=encoded, unconnected_gradients="zero")
-            slopes = np.ones(len(found)) if view.slopes is None else view.slopes
-            parts = zip(found, slopes, strict=True)
-            total = tf.add_n([tf.reshape(part, tf.shape(z)) * np.float32(slope) for part, slope in parts])
-            return tf.where(tf.math.is_finite(total), total, 0.0)
-
-        first = self.members[0]
-        mask, n = tf.TensorSpec((None, first.classes), tf.bool), len(self.members)
-        specs = tf.TensorSpec(first.spec.shape), mask, mask, tf.TensorSpec([n]), tf.TensorSpec((n, None))
-        return Traced(gradient, *specs)
 
 
 @dataclass(frozen=True)
@@ -91,6 +31,7 @@ class Target:
     serves_scores: bool = False
     """Whether a caller of a pool gets more than the label."""
     shared: SharedStem | None = None
+    joined: JoinedMembers | None = None
 
     @classmethod
     def of(cls, model: keras.Model, threat: Threat, x: Inputs) -> Self:
@@ -103,7 +44,9 @@ class Target:
             common = float(np.median([member.scale for member in members]))
             for member in members:
                 member.scale = common
-        return cls(members, model.rule, threat, shared=SharedStem.of(members, threat))
+        return cls(
+            members, model.rule, threat, shared=SharedStem.of(members, threat), joined=JoinedMembers(members)
+        )
 
     @property
     def n(self) -> int:
@@ -113,6 +56,11 @@ class Target:
     def stem(self) -> SharedStem | None:
         """Runs all of these members at once, where they share a backbone."""
         return self.shared if self.shared is not None and self.shared.members is self.members else None
+
+    def in_one_call(self, values: int) -> JoinedMembers | None:
+        """Runs all of these members in one call, where that is faster for a batch of so many values."""
+        is_whole = self.joined is not None and self.joined.members is self.members
+        return self.joined if is_whole and self.n > 1 and values <= JoinedMembers.MOST_VALUES else None
 
     @property
     def classes(self) -> int:
@@ -155,7 +103,9 @@ class Target:
         if self.stem is not None:
             labels, logits = map(finite, self.stem.run(*packed))
         else:
-            answers = [*zip(*(member.run_packed(packed) for member in self.members), strict=True)]
+            joined = self.in_one_call(int(inputs.row_sizes(x).sum()))
+            outputs = joined.run(*packed) if joined else [member.traced(*packed) for member in self.members]
+            answers = [*zip(*map(Classifier.read, self.members, outputs), strict=True)]
             labels, logits = np.stack(answers[0], axis=1), np.stack(answers[1])
         return self.rule.ballots(labels[:rows], logits[:, :rows]), logits[:, :rows]
 

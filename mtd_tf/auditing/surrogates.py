@@ -8,6 +8,7 @@ import numpy as np
 
 from mtd_tf.attacks.base import Effort
 from mtd_tf.attacks.classifier import Classifier
+from mtd_tf.attacks.joint_calls import JoinedMembers
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
@@ -65,6 +66,6 @@ def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] 
         members = [*filter(None, each(partial(surrogate, keyed), range(effort.surrogates)))]
         if not members:
             raise NoSurrogates
-        return Target(members, VoteRule(len(members)), task.threat)
+        return Target(members, VoteRule(len(members)), task.threat, joined=JoinedMembers(members))
 
     return trained

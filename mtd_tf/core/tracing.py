@@ -25,10 +25,10 @@ class Traced:
 
     def __init__(self, function: Callable[..., Any], *specs: Any) -> None:
         self._function = tf.function(function, input_signature=specs, autograph=False)
-        self._specs = specs
+        self.specs = specs
         self._dtypes = [spec.dtype for spec in tf.nest.flatten(specs)]
         self._is_nested = any(map(tf.nest.is_nested, specs))
-        self._ready: tuple[Any, list[tf.Tensor]] | None = None
+        self._ready: tuple[bytes, list[tf.Tensor], Any, int] | None = None
 
     @property
     def concrete(self) -> Any:
@@ -39,9 +39,11 @@ class Traced:
         if not tf.executing_eagerly():
             return self._function(*arguments)
         if self._ready is None:
-            self._ready = self.concrete, self.concrete.captured_inputs
-        concrete, captured = self._ready
-        flat = tf.__internal__.nest.flatten_up_to(self._specs, arguments) if self._is_nested else arguments
+            graph = self.concrete
+            self._ready = graph.name, graph.captured_inputs, graph.structured_outputs, len(graph.outputs)
+        name, captured, structure, count = self._ready
+        flat = tf.__internal__.nest.flatten_up_to(self.specs, arguments) if self._is_nested else arguments
         tensors = [tf.convert_to_tensor(*pair) for pair in zip(flat, self._dtypes, strict=True)]
-        outputs = context.context().call_function(concrete.name, tensors + captured, len(concrete.outputs))
-        return tf.nest.pack_sequence_as(concrete.structured_outputs, outputs)
+        return tf.nest.pack_sequence_as(
+            structure, context.context().call_function(name, tensors + captured, count)
+        )

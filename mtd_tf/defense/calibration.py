@@ -105,7 +105,8 @@ def are_probabilities(scores: np.ndarray) -> bool:
 
 def finite(scores: Any) -> np.ndarray:
     """Infinities become numbers that can still be added up, and NaN becomes 0."""
-    return np.nan_to_num(scores, posinf=1e30, neginf=-1e30)
+    scores = np.asarray(scores)
+    return scores if np.isfinite(scores).all() else np.nan_to_num(scores, posinf=1e30, neginf=-1e30)
 
 
 def check_enough(y: np.ndarray, benign: int | None, false_alarms: float | None, review: float | None) -> None:

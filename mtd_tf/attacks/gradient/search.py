@@ -11,6 +11,7 @@ from scipy.special import expit, logsumexp, softmax
 from mtd_tf.attacks.goal import Best, Goal, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import padded_rows, per_row
+from mtd_tf.defense.calibration import finite
 from mtd_tf.threats.ascent import Feedback, StepRule, ascend
 from mtd_tf.threats.geometry import Region
 
@@ -51,7 +52,7 @@ class Gradients:
             logits = np.stack([logits.numpy() for logits, _ in by_member])
         else:
             by_member, logits = [], stem.logits_at(point[0]).numpy()
-        return cls(target, len(z), point, sharpness, np.nan_to_num(logits[:, : len(z)]), by_member)
+        return cls(target, len(z), point, sharpness, finite(logits[:, : len(z)]), by_member)
 
     @property
     def raw(self) -> list[np.ndarray]:
@@ -76,6 +77,8 @@ class Gradients:
 
 
 def _by_member(target: Target, point: tuple[tf.Tensor, ...], sharpness: np.ndarray) -> list[Any]:
+    if joined := target.in_one_call(point[0].shape.num_elements()):
+        return list(joined.gradients(*point, sharpness))
     return [member.gradient(*point, value) for member, value in zip(target.members, sharpness, strict=True)]
 
 

@@ -16,6 +16,7 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.threads import in_threads
 from mtd_tf.measuring.result import AttackRow
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.measuring.section import Audit, ReportSection
@@ -97,7 +98,10 @@ class Callers(ReportSection):
             models["one network"] = target.only([chosen])
             others = target.only([place for place in range(target.n) if place != chosen]).voting(1)
         try:
-            courses = {name: follow_caller(one, batch, queries, board.rng) for name, one in models.items()}
+            jobs = [*zip(models.values(), board.rng.spawn(len(models)), strict=True)]
+            each: Any = in_threads if target.has_gradients else map  # Other searches run in Python.
+            found = each(lambda job: follow_caller(job[0], batch, queries, job[1]), jobs)
+            courses = dict(zip(models, found, strict=True))
         except InputError as error:  # A black box may refuse queries beyond the threat.
             log.not_run[self.name] = str(error)
             return None
