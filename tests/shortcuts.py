@@ -110,6 +110,24 @@ def quickly(monkeypatch, one_attack, reused_models, reused_training):
     monkeypatch.setattr("mtd_tf.runs.store.ownership._SECONDS_TO_SWITCH", 0)
 
 
+@contextmanager
+def without_decoder():
+    """An export of images takes no files. Their decoder is nine tenths of a small pool's graph."""
+    from mtd_tf.modalities.image.parts import image_signatures
+
+    def of_arrays(*arguments):
+        return {name: each for name, each in image_signatures(*arguments).items() if name != "encoded"}
+
+    with patch("mtd_tf.modalities.image.parts.image_signatures", of_arrays):
+        yield
+
+
+@pytest.fixture
+def no_decoder():
+    with without_decoder():
+        yield
+
+
 @pytest.fixture
 def empty_exports(monkeypatch, reused_models):
     """For tests of who may publish where, a version holds its class names and no graph."""

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from tensorflow_serving.apis import prediction_log_pb2
 
 from mtd_tf.core import inputs
@@ -21,6 +22,7 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.saved_models import CLASSES_FILE
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.defense.voting import RandomSubsetVotingModel
+from mtd_tf.serving.rest import Arrays
 from mtd_tf.serving.rewriting import free_of_xla, restore_names, saved_names
 from mtd_tf.serving.signature import Signature
 from mtd_tf.serving.watching import LEAD, WATCHED, Calibration, Fingerprint, describe
@@ -62,7 +64,6 @@ def write_saved_model(
         named = {saved[name]: tf.TensorSpec(spec.shape, spec.dtype, saved[name]) for name, spec in specs}
         traced = partial(tf.function, input_signature=[named], autograph=False)
 
-        @traced
         def answer(request: dict[str, tf.Tensor]) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
             request = {name: request[saved[name]] for name in signature.specs}
             found = in_slices(vote, x := signature.prepare(request), wanted)
@@ -72,9 +73,11 @@ def write_saved_model(
                 found = {name: signature.arrange(request, values) for name, values in found.items()}
             return found, found | private
 
-        archive.add_endpoint(name, traced(lambda request: answer(request)[0]))
+        # Saving traces each endpoint again, but not the concrete functions that it calls.
+        graph = traced(answer).get_concrete_function()
+        archive.add_endpoint(name, traced(lambda request: graph(request)[0]))
         if watching:
-            archive.add_endpoint(_PRIVATE + name, traced(lambda request: answer(request)[1]))
+            archive.add_endpoint(_PRIVATE + name, traced(lambda request: graph(request)[1]))
 
     archive = keras.export.ExportArchive()
     archive.track(model)
@@ -143,16 +146,27 @@ def check_saved_model(
     path: Path,
 ) -> None:
     """Every answer of the export must be one that the Python model can give."""
-    loaded = tf.saved_model.load(str(path))
-    for name, signature in signatures.items():
-        request = as_tensors(signature.request(x))
+    requests = {name: signature.request(x) for name, signature in signatures.items()}
+    for name, answer in _served_answers(path, requests).items():
+        signature, request = signatures[name], as_tensors(requests[name])
         asked = signature.prepare(request) if signature.arrange or signature.crops else as_tensors(x)
         possible = model.rule.odds(model.member_labels(asked), len(names)) > 0
-        answer = loaded.signatures[name](**request)
-        ids, labels = answer["class_id"].numpy().ravel(), answer["label"].numpy().ravel()
+        ids, labels = answer["class_id"].ravel(), answer["label"].ravel()
         # One row may sit so near a boundary that rounding decides it.
         is_same = (~possible[np.arange(len(possible)), ids]).sum() <= 1
         if not is_same or [names[i].encode() for i in ids] != labels.tolist():
             raise InputError(
                 f"The export's `{name}` answers unlike the Python model, so nothing was published."
             )
+
+
+def _served_answers(path: Path, requests: dict[str, Arrays]) -> dict[str, Arrays]:
+    """Runs each signature in a session, as a server does. Python's loader would first rebuild every function."""
+    answers = {}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        definitions = SavedModelLoader(str(path)).load(session, ["serve"]).signature_def
+        for name, request in requests.items():
+            feeds = {info.name: request[key] for key, info in definitions[name].inputs.items()}
+            fetches = {key: info.name for key, info in definitions[name].outputs.items()}
+            answers[name] = session.run(fetches, feeds)
+    return answers

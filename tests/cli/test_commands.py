@@ -12,7 +12,7 @@ from mtd_tf.attacks.catalog import PGD
 from mtd_tf.reports.spreadsheet import safe_csv
 from tests.networks import SMALL_RUN
 
-pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
+pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models", "no_decoder")
 
 
 @pytest.fixture
@@ -24,7 +24,9 @@ def test_file(digits, tmp_path):
 def test_the_main_job_is_quiet_and_shows_neither_seed_nor_key(tmp_path):
     settings = [
         f"--set={key}={value}"
-        for key, value in (SMALL_RUN | {"pool.keyed": True, "pool.n": 2, "pool.k": 1}).items()
+        for key, value in (
+            SMALL_RUN | {"pool.keyed": True, "pool.n": 2, "pool.k": 1, "audit.samples": 8}
+        ).items()
     ]
     command = [sys.executable, "-m", "mtd_tf", "run", "--jobs", "1", *settings]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

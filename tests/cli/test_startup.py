@@ -78,11 +78,19 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_no_command_imports_tensorflow_to_report_a_mistake(folder):
+def test_no_command_imports_tensorflow_to_give_help_or_report_a_mistake(folder):
     assert {command.split()[0] for command in MISTAKES} == set(main.commands)
-    for command, (status, output, modules) in zip(MISTAKES, results(MISTAKES, folder), strict=True):
-        assert status == 2 and MISTAKES[command] in output, (command, output)
-        assert "tensorflow" not in modules, command
+    commands = ["--help", "evaluate --help", "init kdd99", *MISTAKES]
+    for command, (status, output, modules) in zip(commands, results(commands, folder), strict=True):
+        assert status == 2 * (command in MISTAKES) and MISTAKES.get(command, "") in output, (command, output)
+        assert not {"tensorflow", "keras", "matplotlib"} & set(modules), command
+
+
+def test_nor_does_starting_the_program():
+    command = [sys.executable, "-X", "importtime", "-m", "mtd_tf", "run", "--set", "pool.kk=1"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert not [word for word in (" tensorflow", " keras", " matplotlib", "Traceback") if word in done.stderr]
 
 
 def test_the_early_check_knows_every_built_in_attack():

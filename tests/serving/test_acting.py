@@ -21,6 +21,8 @@ from mtd_tf.serving.guard import Guard, caller_at
 from mtd_tf.serving.monitoring import METRICS_PATH, Monitor
 from mtd_tf.serving.rotator import Rotator
 from mtd_tf.serving.upstream import Upstream
+from mtd_tf.serving.watching import CALIBRATION_FILE
+from tests.shortcuts import without_decoder
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +32,8 @@ def pool(plain_members):
 
 @pytest.fixture(scope="module")
 def base(pool, digits, tmp_path_factory):
-    return mtd_tf.export(pool, tmp_path_factory.mktemp("watched"), validation=digits[1][0]).parent
+    with without_decoder():
+        return mtd_tf.export(pool, tmp_path_factory.mktemp("watched"), validation=digits[1][0]).parent
 
 
 @pytest.fixture(scope="module")
@@ -211,8 +214,9 @@ def test_callers_are_told_apart_by_what_they_cannot_choose():
     assert identified("X-Forwarded-For", "a, 192.0.2.1") == identified("X-Forwarded-For", "b, 192.0.2.1")
 
 
-def test_a_version_without_a_calibration_is_served_and_says_how_to_get_one(exported_digits, probes, caplog):
-    with mtd_tf.serve(exported_digits, port=0, on_probing="refuse") as server:
+def test_a_version_without_a_calibration_is_served_and_says_how_to_get_one(base, probes, tmp_path, caplog):
+    (shutil.copytree(base / "1", tmp_path / "1") / CALIBRATION_FILE).unlink()
+    with mtd_tf.serve(tmp_path, port=0, on_probing="refuse") as server:
         assert ask(server, probes)[0] == 200 and metrics(server)["watching",] == 0
     (line,) = caplog.messages
     assert "not watched" in line and "mtd-tf export" in line

@@ -1,7 +1,4 @@
 import io
-import json
-import subprocess
-import sys
 
 import keras
 import numpy as np
@@ -39,28 +36,35 @@ def keyed_export(keyed_members, tmp_path_factory):
     return mtd_tf.export(mtd_tf.RandomSubsetVotingModel(keyed_members, 3), tmp_path_factory.mktemp("keyed"))
 
 
+@pytest.fixture(scope="module")
+def loaded(keyed_export):
+    return tf.saved_model.load(str(keyed_export))
+
+
 def encoded(image, kind="PNG"):
     content = io.BytesIO()
     image.save(content, kind)
     return content.getvalue()
 
 
-def test_fresh_processes_with_only_tensorflow_draw_differently(split_vote):
-    """Two forks share the import, and so whatever is drawn in it."""
-    code = """
-import os, sys, tensorflow as tf
-if os.fork():
-    os.wait()
-tf.random.set_seed(1)
-loaded = tf.saved_model.load(sys.argv[1])
-print(loaded.signatures["serving_default"](inputs=tf.one_hot([0] * 100, 4))["class_id"].numpy().tolist(), flush=True)
-os._exit("mtd_tf" in sys.modules)
-"""
-    first, second = map(
-        json.loads, subprocess.check_output([sys.executable, "-c", code, split_vote[0]]).splitlines()
-    )
-    assert first != second
-    assert len(set(first)) > 1
+def test_fresh_processes_with_only_tensorflow_draw_differently(split_vote, monkeypatch):
+    path, x = split_vote
+    draws = []
+    for one_dnn in "01":  # Each has a process of its own, which has not yet loaded this export.
+        monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
+        draws.append(answers_from_cpp(path, {"inputs": x[[0] * 100]})["class_id"])
+    assert draws[0] != draws[1]
+    assert len(set(draws[0])) > 1
+
+
+def test_a_programs_seed_does_not_fix_the_draws(split_vote):
+    path, x = split_vote
+    draws = []
+    for _ in range(2):
+        tf.random.set_seed(1)
+        served = tf.saved_model.load(str(path)).signatures["serving_default"]
+        draws.append(served(inputs=tf.constant(x[[0] * 100]))["class_id"].numpy().tolist())
+    assert draws[0] != draws[1]
 
 
 def test_100_000_rows_from_8_threads_follow_the_exact_odds_in_flat_memory(split_vote):
@@ -74,8 +78,8 @@ def test_100_000_rows_from_8_threads_follow_the_exact_odds_in_flat_memory(split_
     assert served["memory"][-1] < served["memory"][1000] + 20e6
 
 
-def test_every_signature_gives_labels_and_nothing_else(keyed_export, keyed_members, digits):
-    loaded, x = tf.saved_model.load(str(keyed_export)), digits[1][0][:20]
+def test_every_signature_gives_labels_and_nothing_else(loaded, keyed_members, digits):
+    x = digits[1][0][:20]
     labels = np.stack([np.argmax(member(x), axis=1) for member in keyed_members], axis=1)
     requests = {
         "serving_default": x.astype(np.int32),
@@ -145,10 +149,9 @@ def test_an_encoded_image_gets_the_pixels_that_the_file_reader_gives(mode, kind,
     )
 
 
-def test_it_is_private_and_warms_up_every_signature(keyed_export):
+def test_it_is_private_and_warms_up_every_signature(keyed_export, loaded):
     records = tf.data.TFRecordDataset(str(keyed_export / "assets.extra" / "tf_serving_warmup_requests"))
     requests = [PredictionLog.FromString(record.numpy()).predict_log.request for record in records]
-    loaded = tf.saved_model.load(str(keyed_export))
     assert {request.model_spec.signature_name for request in requests} == set(loaded.signatures)
     for request in requests:
         values = tf.constant(tf.make_ndarray(request.inputs["inputs"]))
@@ -181,8 +184,7 @@ def small_network(*layers, shape=(8, 8, 1)):
     return keras.Sequential([keras.Input(shape), *layers, *last])
 
 
-@pytest.mark.parametrize("one_dnn", ["0", "1"])
-def test_grouped_convolutions_are_served_without_xla(one_dnn, tmp_path, monkeypatch):
+def test_grouped_convolutions_are_served_without_xla(tmp_path, monkeypatch):
     keras.utils.set_random_seed(0)
     network = small_network(
         keras.layers.Conv2D(
@@ -196,9 +198,11 @@ def test_grouped_convolutions_are_served_without_xla(one_dnn, tmp_path, monkeypa
     )
     x = np.random.default_rng(0).standard_normal((40, 8, 8, 4), np.float32)
     version, expected = mtd_tf.export(network, tmp_path), np.argmax(network(x), axis=1).tolist()
-    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
-    served = answers_from_cpp(version, {"inputs": x})
-    assert served.get("class_id", served) == expected and len(set(expected)) > 1
+    assert len(set(expected)) > 1
+    for one_dnn in "01":
+        monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", one_dnn)
+        served = answers_from_cpp(version, {"inputs": x})
+        assert served.get("class_id", served) == expected
 
 
 def test_a_small_convnext_passes_the_check_before_training_and_is_served(tmp_path):

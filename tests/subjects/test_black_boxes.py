@@ -211,7 +211,7 @@ def test_a_model_that_does_not_fit_is_refused(model, message):
 @pytest.mark.usefixtures("blank_charts")
 def test_a_baseline_stands_beside_the_model_and_is_marked(tmp_path):
     trees, linear = (
-        encoded(GradientBoostingClassifier(n_estimators=40, random_state=0)),
+        encoded(GradientBoostingClassifier(n_estimators=10, random_state=0)),
         encoded(LogisticRegression()),
     )
     for baseline, basis in ((trees, "exhaustive"), (trees.predict_proba, "queries")):

@@ -14,6 +14,7 @@ from mtd_tf import InputError
 from mtd_tf.attacks.catalog import APGD
 from mtd_tf.modalities.image.adapter import behind_bytes
 
+pytestmark = pytest.mark.usefixtures("blank_charts")
 STRONG = {"attacks": [APGD(steps=12, rivals=9)]}
 
 

@@ -116,12 +116,14 @@ def test_a_single_sigmoid(digits):
     (x, y), (test_x, test_y) = digits
     logit = trained(x, y % 2)
     sigmoid = dressed(logit, "uint8", lambda core, x: layers.Activation("sigmoid")(50 * core(x)))
-    first, second = (mtd_tf.audit(model, test_x, test_y % 2, **OPTIONS) for model in (logit, sigmoid))
+    options = OPTIONS | {"attacks": ["pgd"]}
+    first, second = (mtd_tf.audit(model, test_x, test_y % 2, **options) for model in (logit, sigmoid))
     assert first.clean_accuracy == second.clean_accuracy > 0.85
     assert first.worst_case_accuracy == pytest.approx(second.worst_case_accuracy, abs=0.01)
     assert first.worst_case_accuracy < 0.7
 
 
+@pytest.mark.usefixtures("brief_audits")
 def test_a_model_with_noise_of_its_own_is_inconclusive(core, digits):
     class Noisy(layers.Layer):
         def call(self, x):

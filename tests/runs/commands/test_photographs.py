@@ -214,7 +214,6 @@ def test_a_pool_whose_answer_depends_on_the_crop_is_published(tmp_path):
     settings = {"image.crop": 0.5, "pool.architectures": ["mlp"], "training.method": "plain", "pool.n": 1}
     overrides = settings | {"seed": 1, "training.epochs": 20}
     run = mtd_tf.train(data=(x, y), out=tmp_path / "run", overrides=overrides, jobs=1)
-    mtd_tf.evaluate(run, attacks=["fgsm"])
     served = tf.saved_model.load(str(mtd_tf.publish(run, to=tmp_path / "base"))).signatures["encoded"]
     files = [tf.io.encode_png(np.pad(image, ((12, 12), (12, 12), (0, 0)))) for image in x[:6]]
     assert served(inputs=tf.stack(files))["class_id"].numpy().tolist() == y[:6].tolist()

@@ -28,7 +28,7 @@ def serials(run):
     return [record.serial for record in RunFolder(run).manifest().pool.members]
 
 
-@pytest.mark.usefixtures("reused_training")
+@pytest.mark.usefixtures("reused_training", "reused_models", "brief_audits", "blank_charts")
 def test_a_rotation_reports_what_the_move_bought(small_run, cli):
     rotated = cli("rotate", small_run, "--leaked", "--jobs", 1, "--set", "rotation.tolerance=1")
     assert rotated.exit_code == 0 and "of their effect" in rotated.stdout

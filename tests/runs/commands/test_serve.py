@@ -7,7 +7,7 @@ from benchmarks.serve_soak import call, clients, connect, wait_for
 from mtd_tf.serving.instructions import instructions
 
 
-@pytest.mark.usefixtures("quickly")
+@pytest.mark.usefixtures("quickly", "no_decoder")
 def test_eight_clients_lose_no_request_through_a_rotation_a_rollback_and_a_damaged_version(
     small_run, tmp_path
 ):

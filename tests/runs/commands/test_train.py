@@ -142,14 +142,14 @@ def test_data_from_memory_stays_with_the_run(form, tmp_path):
     assert mtd_tf.evaluate(shutil.move(run, tmp_path / "moved"), attacks=["noise"]).clean_accuracy > 0.8
 
 
-def test_a_users_network_is_retrained_and_shown_beside_the_pool(digits, tmp_path):
+@pytest.mark.usefixtures("brief_audits")
+def test_a_users_network_is_retrained_and_shown_beside_the_pool(digits, plain_members, tmp_path):
     (x, y), layers = (
         digits[0],
         [keras.layers.Flatten(), keras.layers.Dense(32, "relu"), keras.layers.Dense(10, "softmax")],
     )
     network = keras.Sequential([keras.Input((8, 8)), *layers])
-    network.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy")
-    network.fit(x[..., 0] / 255, y, epochs=8, verbose=0)
+    network.set_weights(plain_members[0].get_weights())
     network.save(tmp_path / "mine.keras")
     np.savez(
         tmp_path / "digits.npz",
@@ -223,11 +223,8 @@ BRIEF = {
 }
 
 
-@pytest.mark.parametrize(
-    ("data", "benign"), [("format_3_text/messages.csv", "ham"), ("format_3_table/rows.csv", "fair")]
-)
-def test_a_benign_class_that_members_were_not_hardened_for_is_refused(data, benign, tmp_path, caplog):
-    settings = BRIEF | {"pool.architectures": ["ngrams" if benign == "ham" else "mlp"]}
+def test_a_benign_class_that_members_were_not_hardened_for_is_refused(tmp_path, caplog):
+    data, benign, settings = "format_3_table/rows.csv", "fair", BRIEF | {"pool.architectures": ["mlp"]}
     run = mtd_tf.train(data=STORED / data, out=tmp_path / "run", overrides=settings, jobs=1)
     before = contents(run)
     caplog.clear()

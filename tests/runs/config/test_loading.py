@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import yaml
 
@@ -66,21 +63,3 @@ def test_a_file_from_windows_with_paths_beside_it(encoding, tmp_path):
         str(tmp_path / "é.csv"),
         8 / 255,
     )
-
-
-@pytest.mark.parametrize(
-    ("arguments", "status"),
-    [
-        (["--help"], 0),
-        (["evaluate", "--help"], 0),
-        (["init", "kdd99"], 0),
-        (["run", "--set", "pool.kk=1"], 2),
-        (["export", "nowhere"], 2),
-    ],
-)
-def test_help_and_config_errors_need_no_tensorflow(arguments, status):
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "mtd_tf", *arguments], capture_output=True, text=True
-    )
-    assert done.returncode == status
-    assert not [word for word in (" tensorflow", " keras", " matplotlib", "Traceback") if word in done.stderr]

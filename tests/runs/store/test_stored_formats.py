@@ -26,7 +26,7 @@ from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
 from tests.networks import STORED
 
-pytestmark = pytest.mark.usefixtures("reused_models")
+pytestmark = pytest.mark.usefixtures("reused_models", "blank_charts", "no_decoder")
 KINDS = ["table", "text", "signal", "keyed", "partitioned"]
 FORMAT_3 = [f"format_3_{kind}" for kind in ("text", "table", "split", "backbone", "context")]
 
