@@ -111,20 +111,20 @@ def quickly(monkeypatch, one_attack, reused_models, reused_training):
 
 
 @contextmanager
-def without_decoder():
-    """An export of images takes no files. Their decoder is nine tenths of a small pool's graph."""
+def with_one_signature():
+    """An export of images has only its default signature. The decoder of files would be most of its graph."""
     from mtd_tf.modalities.image.parts import image_signatures
 
-    def of_arrays(*arguments):
-        return {name: each for name, each in image_signatures(*arguments).items() if name != "encoded"}
+    def only_default(*arguments):
+        return {"serving_default": image_signatures(*arguments)["serving_default"]}
 
-    with patch("mtd_tf.modalities.image.parts.image_signatures", of_arrays):
+    with patch("mtd_tf.modalities.image.parts.image_signatures", only_default):
         yield
 
 
 @pytest.fixture
-def no_decoder():
-    with without_decoder():
+def one_signature():
+    with with_one_signature():
         yield
 
 

@@ -18,7 +18,7 @@ FUNCTIONS = [name for name in mtd_tf.__all__ if inspect.isfunction(getattr(mtd_t
 
 
 @pytest.fixture
-def project(_small_run, tmp_path, monkeypatch, quickly, brief_audits, no_decoder):
+def project(_small_run, tmp_path, monkeypatch, quickly, brief_audits, one_signature):
     """The folder that docs/reference.md assumes."""
     shutil.copytree(_small_run, tmp_path / "saved_models" / "digits")
     config = mtd_tf.load_config("digits", overrides=nested(SMALL_RUN | {"pool.n": 2}))

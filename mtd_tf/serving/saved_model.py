@@ -161,12 +161,11 @@ def check_saved_model(
 
 
 def _served_answers(path: Path, requests: dict[str, Arrays]) -> dict[str, Arrays]:
-    """Runs each signature in a session, as a server does. Python's loader would first rebuild every function."""
-    answers = {}
+    """Runs the signatures in a session, as a server does, and in one call, so that members are optimised once."""
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         definitions = SavedModelLoader(str(path)).load(session, ["serve"]).signature_def
+        feeds, fetches = {}, {}
         for name, request in requests.items():
-            feeds = {info.name: request[key] for key, info in definitions[name].inputs.items()}
-            fetches = {key: info.name for key, info in definitions[name].outputs.items()}
-            answers[name] = session.run(fetches, feeds)
-    return answers
+            feeds |= {info.name: request[key] for key, info in definitions[name].inputs.items()}
+            fetches[name] = {key: info.name for key, info in definitions[name].outputs.items()}
+        return session.run(fetches, feeds)

@@ -12,7 +12,7 @@ from mtd_tf.attacks.catalog import PGD
 from mtd_tf.reports.spreadsheet import safe_csv
 from tests.networks import SMALL_RUN
 
-pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models", "no_decoder")
+pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models", "one_signature")
 
 
 @pytest.fixture

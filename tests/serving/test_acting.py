@@ -22,7 +22,7 @@ from mtd_tf.serving.monitoring import METRICS_PATH, Monitor
 from mtd_tf.serving.rotator import Rotator
 from mtd_tf.serving.upstream import Upstream
 from mtd_tf.serving.watching import CALIBRATION_FILE
-from tests.shortcuts import without_decoder
+from tests.shortcuts import with_one_signature
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def pool(plain_members):
 
 @pytest.fixture(scope="module")
 def base(pool, digits, tmp_path_factory):
-    with without_decoder():
+    with with_one_signature():
         return mtd_tf.export(pool, tmp_path_factory.mktemp("watched"), validation=digits[1][0]).parent
 
 

@@ -13,7 +13,7 @@ from mtd_tf.runs.config.loading import load_config
 from mtd_tf.runs.store import models
 from mtd_tf.runs.store.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("reused_models", "no_decoder")
+pytestmark = pytest.mark.usefixtures("reused_models", "one_signature")
 THRESHOLD = {"audit.benign": "3", "decision.false_alarms": 0.4}
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from importlib import import_module
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,34 +52,56 @@ def add_poison(name, data):
         pd.concat([frame[:1].assign(**row), frame]).to_csv(data, index=False)
 
 
-@pytest.mark.parametrize("name", MODALITIES)
-def test_one_added_sample_changes_one_member_only_and_collisions_run(name, tmp_path):
-    data = import_module(f"tests.modalities.{name}.sample").write_sample(tmp_path)
+def sample_run(name, folder, settings):
+    """A modality's sample data, and the config of a partitioned pool on it."""
+    data = import_module(f"tests.modalities.{name}.sample").write_sample(folder)
     by = {"data.partition": "source", "data.partition_column": "patient"} if name == "signal" else BY_SAMPLE
-    # Hardening is on where the threat itself is fitted on data.
-    method = {"training.method": "pgd" if name in ("table", "text") else "plain"}
-    if name == "text":  # Its adversary is slow.
-        method["training.attack_steps"] = 1
-        method["training.epochs"] = 3
-    config = written_down(
-        data, SMALL | by | method | {"pool.architectures": ["bag" if name == "text" else "mlp"]}
-    )
-    config["seed"] = 5
-    clean = mtd_tf.train(config, out=tmp_path / "clean", jobs=1)
+    architecture = {"pool.architectures": ["bag" if name == "text" else "mlp"]}
+    return data, written_down(data, SMALL | by | architecture | settings) | {"seed": 5}
+
+
+@pytest.mark.parametrize("name", MODALITIES)
+def test_one_added_sample_changes_one_members_job_only(name, tmp_path):
+    """A job holds all that a member is trained from, with the threat that it is hardened against."""
+    data, config = sample_run(name, tmp_path, {"training.method": "pgd", "pool.n": 3})
+
+    def digests():
+        resolved, dataset = resolve(load_config(config))
+        jobs = (job_for(resolved, dataset, slot=slot, serial=slot, seed=5, imports=()) for slot in range(3))
+        return [*map(joblib.hash, jobs)]
+
+    before = digests()
+    add_poison(name, data)
+    assert sum(one != other for one, other in zip(before, digests(), strict=True)) == 1
+
+
+def collided(run):
     collision = {"attacks": ["collision"], "targets": 1, "poisons": 1, "steps": 10}
-    found = mtd_tf.poison(clean, overrides={"poisoning": collision}, jobs=1).figures
+    found = mtd_tf.poison(run, overrides={"poisoning": collision}, jobs=1).figures
     assert found["attacks"]["collision"]["distance_left"] < 0.9
     assert found["certificate"]["curve"][0]["full_vote"] > 0.6
-    assert len(list((clean / "poisoned").iterdir())) == 1
+    return list((run / "poisoned").iterdir())
+
+
+def test_one_added_or_collided_row_changes_one_trained_member_only(tmp_path):
+    data, config = sample_run("table", tmp_path, {"training.method": "pgd", "training.attack_steps": 1})
+    clean = mtd_tf.train(config, out=tmp_path / "clean", jobs=1)
+    assert len(collided(clean)) == 1
 
     x = as_tensors(load_data(RunFolder(clean), RunFolder(clean).config()).test.x)
-    add_poison(name, data)
+    add_poison("table", data)
     poisoned = mtd_tf.train(config, out=tmp_path / "poisoned", jobs=1)
     same = [
         np.array_equal(before(x), after(x))
         for before, after in zip(mtd_tf.load(clean).members, mtd_tf.load(poisoned).members, strict=True)
     ]
     assert sorted(same) == [False, True]
+
+
+@pytest.mark.parametrize("name", [name for name in MODALITIES if name != "table"])
+def test_collisions_run_on_the_other_kinds_of_data(name, tmp_path):
+    _, config = sample_run(name, tmp_path, {"training.method": "plain", "pool.n": 1})
+    assert collided(mtd_tf.train(config, out=tmp_path / "run", jobs=1))
 
 
 def partitions(config, frame):

@@ -21,8 +21,9 @@ from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.config.resolving import resolve
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.training.pretrained import fit_new_head, is_for_another_task, tuning_rate, with_new_head
+from tests.serving.c_loader import answers_from_cpp
 
-pytestmark = pytest.mark.usefixtures("bare_reports")
+pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
 QUICK = {"seed": 1, "pool.n": 2, "audit.effort": "quick", "audit.samples": 16}
 
 
@@ -123,13 +124,15 @@ def test_an_attack_on_the_shared_stem_gets_the_gradients_of_the_whole_members(tu
     np.testing.assert_allclose(once.combined(weights), each.combined(weights), rtol=1e-3, atol=1e-8)
 
 
-def test_the_report_says_what_is_shared_and_the_export_takes_raw_files(tuned, tmp_path):
+@pytest.mark.usefixtures("one_signature")
+def test_the_report_says_what_is_shared_and_the_export_takes_raw_pixels(tuned, tmp_path):
     report = mtd_tf.evaluate(tuned, attacks=["pgd"])
     assert report.backbone["layer"] == "block" and "A rotation renews only the rest" in report._repr_html_()
     assert not report.held_out["may_be_known"]
-    files = [tf.io.encode_jpeg(image) for image in pictures(2, side=50)[0]]
-    served = tf.saved_model.load(str(mtd_tf.publish(tuned, to=tmp_path / "base"))).signatures["encoded"]
-    assert served(inputs=tf.stack(files))["label"].numpy().tolist() == [b"red", b"blue"]
+    served = tf.saved_model.load(str(mtd_tf.publish(tuned, to=tmp_path / "base"))).signatures[
+        "serving_default"
+    ]
+    assert served(inputs=tf.constant(pictures(2)[0], tf.int32))["label"].numpy().tolist() == [b"red", b"blue"]
 
 
 def test_only_a_leak_renews_the_backbone(tuned, monkeypatch):
@@ -137,6 +140,7 @@ def test_only_a_leak_renews_the_backbone(tuned, monkeypatch):
         "mtd_tf.runs.commands.rotate._judge", lambda *arguments: (_ for _ in ()).throw(KeyboardInterrupt)
     )
     before = RunFolder(tuned).manifest().pool
+    monkeypatch.setattr("mtd_tf.training.member.fit", lambda *_: before.members[0].history)
     for leaked in (False, True):
         with pytest.raises(KeyboardInterrupt):
             mtd_tf.rotate(tuned, leaked=leaked, overrides={"rotation.replace": 1}, jobs=1)
@@ -214,9 +218,9 @@ def test_a_pool_whose_answer_depends_on_the_crop_is_published(tmp_path):
     settings = {"image.crop": 0.5, "pool.architectures": ["mlp"], "training.method": "plain", "pool.n": 1}
     overrides = settings | {"seed": 1, "training.epochs": 20}
     run = mtd_tf.train(data=(x, y), out=tmp_path / "run", overrides=overrides, jobs=1)
-    served = tf.saved_model.load(str(mtd_tf.publish(run, to=tmp_path / "base"))).signatures["encoded"]
-    files = [tf.io.encode_png(np.pad(image, ((12, 12), (12, 12), (0, 0)))) for image in x[:6]]
-    assert served(inputs=tf.stack(files))["class_id"].numpy().tolist() == y[:6].tolist()
+    files = [tf.io.encode_png(np.pad(image, ((12, 12), (12, 12), (0, 0)))).numpy() for image in x[:6]]
+    served = answers_from_cpp(mtd_tf.publish(run), {"inputs": np.array(files, object)}, "encoded")
+    assert served["class_id"] == y[:6].tolist()
 
 
 def test_nested_networks_may_repeat_a_layers_name():

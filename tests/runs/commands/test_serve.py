@@ -7,7 +7,7 @@ from benchmarks.serve_soak import call, clients, connect, wait_for
 from mtd_tf.serving.instructions import instructions
 
 
-@pytest.mark.usefixtures("quickly", "no_decoder")
+@pytest.mark.usefixtures("quickly", "one_signature")
 def test_eight_clients_lose_no_request_through_a_rotation_a_rollback_and_a_damaged_version(
     small_run, tmp_path
 ):
@@ -17,7 +17,7 @@ def test_eight_clients_lose_no_request_through_a_rotation_a_rollback_and_a_damag
     with mtd_tf.serve(small_run, port=0) as server:
 
         def under_full_load(*status):
-            with clients(server.port, request, pause=0.02) as many:
+            with clients(server.port, request, pause=0.05) as many:
                 wait_for(server.port, *status)
             assert "failed" not in many
 

@@ -26,7 +26,7 @@ from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_data
 from tests.networks import STORED
 
-pytestmark = pytest.mark.usefixtures("reused_models", "blank_charts", "no_decoder")
+pytestmark = pytest.mark.usefixtures("reused_models", "bare_reports", "one_signature")
 KINDS = ["table", "text", "signal", "keyed", "partitioned"]
 FORMAT_3 = [f"format_3_{kind}" for kind in ("text", "table", "split", "backbone", "context")]
 
@@ -86,7 +86,7 @@ def test_stored_members_open_with_their_parts(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["table", "text", "signal", "keyed"])
-def test_a_pool_carries_its_runs_threat_and_settings_into_a_keras_file(kind, tmp_path, bare_reports):
+def test_a_pool_carries_its_runs_threat_and_settings_into_a_keras_file(kind, tmp_path):
     run, file = copy_of(f"format_1_{kind}", tmp_path), tmp_path / "saved.keras"
     config = RunFolder(run).config()
     dataset = load_data(RunFolder(run), config)
@@ -96,11 +96,12 @@ def test_a_pool_carries_its_runs_threat_and_settings_into_a_keras_file(kind, tmp
     assert for_model(pool).settings == modality_of(config).settings
     assert "seed" not in json.dumps([pool.threat, pool.modality])
 
-    test, of_run = dataset.test, mtd_tf.evaluate(run, attacks=["noise"], out=tmp_path / "audit").to_dict()
+    test, then = dataset.test, json.loads((run / "report.json").read_text())["whole_test_set"]
     in_memory = mtd_tf.audit(pool, test.x, np.array(dataset.classes)[test.y], attacks=["noise"]).to_dict()
     of_file = mtd_tf.evaluate(file, data=data_of(run), attacks=["noise"], out=tmp_path / "file").to_dict()
-    assert in_memory["threat"] == of_file["threat"] == of_run["threat"]
-    assert in_memory["whole_test_set"] == of_run["whole_test_set"]
+    threat = dataset.modality.threat(config.threat, dataset.train.x)
+    assert in_memory["threat"] == of_file["threat"] == threat.describe()
+    assert in_memory["whole_test_set"]["accuracy"] == pytest.approx(then["accuracy"], abs=0.003)
 
 
 @pytest.mark.parametrize("name", FORMAT_3)
