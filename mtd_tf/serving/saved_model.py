@@ -164,7 +164,7 @@ def _served_answers(path: Path, requests: dict[str, Arrays]) -> dict[str, Arrays
     """Runs the signatures in a session, as a server does, and in one call, so that members are optimised once."""
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         definitions = SavedModelLoader(str(path)).load(session, ["serve"]).signature_def
-        feeds, fetches = {}, {}
+        feeds, fetches = dict[str, np.ndarray](), {}
         for name, request in requests.items():
             feeds |= {info.name: request[key] for key, info in definitions[name].inputs.items()}
             fetches[name] = {key: info.name for key, info in definitions[name].outputs.items()}
