@@ -10,6 +10,10 @@ from filelock import FileLock
 
 from mtd_tf.training.workers import quiet_tensorflow
 
+# oneDNN only slows small networks down. TensorFlow reads this once, so a new process gets the users' default.
+_ONE_DNN = "TF_ENABLE_ONEDNN_OPTS"
+_is_one_dnn_chosen = _ONE_DNN in os.environ
+os.environ.setdefault(_ONE_DNN, "0")
 quiet_tensorflow()
 # The suite runs a process per core, and small networks gain nothing from more threads.
 for variable in (
@@ -30,6 +34,15 @@ def pytest_collection_finish():
     gc.freeze()
     if "tensorflow" in sys.modules:
         _make_graphs_cheap()
+    if not _is_one_dnn_chosen:
+        del os.environ[_ONE_DNN]
+        quiet_tensorflow()
+
+
+def pytest_runtest_logfinish():
+    """What outlives a test is never searched for garbage again."""
+    gc.collect()
+    gc.freeze()
 
 
 def _make_graphs_cheap():

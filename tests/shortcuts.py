@@ -26,13 +26,18 @@ def bare_reports(monkeypatch, blank_charts):
     monkeypatch.setattr("mtd_tf.auditing.proving._obstacle", lambda target: "this test needs none")
 
 
-@pytest.fixture
-def brief_audits(monkeypatch):
+def briefly():
     """A quick audit takes all its steps, but briefly. For tests of its shape, not of its strength."""
     from mtd_tf.attacks.base import EFFORTS
 
     brief = replace(EFFORTS["quick"], steps=9, queries=16, surrogate_updates=10, side_rows=8)
-    monkeypatch.setitem(EFFORTS, "quick", brief)
+    return patch.dict(EFFORTS, quick=brief)
+
+
+@pytest.fixture
+def brief_audits():
+    with briefly():
+        yield
 
 
 @contextmanager

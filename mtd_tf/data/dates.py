@@ -101,7 +101,8 @@ class Dates:
         cells = pa.array(distinct.to_numpy(object), pa.large_string())
         is_other = pc.invert(pc.match_substring_regex(cells, STANDARD))
         others = cells.filter(is_other)
-        for pattern, replacement in rewrites(order):
+        # Compiling the patterns takes longer than reading most columns.
+        for pattern, replacement in rewrites(order) if len(others) else ():
             others = pc.replace_substring_regex(others, pattern, replacement)
         found = pc.extract_regex(pc.replace_with_mask(cells, is_other, others), STANDARD)
         fields = {key.name: part.fill_null("") for key, part in zip(found.type, found.flatten(), strict=True)}

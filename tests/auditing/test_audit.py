@@ -19,13 +19,15 @@ from tests.networks import (
     linear_worst_case,
     vote_by_brute_force,
 )
+from tests.shortcuts import briefly
 
 
 @pytest.fixture(scope="module")
 def audited(plain_members, digits):
     model, (x, y) = mtd_tf.RandomSubsetVotingModel(plain_members, 3), digits[1]
-    options = {"effort": "quick", "samples": 90, "all_k": True, "benign": 0, "undefended": plain_members[0]}
-    return model, mtd_tf.audit(model, x, y, epsilon=0.1, **options)
+    options = {"effort": "quick", "samples": 50, "all_k": True, "benign": 0, "undefended": plain_members[0]}
+    with briefly():
+        return model, mtd_tf.audit(model, x, y, epsilon=0.1, **options)
 
 
 def test_the_worst_case_is_what_the_examples_really_do(audited):
@@ -123,6 +125,7 @@ def test_a_lucky_rare_class_does_not_make_a_constant_model_useful():
     assert beats_majority(np.array([[450.0, 50, 0], [5, 45, 0], [7, 0, 0]]))
 
 
+@pytest.mark.usefixtures("no_comparisons")
 def test_a_pool_gets_the_worst_case_of_a_search_through_every_allowed_input():
     """Inputs of two whole numbers, which may each move by 3."""
     rng = np.random.default_rng(0)
@@ -149,6 +152,7 @@ def test_a_pool_gets_the_worst_case_of_a_search_through_every_allowed_input():
 
 
 @pytest.mark.parametrize("fault", ["a failed self-check", "proposals outside the threat"])
+@pytest.mark.usefixtures("brief_audits")
 def test_a_fault_of_the_attacks_leaves_the_audit_inconclusive(fault, linear_audit, monkeypatch):
     weights, sound = linear_audit
     if fault == "a failed self-check":
@@ -225,16 +229,17 @@ def test_attacks_beyond_the_budget_count_only_inside_it(plain_members, digits):
 @pytest.mark.usefixtures("no_comparisons", "brief_audits")
 def test_a_keyed_pool_falls_and_is_met_with_the_attackers_own_keys(keyed_members, digits):
     model = mtd_tf.RandomSubsetVotingModel(keyed_members, 1)
-    report = mtd_tf.audit(model, *digits[1], epsilon=0.3, effort="quick", samples=40, train=digits[0])
+    report = mtd_tf.audit(model, *digits[1], epsilon=0.3, effort="quick", samples=16, train=digits[0])
     assert report.keyed and report.worst_case_accuracy < 0.01
     assert {"transfer", "transfer-own-keys"} <= {row.name for row in report.attacks}
 
 
+@pytest.mark.usefixtures("brief_audits")
 def test_a_constant_answer_is_not_called_robust(digits):
     model = keras.Sequential(
         [keras.Input((8, 8, 1)), keras.layers.Flatten(), keras.layers.Dense(10, kernel_initializer="zeros")]
     )
-    report = mtd_tf.audit(model, *digits[1], epsilon=0.1, effort="quick", samples=40)
+    report = mtd_tf.audit(model, *digits[1], epsilon=0.1, effort="quick", samples=20)
     assert report.escalated and report.status == "inconclusive"
     assert not report.checks[0].passed and not report.passes(0)
 

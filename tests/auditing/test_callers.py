@@ -24,6 +24,7 @@ def test_a_slower_fall_counts_only_beyond_noise(inputs, times):
     assert times_more_queries(other, pool, spent.tolist()) == 1
 
 
+@pytest.mark.usefixtures("brief_audits")
 def test_what_a_caller_finds_counts_in_the_report(plain_members, digits):
     pool = mtd_tf.RandomSubsetVotingModel(plain_members[:2], 1)
     report = mtd_tf.audit(pool, *digits[1], epsilon=0.1, effort="quick", samples=30, queries=120)

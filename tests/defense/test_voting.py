@@ -36,6 +36,7 @@ class Counted(keras.layers.Layer):
 
 
 @pytest.mark.parametrize("k", [3, 4])
+@pytest.mark.usefixtures("optimised_graphs")
 def test_k_members_run_on_every_row_whether_or_not_they_agree_also_in_an_export(k, tmp_path):
     members, x = voters([[1] * 5, [0, 0, 1, 1, 2], [0, 1, 2, 3, 0]], 4)
     counters = [Counted() for _ in members]

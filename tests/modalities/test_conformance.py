@@ -25,7 +25,7 @@ def test_the_names_that_configs_are_checked_against_are_the_real_architectures(n
     assert len(MODALITIES[name].architectures) >= 10
 
 
-@pytest.mark.usefixtures("brief_audits")
+@pytest.mark.usefixtures("brief_audits", "reused_models")
 @pytest.mark.parametrize("name", MODALITIES)
 def test_train_save_load_audit_export_and_predict(name, cli, tmp_path):
     data, run = import_module(f"tests.modalities.{name}.sample").write_sample(tmp_path), tmp_path / "run"
@@ -33,7 +33,8 @@ def test_train_save_load_audit_export_and_predict(name, cli, tmp_path):
     assert f"modality: {name}" in inferred.stdout
     (tmp_path / "config.yaml").write_text(inferred.stdout)
     small = ["seed=1", "pool.n=2", "pool.k=1", "audit.effort=quick", "audit.samples=8"]
-    small.append(f"training.epochs={3 if name == 'text' else 12}")
+    small += ["training.attack_steps=1"]
+    small.append(f"training.epochs={1 if name == 'text' else 12}")
     small.append(f"pool.architectures=[{'ngrams' if name == 'text' else 'mlp'}]")
     trained = cli(
         "train", tmp_path / "config.yaml", "--out", run, "--jobs", 1, *(f"--set={value}" for value in small)

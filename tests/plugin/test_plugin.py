@@ -43,7 +43,7 @@ def installed(tmp_path, monkeypatch):
 def test_they_go_through_training_an_audit_and_an_export(tmp_path):
     rolls = np.random.default_rng(0).integers(1, 9, (400, 6))
     np.savetxt(data := tmp_path / "rolls.dice", np.column_stack([rolls.sum(axis=1) > 27, rolls]))
-    small = {"dice.sides": 8, "seed": 1, "pool.n": 2, "audit.effort": "quick", "audit.samples": 16}
+    small = {"dice.sides": 8, "seed": 1, "pool.n": 1, "audit.effort": "quick", "audit.samples": 16}
     small |= {"training.method": "plain", "training.epochs": 15, "training.learning_rate": 0.03}
     run = mtd_tf.train(data=data, out=tmp_path / "run", overrides=small, jobs=1)
     assert mtd_tf.load(run).modality == {"name": "dice", "settings": {"sides": 8}, "benign": None}

@@ -167,7 +167,7 @@ def test_no_allowed_input_goes_below_a_bound(name):
         prover.interval_leads(cover, y)[np.arange(12), rival], prover.linear_leads(cover, y, rival)
     )
 
-    @tf.function
+    @tf.function(autograph=False)
     def slope(z):
         logits = model(z)
         return tf.gradients(tf.gather(logits, y, batch_dims=1) - tf.gather(logits, rival, batch_dims=1), z)[0]
@@ -215,6 +215,7 @@ def test_bounds_behind_a_key_or_a_dead_zone_hold_for_every_byte(keyed):
     assert np.median(least - bound) < 1e-3
 
 
+@pytest.mark.usefixtures("optimised_graphs")
 def test_rounding_is_allowed_for():
     """In exact arithmetic class 0 leads everywhere. In float32, adding 2**25 rounds 2.1 up to 4, and 1.7 down to 0."""
     model = keras.Sequential([keras.Input((1,)), layers.Dense(1), layers.Dense(3)])

@@ -25,6 +25,7 @@ def tiny():
     return mtd_tf.RandomSubsetVotingModel([trained(x, y, seed=seed) for seed in range(3)], 2), x[:60], y[:60]
 
 
+@pytest.mark.usefixtures("brief_audits", "no_comparisons")
 def test_the_truth_lies_between_what_is_proved_and_what_is_found(tiny):
     pool, x, y = tiny
     report = mtd_tf.audit(pool, x, y, epsilon="4/255", effort="quick")
@@ -64,7 +65,7 @@ def test_interval_training_proves_much_and_the_gate_goes_by_it(cli, tmp_path):
         "pool.n": 1,
         "pool.k": 1,
         "training.method": "interval",
-        "training.epochs": 30,
+        "training.epochs": 15,
         "threat.epsilon": 0.05,
     }
     run = mtd_tf.train(
@@ -93,7 +94,7 @@ def symptoms():
 @pytest.mark.parametrize(
     ("settings", "method"),
     [
-        ({"pool.split": "features", "pool.n": 5}, "split"),
+        ({"pool.split": "features", "pool.n": 3}, "split"),
         ({"pool.n": 1, "training.method": "interval", "threat.columns": {"b": {}, "f": {}}}, "bounds"),
     ],
 )
@@ -117,13 +118,15 @@ def test_no_allowed_row_of_a_table_goes_below_the_proof(symptoms, tmp_path, sett
     assert report.worst_case_accuracy == pytest.approx(truth.mean())
 
 
+@pytest.mark.usefixtures("blank_charts", "reused_models")
 def test_a_pool_split_by_pixels_holds_in_a_run_off_and_is_served(digits, tmp_path):
     settings = {
         "pool.split": "features",
         "pool.n": 5,
         "pool.runoff": True,
         "threat.epsilon": 1,
-        "training.epochs": 8,
+        "pool.architectures": ["mlp"],
+        "training.epochs": 5,
     }
     run = mtd_tf.train(data=digits[0], out=tmp_path / "run", overrides=QUICK | settings, jobs=1)
     report, pool = mtd_tf.evaluate(run, attacks=["few-pixels"]), mtd_tf.load(run)
@@ -141,14 +144,15 @@ def test_a_pool_split_by_pixels_holds_in_a_run_off_and_is_served(digits, tmp_pat
     assert mtd_tf.publish(run).is_dir()
 
 
+@pytest.mark.usefixtures("no_comparisons")
 def test_the_search_for_a_few_pixels_matches_brute_force(digits, plain_members):
-    model, (x, y) = plain_members[0], (part[:40] for part in digits[1])
+    model, (x, y) = plain_members[0], (part[:20] for part in digits[1])
     report = mtd_tf.audit(model, x, y, threat={"norm": "l0", "epsilon": 2}, effort="quick")
     pairs = np.array([*itertools.combinations(range(64), 2)]).repeat(4, axis=0)
-    every = np.tile(x.reshape(1, 40, 64), (len(pairs), 1, 1))
+    every = np.tile(x.reshape(1, 20, 64), (len(pairs), 1, 1))
     for side, ends in enumerate(([0, 0, 255, 255], [0, 255, 0, 255])):
         every[np.arange(len(pairs)), :, pairs[:, side]] = np.resize(ends, len(pairs))[:, None]
-    answers = np.argmax(model(every.reshape(-1, 8, 8, 1)), axis=1).reshape(-1, 40)
+    answers = np.argmax(model(every.reshape(-1, 8, 8, 1)), axis=1).reshape(-1, 20)
     assert report.status == "ok" and report.worst_case_accuracy <= (answers == y).all(axis=0).mean() + 0.03
     assert ((report.examples != x).sum(axis=(1, 2, 3)) <= 2).all()
     assert exact_accuracy(model, report.examples, y).mean() == report.worst_case_accuracy

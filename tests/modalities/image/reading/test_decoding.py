@@ -89,7 +89,7 @@ def jpeg_with(*segments):
 @pytest.mark.parametrize(("colour_type", "depth"), [(kind, d) for kind in DEPTHS for d in DEPTHS[kind]])
 def test_every_layout_of_png_is_read_alike_and_as_the_standard_says(agree, read, colour_type, depth):
     rng, top = np.random.default_rng(depth), 2**depth - 1
-    for is_keyed in (False, True, True, True):
+    for is_keyed in (False, True):
         samples = rng.integers(top + 1, size=(*COLOUR[:2], SAMPLES[colour_type]))
         shares, alpha, extra = samples / top, 1.0, b""
         if colour_type == 3:

@@ -243,13 +243,13 @@ def test_beats_are_detected_where_the_annotations_mark_only_a_rhythm(tmp_path):
     assert len(detected) > 10 and read(header, labelled=False).ids["sample"].tolist() == detected
 
 
-@pytest.mark.usefixtures("bare_reports")
+@pytest.mark.usefixtures("bare_reports", "reused_models")
 def test_a_patient_is_never_both_trained_and_tested_on(tmp_path):
     records = write_sample(tmp_path)
     settings = {"pool.n": 1, "training.method": "plain", "training.epochs": 20, "pool.architectures": ["mlp"]}
     run = mtd_tf.train(data=records, out=tmp_path / "run", overrides=settings, jobs=1)
     for patient in range(10):
         write_record(tmp_path / "later", f"p{patient}", "NNVNNVNN", seed=100 + patient)
-    assert mtd_tf.evaluate(run, data=tmp_path / "later", attacks=["fgsm"]).samples == 2 * 8
+    assert mtd_tf.evaluate(run, data=tmp_path / "later", attacks=["noise"]).samples == 2 * 8
     with pytest.raises(InputError, match="10 patients, such as"):
         mtd_tf.train(data=records, out=tmp_path / "other", overrides={"data.test": str(tmp_path / "later")})

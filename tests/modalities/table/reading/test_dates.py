@@ -59,12 +59,13 @@ def test_training_prediction_and_the_export_read_the_date_that_was_written(form,
     # Alone, the days up to the 12th would fit either order.
     early = np.flatnonzero(TIMES.dt.day <= 12)
     later = [*np.array(cells)[early].tolist(), "2024-03-04 05:06", "NA"]
+    predicted, exported = read(later, settings=settings)[0], served(later, settings)
     for part in parts:
         truth, name = getattr(TIMES.dt, part).to_numpy(), f"when ({part})"
         np.testing.assert_array_equal(x[name], truth)
         expected = [*truth[early], {"weekday": 0, "hour": 5, "month": 3}[part], np.nan]
-        np.testing.assert_array_equal(read(later, settings=settings)[0][name], expected)
-        np.testing.assert_array_equal(served(later, settings)[name], expected)
+        np.testing.assert_array_equal(predicted[name], expected)
+        np.testing.assert_array_equal(exported[name], expected)
 
 
 @pytest.mark.parametrize("dtype", [int, float, "Int64"])

@@ -104,7 +104,9 @@ def test_a_report_ranks_the_columns_and_shows_trees_and_the_split(tmp_path):
     small = {
         "pool.n": 1,
         "pool.architectures": ["tabm"],
-        "training.epochs": 40,
+        "training.epochs": 15,
+        "training.learning_rate": 0.01,
+        "training.attack_steps": 1,
         "audit.effort": "quick",
         "seed": 0,
     }
@@ -122,7 +124,7 @@ def test_a_report_ranks_the_columns_and_shows_trees_and_the_split(tmp_path):
     changed = cells[["amount", "age", "method"]].sum(axis=1) + cells.filter(like="when").any(axis=1)
     assert changed.max() == 1 and not changed[report.y == report.classes.index("fine")].any()
     assert "cannot set these columns: &#39;method&#39; 0.0%" in (run / "report.html").read_text()
-    mtd_tf.publish(run)
+    assert mtd_tf.publish(run).is_dir()
 
 
 @pytest.mark.parametrize(

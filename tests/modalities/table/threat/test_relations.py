@@ -110,18 +110,19 @@ def test_the_search_agrees_with_brute_force(name, bumpy):
     assert outcome.chance.tolist() == truth
 
 
+@pytest.mark.usefixtures("brief_audits", "no_comparisons")
 def test_benign_rows_are_left_alone_and_the_whole_audit_is_exact(bumpy):
-    name, x = "two columns with relations", pd.DataFrame(ROWS)
+    name, x = "two columns with relations", pd.DataFrame(ROWS)[:30]
     y = np.argmax(bumpy(x.to_numpy()), axis=1)
     threat = settings_of(name) | {"benign_attacks": False}
     report = mtd_tf.audit(bumpy, x, y, threat=threat, benign=1, effort="quick")
     truth = [
         label == 1 or not np.argmax(bumpy(reachable(name, row).to_numpy()), axis=1).any()
-        for row, label in zip(each_row(ROWS), y, strict=True)
+        for row, label in zip(each_row(x), y, strict=True)
     ]
-    assert report.chances.tolist() == truth
+    assert report.chances.tolist() == truth and {*np.array(truth)[y == 0]} == {False, True}
     np.testing.assert_array_equal(np.asarray(report.examples)[y == 1], x[y == 1])
-    assert all(is_reachable(name, ROWS, pd.DataFrame(np.asarray(report.examples), columns=x.columns)))
+    assert all(is_reachable(name, x, pd.DataFrame(np.asarray(report.examples), columns=x.columns)))
 
 
 @pytest.mark.parametrize("name", THREATS)

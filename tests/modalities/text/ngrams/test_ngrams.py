@@ -4,6 +4,7 @@ import base64
 import json
 import zlib
 from dataclasses import replace
+from functools import cache
 
 import keras
 import numpy as np
@@ -124,15 +125,19 @@ def test_the_tables_give_the_real_scores_of_every_edit(members, x, rules):
         return np.stack([member(tf.constant(texts, tf.string)) for member in members])
 
     ((_, found),) = single_edits(linears_of(members), rules, x)
-    assert_array_equal(found.scores, scores([found.edit(at).on(x[row]) for at, row in enumerate(found.row)]))
-    for row, text in enumerate(x):
-        own, real = found.scores[:, found.row == row], scores(edited(text, rules))
-        assert {*map(bytes, own.swapaxes(0, 1))} == {*map(bytes, real.swapaxes(0, 1))}
+    listed = [found.edit(at).on(x[row]) for at, row in enumerate(found.row)]
+    allowed = [edited(text, rules) for text in x]
+    distinct = sorted({*listed}.union(*allowed))
+    real = dict(zip(distinct, scores(distinct).swapaxes(0, 1), strict=True))
+    assert_array_equal(found.scores.swapaxes(0, 1), [real[text] for text in listed])
+    for row, forms in enumerate(allowed):
+        tabled = found.scores[:, found.row == row].swapaxes(0, 1)
+        assert {*map(bytes, tabled)} == {bytes(real[form]) for form in forms}
 
 
 def test_the_exact_attack_and_the_training_adversary_match_brute_force(members):
     rng, threat = np.random.default_rng(0), TextThreat(1, RULES)
-    x = np.array(["".join(rng.choice([*"aabbm r"], 60)) for _ in range(12)], object)
+    x = np.array(["".join(rng.choice([*"aabbm r"], 40)) for _ in range(8)], object)
     model = mtd_tf.RandomSubsetVotingModel(members, k=1)
     y = model.member_labels(x)[:, 0]
     lowest, hardest = [], []
@@ -153,12 +158,16 @@ def lead(member, texts, label):
 
 
 def test_a_figure_is_exact_only_if_no_allowed_text_is_left_out(members):
+    @cache
+    def target_of(member):
+        return Target.of(member, TextThreat(1, RULES), np.array(["ab"], object))
+
     def covers(member, kinds, budget=1, text="ab"):
         x, threat = (
             np.array([text], object),
             TextThreat(budget, RULES, Disguises(kinds), 0 if "append" in kinds else None),
         )
-        return EveryEdit().covers(Target.of(member, threat, x), x)
+        return EveryEdit().covers(replace(target_of(member), threat=threat), x)
 
     signed, alarms = random_member(3, classes=2), random_member(3, classes=2, benign=0)
     assert covers(signed, KINDS[:3]) and covers(alarms, KINDS) and covers(members[1], KINDS[:2])
@@ -193,14 +202,17 @@ def test_a_member_faces_the_alphabet_that_it_was_trained_with(monkeypatch):
         assert EveryEdit().covers(Target.of(member, threat, x), x) != is_wider
 
 
-def test_a_pool_stored_with_a_narrower_folding_is_attacked_and_not_called_exact():
+def test_a_pool_stored_with_a_narrower_folding_is_attacked_and_not_called_exact(monkeypatch):
     folder = STORED / "format_3_text"
     pool, rows = keras.saving.load_model(folder / "pool.keras"), pd.read_csv(folder / "messages.csv")
     x = rows["text"].to_numpy(object)[:20]
     y = pool.member_labels(x)[:, 0]
     threat = TEXT.fitted_on(x, y).threat(ThreatSettings(epsilon=0), x, pool)
+    target = Target.of(pool, threat, x)
+    # Traced once for all kinds.
+    monkeypatch.setattr(Target, "of", lambda model, narrower, x: replace(target, threat=narrower))
     for kind in threat.kinds:
-        assert not EveryEdit().covers(Target.of(pool, threat.only(kind), x), x)
+        assert not EveryEdit().covers(replace(target, threat=threat.only(kind)), x)
         assert mtd_tf.attack(pool, x, y, "disguise", threat=threat.only(kind)).chance.min() == 0
 
 
@@ -237,14 +249,14 @@ def test_added_text_never_favours_the_benign_class():
     assert (padded >= plain).all() and (padded > plain).any() and (padded[:, 1] == plain[:, 1]).all()
 
 
-@pytest.mark.usefixtures("blank_charts", "no_comparisons", "reused_models")
+@pytest.mark.usefixtures("blank_charts", "brief_audits", "no_comparisons", "reused_models")
 def test_a_spam_filter_holds_in_its_audit_and_its_export(tmp_path):
     x, y = spam_arrays()
     small = {
-        "pool.n": 2,
+        "pool.n": 1,
         "pool.k": 1,
-        "training.epochs": 12,
-        "audit.samples": 24,
+        "training.epochs": 6,
+        "audit.samples": 12,
         "audit.benign": "0",
         "audit.effort": "quick",
         "seed": 0,

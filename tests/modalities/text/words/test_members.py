@@ -41,8 +41,17 @@ def untrained(architecture, shared=False):
 
 
 def fitted(model):
-    model.compile(keras.optimizers.Adam(0.03), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    model.fit(tf.constant(X), Y, epochs=3, verbose=0, shuffle=False)
+    """`model.fit` takes several times as long to trace."""
+    optimizer, weights = keras.optimizers.Adam(0.03), model.trainable_variables
+    optimizer.build(weights)
+
+    @tf.function(autograph=False)
+    def step(texts, y):
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, model(texts, training=True))
+        optimizer.apply(tf.gradients(tf.reduce_mean(losses), [weight.value for weight in weights]), weights)
+
+    for rows in np.tile(np.arange(len(X)).reshape(10, -1), (3, 1)):
+        step(tf.constant(X[rows]), tf.constant(Y[rows]))
     return model
 
 
