@@ -70,7 +70,6 @@ def payments():
     return x, (2 * x.amount + 0.3 * x.late > 2).to_numpy(int)
 
 
-@pytest.mark.usefixtures("brief_audits")
 def test_every_figure_of_a_pool_counts_the_frauds_alone():
     x, y = payments()
     members = [linear(np.array([[0, 2], [0, slope]]), np.array([2.0, 0])) for slope in SLOPES]
