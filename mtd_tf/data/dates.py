@@ -33,13 +33,14 @@ BLANK = r"^\D*$"
 _ROUGHLY = rf"(?i)\d[-/.年] ?\d+[-/.月] ?\d|^\s*\d{{7,14}}(?:\.0|[T ].*)?\s*$|(?:{'|'.join(_MONTHS)}).*\d"
 
 
-def rewrites(order: DateOrder | None) -> list[tuple[str, str]]:
+def rewrites(order: DateOrder | None, *, month_names: bool = True) -> list[tuple[str, str]]:
     """Patterns and their replacements, which in turn bring a date to the `STANDARD` form.
 
     Without an `order`, only dates that have one reading get there. In between, March is `<3>`, and `@` marks a year
-    that may lack its century.
+    that may lack its century. The patterns for `month_names` take a twentieth of a second to compile.
     """
     part, year, gap, rest = r"(\d\d?)", r"(\d{4}|\d\d)", "[-/.] ?", "([ Tt,:].*|)$"
+    names = _MONTHS if month_names else ()
     space, month = "[-/., ]*", r"<(\d+)>"
     steps = [
         (r"[\s\pZ]+", " "),
@@ -47,7 +48,7 @@ def rewrites(order: DateOrder | None) -> list[tuple[str, str]]:
         (r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", ""),
         (r"(?i)(\d)(?:st|nd|rd|th)\b(?: of)?", r"\1"),
         (r"(?i) (\d\d?) ?([ap]\.?m)", r" \1:00 \2"),
-        *((rf"(?i)(^|\PL){name}(\PL)", rf"\1<{number}>\2") for number, name in enumerate(_MONTHS, 1)),
+        *((rf"(?i)(^|\PL){name}(\PL)", rf"\1<{number}>\2") for number, name in enumerate(names, 1)),
         (r"^(\d{8})\.0$", r"\1"),
         (r"^(\d{8})[T ]?(\d\d)(\d\d)(\d\d)(Z?)(?:\.0)?$", r"\1 \2:\3:\4\5"),
         (r"^(\d{8})[T ]?(\d\d)(\d\d)(Z?)(?:\.0)?$", r"\1 \2:\3\4"),
@@ -101,8 +102,8 @@ class Dates:
         cells = pa.array(distinct.to_numpy(object), pa.large_string())
         is_other = pc.invert(pc.match_substring_regex(cells, STANDARD))
         others = cells.filter(is_other)
-        # Compiling the patterns takes longer than reading most columns.
-        for pattern, replacement in rewrites(order) if len(others) else ():
+        has_names = pc.any(pc.match_substring_regex(others, "|".join(_MONTHS), ignore_case=True)).as_py()
+        for pattern, replacement in rewrites(order, month_names=bool(has_names)):
             others = pc.replace_substring_regex(others, pattern, replacement)
         found = pc.extract_regex(pc.replace_with_mask(cells, is_other, others), STANDARD)
         fields = {key.name: part.fill_null("") for key, part in zip(found.type, found.flatten(), strict=True)}
