@@ -55,7 +55,7 @@ def publish_model(
         )
     spec = _fixed_spec(pool)
     signatures, samples = modality.serving.signatures(spec), modality.serving.sample_inputs(spec)
-    classes = pool.member_logits(as_tensors(samples)).shape[2]
+    classes = pool(as_tensors(samples)).shape[1]  # This also builds a pool that was just loaded.
     given = (pool.class_names or range(classes)) if class_names is None else class_names
     names = [str(name) for name in given]
     if len(set(names)) != classes or len(names) != classes:
