@@ -16,6 +16,7 @@ from mtd_tf.threats.geometry import Region
 
 STEPS = {"Round", "Rint", "Floor", "Ceil", "Sign", "StopGradient"}
 _FEW_CHANNELS = 4
+_SMALL_WINDOW = 3
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,24 @@ def _padding(op: tf.Operation) -> list[tuple[int, int]]:
     return [(total // 2, total - total // 2) for total in totals]
 
 
+def _one_channel_gradient(op: tf.Operation, gradient: tf.Tensor) -> tf.Tensor:
+    """One matrix product gives a plane for each place in the window. Shifted, they add up to the gradient."""
+    image, kernel = op.inputs
+    height, width, _, filters = kernel.shape
+    planes = tf.matmul(
+        tf.reshape(kernel, (-1, filters)), tf.reshape(gradient, (-1, filters)), transpose_b=True
+    )
+    planes = tf.unstack(tf.reshape(planes, (height * width, -1, *op.outputs[0].shape[1:3])))
+    shifts = (
+        [(0, 0), (down, height - 1 - down), (across, width - 1 - across)]
+        for down, across in np.ndindex(height, width)
+    )
+    (top, _), (left, _) = _padding(op)
+    return tf.add_n([*map(tf.pad, planes, shifts)])[
+        :, top : top + image.shape[1], left : left + image.shape[2], None
+    ]
+
+
 @tf.RegisterGradient("MtdTfConv2D")
 def _convolution_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[tf.Tensor]:
     """A CPU's vector units idle on a gradient of few channels. Behind a stride, the same numbers come from an
@@ -147,6 +166,12 @@ def _convolution_gradient(op: tf.Operation, gradient: tf.Tensor) -> list[tf.Tens
     image, kernel = op.inputs
     by_image, by_kernel = gradient_registry.lookup("Conv2D")(op, gradient)
     _, stride, other_stride, _ = op.get_attr("strides")
+    if (
+        _is_plain(op)
+        and stride == other_stride == image.shape[3] == 1
+        and max(kernel.shape[:2]) <= _SMALL_WINDOW
+    ):
+        return [_one_channel_gradient(op, gradient), by_kernel]
     if not (_is_plain(op) and stride == other_stride > 1 and image.shape[3] <= _FEW_CHANNELS):
         return [by_image, by_kernel]
     *sizes, channels, filters = kernel.shape

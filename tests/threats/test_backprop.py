@@ -8,9 +8,15 @@ from mtd_tf.threats.ascent import input_gradients, weight_gradients
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
 @pytest.mark.parametrize(
     ("image", "kernel", "stride"),
-    [((28, 28, 1), (8, 8), 4), ((9, 12, 3), (5, 3), 2), ((11, 7, 2), (2, 1), 3), ((1, 30, 1), (1, 7), 2)],
+    [
+        ((28, 28, 1), (8, 8), 4),
+        ((9, 12, 3), (5, 3), 2),
+        ((11, 7, 2), (2, 1), 3),
+        ((1, 30, 1), (1, 7), 2),
+        ((6, 5, 1), (3, 2), 1),
+    ],
 )
-def test_the_quick_gradient_of_a_strided_convolution_is_tensorflows_own(image, kernel, stride, padding):
+def test_the_quick_gradient_of_a_convolution_is_tensorflows_own(image, kernel, stride, padding):
     rng = np.random.default_rng(0)
     x, weights = (tf.constant(rng.normal(size=s), tf.float32) for s in ((3, *image), (*kernel, image[2], 5)))
 
