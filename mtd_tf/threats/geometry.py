@@ -102,7 +102,9 @@ class LinfRegion(Region):
     def in_words(amount: str, part: str, whole: str) -> str:
         return f"each {part} by up to {amount}"
 
-    def project(self, z: np.ndarray) -> np.ndarray:
+    def project(self, z: Any) -> Any:
+        if tf.is_symbolic_tensor(z):
+            return tf.clip_by_value(z, self.low, self.high)
         return np.minimum(np.maximum(z, self.low), self.high)
 
     def stride(self, direction: np.ndarray) -> np.ndarray:
@@ -130,7 +132,9 @@ class L2Region(Region):
     def in_words(amount: str, part: str, whole: str) -> str:
         return f"the {whole} by an L2 length of up to {amount}"
 
-    def project(self, z: np.ndarray) -> np.ndarray:
+    def project(self, z: Any) -> Any:
+        if tf.is_symbolic_tensor(z):
+            return self._projected_tensor(z)
         change = z - self.centre
         length = per_row(np.maximum(row_norms(change), 1e-12), z)
         return np.clip(self.centre + change * np.minimum(1, self.radius / length), self.low, self.high)
@@ -152,7 +156,10 @@ class L2Region(Region):
         # CleverHans guards its division with 1e-12, which would swallow a small gradient.
         largest = tf.reduce_max(tf.abs(gradient), list(range(1, len(gradient.shape))), keepdims=True)
         moved = z + optimize_linear(tf.math.divide_no_nan(gradient, largest), size * self.radius, 2)
-        change = clip_eta(moved - self.centre, 2, self.radius)
+        return self._projected_tensor(moved)
+
+    def _projected_tensor(self, z: tf.Tensor) -> tf.Tensor:
+        change = clip_eta(z - self.centre, 2, self.radius)
         return tf.clip_by_value(self.centre + change, self.low, self.high)
 
 
@@ -195,7 +202,7 @@ class L0Region(Region):
         return self._kept(tf.square(inside - self.centre), inside)
 
     def random_point(self, rng: np.random.Generator) -> np.ndarray:
-        merit, share = rng.random((2, *self.centre.shape), np.float32)
+        merit, share = (rng.random(self.centre.shape, np.float32) for _ in range(2))
         return self._kept(merit, self.low + share * (self.high - self.low))
 
     def stride(self, direction: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
 from mtd_tf.training.callbacks import as_logs, attached
 from mtd_tf.training.intervals import IntervalTrainer
 from mtd_tf.training.settings import TrainingSettings
-from mtd_tf.training.steps import OneStepTrainer, RawTrainer, RegionTrainer, TradesTrainer, Trainer
+from mtd_tf.training.steps import OneStepTrainer, RawTrainer, RegionTrainer, Trainer
 
 History = list[dict[str, float]]
 Weights = list[np.ndarray]
@@ -58,11 +58,11 @@ def trainer_for(
     settings: TrainingSettings,
     optimizer: keras.Optimizer,
 ) -> Trainer:
-    kinds = {"interval": IntervalTrainer, "n-fgsm": OneStepTrainer, "trades": TradesTrainer}
+    kinds = {"interval": IntervalTrainer, "n-fgsm": OneStepTrainer}
     kind = kinds.get(settings.method, RegionTrainer)
     if isinstance(threat, ContinuousThreat):
         return kind(member, threat, example, settings, optimizer)
-    if kind not in (RegionTrainer, TradesTrainer):
+    if kind is not RegionTrainer:
         raise InputError(f"training.method: {settings.method} is for images, signals and tables.")
     assert isinstance(threat, DiscreteThreat)
     return RawTrainer(member, threat, example, settings, optimizer)

@@ -5,6 +5,7 @@ Shi et al., "Fast Certified Robust Training with Short Warmup".
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import keras
@@ -16,7 +17,8 @@ from mtd_tf.data.splits import Split
 from mtd_tf.proofs.propagation import Propagation, why_not
 from mtd_tf.threats.base import ContinuousThreat, NoProof, TrainingSpace
 from mtd_tf.threats.geometry import Region
-from mtd_tf.training.steps import RegionTrainer
+from mtd_tf.training.methods import as_logits, output_of
+from mtd_tf.training.steps import RegionTrainer, entropy
 
 _FIRST_INPUTS = 4
 _SHRINKAGE = 0.1
@@ -42,6 +44,20 @@ def start_sparse(member: keras.Model, rng: np.random.Generator) -> None:
         last.assign(last / 10)
 
 
+def bounded(
+    network: keras.Model, region: Region, y: tf.Tensor, *, training: bool
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """In a graph: the network's clean output, and logits that are no better than those of any allowed input."""
+    source = tf.identity(region.centre)
+    output = output_of(network, source, training=training)
+    logits = as_logits(output)
+    try:
+        leads = Propagation(source, logits, region.low, region.high, training=True).least_leads(y)
+    except NoProof as obstacle:
+        raise _refusal(obstacle, network) from None
+    return output, tf.where(tf.one_hot(y, logits.shape[1], True, False), 0.0, -leads)
+
+
 class IntervalTrainer(RegionTrainer):
     """Takes the loss on the worst logits that intervals allow, in place of an attack's."""
 
@@ -51,7 +67,7 @@ class IntervalTrainer(RegionTrainer):
         super().__init__(*arguments)
         z, y = self._specs
         self._proved = tf.function(
-            lambda arrays, y: self._bound(self._geometry(*arrays), y, training=False)[1],
+            lambda arrays, y: bounded(self.network, self._geometry(*arrays), y, training=False)[1],
             input_signature=[(z,) * 4, y],
             autograph=False,
         )
@@ -67,22 +83,9 @@ class IntervalTrainer(RegionTrainer):
         except NoProof as obstacle:
             raise _refusal(obstacle, member) from None
 
-    def _start(self, region: Region, rng: np.random.Generator) -> np.ndarray:
-        return region.centre
-
-    def _bound(self, region: Region, y: tf.Tensor, *, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        """The clean logits, and logits that are no better than those of any allowed input."""
-        source = tf.identity(region.centre)
-        logits = self._logits_of(source, training=training)
-        try:
-            leads = Propagation(source, logits, region.low, region.high, training=True).least_leads(y)
-        except NoProof as obstacle:
-            raise _refusal(obstacle, self.network) from None
-        return logits, tf.where(tf.one_hot(y, logits.shape[1], True, False), 0.0, -leads)
-
     def _trace_step(self, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
-        clean, worst = self._bound(self._geometry(*arrays), y, training=True)
-        losses = self._descend(self._hardened_losses(lambda: clean, worst, y))
+        clean, worst = bounded(self.network, self._geometry(*arrays), y, training=True)
+        losses = self._descend(self.method.loss(lambda: as_logits(clean), worst, partial(entropy, y)))
         least = _SHRINKAGE * self.optimizer.learning_rate
         for kernel in _kernels(self.network):
             kernel.assign(kernel - tf.clip_by_value(kernel, -least, least))
