@@ -24,6 +24,7 @@ def _register_layers(keras: Any) -> None:
     # ours that import Keras, apart from those in `defense`.
     for module in ("keyed_xor", "member", "voting"):
         import_module(f"mtd_tf.defense.{module}")
+    import_module("mtd_tf.hardening.model")
     for module in filter(None, (modality.layers for modality in BUILT_IN)):
         import_module(module)
 

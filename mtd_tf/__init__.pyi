@@ -7,6 +7,7 @@ from .defense.keyed_xor import KeyedXOR as KeyedXOR
 from .defense.vote_rule import certified_radius as certified_radius
 from .defense.vote_rule import chance_right as chance_right
 from .defense.voting import RandomSubsetVotingModel as RandomSubsetVotingModel
+from .hardening.model import Hardened as Hardened
 from .modalities.catalog import register_modality as register_modality
 from .papers.reproduce import reproduce as reproduce
 from .runs.commands.audit import attack as attack

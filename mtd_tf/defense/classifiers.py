@@ -24,6 +24,11 @@ def is_pool(model: Any) -> bool:
     return getattr(model, "votes_at_random", False)
 
 
+def network_of(model: Any) -> Any:
+    """The network inside a `Hardened`, which alone decides its answers. Any other model as it is."""
+    return model.network if getattr(model, "hardens_network", False) else model
+
+
 def members_of(model: keras.Model) -> list[keras.Model]:
     return list(model.members) if is_pool(model) else [model]
 

@@ -21,6 +21,7 @@ from mtd_tf.defense.classifiers import (
     input_spec,
     is_pool,
     members_of,
+    network_of,
     scores_of,
     spec_of,
 )
@@ -47,6 +48,7 @@ class Network(Subject):
     network: keras.Model
 
     def __init__(self, model: keras.Layer) -> None:
+        model = network_of(model)
         self.network, self.name = model, model.name
         self.class_names = getattr(model, "class_names", None)
 

@@ -1,0 +1,1 @@
+"""Hardening a network inside Keras's own `fit`."""
