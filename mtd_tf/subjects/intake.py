@@ -96,7 +96,8 @@ def _completed(threat: Threat | ThreatSettings, subject: Subject) -> Threat | Th
         threat = ThreatSettings.model_validate(overridden(pool.threat, threat.model_dump(exclude_unset=True)))
     if threat.epsilon is None:
         raise InputError(
-            "Say how much the attacker may change: give an epsilon, such as 0.1 or 8/255 for images."
+            "Say how much the attacker may change: give an epsilon, such as 2/255 for photographs or 0.1 for "
+            "grey images."
         )
     return threat
 

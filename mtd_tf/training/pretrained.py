@@ -1,5 +1,7 @@
 """Starting from a network that is already trained."""
 
+from typing import Any
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -8,12 +10,13 @@ from mtd_tf.core import inputs
 from mtd_tf.core.seeding import reseed_dropout
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.member import inlined
+from mtd_tf.training.settings import TrainingSettings
 
 _IMAGENET_CLASSES, _FEWEST_FEATURES = 1000, 32
 _STATISTICS_MOMENTUM, _FEWEST_FOR_STATISTICS = 0.9, 16
 _NEW_HEAD, _ROWS_FOR_THE_HEAD, _HEAD_SCALE = "own_logits", 2000, 8.0
 _KERNEL_SIZES, _STEP_SHARE = (0.01, 0.3), 0.04
-PLAIN_TUNING = 0.2
+_PLAIN_TUNING = 0.2
 _STARTS_CONSTANT = {"bias", "beta", "gamma", "moving_mean", "moving_variance"}
 
 
@@ -60,14 +63,22 @@ def with_new_head(network: keras.Model, classes: int) -> keras.Model:
     return keras.Model(x, head(features), name=network.name)
 
 
-def tuning_rate(network: keras.Model, *, hardens: bool) -> float:
-    """A learning rate in proportion to the kernels, which are ten times larger in one ResNet-18 than in another.
+def tuning_recipe(network: keras.Model, *, hardens: bool) -> dict[str, Any]:
+    """Values of the `training` section for fine-tuning `network`.
 
-    Hardening has to move them much further than a new task does.
+    The learning rate is in proportion to the kernels, which are ten times larger in one ResNet-18 than in another.
+    Hardening has to move them much further than a new task does. Muon and a slow ramp let it keep the features.
     """
     sizes = [np.sqrt(np.mean(np.square(weight))) for weight in network.weights if weight.name == "kernel"]
     size = np.clip(np.median(sizes) if sizes else 0, *_KERNEL_SIZES)
-    return float(f"{size * _STEP_SHARE * (1 if hardens else PLAIN_TUNING):.2g}")
+    rate = float(f"{size * _STEP_SHARE * (1 if hardens else _PLAIN_TUNING):.2g}")
+    return {"learning_rate": rate, "optimizer": "muon", "ramp": 0.5} if hardens else {"learning_rate": rate}
+
+
+def for_plain_tuning(settings: TrainingSettings) -> TrainingSettings:
+    """The undefended model's settings, from those of the members: smaller steps, and no costly Muon."""
+    optimizer = "adamw" if settings.optimizer == "muon" else settings.optimizer
+    return settings.with_values(optimizer=optimizer, learning_rate=settings.learning_rate * _PLAIN_TUNING)
 
 
 def ready_to_tune(network: keras.Model, batch_size: int) -> None:

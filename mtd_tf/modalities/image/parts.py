@@ -36,6 +36,8 @@ from mtd_tf.threats.settings import ThreatSettings
 
 _FEWEST_FILES = 128
 """A request may always hold so many files of the members' own size."""
+_PHOTOGRAPH_LEVELS, _PHOTOGRAPH_L2 = 2, 0.5
+"""Default budgets. At 8 levels, hardening undoes most of what pretraining gives."""
 
 
 def image_signatures(spec: tf.TensorSpec, settings: ImageSettings) -> dict[str, Signature]:
@@ -122,16 +124,23 @@ class ImageReader(base.Reader[ImageSettings]):
         return "{}x{} {} images{}".format(*size, colour, scaled)
 
 
+def _default_budget(x: np.ndarray) -> float:
+    """The customary budget, as a share of the contrast that the images really have."""
+    contrast = int(x.max()) - int(x.min())
+    if bodies.is_photograph(x):  # Rounding down would halve it for want of one white pixel.
+        return max(1, round(_PHOTOGRAPH_LEVELS * contrast / 255)) / 255
+    customary = 0.1 if x.shape[-1] == 1 else 8 / 255
+    levels = max(1, int(customary * contrast + 1e-6))
+    return customary if levels == int(customary * 255 + 1e-6) else levels / 255
+
+
 class ImageBuilder(base.MemberBuilder[ImageSettings]):
     architectures = base.bodies_by_name(ARCHITECTURES, bodies, "mtd_tf.papers.architectures:IMAGE")
     for_intervals = ("saturating",)
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-        # The customary budgets, but never more than that share of the contrast that the images really have.
-        customary = 0.1 if x.shape[-1] == 1 else 8 / 255
-        levels = max(1, int(customary * (int(x.max()) - int(x.min())) + 1e-6))
         return {
-            "threat": {"epsilon": customary if levels == int(customary * 255 + 1e-6) else levels / 255},
+            "threat": {"epsilon": _default_budget(x)},
             "pool": {"architectures": ["strided", "strided_deep", "patches", "pooled", "strided_wide"]},
         }
 
@@ -158,6 +167,8 @@ class ImageBuilder(base.MemberBuilder[ImageSettings]):
         return keras.Model(pixels, scaled, name="encoder")
 
     def defaults_under(self, threat: ThreatSettings, x: np.ndarray) -> dict[str, Any]:
+        if threat.norm == "l2" and bodies.is_photograph(x):
+            return {"threat": {"epsilon": _PHOTOGRAPH_L2}}
         return {"threat": {"epsilon": 1}} if threat.norm == "l0" else {}
 
     def pool_recipe(

@@ -1,4 +1,4 @@
-"""What images add to an audit's report: pictures of the inputs that got through."""
+"""What images add to an audit's report: pictures of the inputs that got through, and a word on a small budget."""
 
 import math
 from typing import Any
@@ -7,13 +7,32 @@ import numpy as np
 from PIL import Image
 
 from mtd_tf.measuring.result import Result
-from mtd_tf.measuring.section import ModalityAudit
+from mtd_tf.measuring.section import ModalityAudit, ReportSection
+from mtd_tf.modalities.image.architectures import is_photograph
 from mtd_tf.reports.blocks import Block, Pictures
 
 _LARGEST_SIDE = 160
+_LEAST_BENCHMARK_BUDGET = 4 / 255
+
+
+class SmallBudget(ReportSection):
+    """Keeps a figure at the default budget for photographs from being read beside published ones."""
+
+    name = "small_budget"
+    place = 1
+
+    def headline(self, report: Result) -> list[str]:
+        is_small = report.norm == "linf" and round(report.epsilon / _LEAST_BENCHMARK_BUDGET, 2) < 1
+        if not is_small or not is_photograph(report.attacked_form[0]):
+            return []
+        return [
+            f"That is at a small budget, {255 * report.epsilon:.2g}/255. Published figures for photographs are "
+            "mostly at 4/255 or 8/255, where fewer answers stay right."
+        ]
 
 
 class ImageAudit(ModalityAudit):
+    sections = (SmallBudget,)
     feature_name = "pixel"
 
     def examples_note(self, report: Result) -> str:

@@ -28,7 +28,7 @@ from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.loading import Overrides, commented, load_config, merged, nested, validated
 from mtd_tf.runs.config.sections import Config, is_model_file, modality_of, network_files
 from mtd_tf.threats.box import BoxThreat
-from mtd_tf.training.pretrained import classifier_of, is_for_another_task, is_trained, tuning_rate
+from mtd_tf.training.pretrained import classifier_of, is_for_another_task, is_trained, tuning_recipe
 
 _FEWEST_TYPICAL_ROWS = 200
 _ROWS_TO_SEE = 150_000
@@ -238,7 +238,7 @@ def _pool_recipe(
     networks = config.pool.architectures
     recipe = modality.builder.pool_recipe(networks, train.x, train.y, pretrained=trained is not None)
     if trained is not None and "training" in recipe:
-        recipe["training"]["learning_rate"] = tuning_rate(trained, hardens=config.training.method != "plain")
+        recipe["training"] |= tuning_recipe(trained, hardens=config.training.method != "plain")
     if config.threat.norm != "linf" and "method" in recipe.get("training", {}):
         recipe["training"]["method"] = "pgd"
     if config.pool.n == 1:

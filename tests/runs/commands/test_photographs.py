@@ -18,9 +18,11 @@ from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
 from mtd_tf.modalities.image.pixels import scales_bytes
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.runs.commands.member_jobs import job_for
 from mtd_tf.runs.config.resolving import resolve
 from mtd_tf.runs.store.folder import RunFolder
-from mtd_tf.training.pretrained import fit_new_head, is_for_another_task, tuning_rate, with_new_head
+from mtd_tf.runs.store.manifest import UNDEFENDED
+from mtd_tf.training.pretrained import fit_new_head, is_for_another_task, tuning_recipe, with_new_head
 from tests.serving.c_loader import answers_from_cpp
 
 pytestmark = pytest.mark.usefixtures("bare_reports", "reused_models")
@@ -85,6 +87,43 @@ def test_colour_photographs_get_their_recipe_and_other_pools_do_not(album):
     assert (config.training.method, config.image.flip, config.data.modality) == ("n-fgsm", True, "image")
     other = resolve(mtd_tf.load_config(data=album, overrides={"pool.architectures": ["mlp"]}))[0]
     assert (other.training.method, other.image.flip, other.pool.backbone) == ("pgd", False, None)
+
+
+@pytest.mark.parametrize(
+    ("shape", "white", "norm", "epsilon"),
+    [
+        ((24, 24, 3), 255, "linf", 2 / 255),
+        ((24, 24, 3), 254, "linf", 2 / 255),
+        ((24, 24, 3), 40, "linf", 1 / 255),
+        ((24, 24, 3), 255, "l2", 0.5),
+        ((8, 8, 3), 255, "linf", 8 / 255),
+        ((24, 24, 1), 255, "linf", 0.1),
+    ],
+)
+def test_only_photographs_get_the_small_default_budget(shape, white, norm, epsilon):
+    x = np.random.default_rng(0).integers(white + 1, size=(40, *shape), dtype=np.uint8)
+    config = mtd_tf.load_config({"data": {"source": "data.npz"}, "threat": {"norm": norm}})
+    assert resolve(config, (x, np.arange(40) % 2))[0].threat.epsilon == epsilon
+
+
+@pytest.mark.parametrize(("epsilon", "is_said"), [("2/255", True), ("4/255", False)])
+def test_the_headline_says_when_the_budget_is_below_those_of_published_figures(epsilon, is_said):
+    x, y = pictures(8)
+    report = mtd_tf.audit(by_colour([0, 2]), np.float32(x / 255), y, epsilon=epsilon, attacks=["fgsm"])
+    assert (f"a small budget, {epsilon}." in report.headline) == is_said
+
+
+def test_only_hardening_from_weights_gets_muon_and_the_slow_ramp(album, backbone):
+    def resolved(**training):
+        overrides = {"image.preprocess": "tf", "training": training}
+        return resolve(mtd_tf.load_config(data=album, model=backbone, overrides=overrides))
+
+    run = resolved()
+    member, undefended = (job_for(*run, slot, slot, 0, ()).settings for slot in (0, UNDEFENDED))
+    assert (member.method, member.optimizer, member.ramp) == ("n-fgsm", "muon", 0.5)
+    for plain in (undefended, resolved(method="plain")[0].training):
+        assert (plain.method, plain.optimizer) == ("plain", "adamw")
+        assert plain.learning_rate == pytest.approx(member.learning_rate / 5, rel=0.1)
 
 
 def test_images_whose_class_changes_in_a_mirror_are_not_flipped():
@@ -206,7 +245,7 @@ def test_the_learning_rate_follows_the_size_of_the_pretrained_kernels():
     rates = []
     for size in (0.025, 0.25):
         network.layers[0].kernel.assign(np.full((4, 4), size))
-        rates.append(tuning_rate(network, hardens=True))
+        rates.append(tuning_recipe(network, hardens=True)["learning_rate"])
     assert rates == [0.001, 0.01]
 
 
