@@ -258,10 +258,13 @@ class Muon(FusedAdamW):
         stored.assign(momentum := self._MOMENTUM * stored + gradient)
         step = tf.math.l2_normalize(tf.reshape(gradient + self._MOMENTUM * momentum, sides), epsilon=1e-30)
         is_tall, (a, b, c) = sides[0] > sides[1], self._POLYNOMIAL
-        for _ in range(4):  # Newton and Schulz's iteration, on the shorter side.
-            square = tf.matmul(step, step, transpose_a=is_tall, transpose_b=not is_tall)
-            factor = a * tf.eye(min(sides)) + b * square + c * square @ square
-            step = step @ factor if is_tall else factor @ step
+        # Newton and Schulz's iteration, on the small Gram matrix, so that the large one is multiplied only twice.
+        gram = tf.matmul(step, step, transpose_a=is_tall, transpose_b=not is_tall)
+        product = identity = tf.eye(min(sides))
+        for _ in range(4):
+            factor = a * identity + b * gram + c * gram @ gram
+            product, gram = product @ factor, factor @ gram @ factor
+        step = step @ product if is_tall else product @ step
         variable.assign_sub(learning_rate * 0.2 * math.sqrt(max(sides)) * tf.reshape(step, variable.shape))
 
 
