@@ -1,7 +1,7 @@
 """Saves timm's ImageNet ResNet-18 as a plain Keras model, to start a pool from.
 
     pip install huggingface_hub safetensors
-    python examples/pretrained_resnet.py resnet18.keras --size 64
+    python examples/pretrained_resnet.py resnet18.keras --size 32
 
 The weights are `timm/resnet18.a1_in1k`, from Wightman et al., "ResNet strikes back". They expect
 `--preprocess imagenet`. Its blocks end in the layers `block_1` to `block_8`.
@@ -13,6 +13,8 @@ import numpy as np
 from keras import layers
 
 WIDTHS = (64, 128, 256, 512)
+LEAST_SIDE = 64
+"""The network shrinks an image 32 times, so it first enlarges one that is smaller than this."""
 
 
 def resnet18(weights: dict[str, np.ndarray], size: int) -> keras.Model:
@@ -33,9 +35,9 @@ def resnet18(weights: dict[str, np.ndarray], size: int) -> keras.Model:
         return x
 
     images = keras.Input((size, size, 3))
-    x = layers.MaxPooling2D(3, 2)(
-        layers.ZeroPadding2D(1)(layers.ReLU()(convolved(images, "conv1", "bn1", 2)))
-    )
+    x = layers.Resizing(LEAST_SIDE, LEAST_SIDE)(images) if size < LEAST_SIDE else images
+    x = layers.ReLU()(convolved(x, "conv1", "bn1", 2))
+    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
     for number in range(2 * len(WIDTHS)):
         block = f"layer{number // 2 + 1}.{number % 2}"
         stride = 2 if f"{block}.downsample.0.weight" in weights else 1
@@ -51,7 +53,9 @@ def resnet18(weights: dict[str, np.ndarray], size: int) -> keras.Model:
 
 @click.command(help=__doc__)
 @click.argument("out")
-@click.option("--size", default=224, help="The side of the images that it will take.")
+@click.option(
+    "--size", default=224, help="The side of the images that it will take. Give no more than yours have."
+)
 def main(out: str, size: int) -> None:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file

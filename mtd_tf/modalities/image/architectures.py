@@ -11,11 +11,11 @@ import numpy as np
 from keras import KerasTensor, initializers, layers
 
 from mtd_tf.modalities.arrays import flat_dense
-from mtd_tf.modalities.image.settings import ImageSettings
+from mtd_tf.modalities.image.settings import MAX_SHIFT, ImageSettings
 
 _SMALLEST_SIDE = 24
 _EPOCHS, _FEWEST_ROWS_SEEN = 14, 40_000
-_TUNING_EPOCHS, _FEWEST_ROWS_TUNED = 7, 16_000
+_TUNING_EPOCHS, _FEWEST_ROWS_TUNED = 7, 14_000
 _ROWS_FOR_MIRRORS, _THUMBNAIL = 2000, 12
 
 
@@ -124,9 +124,11 @@ def photograph_recipe(
         training["batch_size"] = 128 if len(y) >= 10_000 else 64
     if not is_photograph(x):
         return {"training": training}
-    image = {"shift": min(x.shape[1:3]) // 16, "flip": mirrors_keep_class(x, y)}
+    # A pretrained network soon learns its attacked training images by heart, so they vary more.
+    shift, noise = min(x.shape[1:3]) // (8 if pretrained else 16), 2.0 if pretrained else 1.0
+    image = {"shift": min(shift, MAX_SHIFT), "flip": mirrors_keep_class(x, y)}
     return {
-        "training": training | {"method": "n-fgsm", "noise": 1.0, "averaging": 0.05},
+        "training": training | {"method": "n-fgsm", "noise": noise, "averaging": 0.05},
         "image": {key: value for key, value in image.items() if key not in settings.model_fields_set},
         "pool": {} if pretrained else {"architectures": ["residual"], "backbone": "stage_3"},
     }

@@ -14,6 +14,7 @@ ARCHITECTURES = (*_PAPER_CNNS, *_PAPER_OTHERS, "xor_cnn", *_STRIDED, "saturating
 
 MAX_SIDE = 1024
 """The longest side of a model's input, in pixels."""
+MAX_SHIFT = 64
 
 PREPROCESSING = {
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -46,7 +47,7 @@ class ImageSettings(Section):
     """And its own standard deviation."""
     dead_zone: float = Field(default=0, ge=0, lt=0.5)
     """Members see this share of the range at each end as plain black or white. For ink on paper."""
-    shift: int = Field(default=0, ge=0, le=64)
+    shift: int = Field(default=0, ge=0, le=MAX_SHIFT)
     """Training moves each image by up to this many pixels."""
     flip: bool = False
     """Training also shows mirror images."""
