@@ -39,6 +39,24 @@ BUGS = [
         "goes_below_a_bound[rectifiers]",
     ),
     Bug(
+        "proofs: a hidden unit's bound takes the wrong plane",
+        "passed - self._product(sizes, spread)",
+        "passed + self._product(sizes, spread)",
+        "no_input_on_a_fine_grid",
+    ),
+    Bug(
+        "proofs: max pooling forgets the runner-up",
+        "np.maximum(highs.max(axis=1), least)",
+        "least",
+        "wherever_they_are_fitted[largest]",
+    ),
+    Bug(
+        "proofs: the matrices ignore rounding",
+        "math.expm1(ROUNDING * terms) * size",
+        "0 * size",
+        "rounding_is_allowed_for",
+    ),
+    Bug(
         "proofs: a run-off's tie counts as a win",
         "prefer_right - len(logits) / 2",
         "prefer_right + 1 - len(logits) / 2",

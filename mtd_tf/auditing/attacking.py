@@ -122,6 +122,7 @@ def _check_attacks(audit: Audit[AuditTask], proofs: Proofs) -> None:
     # Among more than two classes, passing as benign takes further attacks, which a search here would not cover.
     may_search = audit.benign is None or len(audit.task.classes) == 2
     audit.is_exact = audit.task.modality.auditing.make_exact(board, effort, may_search=may_search)
+    proofs.tighten(audit)
     audit.checks, audit.curve = self_checks(board, effort, proofs.settle, is_exact=audit.is_exact)
     audit.escalated = not all(check.passed for check in audit.checks)
     if audit.escalated:

@@ -36,6 +36,7 @@ def run_audit(task: AuditTask, attacks: Sequence[Attack] = ()) -> Report:
     proofs = Proofs(audit.board, is_wanted=not task.figure_only)
     if attacks:
         run_chosen_attacks(audit, attacks)
+        proofs.tighten(audit)
     else:
         attack_and_check(audit, proofs, sections)
     for section in sections:

@@ -1,17 +1,21 @@
 """The proofs of one audit: which inputs need no attack, and the floor that the report gives."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.defense.vote_rule import leads
 from mtd_tf.measuring import metrics
 from mtd_tf.measuring.result import FeatureRadius, ProofFigures
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.measuring.section import Audit
-from mtd_tf.proofs.provers import PoolProver, Proof, unsteady
-from mtd_tf.threats.base import Threat
+from mtd_tf.proofs.provers import PROOF_EFFORTS, PoolProver, Proof, unsteady
+from mtd_tf.threats.base import NoProof, Threat
+from mtd_tf.threats.box import BoxThreat
 
 
 class Proofs:
@@ -36,10 +40,27 @@ class Proofs:
         x, y = inputs.take(board.x, rows), board.goal.y[rows]
         return self._prover.prove(threat, x, y, self._logits[:, rows], board.target.rule)
 
+    def tighten(self, audit: Audit[AuditTask]) -> None:
+        """After the attacks, spends the costly bounds on the inputs that are neither broken nor proved."""
+        board, target, proof = self._board, self._board.target, self._proof
+        is_open = board.best.chance > board.floor
+        if proof is None or proof.reached < target.n or audit.is_exact or not is_open.any():
+            return
+        left = leads(_unscaled_logits(target, board.best.x))[:, np.arange(len(proof.y)), proof.y].T
+        effort = PROOF_EFFORTS[audit.task.settings.effort]
+        left = np.where(is_open[:, None], left, 0)
+        self._proof = self._prover.tighten(proof, target.threat, board.x, left, target.rule, effort)
+        self.obstacle = next(iter(self._prover.obstacles.values()), None)
+        board.settle(self._proof)
+
     def settle(self, side: Scoreboard, rows: np.ndarray) -> None:
         """Gives a floor to a board of some of the rows, under another budget. All of its inputs stay open."""
-        if self._proof is not None:
-            side.settle(self._prove(side.target.threat, rows), spot_checks=len(rows))
+        if self._proof is None:
+            return
+        proof = self._prove(side.target.threat, rows)
+        if side.target.threat.epsilon <= self._board.target.threat.epsilon:
+            proof = replace(proof, held=proof.held | self._proof.held[rows])
+        side.settle(proof, spot_checks=len(rows))
 
     def floors(self, audit: Audit[AuditTask]) -> np.ndarray | None:
         """Gives each input's proved chance of a right answer, or `None` if `obstacle` prevents any proof."""
@@ -55,6 +76,9 @@ class Proofs:
             "resend": metrics.resend(floors[board.counted]),
             "spot_checked": board.spot_checked,
             "unbounded_members": None if audit.is_exact else self.obstacle,
+            "advice": None
+            if audit.is_exact or is_split or self.obstacle
+            else _advice(board.target, audit.task),
             "features": _feature_radius(board.target, audit.task) if is_split else None,
         }
 
@@ -70,6 +94,23 @@ def _obstacle(target: Target) -> str | None:
     if any(member.is_random for member in target.members):
         return "a member is random itself"
     return "the model's answer depends on the rest of its batch" if target.depends_on_batch else None
+
+
+def _advice(target: Target, task: AuditTask) -> str | None:
+    """How to train for a proof, unless that would be refused or was done already."""
+    threat, is_run = target.threat, task.method is not None
+    if threat.norm == "l0":
+        return "For a pool that can be proved, train with pool.split: features."
+    if threat.norm == "l2" or task.method == "interval":
+        return None
+    try:
+        for member in target.members:
+            target.continuous.interval_space(member.model)
+    except NoProof:
+        return None
+    if is_run or not isinstance(threat, BoxThreat):
+        return "For a pool that can be proved, train with training.method: interval."
+    return 'For a network that can be proved, fit mtd_tf.Hardened(network, epsilon=..., method="interval").'
 
 
 def _feature_radius(target: Target, task: AuditTask) -> FeatureRadius:

@@ -83,13 +83,14 @@ class ProofFigures(TypedDict):
     `"exhaustive"` search.
 
     `spot_checked` inputs were attacked although they are proved. `unbounded_members` says why some members have no
-    bounds, and so count as wrong.
+    bounds, and so count as wrong. `advice` says how to train for a proof under this threat, if there is a way.
     """
 
     method: str
     resend: Resend
     spot_checked: int
     unbounded_members: str | None
+    advice: str | None
     features: FeatureRadius | None
 
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 from mtd_tf.proofs.intervals import Bounded, Interval, Operand, replayed, row_size
 
 _FIRST, _ALL = slice(1), slice(None)
-_MOVES = {
+MOVES = {
     **dict.fromkeys(
         """Reshape Squeeze ExpandDims Transpose Slice StridedSlice Pad MirrorPad Tile BroadcastTo GatherV2
         ReverseV2 SplitV Unpack SpaceToDepth DepthToSpace SpaceToBatchND BatchToSpaceND
@@ -31,24 +31,24 @@ _SUMS = {
     **dict.fromkeys(("Add", "AddV2", "AddN", "BiasAdd", "Sub", "Neg"), _ALL),
     **dict.fromkeys(("Sum", "Mean", "AvgPool", "AvgPool3D"), _FIRST),
 }
-_CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
-_PRODUCTS = {"MatMul", "BatchMatMulV2", "Einsum", "Mul", "RealDiv", *_CONVOLUTIONS}
-_PER_VALUE = {"Add", "AddV2", "AddN", "BiasAdd", "Sub", "Neg", "Mul", "RealDiv"}
-_SPARE_TERMS = 4
+CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
+_PRODUCTS = {"MatMul", "BatchMatMulV2", "Einsum", "Mul", "RealDiv", *CONVOLUTIONS}
+PER_VALUE = {"Add", "AddV2", "AddN", "BiasAdd", "Sub", "Neg", "Mul", "RealDiv"}
+SPARE_TERMS = 4
 
 
 def is_linear(op: tf.Operation, operands: Sequence[Operand]) -> bool:
     varying = {place for place, operand in enumerate(operands) if isinstance(operand, Interval)}
-    if op.type not in _MOVES and op.outputs[0].dtype != tf.float32:  # Integers wrap around.
+    if op.type not in MOVES and op.outputs[0].dtype != tf.float32:  # Integers wrap around.
         return False
     if op.type in _PRODUCTS:
         return len(operands) == 2 and varying in ({0}, {0} if op.type == "RealDiv" else {1})
-    return op.type in _MOVES | _SUMS and varying <= set(range(len(operands))[(_MOVES | _SUMS)[op.type]])
+    return op.type in MOVES | _SUMS and varying <= set(range(len(operands))[(MOVES | _SUMS)[op.type]])
 
 
 def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: float) -> Bounded:
     varying = {place: operand for place, operand in enumerate(operands) if isinstance(operand, Interval)}
-    summed = range(len(operands))[(_MOVES | _SUMS).get(op.type, slice(0))]
+    summed = range(len(operands))[(MOVES | _SUMS).get(op.type, slice(0))]
     fixed = {place: tf.cast(operands[place], tf.float32) for place in summed if place not in varying}
 
     def run(values: dict[int, tf.Tensor]) -> list[tf.Tensor]:
@@ -66,13 +66,13 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
     outputs = run(fixed | centres)
     radii = {place: operand.radius for place, operand in varying.items()}
     zeros = {place: tf.zeros_like(operand) for place, operand in fixed.items()}
-    if op.type in _MOVES:
+    if op.type in MOVES:
         slack, widths = [0.0] * len(outputs), run(zeros | radii)
         terms = max(operand.terms for operand in varying.values())
     elif not rounding:
         slack, terms = [0.0], 0
         shapes = [centre.shape.as_list() for centre in centres.values()]
-        is_shifted = op.type in _PER_VALUE - _PRODUCTS and shapes == [outputs[0].shape.as_list()]
+        is_shifted = op.type in PER_VALUE - _PRODUCTS and shapes == [outputs[0].shape.as_list()]
         widths = [*radii.values()] if is_shifted else spread(zeros | radii)
     else:
         terms = _terms(op, varying)
@@ -85,7 +85,7 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
     def pass_back(slopes: list[tf.Tensor]) -> tuple[dict[int, tf.Tensor], list[tf.Tensor]]:
         found = tf.gradients(outputs, [*centres.values()], slopes, unconnected_gradients="zero")
         # The slopes are sums too, of at most one term for each output.
-        share = tf.math.expm1(rounding * (_SPARE_TERMS + sum(map(_values_in_a_row, outputs))))
+        share = tf.math.expm1(rounding * (SPARE_TERMS + sum(map(_values_in_a_row, outputs))))
         margins = (error + share * width for error, width in zip(slack, widths, strict=True))
         gains = [-tf.abs(slope) * margin for slope, margin in zip(slopes, margins, strict=True)]
         return dict(zip(centres, map(tf.convert_to_tensor, found), strict=True)), gains
@@ -101,7 +101,7 @@ def _values_in_a_row(tensor: tf.Tensor) -> Any:
 
 def _terms(op: tf.Operation, varying: dict[int, Interval]) -> int:
     """How many roundings one output can have been through."""
-    if op.type in _PER_VALUE:
+    if op.type in PER_VALUE:
         return len(op.inputs) + max(operand.terms for operand in varying.values())
     place = min(varying)
     if op.type.startswith("AvgPool"):
@@ -109,7 +109,7 @@ def _terms(op: tf.Operation, varying: dict[int, Interval]) -> int:
     if op.type in ("MatMul", "BatchMatMulV2") and place == 0:
         is_turned = op.get_attr("transpose_b" if op.type == "MatMul" else "adj_y")
         return op.inputs[1].shape[-1 if is_turned else -2] or row_size(op.inputs[0], op)
-    if op.type in _CONVOLUTIONS and place == 0:
+    if op.type in CONVOLUTIONS and place == 0:
         return row_size(op.inputs[1], op) // op.inputs[1].shape[-1]
     if op.type in ("Sum", "Mean"):
         return row_size(op.inputs[0], op) // row_size(op.outputs[0], op)
@@ -120,4 +120,4 @@ def _error_share(op: tf.Operation, terms: int, size: tf.Tensor, place: int, roun
     if op.type == "MatMul" and place == 0 and not op.get_attr("transpose_a"):
         # Adding zero is exact, and behind a ReLU most values are.
         terms = tf.math.count_nonzero(size, axis=1, keepdims=True, dtype=tf.float32)
-    return tf.math.expm1(rounding * (terms + _SPARE_TERMS))
+    return tf.math.expm1(rounding * (terms + SPARE_TERMS))

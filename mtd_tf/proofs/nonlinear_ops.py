@@ -27,7 +27,7 @@ _KNOWN = _PIECEWISE_LINEAR | _SMOOTH | _RISING | _STEPS | _TURN_AT_ZERO | _OTHER
 _WAVES = {"Cos": 0.0, "Sin": math.pi / 2}
 """Where each peaks."""
 _APPROXIMATED = _SMOOTH | {"Pow"}
-_APPROXIMATION_ERROR = 1e-5
+APPROXIMATION_ERROR = 1e-5
 """Relative and absolute: far more than that of Eigen's and oneDNN's polynomials."""
 
 Function = Callable[[tf.Tensor], tf.Tensor]
@@ -61,7 +61,7 @@ def through_nonlinear(op: tf.Operation, operands: Sequence[Operand], rounding: f
         first, second = (varying.get(place) or Interval(operands[place], 0.0) for place in (0, 1))
         meet = (first.ends[0] <= second.ends[1]) & (second.ends[0] <= first.ends[1])
         low = tf.where(meet, 0.0, low)
-    error = _APPROXIMATION_ERROR * (1 + tf.maximum(-low, high)) if op.type in _APPROXIMATED else 0.0
+    error = APPROXIMATION_ERROR * (1 + tf.maximum(-low, high)) if op.type in _APPROXIMATED else 0.0
     output = Interval.between(low, high, rounding, error)
     pass_back = None
     if len(varying) == 1 and op.type in _PIECEWISE_LINEAR | _SMOOTH and op.outputs[0].dtype == tf.float32:
@@ -98,16 +98,16 @@ def _xor(pixels: Interval, key: tf.Tensor) -> Interval:
 def _wave(x: Interval, peak: float, rounding: float) -> Bounded:
     """By Taylor's theorem, it stays within half the squared radius of its tangent."""
     height, slope = tf.cos(x.centre - peak), -tf.sin(x.centre - peak)
-    bend = x.radius**2 / 2 + (_APPROXIMATION_ERROR * (1 + x.size) if rounding else 0.0)
+    bend = x.radius**2 / 2 + (APPROXIMATION_ERROR * (1 + x.size) if rounding else 0.0)
     reach = tf.abs(slope) * x.radius + bend
     low, high = tf.maximum(height - reach, -1.0), tf.minimum(height + reach, 1.0)
-    y = Interval.between(low, high, rounding, _APPROXIMATION_ERROR)
+    y = Interval.between(low, high, rounding, APPROXIMATION_ERROR)
 
     def pass_back(slopes: list[tf.Tensor]) -> tuple[dict[int, tf.Tensor], list[tf.Tensor]]:
         (outer,), is_narrow = slopes, x.radius < 1
         by_tangent = outer * (height - y.centre) - tf.abs(outer) * bend
         gain = tf.where(is_narrow, by_tangent, -tf.abs(outer) * y.radius)
-        return {0: tf.where(is_narrow, outer * slope, 0.0)}, [gain - tf.abs(outer) * _APPROXIMATION_ERROR]
+        return {0: tf.where(is_narrow, outer * slope, 0.0)}, [gain - tf.abs(outer) * APPROXIMATION_ERROR]
 
     return Bounded([y], pass_back, [reach])
 
@@ -131,7 +131,7 @@ def _between_lines(
         if kinks is None:
             first, second = derivative(low), derivative(high)
             lines = [0.999 * tf.where(tf.abs(first) < tf.abs(second), first, second)]
-            error = 2 * _APPROXIMATION_ERROR * (1 + y.size + x.radius)
+            error = 2 * APPROXIMATION_ERROR * (1 + y.size + x.radius)
         else:
             lines = [tf.math.divide_no_nan(values[1] - values[0], high - low), derivative(x.centre)]
             error = 0.0

@@ -5,6 +5,7 @@ It reads operations and not layers, so a `Lambda` or a subclass is bounded by wh
 
 import math
 import re
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from mtd_tf.defense.classifiers import CALL_OPS, ancestors, varying_op
+from mtd_tf.proofs.augmentation import Augmentation
 from mtd_tf.proofs.intervals import ROUNDING, Bounded, Interval, Operand, replayed
 from mtd_tf.proofs.linear_ops import is_linear, through_linear
 from mtd_tf.proofs.nonlinear_ops import through_nonlinear
@@ -31,20 +33,34 @@ class Propagation:
     Args:
         training: Leaves out the allowance for rounding, and lets batch normalisation use the statistics of
             `source` itself (Shi et al., "Fast Certified Robust Training with Short Warmup").
+        augmentations: For training, from `augmentations_of`. The box is drawn again behind each.
 
     Raises:
         NoProof: If an operation between the two has no bound, is random, or mixes the rows of a batch.
     """
 
     def __init__(
-        self, source: tf.Tensor, output: tf.Tensor, low: tf.Tensor, high: tf.Tensor, *, training: bool = False
+        self,
+        source: tf.Tensor,
+        output: tf.Tensor,
+        low: tf.Tensor,
+        high: tf.Tensor,
+        *,
+        training: bool = False,
+        augmentations: Sequence[Augmentation] = (),
     ) -> None:
         self._rounding = 0.0 if training else ROUNDING
         self.start = Interval.between(low, high, self._rounding)
         self._known: dict[Any, Operand] = {source.ref(): self.start}
-        self._steps: list[tuple[tf.Operation, list[Operand], Bounded]] = []
+        self.steps: list[tuple[tf.Operation, list[Operand], Bounded]] = []
         ops, varying = [*ancestors(output, source)], None if training else varying_op(output, source)
+        augmenting = {op for augmentation in augmentations for op in augmentation.ops}
         for op in ops:
+            if op in augmenting:
+                for ended in (one for one in augmentations if one.after.op is op):
+                    if isinstance(box := self._known.get(ended.before.ref()), Interval):
+                        self._known[ended.after.ref()] = ended.redraw(box)
+                continue
             if op.type in CALL_OPS and not training:
                 raise NoProof("calls a function that was compiled separately, which has no bound", op)
             if op is varying or (not training and op._is_stateful and op.type not in _READS_WEIGHTS):
@@ -69,14 +85,14 @@ class Propagation:
             raise NoProof(f"computes in {dtypes.pop().name}, and bounds are for float32", op)
         else:
             rule = through_linear if is_linear(op, operands) else through_nonlinear
-            self._steps.append((op, operands, bounded := rule(op, operands, self._rounding)))
+            self.steps.append((op, operands, bounded := rule(op, operands, self._rounding)))
             results = [*bounded.outputs]
         self._known |= {tensor.ref(): value for tensor, value in zip(op.outputs, results, strict=True)}
 
     @property
     def is_finite(self) -> tf.Tensor:
         """Whether no bound overflowed or lost its meaning, anywhere in the batch."""
-        watched = [self.end.size, *(part for *_, step in self._steps for part in step.must_be_finite)]
+        watched = [self.end.size, *(part for *_, step in self.steps for part in step.must_be_finite)]
         return tf.math.is_finite(tf.add_n([tf.reduce_sum(part) for part in watched]))
 
     def least_leads(self, y: tf.Tensor) -> tf.Tensor:
@@ -103,7 +119,7 @@ class Propagation:
 
     def _last_dense(self) -> tuple[Interval, tf.Tensor] | None:
         current = self.end
-        for op, operands, step in reversed(self._steps):
+        for op, operands, step in reversed(self.steps):
             varying = [value for value in operands if isinstance(value, Interval)]
             if step.outputs[0] is not current or len(varying) > 1 or varying[0].centre.shape.rank != 2:
                 return None
@@ -133,7 +149,7 @@ class Propagation:
         offset = total(weights * self.end.centre)
         pending = {id(self.end): (self.end, weights)}
         best = offset + least(self.end, weights)
-        for op, operands, step in reversed(self._steps):
+        for op, operands, step in reversed(self.steps):
             if not any(id(output) in pending for output in step.outputs):
                 continue
             slopes = [pending.pop(id(out), (out, tf.zeros_like(out.centre)))[1] for out in step.outputs]

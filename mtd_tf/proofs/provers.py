@@ -1,11 +1,11 @@
 """Proves members right on every input of a cover, and from that a floor under the chance that the vote is right."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -16,13 +16,37 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.calibration import NEAR_TIE, Reading
 from mtd_tf.defense.classifiers import ancestors, final_op, logits_of
 from mtd_tf.defense.vote_rule import VoteRule, leads
+from mtd_tf.proofs.crown import Crown
+from mtd_tf.proofs.matrices import MatrixNetwork, Values, traced_values
 from mtd_tf.proofs.propagation import Propagation, why_not
 from mtd_tf.threats.base import Cover, NoProof, Threat
 
 _HOPELESS = 40
 """Where intervals miss by this many times the clean lead, the linear pass is not worth its time."""
 _MOST_CELLS = 2560
+_USUAL_WORK, _LEAST_SHARE = 2e8, 0.25
+_POOL_PATIENCE = 1.5
+"""Of one member's: after two members that prove nothing, or one that fails very widely, the rest are not tried."""
 _MATH_MODES = ("TF_SET_ONEDNN_FPMATH_MODE", "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")
+
+
+class ProofEffort(NamedTuple):
+    """How hard CROWN tries. These are counts, so that an audit repeats."""
+
+    steps: int
+    """Of tuning, for each rival class."""
+    work: float
+    """Multiplications for the hidden units of one input."""
+    patience: float
+    """How many inputs in a row may fail, beyond as many as were proved. One that fails widely counts as several,
+    and one that was cheap as a fraction."""
+
+
+PROOF_EFFORTS = {
+    "quick": ProofEffort(5, 1e9, 4),
+    "standard": ProofEffort(20, 2e9, 8),
+    "thorough": ProofEffort(60, 2e10, 64),
+}
 
 
 class MemberProver:
@@ -38,8 +62,11 @@ class MemberProver:
         refuse_lowered_precision()
         self._network, self._dtype, self._reading = cover.network, cover.dtype, reading
         self._box = (tf.TensorSpec((None, *cover.centre.shape[1:])),) * 2
-        traced = tf.function(self._trace_intervals, autograph=False)
-        self._intervals = traced.get_concrete_function(*self._box, tf.TensorSpec([None], tf.int64))
+        specs = *self._box, tf.TensorSpec([None], tf.int64)
+        # One trace serves both. TensorFlow prunes what the second does not give.
+        self._all_values = tf.function(self._trace_intervals, autograph=False).get_concrete_function(*specs)
+        leads = tf.function(lambda *given: self._all_values(*given)[0], autograph=False)
+        self._intervals = leads.get_concrete_function(*specs)
 
     def _propagate(self, low: tf.Tensor, high: tf.Tensor) -> Propagation:
         source = tf.identity(tf.cast(low, self._dtype))
@@ -56,9 +83,11 @@ class MemberProver:
         self.classes = logits.shape[-1]
         return Propagation(source, logits, low, high)
 
-    def _trace_intervals(self, low: tf.Tensor, high: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        bounds = self._propagate(low, high)
-        return tf.where(bounds.is_finite, bounds.least_leads(y), -np.inf)
+    def _trace_intervals(
+        self, low: tf.Tensor, high: tf.Tensor, y: tf.Tensor
+    ) -> tuple[tf.Tensor, list[Values]]:
+        self._bounds = bounds = self._propagate(low, high)
+        return tf.where(bounds.is_finite, bounds.least_leads(y), -np.inf), traced_values(bounds)
 
     @cached_property
     def _linear(self) -> Any:
@@ -86,13 +115,17 @@ class MemberProver:
             leads.append(np.where(is_finite, lead, -np.inf))
         return np.concatenate(leads)
 
-    def holds(self, cover: Cover, y: np.ndarray, clean_leads: np.ndarray) -> np.ndarray:
-        """For each row, whether the member is certain to answer `y`. `clean_leads` only guides the effort."""
+    def _by_intervals(self, cover: Cover, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lead that `y` needs over each class, and how much of it intervals have to spare."""
         reading, every = self._reading, np.arange(self.classes)
         shift = reading.offset / reading.scale * (every == reading.benign)
         needed = NEAR_TIE * (1 + np.abs(shift).max()) + shift - shift[y, None]
         spare = np.where(every == y[:, None], np.inf, self.interval_leads(cover, y) - needed)
-        spare = np.where(np.isnan(spare), -np.inf, spare)
+        return needed, np.where(np.isnan(spare), -np.inf, spare)
+
+    def holds(self, cover: Cover, y: np.ndarray, clean_leads: np.ndarray) -> np.ndarray:
+        """For each row, whether the member is certain to answer `y`. `clean_leads` only guides the effort."""
+        needed, spare = self._by_intervals(cover, y)
         has_budget = cover.most is not None or cover.length is not None
         is_hopeful = has_budget | (spare.min(axis=1) > -_HOPELESS * clean_leads)
         # The most doubtful rival goes first, so a row that cannot be proved costs one pass.
@@ -101,6 +134,35 @@ class MemberProver:
             is_hopeful[rows] = self.linear_leads(cover.take(rows), y[rows], rival) > needed[rows, rival]
             spare[rows, rival] = np.where(is_hopeful[rows], np.inf, -np.inf)
         return spare.min(axis=1) > 0
+
+    def matrices(self, cover: Cover) -> MatrixNetwork | None:
+        """The member as CROWN needs it, or `None` if it is too large."""
+        if not self._all_values.structured_outputs[1]:
+            return None
+        network = MatrixNetwork(self._bounds, self._values, cover.take(slice(1)))
+        return network if network.nodes else None
+
+    def _values(self, cover: Cover) -> list[Values]:
+        edges = (tf.constant(edge, tf.float32) for edge in (cover.low, cover.high))
+        with without_tf32():
+            return self._all_values(*edges, tf.zeros(1, tf.int64))[1]
+
+    def crown_margins(
+        self, batches: Iterable[tuple[Cover, np.ndarray]], effort: ProofEffort
+    ) -> Iterator[tuple[float, float]]:
+        """For each row of the covers and labels in turn, a margin that is above 0 only if the member is certain to
+        answer right, and the work that it took. A member that is too large gives none."""
+        network, every = None, np.eye(self.classes)
+        for cover, y in batches:
+            if (network := network or self.matrices(cover)) is None:
+                return
+            for row, (needed, spare) in enumerate(zip(*self._by_intervals(cover, y), strict=True)):
+                rivals = np.flatnonzero(spare <= 0)
+                if not -np.inf < spare.min() <= 0:  # Where intervals overflow, the model may too.
+                    yield spare.min(), 0.0
+                    continue
+                crown = Crown(network, cover.take(slice(row, row + 1)), effort.work)
+                yield crown.margin(every[y[row]] - every[rivals], needed[rivals], effort.steps), crown.work
 
 
 @contextmanager
@@ -193,20 +255,80 @@ class PoolProver:
                 proof.held[rows, place] = self._holds(place, threat, x, rows, y, lead[:, place])
         return proof
 
+    def tighten(
+        self, proof: Proof, threat: Threat, x: Inputs, left: np.ndarray, rule: VoteRule, effort: ProofEffort
+    ) -> Proof:
+        """Adds what CROWN proves, which costs far more an input than `prove` does.
+
+        Args:
+            left: (rows, members): each member's lead on the worst input that attacks found, or 0 to skip a row.
+        """
+        held, is_open, n = proof.held.copy(), (left > 0) & ~proof.held, len(self._members)
+        is_open[:, [*self.obstacles]], in_vain = False, 0.0
+        for place in range(n):
+            sure, possible = held.sum(axis=1), is_open[:, place:].sum(axis=1)
+            rows = np.flatnonzero(is_open[:, place] & (rule.floor(sure + possible, n) > rule.floor(sure, n)))
+            if len(rows):
+                rows = rows[np.argsort(-left[rows, place], kind="stable")]  # The likeliest go first.
+                lead = left[rows, place] / self._readings[place].scale
+                held[rows, place], failures = self._holds_by_crown(
+                    place, threat, x, rows, proof.y, lead, effort
+                )
+                in_vain += failures
+                if in_vain >= _POOL_PATIENCE * effort.patience and (held == proof.held).all():
+                    break
+        return replace(proof, held=held)
+
     def _holds(
         self, place: int, threat: Threat, x: Inputs, rows: np.ndarray, y: np.ndarray, lead: np.ndarray
     ) -> np.ndarray:
         member, reading, held = self._members[place], self._readings[place], np.zeros(len(rows), bool)
-        try:
-            if place not in self._provers:
-                self._provers[place] = MemberProver(threat.cover(member, inputs.take(x, slice(1))), reading)
+        with self._noting_obstacle(place):
+            prover = self._prover(place, threat, x)
             for batch in inputs.batches(len(rows), 4 * inputs.batch_size(x)):
                 chosen = rows[batch]
                 cover = threat.cover(member, inputs.take(x, chosen))
-                held[batch] = self._provers[place].holds(cover, y[chosen], lead[chosen] / reading.scale)
+                held[batch] = prover.holds(cover, y[chosen], lead[chosen] / reading.scale)
                 if not held.any():  # A network that was not trained for it, and may be large.
                     break
+        return held
+
+    def _holds_by_crown(
+        self,
+        place: int,
+        threat: Threat,
+        x: Inputs,
+        rows: np.ndarray,
+        y: np.ndarray,
+        lead: np.ndarray,
+        effort: ProofEffort,
+    ) -> tuple[np.ndarray, float]:
+        """Also gives the failures since the last success."""
+        held, failures = np.zeros(len(rows), bool), 0.0
+        batches = (
+            (threat.cover(self._members[place], inputs.take(x, rows[batch])), y[rows[batch]])
+            for batch in inputs.batches(len(rows), inputs.batch_size(x, 8))
+        )
+        with self._noting_obstacle(place):
+            for done, (margin, work) in enumerate(
+                self._prover(place, threat, x).crown_margins(batches, effort)
+            ):
+                held[done], share = margin > 0, np.clip(work / _USUAL_WORK, _LEAST_SHARE, 1)
+                failures = 0 if held[done] else failures + share * (1 - margin / np.median(lead))
+                if failures >= effort.patience + held.sum():
+                    break
+        return held, failures
+
+    def _prover(self, place: int, threat: Threat, x: Inputs) -> MemberProver:
+        if place not in self._provers:
+            cover = threat.cover(self._members[place], inputs.take(x, slice(1)))
+            self._provers[place] = MemberProver(cover, self._readings[place])
+        return self._provers[place]
+
+    @contextmanager
+    def _noting_obstacle(self, place: int) -> Iterator[None]:
+        try:
+            yield
         except NoProof as obstacle:
             self._provers.pop(place, None)
-            self.obstacles[place] = why_not(obstacle, member)
-        return held
+            self.obstacles[place] = why_not(obstacle, self._members[place])

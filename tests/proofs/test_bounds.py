@@ -16,6 +16,7 @@ from mtd_tf.modalities.image.layers import ScalePixels
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.modalities.table.members.architectures import EitherAlarm
 from mtd_tf.modalities.table.members.layers import EmbedNumbers, SharedEnsemble
+from mtd_tf.proofs.crown import Crown
 from mtd_tf.proofs.propagation import why_not
 from mtd_tf.proofs.provers import MemberProver
 from mtd_tf.threats.base import NoProof
@@ -149,6 +150,13 @@ def bounds(model, threat, x, y):
     return prover.interval_leads(cover, y)[np.arange(len(y)), rival], prover.linear_leads(cover, y, rival)
 
 
+def tuned(prover, cover, y, steps=3):
+    """CROWN's bound on the same lead."""
+    matrices, weights = prover.matrices(cover), np.eye(3)[y] - np.eye(3)[(y + 1) % 3]
+    crowns = (Crown(matrices, cover.take([row])) for row in range(len(y)))
+    return np.array([crown.tuned_bound(one, steps) for crown, one in zip(crowns, weights, strict=True)])
+
+
 def lead(model, x, y):
     logits = np.asarray(model(x))
     return logits[np.arange(len(x)), y] - logits[np.arange(len(x)), (y + 1) % 3]
@@ -179,6 +187,9 @@ def test_no_allowed_input_goes_below_a_bound(name):
     found = lead(model, np.concatenate(tried), np.tile(y, len(tried))).reshape(-1, 12).min(axis=0)
     assert (bound <= found).all()
     assert bound[0] > found[0] - 0.05
+    by_crown = tuned(prover, cover.take(slice(0, None, 3)), y[::3], steps=1)
+    assert (by_crown <= found[::3]).all()
+    assert by_crown[0] > found[0] - 0.05
 
 
 def test_the_linear_pass_is_exact_where_intervals_are_not():
@@ -213,6 +224,9 @@ def test_bounds_behind_a_key_or_a_dead_zone_hold_for_every_byte(keyed):
     bound = np.fmax(*bounds(model, PixelThreat(6 / 255), x, y))
     assert (bound <= least).all()
     assert np.median(least - bound) < 1e-3
+    cover = PixelThreat(6 / 255).cover(model, x[:10])
+    by_crown = tuned(MemberProver(cover, Reading()), cover, y[:10])
+    assert (by_crown <= least[:10]).all() and np.median(least[:10] - by_crown) < 1e-3
 
 
 @pytest.mark.usefixtures("optimised_graphs")
@@ -225,6 +239,8 @@ def test_rounding_is_allowed_for():
     x, y = np.float32([[2.1]]), np.array([0])
     assert lead(model, x - 0.4, y) < 0 < lead(model, x, y)
     assert np.fmax(*bounds(model, BoxThreat(0.5), x, y)) < 0
+    cover = BoxThreat(0.5).cover(model, x)
+    assert tuned(MemberProver(cover, Reading()), cover, y) < 0
 
 
 def test_a_bound_that_is_not_a_number_proves_nothing():

@@ -76,6 +76,7 @@ def test_interval_training_proves_much_and_the_gate_goes_by_it(cli, tmp_path):
     proved = json.loads((tmp_path / "audit/report.json").read_text())["proved_accuracy"]
     failed = cli(*gate, 1, "--epsilon", 0.3)
     assert proved >= 0.6 and failed.exit_code == 1 and "the proved accuracy is" in failed.output
+    assert "Bounds prove nothing" in failed.output and "training.method" not in failed.output
 
 
 @pytest.fixture(scope="module")

@@ -100,10 +100,7 @@ class ProofSection(ReportSection):
             return [f"There is no proof, because {report.not_run['proofs']}."]
         floor = report.figure(proved=True)
         if floor < 0.001 and proof["method"] == "bounds":
-            said = ["Bounds prove nothing here."]
-            if report.norm != "l2":
-                advice = "pool.split: features" if report.norm == "l0" else "training.method: interval"
-                said[0] += f" For a pool that they can, set {advice}."
+            said = [f"Bounds prove nothing here. {proof['advice'] or ''}".strip()]
         else:
             found = percent(report.figure())
             said = [f"The true worst case is at least {percent(floor)} (proved) and at most {found} (found)."]
