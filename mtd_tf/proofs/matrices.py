@@ -174,8 +174,8 @@ def _weighted_sums(op: tf.Operation, x: np.ndarray, kernel: Any = None) -> Matri
         if turns_x or kernel.ndim != 2:
             return None
         weights = np.float64(kernel if turns_kernel else kernel.T)
-        places = _places(x).reshape(-1, 1, x.shape[-1])
-        return np.ascontiguousarray(weights) if len(places) == 1 else gathering(places, weights, x.size)
+        vectors = _places(x).reshape(-1, 1, x.shape[-1])
+        return np.ascontiguousarray(weights) if len(vectors) == 1 else gathering(vectors, weights, x.size)
     if op.type in CONVOLUTIONS:
         *sizes, channels, filters = kernel.shape
         if channels != x.shape[-1] or (places := _windows(op, x, sizes)) is None:

@@ -236,7 +236,7 @@ class Smooth(Activation):
 
     def turns(self, slope: Any) -> list[Any]:
         # Where no point has the slope, the ends are the extremes, and a further point does no harm.
-        point = np.nan_to_num(self.curve.with_slope(np.float64(slope)))
+        point = np.nan_to_num(self.curve.with_slope(np.asarray(slope)))
         return [point, -point]
 
     def tangents(self, box: Box, near: np.ndarray) -> list[np.ndarray]:

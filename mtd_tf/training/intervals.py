@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import Split
+from mtd_tf.proofs.augmentation import augmentations_of
 from mtd_tf.proofs.propagation import Propagation, why_not
 from mtd_tf.threats.base import ContinuousThreat, NoProof, TrainingSpace
 from mtd_tf.threats.geometry import Region
@@ -49,13 +50,14 @@ def bounded(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """In a graph: the network's clean output, and logits that are no better than those of any allowed input."""
     source = tf.identity(region.centre)
-    output = output_of(network, source, training=training)
+    with augmentations_of(network) as found:
+        output = output_of(network, source, training=training)
     logits = as_logits(output)
     try:
-        leads = Propagation(source, logits, region.low, region.high, training=True).least_leads(y)
+        bounds = Propagation(source, logits, region.low, region.high, training=True, augmentations=found)
     except NoProof as obstacle:
         raise _refusal(obstacle, network) from None
-    return output, tf.where(tf.one_hot(y, logits.shape[1], True, False), 0.0, -leads)
+    return output, tf.where(tf.one_hot(y, logits.shape[1], True, False), 0.0, -bounds.least_leads(y))
 
 
 class IntervalTrainer(RegionTrainer):

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
+import mtd_tf
 from mtd_tf.defense.calibration import Reading
 from mtd_tf.proofs.augmentation import augmentations_of
 from mtd_tf.proofs.propagation import Propagation
@@ -44,3 +45,15 @@ def test_a_value_that_cannot_change_stays_fixed_where_it_is_moved_to():
     reach = np.float32(0.1 * (X == 0.5))
     varied, low, high = trained_box(network, X - reach, X + reach)
     np.testing.assert_allclose(high - low, 0.2 * (varied == 0.5), atol=1e-5)
+
+
+def test_the_advised_training_takes_augmentation_and_dropout_and_gives_a_proof(digits):
+    (x, y), (x_test, y_test) = ((np.float32(x / 255), y) for x, y in digits)
+    keras.utils.set_random_seed(0)
+    stack = [layers.RandomRotation(0.02), layers.Flatten(), layers.Dense(64, "relu"), layers.Dropout(0.1)]
+    network = keras.Sequential([keras.Input((8, 8, 1)), *stack, layers.Dense(10, "softmax")])
+    hardened = mtd_tf.Hardened(network, epsilon=0.05, method="interval")
+    hardened.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy")
+    hardened.fit(x, y, epochs=8, batch_size=50, verbose=0)
+    cover = BoxThreat(0.05, value_range=(0, 1)).cover(network, x_test)
+    assert ((MemberProver(cover, Reading()).interval_leads(cover, y_test) > 0).sum(axis=1) == 9).mean() > 0.6

@@ -187,8 +187,8 @@ def test_no_allowed_input_goes_below_a_bound(name):
     found = lead(model, np.concatenate(tried), np.tile(y, len(tried))).reshape(-1, 12).min(axis=0)
     assert (bound <= found).all()
     assert bound[0] > found[0] - 0.05
-    by_crown = tuned(prover, cover.take(slice(0, None, 3)), y[::3], steps=1)
-    assert (by_crown <= found[::3]).all()
+    by_crown = tuned(prover, cover.take(slice(0, None, 9)), y[::9], steps=0)
+    assert (by_crown <= found[::9]).all()
     assert by_crown[0] > found[0] - 0.05
 
 

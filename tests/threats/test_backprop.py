@@ -27,7 +27,9 @@ def test_the_quick_gradient_of_a_convolution_is_tensorflows_own(image, kernel, s
             quick = tf.nn.conv2d(x, weights, stride, padding)
         return [tf.gradients(tf.sin(y), [x, weights]) for y in (usual, quick)]
 
-    assert ("DepthToSpace" if stride > 1 else "MatMul") in {op.type for op in both.get_concrete_function(x, weights).graph.get_operations()}
+    assert ("DepthToSpace" if stride > 1 else "MatMul") in {
+        op.type for op in both.get_concrete_function(x, weights).graph.get_operations()
+    }
     for expected, found in zip(*both(x, weights), strict=True):
         assert found.numpy() == pytest.approx(expected.numpy(), abs=1e-4)
 
