@@ -171,12 +171,12 @@ class Adversary:
         on_clean = partial(output_of, self._network, tf.cast(x, tf.float32))
         return self._method.loss(on_clean, worst, loss_of, divergence), worst
 
-    def validated(self, x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The worst logits that are found at the whole budget, and whether they are still right."""
-        return self.compiled(self._validated)(x, y)
+    def validated(self, x: tf.Tensor, y: tf.Tensor, share: float = 1.0) -> tuple[tf.Tensor, tf.Tensor]:
+        """The worst logits that are found within a share of the budget, and whether they are still right."""
+        return self.compiled(self._validated)(x, y, tf.constant(share))
 
-    def _validated(self, x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        region, labels = self.budget.region(x, 1.0), class_numbers(y)
+    def _validated(self, x: tf.Tensor, y: tf.Tensor, share: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        region, labels = self.budget.region(x, share), class_numbers(y)
         if self._is_bounded:
             found = [bounded(self._network, region, labels, training=False)[1]]
         else:
@@ -219,12 +219,12 @@ class Adversary:
         z = np.float32(x)
         return np.argmax(self._gradients(z).logits(z), axis=1)
 
-    def is_misled(self, rows: Split) -> bool:
+    def is_misled(self, rows: Split, share: float) -> bool:
         """Whether the network withstands a single step on `rows` far more often than it does several."""
-        region = self.budget.region(rows.x, 1.0)
+        region = self.budget.region(rows.x, share)
         region = region.with_arrays(*(array.numpy() for array in region.arrays))
 
         def robust() -> float:
-            return float(np.mean(self.validated(region.centre, rows.y)[1]))
+            return float(np.mean(self.validated(region.centre, rows.y, share)[1]))
 
         return misleads_one_step(self._gradients(region.centre), region, rows.y, robust)

@@ -45,7 +45,7 @@ class Budget(Section):
         lowest, highest = tf.minimum(centre, lowest), tf.maximum(centre, highest)
         radius = tf.fill(tf.shape(centre), tf.cast(share * self.reach, tf.float32))
         if self.norm == "l0":
-            return L0Region(centre, lowest, highest, tf.math.ceil(radius))
+            return L0Region(centre, lowest, highest, tf.maximum(tf.round(radius), 1))
         low, high = tf.maximum(centre - radius, lowest), tf.minimum(centre + radius, highest)
         return GEOMETRIES[self.norm](centre, low, high, radius)
 

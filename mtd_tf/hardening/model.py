@@ -39,7 +39,7 @@ class Hardened(keras.Model):
         method: `"pgd"`, `"trades"`, `"n-fgsm"`, `"interval"` or `"plain"`.
         attack_steps: Steps of the attack that makes each training batch.
         ramp: The share of the first `fit` over which the budget grows from zero. It takes at most 2,000 steps.
-        overshoot: Train against this multiple of the budget.
+        overshoot: Train against this multiple of the budget, which makes up for the short attack.
         clean_weight: The share of the loss that is taken on clean inputs. Not for `"trades"`.
         beta: For `"trades"`: the weight of robustness against clean accuracy.
 
@@ -67,7 +67,7 @@ class Hardened(keras.Model):
         method: str = "pgd",
         attack_steps: int = 3,
         ramp: float = 0.3,
-        overshoot: float = 1.0,
+        overshoot: float = 1.1,
         clean_weight: float = 0.0,
         beta: float = 3.0,
         **kwargs: Any,
@@ -106,6 +106,13 @@ class Hardened(keras.Model):
     def build(self, input_shape: Any) -> None:
         if not self.network.built:
             self.network(keras.Input(input_shape[1:]))
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        """Keras restores an optimizer's state only for a model that has one."""
+        return {"built": True} if self.built else None
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        """The network has been built from its own config."""
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         return self.network(inputs, training=training)

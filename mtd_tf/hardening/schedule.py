@@ -33,13 +33,13 @@ class Schedule(keras.callbacks.Callback):
 
     def __init__(self, hardened: Any, adversary: Adversary, data: Any, sample: Split, callbacks: Any) -> None:
         super().__init__()
-        self._hardened, self._adversary, self._data = hardened, adversary, data
-        self._rows = sample.sample_evenly(min(_ROWS_PER_CHECK, inputs.batch_size(sample.x)))
+        self._hardened, self._adversary, self._data, self._sample = hardened, adversary, data, sample
         self.callbacks = [*filter(None, tf.nest.flatten(getattr(callbacks, "callbacks", callbacks)))]
         self._monitors = [callback for callback in self.callbacks if isinstance(callback, _MONITORS)]
 
     def on_train_begin(self, logs: Any = None) -> None:
-        settings = self._adversary.settings
+        settings, sample = self._adversary.settings, self._sample
+        self._rows = sample.sample_evenly(min(_ROWS_PER_CHECK, inputs.batch_size(sample.x)))
         ramp = 0.0 if settings.method == "plain" else settings.ramp * self.params["epochs"]
         self._epoch_steps = self.params["steps"] or self._counted_steps()
         self._ramp_steps = max(1.0, min(ramp * self._epoch_steps, _MOST_RAMP_STEPS))
@@ -77,7 +77,7 @@ class Schedule(keras.callbacks.Callback):
             resumed = self._resumed_share + (step - (self._first_step or 0)) / self._ramp_steps
             self._share = min(1.0, max(self._share, resumed, step / self._ramp_steps))
             self._hardened.budget_share.assign(self._share)
-        elif self._unchecked_steps >= _STEPS_PER_CHECK:
+        if self._unchecked_steps >= _STEPS_PER_CHECK:
             self._unchecked_steps = 0
             self._guard()
 
@@ -95,7 +95,7 @@ class Schedule(keras.callbacks.Callback):
             return False
         network, strategy = self._hardened.network, self._hardened.distribute_strategy
         # Each worker checks its own rows, and all must act alike.
-        verdict = float(self._adversary.is_misled(self._rows))
+        verdict = float(self._adversary.is_misled(self._rows, self._share))
         if not strategy.reduce("SUM", strategy.run(lambda: tf.constant(verdict)), axis=None):
             self._sound = network.get_weights()
             return False

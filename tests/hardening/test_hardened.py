@@ -29,13 +29,13 @@ def linear(units=2, activation="softmax", first=(), scale=1.0, dtype="float32", 
 
 
 def hardened(network, loss=SPARSE, rate=0.0, compiled=None, **options):
-    model = Hardened(network, **{"epsilon": 0.05, "attack_steps": 1} | options)
+    model = Hardened(network, **{"epsilon": 0.05, "attack_steps": 1, "overshoot": 1} | options)
     model.compile(keras.optimizers.SGD(rate), loss, **compiled or {})
     return model
 
 
 def attacked(network, x=X, **options):
-    model = Hardened(network, **{"epsilon": 0.05} | options)
+    model = Hardened(network, **{"epsilon": 0.05, "overshoot": 1} | options)
     model.prepare(x, Y)
     return model.attacked(tf.constant(x), tf.constant(Y)).numpy().reshape(32, 4) - x.reshape(32, 4)
 
@@ -101,7 +101,7 @@ def test_other_norms_spend_their_budget_and_no_more():
     change = attacked(linear(), norm="l2", epsilon=0.1, attack_steps=2)
     assert np.linalg.norm(change, axis=1).max() < 0.1001
     assert (SIGNS * (change @ SLOPES)).max() < -0.09 * np.linalg.norm(SLOPES)
-    change = attacked(linear(), norm="l0", epsilon=1, attack_steps=1)
+    change = attacked(linear(), norm="l0", epsilon=1, overshoot=1.1, attack_steps=1)
     assert ((change != 0).sum(axis=1) == 1).all() and (SIGNS * (change @ SLOPES)).max() < 0
 
 
@@ -155,9 +155,13 @@ def test_a_network_that_misleads_one_step_is_trained_against_several(misleads):
     assert (np.abs(model.attacked(tf.constant(x), tf.constant(Y)) - x).max() < 0.401) == misleads
 
 
-def test_the_audit_takes_its_file_as_its_network(tmp_path):
+def test_its_file_keeps_the_optimizer_and_is_attacked_as_its_network(tmp_path):
     model = Hardened(linear(), epsilon=0.05)
+    model.compile("adam", SPARSE)
+    model.optimizer.build(model.trainable_variables)
+    model.optimizer.iterations.assign(7)
     model.save(path := tmp_path / "hardened.keras")
+    assert keras.models.load_model(path).optimizer.iterations == 7
     outcome = mtd_tf.attack(path, X, Y, "fgsm", epsilon=0.05)
     assert (outcome.success == (WORST_MARGINS <= 0)).all()
 
