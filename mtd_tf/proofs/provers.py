@@ -25,8 +25,6 @@ _HOPELESS = 40
 """Where intervals miss by this many times the clean lead, the linear pass is not worth its time."""
 _MOST_CELLS = 2560
 _USUAL_WORK, _LEAST_SHARE = 2e8, 0.25
-_POOL_PATIENCE = 1.5
-"""Of one member's: after two members that prove nothing, or one that fails very widely, the rest are not tried."""
 _MATH_MODES = ("TF_SET_ONEDNN_FPMATH_MODE", "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")
 
 
@@ -40,12 +38,14 @@ class ProofEffort(NamedTuple):
     patience: float
     """How many inputs in a row may fail, beyond as many as were proved. One that fails widely counts as several,
     and one that was cheap as a fraction."""
+    fewest_proofs: int
+    """If a member is given up before there are this many, the rest of the pool is too."""
 
 
 PROOF_EFFORTS = {
-    "quick": ProofEffort(5, 1e9, 4),
-    "standard": ProofEffort(20, 2e9, 8),
-    "thorough": ProofEffort(60, 2e10, 64),
+    "quick": ProofEffort(5, 1e9, 4, 4),
+    "standard": ProofEffort(20, 2e9, 8, 4),
+    "thorough": ProofEffort(60, 2e10, 64, 0),
 }
 
 
@@ -67,6 +67,11 @@ class MemberProver:
         self._all_values = tf.function(self._trace_intervals, autograph=False).get_concrete_function(*specs)
         leads = tf.function(lambda *given: self._all_values(*given)[0], autograph=False)
         self._intervals = leads.get_concrete_function(*specs)
+
+    @property
+    def depth(self) -> int:
+        """How many operations its bounds pass through."""
+        return len(self._bounds.steps)
 
     def _propagate(self, low: tf.Tensor, high: tf.Tensor) -> Propagation:
         source = tf.identity(tf.cast(low, self._dtype))
@@ -264,19 +269,19 @@ class PoolProver:
             left: (rows, members): each member's lead on the worst input that attacks found, or 0 to skip a row.
         """
         held, is_open, n = proof.held.copy(), (left > 0) & ~proof.held, len(self._members)
-        is_open[:, [*self.obstacles]], in_vain = False, 0.0
-        for place in range(n):
-            sure, possible = held.sum(axis=1), is_open[:, place:].sum(axis=1)
+        is_open[:, [*self.obstacles]] = False
+        depths = {place: prover.depth for place, prover in self._provers.items()}
+        # The likeliest go first: the shallowest member, and the inputs that are furthest from falling.
+        for place in sorted(range(n), key=lambda place: depths.get(place, np.inf)):
+            sure, possible = held.sum(axis=1), is_open.sum(axis=1)
             rows = np.flatnonzero(is_open[:, place] & (rule.floor(sure + possible, n) > rule.floor(sure, n)))
-            if len(rows):
-                rows = rows[np.argsort(-left[rows, place], kind="stable")]  # The likeliest go first.
-                lead = left[rows, place] / self._readings[place].scale
-                held[rows, place], failures = self._holds_by_crown(
-                    place, threat, x, rows, proof.y, lead, effort
-                )
-                in_vain += failures
-                if in_vain >= _POOL_PATIENCE * effort.patience and (held == proof.held).all():
-                    break
+            rows, is_open[:, place] = rows[np.argsort(-left[rows, place], kind="stable")], False
+            if not len(rows):
+                continue
+            lead = left[rows, place] / self._readings[place].scale
+            held[rows, place], gave_up = self._holds_by_crown(place, threat, x, rows, proof.y, lead, effort)
+            if gave_up and held.sum() - proof.held.sum() < effort.fewest_proofs:
+                break
         return replace(proof, held=held)
 
     def _holds(
@@ -302,8 +307,8 @@ class PoolProver:
         y: np.ndarray,
         lead: np.ndarray,
         effort: ProofEffort,
-    ) -> tuple[np.ndarray, float]:
-        """Also gives the failures since the last success."""
+    ) -> tuple[np.ndarray, bool]:
+        """Also says whether it gave up."""
         held, failures = np.zeros(len(rows), bool), 0.0
         batches = (
             (threat.cover(self._members[place], inputs.take(x, rows[batch])), y[rows[batch]])
@@ -316,8 +321,8 @@ class PoolProver:
                 held[done], share = margin > 0, np.clip(work / _USUAL_WORK, _LEAST_SHARE, 1)
                 failures = 0 if held[done] else failures + share * (1 - margin / np.median(lead))
                 if failures >= effort.patience + held.sum():
-                    break
-        return held, failures
+                    return held, True
+        return held, False
 
     def _prover(self, place: int, threat: Threat, x: Inputs) -> MemberProver:
         if place not in self._provers:

@@ -162,9 +162,12 @@ def test_an_audit_proves_what_the_textbook_does_and_tries_no_broken_input(deep, 
     assert {point["epsilon"]: point["proved"] for point in report.curve["points"]}[0.02] > 0.3
 
 
-def test_hopeless_bounds_are_given_up_after_a_few_inputs(deep, tried):
-    report = mtd_tf.audit(*deep, epsilon=0.2, modality="signal", attacks=["noise"])
+def test_hopeless_bounds_are_given_up_after_a_few_inputs_of_one_member(deep, tried):
+    model, x, y = deep
+    pool = mtd_tf.RandomSubsetVotingModel([model, keras.Sequential([keras.Input((64,)), model])], 1)
+    report = mtd_tf.audit(pool, x, y, epsilon=0.2, modality="signal", attacks=["noise"])
     assert report.proved_accuracy == 0 and report.chances.sum() > 10 and 1 <= len(tried) <= 3
+    assert len({one.tobytes() for one in tried}) == len(tried)
     assert 'mtd_tf.Hardened(network, epsilon=..., method="interval")' in report.proof["advice"]
 
 
