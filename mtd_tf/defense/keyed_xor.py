@@ -9,6 +9,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+ROUND_FIRST = (
+    "Resizing and augmentation give floats. Do them before the model, on pixels from 0 to 255, and end with "
+    'tf.saturate_cast(tf.round(images), "uint8").'
+)
+
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
 class KeyedXOR(keras.layers.Layer):
@@ -65,7 +70,8 @@ class KeyedXOR(keras.layers.Layer):
         if dtype != "uint8":
             raise ValueError(
                 "`KeyedXOR` takes uint8 inputs and does not cast, since a cast turns 300 into 44 and "
-                f"0.5 into 0. Received: dtype={dtype}"
+                f"0.5 into 0. Received: dtype={dtype}. "
+                f'Start the model with keras.Input(shape, dtype="uint8"). {ROUND_FIRST}'
             )
         _check_shape(tuple(self.key.shape), tuple(inputs.shape))
 

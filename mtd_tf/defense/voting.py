@@ -1,39 +1,50 @@
 """The vote of a random subset, after "HybridMTD" by Tahayori, Saad, Mamun and Samet."""
 
+import inspect
 import json
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
+from weakref import WeakSet
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import batch_size, batches, count, take
+from mtd_tf.core.progress import log
 from mtd_tf.defense.calibration import Decision, Reading, fit_decision
-from mtd_tf.defense.classifiers import as_tensors, conform, declared_classes, input_spec, spec_of
+from mtd_tf.defense.classifiers import as_tensors, conform, declared_classes, input_spec, network_of, spec_of
+from mtd_tf.defense.distributed import DistributedFit
 from mtd_tf.defense.member import BackboneMember, shared_backbone
+from mtd_tf.defense.pool_training import like_members, plain_refusals, train_members
+from mtd_tf.defense.shared_layers import deserialized, serialized
 from mtd_tf.defense.vote_rule import Answers, VoteRule, least_lead
 from mtd_tf.defense.voters import Voter, as_column, run_drawn_voters, secret_turns, with_padded_batch
 
+_DEFAULT_K = 4
+_calibrated_pools: "WeakSet[RandomSubsetVotingModel]" = WeakSet()
+"""Pools share their members, so training one can make another's decision stale."""
+
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
-class RandomSubsetVotingModel(keras.Model):
+class RandomSubsetVotingModel(DistributedFit, keras.Model):
     """Answers by the majority vote of `k` members, drawn independently for each row.
 
     A tie goes to the tied class whose voter was drawn first, which by symmetry is a uniform tie-break.
     Exactly the `k` drawn members run, so the work does not show whether they agreed. No seed affects the draws,
     in Python or in an export; the price is that the model cannot be compiled with XLA.
 
-    The output is the winner, one-hot. Members are trained beforehand, one by one.
+    The output is the winner, one-hot. Members may be trained beforehand, or together by `fit`.
 
     Args:
         members: Keras classifiers of the same input and classes. Each gives logits, probabilities, or one
-            column (a sigmoid or a logit) for two classes.
-        k: How many members vote, from 1 to `len(members)`.
+            column (a sigmoid or a logit) for two classes. Of a `Hardened`, the pool's `members` holds the network.
+        k: How many members vote, from 1 to `len(members)`. `None`: 4, or all if there are fewer or in a run-off.
         runoff: Vote twice, the second time between the two classes with the most votes. It needs all members.
         class_names: Optional names of the classes, for reports and exports.
         threat: The keys of a config's `threat` section. An audit uses those that it is not given.
@@ -54,7 +65,7 @@ class RandomSubsetVotingModel(keras.Model):
     def __init__(
         self,
         members: Sequence[keras.Model],
-        k: int = 4,
+        k: int | None = None,
         *,
         runoff: bool = False,
         class_names: Sequence[str] | None = None,
@@ -68,6 +79,8 @@ class RandomSubsetVotingModel(keras.Model):
         if not members or not all(isinstance(member, keras.Model) for member in members):
             kinds = [type(member).__name__ for member in members]
             raise ValueError(f"`members` must be a non-empty list of Keras models. Received: {kinds}")
+        if k is None:
+            k = len(members) if runoff else min(_DEFAULT_K, len(members))
         if isinstance(k, bool) or not isinstance(k, numbers.Integral) or not 1 <= k <= len(members):
             raise ValueError(
                 f"`k` must be an integer from 1 to the number of members, {len(members)}. Received: k={k!r}"
@@ -75,6 +88,8 @@ class RandomSubsetVotingModel(keras.Model):
         if runoff and k != len(members):
             raise ValueError(f"A run-off needs all {len(members)} members to vote. Received: k={k}")
         self.runoff: bool = bool(runoff)
+        self._hardened: list[Any] = [member for member in members if member is not network_of(member)]
+        members = [*map(network_of, members)]
         self.members: list[keras.Model] = members
         self.k: int = int(k)
         self.class_names: list[str] | None = None if class_names is None else list(map(str, class_names))
@@ -86,6 +101,8 @@ class RandomSubsetVotingModel(keras.Model):
             raise ValueError(
                 "`decision` was fitted for another k or other members. Fit it with `calibrated`."
             )
+        if self._decision:
+            _calibrated_pools.add(self)
         self.supports_jit = False
         self.jit_compile = False
         # Out of sight of Keras and of SavedModel, which would save the traced functions of a plain dict.
@@ -205,21 +222,113 @@ class RandomSubsetVotingModel(keras.Model):
 
     def with_decision(self, decision: dict[str, Any] | None) -> Self:
         """Gives a pool of the same members with another pool's `decision`, or with none."""
-        return rebuilt(self, self.members, decision)
+        return rebuilt(self, self._as_given(), decision)
 
+    @plain_refusals()
+    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """Trains every member on its own loss. As `keras.Model.fit`, with the inputs that `predict` takes.
+
+        A `Hardened` member trains on its own attacked batches, and any other on the clean ones. The logs of
+        training are the mean over the members, and those of validation are the vote's. Training drops the
+        threshold and calibration of every pool that holds these members.
+
+        Example:
+
+        >>> members = [keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, "softmax")]) for _ in range(3)]
+        >>> model = mtd_tf.RandomSubsetVotingModel(members)
+        >>> model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+        >>> sorted(model.fit(np.eye(4), np.array([0, 1, 2, 2]), verbose=0).history)
+        ['accuracy', 'loss']
+        """
+        given = inspect.signature(super().fit).bind(self._accepted(x), *args, **kwargs).arguments
+        if isinstance(validation := given.get("validation_data"), tuple | list):
+            given["validation_data"] = (self._accepted(validation[0]), *validation[1:])
+        schedules = []
+        for member in self._hardened:
+            given["x"], schedule = member._prepared(given["x"], given.get("y"), given.get("callbacks"))
+            if member.trainable_weights:
+                schedules.append(schedule)
+        if schedules:
+            given["callbacks"] = [*schedules[0].callbacks, *schedules]
+        return super().fit(**given)
+
+    @plain_refusals()
+    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As `keras.Model.train_on_batch`. Only `fit` ramps a hardened member's budget."""
+        for member in self._hardened:
+            member.prepare(x, y)
+        return super().train_on_batch(self._accepted(x), y, *args, **kwargs)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras builds a `Sequential` only after its pool exists, and restores only a built model's optimizer.
+        self.built = all(member.built for member in self.members)
+        super().compile_from_config(config)
+
+    def _as_given(self) -> list[keras.Model]:
+        """The members, with each hardened one in its `Hardened`."""
+        wrappers = {id(hardened.network): hardened for hardened in self._hardened}
+        return [wrappers.get(id(member), member) for member in self.members]
+
+    def make_train_function(self, force: bool = False) -> Any:
+        """Keras calls this before any training, also for `train_on_batch`."""
+        trained = set(map(id, self.trainable_weights))
+        for pool in [*_calibrated_pools]:
+            if not trained.isdisjoint(map(id, pool.weights)):
+                pool._drop_decision()
+        return super().make_train_function(force)
+
+    def _drop_decision(self) -> None:
+        log.warning(
+            "The members of %r are being trained, so its threshold, flag and calibration no longer fit and were "
+            "dropped. Fit them again with `calibrated`.",
+            self.name,
+        )
+        _calibrated_pools.discard(self)
+        self._decision = self.test_function = self.predict_function = None
+        self._traced.functions.clear()
+
+    def train_step(self, data: Any) -> dict[str, Any]:
+        train_members(self, self._as_given(), *keras.utils.unpack_x_y_sample_weight(data))
+        return self.get_metrics_result()
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Any:
+        self._clear_losses()  # What the voters' layers added belongs to graphs of their own.
+        return super().compute_loss(x, y, like_members(self, y, y_pred), sample_weight, training)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> dict[str, Any]:
+        return super().compute_metrics(x, y, like_members(self, y, y_pred), sample_weight)
+
+    @plain_refusals()
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> np.ndarray:
         """Gives each row's winner, one-hot. As `keras.Model.predict`, and also takes strings or a DataFrame."""
         return super().predict(self._accepted(x), *args, **kwargs)
 
+    @plain_refusals()
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        """As `keras.Model.evaluate`, with the inputs that `predict` takes."""
+        """Gives the loss and metrics of the vote. As `keras.Model.evaluate`, with the inputs that `predict` takes."""
         return super().evaluate(self._accepted(x), *args, **kwargs)
 
     def export(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
         """As `keras.Model.export`, for the members' input. For TF Serving, use `mtd_tf.export`."""
+        if "litert" in (*args[:1], kwargs.get("format")):
+            self._get_save_spec()
         if len(args) < 3 and (spec := input_spec(self)) is not None:
             kwargs.setdefault("input_signature", [spec])
         super().export(filepath, *args, **kwargs)
+
+    def _get_save_spec(self, dynamic_batch: bool = True) -> NoReturn:
+        """Only TFLite's converter asks for this."""
+        raise InputError(
+            "TFLite cannot hold a vote, since it has no operation for the secret draw. Convert one member instead, "
+            "such as `pool.members[0]`, and audit it by itself: the pool's figures do not hold for it."
+        )
 
     def member_labels(self, x: Any) -> np.ndarray:
         """Gives every member's label for one batch, in the shape (rows, members) that `chance_right` takes.
@@ -287,14 +396,14 @@ class RandomSubsetVotingModel(keras.Model):
         return tf.stack([labels for labels, _ in heard], axis=1), tf.stack([logits for _, logits in heard])
 
     def get_config(self) -> dict[str, Any]:
-        members, shared = list(self.members), {}
+        members, shared = self._as_given(), {}
         if (backbone := shared_backbone(members)) is not None:
             names = [member.name for member in members]
             shared = {"backbone": keras.saving.serialize_keras_object(backbone), "names": names}
             members = [member.head for member in members]
         return {
             "name": self.name,
-            "members": [*map(keras.saving.serialize_keras_object, members)],
+            "members": serialized(members),
             **shared,
             "k": self.k,
             "runoff": self.runoff,
@@ -306,7 +415,7 @@ class RandomSubsetVotingModel(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        members = [keras.saving.deserialize_keras_object(member) for member in config["members"]]
+        members = [*map(deserialized, config["members"])]
         if "backbone" in (config := dict(config)):
             backbone = keras.saving.deserialize_keras_object(config.pop("backbone"))
             members = [*map(partial(BackboneMember, backbone), members, config.pop("names"))]

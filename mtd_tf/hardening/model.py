@@ -14,13 +14,14 @@ import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import is_pool, network_of
+from mtd_tf.defense.distributed import DistributedFit
 
 if TYPE_CHECKING:
     from mtd_tf.hardening.adversary import Adversary
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
-class Hardened(keras.Model):
+class Hardened(DistributedFit, keras.Model):
     """Hardens `network` in place: `fit` attacks each batch inside the graph, and trains on the result.
 
     Compile and fit it as you would the network, with any optimizer, loss, metrics, callbacks and data. It answers
