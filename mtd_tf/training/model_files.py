@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import IO, Any
 
 import keras
+import numpy as np
 from keras.src.saving import saving_lib  # Its public twin takes only paths, and a kill would leave the file.
 
 from mtd_tf.core.errors import FROM_KERAS_2, InputError
 from mtd_tf.core.saved_models import refuse_impure
 from mtd_tf.defense import voting  # It also registers the pool and its members.
-from mtd_tf.defense.classifiers import is_pool
+from mtd_tf.defense.classifiers import is_pool, network_of
 from mtd_tf.defense.member import as_member
 
 _CHECKED = "mtd_tf>CheckedSavedModel"
@@ -47,7 +48,7 @@ def read_model(file: IO[bytes], name: str) -> keras.Model:
         # Keras's own message quotes the model's config, keys included, so it is never passed on.
         cause = f"it was saved by Keras 2. {FROM_KERAS_2}" if _is_from_keras_2(file) else _cause(error)
         raise InputError(f"Cannot load {name}: {cause}") from None
-    return _migrated(model)
+    return _migrated(network_of(model))
 
 
 def _migrated(model: keras.Model) -> keras.Model:
@@ -112,3 +113,31 @@ def to_bytes(model: keras.Model) -> bytes:
 
 def from_bytes(content: bytes) -> keras.Model:
     return read_model(io.BytesIO(content), "a network of this run")
+
+
+def network_file(model: Any) -> bytes:
+    """A user's network in memory as a `.keras` file, which is checked to load as every later command loads it."""
+    if not isinstance(model, keras.Model):
+        raise InputError(f"`model` must be a Keras model or a .keras file. Received: {type(model).__name__}")
+    if is_pool(model):
+        raise InputError(
+            "`model` is a whole pool. Give one of its `members`, or train it with its own `fit`."
+        )
+    if not network_of(model).built:
+        raise InputError("`model` has no weights yet. Start it with a keras.Input, or call it on a batch.")
+    content = to_bytes(network_of(model))
+    read_model(io.BytesIO(content), "a saved copy of `model`")
+    return content
+
+
+def is_same_network(first: bytes, second: bytes) -> bool:
+    """Whether two files hold the same layers and weights. Their dates and the layers' names may differ."""
+
+    def layers(model: keras.Model) -> list[Any]:
+        leaves = (layer for layer in model._flatten_layers() if not isinstance(layer, keras.Model))
+        configs = ({**layer.get_config(), "name": type(layer).__name__} for layer in leaves)
+        return [json.dumps(config, default=lambda part: type(part).__name__) for config in configs]
+
+    one, other = from_bytes(first), from_bytes(second)
+    weights = one.get_weights(), other.get_weights()
+    return layers(one) == layers(other) and all(map(np.array_equal, *weights))

@@ -21,7 +21,7 @@ from mtd_tf.core.progress import bar, duration, log
 from mtd_tf.training import model_files
 from mtd_tf.training.fitting import History
 from mtd_tf.training.member import MemberJob, train_member
-from mtd_tf.training.workers import Call, ForkedWorkers, local_jobs, start_local_worker
+from mtd_tf.training.workers import Call, ForkedWorkers, let_gpu_memory_grow, local_jobs, start_local_worker
 
 _SECONDS_TO_MEASURE = 8
 _SECONDS_TO_CONNECT = 15
@@ -48,6 +48,15 @@ class Trained:
     content: bytes = field(repr=False)
     history: History
     seconds: float
+
+
+def announce_device(scheduler: str | None = None) -> None:
+    """Says where TensorFlow computes. It uses the first GPU that it sees."""
+    device = "CPU (TensorFlow sees no GPU)"
+    if gpus := tf.config.get_visible_devices("GPU"):
+        name = tf.config.experimental.get_device_details(gpus[0]).get("device_name", gpus[0].name)
+        device = f"GPU ({name})" + (f", the first of {len(gpus)}" if len(gpus) > 1 else "")
+    log.info("Device   %s%s", device, "; members train on the Dask workers' devices" if scheduler else "")
 
 
 def train_all(member_jobs: Sequence[MemberJob], workers: Workers) -> Iterator[Trained]:
@@ -164,4 +173,5 @@ def _dask_backend(address: str) -> Iterator[None]:
     backend = {"n_jobs": -1, "wait_for_workers_timeout": 60}
     with client, joblib.parallel_config("dask", **backend), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
+        client.register_worker_callbacks(let_gpu_memory_grow)  # Also on workers that join later.
         yield

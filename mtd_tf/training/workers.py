@@ -30,13 +30,17 @@ def quiet_tensorflow() -> None:
     """Call before TensorFlow is imported."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    # Several members share a GPU, and each process would otherwise claim all its memory.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    let_gpu_memory_grow()
     # TensorFlow asks for the newest CPUs, but oneDNN gains a third on AVX2 too.
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.CRITICAL)
+
+
+def let_gpu_memory_grow() -> None:
+    """Call before TensorFlow first uses a GPU. Several workers share one, and each would claim all its memory."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def load_tensorflow() -> None:

@@ -34,7 +34,8 @@ def test_the_main_job_is_quiet_and_shows_neither_seed_nor_key(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "plain MTD" not in done.stderr and "undefended model" in done.stdout
     assert (run / "serving" / "1" / "saved_model.pb").is_file()
-    known = ("Data ", "Classes ", "Split ", "Threat ", "Pool ", "Train", "Auditing ", "Attacking")
+    assert done.stderr.count("\nDevice ") == 1
+    known = ("Data ", "Classes ", "Split ", "Threat ", "Pool ", "Device ", "Train", "Auditing ", "Attacking")
     assert [line for line in done.stderr.splitlines() if not line.startswith(known)] == []
     config = zipfile.ZipFile(next((run / "members").glob("000*"))).read("config.json").decode()
     key = config.split('"base64": "')[1][:20]

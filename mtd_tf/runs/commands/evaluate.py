@@ -40,6 +40,7 @@ from mtd_tf.subjects.intake import read_scenario
 from mtd_tf.subjects.network import Network
 from mtd_tf.subjects.settings import is_url
 from mtd_tf.training.model_files import import_modules
+from mtd_tf.training.parallel import announce_device
 
 
 def evaluate(
@@ -131,6 +132,8 @@ def evaluate(
         # A place that cannot be written to should fail now, and not after the audit.
         for place in (destination, Path(save_examples or destination / "x").parent):
             place.mkdir(parents=True, exist_ok=True)
+        if not isinstance(subject, RunFolder):  # A command that hands its folder on has said it.
+            announce_device()
         log.info("Auditing %s: the attacker may %s", task.name, task.threat.describe())
         report = run_audit(task, chosen)
         if folder is not None and stays_in_run:

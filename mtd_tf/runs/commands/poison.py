@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from mtd_tf.attacks.goal import Goal
@@ -24,16 +25,15 @@ from mtd_tf.modalities.loading import Dataset
 from mtd_tf.reports.findings import Findings
 from mtd_tf.runs.commands.arguments import is_run_folder
 from mtd_tf.runs.commands.member_jobs import job_for
-from mtd_tf.runs.commands.train import as_trained, train_run
+from mtd_tf.runs.commands.train import as_trained, train_run, training_config
 from mtd_tf.runs.config.loading import Overrides, merged, nested
-from mtd_tf.runs.config.resolving import config_for
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import bare_pool, load_data, load_pool
 from mtd_tf.training import model_files
 from mtd_tf.training.member import MemberJob
 from mtd_tf.training.model_files import import_modules
-from mtd_tf.training.parallel import Workers, train_all
+from mtd_tf.training.parallel import Workers, announce_device, train_all
 
 _MOST_TEST_ROWS, _MOST_EVEN_ROWS = 10_000, 2000
 _POISON_SHARE, _POISON_LIMITS = 0.02, (5, 50)
@@ -45,7 +45,7 @@ def poison(
     *,
     data: Any = None,
     label: str | None = None,
-    model: str | Path | None = None,
+    model: str | Path | keras.Model | None = None,
     out: str | Path | None = None,
     overrides: Overrides = (),
     jobs: int | None = None,
@@ -71,11 +71,12 @@ def poison(
     workers = Workers(jobs, scheduler, imports)
     if is_run_folder(config, data, label, model, out):
         folder = RunFolder(config)
+        announce_device(scheduler)
     else:
         # The attacks belong to this command, and must not stay in the run's config.
         others = merged({"pool": {"backbone": False}}, nested(overrides))
         overrides = {"poisoning": others.pop("poisoning", {})}
-        loaded, in_memory = config_for(config, data, label=label, model=model, overrides=others)
+        loaded, in_memory = training_config(config, data, label=label, model=model, out=out, overrides=others)
         folder = train_run(loaded, out, workers, in_memory)
     with folder.locked():
         settings = folder.config(overrides)

@@ -37,7 +37,7 @@ from mtd_tf.runs.store.manifest import DATA_COPY, Baseline, Candidate, Manifest,
 from mtd_tf.runs.store.models import load_data, load_pool, reread, with_decision
 from mtd_tf.runs.store.ownership import check_may_supersede, holds, last_base, may_supersede, prune
 from mtd_tf.training.model_files import import_modules
-from mtd_tf.training.parallel import Workers
+from mtd_tf.training.parallel import Workers, announce_device
 
 _HARMLESS_PASSED = "share of benign inputs with no alarm"
 
@@ -105,6 +105,7 @@ def rotate(
         if network_hashes(config) != manifest.networks:
             raise InputError(f"A .keras file that {run} was trained from has changed. Restore it.")
         load_pool(folder, config)
+        announce_device(scheduler)
         try:
             dataset, candidate = _plan(folder, config, manifest, data)
             candidate = _train(folder, config, dataset, candidate, Workers(jobs, scheduler, imports))

@@ -12,9 +12,8 @@ from mtd_tf.core.progress import shown
 from mtd_tf.runs.commands.arguments import checked_limits
 from mtd_tf.runs.commands.evaluate import evaluate
 from mtd_tf.runs.commands.publish import publish
-from mtd_tf.runs.commands.train import train_run
+from mtd_tf.runs.commands.train import train_run, training_config
 from mtd_tf.runs.config.loading import Overrides
-from mtd_tf.runs.config.resolving import config_for
 from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers
@@ -34,7 +33,7 @@ def run(
     *,
     data: Any = None,
     label: str | None = None,
-    model: str | Path | None = None,
+    model: str | Path | keras.Model | None = None,
     out: str | Path | None = None,
     force: bool = False,
     overrides: Overrides = (),
@@ -61,8 +60,8 @@ def run(
     >>> finished.export.name
     '1'
     """
-    loaded, in_memory = config_for(config, data, label=label, model=model, overrides=overrides)
     import_modules(imports)
+    loaded, in_memory = training_config(config, data, label=label, model=model, out=out, overrides=overrides)
     if baseline is not None:  # A wrong path should not cost a training.
         baseline = open_subject(baseline, checked_limits(limits))
     folder = train_run(loaded, out, Workers(jobs, scheduler, imports), in_memory, callbacks)

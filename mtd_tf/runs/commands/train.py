@@ -17,18 +17,19 @@ from mtd_tf.core.progress import duration, log, shown
 from mtd_tf.core.threads import stop_if_interrupted
 from mtd_tf.data.arrays import packed, write_npz
 from mtd_tf.defense.calibration import check_enough
+from mtd_tf.defense.classifiers import input_spec, network_of
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.commands import member_jobs
-from mtd_tf.runs.config.loading import Overrides, validated
+from mtd_tf.runs.config.loading import Overrides, merged, nested, validated
 from mtd_tf.runs.config.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
 from mtd_tf.runs.config.sections import Config
-from mtd_tf.runs.store.folder import DEFAULT_PARENT, RunFolder
+from mtd_tf.runs.store.folder import DEFAULT_PARENT, NETWORK_COPY, RunFolder
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED, Manifest, MemberRecord, Pool
-from mtd_tf.runs.store.models import with_decision
+from mtd_tf.runs.store.models import keep_network, with_decision
 from mtd_tf.training.callbacks import checked, jobs_for
 from mtd_tf.training.member import MemberJob, check_cut
 from mtd_tf.training.model_files import import_modules
-from mtd_tf.training.parallel import Workers, train_all
+from mtd_tf.training.parallel import Workers, announce_device, train_all
 
 _NEW_FOLDER = "Nothing was changed. Choose a new folder with --out, or delete this one."
 
@@ -38,7 +39,7 @@ def train(
     *,
     data: Any = None,
     label: str | None = None,
-    model: str | Path | None = None,
+    model: str | Path | keras.Model | None = None,
     out: str | Path | None = None,
     overrides: Overrides = (),
     jobs: int | None = None,
@@ -53,7 +54,8 @@ def train(
         data: In place of the config's data: a path, `(x, y)`, a DataFrame or a `tf.data.Dataset`. Data from
             memory is copied into the run folder, where later commands find it.
         label: The column that holds the class.
-        model: A `.keras` file to build the pool from.
+        model: The network to build the pool from: a `.keras` file, a Keras model or a `Hardened`. A model in memory
+            is left as it is, and copied into the run folder.
         out: The run folder. `None`: `saved_models/<name>`.
         overrides: Single config values, such as `{"pool.k": 3}`.
         jobs: How many members train at once. `None`: one per core.
@@ -70,8 +72,33 @@ def train(
     >>> mtd_tf.train("config.yaml", out="saved_models/mine", jobs=1).name
     'mine'
     """
-    loaded, in_memory = config_for(config, data, label=label, model=model, overrides=overrides)
+    import_modules(imports)
+    loaded, in_memory = training_config(config, data, label=label, model=model, out=out, overrides=overrides)
     return train_run(loaded, out, Workers(jobs, scheduler, imports), in_memory, callbacks).path
+
+
+def training_config(
+    config: Any, data: Any, *, label: str | None, model: Any, out: str | Path | None, overrides: Overrides
+) -> tuple[Config, Any]:
+    """As `config_for`. A `model` in memory is copied into the run folder, and the config names that file."""
+    read = partial(config_for, config, data, label=label)
+    if model is None or isinstance(model, str | Path):
+        return read(model=model, overrides=overrides)
+    stated, _ = read(model=NETWORK_COPY, overrides=overrides)
+    folder = RunFolder(out or DEFAULT_PARENT / stated.name)
+    overrides = merged({"threat": _threat_of(model, stated)}, nested(overrides))
+    loaded = read(model=folder.network_copy, overrides=overrides)
+    keep_network(folder, model)
+    return loaded
+
+
+def _threat_of(model: Any, config: Config) -> dict[str, Any]:
+    """The threat of a `Hardened`, unless the config has a budget. A run reads flat rows as a table, in another unit."""
+    stated, network = config.threat.model_fields_set, network_of(model)
+    spec = None if network is model else input_spec(network)
+    if spec is None or spec.shape.rank < 3 or {"epsilon", "norm"} & stated:
+        return {}
+    return {key: value for key, value in model.get_config()["threat"].items() if key not in stated}
 
 
 @shown()
@@ -95,6 +122,7 @@ def train_run(
     if resumes:
         _refuse_changes(folder, resolved, dataset)
     announce(resolved, as_trained(folder, resolved, dataset) if resumes else dataset)
+    announce_device(workers.scheduler)
     check_enough(dataset.validation.y, dataset.modality.benign, **resolved.decision.model_dump())
     folder.claim()
     with folder.locked():

@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from mtd_tf.modalities.loading import Dataset
 
 DEFAULT_PARENT = Path("saved_models")
-_BEFORE_MANIFEST = {".lock", ".gitignore", "config.yaml", "data.npz"}
+NETWORK_COPY = "network.keras"
+"""The run's copy of a network from memory. Its files name it so, without a path, so that the folder can move."""
+_BEFORE_MANIFEST = {".lock", ".gitignore", "config.yaml", "data.npz", NETWORK_COPY}
 
 
 class RunFolder:
@@ -56,6 +58,16 @@ class RunFolder:
             hint = f"Did you mean {named}?" if cls(named).exists() else "Make one with `mtd-tf train`."
             raise InputError(f"{path} is not a run folder: it has no manifest.json. {hint}")
         return folder
+
+    @property
+    def network_copy(self) -> Path:
+        return self.path.absolute() / NETWORK_COPY
+
+    def _as_stored(self, values: dict[str, Any]) -> dict[str, Any]:
+        return _with_network_renamed(values, str(self.network_copy), NETWORK_COPY)
+
+    def _as_used(self, values: dict[str, Any]) -> dict[str, Any]:
+        return _with_network_renamed(values, NETWORK_COPY, str(self.network_copy))
 
     def exists(self) -> bool:
         return (self.path / "manifest.json").is_file()
@@ -111,7 +123,7 @@ class RunFolder:
             ) from None
         if is_newer:
             raise InputError(f"{self.path} has format {number}, from a newer mtd-tf. Upgrade to open it.")
-        return validated(Manifest, values, str(path))
+        return validated(Manifest, self._as_used(values), str(path))
 
     def commit(self, manifest: Manifest, **changes: Any) -> Manifest:
         manifest = manifest.model_copy(update=changes)
@@ -119,7 +131,8 @@ class RunFolder:
         unused = {*changes.get("unused", before.unused), *before.files} - manifest.files
         trained_with = manifest.trained_with | {"audit": {"benign": self.trained_benign(manifest)}}
         manifest = manifest.with_values(format=FORMAT, unused=sorted(unused), trained_with=trained_with)
-        write_atomically(self.path / "manifest.json", manifest.model_dump_json(indent=1))
+        names = self._as_stored({"trained_with": trained_with, "networks": manifest.networks})
+        write_atomically(self.path / "manifest.json", manifest.with_values(**names).model_dump_json(indent=1))
         return manifest
 
     def trained_benign(self, manifest: Manifest) -> str | None:
@@ -134,7 +147,7 @@ class RunFolder:
         A given `threat` replaces the stored one whole, apart from a budget that it leaves unset.
         """
         path = self.path / "config.yaml"
-        values = self.with_earlier_settings(read_yaml(path))
+        values = self.with_earlier_settings(self._as_used(read_yaml(path)))
         stored = validated(Config, values, str(path))
         self.check_same(stored.trained_with(), self.manifest().trained_with, f"Undo the edit to {path}.")
         stated = nested(overrides)
@@ -170,10 +183,13 @@ class RunFolder:
             listed = ", ".join(changed[:5])
             raise InputError(f"{self.path} was trained with other settings: {listed}. {advice}")
 
-    def write_config(self, config: Config) -> None:
+    def hide_from_git(self) -> None:
         if not (self.path / ".gitignore").exists():
             write_atomically(self.path / ".gitignore", "# This folder holds keys and a seed.\n*\n")
-        values = config.model_dump(mode="json", exclude=config.unused_sections)
+
+    def write_config(self, config: Config) -> None:
+        self.hide_from_git()
+        values = self._as_stored(config.model_dump(mode="json", exclude=config.unused_sections))
         text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
         write_atomically(self.path / "config.yaml", text)
 
@@ -207,6 +223,19 @@ class RunFolder:
     def is_intact(self, record: MemberRecord) -> bool:
         path = self.path / record.file
         return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == record.sha256
+
+
+def _with_network_renamed(values: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    """A config's or a manifest's values, with the file `old` called `new` wherever they name networks."""
+
+    def renamed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {renamed(key): renamed(item) for key, item in value.items()}
+        return [*map(renamed, value)] if isinstance(value, list) else new if value == old else value
+
+    return values | {
+        key: renamed(values[key]) for key in ("pool", "trained_with", "networks") if key in values
+    }
 
 
 def _short(value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.core.files import write_atomically
 from mtd_tf.core.progress import log
 from mtd_tf.data.labels import class_number
 from mtd_tf.defense.calibration import Decision
@@ -20,6 +21,7 @@ from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.sections import Config, modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import MemberRecord, Pool
+from mtd_tf.training.model_files import is_same_network, network_file
 
 _MOST_LOGITS = 20_000_000
 
@@ -113,6 +115,26 @@ def load_member(folder: RunFolder, record: MemberRecord, up_to: str | None = Non
         model = load_model(path)
         folder.models[key] = model if up_to is None else cut_after(model, up_to).backbone
     return folder.models[key]
+
+
+def keep_network(folder: RunFolder, model: Any) -> None:
+    """Copies a network from memory into the run folder. A run that has members keeps the copy that they came from."""
+    content, path = network_file(model), folder.network_copy
+    folder.claim()
+    with folder.locked():
+        manifest = folder.manifest() if folder.exists() else None
+        is_ours = manifest is None or str(path) in manifest.networks
+        if manifest is not None and manifest.pool.records:
+            if not (is_ours and path.is_file() and is_same_network(content, path.read_bytes())):
+                raise InputError(
+                    f"{folder.path} was trained from another network, or from other weights. Nothing was changed. "
+                    f"Choose a new folder with --out, or go on with this one: {resume_command(folder)}"
+                )
+        elif path.exists() and not is_ours:
+            raise InputError(f"{path} is in the way of the run's copy of your network. Move it.")
+        else:
+            folder.hide_from_git()
+            write_atomically(path, content)
 
 
 def resume_command(folder: RunFolder) -> str:
