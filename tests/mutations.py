@@ -39,19 +39,19 @@ BUGS = [
         "goes_below_a_bound[rectifiers]",
     ),
     Bug(
-        "proofs: a hidden unit's bound takes the wrong plane",
+        "proofs, CROWN: a hidden unit's bound takes the wrong plane",
         "passed - self._product(sizes, spread)",
         "passed + self._product(sizes, spread)",
         "no_input_on_a_fine_grid",
     ),
     Bug(
-        "proofs: max pooling forgets the runner-up",
+        "proofs, CROWN: max pooling forgets the runner-up",
         "np.maximum(highs.max(axis=1), least)",
         "least",
         "wherever_they_are_fitted[largest]",
     ),
     Bug(
-        "proofs: the matrices ignore rounding",
+        "proofs, CROWN: the matrices ignore rounding",
         "math.expm1(ROUNDING * terms) * size",
         "0 * size",
         "rounding_is_allowed_for",

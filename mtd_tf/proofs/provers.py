@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.progress import log
 from mtd_tf.defense.calibration import NEAR_TIE, Reading
 from mtd_tf.defense.classifiers import ancestors, final_op, logits_of
 from mtd_tf.defense.vote_rule import VoteRule, leads
@@ -24,6 +25,7 @@ from mtd_tf.threats.base import Cover, NoProof, Threat
 _HOPELESS = 40
 """Where intervals miss by this many times the clean lead, the linear pass is not worth its time."""
 _MOST_CELLS = 2560
+_PROOFS_WORTH_SAYING = 50
 _USUAL_WORK, _LEAST_SHARE = 2e8, 0.25
 _MATH_MODES = ("TF_SET_ONEDNN_FPMATH_MODE", "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")
 
@@ -320,6 +322,8 @@ class PoolProver:
             ):
                 held[done], share = margin > 0, np.clip(work / _USUAL_WORK, _LEAST_SHARE, 1)
                 failures = 0 if held[done] else failures + share * (1 - margin / np.median(lead))
+                if held[done] and held.sum() == _PROOFS_WORTH_SAYING:
+                    log.info("Proving member %d right on up to %d more inputs.", place + 1, len(rows))
                 if failures >= effort.patience + held.sum():
                     return held, True
         return held, False
