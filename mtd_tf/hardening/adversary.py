@@ -46,13 +46,9 @@ class _TensorDraws:
 
 
 def _augments(network: keras.Model) -> bool:
-    modules = (
-        kind.__module__
-        for layer in network._flatten_layers()
-        if layer._seed_generators
-        for kind in type(layer).__mro__
-    )
-    return any("preprocessing" in module for module in modules)
+    """Whether it has a random layer that is, or subclasses, one of Keras's preprocessing layers."""
+    random_layers = (layer for layer in network._flatten_layers() if layer._seed_generators)
+    return any("preprocessing" in kind.__module__ for layer in random_layers for kind in type(layer).__mro__)
 
 
 def _augmented_scores(network: keras.Model, z: tf.Tensor) -> tf.Tensor:
@@ -132,10 +128,10 @@ class Adversary:
         return self._once((spec, training), behind_augmentation)
 
     def attacked(self, x: tf.Tensor, y: tf.Tensor, share: tf.Tensor, is_misled: tf.Tensor) -> tf.Tensor:
-        return tf.stop_gradient(self.compiled(self._attacked)(x, y, share, is_misled))
+        return tf.stop_gradient(self.compiled(self._attacked)(x, class_numbers(y), share, is_misled))
 
-    def _attacked(self, x: tf.Tensor, y: tf.Tensor, share: tf.Tensor, is_misled: tf.Tensor) -> tf.Tensor:
-        region, labels = self.budget.region(x, share), class_numbers(y)
+    def _attacked(self, x: tf.Tensor, labels: tf.Tensor, share: tf.Tensor, is_misled: tf.Tensor) -> tf.Tensor:
+        region = self.budget.region(x, share)
         gradients = self._gradients(region.centre, training=self.settings.method not in ("plain", "interval"))
 
         def by(method: Any) -> tf.Tensor:
@@ -173,10 +169,10 @@ class Adversary:
 
     def validated(self, x: tf.Tensor, y: tf.Tensor, share: float = 1.0) -> tuple[tf.Tensor, tf.Tensor]:
         """The worst logits that are found within a share of the budget, and whether they are still right."""
-        return self.compiled(self._validated)(x, y, tf.constant(share))
+        return self.compiled(self._validated)(x, class_numbers(y), tf.constant(share))
 
-    def _validated(self, x: tf.Tensor, y: tf.Tensor, share: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        region, labels = self.budget.region(x, share), class_numbers(y)
+    def _validated(self, x: tf.Tensor, labels: tf.Tensor, share: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        region = self.budget.region(x, share)
         if self._is_bounded:
             found = [bounded(self._network, region, labels, training=False)[1]]
         else:
@@ -222,7 +218,7 @@ class Adversary:
     def is_misled(self, rows: Split, share: float) -> bool:
         """Whether the network withstands a single step on `rows` far more often than it does several."""
         region = self.budget.region(rows.x, share)
-        region = region.with_arrays(*(array.numpy() for array in region.arrays))
+        region = region.with_arrays(*map(np.asarray, region.arrays))
 
         def robust() -> float:
             return float(np.mean(self.validated(region.centre, rows.y, share)[1]))

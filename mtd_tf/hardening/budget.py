@@ -1,6 +1,7 @@
 """Reads what epsilon means for the data that `fit` is given, by the audit's own rules."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import GeneratorType
@@ -88,7 +89,8 @@ def read_budget(network: keras.Model, sample: Split, limits: ThreatSettings, ask
     spec = input_spec(network)
     if x.dtype.kind != "f" and (spec is None or spec.dtype.is_floating):
         # The audit must find out how a trained network wants bytes scaled. Here it gets them as they are.
-        x = np.float32([np.full(x.shape[1:], extreme) for extreme in (x.min(), x.max())])
+        extremes = (np.full(x.shape[1:], extreme) for extreme in (x.min(), x.max()))
+        x = np.array([*x[:256], *extremes], np.float32)
     stated = modality.adapter.range_for(network, [x], sample.y, limits, is_stated=asked is not None)
     threat = modality.threat(
         limits.with_values(range=stated), modality.adapter.inputs_for(network, x, stated)
@@ -119,7 +121,7 @@ def _first_batches(batches: Any) -> Iterator[Any]:
     for batch in batches:
         yield batch
         shape = np.shape(tf.nest.flatten(batch)[0]) or (1,)
-        rows, values = rows + shape[0], values + np.prod(shape)
+        rows, values = rows + shape[0], values + math.prod(shape)
         if rows >= _SAMPLE_ROWS or values >= _SAMPLE_VALUES:
             return
 

@@ -149,8 +149,8 @@ class Method:
         return weight * label_loss(clean()) + (1 - weight) * losses if weight else losses
 
 
-class Interval(Method):
-    """No attack: the worst scores come from `intervals.bounded`."""
+class NoAttack(Method):
+    """Leaves the batch as it is. Interval training takes its worst scores from bounds."""
 
     def start(self, region: Region, rng: Any) -> Any:
         return region.centre
@@ -159,7 +159,7 @@ class Interval(Method):
         return start
 
 
-class Plain(Interval):
+class Plain(NoAttack):
     """No attack, and the loss on the labels alone."""
 
     def loss(self, clean: Any, worst: tf.Tensor, label_loss: Any, divergence: Any = None) -> tf.Tensor:
@@ -221,5 +221,5 @@ def misleads_one_step(
 
 
 def method_for(settings: TrainingSettings) -> Method:
-    kinds = {"plain": Plain, "pgd": Method, "trades": Trades, "n-fgsm": OneStep, "interval": Interval}
+    kinds = {"plain": Plain, "pgd": Method, "trades": Trades, "n-fgsm": OneStep, "interval": NoAttack}
     return kinds[settings.method](settings)
