@@ -61,6 +61,7 @@ class RandomSubsetVotingModel(DistributedFit, keras.Model):
     """
 
     votes_at_random = True
+    built: bool
 
     def __init__(
         self,
