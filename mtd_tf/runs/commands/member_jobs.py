@@ -18,7 +18,7 @@ from mtd_tf.training.feature_split import Share, split_features
 from mtd_tf.training.member import MemberJob
 from mtd_tf.training.pretrained import for_plain_tuning, with_new_head
 
-_UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS, _UNDEFENDED_ROWS_TUNED = 3, 100_000, 5_000
+_UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS = 3, 100_000
 _HEAD_EFFORT, _HEAD_RATE, _FEWEST_HEAD_UPDATES = 0.03, 0.25, 16
 _ROWS_TO_CHECK = 32
 _last_split: dict[tuple[str, int], list[Share]] = {}
@@ -112,8 +112,7 @@ def job_for(
         settings = settings.with_values(effort=settings.effort * min(1, 4 / config.pool.n))
     elif not is_member and config.training.method in ("interval", "n-fgsm"):
         # Their long schedules are for robustness, which this model is not trained for.
-        rows = _UNDEFENDED_ROWS_TUNED if config.pool.start == "weights" else _UNDEFENDED_ROWS
-        epochs = max(_UNDEFENDED_EPOCHS, rows / len(train))
+        epochs = max(_UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS / len(train))
         settings = settings.with_values(effort=settings.effort * min(1.0, epochs / (settings.epochs or 1)))
     if not is_member and config.pool.start == "weights":
         settings = for_plain_tuning(settings)

@@ -20,7 +20,7 @@ from mtd_tf.defense.calibration import check_enough
 from mtd_tf.defense.classifiers import input_spec, network_of
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.commands import member_jobs
-from mtd_tf.runs.config.loading import Overrides, merged, nested, validated
+from mtd_tf.runs.config.loading import Overrides, load_config, merged, nested, read_yaml, validated
 from mtd_tf.runs.config.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.folder import DEFAULT_PARENT, NETWORK_COPY, RunFolder
@@ -116,6 +116,8 @@ def train_run(
     folder = RunFolder(out or DEFAULT_PARENT / config.name)
     loaded = validated(Config, folder.with_earlier_settings(config.model_dump(exclude_unset=True)))
     resumes = folder.exists() and bool(folder.manifest().pool.records)
+    if resumes and loaded.threat.epsilon is None:
+        loaded = _with_stored_budget(loaded, folder)
     resolved, dataset = resolve(loaded, in_memory, folder.manifest().classes if resumes else ())
     if resolved.data.partition:
         refuse_inferred(loaded, resolved)
@@ -142,6 +144,14 @@ def train_run(
     if in_memory is None:  # Otherwise the run's copy counts, as it will for every later command.
         folder.datasets[dataset.fingerprint] = dataset
     return folder
+
+
+def _with_stored_budget(config: Config, folder: RunFolder) -> Config:
+    """A run keeps its budget, where a new one would get another default."""
+    stored = read_yaml(folder.path / "config.yaml").get("threat") or {}
+    if stored.get("norm") != config.threat.norm:
+        return config
+    return load_config(config, overrides={"threat.epsilon": stored.get("epsilon")})
 
 
 def _missing_serials(folder: RunFolder, config: Config, pool: Pool) -> dict[int, int]:

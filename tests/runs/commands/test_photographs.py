@@ -113,6 +113,14 @@ def test_the_headline_says_when_the_budget_is_below_those_of_published_figures(e
     assert (f"a small budget, {epsilon}." in report.headline) == is_said
 
 
+@pytest.mark.parametrize("method", ["plain", "pgd"])
+def test_a_run_that_resumes_keeps_its_budget_and_not_the_default(album, tmp_path, method):
+    settings = {"pool.n": 1, "pool.architectures": ["mlp"], "training.method": method, "training.epochs": 8}
+    for budget in ({"threat.epsilon": "8/255"}, {}):
+        run = mtd_tf.train(data=album, out=tmp_path / "run", overrides=QUICK | settings | budget, jobs=1)
+    assert RunFolder(run).config().threat.epsilon == 8 / 255
+
+
 def test_only_hardening_from_weights_gets_muon_and_the_slow_ramp(album, backbone):
     def resolved(**training):
         overrides = {"image.preprocess": "tf", "training": training}
