@@ -36,7 +36,7 @@ BUGS = [
         "proofs: a line cuts through a kink",
         "for kink in kinks or []",
         "for kink in []",
-        "goes_below_a_bound[rectifiers]",
+        "allowed_input_goes_below_a_bound[rectifiers]",
     ),
     Bug(
         "proofs, CROWN: a hidden unit's bound takes the wrong plane",
