@@ -17,6 +17,8 @@ from mtd_tf.subjects.function import Column, Form, Function, spelled
 from mtd_tf.subjects.settings import EndpointLimits
 from mtd_tf.subjects.trees import kind_of
 from mtd_tf.threats.base import Cuts
+from mtd_tf.trees.forest import Forest
+from mtd_tf.trees.reading import read_forest
 
 _KEEP_ORDER = {"StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"}
 _KEEP_ORDER |= {"VarianceThreshold", "SelectKBest", "SelectPercentile", "SelectFromModel"}
@@ -205,7 +207,7 @@ def cuts_of(estimator: Any, x: Inputs, form: Form, fed: Callable[[Any], Any], lo
         return table
 
     cuts: list[np.ndarray | None] = []
-    thresholds = trees.thresholds_of(final)
+    forest = read_forest(final)
     for place, name in enumerate(names):
         steps = [step for chain in routes.get(name, []) for step, _ in chain]
         if name not in routes:
@@ -217,8 +219,8 @@ def cuts_of(estimator: Any, x: Inputs, form: Form, fed: Callable[[Any], Any], lo
         elif isinstance(x, dict) and x[name].dtype == object:
             known = form.columns[name].known
             cuts.append(None if known is None else np.array(["", *map(spelled, known)], object))
-        elif thresholds and all(kind_of(step) in _KEEP_ORDER or _fills_gaps(step) for step in steps):
-            cuts.append(_number_cuts(x, place, features, thresholds, final, is_raw=not steps))
+        elif forest and all(kind_of(step) in _KEEP_ORDER or _fills_gaps(step) for step in steps):
+            cuts.append(_number_cuts(x, place, features, forest, final, is_raw=not steps))
         else:
             cuts.append(None)
     if _hold(cuts, x, logits):
@@ -242,7 +244,7 @@ def _columns(x: Inputs) -> list[np.ndarray]:
 
 
 def _number_cuts(
-    x: Inputs, column: int, features: _Features, found: trees.Thresholds, final: Any, *, is_raw: bool
+    x: Inputs, column: int, features: _Features, found: Forest, final: Any, *, is_raw: bool
 ) -> np.ndarray | None:
     """For each threshold, the first raw number that passes it. Bisecting through the real steps keeps that exact."""
     given = _columns(x)[column]
@@ -266,7 +268,7 @@ def _number_cuts(
         return None  # It takes a sparse zero for a missing number.
     both = pd.DataFrame(table.toarray() if sparse.issparse(table) else table)
     moved = np.flatnonzero(both.nunique(dropna=False) > 1)
-    per_feature = [found.by_feature.get(int(place), np.zeros(0)) for place in moved]
+    per_feature = [found.thresholds.get(int(place), np.zeros(0)) for place in moved]
     limits = np.concatenate([[], *per_feature])
     owners = np.repeat(np.arange(len(moved)), [*map(len, per_feature)])
     if np.isnan(limits).any() or len(limits) * table.shape[1] > _MOST_CELLS:
