@@ -24,7 +24,8 @@ from mtd_tf.serving.signature import Signature
 from mtd_tf.serving.watching import plain_fingerprint
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
-from mtd_tf.training.member import MemberPlan
+from mtd_tf.training.fitting import History
+from mtd_tf.training.member import MemberJob, MemberPlan
 
 Settings = TypeVar("Settings", bound=Section)
 
@@ -153,6 +154,10 @@ class MemberBuilder(Part[Settings], ABC):
         """An untrained member."""
         encoder = self.encoder(plan.x, plan.y, keyed=plan.keyed, shared=plan.shared)
         return build_member(encoder, self.architecture(plan.architecture, encoder), plan.classes, plan.name)
+
+    def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
+        """A trained member and its history, if the job is for one that gradient descent does not train."""
+        return None
 
     def owners(self, x: Inputs) -> np.ndarray | None:
         """For `pool.split`: a number for each feature, which those share that a caller sends as one value."""

@@ -81,6 +81,8 @@ def train_member(job: MemberJob, on_progress: Show = lambda done: None) -> tuple
     threat = job.threat
     if isinstance(threat, ThreatSettings):
         threat = job.modality.threat(threat, job.train.x)
+    if (fitted := job.modality.builder.fit_without_gradients(job, threat)) is not None:
+        return fitted
     augment, weights = job.modality.builder.augment_labelled, job.modality.builder.class_weights()
     task = TrainingTask(job.train, job.validation, threat, augment, job.may_collapse, job.callbacks, weights)
     settings = job.settings

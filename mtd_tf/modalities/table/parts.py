@@ -28,19 +28,26 @@ from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.table.members import architectures as bodies
 from mtd_tf.modalities.table.members import forms
 from mtd_tf.modalities.table.members.architectures import for_labels, for_pool, for_threat, two_part_detector
+from mtd_tf.modalities.table.members.boosting import Boosting
 from mtd_tf.modalities.table.members.layers import EncodeColumns, KeepColumns
+from mtd_tf.modalities.table.members.trees import forests_of, tree_member
 from mtd_tf.modalities.table.reading import reader
 from mtd_tf.modalities.table.reading.dates import order_of
 from mtd_tf.modalities.table.reading.giveaways import counts_rows, giveaways
 from mtd_tf.modalities.table.reading.reader import Columns, as_frame, rounded, typed_columns
 from mtd_tf.modalities.table.schema import Schema
-from mtd_tf.modalities.table.settings import ARCHITECTURES, MAX_MAGNITUDE, TableSettings
+from mtd_tf.modalities.table.settings import MAX_MAGNITUDE, NETWORKS, TREES, TableSettings
 from mtd_tf.modalities.table.signatures import column_signature
 from mtd_tf.modalities.table.threat.search import TableThreat
+from mtd_tf.modalities.table.threat.space import Space
 from mtd_tf.modalities.table.threat.view import encoding_layer
 from mtd_tf.serving.signature import Signature
 from mtd_tf.serving.watching import plain_fingerprint
+from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.training import model_files
+from mtd_tf.training.fitting import History
+from mtd_tf.training.member import MemberJob
 
 _SAMPLE_ROWS = 16
 _TYPICAL_ROWS = 10_000
@@ -142,7 +149,7 @@ class TableReader(base.Reader[TableSettings]):
 
 
 class TableBuilder(base.MemberBuilder[TableSettings]):
-    architectures = base.bodies_by_name(ARCHITECTURES, bodies, "mtd_tf.papers.architectures:TABLE")
+    architectures = base.bodies_by_name(NETWORKS, bodies, "mtd_tf.papers.architectures:TABLE")
     for_intervals = ("binned", "mlp")
 
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
@@ -179,11 +186,26 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         typical = encoder(as_tensors(inputs.take(plan.x, spread))).numpy()
         return two_part_detector(encoder, self.architecture("anchored", encoder), typical, benign, plan.name)
 
+    def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
+        if job.architecture != TREES and not (
+            job.network and forests_of(model_files.from_bytes(job.network))
+        ):
+            return None
+        assert isinstance(threat, TableThreat)
+        encoder, rng = self._encoder(job.train.x, for_trees=True), np.random.default_rng(job.seed)
+        space, against = Space(encoder.layers[-1].schema), None if job.settings.method == "plain" else threat
+        boosting = Boosting(space, job.classes, job.train, job.validation, against, job.settings, rng)
+        forests = boosting.forests()
+        return tree_member(encoder, forests, job.name, boosting.benign), [boosting.figures(forests)]
+
     def encoder(self, x: Inputs, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
+        return self._encoder(x, for_trees=False)
+
+    def _encoder(self, x: Inputs, *, for_trees: bool) -> keras.Model:
         schema = Schema.fit(_columns(x, self.settings), self.settings.spelling).summarised()
         raw = base.placeholders_for(spec_of(x))
         columns = forms.symbolic_columns(raw, schema.names)
-        encode = EncodeColumns(schema.to_json(), self.settings.scaling == "range")
+        encode = EncodeColumns(schema.to_json(), self.settings.scaling == "range", for_trees)
         return keras.Model(raw, encode([columns[name] for name in schema.names]), name="encoder")
 
     def owners(self, x: Columns) -> np.ndarray:

@@ -8,7 +8,9 @@ from mtd_tf.core.section import Section
 from mtd_tf.data.settings import DateOrder
 
 _DENSE = ("mlp", "mlp_deep", "mlp_wide", "residual", "gated", "cross")
-ARCHITECTURES = (*_DENSE, "binned", "tabm", "piecewise", "periodic", "anchored", "cnn", "lstm", "gru")
+NETWORKS = (*_DENSE, "binned", "tabm", "piecewise", "periodic", "anchored", "cnn", "lstm", "gru")
+TREES = "trees"
+ARCHITECTURES = (*NETWORKS, TREES)
 
 MAX_COLUMNS = 2000
 """The most input columns that a table may have."""

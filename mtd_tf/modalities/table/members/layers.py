@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.data.spaces import SPACES, trimmed
+from mtd_tf.modalities.table.members import tree_layers  # noqa: F401  Loading a model imports this module.
 from mtd_tf.modalities.table.schema import WHOLE_CODE, Schema, category_key, folded
 from mtd_tf.modalities.table.settings import Spelling
 
@@ -124,11 +125,12 @@ class EncodeColumns(keras.layers.Layer):
     Args:
         schema: A `Schema` as JSON. Keras would lose categories with line breaks from a vocabulary file.
         linear: Scale each number from its training minimum to its maximum instead.
+        raw: Leave the numbers as they are, missing ones too. Trees read those.
     """
 
-    def __init__(self, schema: str, linear: bool = False, **kwargs: Any) -> None:
+    def __init__(self, schema: str, linear: bool = False, raw: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.schema, self.linear = Schema.from_json(schema), linear
+        self.schema, self.linear, self.raw = Schema.from_json(schema), linear, raw
         scales = self.schema.numbers.values()
         curves = [scale.curve(linear) for scale in scales]
         self._curves = Curves([values for values, _ in curves], [positions for _, positions in curves])
@@ -137,6 +139,8 @@ class EncodeColumns(keras.layers.Layer):
         self.supports_jit = False  # XLA has no strings.
 
     def positions(self, numbers: tf.Tensor) -> tf.Tensor:
+        if self.raw:
+            return numbers
         return self._curves.at(tf.where(tf.math.is_nan(numbers), self._medians, numbers))
 
     def call(self, columns: list[tf.Tensor]) -> tf.Tensor:

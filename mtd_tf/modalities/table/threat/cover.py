@@ -33,6 +33,8 @@ class CoveredRows(AllowedRows):
             spans[name] = Span(np.nan_to_num(columns[name]), -far, far, np.ones(len(far), bool), False)
         if (encoder := encoding_layer(member)) is None:
             return self._cover_of_numbers(member, columns, spans)
+        if encoder.raw:
+            raise NoProof("bounds on layers do not pass through trees")
         return self._cover_of_encoded(member, encoder, x, spans)
 
     def interval_space(self, member: keras.Model) -> TrainingSpace:

@@ -11,9 +11,14 @@ import tensorflow as tf
 from mtd_tf.defense.classifiers import input_spec, scores_of
 from mtd_tf.defense.member import as_member
 from mtd_tf.modalities.table.members.layers import Curves, EncodeColumns
-from mtd_tf.modalities.table.schema import UNSEEN, Slot
+from mtd_tf.modalities.table.members.tree_layers import Leaves, leaves_layer, node_means
+from mtd_tf.modalities.table.schema import UNSEEN, Schema, Slot
 from mtd_tf.modalities.table.threat.space import Space
 from mtd_tf.threats.base import EncoderView
+from mtd_tf.trees.forest import Forest
+
+_STEP_WIDTH = 0.05
+"""In positions: how far from its threshold a split still pulls."""
 
 
 def encoding_layer(member: keras.Model) -> EncodeColumns | None:
@@ -133,6 +138,40 @@ class _RawInputs:
         }
 
 
+def cuts_in(space: Space, schema: Schema, forest: Forest) -> tuple[np.ndarray, np.ndarray]:
+    """For each node of a member with that `schema`: the value of a point that it reads, and its threshold there."""
+    known = {(name, role, schema.key(category)): at for at, (name, role, category) in enumerate(space.slots)}
+    places, cuts = np.zeros(len(forest.feature), np.int32), np.full(len(forest.feature), 0.5, np.float32)
+    for feature, (name, role, category) in enumerate(schema.slots()):
+        nodes, place = forest.feature == feature, known.get((name, role, schema.key(category)))
+        if place is None:  # No point has this category, so the split is out of reach.
+            cuts[nodes] = np.inf
+            continue
+        places[nodes] = place
+        if role == "position":
+            cuts[nodes] = space.positions(name, forest.threshold[nodes])
+    return places, cuts
+
+
+class _SlopedTrees:
+    """A body of trees with its real scores, and the gradient that it would have if each split were a soft step."""
+
+    def __init__(self, space: Space, schema: Schema, body: keras.Model, leaves: Leaves) -> None:
+        forest, self._leaves = leaves.forest(), leaves
+        self._places, self._cuts = cuts_in(space, schema, forest)
+        means = node_means(forest)[:, -leaves.value.shape[1] :]
+        self._steps = ((means[forest.right] - means[forest.left]) / np.pi).astype(np.float32)
+        self._rest = keras.Model(leaves.output, body.output)
+
+    def __call__(self, features: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
+        *path, last = self._leaves.path(features)
+        values = soft = tf.gather(tf.convert_to_tensor(self._leaves.value), last)
+        for nodes in path:
+            past = tf.gather(z, tf.gather(self._places, nodes), batch_dims=1) - tf.gather(self._cuts, nodes)
+            soft += tf.gather(self._steps, nodes) * tf.atan(past / _STEP_WIDTH)[..., None]
+        return self._rest(_through(values, soft))
+
+
 class PointModel(keras.Model):
     """`member` as a model of points. It shares the member's weights, so training one trains the other."""
 
@@ -142,9 +181,15 @@ class PointModel(keras.Model):
         spec = input_spec(member) or spec
         self.network = member if encoder is None or parts is None else parts.body
         self._inputs_at = _RawInputs(space, spec) if encoder is None else _Features(space, encoder)
+        leaves = encoder and leaves_layer(self.network)
+        self._trees = (
+            _SlopedTrees(space, encoder.schema, self.network, leaves) if encoder and leaves else None
+        )
         self.built = True
 
     def call(self, z: tf.Tensor, training: bool = False) -> Any:
+        if self._trees:
+            return self._trees(self._inputs_at(z), z)
         return self.network(self._inputs_at(z), training=training)
 
 

@@ -10,7 +10,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import as_tensors, input_spec
 from mtd_tf.defense.member import build_member
 from mtd_tf.modalities.table import TABLE
-from mtd_tf.modalities.table.settings import ARCHITECTURES, TableSettings
+from mtd_tf.modalities.table.settings import NETWORKS, TableSettings
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training.model_files import from_bytes, to_bytes
 from tests.modalities.table.sample import sample_frame
@@ -45,7 +45,7 @@ def column_model():
 
 
 def test_all_architectures_pass_gradients_to_their_features():
-    assert tuple(MODALITY.builder.architectures) == ARCHITECTURES
+    assert tuple(MODALITY.builder.architectures) == NETWORKS
     sizes = set()
     for architecture in MODALITY.builder.architectures.values():
         features, z = keras.Input((7,)), tf.constant([[0.0] * 7, [1.0] * 7])
@@ -55,7 +55,7 @@ def test_all_architectures_pass_gradients_to_their_features():
             output = body(z)
         assert np.abs(tape.gradient(output, z)).min() > 0
         sizes.add(body.count_params())
-    assert len(sizes) == len(ARCHITECTURES)
+    assert len(sizes) == len(NETWORKS)
 
 
 def test_features_keep_order_lie_from_0_to_1_and_treat_gaps_and_strangers_neutrally():

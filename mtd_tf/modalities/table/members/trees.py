@@ -1,0 +1,66 @@
+"""Members made of trees: from forests to a member, and back."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import keras
+import numpy as np
+
+from mtd_tf.core.inputs import Inputs
+from mtd_tf.defense.member import Member, as_member
+from mtd_tf.modalities.table.members.forms import to_columns
+from mtd_tf.modalities.table.members.tree_layers import AddLeaves, Leaves, leaves_layer
+from mtd_tf.modalities.table.threat.space import Space
+from mtd_tf.trees.forest import Forest
+
+_LINKS, _FACTS = ("roots", "left", "right"), ("feature", "threshold", "gap_left", "value")
+
+
+def raw_features(space: Space, x: Inputs) -> np.ndarray:
+    """What `EncodeColumns(raw=True)` gives for the schema of `space`."""
+    schema = space.schema
+    columns = to_columns(x, schema.names)
+    parts = [columns[name] for name in schema.numbers] + [np.isnan(columns[name]) for name in schema.flagged]
+    for name, known in schema.categories.items():
+        parts.append(space.codes(name, columns[name])[:, None] == np.arange(len(known)))
+    return np.column_stack(parts).astype(np.float32)
+
+
+def tree_member(
+    encoder: keras.Model, forests: Sequence[Forest], name: str, benign: int | None = None
+) -> Member:
+    """A member that answers as one forest does, or as the more alarmed of two, if a class is `benign`."""
+    features = keras.Input(encoder.output.shape[1:])
+    sizes, bases = [len(forest.roots) for forest in forests], [forest.base.tolist() for forest in forests]
+    logits = AddLeaves(sizes, bases, benign, name="logits")(Leaves.of(_side_by_side(forests))(features))
+    return Member(encoder, keras.Model(features, logits, name="body"), name)
+
+
+def forests_of(member: keras.Model) -> list[Forest] | None:
+    """The forests of a member, which read the slots of its encoder. `None` for a network.
+
+    A detector has two, of which the first is hardened. Each scores class 0 as zero, and the member answers as the
+    one that is further from the benign class, which is `member.body.layers[-1].benign`.
+    """
+    parts = as_member(member)
+    if parts is None or (leaves := leaves_layer(parts.body)) is None:
+        return None
+    total, whole = parts.body.layers[-1], leaves.forest()
+    edges = np.append(whole.roots, len(whole.feature))[np.cumsum([0, *total.sizes])]
+    return [_part(whole, *span, base) for span, base in zip(pairwise(edges), total.bases, strict=True)]
+
+
+def _side_by_side(forests: Sequence[Forest]) -> Forest:
+    starts = np.cumsum([0, *(len(forest.feature) for forest in forests)])
+    arrays = {name: np.concatenate([getattr(forest, name) for forest in forests]) for name in _FACTS}
+    for name in _LINKS:
+        arrays[name] = np.concatenate([getattr(one, name) + starts[n] for n, one in enumerate(forests)])
+    return replace(forests[0], **arrays)
+
+
+def _part(whole: Forest, start: int, stop: int, base: np.ndarray) -> Forest:
+    """The trees whose nodes lie in that range."""
+    nodes, roots = slice(start, stop), whole.roots[(start <= whole.roots) & (whole.roots < stop)]
+    links = {"roots": roots - start, "left": whole.left[nodes] - start, "right": whole.right[nodes] - start}
+    return replace(whole, base=base.astype(float), **links, **{n: getattr(whole, n)[nodes] for n in _FACTS})
