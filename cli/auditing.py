@@ -52,6 +52,12 @@ def show_report(report: Report) -> None:
 @click.option("--samples", type=options.COUNT, metavar="N", help="Attack a fixed random subset of this size.")
 @click.option("--queries", type=options.COUNT, metavar="N", help="Follow a caller for N queries an input.")
 @options.detector
+@click.option(
+    "--threshold",
+    type=float,
+    metavar="P",
+    help="For boosted trees: the probability at which you raise an alarm. Default: the likeliest class wins.",
+)
 @click.option("--all-k", is_flag=True, help="Also show what each k from 1 to n would give.")
 @click.option(
     "--out", type=options.PATH, metavar="DIR", help="Where the report goes. Default: in the run folder."
@@ -80,8 +86,8 @@ def show_report(report: Report) -> None:
 def evaluate(subject: str, split: str, imports: tuple[str, ...], **given: Any) -> None:
     """Attack a pool or a model, and report the worst case.
 
-    RUN_OR_MODEL is a run folder, a .keras file, a SavedModel, or a URL such as
-    http://localhost:8501/v1/models/NAME.
+    RUN_OR_MODEL is a run folder, a .keras file, a SavedModel, XGBoost's .json or .ubj, LightGBM's .txt, or a URL
+    such as http://localhost:8501/v1/models/NAME.
     """
     fail_under, metric, attempts, proved = map(given.pop, ("fail_under", "metric", "attempts", "proved"))
     given["balanced"] = metric == "macro-recall"

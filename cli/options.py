@@ -80,7 +80,7 @@ baseline = together(
         "--baseline",
         metavar="MODEL",
         callback=checked_by(check_model_exists),
-        help="Show your model beside it: a .keras file, a SavedModel or a URL.",
+        help="Show your model beside it: a file of Keras, XGBoost or LightGBM, a SavedModel or a URL.",
     ),
     click.option("--max-queries", type=COUNT, metavar="N", help="Inputs to send to a URL. Default: 100000."),
     click.option("--rate", type=float, metavar="R", help="Requests a second to a URL. Default: 20."),

@@ -10,7 +10,7 @@ from mtd_tf.attacks.base import EFFORTS, Attack, Effort, Stage
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.gradient.search import Gradients
 from mtd_tf.attacks.gradient.transfer import Transfer
-from mtd_tf.auditing.detection import EqualAlarms, benign_class
+from mtd_tf.auditing.detection import EqualAlarms, benign_class, evade
 from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.query_attacks import attack_by_queries
 from mtd_tf.auditing.self_checks import self_checks
@@ -81,6 +81,9 @@ def attack_and_check(audit: Audit[AuditTask], proofs: Proofs, sections: Sequence
                 attack_by_queries(audit, lambda share: show(0.6 * share))
             if not (has_weights and audit.task.figure_only):
                 _run_sections(audit, sections, lambda share: show(0.7 + 0.3 * share))
+            elif audit.benign is not None and len(audit.task.classes) > 2:
+                stages = plans.evasion_attacks(audit.board.target, audit.effort)
+                audit.evading = evade(audit.board, audit.benign, stages)
         except OutOfQueries:
             log.not_run["further attacks"] = "the cap on queries was reached"
     if has_weights:

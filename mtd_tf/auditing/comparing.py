@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from mtd_tf.attacks.base import EFFORTS, Effort, Stage
+from mtd_tf.attacks.base import Effort, Stage
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.attacking import attack_and_check, open_audit
 from mtd_tf.auditing.detection import EqualAlarms, evade
@@ -149,9 +149,6 @@ def given_baseline(audit: Audit[AuditTask], alarms: EqualAlarms | None, name: st
     other.board.submit_all(audit.board.best.x)
     sections = [kind(task.modality.auditing) for kind in task.modality.auditing.sections]
     attack_and_check(other, Proofs(other.board, is_wanted=False), sections)
-    if alarms and subject.has_weights and len(task.classes) > 2:
-        stages = plans.evasion_attacks(other.board.target, EFFORTS[settings.effort])
-        other.evading = evade(other.board, alarms.benign, stages)
     row = compared(name, other.board, alarms, other.evading)
     if not subject.has_weights:
         return replace(row, basis="exhaustive" if other.is_exact else "queries")

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -219,6 +219,28 @@ class _OffsetBlackBox(BlackBoxTarget):
         return self.run(x)[0][:, 0]
 
 
+class ThresholdSection(ReportSection):
+    """Says at which threshold a user's model was audited, and on which rows that was chosen."""
+
+    name = "threshold"
+
+    def measure(self, audit: Audit[AuditTask]) -> dict[str, Any] | None:
+        return audit.task.subject.operating_point
+
+    def sentences(self, report: Report) -> list[str]:
+        if (point := report.sections.get(self.name)) is None:
+            return []
+        classes = " or ".join(map(repr, point["classes"]))
+        said = f"The model answers {classes} from a probability of {point['threshold']:.6g}."
+        if point["set_on"] is not None:
+            said += (
+                f" That threshold was set for {100 * point['false_alarms']:g}% false alarms on the {point['rows']:,} "
+                f"benign {point['set_on']} rows"
+            )
+            said += ", so new rows may raise more." if point["set_on"] == "test" else "."
+        return [said]
+
+
 class DetectionSection(ReportSection):
     name = "detection"
 
@@ -230,7 +252,7 @@ class DetectionSection(ReportSection):
             audit.furthest = pushed(board, audit.evading, effort)
 
     def measure(self, audit: Audit[AuditTask]) -> Detection | None:
-        return detection_figures(audit) if audit.is_full and not audit.task.figure_only else None
+        return detection_figures(audit) if audit.is_full else None
 
     def sentences(self, report: Report) -> list[str]:
         if (found := report.detection) is None:

@@ -31,6 +31,8 @@ class Modality:
     """The parts, or `"module:name"` to import them on first use. `None` where models are only audited."""
     threat_keys: Sequence[str] = ("norm", "range")
     """Which keys of the `threat` section its threat uses, besides `epsilon`."""
+    default_threats: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """For each norm, the values of the `threat` section that a new run and the audit of a user's model both take."""
     pool_keys: Sequence[str] = ()
     """Which of `pool.keyed`, `.backbone` and `.split` it allows. With `start`, a user's network is fine-tuned."""
     has_tokens: bool = False

@@ -41,6 +41,12 @@ class Subject(ABC):
     """Where several inputs, or token ids, are attacked as one matrix."""
     doubts: Sequence[str] = ()
     """Why its audit cannot be exact, whatever is found."""
+    takes_any_value: ClassVar[bool] = False
+    """Whether a model without weights may be asked about inputs that the threat does not allow."""
+    knows_columns: ClassVar[bool] = False
+    """Whether it has `column_types` and `from_sheet`."""
+    operating_point: dict[str, Any] | None = None
+    """What a report says of the threshold, once `set_threshold` has set one."""
     to_user: Callable[[Inputs], Any] = staticmethod(lambda x: x)
     """Gives attacked inputs back in the user's form."""
 
@@ -48,6 +54,14 @@ class Subject(ABC):
     def open(cls, given: Any, limits: EndpointLimits) -> Subject | None:
         """The subject for an object, a path or a URL; or `None` if that is not of this kind."""
         return None
+
+    def column_types(self, header: Sequence[str]) -> dict[str, str] | None:
+        """The columns of a file that the model reads, each as `"number"` or `"category"`, if it knows them."""
+        return None
+
+    def from_sheet(self, x: Any) -> Any:
+        """The columns of `column_types`, which were read from text, with their values as the model knows them."""
+        return x
 
     def preprocess(self, settings: ImageSettings, shape: tuple[int, ...]) -> bool:
         """Puts declared preprocessing in front of the model, so that it takes bytes. Says whether it could."""
@@ -81,6 +95,20 @@ class Subject(ABC):
     ) -> tuple[Split, Sequence[str]]:
         """The test data as this model is to be sent it, and the classes with any further ones that it answers."""
         return test, classes
+
+    def set_threshold(
+        self,
+        scenario: Scenario,
+        threshold: float | None,
+        false_alarms: float | None,
+        validation: Split | None,
+    ) -> None:
+        """Makes it answer at a stated `threshold`, or at the one that gives `false_alarms` on `validation`, or else
+        on the test rows. It is called only if one of the two is given."""
+        raise InputError(
+            f"{self.name} takes no threshold. One can be set for boosted trees, for an estimator, and, by its false "
+            "alarms, for a run folder only. For any other model, audit a function that applies it."
+        )
 
     @abstractmethod
     def target(self, threat: Threat, x: Inputs, classes: int) -> Target:

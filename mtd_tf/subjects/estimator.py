@@ -1,5 +1,6 @@
 """A fitted scikit-learn classifier as a subject, with the categories and thresholds that it can tell apart."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -10,10 +11,14 @@ from scipy import sparse
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import as_text
+from mtd_tf.data.splits import Split
 from mtd_tf.modalities.table.settings import MAX_MAGNITUDE
 from mtd_tf.subjects import trees
+from mtd_tf.subjects.base import Scenario
 from mtd_tf.subjects.function import Column, Form, Function, spelled
+from mtd_tf.subjects.operating_point import OperatingPoint
 from mtd_tf.subjects.settings import EndpointLimits
 from mtd_tf.subjects.trees import kind_of
 from mtd_tf.threats.base import Cuts
@@ -23,6 +28,7 @@ from mtd_tf.trees.reading import read_forest
 _KEEP_ORDER = {"StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"}
 _KEEP_ORDER |= {"VarianceThreshold", "SelectKBest", "SelectPercentile", "SelectFromModel"}
 _ENCODERS = {"OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
+_THRESHOLDED = {"FixedThresholdClassifier", "TunedThresholdClassifierCV"}
 _MOST_CELLS = 20_000_000
 
 _Logits = Callable[[Inputs], np.ndarray]
@@ -35,6 +41,7 @@ class Estimator(Function):
     """Its answer is that of `predict`, which may use a threshold of its own. Scores only guide the search."""
 
     name = "estimator"
+    takes_any_value = True
 
     def __init__(self, estimator: Any) -> None:
         super().__init__(self._predict)
@@ -49,7 +56,10 @@ class Estimator(Function):
         is_pairwise = getattr(final, "decision_function_shape", "") == "ovo" and len(self._names) > 2
         methods = ["predict_proba"] if is_pairwise else ["decision_function", "predict_proba"]
         self._scores = next((getattr(estimator, name) for name in methods if hasattr(estimator, name)), None)
-        self._follows_scores = trees.answers_by_highest_score(final)
+        self._point: OperatingPoint | None = None
+        self.benign_cut = _wrapped_cut(estimator)
+        """A place in `classes_`, and the probability from which that class is the answer: NaN if it is not known."""
+        self._follows_scores = trees.answers_by_highest_score(final) and self.benign_cut is None
 
     @classmethod
     def open(cls, given: Any, limits: EndpointLimits) -> Self | None:
@@ -66,7 +76,8 @@ class Estimator(Function):
             read = {name: columns[name] for name in map(str, self._wanted or columns)}
             if len(read) != getattr(self._estimator, "n_features_in_", len(read)):
                 raise InputError(
-                    f"{self.name} takes {self._estimator.n_features_in_} columns, and the data has {len(read)}."
+                    f"{self.name} takes {self._estimator.n_features_in_} columns, and the data has {len(read)}. "
+                    "It has no names for them, so give just those columns, in the order of its training."
                 )
             learn_categories(self._estimator, read, numbers)
             self.categories = {name: [*map(spelled, column.known or ())] for name, column in columns.items()}
@@ -86,6 +97,41 @@ class Estimator(Function):
         is_named = set(self._names) == set(classes)
         self._order = [*map(self._names.index, classes)] if is_named else [*range(len(classes))]
 
+    def set_threshold(
+        self,
+        scenario: Scenario,
+        threshold: float | None,
+        false_alarms: float | None,
+        validation: Split | None,
+    ) -> None:
+        benign, classes = scenario.modality.benign, scenario.classes
+        if (
+            not hasattr(self._estimator, "predict_proba")
+            or getattr(_steps(self._estimator)[-1], "objective", "") == "binary:hinge"
+        ):
+            raise InputError(f"{self.name} gives no probabilities, so it takes no threshold.")
+        if benign is None and len(classes) > 2:
+            raise InputError(
+                "Among more than two classes, a threshold needs the one that raises no alarm: --benign."
+            )
+        point = OperatingPoint(threshold or 0.0, None if benign is None else self._order[benign])
+        chosen: dict[str, Any] = {"false_alarms": false_alarms, "set_on": None, "rows": None}
+        if false_alarms is not None:
+            split, rows = ("test", scenario.test) if validation is None else ("validation", validation)
+            x, count = rows.x if rows.unrounded is None else rows.unrounded, int((rows.y == benign).sum())
+            chances = self._estimator.predict_proba(_as_fitted(self._estimator, self._fed(self.to_user(x))))
+            point = point.within(false_alarms, chances[rows.y == benign], split)
+            chosen |= {"set_on": split, "rows": count}
+        self._point = point
+        self.benign_cut = (
+            (1, point.threshold) if len(classes) == 2 else (point.benign or 0, 1 - point.threshold)
+        )
+        scored = [
+            name for name, place in zip(classes, self._order, strict=True) if place != (point.benign or 0)
+        ]
+        scored = [classes[self._order.index(1)]] if len(classes) == 2 else scored
+        self.operating_point = {"threshold": point.threshold, "classes": scored, **chosen}
+
     def _fed(self, x: Any) -> Any:
         if isinstance(x, pd.DataFrame):
             if self._wanted is None and not self._has_text:
@@ -94,16 +140,22 @@ class Estimator(Function):
         return x.reshape(len(x), -1) if isinstance(x, np.ndarray) and x.ndim > 2 else x
 
     def _predict(self, x: Any) -> dict[str, np.ndarray]:
-        x, reply = self._fed(x), {}
+        x, reply = _as_fitted(self._estimator, self._fed(x)), {}
         if self._scores is not None:
             scores = np.asarray(self._scores(x))
             scores = np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
             reply["scores"] = scores[:, self._order]
+        if self._point is not None:
+            are_chances = not hasattr(self._estimator, "decision_function")
+            places = self._point.answers(scores if are_chances else self._estimator.predict_proba(x))
         # Where `predict` only repeats the work, it is still asked about ties, which libraries break differently.
-        if self._follows_scores and np.diff(np.sort(scores, axis=1)[:, -2:]).min() > 1e-6:
+        elif self._follows_scores and np.diff(np.sort(scores, axis=1)[:, -2:]).min() > 1e-6:
             places = scores.argmax(axis=1)
         else:
-            places = pd.Index(self._names).get_indexer(as_text(self._estimator.predict(x)))
+            answers = np.asarray(self._estimator.predict(x))
+            if answers.shape[1:] == (2,):  # XGBoost's softmax of two classes.
+                answers = answers.argmax(axis=1)
+            places = pd.Index(self._names).get_indexer(as_text(answers))
         return reply | {"label": np.array(self.reader.classes, object)[np.argsort(self._order)[places]]}
 
     def cuts(self, x: Inputs) -> Cuts | None:
@@ -111,7 +163,9 @@ class Estimator(Function):
 
 
 def _steps(estimator: Any) -> list[Any]:
-    """In order, with nested pipelines unpacked, and a search replaced by its winner."""
+    """In order, with nested pipelines unpacked, and a search or a wrapper replaced by the estimator inside it."""
+    if kind_of(estimator) in (*_THRESHOLDED, "FrozenEstimator"):
+        return _steps(vars(estimator).get("estimator_", estimator.estimator))
     if kind_of(estimator) in ("GridSearchCV", "RandomizedSearchCV"):
         return _steps(estimator.best_estimator_)
     if kind_of(estimator) == "Pipeline":
@@ -120,18 +174,54 @@ def _steps(estimator: Any) -> list[Any]:
     return [] if is_identity or estimator in (None, "passthrough") else [estimator]
 
 
-def columns_for(estimator: Any, frame: pd.DataFrame) -> list[str] | None:
-    """The columns that it was fitted on, in that order. XGBoost and LightGBM store them in their own spelling."""
-    fitted = (getattr(step, "feature_names_in_", None) for step in (estimator, _steps(estimator)[0]))
-    if (names := next((names for names in fitted if names is not None), None)) is None:
+def _wrapped_cut(estimator: Any) -> tuple[int, float] | None:
+    """The `benign_cut` of scikit-learn's classifiers that apply a threshold."""
+    kind = kind_of(estimator)
+    if kind in ("GridSearchCV", "RandomizedSearchCV"):
+        return _wrapped_cut(estimator.best_estimator_)
+    if kind in ("Pipeline", "FrozenEstimator"):
+        return _wrapped_cut(estimator[-1] if kind == "Pipeline" else estimator.estimator)
+    if kind not in _THRESHOLDED:
         return None
-    known = {str(name).replace(" ", "_"): name for name in frame} | {str(name): name for name in frame}
-    wanted = [*map(str, names)]
+    if kind == "FixedThresholdClassifier":
+        label, threshold = estimator.pos_label, 0.5 if estimator.threshold == "auto" else estimator.threshold
+    else:
+        label, threshold = estimator._curve_scorer._get_pos_label(), estimator.best_threshold_
+    is_chance = estimator.response_method != "decision_function" and hasattr(estimator, "predict_proba")
+    return 1 if label is None else [*estimator.classes_].index(label), threshold if is_chance else np.nan
+
+
+def _fitted_names(estimator: Any) -> list[str] | None:
+    fitted = (getattr(step, "feature_names_in_", None) for step in (estimator, _steps(estimator)[0]))
+    return next(([*map(str, names)] for names in fitted if names is not None), None)
+
+
+def _as_fitted(estimator: Any, x: Any) -> Any:
+    """The columns of `columns_for`, under the names that the estimator has for them."""
+    names = _fitted_names(estimator) if isinstance(x, pd.DataFrame) else None
+    return x if names is None or names == [*map(str, x)] else x.set_axis(names, axis=1)
+
+
+def columns_for(estimator: Any, frame: pd.DataFrame) -> list[str] | None:
+    """The columns that it was fitted on, in that order. Letter case, spaces and underscores may differ."""
+    if (wanted := _fitted_names(estimator)) is None:
+        return None
     if wanted == [f"Column_{place}" for place in range(frame.shape[1])]:
         return [*frame]
-    if absent := [name for name in wanted if name not in known]:
-        raise InputError(f"The estimator was fitted on columns that are not among the inputs: {absent[:20]}.")
-    return [known[name] for name in wanted]
+    found: dict[str, Any] = {}
+    # The closest spelling comes first. LightGBM writes a space as an underscore, and a file's names are trimmed.
+    for key in (str, lambda name: str(name).replace(" ", "_").strip("_"), name_key):
+        left: dict[str, list[Any]] = {}
+        for column in frame.columns.difference([*found.values()], sort=False):
+            left.setdefault(key(column), []).append(column)
+        names = [name for name in wanted if name not in found]
+        keys = Counter(map(key, names))
+        found |= {n: left[key(n)][0] for n in names if keys[key(n)] == len(left.get(key(n), ())) == 1}
+    if absent := [name for name in wanted if name not in found]:
+        raise InputError(
+            f"The model was fitted on columns that are not among the inputs, or that several could be: {absent[:20]}."
+        )
+    return [found[name] for name in wanted]
 
 
 def _routes(estimator: Any, width: int) -> list[list[list[_Stop]]]:
@@ -170,7 +260,7 @@ def learn_categories(estimator: Any, named: dict[str, Column], numbers: Sequence
     encoded, routes = encoded_places(estimator, len(columns)), _routes(estimator, len(columns))
     listed = {} if before else trees.categories_of(final)
     for place, (name, column) in enumerate(named.items()):
-        if column.is_number and (place not in encoded or name in numbers):
+        if column.is_number and (place not in encoded or name_key(name) in map(name_key, numbers)):
             continue
         lists = [*map(_encoded, routes[place])]
         if place in listed:
@@ -201,7 +291,7 @@ def cuts_of(estimator: Any, x: Inputs, form: Form, fed: Callable[[Any], Any], lo
     *before, final = _steps(estimator)
 
     def features(rows: Inputs) -> Any:
-        table = fed(form(rows))
+        table = _as_fitted(estimator, fed(form(rows)))
         for step in before:
             table = step.transform(table)
         return table
@@ -215,7 +305,11 @@ def cuts_of(estimator: Any, x: Inputs, form: Form, fed: Callable[[Any], Any], lo
             is_left_out = isinstance(given, pd.DataFrame) and set(read) < set(form.columns)
             cuts.append(np.zeros(0, np.float32) if is_left_out else None)
         elif not routes[name]:
-            cuts.append(np.zeros(0, np.float32) if _is_fitted_on(before[0], read) else None)
+            cuts.append(
+                np.zeros(0, np.float32)
+                if _is_fitted_on(before[0], _fitted_names(estimator) or read)
+                else None
+            )
         elif isinstance(x, dict) and x[name].dtype == object:
             known = form.columns[name].known
             cuts.append(None if known is None else np.array(["", *map(spelled, known)], object))

@@ -94,6 +94,16 @@ def _completed(threat: Threat | ThreatSettings, subject: Subject) -> Threat | Th
         return threat
     if is_pool(pool := subject.network) and pool.threat is not None:
         threat = ThreatSettings.model_validate(overridden(pool.threat, threat.model_dump(exclude_unset=True)))
+    return threat
+
+
+def _with_defaults(threat: ThreatSettings, modality: Modality, subject: Subject) -> ThreatSettings:
+    """What the user left unset is as in a new run. A run's pool keeps the threat that it stores."""
+    if not (is_pool(subject.network) and subject.network.threat is not None):
+        defaults = modality.default_threats.get(threat.norm, {})
+        threat = threat.with_values(
+            **{key: defaults[key] for key in defaults if getattr(threat, key) is None}
+        )
     if threat.epsilon is None:
         raise InputError(
             "Say how much the attacker may change: give an epsilon, such as 2/255 for photographs or 0.1 for "
@@ -156,6 +166,7 @@ def _of_one_matrix(
         raise InputError(
             "For a model of several inputs, give `epsilon` or the threat's keys, not a `Threat`."
         )
+    threat = _with_defaults(threat, multi_input.ARRAYS, subject)
     built, layout, matrix = multi_input.joined_threat(threat, names, spec, parts, sizes, asked)
     subject.to_user = lambda matrix: arranged(layout.arrays(matrix), keys)
     subject.join(layout)
@@ -174,12 +185,15 @@ def _of_one_input(
     benign: str | None,
 ) -> Scenario:
     network = subject.network
-    if modality := stored_modality(network, asked):  # A run's pool reads its inputs as it did in training.
+    stored = stored_modality(network, asked)
+    modality = stored or for_model(network, xs[0], asked or name_for_threat(threat, xs[0]))
+    if isinstance(threat, ThreatSettings):
+        threat = _with_defaults(threat, modality, subject)
+    if stored:  # A run's pool reads its inputs as it did in training.
         read = [modality.reader.convert(x) for x in xs]
         splits = [Split(rows.x, y, unrounded=rows.unrounded) for rows, y in zip(read, ys, strict=True)]
         stated = getattr(threat, "range", None)
     else:
-        modality = for_model(network, xs[0], asked or name_for_threat(threat, xs[0]))
         stated = modality.adapter.range_for(network, xs, ys[0], threat, is_stated=asked is not None)
         splits = [_adapted(modality, network, x, y, stated) for x, y in zip(xs, ys, strict=True)]
     if isinstance(threat, ThreatSettings):

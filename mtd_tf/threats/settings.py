@@ -54,7 +54,7 @@ class ThreatSettings(Section):
     relations: list[Annotated[str, Field(max_length=2000)]] = Field(default=[], max_length=500)
     """What every row of a table satisfies, such as `a + 3 * b <= c`, `a > 0 implies b > 0` or `c == a / b`."""
     benign_attacks: bool | None = None
-    """Whether table rows of the class audit.benign change too. Unset: they do. Training fills in false."""
+    """Whether table rows of the class audit.benign change too. Unset: they do not, except in a partitioned run."""
     edits: list[EditName] = Field(default=list(get_args(EditName)), min_length=1)
     """The kinds of edit to a text. `epsilon` counts the first two, and `append` needs a benign class."""
 

@@ -36,7 +36,7 @@ class _Tree:
 
 def kind_of(step: Any) -> str:
     """The class's name, if a library defines it. A subclass may answer in any way."""
-    is_stock = type(step).__module__.partition(".")[0] in ("sklearn", "xgboost", "lightgbm")
+    is_stock = type(step).__module__.partition(".")[0] in ("sklearn", "xgboost", "lightgbm", "mtd_tf")
     return type(step).__name__ if is_stock else ""
 
 

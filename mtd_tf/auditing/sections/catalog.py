@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from mtd_tf.auditing.detection import DetectionSection
+from mtd_tf.auditing.detection import DetectionSection, ThresholdSection
 from mtd_tf.auditing.poisoning import CertificateSection
 from mtd_tf.auditing.report import Report
 from mtd_tf.auditing.sections.attacks import Attackers, AttackList, UnboundedAttacks
@@ -23,6 +23,7 @@ _BUILT_IN = (
     HeldOutSection,
     BackboneSection,
     UnboundedAttacks,
+    ThresholdSection,
     DetectionSection,
     ReviewSection,
     Comparisons,

@@ -12,6 +12,10 @@ TABLE = Modality(
     audit=f"{__name__}.report:TableAudit",
     layers=f"{__name__}.members.layers",
     threat_keys=("columns", "norm", "max_columns", "relations", "benign_attacks"),
+    default_threats={
+        norm: {"epsilon": epsilon, "benign_attacks": False}
+        for norm, epsilon in (("linf", 0.05), ("l2", 0.5), ("l0", 1))
+    },
     pool_keys=("split",),
     named_sets={
         "kdd99": f"{__name__}.reading.named_sets:kdd99",

@@ -11,6 +11,7 @@ from mtd_tf.attacks.base import Batch, Stage
 from mtd_tf.attacks.query.random_search import Square
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
+from mtd_tf.core.errors import InputError
 from mtd_tf.measuring.result import Result
 from mtd_tf.measuring.scoreboard import Scoreboard, new_scoreboard
 from mtd_tf.measuring.section import Audit, Baseline, ModalityAudit, ReportSection
@@ -48,8 +49,20 @@ class Columns(ReportSection):
     """Attacks some rows one column at a time, and then with more. What is found within the threat counts."""
 
     name = "columns"
+    needs_weights = False
 
     def attack(self, audit: Audit[Any]) -> ColumnFigures | None:
+        task, target = audit.task, audit.board.target
+        if target.members:
+            return self._figures(audit)
+        if task.subject.takes_any_value and not (target.is_costly or task.figure_only):
+            try:
+                return self._figures(audit)
+            except InputError as error:
+                audit.log.not_run["the ranking of columns"] = f"it goes beyond the threat, and {error}"
+        return None
+
+    def _figures(self, audit: Audit[Any]) -> ColumnFigures | None:
         board, effort = audit.board, audit.effort
         threat = board.target.threat
         rows = board.counted_rows(3 * effort.side_rows // 2)

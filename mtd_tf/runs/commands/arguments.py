@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,16 @@ def checked_limits(limits: Mapping[str, float] | None) -> EndpointLimits:
     return validated(EndpointLimits, dict(limits or {}), "these limits")
 
 
+def check_threshold(threshold: float | None, false_alarms: float | None, benign: str | None) -> None:
+    if threshold is not None and false_alarms is not None:
+        raise InputError("Give a threshold or a share of false alarms, which sets one, and not both.")
+    for name, share in (("The threshold", threshold), ("The share of false alarms", false_alarms)):
+        if share is not None and not (isinstance(share, Real) and 0 < float(share) < 1):
+            raise InputError(f"{name} must be a number between 0 and 1. Received: {share!r}")
+    if false_alarms is not None and benign is None:
+        raise InputError("A share of false alarms needs the class that raises no alarm: give `benign`.")
+
+
 def is_run_folder(config: Any, *training_arguments: Any) -> bool:
     """Whether `config` names a run. If so, it refuses the arguments that only describe a new one."""
     is_run = isinstance(config, str | Path) and RunFolder(config).exists()
@@ -82,6 +93,7 @@ def checked_audit(
     output: str | int | None,
     baseline: Any,
     limits: Mapping[str, float] | None,
+    threshold: float | None,
 ) -> AuditRequest:
     """Checks the arguments of `evaluate`, as far as that needs neither the model nor the data."""
     if not attacks and (aim or targeted or target_class):
@@ -90,10 +102,15 @@ def checked_audit(
         raise InputError("A baseline is compared in a full audit. Leave out --attack.")
     stated = None if threat is None else read_threat(Path(threat))
     path = _local_name(subject)
-    if not is_url(subject) and (RunFolder(path).exists() or not (path.suffix or saved_model_in(path))):
+    is_model = path.suffix or path.is_file() or saved_model_in(path)
+    if not is_url(subject) and (RunFolder(path).exists() or not is_model):
         folder = RunFolder.open(subject)
         if output is not None:
             raise InputError("--output is for a model file. A run's members have one output.")
+        if threshold is not None:
+            raise InputError(
+                "--threshold is for a model file. Set a run's with --false-alarms: a baseline is held to the same."
+            )
         config, destination = folder.config(overrides, stated), Path(out or path)
     else:
         # The default source holds images, and the model's data may be of any kind.
@@ -102,8 +119,9 @@ def checked_audit(
         destination = Path(out or f"{path.absolute().stem}-audit")
         if "k" in config.pool.model_fields_set:
             raise InputError("pool.k can be changed for a run folder only.")
-        if config.served():
-            raise InputError("A threshold, a flag and outputs can be set for a run folder only.")
+        if config.served().keys() - {"audit.benign", "decision.false_alarms"}:
+            raise InputError("A flag and outputs can be set for a run folder only.")
+        check_threshold(threshold, config.decision.false_alarms, config.audit.benign)
         if data is None:
             raise InputError("A model comes without data. Give labelled test data with --data.")
     if folder is None or out is not None:

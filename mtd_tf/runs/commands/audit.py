@@ -18,6 +18,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.measuring.scoreboard import Outcome
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.image.settings import ImageSettings
+from mtd_tf.runs.commands.arguments import check_threshold
 from mtd_tf.runs.config.loading import read_threat, validated
 from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.subjects.intake import read_scenario
@@ -49,6 +50,8 @@ def audit(
     modality: str | None = None,
     output: str | int | None = None,
     preprocess: str | Mapping[str, Any] | None = None,
+    threshold: float | None = None,
+    false_alarms: float | None = None,
 ) -> Report:
     """Attacks a voting model, a Keras classifier, an estimator or a function, and reports its worst-case accuracy.
 
@@ -59,29 +62,32 @@ def audit(
 
     Args:
         model: The classifier. It may take uint8 or floats, and give logits, a softmax or one sigmoid. A fitted
-            scikit-learn classifier or pipeline, or a function from a batch in the form of `x` to labels or scores,
-            can only be queried: it is `"ok"` only if every allowed input could be tried.
+            scikit-learn classifier or pipeline, a `Booster` of XGBoost or LightGBM, or a function from a batch in
+            the form of `x` to labels or scores has no gradients: it is `"ok"` only if every allowed input is covered.
         x: Held-out inputs: an array, a list or dict of arrays, a DataFrame, strings, or a `tf.data.Dataset` of
             `(input, label)` pairs.
         y: Their labels: class numbers, one-hot rows or names. Omit it if `x` is a dataset.
         epsilon: The attacker's budget. A run's pool carries a threat, of which this and `threat` replace
             only the keys that they give. For images, a share of the pixel range, such as `0.3` or `"8/255"`.
+            A table has the default of a run.
         threat: A `Threat`, or the keys of a config's `threat` section as a mapping or a YAML file.
         effort: `"quick"`, `"standard"` or `"thorough"`.
         attacks: Run only these, each on every input. The result is then inconclusive.
         samples: Attack a fixed random subset of this size. `None`: all of `x`.
         train: `(x, y)` to train surrogate models on. Without it, transfer attacks are listed as not run.
         undefended: A model to audit beside this one, for comparison.
-        baseline: The model that you run today, to show beside this one: any `model`, a `.keras` file, a SavedModel
-            or a URL.
+        baseline: The model that you run today, to show beside this one: any `model`, a model's file or a URL.
         class_names: The names of the classes, in the order of the model's outputs.
-        benign: For a detector, the class that raises no alarm.
+        benign: For a detector, the class that raises no alarm. A table's rows of that class do not change.
         queries: Follow a caller for this many queries on every sampled input.
         all_k: Also attack the pool at every number of voters.
         modality: `"image"` or `"signal"`, where an array could be either. It decides the unit of `epsilon`.
         output: The name or index of the output that holds the class scores, if the model has several.
         preprocess: What an image network expects: `"imagenet"`, `"caffe"`, `"tf"`, or its `"mean"` and `"std"` for
             pixels from 0 to 1. Give plain pixels, of whose range `epsilon` is then a share.
+        threshold: For an estimator or a `Booster`: the probability from which it answers its second class. With more
+            classes, that of all but `benign` together.
+        false_alarms: Set that threshold so that at most this share of the `benign` rows of `x` raise an alarm.
 
     Returns:
         A `Report`. Nothing is written until you call its `save`.
@@ -100,6 +106,7 @@ def audit(
     samples = _EVERY_INPUT if samples is None else samples
     asked = {"effort": effort, "samples": samples, "benign": benign, "all_k": all_k, "queries": queries}
     settings = validated(AuditSettings, asked, "these options")
+    check_threshold(threshold, false_alarms, settings.benign)
     image = None
     if preprocess is not None:
         declared = {"preprocess": preprocess} if isinstance(preprocess, str) else dict(preprocess)
@@ -120,6 +127,8 @@ def audit(
         image=image,
         others=[current, plain],
     )
+    if threshold is not None or false_alarms is not None:
+        subject.set_threshold(scenario, threshold and float(threshold), false_alarms, None)
     task = AuditTask.of(scenario, settings, undefended=plain and plain.match(scenario).network)
     task = task.beside(current, x, getattr(limits, "range", None))
     chosen = [attack_named(attack) if isinstance(attack, str) else attack for attack in attacks]

@@ -1,4 +1,4 @@
-"""`mtd-tf evaluate`: audits a run folder, a `.keras` file, a SavedModel or a URL."""
+"""`mtd-tf evaluate`: audits a run folder, a model's file or a URL."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -61,11 +61,13 @@ def evaluate(
     output: str | int | None = None,
     baseline: Any = None,
     limits: Mapping[str, float] | None = None,
+    threshold: float | None = None,
 ) -> Report:
-    """Audits a run folder, a `.keras` file, a SavedModel or a URL, and writes `report.json` and `report.html`.
+    """Audits a run folder, a model's file or a URL, and writes `report.json` and `report.html`.
 
     Args:
-        subject: What to audit. A URL names a model of TF Serving's REST API, as in `http://host:8501/v1/models/m`.
+        subject: What to audit. A file is a `.keras` file, a SavedModel, or XGBoost's or LightGBM's own.
+            A URL names a model of TF Serving's REST API, as in `http://host:8501/v1/models/m`.
         data: Labelled data to attack, as a path or in memory. For a run, the default is its test split.
         label: The column of `data` that holds the class.
         split: `"validation"` audits a run on that split, for choosing settings without touching the test data.
@@ -78,10 +80,12 @@ def evaluate(
         save_examples: A `.npz` file for the inputs, their labels and the worst change found for each.
         imports: Trusted modules that define custom layers.
         output: For a model file: the name or place of the output that holds the class scores.
-        baseline: The model that you run today, to show beside this one on the same inputs and threat: a Keras
-            model or its file, a SavedModel, a URL, a scikit-learn classifier, or a function.
+        baseline: The model that you run today, to show beside this one on the same inputs and threat: a model's
+            file, a URL, or any model that `audit` takes.
         limits: For a URL: `max_queries` (100,000 inputs), `rate` (20 requests a second), `timeout` (30 seconds)
             and `retries` (3).
+        threshold: For a file of boosted trees: as in `audit`. The override `decision.false_alarms` sets it instead,
+            on the validation rows of `data` if it has any, and otherwise on its test rows.
 
     Returns:
         A `Report`.
@@ -108,6 +112,7 @@ def evaluate(
         output=output,
         baseline=baseline,
         limits=limits,
+        threshold=threshold,
     )
     for name in attacks:
         if isinstance(name, str):
@@ -123,7 +128,7 @@ def evaluate(
             task = _task_of_run(folder, config, data, label, split)
         else:
             model = open_subject(subject, request.limits)
-            scenario = _scenario_of_model(model, data, config, output, current)
+            scenario = _scenario_of_model(model, data, config, output, current, threshold)
             task = AuditTask.of(scenario, config.audit, name=model.name if is_url(subject) else request.name)
         task = task.beside(current, None, config.threat.range)
         wanted = None if target_class is None else int(class_ids(as_text([target_class]), task.classes)[0])
@@ -234,7 +239,12 @@ def _task_of_run(folder: RunFolder, config: Config, data: Any, label: str | None
 
 
 def _scenario_of_model(
-    model: Subject, data: Any, config: Config, output: str | int | None, baseline: Subject | None
+    model: Subject,
+    data: Any,
+    config: Config,
+    output: str | int | None,
+    baseline: Subject | None,
+    threshold: float | None,
 ) -> Scenario:
     x, labels, part, modality = labelled_data(model, data, config)
     has_label = as_text(labels) != ""
@@ -249,7 +259,7 @@ def _scenario_of_model(
     is_test = _test_part(part, len(labels))
     test, train = pick(is_test), pick(~is_test)
     is_preprocessed = config.image.standardisation is not None and modality in (None, IMAGE.name)
-    return read_scenario(
+    scenario = read_scenario(
         model,
         test,
         config.threat,
@@ -261,6 +271,12 @@ def _scenario_of_model(
         image=config.image if is_preprocessed else None,
         others=[baseline],
     )
+    if threshold is not None or config.decision.false_alarms is not None:
+        validation = None
+        if part is not None and scenario.train is not None:
+            validation = scenario.train.take((part == "validation")[~is_test & has_label]) or None
+        model.set_threshold(scenario, threshold, config.decision.false_alarms, validation)
+    return scenario
 
 
 def _folder_in_run(run: RunFolder, config: Config, report: Report, *, is_standard: bool) -> Path:

@@ -12,10 +12,13 @@ import tensorflow as tf
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.stored_rows import as_rows
 from mtd_tf.data.arrays import check_lengths
+from mtd_tf.data.delimited import name_key
+from mtd_tf.data.sheets import find_label, read_sheet_in_blocks
 from mtd_tf.defense.classifiers import input_spec, members_of
-from mtd_tf.modalities.guessing import name_for_source, stored_modality
+from mtd_tf.modalities.guessing import SHEET_SUFFIXES, name_for_source, stored_modality
 from mtd_tf.modalities.loading import as_arrays, read_rows
 from mtd_tf.modalities.modality import Modality
+from mtd_tf.modalities.table import TABLE
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.subjects.base import Subject
 from mtd_tf.subjects.network import input_names, is_several, simplified, takes_columns
@@ -48,6 +51,10 @@ def labelled_data(
     if isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string and not subject.has_weights:
         kind = config.configured(name or name_for_source(data, config.data.label))
         network = None if kind.adapter.takes_files else network
+    if network is None and (table := _table_for(subject, source, config)):
+        _, rows = read_rows(source, config.data.with_values(modality=table.name), lambda name: table)
+        assert rows.labels is not None
+        return subject.from_sheet(rows.unrounded), rows.labels, rows.part, table.name
     if network is None:
 
         def for_queries(name: str) -> Modality:
@@ -79,6 +86,22 @@ def labelled_data(
         # The columns may yet prove to be token ids.
         return pd.DataFrame(rows.unrounded or rows.x), rows.labels, rows.part, config.data.modality
     return rows.unrounded or rows.x, rows.labels, rows.part, name
+
+
+def _table_for(subject: Subject, source: Any, config: Config) -> Modality | None:
+    """Reads just the columns of a sheet that the model takes, and as it takes them, if it knows those."""
+    is_sheet = isinstance(source, Path) and source.is_file() and source.suffix.lower() in SHEET_SUFFIXES
+    if not is_sheet or not subject.knows_columns or config.data.modality not in (None, TABLE.name):
+        return None
+    frame = next(read_sheet_in_blocks(source, [*filter(None, [config.data.label])], quietly=True))
+    ignored = [name for name, kind in config.table.columns.items() if kind == "ignore"]
+    others = {
+        *map(name_key, [find_label(frame, config.data.label, source), config.data.split or "", *ignored])
+    }
+    types = subject.column_types([name for name in frame if name_key(name) not in others])
+    if types is None:
+        return None
+    return TABLE.with_settings(config.table.with_values(columns=types, other_columns="ignore"))
 
 
 def _arrays_in(path: Path) -> dict[str, np.ndarray]:

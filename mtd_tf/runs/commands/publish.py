@@ -1,5 +1,6 @@
 """`mtd-tf export` and `mtd-tf rollback`: publish a run's pool, and keep the record of its versions."""
 
+import hashlib
 import json
 import shlex
 from collections.abc import Sequence
@@ -206,21 +207,33 @@ def settled(folder: RunFolder) -> Manifest:
     if not holds(folder, version):
         return folder.commit(manifest, publishing=None)
     changes: dict[str, Any] = {"publishing": None, "versions": [*manifest.versions, version]}
+    before, served, report = folder.config(), folder.config(version.overrides), folder.report()
+    audited = (report["k"], report.get("served", {})) if report else (before.pool.k, before.served())
+    is_other_pool = version.pool.members != manifest.pool.members
+    if is_other_pool or (report and audited != (version.k, version.served)):
+        folder.retire_report(_report_subject(manifest.pool, before, *audited))
     # What `load`, `predict` and `evaluate` use must be what is served.
-    if (served := folder.config(version.overrides)) != folder.config():
+    if served != before:
         folder.write_config(served)
-    if (report := folder.report()) and (audited := report["k"]) != version.k:
-        log.warning("The run's report was for k = %d. Audit it again at k = %d.", audited, version.k)
-        folder.retire_report()
-    elif report and report.get("served", {}) != version.served:
-        log.warning("The run's report was for another threshold, flag or outputs. Audit it again.")
-        folder.retire_report()
-    if version.pool.members != manifest.pool.members:
-        folder.retire_report()
+    if is_other_pool:
         changes |= {"pool": version.pool, "candidate": None, "leaked": False}
     else:
         changes["pool"] = manifest.pool.with_decision(version.pool.decision)
-    return folder.commit(manifest, **changes)
+    manifest = folder.commit(manifest, **changes)
+    folder.restore_report(_report_subject(version.pool, served, version.k, version.served))
+    if report and not folder.report():
+        if audited[0] != version.k:
+            log.warning("The run's report was for k = %d. Audit it again at k = %d.", audited[0], version.k)
+        elif audited[1] != version.served:
+            log.warning("The run's report was for another threshold, flag or outputs. Audit it again.")
+    return manifest
+
+
+def _report_subject(pool: Pool, config: Config, k: int, served: dict[str, Any]) -> str:
+    """A hash of all that a run's report describes."""
+    members, threat = [record.sha256 for record in pool.records], config.threat.model_dump(mode="json")
+    facts = [members, pool.fingerprint, threat, config.audit.benign, k, served]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 def check_beats_majority(
@@ -271,8 +284,8 @@ def _as_reported(folder: RunFolder, missing: InputError) -> bool:
 def rollback(run: str | Path, *, force: bool = False, imports: Sequence[str] = ()) -> Path:
     """Publishes the pool that was live before, under a higher number, since TF Serving serves the highest.
 
-    The run goes back to that pool too, with its k, threshold, flag and outputs. A second rollback goes back
-    further, and never to a leaked version.
+    The run goes back to that pool too, with its k, threshold, flag, outputs and report. A second rollback goes
+    back further, and never to a leaked version.
 
     Args:
         run: The run folder.

@@ -40,6 +40,7 @@ from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import Workers, announce_device
 
 _HARMLESS_PASSED = "share of benign inputs with no alarm"
+_DETECTED, _DETECTED_UNDER_ATTACK = "clean detection rate", "detection rate under attack"
 
 
 @dataclass(frozen=True)
@@ -227,6 +228,10 @@ def _judge(
         log.info("The macro-recall leaves out %s, with too few inputs to judge by", ", ".join(left_out))
     figures = partial(_gated_figures, by_class=by_class, left_out=left_out)
     standard = manifest.standard
+    detector = {} if new_report.detection is None else {"benign": new_report.detection["benign"]}
+    # A baseline without a detector's figures keeps those that it has, and gains these.
+    kept = standard.figures if standard and standard.conditions == conditions and not reset else {}
+    conditions |= detector
     if standard is None or standard.conditions != conditions or reset:
         log.info("The present pool sets the baseline for this and later rotations")
         measured, is_on_its_data = old_report, manifest.pool.fingerprint == dataset.fingerprint
@@ -235,13 +240,14 @@ def _judge(
             with suppress(InputError):
                 measured = run_audit(task_of(manifest.pool, load_data(folder, config)))
                 is_on_its_data = True
-        standard = Baseline(conditions=conditions, figures=figures(measured))
+        standard = Baseline(conditions=conditions, figures=figures(measured) | kept)
         if is_on_its_data:  # Otherwise the old pool may have been trained on these rows.
             folder.commit(manifest, standard=standard)
     tolerance = _tolerance(config, new_report.samples, new_report.sampled)
     reached = {name: figure for name, figure in figures(new_report).items() if name in standard.figures}
     allowed = dict.fromkeys(reached, tolerance)
-    allowed[_HARMLESS_PASSED] = _tolerance(config, new_report.sampled, new_report.sampled)
+    if detector:
+        allowed |= _detector_tolerances(config, new_report, standard.figures)
     faults = [
         f"Its {name} is {reached[name]:.1%}, more than {100 * allowed[name]:.1f} points below the baseline's "
         f"{figure:.1%}."
@@ -260,10 +266,28 @@ def _gated_figures(report: Report, *, by_class: bool, left_out: list[str]) -> di
     judged = [row for name, row in report.per_class.items() if name not in (*left_out, report.exempt)]
     if by_class and judged:
         found["worst-case macro-recall"] = fmean(row["worst_case_recall"] for row in judged)
-    # No other figure counts the exempt inputs, so a pool that flags them all would pass.
-    if report.exempt is not None and report.false_alarm_rate is not None:
+    # Among many benign inputs, accuracy hardly shows a missed fraud. Detection alone would pass a pool that flags all.
+    if (detection := report.detection) is not None:
+        found[_DETECTED] = detection["clean_detection_rate"]
+        found[_DETECTED_UNDER_ATTACK] = detection["detection_rate"]
+    if report.false_alarm_rate is not None:
         found[_HARMLESS_PASSED] = 1 - report.false_alarm_rate
     return found
+
+
+def _detector_tolerances(config: Config, report: Report, baseline: dict[str, float]) -> dict[str, float]:
+    """Two points would let 1% of false alarms triple. So they may rise by six inputs, or by two standard errors."""
+    assert report.detection is not None
+    benign = report.detection["benign"]
+    harmful = int((np.array(report.classes)[report.y] != benign).sum())
+    rows = max(1, report.whole_test_set["per_class"].get(benign, {}).get("support", 0))
+    alarms = rows * max(0.0, 1 - baseline.get(_HARMLESS_PASSED, 1))
+    by_chance = min(
+        max(6, 2 * (2 * alarms) ** 0.5) / rows, _tolerance(config, report.sampled, report.sampled)
+    )
+    allowed = dict.fromkeys((_DETECTED, _DETECTED_UNDER_ATTACK), _tolerance(config, harmful, report.sampled))
+    stated = config.rotation.tolerance
+    return allowed | {_HARMLESS_PASSED: by_chance if stated is None else stated}
 
 
 def _tolerance(config: Config, counted: int, sampled: int) -> float:

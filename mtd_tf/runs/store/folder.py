@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 DEFAULT_PARENT = Path("saved_models")
 NETWORK_COPY = "network.keras"
 """The run's copy of a network from memory. Its files name it so, without a path, so that the folder can move."""
+_REPORTS = {"report": "", "poisoning": "poisoning-"}
+"""Each kind of report, and what starts its name in `earlier_reports`."""
 _BEFORE_MANIFEST = {".lock", ".gitignore", "config.yaml", "data.npz", NETWORK_COPY}
 
 
@@ -144,7 +146,7 @@ class RunFolder:
     def config(self, overrides: Overrides = (), threat: dict[str, Any] | None = None) -> Config:
         """The stored config. Overrides may change what the members do not depend on, and the threat.
 
-        A given `threat` replaces the stored one whole, apart from a budget that it leaves unset.
+        A given `threat` replaces the stored one whole, apart from `epsilon` and `benign_attacks` if it lacks them.
         """
         path = self.path / "config.yaml"
         values = self.with_earlier_settings(self._as_used(read_yaml(path)))
@@ -152,7 +154,8 @@ class RunFolder:
         self.check_same(stored.trained_with(), self.manifest().trained_with, f"Undo the edit to {path}.")
         stated = nested(overrides)
         if threat is not None:
-            values["threat"] = {"epsilon": stored.threat.epsilon, **threat}
+            kept = {"benign_attacks": False} if stored.threat.benign_attacks is False else {}
+            values["threat"] = {"epsilon": stored.threat.epsilon, **kept, **threat}
         elif isinstance(stated.get("threat"), dict):
             stated = stated | {"threat": overridden({}, stated["threat"])}
         config = validated(Config, merged(values, stated))
@@ -205,12 +208,26 @@ class RunFolder:
         report = read_json(self.path / "report.json") or {}
         return report if isinstance(report.get("k"), int) and "metrics" in report else None
 
-    def retire_report(self) -> None:
-        """Moves a report aside once it no longer describes the pool, so that nobody quotes it."""
-        self._retire("report", "")
-        self._retire("poisoning", "poisoning-")
+    def retire_report(self, subject: str | None = None) -> None:
+        """Moves a report aside once it no longer describes the pool, so that nobody quotes it.
 
-    def _retire(self, stem: str, prefix: str) -> None:
+        Args:
+            subject: Names all that the report describes, so that `restore_report` can find it.
+        """
+        for stem, prefix in _REPORTS.items():
+            self._retire(stem, prefix, subject)
+
+    def restore_report(self, subject: str) -> None:
+        """Brings back the report that was retired under that name, unless the run has one."""
+        for stem, prefix in _REPORTS.items():
+            for mark in (self.path / "earlier_reports").glob(f"{prefix}[0-9]*.pool"):
+                moves = {mark.with_suffix(kind): self.path / f"{stem}{kind}" for kind in (".html", ".json")}
+                if mark.read_bytes() == subject.encode() and not (self.path / f"{stem}.json").exists():
+                    for earlier in filter(Path.exists, moves):
+                        earlier.rename(moves[earlier])
+                    mark.unlink()
+
+    def _retire(self, stem: str, prefix: str, subject: str | None = None) -> None:
         """The JSON file and its page get the same number, which no earlier report has."""
         earlier = self.path / "earlier_reports"
         taken = (re.fullmatch(rf"{prefix}([0-9]+)", path.stem) for path in earlier.glob("*"))
@@ -219,6 +236,8 @@ class RunFolder:
             if report.exists():
                 earlier.mkdir(exist_ok=True)
                 report.rename(earlier / f"{prefix}{number}{report.suffix}")
+        if subject and (earlier / f"{prefix}{number}.json").exists():
+            write_atomically(earlier / f"{prefix}{number}.pool", subject)
 
     def is_intact(self, record: MemberRecord) -> bool:
         path = self.path / record.file

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import shutil
 from dataclasses import replace
@@ -122,10 +123,10 @@ def gate(small_run, monkeypatch, bare_reports):
     monkeypatch.setattr(rotating, "rotation_effect", lambda *_: {})
     monkeypatch.setattr("mtd_tf.runs.store.ownership._SECONDS_TO_SWITCH", 0)
 
-    def rotate(old, new, **options):
+    def rotate(old, new, tolerance=0.05, **options):
         audits = iter([old, new])
         monkeypatch.setattr(rotating, "run_audit", lambda task: next(audits)(task))
-        return mtd_tf.rotate(small_run, jobs=1, overrides={"rotation.tolerance": 0.05}, **options)
+        return mtd_tf.rotate(small_run, jobs=1, overrides={"rotation.tolerance": tolerance}, **options)
 
     return rotate
 
@@ -185,3 +186,44 @@ def test_the_gate_drops_a_candidate_that_catches_as_much_with_more_false_alarms(
     assert rotation.candidate["share of benign inputs with no alarm"] == pytest.approx(1 - alarms / 60)
     assert ["no alarm is 75.0%" in fault for fault in rotation.faults] == ([] if is_published else [True])
     assert version_numbers(small_run / "serving") == ([1] if is_published else [])
+
+
+@pytest.mark.parametrize(
+    ("least", "within_reach", "fault"),
+    [(980, 0, None), (980, 4, "detection rate under attack is 80.0%"), (968, 0, "no alarm is 98.8%")],
+)
+def test_the_gate_sees_what_a_detectors_accuracy_hides(
+    least, within_reach, fault, gate, small_run, monkeypatch
+):
+    """Benign rows attack too, so 4 of the 20 frauds, or 12 false alarms, cost about a point of accuracy."""
+    y = np.repeat([0, 1], [980, 20])
+    x = pd.DataFrame({"amount": np.arange(1000) + 0.5 * y, "late": np.arange(1000) % 2})
+    threat = {"epsilon": 1, "columns": {"late": {}}, "benign_attacks": True}
+    x.loc[y == 1, "late"] = 0
+
+    def flagging_from(least, within_reach):
+        def flags(rows):
+            return (rows["amount"] >= least + within_reach * rows["late"]).to_numpy(int)
+
+        return lambda task: mtd_tf.audit(flags, x, y, benign=0, threat=threat, effort="quick")
+
+    rotation = gate(flagging_from(980, 0), flagging_from(least, within_reach), tolerance=None)
+    assert [fault in found for found in rotation.faults] == [True] * bool(fault)
+
+
+def test_a_rollback_brings_back_the_report_of_that_pool(small_run, quickly):
+    def write_report(mark):
+        (small_run / "report.json").write_text(json.dumps({"k": k, "metrics": mark}))
+        (small_run / "report.html").write_text(mark)
+
+    k = RunFolder(small_run).config().pool.k
+    write_report("first")
+    mtd_tf.publish(small_run)
+    for mark in ("second", "third"):
+        mtd_tf.rotate(small_run, jobs=1, overrides=OPTIONS["overrides"] | {"rotation.keep": 3})
+        assert RunFolder(small_run).report() is None
+        write_report(mark)
+    for mark in ("second", "first"):
+        mtd_tf.rollback(small_run)
+        assert RunFolder(small_run).report()["metrics"] == (small_run / "report.html").read_text() == mark
+    assert {path.read_text() for path in (small_run / "earlier_reports").glob("*.html")} >= {"third"}

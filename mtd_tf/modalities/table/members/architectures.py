@@ -14,6 +14,7 @@ from keras import KerasTensor, layers
 from mtd_tf.core import inputs
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities.base import Architecture
+from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.members.layers import EitherAlarm, EmbedNumbers, SharedEnsemble
 from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.settings import TableSettings
@@ -121,7 +122,7 @@ def for_labels(y: np.ndarray) -> dict[str, Any]:
     # Favouring a class moves the boundary to where rows are dense, and an attacker tips them over it.
     balance = 0.5 if counts.max() > _RARE * counts[counts > 0].min() else 0.0
     return {
-        "threat": {"epsilon": 0.05},
+        "threat": {"epsilon": TABLE.default_threats["linf"]["epsilon"]},
         "pool": {"architectures": list(_POOL)},
         # A threat may leave little that is robust to learn from. The clean share
         # keeps the pool useful then, and the audit shows how little it holds.
@@ -141,16 +142,16 @@ def for_pool(architectures: Sequence[str], rows: int) -> dict[str, Any]:
 
 def for_threat(stated: ThreatSettings, table: TableSettings, x: Columns) -> dict[str, Any]:
     """Config values. The attacker nudges a few numbers, since a category or a yes/no column has no small change."""
-    threat: dict[str, Any] = {"benign_attacks": False}
+    threat = dict(TABLE.default_threats[stated.norm])
     is_large = inputs.count(x) >= _ROWS_FOR_LARGE_BATCHES
     found = {"threat": threat, "training": {"batch_size": 128, "learning_rate": 0.005} if is_large else {}}
     if stated.norm == "l0":
-        return found | {"threat": threat | {"epsilon": 1}}
+        return found
     if stated.norm == "l2":
         # Behind quantiles, a tiny share of a skewed column's range would pass most of its values.
         scaling = {"scaling": table.scaling or "range"}
         pool = {"architectures": ["anchored"]}
-        return found | {"threat": threat | {"epsilon": 0.5}, "table": scaling, "pool": pool}
+        return found | {"table": scaling, "pool": pool}
     if stated.columns is None and stated.max_columns != "all":
         graded = {name for name, column in x.items() if _is_graded(column)}
         dates = table.dates
