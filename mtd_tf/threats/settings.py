@@ -25,12 +25,14 @@ class ColumnRule(Section):
 
     direction: Literal["any", "up", "down", "none"] = "any"
     """Which way a number may move. With `none`, a column of any type is fixed."""
+    by: Annotated[float, Field(gt=0)] | None = None
+    """How far a number may move, in its own unit. It takes the place of the quantiles and the training range."""
     min: float | None = None
     """The lowest value that a number may be moved to."""
     max: float | None = None
     """The highest value that a number may be moved to."""
     values: list[str] | None = None
-    """The categories that may be chosen. Unset: any, even an empty one or one that training did not have."""
+    """The categories or numbers that may be chosen. Unset: any category, even an empty or unseen one."""
 
 
 def overridden(stored: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
@@ -51,6 +53,8 @@ class ThreatSettings(Section):
     """The table columns that an attacker controls. Unset: all. Training fills in those that hold graded numbers."""
     max_columns: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
     """How many of those may change in one row. Unset: all. Training fills in 1 to 3 along with the columns."""
+    one_hot: dict[str, list[str]] = {}
+    """Groups of 0/1 columns of which one is set, by a name of your choice. A group changes as one column."""
     relations: list[Annotated[str, Field(max_length=2000)]] = Field(default=[], max_length=500)
     """What every row of a table satisfies, such as `a + 3 * b <= c`, `a > 0 implies b > 0` or `c == a / b`."""
     benign_attacks: bool | None = None

@@ -151,6 +151,8 @@ class Schema:
     """`None`: strings are matched as they are."""
     dates: dict[str, str] = field(default_factory=dict)
     """As `TableSettings.dates`. Only a threat's schema has it."""
+    one_hot: dict[str, str] = field(default_factory=dict)
+    """The group of each column in `ThreatSettings.one_hot`. Only a threat's schema has it."""
 
     @classmethod
     def fit(cls, x: dict[str, np.ndarray], spelling: Spelling | None = None) -> Self:
@@ -176,8 +178,9 @@ class Schema:
         return [*self.numbers, *self.categories]
 
     def sent(self, name: str) -> str:
-        """The column that a caller sends for an input. One date is sent for all its parts."""
-        return self.dates.get(name, name)
+        """The column that a caller sends for an input. One date is sent for all its parts, and a one-hot group
+        counts as one column."""
+        return self.dates.get(name, self.one_hot.get(name, name))
 
     @cached_property
     def owners(self) -> np.ndarray:

@@ -256,7 +256,7 @@ def moved_as_numbers(threat: Any) -> list[str]:
         name
         for name, rule in (threat.columns or {}).items()
         if rule.direction in ("up", "down")
-        or (rule.min, rule.max) != (None, None)
+        or (rule.by, rule.min, rule.max) != (None, None, None)
         or any(name in relation for relation in threat.relations)
     ]
 

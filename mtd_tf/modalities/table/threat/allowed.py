@@ -26,6 +26,7 @@ from mtd_tf.modalities.table.threat.rules import (
     described,
     described_as_few,
     probed,
+    sets_reach,
 )
 from mtd_tf.modalities.table.threat.space import Space
 from mtd_tf.threats.base import Threat
@@ -41,6 +42,9 @@ class AllowedRows(Threat):
     A category may become any that its rule allows, whatever the budget. A rule that lists none allows every
     string, for which the search tries the known ones, the empty one and an unseen one. Under L2, all
     the changes of a row share `epsilon` instead; see `Reach.costs`. Under L0, `epsilon` columns take any value.
+
+    A number's `by` or `values` takes the place of the quantiles. Where no number is left to those, the norm is
+    "by", and `epsilon` is the multiple of the declared `by`s that `rules` hold.
     """
 
     epsilon: float
@@ -103,6 +107,11 @@ class AllowedRows(Threat):
             constraints = Constraints.checked(texts, space.schema, cells, from_training=from_training)
         exempt = benign if settings.benign_attacks is False else None
         threat = cls(epsilon, space, rules, norm, most, constraints, exempt)
+        if listed := [name for name in threat._derived if name in rules and rules[name].values is not None]:
+            raise InputError(f"threat.columns: an equation derives {listed[0]!r}, so it takes no values.")
+        numbers = [rules[name] for name in threat._free if name in schema.numbers]
+        if norm == "quantiles" and numbers and all(map(sets_reach, numbers)):
+            threat = replace(threat, epsilon=1.0, norm="by")
         if not threat.movable:
             raise InputError(
                 "The threat allows no change to any training row, so an audit would mean nothing. "
@@ -161,12 +170,20 @@ class AllowedRows(Threat):
     def _columns(self, x: Inputs) -> Columns:
         return to_columns(x, self.schema.names)
 
-    def _span(self, name: str, column: np.ndarray) -> Span:
+    def _span(self, name: str, column: np.ndarray, *, widened: bool = True) -> Span:
         rule, scale = self.rules.get(name, ColumnRule()), self.schema.numbers[name]
+        date = self.schema.dates.get(name)
+        ends = next(
+            (ends for part, ends in DATE_RANGES.items() if date and part_name(date, part) == name), None
+        )
+        if sets_reach(rule):
+            span = Span.limited(column, scale, rule, widened=widened)
+            if self.space.linear:
+                span = span.cut_to_length(column, self.epsilon, scale.width or 1.0)
+            return span if ends is None else span.cut_to(*np.float32(ends))
         if self.norm != "l0":
             return Span.around(column, scale, rule, self.epsilon, self.space.linear)
-        if (date := self.schema.dates.get(name)) is not None:
-            ends = next(ends for part, ends in DATE_RANGES.items() if part_name(date, part) == name)
+        if ends is not None:
             return Span.anywhere(column, scale, rule, Extremes()).within(*ends)
         # A gap or an infinity that real rows lack would switch off every relation of the column.
         return Span.anywhere(column, scale, rule, Extremes() if name in self._tied else self._extremes(name))
@@ -180,7 +197,10 @@ class AllowedRows(Threat):
     def _stepped_spans(self, x: Columns) -> dict[str, Span]:
         """The part of `_spans` in which searches step and repair. Values beyond it are tried one by one."""
         spans = {}
-        for name, span in self._spans(x).items():
+        for name in (name for name in self._free if name in self.schema.numbers):
+            spans[name] = span = self._span(name, x[name], widened=False)
+            if span.listed is not None:
+                continue
             ends = self._extremes(name).up_to(MAX_MAGNITUDE, self.schema.numbers[name])
             spans[name] = span.within(ends.lowest, ends.highest)
             if name in self._tied and self.norm == "l0":
@@ -280,10 +300,12 @@ class AllowedRows(Threat):
             place = self.space.position[name]
             start[:, place], low[:, place], high[:, place] = span.start, span.low, span.high
         categories = len(self.schema.categories)
+        listed = {self.space.position[name]: s.listed for name, s in spans.items() if s.listed is not None}
         whole = np.array([scale.whole for scale in scales.values()] + [True] * categories)
+        whole[[*listed]] = [not (values % 1).any() for values in listed.values()]
         widths = np.array([scale.width or 1.0 for scale in scales.values()] + [np.nan] * categories)
         length = self.epsilon if self.space.linear else None
-        limits = self._limit, length, self.constraints, self.schema.owners
+        limits = self._limit, length, self.constraints, self.schema.owners, listed
         return Reach(original, start, low, high, whole, widths, *limits)
 
     def allows(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
@@ -303,18 +325,36 @@ class AllowedRows(Threat):
         if self.space.linear:
             return np.sqrt(self.reach(x).costs(self.cells(x_adv)).sum(axis=1))
         old, new = self._columns(x), self._columns(x_adv)
-        scales = [item for item in self.schema.numbers.items() if item[0] not in self._derived]
-        shifts = [s.shift(s.filled(old[name]), s.filled(new[name])) for name, s in scales]
-        return np.max([np.zeros(inputs.count(old)), *shifts], axis=0)
+        shifts = [np.zeros(inputs.count(old))]
+        for name, scale in self.schema.numbers.items():
+            rule, start, end = (
+                self.rules.get(name, ColumnRule()),
+                scale.filled(old[name]),
+                scale.filled(new[name]),
+            )
+            if rule.by is not None:
+                shifts.append(self.epsilon * np.abs(end.astype(float) - start) / rule.by)
+            elif rule.values is None and name not in self._derived:
+                shifts.append(scale.shift(start, end))
+        return np.max(shifts, axis=0)
 
     def scaled(self, factor: float) -> Self | None:
         if self.norm == "l0":
             count = round(self.epsilon * factor)
             return replace(self, epsilon=count, most=count) if count else None
-        epsilon = min(np.inf if self.space.linear else 1.0, self.epsilon * factor)
-        return replace(self, epsilon=epsilon) if factor > 0 else None
+        if self.norm == "quantiles" and self.epsilon * factor > 1:
+            return replace(self._times(1 / self.epsilon), epsilon=1.0)
+        return self._times(factor) if factor > 0 else None
+
+    def _times(self, factor: float) -> Self:
+        """Under L2 and L0 a `by` is a limit beside the budget, like `max`. Otherwise it is part of the budget."""
+        rules = self.rules
+        if self.norm not in ("l2", "l0"):
+            rules = {name: rule.with_values(by=rule.by and rule.by * factor) for name, rule in rules.items()}
+        return replace(self, epsilon=self.epsilon * factor, rules=rules)
 
     def unbounded(self, x: Inputs) -> Self:
         columns, rules = len(self.schema.names), checked_rules(None, self.schema)
         epsilon = {"l0": columns, "l2": (2 * columns + 1) ** 0.5}.get(self.norm, 1.0)
-        return type(self)(epsilon, self.space, rules, self.norm, extremes=self.extremes)
+        norm = "quantiles" if self.norm == "by" else self.norm
+        return type(self)(epsilon, self.space, rules, norm, extremes=self.extremes)

@@ -10,6 +10,7 @@ from mtd_tf.core import inputs
 from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.threat.constraints import Constraints
 from mtd_tf.modalities.table.threat.relations import Comparison, Relation, columns_of, differ, value_of
+from mtd_tf.modalities.table.threat.rules import nearest_of
 from mtd_tf.threats.geometry import Region
 
 _HALVINGS = 9
@@ -38,6 +39,8 @@ class Reach:
     constraints: Constraints
     owners: np.ndarray
     """As `Schema.owners`. The parts of a date count as one column."""
+    listed: dict[int, np.ndarray]
+    """As `Span.listed`, by the column's place."""
 
     def take(self, rows: np.ndarray | slice) -> Self:
         matrices = ("original", "start", "low", "high")
@@ -95,7 +98,13 @@ class Reach:
     def nearest(self, wanted: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The allowed numbers nearest to `wanted`, each on its own."""
         low, high, start = (matrix[:, columns] for matrix in (self.low, self.high, self.start))
-        moved = np.clip(np.where(self.whole[columns], np.rint(wanted), wanted), low, high).astype(np.float32)
+        moved, places = (
+            np.where(self.whole[columns], np.rint(wanted), wanted),
+            np.arange(len(self.whole))[columns],
+        )
+        for place, values in self.listed.items():
+            moved[:, places == place] = nearest_of(values, wanted[:, places == place])
+        moved = np.clip(moved, low, high).astype(np.float32)
         stays = (low > high) | ~(np.abs(wanted - moved) < np.abs(wanted - start))
         return np.where(stays, self.original[:, columns], moved)
 

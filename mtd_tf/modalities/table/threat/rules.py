@@ -19,6 +19,8 @@ LARGEST = float(np.finfo(np.float32).max)
 _MAGNITUDES = (LARGEST, MAX_MAGNITUDE, 9e18, 1e15, 2e9, 1e6, 3e4, 1e3, 127.0, 10.0, 0.0)
 """Among them are the ends of the integer types, nearly."""
 _MIXES = 64
+_LARGEST_EXACT = 2**24
+"""Beyond it, float32 skips whole numbers."""
 
 Change = Mapping[str, float]
 Answers = Callable[[Sequence[Change]], np.ndarray | None]
@@ -109,6 +111,17 @@ class Span:
     may_blank: np.ndarray
     whole: bool
     infinities: tuple[float, ...] = ()
+    listed: np.ndarray | None = None
+    """If set, only these ascending numbers are allowed, as far as they lie from `low` to `high`."""
+
+    @classmethod
+    def limited(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, *, widened: bool) -> Self:
+        """For a rule that `sets_reach`, which the training range does not cut short. See `_ends` for `widened`."""
+        start, listed = scale.filled(column), listed_numbers(rule)
+        whole = scale.whole if listed is None else not (listed % 1).any()
+        low, high = _ends(start, rule, whole=whole and scale.whole, widened=widened)
+        span = cls(start, low, high, np.zeros(len(start), bool), whole, listed=listed)
+        return span.cut_to(np.float32(-LARGEST), np.float32(LARGEST))
 
     @classmethod
     def around(cls, column: np.ndarray, scale: Scale, rule: ColumnRule, epsilon: float, linear: bool) -> Self:
@@ -150,10 +163,7 @@ class Span:
     @classmethod
     def derived(cls, start: np.ndarray, rule: ColumnRule) -> Self:
         """A derived column goes wherever its equation takes it, unless its rule sets a bound."""
-        low = np.full_like(start, -np.inf if rule.min is None else _limit(rule.min))
-        high = np.full_like(start, np.inf if rule.max is None else _limit(rule.max))
-        low, high = (start if rule.direction == way else edge for way, edge in (("up", low), ("down", high)))
-        return cls(start, low, high, np.ones(len(start), bool), False)
+        return cls(start, *_ends(start, rule, whole=False, widened=True), np.ones(len(start), bool), False)
 
     @property
     def is_open(self) -> np.ndarray:
@@ -161,6 +171,7 @@ class Span:
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         is_valid = (values == np.rint(values)) | (not self.whole)
+        is_valid = is_valid if self.listed is None else np.isin(values, self.listed)
         inside = (self.low <= values) & (values <= self.high) & is_valid
         return inside | (np.isnan(values) & self.may_blank) | np.isin(values, self.infinities)
 
@@ -170,6 +181,23 @@ class Span:
         low = np.maximum(self.low, np.minimum(ends[0], self.high))
         return replace(self, low=low, high=np.minimum(self.high, np.maximum(ends[1], low)))
 
+    def cut_to_length(self, column: np.ndarray, length: float, width: float) -> Self:
+        """As much of the span as an L2 budget of `length` reaches, in which a move of `width` costs 1."""
+        low, high = _ends(self.start, ColumnRule().with_values(by=length * width), whole=False, widened=True)
+        high = np.where(np.isnan(column) & (length < 1), -np.float32(LARGEST), high)
+        return self.cut_to(low, high)
+
+    def cut_to(self, low: np.ndarray | np.float32, high: np.ndarray | np.float32) -> Self:
+        """The part of the span between those numbers, with valid numbers as its ends."""
+        low, high = np.maximum(self.low, low), np.minimum(self.high, high)
+        if self.listed is not None:
+            first, last = np.searchsorted(self.listed, low), np.searchsorted(self.listed, high, "right") - 1
+            low = np.where(first <= last, self.listed.take(first, mode="clip"), np.float32(1))
+            high = np.where(first <= last, self.listed.take(last, mode="clip"), np.float32(0))
+        elif self.whole:
+            low, high = np.ceil(low), np.floor(high)
+        return replace(self, low=low, high=high)
+
     def hull(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and highest that each number can be, its current value included."""
         low, high = np.minimum(self.low, self.start), np.maximum(self.high, self.start)
@@ -177,7 +205,47 @@ class Span:
 
     def nearest(self, wanted: np.ndarray) -> np.ndarray:
         """The number in the span that is nearest to `wanted`. It means nothing where the span is not open."""
+        if self.listed is not None:
+            wanted = nearest_of(self.listed, wanted)
         return np.clip(np.rint(wanted) if self.whole else wanted, self.low, self.high).astype(np.float32)
+
+
+def sets_reach(rule: ColumnRule) -> bool:
+    """Whether a number's rule says how far it goes, in place of the training quantiles and range."""
+    return rule.by is not None or rule.values is not None
+
+
+def listed_numbers(rule: ColumnRule) -> np.ndarray | None:
+    return None if rule.values is None else np.unique(np.array(rule.values, float).astype(np.float32))
+
+
+def nearest_of(listed: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    return listed[np.searchsorted((listed[:-1].astype(float) + listed[1:]) / 2, wanted)]
+
+
+def _ends(
+    start: np.ndarray, rule: ColumnRule, *, whole: bool, widened: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far `by`, `direction`, `min` and `max` let each number go.
+
+    A caller moves the number as it was before float32 rounded it. If `widened`, the ends hold every such move.
+    """
+    by = np.inf if rule.by is None else np.floor(rule.by) if whole else rule.by
+    is_exact = whole & (np.abs(start) < _LARGEST_EXACT)
+    by = np.where(start % 1 == 0, by, rule.by or by)
+    ends = []
+    with np.errstate(over="ignore"):
+        rounding = np.where(is_exact | (not widened), 0, np.spacing(np.abs(start)).astype(float) / 2)
+        for sign in (-1, 1):
+            real = start.astype(float) + sign * (by + rounding)
+            end = real.astype(np.float32)
+            falls_short = widened & (sign * end < sign * real)
+            ends.append(np.where(falls_short, np.nextafter(end, np.float32(sign * np.inf)), end))
+    low, high = (
+        start if rule.direction == way else end for way, end in zip(("up", "down"), ends, strict=True)
+    )
+    low = low if rule.min is None else np.maximum(low, _limit(rule.min))
+    return low, high if rule.max is None else np.minimum(high, _limit(rule.max))
 
 
 def _limit(bound: float) -> np.float32:
@@ -204,18 +272,31 @@ def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> 
                 f"threat.columns: {name!r} holds dates, so it takes no limits. Give those for its parts: "
                 f"{', '.join(parts)}."
             )
-        if name in schema.numbers and rule.values is not None:
-            raise InputError(
-                f"threat.columns: {name!r} holds numbers, so it takes direction, min and max, not values."
-            )
+        if name in schema.numbers and rule.direction != "none":
+            _check_numbers(name, rule, schema.numbers[name])
         if name in schema.categories and rule.direction != "none" and rule != ColumnRule(values=rule.values):
             raise InputError(
-                f"threat.columns: {name!r} holds categories, so it takes values, not direction, min or max."
+                f"threat.columns: {name!r} holds categories, so it takes values, not by, direction, min or max."
             )
         if rule.min is not None and rule.max is not None and rule.min > rule.max:
             raise InputError(f"threat.columns: {name!r} has a min of {rule.min:g}, above its max.")
         rules |= dict.fromkeys(parts or [name], rule)
     return {name: rule for name, rule in rules.items() if rule.direction != "none"}
+
+
+def _check_numbers(name: str, rule: ColumnRule, scale: Scale) -> None:
+    if rule.values is None:
+        if rule.by is not None and rule.by < 1 and scale.whole:
+            raise InputError(
+                f"threat.columns: {name!r} holds whole numbers, so `by: {rule.by:g}` allows no change. "
+                "`by` is in the column's own unit, not a share."
+            )
+        return
+    numbers = pd.to_numeric(pd.Series(rule.values, dtype=object), errors="coerce")
+    if faulty := [*compress(rule.values, ~(numbers.abs() < MAX_MAGNITUDE))]:
+        raise InputError(f"threat.columns: {name!r} holds numbers, but its values include {faulty[0]!r}.")
+    if not rule.values:
+        raise InputError(f"threat.columns: {name!r} has no values. To fix it, write `direction: none`.")
 
 
 def described(
@@ -225,13 +306,16 @@ def described(
 
     def listed(names: list[str], kind: str, total: int) -> str:
         words = [_in_words(name, rules[name]) for name in names]
-        if words == names and len(names) == total > 3:
+        is_plain = words == [name.strip() for name in names]
+        if is_plain and len(names) == total > 3:
             return f"each of the {total} columns of {kind}"
-        shown = 8 if words == names else 30
+        shown = 8 if is_plain else 30
         return ", ".join(words[:shown]) + (f" and {len(words) - shown} more" if len(words) > shown else "")
 
     parts = []
-    if numbers := [name for name in rules if name in schema.numbers]:
+    if limited := [name for name in rules if name in schema.numbers and sets_reach(rules[name])]:
+        parts.append(f"move {listed(limited, 'numbers', len(schema.numbers))}")
+    if numbers := [name for name in rules if name in schema.numbers and name not in limited]:
         moved = listed(numbers, "numbers", len(schema.numbers))
         far = "" if linear else f" past up to {100 * epsilon:.3g}% of the column's training values"
         ends = (end for name in numbers for end in (rules[name].min, rules[name].max))
@@ -258,17 +342,22 @@ def described_as_few(rules: Rules, schema: Schema, count: int) -> str:
     is_long = len(words) > (8 if is_plain else 30)
     among = f"the {len(words)} columns" if is_long else f"the columns {', '.join(words)}"
     limits = "" if is_plain else " that threat.columns allows"
-    scales = [schema.numbers[name] for name in rules if name in schema.numbers and name not in schema.dates]
+    numbers = [name for name in rules if name in schema.numbers and name not in schema.dates]
     kinds = dict.fromkeys(
-        "yes/no columns stay 0 or 1" if is_yes_or_no(scale) else "whole numbers stay whole"
-        for scale in scales
-        if scale.whole
+        "yes/no columns stay 0 or 1"
+        if is_yes_or_no(schema.numbers[name]) and rules[name].by is None
+        else "whole numbers stay whole"
+        for name in numbers
+        if schema.numbers[name].whole and rules[name].values is None
     )
     return f"set any {count} of {among} to any value{limits}" + (f" ({'; '.join(kinds)})" if kinds else "")
 
 
 def _in_words(name: str, rule: ColumnRule) -> str:
+    name = name.strip()
     limits: list[str] = [] if rule.direction == "any" else [rule.direction]
+    if rule.by is not None:
+        limits = [" ".join([*limits, f"by at most {rule.by:,.10g}"])]
     bounds = (("min", rule.min), ("max", rule.max))
     limits += [f"{word} {bound:,.10g}" for word, bound in bounds if bound is not None]
     if rule.values is not None:

@@ -147,6 +147,8 @@ class TableThreat(CoveredRows, base.ContinuousThreat, base.EditThreat):
     def _other_numbers(
         self, name: str, number: float, span: Span, cuts: np.ndarray | None
     ) -> np.ndarray | None:
+        if span.listed is not None:
+            return span.listed[span.holds(span.listed) & (span.listed != np.float32(number))]
         # Where other columns have a say, one number cannot stand for its neighbours.
         cuts = None if name in self._tied or self.space.linear else cuts
         values = other_numbers(number, span.low[0], span.high[0], cuts, whole=span.whole)
@@ -172,7 +174,7 @@ class TableThreat(CoveredRows, base.ContinuousThreat, base.EditThreat):
                 return LinfRegion(centre, centre, centre, np.zeros_like(centre))
             if share < 1:  # A smaller epsilon would not do: ties and categories cost none of it.
                 return self.region(x).shrunk(share)
-            return (self if share == 1 else replace(self, epsilon=self.epsilon * share)).region(x)
+            return (self if share == 1 else self._times(share)).region(x)
 
         part = hardened_part(member)
         hardened = None if part is None else PointModel(part, self.space)

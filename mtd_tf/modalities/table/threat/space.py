@@ -10,6 +10,7 @@ from mtd_tf.modalities.table.schema import Scale, Schema
 from mtd_tf.modalities.table.threat.reach import Reach
 from mtd_tf.modalities.table.threat.relations import differ
 
+_MOST_LISTED = 64
 _TAILS = np.array([1, 32, 1024])
 _TAIL_POSITIONS = np.array([0.02, 0.04, 0.06])
 
@@ -170,9 +171,11 @@ def number_options(
     between = space.numbers(name, here + shares * (np.tile(space.positions(name, edges), inner) - here))
     is_short = reach.whole[place] & (np.diff(edges) <= 2 * inner + 1)
     between = np.where(is_short, edges[:, :1] + 1 + np.arange(2 * inner), between)
-    moved = reach.nearest(np.hstack([edges, between]), np.full(2 + 2 * inner, place))
+    if place in reach.listed:
+        between = np.tile(rng.permutation(reach.listed[place])[:_MOST_LISTED], (len(here), 1))
+    moved = reach.nearest(np.hstack([edges, between]), np.full(2 + between.shape[1], place))
     values = np.column_stack([reach.original[:, place], current[:, place], moved])
-    return values, np.array([1, 1, 4, 4, *[1] * 2 * inner])
+    return values, np.array([1, 1, 4, 4, *[1] * between.shape[1]])
 
 
 def category_options(codes: np.ndarray, original: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

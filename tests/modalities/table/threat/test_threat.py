@@ -162,7 +162,7 @@ def test_a_members_summary_misjudges_a_shift_by_under_half_a_percent():
         (0.1, {"constant": {}}, "allows no change"),
         (0.1, {"rate": {"direction": "up", "max": -1}, "flag": {"values": []}}, "allows no change"),
         (0.1, {"rate": {"min": 1, "max": 0}}, "above its max"),
-        (0.1, {"rate": {"values": ["1"]}}, "holds numbers"),
+        (0.1, {"rate": {"values": ["one"]}}, "holds numbers"),
         (0.1, {"flag": {"direction": "up"}}, "holds categories"),
         (0.1, {"flag": {"values": ["rest"]}}, "Did you mean 'reset'"),
     ],
