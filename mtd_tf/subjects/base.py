@@ -55,9 +55,16 @@ class Subject(ABC):
         """The subject for an object, a path or a URL; or `None` if that is not of this kind."""
         return None
 
-    def column_types(self, header: Sequence[str]) -> dict[str, str] | None:
-        """The columns of a file that the model reads, each as `"number"` or `"category"`, if it knows them."""
-        return None
+    def check_takes_threshold(self) -> None:
+        """Refuses, before any data is read, a model that has no `set_threshold`."""
+        raise InputError(
+            f"{self.name} takes no threshold. One can be set for boosted trees, for an estimator, and, by its false "
+            "alarms, for a run folder only. For any other model, audit a function that applies it."
+        )
+
+    def column_types(self, header: Sequence[str]) -> dict[str, str]:
+        """The columns of a file that the model reads, each as `"number"` or `"category"`."""
+        raise NotImplementedError
 
     def from_sheet(self, x: Any) -> Any:
         """The columns of `column_types`, which were read from text, with their values as the model knows them."""
@@ -105,10 +112,7 @@ class Subject(ABC):
     ) -> None:
         """Makes it answer at a stated `threshold`, or at the one that gives `false_alarms` on `validation`, or else
         on the test rows. It is called only if one of the two is given."""
-        raise InputError(
-            f"{self.name} takes no threshold. One can be set for boosted trees, for an estimator, and, by its false "
-            "alarms, for a run folder only. For any other model, audit a function that applies it."
-        )
+        raise NotImplementedError
 
     @abstractmethod
     def target(self, threat: Threat, x: Inputs, classes: int) -> Target:

@@ -61,10 +61,14 @@ class Booster(Estimator):
         subject.name = "XGBoost" if library == "xgboost" else "LightGBM"
         return subject
 
-    def column_types(self, header: Sequence[str]) -> dict[str, str] | None:
+    def column_types(self, header: Sequence[str]) -> dict[str, str]:
         names = columns_for(self._estimator, pd.DataFrame(columns=header)) or header
         if len(names) != self._estimator.n_features_in_:
-            return None
+            raise InputError(
+                f"{self.name} takes {self._estimator.n_features_in_} columns and has no names for them, and the data "
+                f"has {len(names)}. Give just those, in the order of its training, or leave one out with "
+                "--set table.columns.NAME=ignore."
+            )
         places = trees.category_places(self._estimator)
         listed = getattr(getattr(self._estimator, "booster_", None), "pandas_categorical", None)
         if listed and len(listed) != len(places):

@@ -97,6 +97,11 @@ class Estimator(Function):
         is_named = set(self._names) == set(classes)
         self._order = [*map(self._names.index, classes)] if is_named else [*range(len(classes))]
 
+    def check_takes_threshold(self) -> None:
+        objective = getattr(_steps(self._estimator)[-1], "objective", None)
+        if not hasattr(self._estimator, "predict_proba") or objective in ("binary:hinge", "binary:logitraw"):
+            raise InputError(f"{self.name} gives no probabilities, so it takes no threshold.")
+
     def set_threshold(
         self,
         scenario: Scenario,
@@ -105,11 +110,6 @@ class Estimator(Function):
         validation: Split | None,
     ) -> None:
         benign, classes = scenario.modality.benign, scenario.classes
-        if (
-            not hasattr(self._estimator, "predict_proba")
-            or getattr(_steps(self._estimator)[-1], "objective", "") == "binary:hinge"
-        ):
-            raise InputError(f"{self.name} gives no probabilities, so it takes no threshold.")
         if benign is None and len(classes) > 2:
             raise InputError(
                 "Among more than two classes, a threshold needs the one that raises no alarm: --benign."

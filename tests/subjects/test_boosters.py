@@ -105,6 +105,26 @@ def test_a_booster_without_names_gets_a_threshold_for_its_false_alarms(library):
     )
 
 
+def test_false_alarms_are_set_on_validation_rows_and_a_file_is_a_baseline(tmp_path):
+    (train, labels), (x, y) = payments(400), payments(150, seed=1)
+    numbers, part = [" amount paid ", "age"], np.resize(["validation", "test", "validation"], len(y))
+    model = fitted("lightgbm", train[numbers].to_numpy(), labels)
+    model.booster_.save_model(tmp_path / "model.txt")
+    fitted("xgboost", train[numbers[::-1]], labels).save_model(tmp_path / "today.json")
+    x[["id", *numbers]].assign(label=y, part=part).to_csv(tmp_path / "rows.csv", index=False)
+    options = {"data": tmp_path / "rows.csv", "out": tmp_path / "out", "baseline": tmp_path / "today.json"}
+    settings = {"threat": THREAT, "data.split": "part", "decision.false_alarms": 0.2, "audit.benign": "0"}
+    with pytest.raises(InputError, match="takes 2 columns and has no names for them, and the data has 3"):
+        mtd_tf.evaluate(tmp_path / "model.txt", overrides=settings, **options)
+    settings |= {"table.columns.id": "ignore", "audit.effort": "quick"}
+    report = mtd_tf.evaluate(tmp_path / "model.txt", overrides=settings, **options)
+    point = report.sections["threshold"]
+    alarms = model.predict_proba(x[numbers].to_numpy())[:, 1] >= point["threshold"]
+    assert point["set_on"] == "validation" and 0.1 < alarms[(part == "validation") & (y == 0)].mean() <= 0.2
+    assert report.false_alarm_rate == pytest.approx(alarms[(part == "test") & (y == 0)].mean())
+    assert report.comparisons[0].basis == "exhaustive"
+
+
 @pytest.mark.parametrize("is_tuned", [False, True])
 def test_scikit_learns_thresholds_keep_the_result_exact(is_tuned):
     (train, labels), (x, y) = payments(300), payments(60, seed=1)

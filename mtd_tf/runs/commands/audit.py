@@ -112,6 +112,8 @@ def audit(
         declared = {"preprocess": preprocess} if isinstance(preprocess, str) else dict(preprocess)
         image = validated(ImageSettings, declared, "`preprocess`")
     limits, subject = threat_from(threat, epsilon), open_subject(model)
+    if threshold or false_alarms:
+        subject.check_takes_threshold()
     current = None if baseline is None else open_subject(baseline)
     plain = None if undefended is None else Network(undefended)
     scenario = read_scenario(
@@ -127,7 +129,7 @@ def audit(
         image=image,
         others=[current, plain],
     )
-    if threshold is not None or false_alarms is not None:
+    if threshold or false_alarms:
         subject.set_threshold(scenario, threshold and float(threshold), false_alarms, None)
     task = AuditTask.of(scenario, settings, undefended=plain and plain.match(scenario).network)
     task = task.beside(current, x, getattr(limits, "range", None))

@@ -246,6 +246,8 @@ def _scenario_of_model(
     baseline: Subject | None,
     threshold: float | None,
 ) -> Scenario:
+    if has_threshold := bool(threshold or config.decision.false_alarms):
+        model.check_takes_threshold()
     x, labels, part, modality = labelled_data(model, data, config)
     has_label = as_text(labels) != ""
     if not has_label.all():
@@ -271,7 +273,7 @@ def _scenario_of_model(
         image=config.image if is_preprocessed else None,
         others=[baseline],
     )
-    if threshold is not None or config.decision.false_alarms is not None:
+    if has_threshold:
         validation = None
         if part is not None and scenario.train is not None:
             validation = scenario.train.take((part == "validation")[~is_test & has_label]) or None

@@ -14,6 +14,7 @@ from mtd_tf.core.stored_rows import as_rows
 from mtd_tf.data.arrays import check_lengths
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.sheets import find_label, read_sheet_in_blocks
+from mtd_tf.data.split_columns import find_split
 from mtd_tf.defense.classifiers import input_spec, members_of
 from mtd_tf.modalities.guessing import SHEET_SUFFIXES, name_for_source, stored_modality
 from mtd_tf.modalities.loading import as_arrays, read_rows
@@ -95,12 +96,9 @@ def _table_for(subject: Subject, source: Any, config: Config) -> Modality | None
         return None
     frame = next(read_sheet_in_blocks(source, [*filter(None, [config.data.label])], quietly=True))
     ignored = [name for name, kind in config.table.columns.items() if kind == "ignore"]
-    others = {
-        *map(name_key, [find_label(frame, config.data.label, source), config.data.split or "", *ignored])
-    }
+    split = find_split(frame, ()) if config.data.split is None else config.data.split
+    others = {*map(name_key, [find_label(frame, config.data.label, source), split or "", *ignored])}
     types = subject.column_types([name for name in frame if name_key(name) not in others])
-    if types is None:
-        return None
     return TABLE.with_settings(config.table.with_values(columns=types, other_columns="ignore"))
 
 

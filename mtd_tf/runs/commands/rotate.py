@@ -280,7 +280,8 @@ def _detector_tolerances(config: Config, report: Report, baseline: dict[str, flo
     assert report.detection is not None
     benign = report.detection["benign"]
     harmful = int((np.array(report.classes)[report.y] != benign).sum())
-    rows = max(1, report.whole_test_set["per_class"].get(benign, {}).get("support", 0))
+    per_class = report.whole_test_set["per_class"]
+    rows = per_class[benign]["support"] if benign in per_class else 1
     alarms = rows * max(0.0, 1 - baseline.get(_HARMLESS_PASSED, 1))
     by_chance = min(
         max(6, 2 * (2 * alarms) ** 0.5) / rows, _tolerance(config, report.sampled, report.sampled)

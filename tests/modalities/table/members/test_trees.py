@@ -19,7 +19,6 @@ from mtd_tf.training.settings import TrainingSettings
 from mtd_tf.trees.reading import read_forest
 from tests.modalities.table.sample import sample_frame
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:When providing `inputs` as a dict")
 
 
