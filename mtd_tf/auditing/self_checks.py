@@ -103,7 +103,7 @@ def _budget_curve(board: Scoreboard, effort: Effort, settle: Settle) -> tuple[Ch
     rise = float((alone - np.minimum.accumulate(alone)).max())
     detail = f"The largest rise from a smaller budget to a larger is {100 * rise:.1f} points."
     check = Check("Accuracy falls as the budget grows", rise <= max(_MOST_RISE, 2.5 / len(rows)), detail)
-    return check, {"samples": len(rows), "points": points}
+    return check, {"samples": len(rows), "points": points, "unit": audited.budget_words}
 
 
 def gradient_checks(target: Target, batch: Batch, rng: np.random.Generator) -> list[Check]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -67,6 +67,8 @@ class BudgetCurve(TypedDict):
 
     samples: int
     points: list[dict[str, float]]
+    unit: NotRequired[str]
+    """What `epsilon` stands for."""
 
 
 class FeatureRadius(TypedDict):

@@ -99,7 +99,7 @@ class Modality:
         if threat.epsilon == 0 and "edits" not in self.threat_keys:
             raise InputError(f"threat.epsilon must be greater than 0 for {self.name} data.")
         ignored = threat.model_dump(exclude_defaults=True).keys() - set(self.threat_keys)
-        for key in ("columns", "relations", "max_columns"):
+        for key in ("columns", "one_hot", "relations", "max_columns"):
             if key in ignored and getattr(threat, key) != "all":
                 raise InputError(f"threat.{key} is for tables, and this is {self.name} data.")
         if ignored & {"norm", "range"}:

@@ -127,6 +127,11 @@ class Threat(ABC):
         """The factor on the budget beyond which an input may no longer look like its label, if one is known."""
         return np.inf
 
+    @property
+    def budget_words(self) -> str:
+        """What `epsilon` stands for, as the label of an axis."""
+        return "budget (epsilon)"
+
     def as_stored_in(self, model: keras.Model) -> Self:
         """With the definitions that `model` keeps from its training, where those may differ between machines."""
         return self

@@ -128,7 +128,7 @@ def _table_of_checks(report: Report) -> Table:
 def _budget_curve(report: Report) -> Chart | None:
     if report.curve is None:
         return None
-    points = report.curve["points"]
+    points, unit = report.curve["points"], report.curve.get("unit", "budget (epsilon)")
     budgets, accuracies = ([point[key] for point in points] for key in ("epsilon", "accuracy"))
 
     def draw(axes: Axes) -> None:
@@ -139,7 +139,7 @@ def _budget_curve(report: Report) -> Chart | None:
             axes.plot(budgets, floors, "s-", color=plots.GREEN, markersize=4, clip_on=False, label="proved")
             axes.fill_between(budgets, floors, accuracies, color=plots.GREY, alpha=0.15, linewidth=0)
         axes.xaxis.set_major_locator(MaxNLocator(5))
-        plots.accuracy_by(axes, "budget (epsilon)")
+        plots.accuracy_by(axes, unit)
 
     samples = report.curve["samples"]
     return Chart(draw, f"Accuracy against the budget, under a short attack on {samples} inputs.")

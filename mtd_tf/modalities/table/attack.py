@@ -93,7 +93,7 @@ class ColumnSearch(Attack):
             inner = max(self.inner, 12 // max(1, len(threat.movable)))
             options = threat.options(inputs.take(batch.x, rows), base, inner, rng)
             owners, taken = options.drawn(base, max(100, _CELLS_A_ROW // base.shape[1]), rng)
-            moved = reach.take(owners).derive(options.applied(base, owners, taken))
+            moved = reach.take(owners).derive(options.applied(base, owners, taken), base[owners])
             losses = try_cells(np.append(rows[owners], rows), np.vstack([moved, base]))
             is_known = options.is_distinct & ~options.is_new(base)
             is_known[:, np.unique(options.columns, return_index=True)[1]] = True

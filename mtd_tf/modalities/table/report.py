@@ -1,8 +1,8 @@
 """What tables add to an audit: which columns matter to an attacker, and boosted trees as a baseline."""
 
 from dataclasses import replace
-from operator import itemgetter
-from typing import Any, TypedDict
+from decimal import Decimal
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -16,6 +16,7 @@ from mtd_tf.measuring.result import Result
 from mtd_tf.measuring.scoreboard import Scoreboard, new_scoreboard
 from mtd_tf.measuring.section import Audit, Baseline, ModalityAudit, ReportSection
 from mtd_tf.modalities.table.attack import ColumnSearch, measured, rows_at_once
+from mtd_tf.modalities.table.threat.rules import limits_in_words, sets_reach
 from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.reports.blocks import Block, Heading, Note, SideBySide, Table, percent
 
@@ -25,6 +26,7 @@ _COLUMNS_IN_RANKING, _COLUMNS_IN_EXAMPLE = 15, 8
 _MOST_ROWS, _MOST_CELLS = 20_000, 1_500_000
 _MOST_TREES = 300
 _RAREST_CODE = 254
+_LARGEST_SHOWN_MOVE = 1e12
 
 
 class ColumnControl(TypedDict):
@@ -33,6 +35,8 @@ class ColumnControl(TypedDict):
     name: str
     within_threat: float | None
     any_value: float
+    limits: NotRequired[str]
+    """For a number with `by` or `values`: what the threat allows, in the column's unit."""
 
 
 class ColumnFigures(TypedDict):
@@ -79,9 +83,13 @@ class Columns(ReportSection):
             }
             for name, chances in anywhere.items()
         ]
+        for column in ranking:
+            name = column["name"]
+            if name in within and name in threat.schema.numbers and sets_reach(threat.rules[name]):
+                column["limits"] = limits_in_words(threat.rules[name])
         ranking.sort(key=lambda column: (column["any_value"], column["within_threat"] or 1))
         left, points = np.min([side.clean.chance, *within.values()], axis=0), []
-        for count in sorted({min(count, len(threat.movable)) for count in (*_COUNTS, threat.depth)}):
+        for count in sorted({min(count, len(within)) for count in (*_COUNTS, threat.depth)}):
             found, side = side.best.x, new_scoreboard(board, rows, replace(threat, most=count))
             side.submit_all(found)
             side.submit_all(inputs.take(board.best.x, rows))
@@ -115,8 +123,12 @@ class Columns(ReportSection):
             return []
         columns = found["ranking"]
         ranking = [
-            (name, "fixed" if within is None else percent(within), percent(anywhere))
-            for name, within, anywhere in map(itemgetter("name", "within_threat", "any_value"), columns)
+            (
+                column["name"] + (f" ({column['limits']})" if "limits" in column else ""),
+                "fixed" if column["within_threat"] is None else percent(column["within_threat"]),
+                percent(column["any_value"]),
+            )
+            for column in columns
         ]
         counts = [(str(point["columns"]), percent(point["accuracy"])) for point in found["by_count"]]
         note = (
@@ -177,8 +189,8 @@ class TableAudit(ModalityAudit):
     def example(self, report: Result, clean: Any, attacked: Any) -> Block | None:
         if not isinstance(clean, dict):
             return super().example(report, clean, attacked)
-        cells = ((name, _cell(clean[name]), _cell(attacked[name])) for name in clean)
-        rows = [(name, f"{old or '(empty)'} → {new or '(empty)'}") for name, old, new in cells if old != new]
+        changes = ((name, _change(clean[name], attacked[name])) for name in clean)
+        rows = [(name, change) for name, change in changes if change]
         if (more := len(rows) - _COLUMNS_IN_EXAMPLE) > 0:
             rows[_COLUMNS_IN_EXAMPLE:] = [(f"and {more} more columns", "")]
         return Table("", ("Column", "change"), rows, text_columns=["change"])
@@ -197,7 +209,21 @@ def _alone(board: Scoreboard, threat: TableThreat, inner: int) -> dict[str, np.n
         if (allowed := reach.take(rows).holds(cells)).any():
             score = measured(target, batch.take(rows[allowed]), cells[allowed])[0]
             np.minimum.at(lowest, (options.columns[taken[allowed]], part.start + rows[allowed]), score.chance)
-    return {name: lowest[threat.schema.names.index(name)] for name in threat.movable}
+    found: dict[str, np.ndarray] = {}
+    for name in threat.movable:
+        column = threat.schema.one_hot.get(name, name)
+        found[column] = np.minimum(lowest[threat.schema.names.index(name)], found.get(column, 1))
+    return found
+
+
+def _change(clean: Any, attacked: Any) -> str:
+    """Such as "3 → 23 (+20)", or empty for a cell that stays."""
+    old, new = _cell(clean), _cell(attacked)
+    if old == new:
+        return ""
+    is_move = not isinstance(clean, str) and abs(float(attacked) - float(clean)) < _LARGEST_SHOWN_MOVE
+    move = f" ({(Decimal(new) - Decimal(old)).normalize():+f})" if is_move else ""
+    return f"{old or '(empty)'} → {new or '(empty)'}{move}"
 
 
 def _cell(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Reads a config from a preset, a file and `--set`, and writes one as commented YAML. It imports no TensorFlow."""
 
+import json
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -227,6 +228,14 @@ def commented(config: Config) -> str:
     return "\n".join(_lines(config.with_values(seed=None), config.unused_sections)) + "\n"
 
 
+def _one_line(name: str, rule: BaseModel) -> str:
+    """`name: {key: value}`, without the keys that are unset."""
+    is_bare = name.isidentifier() and yaml.safe_load(name) == name
+    values = rule.model_dump(mode="json", exclude_none=True)
+    text = yaml.safe_dump(values, sort_keys=False, default_flow_style=True, allow_unicode=True, width=10**9)
+    return f"{name if is_bare else json.dumps(name, ensure_ascii=False)}: {text.strip()}"
+
+
 def _lines(section: BaseModel, unused: set[str]) -> list[str]:
     lines = []
     values = section.model_dump(mode="json")
@@ -238,6 +247,9 @@ def _lines(section: BaseModel, unused: set[str]) -> list[str]:
             continue
         meaning = type(section).model_fields[name].description or ""
         lines += [f"# {line}" for line in textwrap.wrap(meaning, 100)]
+        if isinstance(value, dict) and value and all(isinstance(rule, BaseModel) for rule in value.values()):
+            lines += [f"{name}:", *(f"  {_one_line(key, rule)}" for key, rule in value.items())]
+            continue
         style = None if isinstance(value, list | tuple) else False
         entry = {name: values[name]}
         text = yaml.safe_dump(entry, sort_keys=False, default_flow_style=style, allow_unicode=True)

@@ -12,6 +12,7 @@ import numpy as np
 from keras import KerasTensor, layers
 
 from mtd_tf.core import inputs
+from mtd_tf.data.delimited import name_key
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities.base import Architecture
 from mtd_tf.modalities.table import TABLE
@@ -157,6 +158,8 @@ def for_threat(stated: ThreatSettings, table: TableSettings, x: Columns) -> dict
         dates = table.dates
         sent = {dates.get(name, name) for name in graded}
         graded |= {name for name, date in dates.items() if date in sent}
+        grouped = {name_key(name) for names in stated.one_hot.values() for name in names}
+        graded |= {name for name in x if name_key(name) in grouped}
         threat["max_columns"] = int(np.clip(np.ceil(_SHARE_AT_ONCE * len(sent)), 1, _MOST_AT_ONCE))
         threat["columns"] = {name: {"direction": "any" if name in (graded or x) else "none"} for name in x}
     return found

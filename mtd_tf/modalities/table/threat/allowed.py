@@ -15,6 +15,7 @@ from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.schema import UNSEEN, Schema, distinct
 from mtd_tf.modalities.table.settings import DATE_RANGES, MAX_MAGNITUDE, part_name
 from mtd_tf.modalities.table.threat.constraints import Constraints
+from mtd_tf.modalities.table.threat.one_hot import Group, checked_groups
 from mtd_tf.modalities.table.threat.reach import Reach
 from mtd_tf.modalities.table.threat.relations import differ
 from mtd_tf.modalities.table.threat.rules import (
@@ -56,6 +57,7 @@ class AllowedRows(Threat):
     exempt: int | None = None
     extremes: Mapping[str, Extremes] = field(default_factory=dict)
     """What the model answers in each column of numbers; see `fitted_to`."""
+    groups: tuple[Group, ...] = ()
 
     @classmethod
     def declared(
@@ -87,6 +89,10 @@ class AllowedRows(Threat):
                 "For tables, epsilon is a shift in each column's training quantiles, at most 1. "
                 f"Received: {settings.epsilon:g}. For {settings.epsilon:g}%, write {settings.epsilon:g}/100."
             )
+        groups = checked_groups(settings.one_hot, schema, data)
+        schema = replace(
+            schema, one_hot={schema.names[at]: group.name for group in groups for at in group.places}
+        )
         rules, categories = checked_rules(settings.columns, schema), dict(schema.categories)
         for name, rule in rules.items():
             if name not in categories:
@@ -106,9 +112,8 @@ class AllowedRows(Threat):
             cells = space.cells(data)
             constraints = Constraints.checked(texts, space.schema, cells, from_training=from_training)
         exempt = benign if settings.benign_attacks is False else None
-        threat = cls(epsilon, space, rules, norm, most, constraints, exempt)
-        if listed := [name for name in threat._derived if name in rules and rules[name].values is not None]:
-            raise InputError(f"threat.columns: an equation derives {listed[0]!r}, so it takes no values.")
+        threat = cls(epsilon, space, rules, norm, most, constraints, exempt, groups=groups)
+        threat._check_levels()
         numbers = [rules[name] for name in threat._free if name in schema.numbers]
         if norm == "quantiles" and numbers and all(map(sets_reach, numbers)):
             threat = replace(threat, epsilon=1.0, norm="by")
@@ -118,6 +123,19 @@ class AllowedRows(Threat):
                 "Name other columns in threat.columns, or widen their bounds."
             )
         return threat
+
+    def _check_levels(self) -> None:
+        for name in self._derived:
+            if name in self.schema.one_hot or self.rules.get(name, ColumnRule()).values is not None:
+                raise InputError(
+                    f"threat.relations derives {name!r}, so it cannot also have values or be in a one-hot group."
+                )
+        for group in self.groups:
+            if len(names := self._sent.get(group.name, [])) == 1 and not group.may_be_empty:
+                raise InputError(
+                    f"threat.columns: {names[0]!r} cannot change while the rest of its one-hot group is fixed. "
+                    f"Name the group, {group.name!r}, or more of its columns."
+                )
 
     def fitted_to(
         self, answers: Callable[[Inputs], np.ndarray | bool], x: Inputs, *, every_column: bool = False
@@ -247,7 +265,15 @@ class AllowedRows(Threat):
     @property
     def ties_columns(self) -> bool:
         """Whether what one column may do depends on the others."""
-        return self.space.linear or self._limit is not None or bool(self.constraints.relations)
+        return (
+            self.space.linear
+            or self._limit is not None
+            or bool(self.constraints.relations or self._free_groups)
+        )
+
+    @property
+    def _free_groups(self) -> tuple[Group, ...]:
+        return tuple(group for group in self.groups if group.name in self._sent)
 
     @property
     def _choices(self) -> dict[str, list[str]]:
@@ -269,17 +295,37 @@ class AllowedRows(Threat):
         return bool((np.less(*span.hull()) | span.may_blank).any())
 
     def describe(self) -> str:
-        rules = {name: self.rules[name] for name in self._free}
+        rules = {name: self.rules[name] for name in self._free if name not in self.schema.one_hot}
+        groups = [*map(self._group_in_words, self._free_groups)]
         if self.norm == "l0":
-            words = described_as_few(rules, self.schema, int(self.epsilon))
+            words = described_as_few(
+                rules | dict.fromkeys(groups, ColumnRule()), self.schema, int(self.epsilon)
+            )
         else:
-            words = described(rules, self.schema, self._choices, self.epsilon, self.space.linear)
+            words = described(rules, self.schema, self._choices, groups, self.epsilon, self.space.linear)
         if self._limit is not None and self.norm != "l0":
             words += f", but in no more than {self._limit} column{'s' * (self._limit > 1)} of a row"
-            words += " (a date counts as one)" if len(self._sent) < len(rules) else ""
+            words += " (a date counts as one)" if len(self._sent) < len(rules) + len(groups) else ""
         if count := len({relation.text for relation in self.constraints.relations}):
             words += f", keeping to {count} relation{'s' * (count > 1)} between columns"
         return words if self.exempt is None else f"{words}. Rows of the benign class stay as they are"
+
+    def _group_in_words(self, group: Group) -> str:
+        ways = {name.strip(): self.rules[name].direction for name in self._sent[group.name]}
+        words = [f"one of {len(ways)} one-hot columns" + ", or none" * group.may_be_empty]
+        words += [f"{name} only {way}" for name, way in ways.items() if way != "any"]
+        words += [f"{len(group.places) - len(ways)} more fixed"] * (len(ways) < len(group.places))
+        return f"{group.name} ({'; '.join(words)})"
+
+    @property
+    def budget_words(self) -> str:
+        moves = [f"{name.strip()} by {rule.by:,.10g}" for name, rule in self.rules.items() if rule.by]
+        if not moves or self.norm in ("l2", "l0"):
+            return "budget (changes nothing here)" if self.norm == "by" else super().budget_words
+        moved = min(moves, key=len) + ", ..." * (len(moves) > 1)
+        if self.norm == "by":
+            return f"multiple of the allowed moves\n(1 is {moved})"
+        return f"budget (epsilon)\n({self.epsilon:g} also moves {moved})"
 
     def cells(self, x: Inputs) -> np.ndarray:
         return self.space.cells(self._columns(x))
@@ -305,7 +351,7 @@ class AllowedRows(Threat):
         whole[[*listed]] = [not (values % 1).any() for values in listed.values()]
         widths = np.array([scale.width or 1.0 for scale in scales.values()] + [np.nan] * categories)
         length = self.epsilon if self.space.linear else None
-        limits = self._limit, length, self.constraints, self.schema.owners, listed
+        limits = self._limit, length, self.constraints, self.schema.owners, listed, self._free_groups
         return Reach(original, start, low, high, whole, widths, *limits)
 
     def allows(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
@@ -357,4 +403,4 @@ class AllowedRows(Threat):
         columns, rules = len(self.schema.names), checked_rules(None, self.schema)
         epsilon = {"l0": columns, "l2": (2 * columns + 1) ** 0.5}.get(self.norm, 1.0)
         norm = "quantiles" if self.norm == "by" else self.norm
-        return type(self)(epsilon, self.space, rules, norm, extremes=self.extremes)
+        return type(self)(epsilon, self.space, rules, norm, extremes=self.extremes, groups=self.groups)

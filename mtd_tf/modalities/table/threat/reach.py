@@ -9,6 +9,7 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.threat.constraints import Constraints
+from mtd_tf.modalities.table.threat.one_hot import Group
 from mtd_tf.modalities.table.threat.relations import Comparison, Relation, columns_of, differ, value_of
 from mtd_tf.modalities.table.threat.rules import nearest_of
 from mtd_tf.threats.geometry import Region
@@ -38,9 +39,10 @@ class Reach:
     """The L2 budget."""
     constraints: Constraints
     owners: np.ndarray
-    """As `Schema.owners`. The parts of a date count as one column."""
+    """As `Schema.owners`. The parts of a date count as one column, and so do those of a one-hot group."""
     listed: dict[int, np.ndarray]
     """As `Span.listed`, by the column's place."""
+    groups: tuple[Group, ...]
 
     def take(self, rows: np.ndarray | slice) -> Self:
         matrices = ("original", "start", "low", "high")
@@ -81,10 +83,25 @@ class Reach:
         derived = self.constraints.derived
         outside = (cells[:, derived] < self.low[:, derived]) | (cells[:, derived] > self.high[:, derived])
         strays = (outside & differ(self.original[:, derived], cells[:, derived])).any(axis=1)
+        for group in self.groups:
+            strays |= ~group.holds(self.original, cells)
         return self.is_affordable(cells) & ~strays & self.constraints.hold(self.original, cells)
 
-    def derive(self, cells: np.ndarray) -> np.ndarray:
+    def derive(self, cells: np.ndarray, before: np.ndarray | None = None) -> np.ndarray:
+        """`cells`, with the columns that follow their changes from `before`, or from the original."""
+        if self.groups:
+            cells = self._one_hot(cells, differ(self.original if before is None else before, cells))
         return self.constraints.derive(self.original, cells)
+
+    def _one_hot(self, cells: np.ndarray, priority: np.ndarray) -> np.ndarray:
+        """`cells`, with each group at one level that its columns' rules allow, or else as it was."""
+        cells = cells.copy() if self.groups else cells
+        for group in self.groups:
+            old, low, high = (matrix[:, group.places] for matrix in (self.original, self.low, self.high))
+            level = group.level_for(self.original, cells, priority)
+            is_allowed = (level == old) | ((low <= level) & (level <= high))
+            cells[:, group.places] = np.where(is_allowed.all(axis=1, keepdims=True), level, old)
+        return cells
 
     def varied(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """`cells`, with the derived columns filled in a random one of the allowed ways, where there are several."""
@@ -128,6 +145,7 @@ class Reach:
         return cells
 
     def _trimmed(self, cells: np.ndarray, priority: np.ndarray) -> np.ndarray:
+        cells = self._one_hot(cells, priority)
         if self.most is not None:
             highest = self._by_owner(np.where(self.changed(cells), priority, -np.inf))
             ranks = np.argsort(-highest, axis=1, kind="stable").argsort(axis=1)
@@ -176,7 +194,7 @@ class Reach:
         def moved_to(values: np.ndarray) -> np.ndarray:
             moved = cells.copy()
             moved[:, place] = values
-            return self.derive(moved)
+            return self.derive(moved, cells)
 
         last, root = cells[:, place], cells[:, place] + 0.01 * self.widths[place]
         last_gap = value_of(comparison.difference, cells)

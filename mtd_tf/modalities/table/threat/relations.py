@@ -14,11 +14,17 @@ from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.data.sheets import find_column
 from mtd_tf.modalities.table.schema import Schema
 
-_ARITHMETIC = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}
+_ARITHMETIC = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+}
 _SIGNS = {ast.Lt: (-1,), ast.LtE: (-1, 0), ast.Eq: (0,), ast.NotEq: (-1, 1), ast.GtE: (0, 1), ast.Gt: (1,)}
 _QUOTED = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
 _FORMS = (
-    "Write it like `a + 3 * b <= c`, `a > 0 implies b > 0`, `c == a / b` or `kind == 'cash' implies a < 100`, "
+    "Write it like `a + 3 * b <= c`, `a > 0 implies b > 0`, `c == a / b ** 2` or `kind == 'cash' implies a < 100`, "
     "with backticks around a name that holds spaces or signs, or is a word such as `class`."
 )
 _FLOAT32_ERROR = 4e-7
@@ -46,18 +52,21 @@ def columns_of(term: Term) -> set[int]:
     return {term} if isinstance(term, int) else set()
 
 
-def _error_of(term: Term, cells: np.ndarray) -> Any:
-    """How far storing the cells as float32 may have moved the term. Whole numbers are stored exactly."""
+def _with_error(term: Term, cells: np.ndarray) -> tuple[Any, Any]:
+    """The term's value, and how far storing the cells as float32 may have moved it. Whole numbers are exact."""
     if not isinstance(term, tuple):
         value = value_of(term, cells)
-        return _FLOAT32_ERROR * np.abs(value) * ((value != np.rint(value)) | (np.abs(value) > 2**24))
-    operation, left, right = term
-    first, second = _error_of(left, cells), _error_of(right, cells)
+        return value, _FLOAT32_ERROR * np.abs(value) * ((value != np.rint(value)) | (np.abs(value) > 2**24))
+    operation = term[0]
+    (left, first), (right, second) = _with_error(term[1], cells), _with_error(term[2], cells)
+    value = operation(left, right)
     if operation in (np.add, np.subtract):
-        return first + second
-    sizes = np.abs(value_of(left, cells)), np.abs(value_of(right, cells))
-    product = first * sizes[1] + second * sizes[0]
-    return product if operation is np.multiply else np.divide(product, np.square(sizes[1]))
+        return value, first + second
+    if operation is np.power:
+        of_base = np.abs(np.power(np.abs(left) + first, right) - np.abs(value))
+        return value, of_base + np.nan_to_num(np.abs(value * np.log(np.abs(left))) * second)
+    product = first * np.abs(right) + second * np.abs(left)
+    return value, product if operation is np.multiply else np.divide(product, np.square(right))
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,7 @@ class Comparison:
         with np.errstate(all="ignore"):
             if self.signs == (0,) or (lenient and 0 in self.signs):
                 rounding = 0 if self.decimals is None else 0.5 * 10.0**-self.decimals
-                gap = np.where(np.abs(gap) <= _error_of(self.difference, cells) + rounding, 0, gap)
+                gap = np.where(np.abs(gap) <= _with_error(self.difference, cells)[1] + rounding, 0, gap)
             return is_defined & np.isin(np.sign(gap), self.signs)
 
 
@@ -133,6 +142,7 @@ def parse(text: str, schema: Schema) -> list[Relation]:
     """One relation for each comparison that `text` concludes."""
     parser = _Parser(text, schema)
     bare = " ".join(_QUOTED.sub(parser.set_aside, text).split())
+    bare = bare.replace("^", "**")  # Python's own `^` would bind more loosely than a sum.
     if "#" in bare:  # Python would take the rest for a comment.
         raise parser.fault("it has a `#` outside backticks")
     *conditions, outcome = re.split(r"\bimplies\b", bare)
@@ -210,7 +220,7 @@ class _Parser:
             # Rounded as the cells are, so that a cell of 0.1 equals 0.1.
             return float(np.float32(np.clip(float(node.value), -1e38, 1e38)))
         if not isinstance(node, ast.Name) or self._category(node) is not None:
-            raise self.fault("only columns, numbers, brackets, +, -, * and / may be compared")
+            raise self.fault("only columns, numbers, brackets, +, -, *, / and ** may be compared")
         if (name := self._column(node)) in self.schema.categories:
             raise self.fault(f"{name!r} holds categories, so it can only be compared with text in quotes")
         return self.schema.names.index(name)

@@ -259,14 +259,20 @@ def is_yes_or_no(scale: Scale) -> bool:
 def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> Rules:
     """A rule for each column that the attacker controls, under the schema's own names."""
     if declared is None:
-        return dict.fromkeys(schema.names, ColumnRule())
+        return _as_levels(dict.fromkeys(schema.names, ColumnRule()), schema)
     rules: Rules = {}
-    known = pd.DataFrame(columns=[*schema.names, *dict.fromkeys(schema.dates.values())])
+    known = pd.DataFrame(columns=[*dict.fromkeys([*schema.names, *map(schema.sent, schema.names)])])
     for given, rule in declared.items():
         name = find_column(known, given, "threat.columns: the model's input")
         parts = [part for part in schema.names if schema.dates.get(part) == name]
         if rules.keys() & {name, *parts}:
             raise InputError(f"threat.columns names the column {name!r} twice.")
+        if name in schema.one_hot.values() and rule not in (ColumnRule(), ColumnRule(direction="none")):
+            raise InputError(
+                f"threat.columns: {name!r} is a one-hot group, so it takes no limits. Give its columns a direction."
+            )
+        if name in schema.one_hot and rule != ColumnRule(direction=rule.direction):
+            raise InputError(f"threat.columns: {name!r} is in a one-hot group, so it takes only a direction.")
         if parts and rule.direction != "none" and rule != ColumnRule():
             raise InputError(
                 f"threat.columns: {name!r} holds dates, so it takes no limits. Give those for its parts: "
@@ -281,7 +287,18 @@ def checked_rules(declared: Mapping[str, ColumnRule] | None, schema: Schema) -> 
         if rule.min is not None and rule.max is not None and rule.min > rule.max:
             raise InputError(f"threat.columns: {name!r} has a min of {rule.min:g}, above its max.")
         rules |= dict.fromkeys(parts or [name], rule)
-    return {name: rule for name, rule in rules.items() if rule.direction != "none"}
+    rules |= {
+        name: rules[group] for name, group in schema.one_hot.items() if group in rules and name not in rules
+    }
+    free = {name: rule for name, rule in rules.items() if rule.direction != "none" and name in schema.names}
+    return _as_levels(free, schema)
+
+
+def _as_levels(rules: Rules, schema: Schema) -> Rules:
+    """The columns of one-hot groups go to 0 or 1 whatever the budget, as a category does."""
+    return rules | {
+        name: rules[name].with_values(values=["0", "1"]) for name in rules if name in schema.one_hot
+    }
 
 
 def _check_numbers(name: str, rule: ColumnRule, scale: Scale) -> None:
@@ -300,9 +317,14 @@ def _check_numbers(name: str, rule: ColumnRule, scale: Scale) -> None:
 
 
 def described(
-    rules: Rules, schema: Schema, choices: Mapping[str, list[str]], epsilon: float, linear: bool
+    rules: Rules,
+    schema: Schema,
+    choices: Mapping[str, list[str]],
+    groups: Sequence[str],
+    epsilon: float,
+    linear: bool,
 ) -> str:
-    """Completes "The attacker may ...", for what single columns may do."""
+    """Completes "The attacker may ...", for what single columns and the one-hot `groups` may do."""
 
     def listed(names: list[str], kind: str, total: int) -> str:
         words = [_in_words(name, rules[name]) for name in names]
@@ -325,6 +347,8 @@ def described(
         chosen = listed(list(choices), "categories", len(schema.categories))
         odd = ", even an empty or unseen one" if any(UNSEEN in values for values in choices.values()) else ""
         parts.append(f"choose any valid category for {chosen}{odd}")
+    if groups:
+        parts.append(f"choose the level of {', '.join(groups)}")
     length = f", by an L2 length of up to {epsilon:g} in all, where a column's training range counts as 1"
     return ", and ".join(parts) + (length if linear else "")
 
@@ -335,7 +359,7 @@ def described_as_few(rules: Rules, schema: Schema, count: int) -> str:
     for name, rule in rules.items():
         by_column.setdefault(schema.sent(name), []).append(_in_words(name, rule))
     for date in by_column.keys() & schema.dates.values():
-        if set(by_column[date]) == {name for name in schema.names if schema.sent(name) == date}:
+        if set(by_column[date]) == {name.strip() for name in schema.names if schema.sent(name) == date}:
             by_column[date] = [date]
     words = [" with ".join(parts) for parts in by_column.values()]
     is_plain = all(rule == ColumnRule() for rule in rules.values())
@@ -354,7 +378,12 @@ def described_as_few(rules: Rules, schema: Schema, count: int) -> str:
 
 
 def _in_words(name: str, rule: ColumnRule) -> str:
-    name = name.strip()
+    limits = limits_in_words(rule)
+    return f"{name.strip()} ({limits})" if limits else name.strip()
+
+
+def limits_in_words(rule: ColumnRule) -> str:
+    """Such as "up by at most 20, max 100"."""
     limits: list[str] = [] if rule.direction == "any" else [rule.direction]
     if rule.by is not None:
         limits = [" ".join([*limits, f"by at most {rule.by:,.10g}"])]
@@ -363,4 +392,4 @@ def _in_words(name: str, rule: ColumnRule) -> str:
     if rule.values is not None:
         is_few = len(rule.values) <= 4
         limits.append("to " + " or ".join(rule.values) if is_few else f"{len(rule.values)} values")
-    return f"{name} ({', '.join(limits)})" if limits else name
+    return ", ".join(limits)

@@ -55,9 +55,10 @@ class TableThreat(CoveredRows, base.ContinuousThreat, base.EditThreat):
             high[:, group.start + space.codes(name, np.array(choices, object))] = 1
         furthest = np.maximum(high - centre, centre - low)
         radius = np.full_like(centre, self.epsilon) if space.linear else furthest
-        if not self.ties_columns:
+        has_list = any(span.listed is not None for span in spans.values())
+        if not self.ties_columns and not has_list:
             return LinfRegion(centre, low, high, radius)
-        rows = columns if self.constraints.relations or space.linear else None
+        rows = columns if self.constraints.relations or space.linear or has_list else None
         return SharedRegion(centre, low, high, radius, self._owners, self._limit, space.linear, rows)
 
     @cached_property
@@ -91,11 +92,15 @@ class TableThreat(CoveredRows, base.ContinuousThreat, base.EditThreat):
         if not self.ties_columns:
             return in_form_of(x, new)
         reach, cells = self.reach(x, spans), space.cells(new)
-        return self.rows(x, reach.settled(cells, reach.costs(cells)))
+        priority = reach.costs(cells)
+        if places := [place for group in reach.groups for place in group.places]:
+            # Of several columns that round to 1, the one that moved furthest is set.
+            priority[:, places] *= np.abs(z - space.points(old))[:, places]
+        return self.rows(x, reach.settled(cells, priority))
 
     def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         if self.ties_columns and not self.space.linear:
-            cells = self.cells(replace(self, most=None, constraints=Constraints()).sample(x, rng))
+            cells = self.cells(replace(self, most=None, constraints=Constraints(), groups=()).sample(x, rng))
             return self.rows(x, self.reach(x).settled(cells, rng.random(cells.shape)))
         region = self.region(x)
         z = region.corner(rng.standard_normal(region.centre.shape, np.float32))
@@ -117,16 +122,21 @@ class TableThreat(CoveredRows, base.ContinuousThreat, base.EditThreat):
             if values is None or ways is None:
                 return None
             others[name] = values
-        # The parts of a date change as one column, whose values are the rows of a matrix.
+        # The parts of a date or a one-hot group change as one column, whose values are the rows of a matrix.
         sent: dict[str, list[str]] = {}
         for name in old:
             sent.setdefault(self.schema.sent(name), []).append(name)
-        grids = [
-            np.array([*product(*(np.concatenate([old[name], others[name]]) for name in names))])
-            if len(names) > 1
-            else np.concatenate([old[names[0]], others[names[0]]])[:, None]
-            for names in sent.values()
-        ]
+        groups = {group.name: group for group in self.groups}
+
+        def grid(column: str, names: list[str]) -> np.ndarray:
+            values = [np.concatenate([old[name], others[name]]) for name in names]
+            if column not in groups:
+                return np.array([*product(*values)]) if len(names) > 1 else values[0][:, None]
+            levels, original = groups[column].levels, np.concatenate([old[name] for name in names])
+            is_allowed = np.all([*map(np.isin, levels.T, values)], axis=0)
+            return np.vstack([original, levels[is_allowed & (levels != original).any(axis=1)]])
+
+        grids = [grid(column, names) for column, names in sent.items()]
 
         def as_inputs(columns: list[np.ndarray]) -> Inputs:
             new = dict(old)
@@ -183,9 +193,11 @@ class TableThreat(CoveredRows, base.ContinuousThreat, base.EditThreat):
     @property
     def depth(self) -> int:
         """As `EditThreat.depth`: one edit for each column that can change, and for each further part of a date."""
+        one_hot = self.schema.one_hot
         if self._limit is None:
-            return len(self.movable)
-        return sum(sorted(map(len, self._sent.values()), reverse=True)[: self._limit])
+            return len({one_hot.get(name, name) for name in self.movable})
+        sizes = (1 if names[0] in one_hot else len(names) for names in self._sent.values())
+        return sum(sorted(sizes, reverse=True)[: self._limit])
 
     def options(self, x: Inputs, current: np.ndarray, inner: int, rng: np.random.Generator) -> Options:
         """Values for single cells of `current`, which were made of `x`. See `number_options`."""

@@ -161,7 +161,7 @@ def test_a_test_row_that_breaks_a_relation_can_still_be_attacked():
         ("ratoi <= 9", "Did you mean 'ratio'"),
         ("print(a) <= 1", "only columns, numbers"),
         ("a.real <= 9", "only columns, numbers"),
-        ("a ** 9 >= 0", "only columns, numbers"),
+        ("a % 9 >= 0", "only columns, numbers"),
         ("a + b", "must compare"),
         ("a = b", "cannot be read"),
         ("(" * 900 + "a" + ")" * 900 + " <= 9", "cannot be read"),
