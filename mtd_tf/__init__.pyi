@@ -27,3 +27,4 @@ from .runs.config.resolving import init as init
 from .runs.store.models import load as load
 from .serving.detector import ProbeDetector as ProbeDetector
 from .subjects.catalog import register_subject as register_subject
+from .subjects.tree_networks import from_trees as from_trees

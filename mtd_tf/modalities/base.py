@@ -155,6 +155,10 @@ class MemberBuilder(Part[Settings], ABC):
         encoder = self.encoder(plan.x, plan.y, keyed=plan.keyed, shared=plan.shared)
         return build_member(encoder, self.architecture(plan.architecture, encoder), plan.classes, plan.name)
 
+    def choose(self, job: MemberJob) -> list[str] | None:
+        """The architectures that do best in a trial on the job's data. `None`: those of `defaults`."""
+        return None
+
     def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
         """A trained member and its history, if the job is for one that gradient descent does not train."""
         return None

@@ -20,5 +20,6 @@ TABLE = Modality(
     named_sets={
         "kdd99": f"{__name__}.reading.named_sets:kdd99",
         "url-phishing": f"{__name__}.reading.named_sets:url_phishing",
+        "ethereum": f"{__name__}.reading.named_sets:ethereum",
     },
 )

@@ -29,8 +29,10 @@ from mtd_tf.modalities.table.members import architectures as bodies
 from mtd_tf.modalities.table.members import forms
 from mtd_tf.modalities.table.members.architectures import for_labels, for_pool, for_threat, two_part_detector
 from mtd_tf.modalities.table.members.boosting import Boosting
+from mtd_tf.modalities.table.members.choice import chosen_architectures
 from mtd_tf.modalities.table.members.layers import EncodeColumns, KeepColumns
-from mtd_tf.modalities.table.members.trees import forests_of, tree_member
+from mtd_tf.modalities.table.members.tree_layers import leaves_layer
+from mtd_tf.modalities.table.members.trees import forests_of, on_columns, tree_member
 from mtd_tf.modalities.table.reading import reader
 from mtd_tf.modalities.table.reading.dates import order_of
 from mtd_tf.modalities.table.reading.giveaways import counts_rows, giveaways
@@ -59,6 +61,14 @@ def _columns(x: Inputs, settings: TableSettings) -> Columns:
     if not isinstance(x, dict) and len(names) != x.shape[1]:
         names = reader.positional_names(x.shape[1])
     return forms.to_columns(x, names)
+
+
+def _encoder(x: Inputs, settings: TableSettings, *, raw: bool = False) -> keras.Model:
+    schema = Schema.fit(_columns(x, settings), settings.spelling).summarised()
+    given = base.placeholders_for(spec_of(x))
+    columns = forms.symbolic_columns(given, schema.names)
+    encode = EncodeColumns(schema.to_json(), settings.scaling == "range", raw)
+    return keras.Model(given, encode([columns[name] for name in schema.names]), name="encoder")
 
 
 class TableReader(base.Reader[TableSettings]):
@@ -186,27 +196,24 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         typical = encoder(as_tensors(inputs.take(plan.x, spread))).numpy()
         return two_part_detector(encoder, self.architecture("anchored", encoder), typical, benign, plan.name)
 
+    def choose(self, job: MemberJob) -> list[str] | None:
+        # Under L2, trees are no match for `anchored`.
+        return None if job.threat.norm == "l2" else chosen_architectures(job)
+
     def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
         if job.architecture != TREES and not (
             job.network and forests_of(model_files.from_bytes(job.network))
         ):
             return None
         assert isinstance(threat, TableThreat)
-        encoder, rng = self._encoder(job.train.x, for_trees=True), np.random.default_rng(job.seed)
+        encoder, rng = _encoder(job.train.x, self.settings, raw=True), np.random.default_rng(job.seed)
         space, against = Space(encoder.layers[-1].schema), None if job.settings.method == "plain" else threat
         boosting = Boosting(space, job.classes, job.train, job.validation, against, job.settings, rng)
         forests = boosting.forests()
         return tree_member(encoder, forests, job.name, boosting.benign), [boosting.figures(forests)]
 
     def encoder(self, x: Inputs, y: np.ndarray, *, keyed: bool, shared: bool) -> keras.Model:
-        return self._encoder(x, for_trees=False)
-
-    def _encoder(self, x: Inputs, *, for_trees: bool) -> keras.Model:
-        schema = Schema.fit(_columns(x, self.settings), self.settings.spelling).summarised()
-        raw = base.placeholders_for(spec_of(x))
-        columns = forms.symbolic_columns(raw, schema.names)
-        encode = EncodeColumns(schema.to_json(), self.settings.scaling == "range", for_trees)
-        return keras.Model(raw, encode([columns[name] for name in schema.names]), name="encoder")
+        return _encoder(x, self.settings)
 
     def owners(self, x: Columns) -> np.ndarray:
         return pd.factorize(np.array([self.settings.dates.get(name, name) for name in x], object))[0]
@@ -339,6 +346,8 @@ class TableAdapter(base.Adapter[TableSettings]):
     ) -> keras.Model:
         if encoding_layer(model):
             return model
+        if leaves_layer(model):
+            return on_columns(model, _encoder(x, self.settings, raw=True), x)
         codes = forms.Codes.of(model, x, but=[name for name, column in x.items() if column.dtype != object])
         return forms.behind_columns(codes.in_front_of(model) if codes else model, x, self.settings.spelling)
 

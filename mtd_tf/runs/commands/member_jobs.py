@@ -8,11 +8,11 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import partition
 from mtd_tf.defense.classifiers import declared_classes, is_pool
 from mtd_tf.modalities.loading import Dataset
-from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.resolving import needs_new_head
-from mtd_tf.runs.config.sections import Config, is_model_file
+from mtd_tf.runs.config.sections import Config, network_files
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED
 from mtd_tf.serving.export import check_exportable
+from mtd_tf.subjects.tree_networks import load_network
 from mtd_tf.training import model_files
 from mtd_tf.training.feature_split import Share, split_features
 from mtd_tf.training.member import MemberJob
@@ -59,7 +59,7 @@ def member_name(slot: int, serial: int, architecture: str) -> str:
 
 def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
     """A user's network behind the run's raw input, as a `.keras` file."""
-    model = load_model(Path(file))
+    model = load_network(Path(file))
     if is_pool(model):
         raise InputError(f"{file} is a whole pool. Save each of its `members` to a file, and name those.")
     if needs_new_head(config, model, len(dataset.classes), dataset.modality):
@@ -73,8 +73,8 @@ def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
 
 def check_networks(config: Config, dataset: Dataset) -> None:
     """Refuses a user's network that no export would take, before any member is trained."""
-    files = dict.fromkeys(architecture_at(config, slot) for slot in range(config.pool.n))
-    for file in filter(is_model_file, files):
+    used = {architecture_at(config, slot) for slot in range(config.pool.n)}
+    for file in (file for file in network_files(config) if file in used):
         member = model_files.from_bytes(adapted(file, config, dataset))
         try:
             check_exportable(member, dataset.modality, dataset.train.sample(_ROWS_TO_CHECK).x)
@@ -120,7 +120,8 @@ def job_for(
         least = _FEWEST_HEAD_UPDATES * settings.batch_size / ((settings.epochs or 1) * len(train))
         effort, rate = max(least, settings.effort * _HEAD_EFFORT), settings.learning_rate * _HEAD_RATE
         settings = settings.with_values(effort=effort, learning_rate=rate, ramp=0, averaging=0)
-    network = backbone or (adapted(architecture, config, dataset) if is_model_file(architecture) else None)
+    is_file = architecture in network_files(config)
+    network = backbone or (adapted(architecture, config, dataset) if is_file else None)
     return MemberJob(
         name=member_name(slot, serial, architecture),
         architecture=architecture,

@@ -22,7 +22,7 @@ from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.commands import member_jobs
 from mtd_tf.runs.config.loading import Overrides, load_config, merged, nested, read_yaml, validated
 from mtd_tf.runs.config.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
-from mtd_tf.runs.config.sections import Config
+from mtd_tf.runs.config.sections import Config, is_model_file
 from mtd_tf.runs.store.folder import DEFAULT_PARENT, NETWORK_COPY, RunFolder
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED, Manifest, MemberRecord, Pool
 from mtd_tf.runs.store.models import keep_network, with_decision
@@ -118,6 +118,8 @@ def train_run(
     resumes = folder.exists() and bool(folder.manifest().pool.records)
     if resumes and loaded.threat.epsilon is None:
         loaded = _with_stored_budget(loaded, folder)
+    if resumes and not (loaded.pool.architectures or loaded.pool.members):
+        loaded = _with_stored_choice(loaded, folder)
     resolved, dataset = resolve(loaded, in_memory, folder.manifest().classes if resumes else ())
     if resolved.data.partition:
         refuse_inferred(loaded, resolved)
@@ -152,6 +154,13 @@ def _with_stored_budget(config: Config, folder: RunFolder) -> Config:
     if stored.get("norm") != config.threat.norm:
         return config
     return load_config(config, overrides={"threat.epsilon": stored.get("epsilon")})
+
+
+def _with_stored_choice(config: Config, folder: RunFolder) -> Config:
+    """A run keeps its built-in architectures, where a new trial might choose others."""
+    stored = folder.manifest().trained_with["pool"]["architectures"]
+    is_built_in = stored and not any(map(is_model_file, stored))
+    return load_config(config, overrides={"pool.architectures": stored}) if is_built_in else config
 
 
 def _missing_serials(folder: RunFolder, config: Config, pool: Pool) -> dict[int, int]:

@@ -24,14 +24,18 @@ from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
 from mtd_tf.modalities.modality import Modality
-from mtd_tf.modalities.model_files import load_model
 from mtd_tf.runs.config.loading import Overrides, commented, load_config, merged, nested, validated
 from mtd_tf.runs.config.sections import Config, is_model_file, modality_of, network_files
+from mtd_tf.subjects.tree_networks import load_network
 from mtd_tf.threats.box import BoxThreat
+from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.training.member import MemberJob
 from mtd_tf.training.pretrained import classifier_of, is_for_another_task, is_trained, tuning_recipe
 
 _FEWEST_TYPICAL_ROWS = 200
 _ROWS_TO_SEE = 150_000
+_FOR_ANY_MEMBER = {"method", "effort", "clean_weight", "balance"}
+"""The `training` settings that are not for networks alone."""
 
 
 def network_hashes(config: Config) -> dict[str, str]:
@@ -55,7 +59,7 @@ def resolve(
     """The config with nothing left to infer, and its data. A run that resumes keeps its `stored_classes`."""
     if config.pool.split and not {"norm", "max_columns"} & config.threat.model_fields_set:
         config = load_config(config, overrides={"threat.norm": "l0"})
-    network = next((load_model(Path(file)) for file in network_files(config)), None)
+    network = next((load_network(Path(file)) for file in network_files(config)), None)
 
     def modality_for(name: str) -> Modality:
         modality = replace(config.configured(name), classes=stored_classes)
@@ -98,6 +102,7 @@ def resolve(
         sources = config.data.partition_sources
         found["classes"] = dataset.classes
         found["partition_sources"] = few_sources(dataset.train, config.pool.n) if sources is None else sources
+    config = _with_chosen_architectures(config, dataset)
     start = start_of(config, network, modality)
     trained = network if start == "weights" else None
     defaults = defaults_for(config, modality, typical, dataset.train.y, trained)
@@ -114,6 +119,19 @@ def resolve(
     resolved = validated(Config, values)
     modality.check_new_threat(resolved.threat)
     return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))
+
+
+def _with_chosen_architectures(config: Config, dataset: Dataset) -> Config:
+    """Lets the modality try its kinds of member, unless the config already implies one."""
+    pool, training = config.pool, config.training
+    is_for_networks = training.model_fields_set - _FOR_ANY_MEMBER or training.method not in ("plain", "pgd")
+    is_special = pool.members or pool.split or pool.shared_encoder or config.data.partition
+    if pool.architectures or is_for_networks or is_special:
+        return config
+    threat = ThreatSettings(epsilon=1.0, norm=config.threat.norm)
+    data = dataset.modality, len(dataset.classes), dataset.train, dataset.validation
+    chosen = dataset.modality.builder.choose(MemberJob("trial", "", *data, threat, training, seed=(0,)))
+    return config if chosen is None else load_config(config, overrides={"pool.architectures": chosen})
 
 
 def _first_that_resolves(
@@ -153,7 +171,7 @@ def announce(config: Config, dataset: Dataset) -> None:
     column = f" in column {dataset.label_column!r}" if dataset.label_column else ""
     method = {
         "plain": "trained plainly",
-        "pgd": "hardened by PGD training",
+        "pgd": "hardened by training on attacks",
         "trades": "hardened by TRADES",
         "n-fgsm": "hardened by N-FGSM training",
         "interval": "trained on bounds",

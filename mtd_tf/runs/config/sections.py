@@ -37,7 +37,7 @@ class PoolSettings(Section):
     architectures: list[str] | None = Field(default=None, min_length=1)
     """Built-in names, or .keras files to train from. They are used in turn until there are n members."""
     members: list[str] = []
-    """.keras files that join the pool as they are."""
+    """.keras files, or model files of XGBoost or LightGBM, that join the pool as they are."""
     baseline: str | None = None
     """A .keras file to show as the undefended model. Unset: one is trained."""
     start: Literal["weights", "fresh"] | None = None

@@ -18,7 +18,7 @@ from mtd_tf.modalities.base import Architecture
 from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.members.layers import EitherAlarm, EmbedNumbers, SharedEnsemble
 from mtd_tf.modalities.table.reading.reader import Columns
-from mtd_tf.modalities.table.settings import TableSettings
+from mtd_tf.modalities.table.settings import TREES, TableSettings
 from mtd_tf.threats.settings import ThreatSettings
 
 _MOST_EMBEDDED = 800
@@ -26,7 +26,7 @@ _MOST_EMBEDDED = 800
 _HARDENED = "hardened_logits"
 _MOST_AT_ONCE, _SHARE_AT_ONCE = 3, 1 / 4
 _ROWS_FOR_LARGE_BATCHES = 2000
-_POOL = ("piecewise", "periodic", "tabm")
+NETWORK_POOL = ("piecewise", "periodic", "tabm")
 _RARE = 10
 
 
@@ -124,7 +124,7 @@ def for_labels(y: np.ndarray) -> dict[str, Any]:
     balance = 0.5 if counts.max() > _RARE * counts[counts > 0].min() else 0.0
     return {
         "threat": {"epsilon": TABLE.default_threats["linf"]["epsilon"]},
-        "pool": {"architectures": list(_POOL)},
+        "pool": {"architectures": list(NETWORK_POOL)},
         # A threat may leave little that is robust to learn from. The clean share
         # keeps the pool useful then, and the audit shows how little it holds.
         "training": {"clean_weight": 0.7, "balance": balance},
@@ -133,7 +133,9 @@ def for_labels(y: np.ndarray) -> dict[str, Any]:
 
 def for_pool(architectures: Sequence[str], rows: int) -> dict[str, Any]:
     """`training` values. The default members learn quickly, and would soon know a small table by heart."""
-    if set(architectures) != set(_POOL):
+    if set(architectures) == {TREES}:  # Trees learn a rare class without being made to favour it.
+        return {"balance": 0.0}
+    if set(architectures) != set(NETWORK_POOL):
         return {}
     shared = {"weight_decay": 0.3, "attack_steps": 2}
     if rows >= _ROWS_FOR_LARGE_BATCHES:

@@ -21,11 +21,20 @@ class Leaves(keras.layers.Layer):
         nodes: How many nodes they have together.
         outputs: The values of a leaf. A single one is the logit of the second of two classes.
         depth: The most splits on the way to a leaf.
+        columns: The names of the features, where a user's trees know them.
     """
 
-    def __init__(self, trees: int, nodes: int, outputs: int, depth: int, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        trees: int,
+        nodes: int,
+        outputs: int,
+        depth: int,
+        columns: list[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
-        self.depth, self.supports_jit = depth, False
+        self.depth, self.columns, self.supports_jit = depth, columns and tuple(columns), False
 
         def stored(name: str, dtype: str, *shape: int) -> keras.Variable:
             return self.add_weight(shape, "zeros", dtype, trainable=False, name=name)
@@ -37,10 +46,10 @@ class Leaves(keras.layers.Layer):
         self.built = True
 
     @classmethod
-    def of(cls, forest: Forest) -> Self:
+    def of(cls, forest: Forest, columns: list[str] | None = None) -> Self:
         """The trees of a forest that splits on numbers alone, without its `base`."""
         value = forest.value[:, 1:] if _has_one_logit(forest) else forest.value
-        layer = cls(len(forest.roots), *value.shape, forest.depth, name="leaves")
+        layer = cls(len(forest.roots), *value.shape, forest.depth, columns, name="leaves")
         children = np.column_stack([forest.left, forest.right])
         arrays = forest.roots, forest.feature, children, forest.gap_left, _float32(forest.threshold), value
         layer.set_weights([np.asarray(a, w.dtype) for a, w in zip(arrays, layer.weights, strict=True)])

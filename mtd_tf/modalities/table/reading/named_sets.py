@@ -1,6 +1,7 @@
-"""The named tables: the KDD Cup 1999 network connections, and features of phishing URLs."""
+"""The named tables: the KDD Cup 1999 network connections, features of phishing URLs, and Ethereum accounts."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
+from mtd_tf.data.delimited import name_key
 from mtd_tf.data.folders import VARIABLE, cache_folder, downloading, local_copy
 from mtd_tf.data.rows import Rows
 from mtd_tf.data.settings import DataSettings
@@ -43,6 +45,8 @@ _ATTACKS = {
 }
 _CATEGORY = {attack: category for category, attacks in _ATTACKS.items() for attack in attacks.split()}
 _PARTS = ("train", "test")
+_ETHEREUM_LEAKS = ("Index", "Address", "ERC20 most sent token type", "ERC20_most_rec_token_type")
+"""The counter's range, and the ways in which the token names are empty, follow the label."""
 
 
 def kdd99(settings: DataSettings, modality: Modality) -> Rows:
@@ -89,18 +93,32 @@ def _located(name: str) -> Path:
 
 def url_phishing(settings: DataSettings, modality: Modality) -> Rows:
     """Phishing and legitimate URLs (Hannousse and Yahiouche), in TabularBench's 63 columns. Each file is a split."""
-    frames, labels = [], []
+    how = (
+        "Get Hannousse and Yahiouche's table from https://doi.org/10.17632/c2gw7fy2j4, keep `status` and the 63 "
+        "columns of TabularBench's URL task, and put a fifth of the rows in test.csv."
+    )
+    return _two_files("url-phishing", "status", how, modality)
+
+
+def ethereum(settings: DataSettings, modality: Modality) -> Rows:
+    """Honest and fraudulent accounts (Aliyev), without the columns that give the label away. Each file is a split."""
+    how = (
+        'Get Vagif Aliyev\'s "Ethereum Fraud Detection Dataset" from Kaggle, and put a third of the rows, '
+        "drawn at random, in test.csv."
+    )
+    return _two_files("ethereum", "FLAG", how, modality, without=_ETHEREUM_LEAKS)
+
+
+def _two_files(name: str, label: str, how: str, modality: Modality, without: Sequence[str] = ()) -> Rows:
+    frames, labels, folder = [], [], name.replace("-", "_")
     for part in _PARTS:
-        if (path := local_copy(f"url_phishing/{part}.csv")) is None:
-            raise InputError(
-                f"url-phishing needs train.csv and test.csv in ${VARIABLE}/url_phishing/. Get Hannousse and "
-                "Yahiouche's table from https://doi.org/10.17632/c2gw7fy2j4, keep `status` and the 63 columns of "
-                "TabularBench's URL task, and put a fifth of the rows in test.csv."
-            )
-        frames.append(read_sheet(path, ["status"]))
-        labels.append(frames[-1].pop(find_column(frames[-1], "status", path)).to_numpy(object))
+        if (path := local_copy(f"{folder}/{part}.csv")) is None:
+            raise InputError(f"{name} needs train.csv and test.csv in ${VARIABLE}/{folder}/. {how}")
+        frame = read_sheet(path, [label])
+        labels.append(frame.pop(find_column(frame, label, path)).to_numpy(object))
+        frames.append(frame[[column for column in frame if name_key(column) not in map(name_key, without)]])
     if set(frames[0]) != set(frames[1]):
-        raise InputError(f"train.csv and test.csv in ${VARIABLE}/url_phishing/ must have the same columns.")
+        raise InputError(f"train.csv and test.csv in ${VARIABLE}/{folder}/ must have the same columns.")
     table = pd.concat(frames, ignore_index=True)
     parts = np.array(_PARTS, object).repeat([*map(len, frames)])
     return replace(modality.reader.convert(table), labels=np.concatenate(labels), part=parts, details=table)

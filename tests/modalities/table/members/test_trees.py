@@ -1,17 +1,22 @@
 """Boosted trees as members. The libraries that grew the trees are the oracles."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from xgboost import XGBClassifier
 
+from mtd_tf import InputError, from_trees
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities.table import TABLE
-from mtd_tf.modalities.table.members.trees import forests_of, tree_member
+from mtd_tf.modalities.table.members.trees import forests_of
+from mtd_tf.runs.commands.member_jobs import adapted
+from mtd_tf.runs.config.resolving import config_for, resolve
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.model_files import from_bytes, to_bytes
@@ -46,8 +51,8 @@ def test_a_stored_member_answers_as_its_trees_do_also_at_thresholds_gaps_and_inf
     y = np.floor(2 * x[:, 0] + x[:, 1]).astype(int) % classes
     x[(y == 1) & (rng.random(400) < 0.5), 0] = np.nan
     forest, rows = read_forest(model.fit(x, y)), TABLE.reader.convert(x)
-    encoder = TABLE.with_settings(rows.settings).builder._encoder(rows.x, for_trees=True)
-    member = from_bytes(to_bytes(tree_member(encoder, [forest], "m")))
+    adapter = TABLE.with_settings(rows.settings).adapter
+    member = from_bytes(to_bytes(adapter.as_member(from_bytes(to_bytes(from_trees(model))), rows.x, y, None)))
     for place, cuts in forest.thresholds.items():
         cuts = np.float32(cuts[np.abs(cuts) > 1e-30])
         odd = [np.nan, 0, np.inf, -np.inf] * 5
@@ -103,3 +108,33 @@ def test_an_attack_gets_the_real_scores_of_trees_and_a_gradient_toward_their_spl
     scores, gradient = classifier.gradient(*map(as_tensors, (threat.embed(rows), up, ~up, np.float32(1))))
     assert_allclose(scores, classifier.run(rows)[1], atol=1e-4)
     assert (np.sign(gradient[0]) == [1, -1]).mean() > 0.9
+
+
+def test_a_boosters_file_joins_a_pool_and_finds_its_columns_by_name(tmp_path):
+    frame = sample_frame().drop(columns="order id")
+    read = frame[["moisture", "knots", "length"]].astype("float32")
+    model = LGBMClassifier(n_estimators=3, verbose=-1, n_jobs=1).fit(read, frame.label)
+    model.booster_.save_model(file := str(tmp_path / "mine.txt"))
+    config, dataset = resolve(*config_for(None, frame, label="label", overrides={"pool.members": [file]}))
+    found = logits(from_bytes(adapted(file, config, dataset)), dataset.test.x)
+    assert_allclose(
+        softmax(found, axis=1), model.predict_proba(pd.DataFrame(dataset.test.x)[[*read]]), atol=1e-5
+    )
+
+
+def test_trees_that_split_on_categories_cannot_join_a_pool():
+    frame = sample_frame()
+    model = HistGradientBoostingClassifier(max_iter=1).fit(frame[["mill"]].astype("category"), frame.label)
+    with pytest.raises(InputError, match="splits on categories"):
+        from_trees(model)
+
+
+@pytest.mark.parametrize(("is_smooth", "first"), [(False, "trees"), (True, "piecewise")])
+def test_with_no_config_steps_get_trees_and_a_slanted_boundary_gets_networks(is_smooth, first):
+    rng = np.random.default_rng(0)
+    x = rng.random((900, 30))
+    y = x @ rng.choice([-1, 1], 30) if is_smooth else (x[:, 0] * 10).astype(int) % 2 + 0.01 * x[:, 1]
+    config, _ = resolve(
+        *config_for(None, (x, y > np.median(y)), label=None, overrides={"data.modality": "table"})
+    )
+    assert config.pool.architectures[0] == first
