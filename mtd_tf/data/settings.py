@@ -17,7 +17,7 @@ class DataSettings(Section):
     """Where the data comes from, and how it is split."""
 
     source: str = "digits"
-    """digits, mnist, cifar10, kdd99, url-phishing, ethereum, mitdb, twitter, sms-spam, airline, sst2, tfds:NAME, a path."""
+    """A named set (digits, mnist, cifar10, kdd99, ethereum, mitdb, sms-spam, sst2, ...), tfds:NAME, or a path."""
     modality: str | None = None
     """image, signal, table or text. Unset: worked out from the data."""
     label: str | None = None

@@ -120,6 +120,8 @@ class MemberBuilder(Part[Settings], ABC):
     architectures: ClassVar[Mapping[str, Architecture]]
     for_intervals: ClassVar[Sequence[str]] = ()
     """The architectures that interval training takes by default, where the usual ones prove little."""
+    has_trial: ClassVar[bool] = False
+    """Whether `choose` may pick other architectures for other data."""
 
     @abstractmethod
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:

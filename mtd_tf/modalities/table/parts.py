@@ -161,6 +161,7 @@ class TableReader(base.Reader[TableSettings]):
 class TableBuilder(base.MemberBuilder[TableSettings]):
     architectures = base.bodies_by_name(NETWORKS, bodies, "mtd_tf.papers.architectures:TABLE")
     for_intervals = ("binned", "mlp")
+    has_trial = True
 
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
         for name in giveaways(_columns(x, self.settings), y):

@@ -22,7 +22,7 @@ from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.commands import member_jobs
 from mtd_tf.runs.config.loading import Overrides, load_config, merged, nested, read_yaml, validated
 from mtd_tf.runs.config.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
-from mtd_tf.runs.config.sections import Config, is_model_file
+from mtd_tf.runs.config.sections import Config, is_model_file, modality_of
 from mtd_tf.runs.store.folder import DEFAULT_PARENT, NETWORK_COPY, RunFolder
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED, Manifest, MemberRecord, Pool
 from mtd_tf.runs.store.models import keep_network, with_decision
@@ -159,8 +159,9 @@ def _with_stored_budget(config: Config, folder: RunFolder) -> Config:
 def _with_stored_choice(config: Config, folder: RunFolder) -> Config:
     """A run keeps its built-in architectures, where a new trial might choose others."""
     stored = folder.manifest().trained_with["pool"]["architectures"]
-    is_built_in = stored and not any(map(is_model_file, stored))
-    return load_config(config, overrides={"pool.architectures": stored}) if is_built_in else config
+    if not modality_of(folder.config()).builder.has_trial or any(map(is_model_file, stored)):
+        return config
+    return load_config(config, overrides={"pool.architectures": stored})
 
 
 def _missing_serials(folder: RunFolder, config: Config, pool: Pool) -> dict[int, int]:
