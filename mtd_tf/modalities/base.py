@@ -240,7 +240,9 @@ class StandIn(keras.Model):
 
     def __init__(self, specs: Any, queried: Callable[[], Any]) -> None:
         raw = placeholders_for(specs)
-        super().__init__(raw, tf.nest.map_structure(lambda x: keras.layers.Identity()(x), raw))
+        with warnings.catch_warnings():  # A column's name may be one that no layer can have.
+            warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+            super().__init__(raw, tf.nest.map_structure(lambda x: keras.layers.Identity()(x), raw))
         self.queried = queried
 
 

@@ -11,7 +11,7 @@ TABLE = Modality(
     attacks=[f"{__name__}.attack:ColumnSearch"],
     audit=f"{__name__}.report:TableAudit",
     layers=f"{__name__}.members.layers",
-    threat_keys=("columns", "norm", "max_columns", "relations", "benign_attacks"),
+    threat_keys=("columns", "norm", "max_columns", "relations", "one_hot", "benign_attacks"),
     default_threats={
         norm: {"epsilon": epsilon, "benign_attacks": False}
         for norm, epsilon in (("linf", 0.05), ("l2", 0.5), ("l0", 1))
