@@ -229,4 +229,6 @@ def _change(clean: Any, attacked: Any) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return value
+    if abs(value) < _LARGEST_SHOWN_MOVE and value % 1 and float(np.float32(value)) == float(value):
+        value = np.float32(value)  # Its further digits come from rounding alone.
     return "" if np.isnan(value) else np.format_float_positional(value, trim="-")

@@ -198,7 +198,7 @@ class AllowedRows(Threat):
             span = Span.limited(column, scale, rule, widened=widened)
             if self.space.linear:
                 span = span.cut_to_length(column, self.epsilon, scale.width or 1.0)
-            return span if ends is None else span.cut_to(*np.float32(ends))
+            return span if ends is None else span.cut_to(*map(np.float32, ends))
         if self.norm != "l0":
             return Span.around(column, scale, rule, self.epsilon, self.space.linear)
         if ends is not None:

@@ -82,3 +82,12 @@ def test_a_pool_whose_members_share_a_date_proves_nothing_false(tmp_path, monkey
     modality = mtd_tf.load_config(run / "config.yaml").configured("table")
     threat = modality.threat(ThreatSettings(norm="l0", epsilon=1), modality.reader.convert(rows).x)
     assert threat.members_reached(mtd_tf.load(run).members) == 3
+
+
+def test_a_part_of_a_date_moves_by_its_unit_within_its_valid_values(table):
+    threat = threat_of(table, epsilon=0.05, columns={PARTS[1]: {"by": 3}})
+    x = inputs.take(table[1], np.zeros(30, int)) | {PARTS[1]: np.full(30, 22, "float32")}
+    allowed = threat.allows(x, x | {PARTS[1]: np.arange(30, dtype="float32")})
+    assert np.flatnonzero(allowed).tolist() == [19, 20, 21, 22, 23]
+    with pytest.raises(InputError, match="holds dates"):
+        threat_of(table, epsilon=0.05, columns={"when": {"by": 3}})

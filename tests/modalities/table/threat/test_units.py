@@ -11,6 +11,7 @@ import yaml
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table import TABLE
+from mtd_tf.modalities.table.report import TableAudit
 from mtd_tf.runs.config.loading import commented, load_config
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -215,3 +216,15 @@ def test_init_writes_one_line_for_each_column():
     text = commented(load_config("kdd99", overrides={"threat.columns": columns}))
     assert yaml.safe_load(text)["threat"]["columns"].items() >= columns.items()
     assert text.count(": {direction: up, by: 20.0}\n") == len(names)
+
+
+def test_a_config_takes_one_hot_groups():
+    groups = {"purpose": ["car", "home"]}
+    assert load_config("kdd99", overrides={"threat.one_hot": groups}).threat.one_hot == groups
+
+
+def test_an_example_gives_each_move_in_the_columns_unit():
+    clean = {"sent": 3.0, "amount": 0.3, "gappy": np.nan, "kind": "a", "same": 1.0}
+    attacked = clean | {"sent": 23.0, "amount": float(np.float32(0.1)), "gappy": 2.0, "kind": "b"}
+    changes = [change for _, change in TableAudit.example(None, None, clean, attacked).rows]
+    assert changes == ["3 → 23 (+20)", "0.3 → 0.1 (-0.2)", "(empty) → 2", "a → b"]
