@@ -30,6 +30,24 @@ class Bug(NamedTuple):
 
 BUGS = [
     Bug(
+        "proofs, trees: rounding in the sum of the leaves is ignored",
+        "return largest * (len(self.roots) + 4)",
+        "return 0 * largest * (len(self.roots) + 4)",
+        "lead_that_the_models_own_rounding_loses",
+    ),
+    Bug(
+        "proofs, trees: a gap is not followed",
+        "np.where(has_gap, np.nan, low)",
+        "low",
+        "finds_and_proves_the_true_worst_case[xgboost-box]",
+    ),
+    Bug(
+        "proofs, trees: a count of columns is one short",
+        "self._groups + 1)[:, None] <= self.left",
+        "self._groups + 1)[:, None] <= self.left - 1",
+        "finds_and_proves_the_true_worst_case[histograms-l0]",
+    ),
+    Bug(
         "proofs: rounding is ignored", "ROUNDING = 2.0**-23", "ROUNDING = 2.0**-60", "rounding_is_allowed_for"
     ),
     Bug(

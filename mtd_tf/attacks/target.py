@@ -15,10 +15,11 @@ from mtd_tf.attacks.joint_calls import JoinedMembers, SharedStem
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.tracing import Traced
-from mtd_tf.defense.calibration import finite
+from mtd_tf.defense.calibration import NEAR_TIE, finite
 from mtd_tf.defense.classifiers import is_pool
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.base import ContinuousThreat, Threat
+from mtd_tf.trees.forest import TreeModel
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,21 @@ class Target:
     def is_costly(self) -> bool:
         """Whether to ask it about the sample alone, and spare it questions that no attack needs."""
         return False
+
+    def trees(self, x: Inputs) -> dict[int, TreeModel]:
+        """By their places, the members that are made of trees, each at the threshold that it votes with."""
+        found = {}
+        for place, member in enumerate(self.members):
+            if (model := self.threat.trees(member.model, x)) is None:
+                continue
+            reading = member.reading
+            forests = [
+                replace(one, link="probability" if reading.takes_log else "logit") for one in model.forests
+            ]
+            model = replace(model, forests=forests, near_tie=NEAR_TIE)
+            shift = reading.offset / reading.scale
+            found[place] = model if reading.benign is None else model.favouring(reading.benign, shift)
+        return found
 
     def only(self, places: Sequence[int]) -> Self:
         """Some of the members, all voting."""

@@ -22,6 +22,7 @@ from mtd_tf.core.progress import Show, bar, duration, log
 from mtd_tf.core.threads import in_background
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.attack_log import AttackLog
+from mtd_tf.measuring.exhaustive import spot_check
 from mtd_tf.measuring.scoreboard import Scoreboard, new_scoreboard
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.proofs.provers import without_tf32
@@ -104,6 +105,8 @@ def _attack_with_weights(audit: Audit[AuditTask], show: Show) -> None:
     log, board, target, effort = audit.log, audit.board, audit.board.target, audit.effort
     black_box = plans.black_box_attacks(target, effort, surrogates_for(audit.task, effort))
     white_box = [*plans.white_box_attacks(target, effort), *plans.added_attacks()]
+    if log.search_trees(effort, "everything"):
+        spot_check(board, effort)
     if not effort.black_box_first:
         run(log, white_box + black_box, show)
     elif target.has_gradients:

@@ -1,6 +1,6 @@
 """What stands beside the pool: other ways to answer, each under attacks aimed at it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +16,14 @@ from mtd_tf.auditing.proving import Proofs
 from mtd_tf.auditing.report import UNDEFENDED, Comparison, MemberTransfer
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
+from mtd_tf.core.inputs import Inputs
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.measuring import metrics, plans
-from mtd_tf.measuring.scoreboard import Scoreboard, attacked, share_examples, side_by_side
+from mtd_tf.measuring.scoreboard import Scoreboard, attacked, share_examples, side_by_side, toward_benign
 from mtd_tf.measuring.section import Audit, Baseline
+from mtd_tf.measuring.trees import search_trees
 from mtd_tf.subjects.black_box import BlackBox
+from mtd_tf.trees.forest import TreeModel
 
 _MOST_SOURCES = 12
 
@@ -51,6 +54,8 @@ def ways_to_answer(audit: Audit[AuditTask], alarms: EqualAlarms | None) -> list[
             usual = [stage for stage in usual if stage.attack.name != "label-only"]
         return usual + _possible(harder, other)
 
+    for side in sides.values():
+        search_trees(side, effort)
     side_by_side([(side, stages(side.target)) for side in sides.values()])
     evading = {}
     for name, side in sides.items():
@@ -102,6 +107,8 @@ def _member_transfer(board: Scoreboard, effort: Effort) -> MemberTransfer:
     alone = [target.only([place]) for place in range(min(target.n, _MOST_SOURCES))]
     table = []
     jobs = [(Scoreboard(one, x, goal, board.rng), plans.short_attacks(one, effort)) for one in alone]
+    for side, _ in jobs:
+        search_trees(side, effort)
     for side in side_by_side(jobs):
         board.submit(rows, side.best.x)
         labels = target.voting(target.n).labels(side.best.x)
@@ -120,24 +127,36 @@ def best_member(board: Scoreboard, transfer: MemberTransfer) -> int:
 
 
 class _TrainedBaseline(BlackBox):
-    def __init__(self, name: str, chances: Callable[[Any], np.ndarray], classes: Sequence[str]) -> None:
-        self.name, self._chances = name, chances
+    def __init__(self, baseline: Baseline, classes: Sequence[str]) -> None:
+        self.name, self._baseline = baseline.name, baseline
         self.expect(classes)
 
     def reply(self, x: Any) -> np.ndarray:
-        return self._chances(x)
+        return self._baseline.chances(x)
+
+    def trees(self, x: Inputs, *, thresholded: bool = True) -> TreeModel | None:
+        return self._baseline.trees
 
 
 def modality_baseline(audit: Audit[AuditTask], alarms: EqualAlarms | None, baseline: Baseline) -> Comparison:
-    """Attacks a modality's usual model by queries, starting from the pool's examples."""
+    """Attacks a modality's usual model through its trees or by queries, starting from the pool's examples."""
     board, classes = audit.board, audit.task.classes
-    model = _TrainedBaseline(baseline.name, baseline.chances, classes)
+    model = _TrainedBaseline(baseline, classes)
     target = model.target(audit.task.threat, board.x, len(classes))
     side = _beside(board, target, alarms)
     stages = _possible(baseline.stages, target)
+    boards = [side]
+    search_trees(side, audit.effort)
     attacked(side, stages)
-    evading = evade(side, alarms.benign, stages) if alarms and len(classes) > 2 else None
-    return replace(compared(baseline.name, side, alarms, evading), basis="queries")
+    if alarms and len(classes) > 2:
+        evading, rows = toward_benign(side, alarms.benign)
+        search_trees(evading, audit.effort)
+        side.submit_all(attacked(evading, stages).best.x, rows)
+        boards.append(evading)
+    is_exact = all(one.is_settled for one in boards) and side.has_searched_trees
+    return replace(
+        compared(baseline.name, side, alarms, *boards[1:]), basis="exhaustive" if is_exact else "queries"
+    )
 
 
 def given_baseline(audit: Audit[AuditTask], alarms: EqualAlarms | None, name: str) -> Comparison:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from mtd_tf.attacks.base import Effort, Stage
@@ -27,6 +27,7 @@ from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.reports import plots
 from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, percent, percent_up
 from mtd_tf.subjects.black_box import BlackBoxTarget
+from mtd_tf.trees.forest import TreeModel
 
 _POINTS = 30
 _NEARLY_EQUAL = 0.1
@@ -217,6 +218,15 @@ class _OffsetBlackBox(BlackBoxTarget):
 
     def ask(self, x: Inputs, rng: np.random.Generator) -> np.ndarray:
         return self.run(x)[0][:, 0]
+
+    def trees(self, x: Inputs) -> dict[int, TreeModel]:
+        if self.is_costly or self.box.doubts or (model := self.box.trees(x, thresholded=False)) is None:
+            return {}
+        # The offset is in the unit of the model's scores, which need not be that of its probabilities.
+        scores = model.forests[0].scores(model.features(x))
+        chances = softmax(scores, axis=1) if model.forests[0].link == "logit" else scores
+        is_same_unit = np.allclose(chances, softmax(self.box.logits(x), axis=1), atol=1e-4)
+        return {0: model.favouring(self.benign, float(self.offsets[0]))} if is_same_unit else {}
 
 
 class ThresholdSection(ReportSection):

@@ -26,14 +26,18 @@ class Proofs:
         models = [member.model for member in target.members]
         self._prover = PoolProver(models, [member.reading for member in target.members])
         self.obstacle = _obstacle(target) if is_wanted else "only the worst case was asked for"
-        self._proof: Proof | None = None
-        if self.obstacle is None:
+        self._has_tried = self.obstacle is None
+        if self._has_tried:
             self._logits = _unscaled_logits(target, board.x)
             proof = self._prove(target.threat, np.arange(len(board.goal)))
             self.obstacle = next(iter(self._prover.obstacles.values()), None)
             if proof.reached < target.n or self._prover.has_bounds:
-                self._proof = proof
                 board.settle(proof)
+
+    @property
+    def _proof(self) -> Proof | None:
+        """A search of trees adds to it, also for a model that can otherwise only be queried."""
+        return self._board.proof
 
     def _prove(self, threat: Threat, rows: np.ndarray) -> Proof:
         board = self._board
@@ -44,22 +48,29 @@ class Proofs:
         """After the attacks, spends the costly bounds on the inputs that are neither broken nor proved."""
         board, target, proof = self._board, self._board.target, self._proof
         is_open = board.best.chance > board.floor
-        if proof is None or proof.reached < target.n or audit.is_exact or not is_open.any():
+        if (
+            not self._has_tried
+            or proof is None
+            or proof.reached < target.n
+            or audit.is_exact
+            or not is_open.any()
+        ):
             return
         left = leads(_unscaled_logits(target, board.best.x))[:, np.arange(len(proof.y)), proof.y].T
         effort = PROOF_EFFORTS[audit.task.settings.effort]
         left = np.where(is_open[:, None], left, 0)
-        self._proof = self._prover.tighten(proof, target.threat, board.x, left, target.rule, effort)
+        board.settle(self._prover.tighten(proof, target.threat, board.x, left, target.rule, effort))
         self.obstacle = next(iter(self._prover.obstacles.values()), None)
-        board.settle(self._proof)
 
     def settle(self, side: Scoreboard, rows: np.ndarray) -> None:
         """Gives a floor to a board of some of the rows, under another budget. All of its inputs stay open."""
-        if self._proof is None:
+        if not self._has_tried or self._proof is None:
             return
         proof = self._prove(side.target.threat, rows)
         if side.target.threat.epsilon <= self._board.target.threat.epsilon:
             proof = replace(proof, held=proof.held | self._proof.held[rows])
+            if self._board.has_searched_trees:
+                proof = replace(proof, together=np.asarray(self._proof.together)[rows])
         side.settle(proof, spot_checks=len(rows))
 
     def floors(self, audit: Audit[AuditTask]) -> np.ndarray | None:
@@ -71,14 +82,19 @@ class Proofs:
     def figures(self, audit: Audit[AuditTask], floors: np.ndarray) -> ProofFigures:
         board = audit.board
         is_split = self._proof is not None and self._proof.reached < board.target.n
+        obstacle = self.obstacle
+        if board.has_searched_trees:
+            trees = board.target.trees(board.x) if self._prover.obstacles else {}
+            obstacle = next(
+                (why for place, why in self._prover.obstacles.items() if place not in trees), None
+            )
+        needs_advice = not (audit.is_exact or is_split or obstacle or board.has_searched_trees)
         return {
             "method": "exhaustive" if audit.is_exact else "split" if is_split else "bounds",
             "resend": metrics.resend(floors[board.counted]),
             "spot_checked": board.spot_checked,
-            "unbounded_members": None if audit.is_exact else self.obstacle,
-            "advice": None
-            if audit.is_exact or is_split or self.obstacle
-            else _advice(board.target, audit.task),
+            "unbounded_members": None if audit.is_exact else obstacle,
+            "advice": _advice(board.target, audit.task) if needs_advice else None,
             "features": _feature_radius(board.target, audit.task) if is_split else None,
         }
 

@@ -4,8 +4,6 @@ import time
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from mtd_tf.attacks.base import Effort, Stage
 from mtd_tf.attacks.gradient.transfer import Transfer
 from mtd_tf.attacks.query.label_only import LabelOnly
@@ -17,7 +15,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import Show
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.attack_log import AttackLog
-from mtd_tf.measuring.exhaustive import exhaust, searches_for
+from mtd_tf.measuring.exhaustive import exhaust, searches_for, spot_check
 from mtd_tf.measuring.scoreboard import Scoreboard, toward_benign
 from mtd_tf.measuring.section import Audit
 from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget, OutOfQueries
@@ -26,7 +24,7 @@ from mtd_tf.threats.base import ContinuousThreat, Cuts
 # In units of the effort's queries: for each input, and then for all of them together.
 _LOCAL_STEPS, _LONG_STEPS = 8, 4
 _SURVEY_STEPS, _EXHAUSTIVE_STEPS = 75, 20_000
-_REPEATS, _SPOT_CHECKS = 8, 24
+_REPEATS = 8
 
 
 def attack_by_queries(audit: Audit[AuditTask], show: Show) -> None:
@@ -48,18 +46,9 @@ def attack_by_queries(audit: Audit[AuditTask], show: Show) -> None:
     target = _target(log.board)
     audit.is_exact = is_covered and not (target.box.is_random or target.box.doubts or target.depends_on_batch)
     if audit.is_exact:
-        _spot_check(log.board, effort)
-
-
-def _spot_check(board: Scoreboard, effort: Effort) -> None:
-    """Searches that know nothing of the listing try to beat it, which would be a hard error."""
-    board.declare_exact()
-    if not board.target.is_costly and len(rows := board.best.standing):
-        nearest = rows[np.argsort(board.best.gap[rows], kind="stable")[:_SPOT_CHECKS]]
-        board.spot_checked = len(nearest)
-        board.run_on(Noise(), rows)
-        if LocalSearch.suits(board.target, board.x):
-            board.run_on(LocalSearch(steps=effort.queries, survey=0), nearest)
+        log.board.declare_exact()
+    if audit.is_exact or log.board.has_searched_trees:
+        spot_check(log.board, effort)
 
 
 def _target(board: Scoreboard) -> BlackBoxTarget:
@@ -70,6 +59,8 @@ def _target(board: Scoreboard) -> BlackBoxTarget:
 def _search(log: AttackLog, effort: Effort, show: Show) -> bool:
     """Runs the query attacks, and says whether they covered every allowed input."""
     board, target = log.board, _target(log.board)
+    if log.search_trees(effort, "queries") and board.is_settled:
+        return True
     cuts = target.box.cuts(board.x)
     if _exhaust(log, cuts, _LOCAL_STEPS * effort.queries * len(board.best.standing), in_part=False):
         return True  # That was cheaper than searching.

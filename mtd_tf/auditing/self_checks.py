@@ -15,6 +15,7 @@ from mtd_tf.core.inputs import per_row, row_norms
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.result import BudgetCurve, Check
 from mtd_tf.measuring.scoreboard import Scoreboard, attacked, new_scoreboard, side_by_side
+from mtd_tf.measuring.trees import search_trees
 from mtd_tf.threats.box import BoxThreat
 
 _BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)
@@ -28,6 +29,8 @@ _MOST_DEAD = 0.25
 _MOST_NOT_FINITE = 0.02
 _MOST_ERROR, _MOST_WIDE_ERROR, _MOST_UPHILL_ERROR = 0.3, 0.75, 0.55
 _MOVES = 4
+_SIDE_SHARE = 0.05
+"""Of the work that a search of trees gets at the audited budget."""
 _NARROW_VALUES, _WIDE_SHARE = 3, 1 / 16
 
 
@@ -56,7 +59,8 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
     lead = 0.0
     if len(broken):
         rows = np.sort(np.random.default_rng(0).permutation(broken)[: effort.side_rows])
-        again = attacked(new_scoreboard(board, rows), plans.brief_attacks(board.target, effort))
+        search_trees(again := new_scoreboard(board, rows), effort)
+        attacked(again, plans.brief_attacks(board.target, effort))
         if (again.best.chance > board.by_search[rows]).any():
             attacked(again, plans.long_attacks(board.target, effort))
         lead = float(np.maximum(again.best.chance - board.by_search[rows], 0).mean() * len(broken) / count)
@@ -69,6 +73,7 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
 def _unbounded(board: Scoreboard, effort: Effort) -> Check:
     rows = board.counted_rows(effort.side_rows // 2)
     free = new_scoreboard(board, rows, board.target.threat.unbounded(board.x))
+    search_trees(free, effort, _SIDE_SHARE)
     attacked(free, plans.short_attacks(free.target, effort))
     if free.accuracy > _MOST_UNBOUNDED_ACCURACY:
         attacked(free, plans.long_attacks(free.target, effort))
@@ -87,6 +92,7 @@ def _budget_curve(board: Scoreboard, effort: Effort, settle: Settle) -> tuple[Ch
     sides = [new_scoreboard(board, rows, threat) for threat in threats.values()]
     for side in sides:
         settle(side, rows)
+        search_trees(side, effort, _SIDE_SHARE)
     side_by_side([(side, stages) for side in sides])
     for epsilon, side in zip(threats, sides, strict=True):
         board.submit_all(side.best.x, rows)

@@ -28,6 +28,11 @@ def columns(x: Inputs) -> list[np.ndarray]:
     return list(x.values()) if isinstance(x, dict) else [x]
 
 
+def flat_columns(x: Inputs) -> list[np.ndarray]:
+    """A view of each value of an input across the rows, through which `x` can be changed."""
+    return [column for part in columns(x) for column in part.reshape(len(part), -1).T]
+
+
 def count(x: Inputs) -> int:
     return len(columns(x)[0])
 

@@ -9,7 +9,7 @@ from typing import Self
 import keras
 import numpy as np
 
-from mtd_tf.attacks.base import Attack, Effort, Stage
+from mtd_tf.attacks.base import Attack, Effort, Knowledge, Stage
 from mtd_tf.attacks.classifier import Classifier
 from mtd_tf.attacks.gradient.pgd import BIM, FGSM
 from mtd_tf.attacks.target import Target
@@ -22,9 +22,10 @@ from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.measuring.plans import unbounded_attacks
 from mtd_tf.measuring.result import AttackRow
 from mtd_tf.measuring.scoreboard import Scoreboard
+from mtd_tf.measuring.trees import search_trees
 from mtd_tf.threats.box import BoxThreat
 
-_NOTHING_LEFT = "every input was already broken"
+_NOTHING_LEFT = "every input was already broken or proved"
 PAPER_EPSILON = 0.1
 
 
@@ -130,6 +131,17 @@ class AttackLog:
             AttackRow(name, "queries", self.board.accuracy, True, tried, _since(started), queries)
         )
         self.levels["queries"] = self.board.accuracy
+
+    def search_trees(self, effort: Effort, knowledge: Knowledge) -> bool:
+        """Settles what it can by a search of the model's trees, and says whether it has any."""
+        board, started = self.board, time.monotonic()
+        if searched := search_trees(board, effort):
+            self.rows.append(
+                AttackRow("branch and bound", knowledge, board.accuracy, True, searched, _since(started))
+            )
+            self.levels[knowledge] = board.accuracy
+            self._chances.append(board.best.chance.copy())
+        return bool(searched)
 
     @property
     def queries(self) -> int | None:

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mtd_tf.attacks.base import Effort
+from mtd_tf.attacks.query.local_search import LocalSearch
+from mtd_tf.attacks.query.random_search import Noise
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.threats.base import Changes, Cuts
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE, _SPOT_CHECKS = 4096, 24
 _SHARE_WITHOUT_HOPE = 0.1
 """Of the allowance, for the smallest searches, where not all of them fit."""
 
@@ -45,6 +48,16 @@ def exhaust(board: Scoreboard, chosen: Searches) -> bool:
             board.submit_all(inputs.take(candidates, worst), rows[worst])
             repeats &= bool((board.best.chance[rows[worst]] <= chance[worst]).all())
     return repeats
+
+
+def spot_check(board: Scoreboard, effort: Effort) -> None:
+    """Searches that know nothing of a proof or a listing try to beat it, which would be a hard error."""
+    if not board.target.is_costly and len(rows := np.flatnonzero((board.floor > 0) & board.best.may_change)):
+        nearest = rows[np.argsort(board.best.gap[rows], kind="stable")[:_SPOT_CHECKS]]
+        board.spot_checked = len(nearest)
+        board.run_on(Noise(), rows)
+        if LocalSearch.suits(board.target, board.x):
+            board.run_on(LocalSearch(steps=effort.queries, survey=0), nearest)
 
 
 def _pooled(board: Scoreboard, searches: Searches) -> Iterator[tuple[np.ndarray, Inputs]]:

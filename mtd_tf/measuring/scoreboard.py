@@ -80,6 +80,15 @@ class Scoreboard:
         """Records that every allowed change was covered. What is found from now on must do no more harm."""
         self.is_exact, self.floor = True, self.best.chance.copy()
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether each input has an allowed change that does as much harm as is proved possible."""
+        return bool((self.best.chance <= self.floor + 1e-9).all())
+
+    @property
+    def has_searched_trees(self) -> bool:
+        return self.proof is not None and np.ndim(self.proof.together) > 0
+
     def _check_floor(self) -> None:
         if (self.proof or self.is_exact) and len(
             rows := np.flatnonzero(self.best.chance < self.floor - 1e-9)

@@ -17,6 +17,7 @@ from mtd_tf.measuring.result import BudgetCurve, Check, Result
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.reports import plots
 from mtd_tf.reports.blocks import Block, Chart
+from mtd_tf.trees.forest import TreeModel
 
 Task = TypeVar("Task")
 
@@ -124,6 +125,8 @@ class Baseline:
     chances: Callable[[Inputs], np.ndarray]
     """From inputs to the chance of each class."""
     stages: list[Stage]
+    trees: TreeModel | None = None
+    """What it is made of, if it is made of trees."""
 
 
 class ModalityAudit:

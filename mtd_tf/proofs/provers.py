@@ -213,13 +213,15 @@ class Proof:
     """(rows, members): whether bounds show that the member stays right."""
     reached: int
     """The most members that one allowed change can touch. Of a split pool, that is only some."""
+    together: np.ndarray | int = 0
+    """For each row, how many of the other members are right on any one input, though not always the same ones."""
 
     def only(self, places: Sequence[int]) -> Self:
-        return replace(self, logits=self.logits[places], held=self.held[:, places])
+        return replace(self, logits=self.logits[places], held=self.held[:, places], together=0)
 
     def floor(self, rule: VoteRule) -> np.ndarray:
         """For each row, a lower bound on the chance of the right answer."""
-        floor = rule.floor(self.held.sum(axis=1), len(self.logits))
+        floor = rule.floor(self.held.sum(axis=1) + self.together, len(self.logits))
         if self.reached >= len(self.logits):
             return floor
         changed = self.reached + unsteady(self.logits, self.y, rule)
@@ -275,7 +277,7 @@ class PoolProver:
         depths = {place: prover.depth for place, prover in self._provers.items()}
         # The likeliest go first: the shallowest member, and the inputs that are furthest from falling.
         for place in sorted(range(n), key=lambda place: depths.get(place, np.inf)):
-            sure, possible = held.sum(axis=1), is_open.sum(axis=1)
+            sure, possible = held.sum(axis=1) + proof.together, is_open.sum(axis=1)
             rows = np.flatnonzero(is_open[:, place] & (rule.floor(sure + possible, n) > rule.floor(sure, n)))
             rows, is_open[:, place] = rows[np.argsort(-left[rows, place], kind="stable")], False
             if not len(rows):

@@ -30,6 +30,7 @@ from mtd_tf.modalities.units import range_for_bytes
 from mtd_tf.subjects.base import Scenario, Subject
 from mtd_tf.subjects.replies import ReplyReader
 from mtd_tf.threats.base import Cuts, Threat
+from mtd_tf.trees.forest import TreeModel
 
 DRAWS = 32
 _REPEATS = 3
@@ -180,6 +181,10 @@ class BlackBox(Subject):
         """Where the model's answer can change, if that can be read from it."""
         return None
 
+    def trees(self, x: Inputs, *, thresholded: bool = True) -> TreeModel | None:
+        """The trees that it answers with, if they can be read from it. Unless `thresholded`, those of its scores."""
+        return None
+
     def logits(self, x: Inputs) -> np.ndarray:
         return self.answers(x)[1]
 
@@ -248,6 +253,10 @@ class BlackBoxTarget(Target):
     @property
     def is_costly(self) -> bool:
         return self.draws > 1 or self.reads_batch or self.box.queries_left < math.inf
+
+    def trees(self, x: Inputs) -> dict[int, TreeModel]:
+        model = None if self.is_costly or self.box.doubts else self.box.trees(x)
+        return {} if model is None else {0: model}
 
     def _answers(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         labels, logits = self.box.answers(x)

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import logit
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
@@ -22,7 +24,7 @@ from mtd_tf.subjects.operating_point import OperatingPoint
 from mtd_tf.subjects.settings import EndpointLimits
 from mtd_tf.subjects.trees import kind_of
 from mtd_tf.threats.base import Cuts
-from mtd_tf.trees.forest import Forest
+from mtd_tf.trees.forest import Forest, TreeModel
 from mtd_tf.trees.reading import read_forest
 
 _KEEP_ORDER = {"StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"}
@@ -161,6 +163,42 @@ class Estimator(Function):
     def cuts(self, x: Inputs) -> Cuts | None:
         return cuts_of(self._estimator, x, self.form, self._fed, self.logits)
 
+    def trees(self, x: Inputs, *, thresholded: bool = True) -> TreeModel | None:
+        final = _steps(self._estimator)[-1]
+        cut = self.benign_cut if thresholded else None
+        if (
+            (forest := read_forest(final)) is None
+            or forest.link is None
+            or len(forest.base) != len(self._names)
+        ):
+            return None
+        # Among more classes, a threshold is on a sum of probabilities, which is no sum of leaves.
+        if cut is not None and not (len(self._names) == 2 and 0 < cut[1] < 1):
+            return None
+        if (cuts := cuts_of(self._estimator, x, self.form, self._fed, self.logits, unmixed=True)) is None:
+            return None
+
+        def features(rows: Inputs) -> np.ndarray:
+            table = _transformed(self._estimator, self._fed(self.form(self.sent(rows))))
+            if not sparse.issparse(table):
+                return forest.matrix(table)
+            cells, absent = table.tocoo(), np.nan if kind_of(final) == "XGBClassifier" else 0.0
+            matrix = np.full(table.shape, absent)
+            matrix[cells.row, cells.col] = cells.data
+            return matrix
+
+        ordered = replace(forest, value=forest.value[:, self._order], base=forest.base[self._order])
+        model = TreeModel([ordered], features, cuts)
+        return model if cut is None else model.favouring(self._order.index(cut[0]), -logit(cut[1]))
+
+
+def _transformed(estimator: Any, table: Any) -> Any:
+    """What the last step reads."""
+    table = _as_fitted(estimator, table)
+    for step in _steps(estimator)[:-1]:
+        table = step.transform(table)
+    return table
+
 
 def _steps(estimator: Any) -> list[Any]:
     """In order, with nested pipelines unpacked, and a search or a wrapper replaced by the estimator inside it."""
@@ -280,8 +318,19 @@ def _encoded(chain: list[_Stop]) -> list[Any] | None:
     return None
 
 
-def cuts_of(estimator: Any, x: Inputs, form: Form, fed: Callable[[Any], Any], logits: _Logits) -> Cuts | None:
-    """The `Cuts` of the audited inputs `x`. `fed` goes from the user's form to the estimator's."""
+def cuts_of(
+    estimator: Any,
+    x: Inputs,
+    form: Form,
+    fed: Callable[[Any], Any],
+    logits: _Logits,
+    *,
+    unmixed: bool = False,
+) -> Cuts | None:
+    """The `Cuts` of the audited inputs `x`. `fed` goes from the user's form to the estimator's.
+
+    With `unmixed`, a column has cuts only if no step mixes it with others.
+    """
     if not isinstance(x, dict) and x.dtype.kind != "f":
         return None
     names: list[Any] = [*x] if isinstance(x, dict) else [*form.columns] or [*range(x[0].size)]
@@ -291,10 +340,7 @@ def cuts_of(estimator: Any, x: Inputs, form: Form, fed: Callable[[Any], Any], lo
     *before, final = _steps(estimator)
 
     def features(rows: Inputs) -> Any:
-        table = _as_fitted(estimator, fed(form(rows)))
-        for step in before:
-            table = step.transform(table)
-        return table
+        return _transformed(estimator, fed(form(rows)))
 
     cuts: list[np.ndarray | None] = []
     forest = read_forest(final)
@@ -312,6 +358,10 @@ def cuts_of(estimator: Any, x: Inputs, form: Form, fed: Callable[[Any], Any], lo
             )
         elif isinstance(x, dict) and x[name].dtype == object:
             known = form.columns[name].known
+            if unmixed and not all(
+                kind_of(step) in _KEEP_ORDER | _ENCODERS or _fills_gaps(step) for step in steps
+            ):
+                known = None
             cuts.append(None if known is None else np.array(["", *map(spelled, known)], object))
         elif forest and all(kind_of(step) in _KEEP_ORDER or _fills_gaps(step) for step in steps):
             cuts.append(_number_cuts(x, place, features, forest, final, is_raw=not steps))
@@ -332,23 +382,18 @@ def _is_fitted_on(step: Any, names: Sequence[Any]) -> bool:
     return step.n_features_in_ == len(names) if fitted is None else [*fitted] == [*names]
 
 
-def _columns(x: Inputs) -> list[np.ndarray]:
-    """Views, through which `x` can be changed."""
-    return [column for part in inputs.columns(x) for column in part.reshape(len(part), -1).T]
-
-
 def _number_cuts(
     x: Inputs, column: int, features: _Features, found: Forest, final: Any, *, is_raw: bool
 ) -> np.ndarray | None:
     """For each threshold, the first raw number that passes it. Bisecting through the real steps keeps that exact."""
-    given = _columns(x)[column]
+    given = inputs.flat_columns(x)[column]
     dtype = np.dtype(found.dtype if is_raw and given.dtype == np.float64 else given.dtype)
     if dtype.kind != "f" or len(np.unique(given.astype(dtype))) > len(np.unique(given.astype(np.float32))):
         return None  # The threat's bounds are float32, which is too coarse for these numbers.
 
     def rows(numbers: np.ndarray) -> Inputs:
         copies = inputs.take(x, np.zeros(len(numbers), int))
-        _columns(copies)[column][:] = numbers
+        inputs.flat_columns(copies)[column][:] = numbers
         return copies
 
     def read(numbers: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -398,7 +443,7 @@ def _hold(cuts: Cuts, x: Inputs, logits: _Logits) -> bool:
     """A check on the reading: no score may change if every number moves to the middle of its stretch, and if each
     column without cuts takes another row's values."""
     moved = inputs.copy(x)
-    for column, limits in zip(_columns(moved), cuts, strict=True):
+    for column, limits in zip(inputs.flat_columns(moved), cuts, strict=True):
         if limits is not None and not len(limits):
             column[:] = np.roll(column, 1)
         elif limits is not None and column.dtype.kind == "f":

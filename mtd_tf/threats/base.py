@@ -11,6 +11,8 @@ import tensorflow as tf
 
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.geometry import Region
+from mtd_tf.trees.forest import TreeModel
+from mtd_tf.trees.search import Budget
 
 ENCODING_ERROR = 1e-6
 """How far rounding may take an encoded number, from 0 to 1, off its curve."""
@@ -18,6 +20,31 @@ _PRICES = np.geomspace(1 / 64, 1, 7)
 Cuts = Sequence[np.ndarray | None]
 """What a model can tell apart in each column of its input, or `None` for a column where that is unknown. For
 numbers: the ascending values at which its scores may change. For categories: those that it knows."""
+
+
+@dataclass(frozen=True)
+class ColumnChoices:
+    """A column's *cells*: sets of values within which a model cannot tell one from another."""
+
+    place: int
+    """Among `inputs.flat_columns`."""
+    values: np.ndarray
+    """(rows, cells): the allowed value in each cell that is nearest to the row's."""
+    is_allowed: np.ndarray
+    """(rows, cells)"""
+    start: np.ndarray
+    """The cell that each row is in."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Covers every allowed input of some rows, by one choice for each column within the budgets."""
+
+    columns: Sequence[ColumnChoices]
+    budgets: Sequence[Budget] = ()
+    """Their costs have a row for each input, with the cells of all columns side by side."""
+    mended: Callable[[Inputs, Inputs], Inputs] = lambda x, chosen: chosen
+    """It may cover more than is allowed. This gives allowed inputs near those that were chosen for `x`."""
 
 
 class NoProof(Exception):
@@ -149,6 +176,15 @@ class Threat(ABC):
 
         With `cuts`, one allowed input may stand for all those that the model cannot tell from it.
         """
+        return None
+
+    def choices(self, x: Inputs, cuts: Cuts) -> Choices | None:
+        """What each column of `x` may become, as far as a model with those cuts can tell. `None` if it may become
+        anything in a column that has none."""
+        return None
+
+    def trees(self, member: keras.Model, x: Inputs) -> TreeModel | None:
+        """The trees that `member` is made of, if it is, for inputs in the form of `x`."""
         return None
 
     def cover(self, member: keras.Model, x: Inputs) -> Cover:

@@ -12,13 +12,13 @@ import tensorflow as tf
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
-from mtd_tf.core.inputs import per_row, row_norms
+from mtd_tf.core.inputs import flat_columns, per_row, row_norms
 from mtd_tf.defense.classifiers import scores_of
 from mtd_tf.defense.member import as_member, features_read
 from mtd_tf.threats.array_view import ArrayView
-from mtd_tf.threats.base import Changes, ContinuousThreat, Cover, Cuts, EncoderView, TrainingSpace
+from mtd_tf.threats.base import Changes, Choices, ContinuousThreat, Cover, Cuts, EncoderView, TrainingSpace
 from mtd_tf.threats.geometry import GEOMETRIES, L0Region, Region, by_feature
-from mtd_tf.threats.listing import every_array
+from mtd_tf.threats.listing import every_array, number_choices
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,13 @@ class BoxThreat(ContinuousThreat):
 
     def every_change(self, row: np.ndarray, cuts: Cuts | None = None) -> Changes | None:
         return every_array(row, self.region(row), cuts) if self.norm == "linf" else None
+
+    def choices(self, x: np.ndarray, cuts: Cuts) -> Choices | None:
+        if self.norm != "linf" or any(limits is None for limits in cuts):
+            return None
+        region = self.region(x)
+        parts = zip(*map(flat_columns, (x, region.centre, region.low, region.high)), cuts, strict=True)
+        return Choices([number_choices(place, *part, whole=False) for place, part in enumerate(parts)])
 
     def cover(self, member: keras.Model, x: np.ndarray) -> Cover:
         region, length = self.region(x), self.reach if self.norm == "l2" else None

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from mtd_tf.core.inputs import Inputs, batches
-from mtd_tf.threats.base import Changes, Cuts
+from mtd_tf.threats.base import Changes, ColumnChoices, Cuts
 from mtd_tf.threats.geometry import Region
 
+NOT_FINITE = np.array([-np.inf, np.inf, np.nan], np.float32)
 _MOST_WHOLE_NUMBERS = 100_000
 _LARGEST_EXACT = 2**24
 """Beyond it, float32 skips whole numbers."""
@@ -42,6 +43,72 @@ def other_numbers(
         return None
     values = np.unique(np.arange(np.ceil(low), np.floor(high) + 1) if low < high else low).astype(np.float32)
     return values[values != original]
+
+
+def number_choices(
+    place: int,
+    column: np.ndarray,
+    origin: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    cuts: np.ndarray,
+    *,
+    whole: bool,
+    listed: np.ndarray | None = None,
+) -> ColumnChoices:
+    """For numbers that may each stay, or go from `low` to `high` in float32. The cells are the stretches between
+    `cuts` and then those of `NOT_FINITE`, which are left for the caller to allow. A move from a gap or
+    an infinity is measured from `origin`. With `listed`, only those numbers are allowed."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        here, is_open = column.astype(cuts.dtype)[:, None], (low <= high)[:, None]
+        low, high = low[:, None], high[:, None]
+        if cuts.dtype == np.float64:
+            low, high = _widened(low, here, -np.inf), _widened(high, here, np.inf)
+        first = np.maximum(low, np.append(-np.inf, cuts).astype(cuts.dtype))
+        last = np.minimum(high, np.append(np.nextafter(cuts, -np.inf), np.inf).astype(cuts.dtype))
+        if whole:
+            first, last = np.ceil(first), np.floor(last)
+        origin = np.where(np.isfinite(here), here, origin[:, None])
+        nearest = np.clip(np.rint(origin) if whole else origin, first, last)
+        if listed is not None:
+            # A caller sends a listed number as it was written, and the other attacks in float32.
+            points = np.unique([*listed, *listed.astype(str).astype(float), -np.inf, np.inf]).astype(
+                cuts.dtype
+            )
+            nearest = np.clip(origin, first, last)
+            below, above = (
+                points[np.searchsorted(points, nearest, side) - (side == "right")]
+                for side in ("right", "left")
+            )
+            nearest = np.where(
+                (below < first) | (above <= last) & (above - origin < origin - below), above, below
+            )
+            first, last = np.maximum(first, nearest), np.minimum(last, nearest)
+        short = nearest.astype(np.float32)  # Most of the audit holds numbers so.
+        short = np.where(short < first, np.nextafter(short, np.inf), short)
+        short = np.where(short > last, np.nextafter(short, -np.inf), short)
+        nearest = np.where((first <= short) & (short <= last), short, nearest)
+    rows, odd = np.arange(len(column)), [column == -np.inf, column == np.inf, np.isnan(column)]
+    values = np.hstack([nearest, np.tile(NOT_FINITE, (len(rows), 1))]).astype(column.dtype)
+    is_allowed = np.pad(is_open & (first <= last), [(0, 0), (0, len(NOT_FINITE))])
+    start = np.select(odd, len(cuts) + 1 + np.arange(len(odd)), np.searchsorted(cuts, here[:, 0], "right"))
+    values[rows, start], is_allowed[rows, start] = column, True
+    return ColumnChoices(place, values, is_allowed, start)
+
+
+def float32_cuts(thresholds: np.ndarray) -> np.ndarray:
+    """The cuts of a column in float32, for splits that ask whether a number is at most one of `thresholds`."""
+    thresholds = thresholds[np.abs(thresholds) < np.finfo(np.float32).max]
+    near = thresholds.astype(np.float32)
+    return np.unique(np.where(near > thresholds, near, np.nextafter(near, np.inf)))
+
+
+def _widened(edge: np.ndarray, here: np.ndarray, outward: float) -> np.ndarray:
+    """The furthest float64 that rounds to a float32 bound. A bound at the number itself keeps its digits."""
+    edge = edge.astype(np.float32)
+    halfway = (edge.astype(float) + np.nan_to_num(np.nextafter(edge, np.float32(outward)))) / 2
+    furthest = np.where(halfway.astype(np.float32) == edge, halfway, np.nextafter(halfway, -outward))
+    return np.where(edge == here.astype(np.float32), here, furthest)
 
 
 def combinations(

@@ -1,9 +1,9 @@
 """An ensemble of decision trees as NumPy arrays, whichever library grew it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -96,6 +96,27 @@ class Forest:
         return depth
 
     @cached_property
+    def parent(self) -> np.ndarray:
+        """Of each node. A root is its own."""
+        parent, inner = np.arange(len(self.feature)), np.flatnonzero(self.feature >= 0)
+        parent[self.left[inner]] = parent[self.right[inner]] = inner
+        return parent
+
+    @cached_property
+    def is_ordered(self) -> np.ndarray:
+        """For each node, whether all the numbers that go left are below all those that go right."""
+        is_ordered = np.ones(len(self.feature), bool) if self.category_set is None else self.category_set < 0
+        return is_ordered if self.zero_is_gap is None else is_ordered & ~self.zero_is_gap
+
+    @cached_property
+    def rounding_error(self) -> np.ndarray:
+        """For each class, how far a sum of leaves in `dtype` can be off, in whichever order they are added."""
+        largest = np.abs(self.base) + np.maximum.reduceat(np.abs(self.value), self.roots).sum(
+            axis=0, dtype=float
+        )
+        return largest * (len(self.roots) + 4) * float(np.finfo(self.dtype).eps) / 2
+
+    @cached_property
     def thresholds(self) -> dict[int, np.ndarray]:
         """For each feature, the thresholds between which no score changes. NaN stands for a split of categories."""
         found = {}
@@ -114,10 +135,36 @@ class Forest:
 
 @dataclass(frozen=True, eq=False)
 class TreeModel:
-    """A forest behind the steps that make its features."""
+    """A model that answers with the highest score of its forest. Of two forests, the one decides that is further
+    from the `benign` class."""
 
-    forest: Forest
+    forests: Sequence[Forest]
     features: Callable[[Inputs], np.ndarray]
-    """The matrix that the forest reads."""
-    columns: Sequence[str]
-    """For each feature, the one column that it depends on."""
+    """The matrix that the forests read. No feature depends on more than one of the columns that have cuts."""
+    cuts: Sequence[np.ndarray | None]
+    """As `threats.base.Cuts`."""
+    benign: int | None = None
+    near_tie: float = 1e-6
+    """Scores that are closer than this may swap places in the arithmetic that follows the sum of the leaves."""
+
+    def favouring(self, label: int, offset: float) -> Self:
+        """The model with `offset` added to the logit of one class."""
+        shift = offset * (np.arange(len(self.forests[0].base)) == label)
+        forests = [
+            replace(one, base=one.base + shift)
+            if one.link == "logit"
+            else replace(one, base=one.base * np.exp(shift), value=one.value * np.exp(shift))
+            for one in self.forests
+        ]
+        # A probability near 0 or 1 keeps few digits of its logit.
+        return replace(self, forests=forests, near_tie=self.near_tie + 5e-7 * np.exp(min(abs(offset), 50)))
+
+
+def side_by_side(forests: Sequence[Forest]) -> Forest:
+    """The trees of forests that split no categories, with everything else as in the first."""
+    starts = np.cumsum([0, *(len(forest.feature) for forest in forests)])
+    facts = ("feature", "threshold", "gap_left", "value")
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(one, name) for one in forests]) for name in facts}
+    for name in ("roots", "left", "right"):
+        arrays[name] = np.concatenate([getattr(one, name) + starts[n] for n, one in enumerate(forests)])
+    return replace(forests[0], **arrays)

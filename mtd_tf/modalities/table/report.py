@@ -1,13 +1,15 @@
 """What tables add to an audit: which columns matter to an attacker, and boosted trees as a baseline."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
+from itertools import compress
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from mtd_tf.attacks.base import Batch, Stage
+from mtd_tf.attacks.base import Batch, Effort, Stage
 from mtd_tf.attacks.query.random_search import Square
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
@@ -19,6 +21,9 @@ from mtd_tf.modalities.table.attack import ColumnSearch, measured, rows_at_once
 from mtd_tf.modalities.table.threat.rules import limits_in_words, sets_reach
 from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.reports.blocks import Block, Heading, Note, SideBySide, Table, percent
+from mtd_tf.threats.listing import float32_cuts
+from mtd_tf.trees.forest import TreeModel
+from mtd_tf.trees.reading import read_forest
 
 MOST_RANKED = 300
 _COUNTS = (1, 2, 3, 5)
@@ -27,6 +32,8 @@ _MOST_ROWS, _MOST_CELLS = 20_000, 1_500_000
 _MOST_TREES = 300
 _RAREST_CODE = 254
 _LARGEST_SHOWN_MOVE = 1e12
+_ABSENT_LOGIT = -1e6
+"""Of a class that the trees were not shown."""
 
 
 class ColumnControl(TypedDict):
@@ -150,6 +157,12 @@ class TableAudit(ModalityAudit):
     feature_name = "column"
     always_states_split = True
 
+    def make_exact(self, board: Scoreboard, effort: Effort, *, may_search: bool = True) -> bool:
+        """A table's worst case is exact where the search of its trees has settled every input."""
+        if is_exact := may_search and board.has_searched_trees and board.is_settled:
+            board.declare_exact()
+        return is_exact
+
     def baselines(self, audit: Audit[Any]) -> list[Baseline]:
         """Trains scikit-learn's histogram boosting, the model that a table would usually get."""
         task, effort = audit.task, audit.effort
@@ -184,7 +197,8 @@ class TableAudit(ModalityAudit):
 
         # The pool's attacks that need no gradients, at the same effort.
         stages = [Stage(ColumnSearch.at_effort(effort)), Stage(Square(steps=effort.queries), effort.patience)]
-        return [Baseline("boosted trees", chances, stages)]
+        read = _as_tree_model(trees, features, threat, [*compress(threat.schema.names, is_filled)], audit)
+        return [Baseline("boosted trees", chances, stages, read)]
 
     def example(self, report: Result, clean: Any, attacked: Any) -> Block | None:
         if not isinstance(clean, dict):
@@ -194,6 +208,25 @@ class TableAudit(ModalityAudit):
         if (more := len(rows) - _COLUMNS_IN_EXAMPLE) > 0:
             rows[_COLUMNS_IN_EXAMPLE:] = [(f"and {more} more columns", "")]
         return Table("", ("Column", "change"), rows, text_columns=["change"])
+
+
+def _as_tree_model(
+    trees: Any,
+    features: Callable[[Any], np.ndarray],
+    threat: TableThreat,
+    names: list[str],
+    audit: Audit[Any],
+) -> TreeModel | None:
+    """The baseline as a search of trees needs it. Its `features` are the columns that `names` lists."""
+    if (forest := read_forest(trees)) is None:
+        return None
+    spread, x = np.eye(len(audit.task.classes))[trees.classes_], audit.board.x
+    base = np.where(spread.any(axis=0), forest.base @ spread, _ABSENT_LOGIT)
+    cuts = dict.fromkeys(x if isinstance(x, dict) else threat.schema.names, np.zeros(0, np.float32))
+    cuts |= {names[place]: float32_cuts(limits) for place, limits in forest.thresholds.items()}
+    cuts |= {name: np.array(known, object) for name, known in threat.schema.categories.items()}
+    whole = replace(forest, value=forest.value @ spread, base=base)
+    return TreeModel([whole], lambda rows: forest.matrix(features(rows)), [*cuts.values()])
 
 
 def _alone(board: Scoreboard, threat: TableThreat, inner: int) -> dict[str, np.ndarray]:

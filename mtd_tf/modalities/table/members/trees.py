@@ -16,9 +16,9 @@ from mtd_tf.modalities.table.members.forms import to_columns
 from mtd_tf.modalities.table.members.tree_layers import AddLeaves, Leaves, leaves_layer
 from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.threat.space import Space
-from mtd_tf.trees.forest import Forest
+from mtd_tf.trees.forest import Forest, side_by_side
 
-_LINKS, _FACTS = ("roots", "left", "right"), ("feature", "threshold", "gap_left", "value")
+_FACTS = ("feature", "threshold", "gap_left", "value")
 
 
 def raw_features(space: Space, x: Inputs) -> np.ndarray:
@@ -68,7 +68,7 @@ def on_columns(network: keras.Model, encoder: keras.Model, x: Columns) -> Member
 def _body(
     forests: Sequence[Forest], width: int, columns: list[str] | None, benign: int | None
 ) -> keras.Model:
-    features, leaves = keras.Input((width,)), Leaves.of(_side_by_side(forests), columns)
+    features, leaves = keras.Input((width,)), Leaves.of(side_by_side(forests), columns)
     sizes, bases = [len(forest.roots) for forest in forests], [forest.base.tolist() for forest in forests]
     return keras.Model(
         features, AddLeaves(sizes, bases, benign, name="logits")(leaves(features)), name="body"
@@ -87,14 +87,6 @@ def forests_of(member: keras.Model) -> list[Forest] | None:
     total, whole = parts.body.layers[-1], leaves.forest()
     edges = np.append(whole.roots, len(whole.feature))[np.cumsum([0, *total.sizes])]
     return [_part(whole, *span, base) for span, base in zip(pairwise(edges), total.bases, strict=True)]
-
-
-def _side_by_side(forests: Sequence[Forest]) -> Forest:
-    starts = np.cumsum([0, *(len(forest.feature) for forest in forests)])
-    arrays = {name: np.concatenate([getattr(forest, name) for forest in forests]) for name in _FACTS}
-    for name in _LINKS:
-        arrays[name] = np.concatenate([getattr(one, name) + starts[n] for n, one in enumerate(forests)])
-    return replace(forests[0], **arrays)
 
 
 def _part(whole: Forest, start: int, stop: int, base: np.ndarray) -> Forest:

@@ -12,6 +12,7 @@ from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.modalities.table.members.architectures import hardened_part
 from mtd_tf.modalities.table.members.forms import in_form_of
+from mtd_tf.modalities.table.threat.choices import ChosenRows
 from mtd_tf.modalities.table.threat.constraints import Constraints
 from mtd_tf.modalities.table.threat.cover import CoveredRows
 from mtd_tf.modalities.table.threat.reach import SharedRegion
@@ -31,7 +32,7 @@ _FAR_NUMBERS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class TableThreat(CoveredRows, base.ContinuousThreat, base.EditThreat):
+class TableThreat(CoveredRows, ChosenRows, base.ContinuousThreat, base.EditThreat):
     """The allowed rows as a region for gradients, as moves of single cells, and as a list."""
 
     def embed(self, x: Inputs) -> np.ndarray:
