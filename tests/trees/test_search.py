@@ -128,7 +128,7 @@ def assert_exact(board):
 CASES = [*product(["xgboost", "histograms"], THREATS), ("lightgbm", "l0"), ("lightgbm", "two columns")]
 
 
-@pytest.mark.parametrize(("model", "threat"), [*CASES, ("tied forest", "box"), ("threshold", "l2")])
+@pytest.mark.parametrize(("model", "threat"), [*CASES, ("tied forest", "box"), ("threshold", "two columns")])
 def test_the_search_of_trees_finds_and_proves_the_true_worst_case(model, threat):
     seed = [*MODELS].index(model) + [*THREATS].index(threat)
     board = fitted_board(MODELS[model](), THREATS[threat], 2 if model == "threshold" else 2 + seed % 2, seed)
