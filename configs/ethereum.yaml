@@ -2,7 +2,7 @@
 data:
   source: ethereum
   # The threshold rests on the validation split's honest accounts, of which 1% must be more than a handful.
-  validation_share: 0.2
+  validation_share: 0.15
 threat:
   columns:
     Sent tnx: {direction: up, by: 20}

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import log_softmax, softmax
+from scipy.stats import entropy
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from mtd_tf.core import inputs
@@ -28,11 +29,14 @@ class _Shape:
     """The share of the features that each split chooses among."""
     l2: float
     is_monotone: bool = False
+    stops_early: bool = True
 
 
-_SHAPES = _Shape(4, 0.3, 3.0), _Shape(8, 0.15, 0.1)
+_SHALLOW, _DEEP = _Shape(4, 0.3, 3.0), _Shape(8, 0.15, 0.1)
 """Shallow trees suit noisy labels, and deep ones clean labels."""
 _ROUNDS, _MOST_TREES, _PATIENCE = 200, 500, 20
+_CLEAN_LOSS = 0.3
+"""Labels count as clean if the loss is below this share of a constant answer's."""
 _FEWEST_FEATURES = 4
 _MANY_ROWS = 20_000
 _LEFT_OUT = 0.1
@@ -65,8 +69,14 @@ class Boosting:
     def forests(self) -> list[Forest]:
         """One forest, or for a detector a hardened one and then a free one, which can only add alarms."""
         train, held = self._parted()
-        fits = [(self._fit(train, held, shape), shape) for shape in _SHAPES]
-        free, shape = min(fits, key=lambda fit: self._loss(fit[0], held))
+        free, shape = self._fit(train, held, _SHALLOW), _SHALLOW
+        prior_loss = entropy(np.bincount(train.y))
+        if self._directions.any() and self._loss(free, held) < _CLEAN_LOSS * prior_loss:
+            # With clean labels, the rarest false alarms keep falling long after the loss has stopped.
+            train, shape = self.train, replace(_DEEP, stops_early=False)
+            free = self._fit(train, held, shape)
+        elif self._loss(deep := self._fit(train, held, _DEEP), held) < self._loss(free, held):
+            free, shape = deep, _DEEP
         if self.threat is None:
             return [free]
         shape = replace(shape, is_monotone=True)
@@ -178,9 +188,8 @@ class Boosting:
         weight, held_weight = weights or (None, None)
         model = self._booster(shape, len(labels), len(used))
         model.set_params(monotonic_cst=directions[used] if directions.any() else None)
-        model.fit(
-            x[:, used], train.y, weight, X_val=x_held[:, used], y_val=held.y, sample_weight_val=held_weight
-        )
+        stop_on = {"X_val": x_held[:, used], "y_val": held.y, "sample_weight_val": held_weight}
+        model.fit(x[:, used], train.y, weight, **stop_on if shape.stops_early else {})
         forest = read_forest(model)
         assert forest is not None
         feature, spread = np.append(used, -1)[forest.feature], np.eye(self.classes)[labels]
@@ -212,7 +221,7 @@ class Boosting:
             max_features=min(1.0, max(shape.feature_share * scale, _FEWEST_FEATURES / features)),
             min_samples_leaf=int(np.clip(len(self.train) // 40, 1, 10)),
             l2_regularization=max(shape.l2, float(classes > 2)),
-            early_stopping=True,
+            early_stopping=shape.stops_early,
             n_iter_no_change=max(_PATIENCE, rounds // 10),
             random_state=int(self.rng.integers(2**31)),
         )
