@@ -180,7 +180,7 @@ class RunFolder:
             f"{section}.{key} ({_short(was)}, not {_short(value)})"
             for section, values in wanted.items()
             for key, value in values.items()
-            if (was := trained.get(section, {}).get(key, defaults[section][key])) != value
+            if _stated(was := trained.get(section, {}).get(key, defaults[section][key])) != _stated(value)
         ]
         if changed:
             listed = ", ".join(changed[:5])
@@ -255,6 +255,13 @@ def _with_network_renamed(values: dict[str, Any], old: str, new: str) -> dict[st
     return values | {
         key: renamed(values[key]) for key in ("pool", "trained_with", "networks") if key in values
     }
+
+
+def _stated(value: Any) -> Any:
+    """Without the nested keys that are unset, such as those of a column's rule, which an older record lacks."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _stated(inner) for key, inner in value.items() if inner is not None}
 
 
 def _short(value: Any) -> str:

@@ -13,6 +13,7 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.report import TableAudit
 from mtd_tf.runs.config.loading import commented, load_config
+from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.threats.settings import ThreatSettings
 
 
@@ -228,3 +229,14 @@ def test_an_example_gives_each_move_in_the_columns_unit():
     attacked = clean | {"sent": 23.0, "amount": float(np.float32(0.1)), "gappy": 2.0, "kind": "b"}
     changes = [change for _, change in TableAudit.example(None, None, clean, attacked).rows]
     assert changes == ["3 → 23 (+20)", "0.3 → 0.1 (-0.2)", "(empty) → 2", "a → b"]
+
+
+def test_a_run_whose_stored_rules_lack_by_has_the_same_settings(tmp_path):
+    def with_rule(**rule):
+        return {"threat": ThreatSettings(columns={"a": rule}).model_dump(mode="json")}
+
+    stored = {"threat": with_rule()["threat"] | {"columns": {"a": {"direction": "up", "min": None}}}}
+    del stored["threat"]["one_hot"]
+    RunFolder(tmp_path).check_same(with_rule(direction="up"), stored, "")
+    with pytest.raises(InputError, match=r"threat\.columns"):
+        RunFolder(tmp_path).check_same(with_rule(direction="up", by=2), stored, "")
