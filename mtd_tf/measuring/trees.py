@@ -110,7 +110,7 @@ class _Search:
         self._x, self._goal = inputs.take(board.x, rows), board.goal.take(rows)
         self._features, self._worst = pool.features(self._x), inputs.copy(self._x)
         self._columns = [self._probe(place) for place in range(len(choices.columns))]
-        self._starts = np.cumsum([0, *(column.values.shape[1] for column in choices.columns)])
+        self._starts = np.cumsum([0, *(column.is_allowed.shape[1] for column in choices.columns)])
         self._found = np.zeros(len(rows), int)
         self.at_most = np.full(len(rows), len(pool.models))
 
@@ -119,12 +119,11 @@ class _Search:
         column = self._choices.columns[place]
         cells = np.flatnonzero(column.is_allowed.any(axis=0))
         probes = inputs.take(self._x, np.zeros(len(cells), int))
-        inputs.flat_columns(probes)[column.place][:] = column.values[
-            column.is_allowed.argmax(axis=0)[cells], cells
-        ]
+        for flat, values in column.values.items():
+            inputs.flat_columns(probes)[flat][:] = values[column.is_allowed.argmax(axis=0)[cells], cells]
         table = self._pool.features(probes)
         moved = np.flatnonzero(((table != table[0]) & ~(np.isnan(table) & np.isnan(table[0]))).any(axis=0))
-        values = np.zeros((column.values.shape[1], len(moved)))
+        values = np.zeros((column.is_allowed.shape[1], len(moved)))
         values[cells] = table[:, moved]
         return Options(moved, values)
 
@@ -188,7 +187,8 @@ class _Search:
             changed = inputs.copy(clean)
             views = inputs.flat_columns(changed)
             for column, cell in zip(self._choices.columns, flat[chosen] - self._starts[:-1], strict=True):
-                views[column.place][0] = column.values[row, cell]
+                for place, values in column.values.items():
+                    views[place][0] = values[row, cell]
             return changed
 
         def is_fooled(chosen: np.ndarray) -> bool:

@@ -26,10 +26,9 @@ numbers: the ascending values at which its scores may change. For categories: th
 class ColumnChoices:
     """A column's *cells*: sets of values within which a model cannot tell one from another."""
 
-    place: int
-    """Among `inputs.flat_columns`."""
-    values: np.ndarray
-    """(rows, cells): the allowed value in each cell that is nearest to the row's."""
+    values: dict[int, np.ndarray]
+    """(rows, cells): the allowed value in each cell that is nearest to the row's. The key is a place among
+    `inputs.flat_columns`, of which a one-hot group has several."""
     is_allowed: np.ndarray
     """(rows, cells)"""
     start: np.ndarray

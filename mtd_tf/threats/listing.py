@@ -93,7 +93,7 @@ def number_choices(
     is_allowed = np.pad(is_open & (first <= last), [(0, 0), (0, len(NOT_FINITE))])
     start = np.select(odd, len(cuts) + 1 + np.arange(len(odd)), np.searchsorted(cuts, here[:, 0], "right"))
     values[rows, start], is_allowed[rows, start] = column, True
-    return ColumnChoices(place, values, is_allowed, start)
+    return ColumnChoices({place: values}, is_allowed, start)
 
 
 def float32_cuts(thresholds: np.ndarray) -> np.ndarray:

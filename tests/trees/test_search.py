@@ -105,11 +105,11 @@ def fitted_board(model, threat, classes=2, seed=0):
     return board_for(model.fit(*train), *table(ROWS, seed + 100, classes), threat, train)
 
 
-def brute_force(board):
-    grid = pd.DataFrame(product(*GRID.values()), columns=[*GRID])
+def brute_force(board, values=GRID):
+    grid = pd.DataFrame(product(*values.values()), columns=[*values])
     rows = np.arange(len(board.goal)).repeat(len(grid))
     x = inputs.take(board.x, rows)
-    tried = x | {name: np.tile(grid[name].to_numpy(x[name].dtype), len(board.goal)) for name in GRID}
+    tried = x | {name: np.tile(grid[name].to_numpy(x[name].dtype), len(board.goal)) for name in grid}
     allowed, lowest = board.target.threat.allows(x, tried), board.clean.chance.copy()
     labels = board.target.labels(inputs.take(tried, allowed))
     np.minimum.at(
@@ -118,8 +118,8 @@ def brute_force(board):
     return lowest
 
 
-def assert_exact(board):
-    truth = brute_force(board)
+def assert_exact(board, values=GRID):
+    truth = brute_force(board, values)
     assert search_trees(board, QUICK)
     assert board.best.chance == pytest.approx(truth) and board.floor == pytest.approx(truth)
     return truth
@@ -152,6 +152,23 @@ def test_under_relations_or_without_work_the_truth_lies_between_the_floor_and_th
         search_trees(board, QUICK, share)
         assert (board.floor <= truth).all() and (truth <= board.best.chance).all() and board.floor.any()
     assert not board.is_settled
+
+
+def test_a_one_hot_group_is_one_choice_and_a_derived_column_stays_in_its_range():
+    x, y = table(500, 0)
+    x = pd.get_dummies(x.drop(columns="a"), dtype=float).assign(total=x.b + 2 * x.c)
+    model, levels = MODELS["xgboost"]().fit(x, y), ["kind_u", "kind_v", "kind_w"]
+    threat = {"epsilon": 0.4, "max_columns": 1, "one_hot": {"kind": levels}, "columns": {"kind": {}, "b": {}}}
+    board = board_for(model, x[:60], y[:60], threat, (x, y))
+    assert (
+        assert_exact(board, {"b": range(6)} | dict.fromkeys(levels, (0, 1))).sum() < board.clean.chance.sum()
+    )
+
+    stump = DecisionTreeClassifier().fit(x, is_large := (x.total > 6).to_numpy(int))
+    threat = {"columns": {"c": {"by": 1}}, "relations": ["total == b + 2 * c"]}
+    board = board_for(stump, x[:60], is_large[:60], threat, (x, is_large))
+    truth = brute_force(board, {"c": range(-1, 5), "total": range(-2, 14)})
+    assert search_trees(board, QUICK) and (board.floor == truth).all() and 0 < truth.mean() < 1
 
 
 def test_columns_that_a_pipeline_mixes_get_no_proof():
