@@ -24,6 +24,7 @@ from mtd_tf.subjects.operating_point import OperatingPoint
 from mtd_tf.subjects.settings import EndpointLimits
 from mtd_tf.subjects.trees import kind_of
 from mtd_tf.threats.base import Cuts
+from mtd_tf.threats.listing import cuts_above
 from mtd_tf.trees.forest import Forest, TreeModel
 from mtd_tf.trees.reading import read_forest
 
@@ -344,6 +345,9 @@ def cuts_of(
 
     cuts: list[np.ndarray | None] = []
     forest = read_forest(final)
+    direct = (
+        {} if before or not forest else _direct_cuts(x, pd.Index(read).get_indexer(names), features, forest)
+    )
     for place, name in enumerate(names):
         steps = [step for chain in routes.get(name, []) for step, _ in chain]
         if name not in routes:
@@ -363,6 +367,8 @@ def cuts_of(
             ):
                 known = None
             cuts.append(None if known is None else np.array(["", *map(spelled, known)], object))
+        elif place in direct:
+            cuts.append(direct[place])
         elif forest and all(kind_of(step) in _KEEP_ORDER or _fills_gaps(step) for step in steps):
             cuts.append(_number_cuts(x, place, features, forest, final, is_raw=not steps))
         else:
@@ -382,14 +388,44 @@ def _is_fitted_on(step: Any, names: Sequence[Any]) -> bool:
     return step.n_features_in_ == len(names) if fitted is None else [*fitted] == [*names]
 
 
+def _cut_dtype(given: np.ndarray, found: Forest, *, is_raw: bool) -> np.dtype | None:
+    """`None` where the threat's bounds, which are float32, are too coarse for these numbers."""
+    dtype = np.dtype(found.dtype if is_raw and given.dtype == np.float64 else given.dtype)
+    is_fine = dtype.kind == "f" and len(np.unique(given.astype(dtype))) <= len(
+        np.unique(given.astype(np.float32))
+    )
+    return dtype if is_fine else None
+
+
+def _direct_cuts(x: Inputs, places: np.ndarray, features: _Features, found: Forest) -> dict[int, np.ndarray]:
+    """The cuts of the columns that reach the trees unchanged, as features at `places`. One call tests them all."""
+    cuts = {}
+    for column, (given, place) in enumerate(zip(inputs.flat_columns(x), places, strict=True)):
+        limits, dtype = found.thresholds.get(place, np.zeros(0)), _cut_dtype(given, found, is_raw=True)
+        if place >= 0 and dtype is not None and not np.isnan(limits).any():
+            cuts[column] = cuts_above(limits, dtype.type)
+    most = 2 * max(map(len, cuts.values()), default=0)
+    if not 0 < most * len(places) <= _MOST_CELLS:
+        return {}
+    rows = inputs.take(x, np.zeros(most, int))
+    sent = inputs.flat_columns(rows)
+    for column, limits in cuts.items():
+        sent[column][: 2 * len(limits)] = np.append(limits, np.nextafter(limits, -np.inf))
+    read = found.matrix(features(rows))
+    return {
+        column: limits
+        for column, limits in cuts.items()
+        if np.array_equal(*np.array([read[:, places[column]], sent[column]], found.dtype), equal_nan=True)
+    }
+
+
 def _number_cuts(
     x: Inputs, column: int, features: _Features, found: Forest, final: Any, *, is_raw: bool
 ) -> np.ndarray | None:
     """For each threshold, the first raw number that passes it. Bisecting through the real steps keeps that exact."""
     given = inputs.flat_columns(x)[column]
-    dtype = np.dtype(found.dtype if is_raw and given.dtype == np.float64 else given.dtype)
-    if dtype.kind != "f" or len(np.unique(given.astype(dtype))) > len(np.unique(given.astype(np.float32))):
-        return None  # The threat's bounds are float32, which is too coarse for these numbers.
+    if (dtype := _cut_dtype(given, found, is_raw=is_raw)) is None:
+        return None
 
     def rows(numbers: np.ndarray) -> Inputs:
         copies = inputs.take(x, np.zeros(len(numbers), int))

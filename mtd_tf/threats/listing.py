@@ -96,10 +96,10 @@ def number_choices(
     return ColumnChoices({place: values}, is_allowed, start)
 
 
-def float32_cuts(thresholds: np.ndarray) -> np.ndarray:
-    """The cuts of a column in float32, for splits that ask whether a number is at most one of `thresholds`."""
+def cuts_above(thresholds: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+    """The cuts of a column of that `dtype`, for splits that ask whether a number is at most one of `thresholds`."""
     thresholds = thresholds[np.abs(thresholds) < np.finfo(np.float32).max]
-    near = thresholds.astype(np.float32)
+    near: np.ndarray = thresholds.astype(dtype)
     return np.unique(np.where(near > thresholds, near, np.nextafter(near, np.inf)))
 
 

@@ -21,7 +21,7 @@ from mtd_tf.modalities.table.attack import ColumnSearch, measured, rows_at_once
 from mtd_tf.modalities.table.threat.rules import limits_in_words, sets_reach
 from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.reports.blocks import Block, Heading, Note, SideBySide, Table, percent
-from mtd_tf.threats.listing import float32_cuts
+from mtd_tf.threats.listing import cuts_above
 from mtd_tf.trees.forest import TreeModel
 from mtd_tf.trees.reading import read_forest
 
@@ -223,7 +223,7 @@ def _as_tree_model(
     spread, x = np.eye(len(audit.task.classes))[trees.classes_], audit.board.x
     base = np.where(spread.any(axis=0), forest.base @ spread, _ABSENT_LOGIT)
     cuts = dict.fromkeys(x if isinstance(x, dict) else threat.schema.names, np.zeros(0, np.float32))
-    cuts |= {names[place]: float32_cuts(limits) for place, limits in forest.thresholds.items()}
+    cuts |= {names[place]: cuts_above(limits) for place, limits in forest.thresholds.items()}
     cuts |= {name: np.array(known, object) for name, known in threat.schema.categories.items()}
     whole = replace(forest, value=forest.value @ spread, base=base)
     return TreeModel([whole], lambda rows: forest.matrix(features(rows)), [*cuts.values()])

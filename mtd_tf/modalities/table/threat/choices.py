@@ -18,7 +18,7 @@ from mtd_tf.modalities.table.threat.rules import LARGEST, Span
 from mtd_tf.modalities.table.threat.space import Space
 from mtd_tf.modalities.table.threat.view import encoding_layer
 from mtd_tf.threats.base import Choices, ColumnChoices, Cuts
-from mtd_tf.threats.listing import NOT_FINITE, float32_cuts, number_choices
+from mtd_tf.threats.listing import NOT_FINITE, cuts_above, number_choices
 from mtd_tf.trees.forest import TreeModel
 from mtd_tf.trees.search import Budget
 
@@ -40,7 +40,7 @@ class ChosenRows(AllowedRows):
         space, cuts = Space(layer.schema), dict.fromkeys(self._columns(x), np.zeros(0, np.float32))
         for name, place in space.position.items():
             limits = np.concatenate([[], *(forest.thresholds.get(place, []) for forest in forests)])
-            cuts[name] = float32_cuts(limits)
+            cuts[name] = cuts_above(limits)
         cuts |= {name: np.array(known, object) for name, known in layer.schema.categories.items()}
 
         def features(rows: Inputs) -> np.ndarray:
