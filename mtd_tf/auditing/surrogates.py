@@ -13,8 +13,10 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.threads import in_threads
+from mtd_tf.defense.classifiers import members_of
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.measuring.attack_log import NoSurrogates
+from mtd_tf.subjects.network import Network
 from mtd_tf.threats.base import ContinuousThreat
 from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.settings import TrainingSettings
@@ -33,6 +35,9 @@ def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] 
     train, modality = task.train.sample(_MOST_ROWS), task.modality
     defaults = modality.builder.defaults(train.x, train.y)
     architectures, recipe = defaults["pool"]["architectures"], defaults.get("training", {})
+    is_keras = isinstance(task.subject, Network)
+    alike = modality.builder.surrogate_recipe(members_of(task.subject.network)) if is_keras else None
+    architectures, overrides = alike or (architectures, {})
     batch_size = recipe.get("batch_size", TrainingSettings().batch_size)
     effort_share = min(effort.surrogate_updates * batch_size / len(train), 100)
 
@@ -50,7 +55,7 @@ def surrogates_for(task: AuditTask, effort: Effort) -> Callable[[bool], Target] 
             train=train,
             validation=train.sample(64),
             threat=task.threat,
-            settings=TrainingSettings.model_validate(settings),
+            settings=TrainingSettings.model_validate(settings | overrides),
             seed=(int(keyed), slot),
             keyed=keyed and train.x.dtype == np.uint8,
         )

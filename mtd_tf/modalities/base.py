@@ -189,6 +189,10 @@ class MemberBuilder(Part[Settings], ABC):
         """A trained model for an attacker, where there is a quicker way to one than training a member."""
         return None
 
+    def surrogate_recipe(self, members: Sequence[keras.Model]) -> tuple[list[str], dict[str, Any]] | None:
+        """Architectures and `training` values for surrogates, where those of `defaults` are unlike `members`."""
+        return None
+
     def augment(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         """A random variation of training inputs that keeps their labels."""
         return x

@@ -201,6 +201,9 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         # Under L2, trees are no match for `anchored`.
         return None if job.threat.norm == "l2" else chosen_architectures(job)
 
+    def surrogate_recipe(self, members: Sequence[keras.Model]) -> tuple[list[str], dict[str, Any]] | None:
+        return ([TREES], {"effort": 0.5, "balance": 0.0}) if all(map(forests_of, members)) else None
+
     def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
         if job.architecture != TREES and not (
             job.network and forests_of(model_files.from_bytes(job.network))
