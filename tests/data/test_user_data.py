@@ -30,6 +30,7 @@ def visits(**columns):
 
 def read(data, **settings):
     overrides = {key.replace("__", "."): value for key, value in settings.items()}
+    overrides["training.epochs"] = 1  # Spares the trial of architectures.
     return resolve(*config_for(None, data, label=None, overrides=overrides))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 from scipy.stats import entropy
 from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import ThreadpoolController
 
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
@@ -37,6 +38,7 @@ _SHALLOW, _DEEP = _Shape(4, 0.3, 3.0), _Shape(8, 0.15, 0.1)
 _ROUNDS, _MOST_TREES, _PATIENCE = 200, 500, 20
 _CLEAN_LOSS = 0.3
 """Labels count as clean if the loss is below this share of a constant answer's."""
+_THREADS = ThreadpoolController()
 _FEWEST_FEATURES = 4
 _MANY_ROWS = 20_000
 _LEFT_OUT = 0.1
@@ -189,7 +191,9 @@ class Boosting:
         model = self._booster(shape, len(labels), len(used))
         model.set_params(monotonic_cst=directions[used] if directions.any() else None)
         stop_on = {"X_val": x_held[:, used], "y_val": held.y, "sample_weight_val": held_weight}
-        model.fit(x[:, used], train.y, weight, **stop_on if shape.stops_early else {})
+        # Members already train side by side, and OpenMP's threads do not survive a fork.
+        with _THREADS.limit(limits=1, user_api="openmp"):
+            model.fit(x[:, used], train.y, weight, **stop_on if shape.stops_early else {})
         forest = read_forest(model)
         assert forest is not None
         feature, spread = np.append(used, -1)[forest.feature], np.eye(self.classes)[labels]

@@ -15,7 +15,7 @@ from mtd_tf.training.member import MemberJob, train_member
 from mtd_tf.training.settings import TrainingSettings
 
 _MOST_ROWS, _MOST_CELLS = 10_000, 500_000
-_UPDATES = 200
+_FEWEST_JUDGED, _UPDATES = 100, 200
 _LEAST_LEAD = 0.005
 _LEAST_ERRORS = 2.0
 """How many standard errors a network's lead must be."""
@@ -30,7 +30,8 @@ def chosen_architectures(job: MemberJob) -> list[str]:
     is_judged = np.random.default_rng(0).permutation(len(rows)) % 4 == 0
     judged = joined([rows.take(is_judged), job.validation.sample(_MOST_ROWS // 4)])
     job = replace(job, train=rows.take(~is_judged), validation=job.validation.sample(1000), may_collapse=True)
-    if len(np.unique(judged.y)) < 2:
+    if len(judged) < _FEWEST_JUDGED or len(np.unique(judged.y)) < 2:
+        log.info("Members  %s (pool.architectures). There are too few rows to try networks as well", TREES)
         return [TREES]
     auc, errors = _trial(replace(job, architecture=TREES), TrainingSettings(), judged)
     found, chosen = f"trees {auc:.3f}", [TREES]
