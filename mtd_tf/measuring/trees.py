@@ -138,7 +138,7 @@ class _Search:
         if not self._agrees(self._x, self._goal, board.clean.labels[self._rows]):
             return False
         for growth in _GROWTH:
-            for row in np.flatnonzero(self._found < self.at_most):
+            for row in np.flatnonzero(self._found < self.at_most).tolist():
                 if growth == 1 or spare > 0:
                     spare -= (growth > 1) * self._narrow(row, growth * for_a_row)
         if not len(changed := np.flatnonzero(self._found > np.maximum(fooled, harmless))):

@@ -415,7 +415,7 @@ def _direct_cuts(x: Inputs, places: np.ndarray, features: _Features, found: Fore
     return {
         column: limits
         for column, limits in cuts.items()
-        if np.array_equal(*np.array([read[:, places[column]], sent[column]], found.dtype), equal_nan=True)
+        if np.array_equal(read[:, places[column]].astype(found.dtype), sent[column].astype(found.dtype), True)
     }
 
 

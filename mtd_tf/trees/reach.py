@@ -60,7 +60,7 @@ class Reach:
             nodes = nodes[~is_leaf]
             features = forest.feature[nodes]
             is_left = forest.goes_left(nodes, extremes[:, features])
-            left, right = is_left.any(axis=0), ~is_left.all(axis=0)
+            left, right = np.array([is_left.any(axis=0), ~is_left.all(axis=0)])
             # At a split between categories, the extremes do not speak for the options between them.
             owners = np.where(forest.is_ordered[nodes], -1, self._owner[features])
             for place in set(owners.tolist()) - {-1}:

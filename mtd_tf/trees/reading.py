@@ -145,12 +145,15 @@ def _histogram_boosting(model: Any) -> Forest | None:
         for output, predictor in enumerate(predictors):
             nodes = predictor.nodes
             bits = np.unpackbits(predictor.raw_left_cat_bitsets.view(np.uint8), axis=1, bitorder="little")
-            splits = np.flatnonzero(nodes["is_categorical"] & (nodes["is_leaf"] == 0))
+            splits = np.flatnonzero(nodes["is_categorical"] & (nodes["is_leaf"] == 0)).tolist()
             trees.append(
                 _Tree(
                     nodes["is_leaf"],
                     features[nodes["feature_idx"]],
-                    *(nodes[name] for name in ("num_threshold", "left", "right", "missing_go_to_left")),
+                    nodes["num_threshold"],
+                    nodes["left"],
+                    nodes["right"],
+                    nodes["missing_go_to_left"],
                     value=_for_output(nodes["value"], output, len(predictors)),
                     codes={node: np.flatnonzero(bits[nodes["bitset_idx"][node]]) for node in splits},
                 )
