@@ -30,6 +30,7 @@ from mtd_tf.measuring.scoreboard import Scoreboard, toward_benign
 from mtd_tf.measuring.trees import search_trees
 from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.members.trees import raw_features, tree_member
+from mtd_tf.modalities.table.parts import _encoder
 from mtd_tf.modalities.table.threat.space import Space
 from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.subjects.intake import read_scenario
@@ -211,9 +212,8 @@ def test_a_pool_of_trees_is_settled_by_the_most_members_that_one_input_fools(k, 
     (frame, y), (test, labels) = table(400, 0), table(ROWS, 1)
     rows = TABLE.reader.convert(pd.concat([frame, test]))
     modality, x = TABLE.with_settings(rows.settings), inputs.take(rows.x, slice(400, None))
-    encoder = modality.builder._encoder(rows.x, for_trees=True)
-    schema = next(layer.schema for layer in encoder.layers if hasattr(layer, "schema"))
-    features = raw_features(Space(schema), rows.x)[:400]
+    encoder = _encoder(rows.x, rows.settings, raw=True)
+    features = raw_features(Space(encoder.layers[-1].schema), rows.x)[:400]
     forests = [
         read_forest(
             HistGradientBoostingClassifier(max_iter=6, learning_rate=0.4).fit(features[n::3], y[n::3])
