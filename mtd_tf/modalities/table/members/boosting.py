@@ -39,7 +39,7 @@ _ROUNDS, _MOST_TREES, _PATIENCE = 200, 500, 20
 _CLEAN_LOSS = 0.3
 """Labels count as clean if the loss is below this share of a constant answer's."""
 _THREADS = ThreadpoolController()
-_FEWEST_FEATURES = 4
+_FEWEST_FEATURES, _BINS = 4, 255
 _MANY_ROWS = 20_000
 _LEFT_OUT = 0.1
 _ATTACKS, _MOST_ATTACKED = 2, 10_000
@@ -188,6 +188,7 @@ class Boosting:
             by_class /= by_class[train.y].mean()
             weights = tuple(by_class[r.y] * w for r, w in zip((train, held), weights or (1, 1), strict=True))
         weight, held_weight = weights or (None, None)
+        x = np.column_stack([*map(_coarse, x.T)]) if weights else x
         model = self._booster(shape, len(labels), len(used))
         model.set_params(monotonic_cst=directions[used] if directions.any() else None)
         stop_on = {"X_val": x_held[:, used], "y_val": held.y, "sample_weight_val": held_weight}
@@ -242,3 +243,13 @@ class Boosting:
 
     def _loss(self, forest: Forest, rows: Split) -> float:
         return float(-log_softmax(self._scores(forest, rows.x), axis=1)[np.arange(len(rows)), rows.y].mean())
+
+
+def _coarse(column: np.ndarray) -> np.ndarray:
+    """Each number as the nearest of a few quantiles. scikit-learn then skips its weighted quantiles, which take far
+    longer than the boosting, and splits midway between these, where the numbers themselves part alike."""
+    known = column[~np.isnan(column)]
+    if len(np.unique(known)) <= _BINS:
+        return column
+    grid = np.unique(np.quantile(known, np.linspace(0, 1, _BINS), method="nearest"))
+    return np.where(np.isnan(column), np.nan, grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, column)])
