@@ -39,7 +39,7 @@ BUGS = [
         "proofs, trees: a gap is not followed",
         "np.where(has_gap, np.nan, low)",
         "low",
-        "finds_and_proves_the_true_worst_case[xgboost-box]",
+        "finds_and_proves_the_true_worst_case[xgboost-two columns]",
     ),
     Bug(
         "proofs, trees: a count of columns is one short",
