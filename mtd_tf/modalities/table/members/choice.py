@@ -36,7 +36,7 @@ def chosen_architectures(job: MemberJob) -> list[str]:
     auc, errors = _trial(replace(job, architecture=TREES), TrainingSettings(), judged)
     found, chosen = f"trees {auc:.3f}", [TREES]
     if auc < 1 - _LEAST_LEAD:
-        settings = TrainingSettings(**for_pool(NETWORK_POOL, len(rows)) | {"epochs": 1})
+        settings = TrainingSettings.model_validate(for_pool(NETWORK_POOL, len(rows)) | {"epochs": 1})
         settings = settings.with_values(effort=min(100, _UPDATES * settings.batch_size / len(job.train)))
         its_auc, its_errors = _trial(replace(job, architecture=NETWORK_POOL[0]), settings, judged)
         gains = errors - its_errors

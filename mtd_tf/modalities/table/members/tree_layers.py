@@ -49,7 +49,7 @@ class Leaves(keras.layers.Layer):
     def of(cls, forest: Forest, columns: list[str] | None = None) -> Self:
         """The trees of a forest that splits on numbers alone, without its `base`."""
         value = forest.value[:, 1:] if _has_one_logit(forest) else forest.value
-        layer = cls(len(forest.roots), *value.shape, forest.depth, columns, name="leaves")
+        layer = cls(len(forest.roots), len(value), value.shape[1], forest.depth, columns, name="leaves")
         children = np.column_stack([forest.left, forest.right])
         arrays = forest.roots, forest.feature, children, forest.gap_left, _float32(forest.threshold), value
         layer.set_weights([np.asarray(a, w.dtype) for a, w in zip(arrays, layer.weights, strict=True)])
