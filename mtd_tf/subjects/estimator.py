@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import logit
+from scipy.special import logit, softmax
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
@@ -122,8 +122,7 @@ class Estimator(Function):
         if false_alarms is not None:
             split, rows = ("test", scenario.test) if validation is None else ("validation", validation)
             x, count = rows.x if rows.unrounded is None else rows.unrounded, int((rows.y == benign).sum())
-            chances = self._estimator.predict_proba(_as_fitted(self._estimator, self._fed(self.to_user(x))))
-            point = point.within(false_alarms, chances[rows.y == benign], split)
+            point = point.within(false_alarms, self._chances(x)[rows.y == benign], split)
             chosen |= {"set_on": split, "rows": count}
         self._point = point
         self.benign_cut = (
@@ -134,6 +133,9 @@ class Estimator(Function):
         ]
         scored = [classes[self._order.index(1)]] if len(classes) == 2 else scored
         self.operating_point = {"threshold": point.threshold, "classes": scored, **chosen}
+
+    def _chances(self, x: Inputs) -> np.ndarray:
+        return self._estimator.predict_proba(_as_fitted(self._estimator, self._fed(self.to_user(x))))
 
     def _fed(self, x: Any) -> Any:
         if isinstance(x, pd.DataFrame):
@@ -188,6 +190,11 @@ class Estimator(Function):
             matrix[cells.row, cells.col] = cells.data
             return matrix
 
+        # Trees that were misread can still give the right labels, so their probabilities must agree too.
+        scores = forest.scores(features(x))
+        chances = softmax(scores, axis=1) if forest.link == "logit" else scores
+        if not np.allclose(chances, self._chances(x), rtol=0, atol=1e-6 + forest.rounding_error.sum()):
+            return None
         ordered = replace(forest, value=forest.value[:, self._order], base=forest.base[self._order])
         model = TreeModel([ordered], features, cuts)
         return model if cut is None else model.favouring(self._order.index(cut[0]), -logit(cut[1]))

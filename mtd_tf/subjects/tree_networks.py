@@ -38,7 +38,8 @@ def from_trees(model: Any) -> keras.Model:
             "Only a tree, forest or boosting classifier of scikit-learn, XGBoost or LightGBM that gives "
             f"probabilities can join a pool, without a pipeline around it. Received: {name}"
         )
-    if forest.categories or forest.category_set is not None or forest.zero_is_gap is not None:
+    has_categories = forest.categories or forest.pandas_categories or forest.category_set is not None
+    if has_categories or forest.zero_is_gap is not None:
         raise InputError(
             f"{name} splits on categories, or reads zero as missing, so it cannot join a pool. Fit it on numbers "
             "or one-hot columns, or let `pool.architectures: [trees]` fit the trees."

@@ -27,6 +27,8 @@ def other_numbers(
     if low > high:
         return np.zeros(0, np.float32)
     if cuts is not None:
+        if cuts.dtype == np.float64:
+            low, high = _widened(np.array([low, high]), np.array(original), np.array([-np.inf, np.inf]))
         # A stretch that has no end is tried near its start, since a model may overflow further out.
         far = 2 + 2 * np.abs(np.append(cuts, 0).astype(float).clip(low, high)).max()
         low, high = max(low, -far), min(high, far)
@@ -71,10 +73,7 @@ def number_choices(
         origin = np.where(np.isfinite(here), here, origin[:, None])
         nearest = np.clip(np.rint(origin) if whole else origin, first, last)
         if listed is not None:
-            # A caller sends a listed number as it was written, and the other attacks in float32.
-            points = np.unique([*listed, *listed.astype(str).astype(float), -np.inf, np.inf]).astype(
-                cuts.dtype
-            )
+            points = np.unique([*listed, -np.inf, np.inf]).astype(cuts.dtype)
             nearest = np.clip(origin, first, last)
             below, above = (
                 points[np.searchsorted(points, nearest, side) - (side == "right")]
@@ -103,10 +102,10 @@ def cuts_above(thresholds: np.ndarray, dtype: type = np.float32) -> np.ndarray:
     return np.unique(np.where(near > thresholds, near, np.nextafter(near, np.inf)))
 
 
-def _widened(edge: np.ndarray, here: np.ndarray, outward: float) -> np.ndarray:
+def _widened(edge: np.ndarray, here: np.ndarray, outward: np.ndarray | float) -> np.ndarray:
     """The furthest float64 that rounds to a float32 bound. A bound at the number itself keeps its digits."""
     edge = edge.astype(np.float32)
-    halfway = (edge.astype(float) + np.nan_to_num(np.nextafter(edge, np.float32(outward)))) / 2
+    halfway = (edge.astype(float) + np.nan_to_num(np.nextafter(edge, np.asarray(outward, np.float32)))) / 2
     furthest = np.where(halfway.astype(np.float32) == edge, halfway, np.nextafter(halfway, -outward))
     return np.where(edge == here.astype(np.float32), here, furthest)
 

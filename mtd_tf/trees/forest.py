@@ -45,17 +45,21 @@ class Forest:
     """The splits at which zero goes where a missing number does."""
     categories: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     """For each feature that the model turns into codes itself, the category of each code."""
+    pandas_categories: Sequence[Sequence[Any]] = ()
+    """LightGBM's: the same for each column of dtype `category` in turn. It splits an ordered one's codes as numbers."""
 
     def matrix(self, table: Any) -> np.ndarray:
         """The numbers and codes that the splits read, for an array or a DataFrame that the model takes."""
         if not self.categories and not isinstance(table, pd.DataFrame):
             return np.asarray(table, float)
-        columns = []
-        for place, (_, column) in enumerate(pd.DataFrame(table).items()):
-            if place in self.categories:
-                codes = pd.Index(self.categories[place], object).get_indexer(column.astype(object))
+        frame, columns = pd.DataFrame(table), []
+        typed = [place for place, dtype in enumerate(frame.dtypes) if isinstance(dtype, pd.CategoricalDtype)]
+        categories = dict(zip(typed, self.pandas_categories, strict=False)) or self.categories
+        for place, (_, column) in enumerate(frame.items()):
+            if place in categories:
+                codes = pd.Index(categories[place], object).get_indexer(column.astype(object))
                 columns.append(np.where((codes < 0) | column.isna(), np.nan, codes))
-            elif isinstance(column.dtype, pd.CategoricalDtype) and place in self._split_as_categories:
+            elif place in typed and place in self._split_as_categories:
                 columns.append(np.where(column.isna(), np.nan, column.cat.codes))
             else:
                 columns.append(pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan))

@@ -245,7 +245,9 @@ def _lightgbm(booster: Any) -> Forest | None:
     link = "logit" if objective in ("binary", "multiclass", "cross_entropy") else None
     places, known = lightgbm_category_places(booster), booster.pandas_categorical or []
     categories = dict(zip(places, known, strict=True)) if len(places) == len(known) else {}
-    return _joined(trees, np.zeros(outputs), dtype=np.float64, link=link, categories=categories)
+    return _joined(
+        trees, np.zeros(outputs), dtype=np.float64, link=link, categories=categories, pandas_categories=known
+    )
 
 
 def lightgbm_category_places(booster: Any) -> list[int]:

@@ -1,6 +1,7 @@
 """The search of trees, against the real model's answer to every allowed input."""
 
 import json
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -20,12 +21,13 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
-from mtd_tf import RandomSubsetVotingModel
+from mtd_tf import InputError, RandomSubsetVotingModel, from_trees
 from mtd_tf.attacks.base import EFFORTS
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.detection import _with_offsets
 from mtd_tf.core import inputs
+from mtd_tf.measuring.exhaustive import exhaust, searches_for
 from mtd_tf.measuring.scoreboard import Scoreboard, toward_benign
 from mtd_tf.measuring.trees import search_trees
 from mtd_tf.modalities.table import TABLE
@@ -189,6 +191,41 @@ def test_a_bound_on_either_side_of_a_threshold_decides_the_row(model):
         board = board_for(model, x[49:51], y[49:51], threat, (x, y))
         search_trees(board, QUICK)
         assert board.is_settled and board.floor[0] == (highest < threshold)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "rule", "sent"),
+    [
+        (0.1, 0.2, {"values": [0.15]}, 0.15),
+        (0.1, 0.2, {"by": 1, "min": 0.15}, 0.15),
+        (1_699_999_000.0, 1_700_001_060.0, {"values": [1_700_000_020]}, 1_700_000_020.0),
+        (1_699_999_000.0, 1_700_001_020.0, {"values": [1_700_000_020]}, 1_700_000_020.0),
+    ],
+)
+def test_a_limit_counts_with_the_digits_that_it_was_written_in(low, high, rule, sent):
+    x, y = pd.DataFrame({"a": np.repeat([low, high], 50)}), np.repeat([0, 1], 50)
+    model = HistGradientBoostingClassifier(max_iter=3).fit(x, y)
+    truth = [model.predict(pd.DataFrame({"a": [sent]}))[0] == label for label in (0, 1)]
+    searched, listed = (board_for(model, x[49:51], y[49:51], {"columns": {"a": rule}}) for _ in range(2))
+    search_trees(searched, QUICK)
+    exhaust(listed, searches_for(listed, listed.target.box.cuts(listed.x), 100))
+    assert (searched.floor <= truth).all() and (listed.best.chance <= truth).all()
+
+
+def test_lightgbms_ordered_categories_are_read_as_codes_and_misread_trees_prove_nothing(monkeypatch):
+    grid = pd.DataFrame(product(range(10), range(3)), columns=["a", "code"]).loc[[*range(30)] * 20]
+    x = grid[["a"]].assign(grade=pd.Categorical.from_codes(grid.code, ["low", "mid", "high"], ordered=True))
+    y = (grid.a + 2 * grid.code > 7).to_numpy(int)
+    model = LGBMClassifier(n_estimators=30, n_jobs=1, verbose=-1).fit(x, y)
+    # With any grade these get the right answer, and the first is one step from another.
+    rows, threat = [3 * 3 + 2, 3 * 9], {"columns": {"a": {"by": 1}}}
+    assert assert_exact(board_for(model, x.iloc[rows], y[rows], threat), {"a": range(11)}).tolist() == [0, 1]
+    with pytest.raises(InputError, match="splits on categories"):
+        from_trees(model)
+
+    misread = replace(read_forest(model), base=np.array([0, 0.1]))
+    monkeypatch.setattr("mtd_tf.subjects.estimator.read_forest", lambda model: misread)
+    assert not search_trees(board_for(model, x.iloc[rows], y[rows], threat), QUICK)
 
 
 def test_no_proof_rests_on_a_lead_that_the_models_own_rounding_loses():

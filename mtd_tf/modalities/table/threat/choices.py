@@ -14,7 +14,7 @@ from mtd_tf.modalities.table.threat.allowed import AllowedRows
 from mtd_tf.modalities.table.threat.one_hot import Group
 from mtd_tf.modalities.table.threat.reach import Reach
 from mtd_tf.modalities.table.threat.relations import Term, differ
-from mtd_tf.modalities.table.threat.rules import LARGEST, Span
+from mtd_tf.modalities.table.threat.rules import LARGEST, Span, listed_as_sent
 from mtd_tf.modalities.table.threat.space import Space
 from mtd_tf.modalities.table.threat.view import encoding_layer
 from mtd_tf.threats.base import Choices, ColumnChoices, Cuts
@@ -59,7 +59,8 @@ class ChosenRows(AllowedRows):
             elif name in self._choices:
                 columns.append(self._category_choices(place, name, old[name], known))
             elif name in spans and name not in self.schema.one_hot:
-                columns.append(_number_choices(place, given, spans[name], known))
+                listed = listed_as_sent(self.rules[name]) if name in self.rules else None
+                columns.append(_number_choices(place, given, spans[name], known, listed))
         columns += [self._group_choices(group, old, spans) for group in self.groups]
         return Choices(columns, self._budgets(reach, columns, [*old]), self._mended)
 
@@ -142,9 +143,11 @@ class ChosenRows(AllowedRows):
         return self.rows(x, reach.settled(cells, reach.costs(cells)))
 
 
-def _number_choices(place: int, column: np.ndarray, span: Span, cuts: np.ndarray) -> ColumnChoices:
+def _number_choices(
+    place: int, column: np.ndarray, span: Span, cuts: np.ndarray, listed: np.ndarray | None
+) -> ColumnChoices:
     found = number_choices(
-        place, column, span.start, span.low, span.high, cuts, whole=span.whole, listed=span.listed
+        place, column, span.start, span.low, span.high, cuts, whole=span.whole, listed=listed
     )
     odd = found.is_allowed[:, -len(NOT_FINITE) :]
     odd |= np.isin(NOT_FINITE, span.infinities) | np.isnan(NOT_FINITE) & span.may_blank[:, None]

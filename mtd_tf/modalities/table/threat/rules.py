@@ -219,6 +219,12 @@ def listed_numbers(rule: ColumnRule) -> np.ndarray | None:
     return None if rule.values is None else np.unique(np.array(rule.values, float).astype(np.float32))
 
 
+def listed_as_sent(rule: ColumnRule) -> np.ndarray | None:
+    """A caller sends a listed number with all its digits, and most attacks send it in float32."""
+    listed = listed_numbers(rule)
+    return None if listed is None else np.union1d(listed, np.array(rule.values, float))
+
+
 def nearest_of(listed: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return listed[np.searchsorted((listed[:-1].astype(float) + listed[1:]) / 2, wanted)]
 

@@ -17,7 +17,7 @@ from mtd_tf.modalities.table.threat.constraints import Constraints
 from mtd_tf.modalities.table.threat.cover import CoveredRows
 from mtd_tf.modalities.table.threat.reach import SharedRegion
 from mtd_tf.modalities.table.threat.relations import differ
-from mtd_tf.modalities.table.threat.rules import Span
+from mtd_tf.modalities.table.threat.rules import Span, listed_as_sent
 from mtd_tf.modalities.table.threat.space import Options, category_options, number_options
 from mtd_tf.modalities.table.threat.view import PointModel, TableView
 from mtd_tf.threats import base
@@ -158,8 +158,10 @@ class TableThreat(CoveredRows, ChosenRows, base.ContinuousThreat, base.EditThrea
     def _other_numbers(
         self, name: str, number: float, span: Span, cuts: np.ndarray | None
     ) -> np.ndarray | None:
-        if span.listed is not None:
-            return span.listed[span.holds(span.listed) & (span.listed != np.float32(number))]
+        if (listed := listed_as_sent(self.rules[name])) is not None:
+            listed = np.unique(listed if isinstance(number, np.float64) else listed.astype(np.float32))
+            is_same = (listed == number) | (listed == np.float32(number))
+            return listed[span.holds(listed.astype(np.float32)) & ~is_same]
         # Where other columns have a say, one number cannot stand for its neighbours.
         cuts = None if name in self._tied or self.space.linear else cuts
         values = other_numbers(number, span.low[0], span.high[0], cuts, whole=span.whole)
