@@ -29,7 +29,7 @@ MOVES = {
 """Operations that only move values about, and which operands hold those values."""
 _SUMS = {
     **dict.fromkeys(("Add", "AddV2", "AddN", "BiasAdd", "Sub", "Neg"), _ALL),
-    **dict.fromkeys(("Sum", "Mean", "AvgPool", "AvgPool3D"), _FIRST),
+    **dict.fromkeys(("Sum", "Mean", "AvgPool", "AvgPool3D", "ResizeBilinear"), _FIRST),
 }
 CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
 _PRODUCTS = {"MatMul", "BatchMatMulV2", "Einsum", "Mul", "RealDiv", *CONVOLUTIONS}
@@ -78,6 +78,9 @@ def through_linear(op: tf.Operation, operands: Sequence[Operand], rounding: floa
         terms = _terms(op, varying)
         sizes = {place: operand.size for place, operand in varying.items()}
         sizes |= {place: tf.abs(operand) for place, operand in fixed.items()}
+        if op.type == "ResizeBilinear":
+            # It subtracts neighbours before it weighs them, so one of little weight still adds its whole error.
+            sizes[0] = tf.zeros_like(sizes[0]) + tf.reduce_max(sizes[0], (1, 2), keepdims=True)
         errors = {at: _error_share(op, terms, size, at, rounding) * size for at, size in sizes.items()}
         slack = spread(errors)
         widths = spread({place: error + radii.get(place, 0.0) for place, error in errors.items()})
@@ -106,6 +109,8 @@ def _terms(op: tf.Operation, varying: dict[int, Interval]) -> int:
     place = min(varying)
     if op.type.startswith("AvgPool"):
         return math.prod(op.get_attr("ksize"))
+    if op.type == "ResizeBilinear":  # Three interpolations, whose weights come from rounded positions.
+        return 24 + 2 * sum(filter(None, op.inputs[0].shape[1:3]))
     if op.type in ("MatMul", "BatchMatMulV2") and place == 0:
         is_turned = op.get_attr("transpose_b" if op.type == "MatMul" else "adj_y")
         return op.inputs[1].shape[-1 if is_turned else -2] or row_size(op.inputs[0], op)

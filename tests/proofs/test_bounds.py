@@ -102,6 +102,11 @@ LAYERS = {
         lambda: layers.Permute((2, 3, 1)),
         layers.UpSampling2D,
     ),
+    "resizing": side_by_side(
+        lambda: layers.Resizing(3, 7),
+        lambda: layers.Resizing(2, 3, crop_to_aspect_ratio=True),
+        lambda: layers.UpSampling2D(interpolation="bilinear"),
+    ),
     "merges": side_by_side(
         *map(
             merged,
@@ -258,6 +263,7 @@ def test_a_bound_that_is_not_a_number_proves_nothing():
         layers.Lambda(lambda x: x + tf.random.normal(tf.shape(x), 0, 1e-9), name="odd"),
         layers.Lambda(lambda x: tf.cast(tf.cast(x, tf.uint8), tf.float32), name="odd"),
         layers.Conv1D(2, 1, groups=2, name="odd"),
+        odd(lambda x: tf.image.resize(x[..., None], (3, 2), "bicubic")[..., 0]),
         Jitter(name="odd"),
         Drift(name="odd"),
         odd(lambda x: x + keras.random.uniform(tf.shape(x), seed=1)),
