@@ -1,6 +1,7 @@
 """Pixel ranges: reading one from data, and finding the one that a user's model expects."""
 
 from collections.abc import Callable
+from functools import cache
 
 import keras
 import numpy as np
@@ -8,7 +9,8 @@ import tensorflow as tf
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
-from mtd_tf.defense.classifiers import CALL_OPS, ancestors, logits_of, members_of, scores_of
+from mtd_tf.core.tracing import Traced
+from mtd_tf.defense.classifiers import CALL_OPS, ancestors, logits_of, members_of, scores_of, spec_of
 from mtd_tf.modalities.base import Range
 
 SAY_RANGE = (
@@ -82,8 +84,8 @@ def takes_floats(model: keras.Model, pixels: np.ndarray) -> bool:
 
 def float_logits(model: keras.Model) -> Callable[[np.ndarray], np.ndarray]:
     """The logits of a classifier of floats, or of a pool's first member."""
-    traced = tf.function(lambda x: logits_of(scores_of(members_of(model)[0], x)), autograph=False)
-    return lambda x: traced(x).numpy()
+    traced = cache(lambda spec: Traced(lambda x: logits_of(scores_of(members_of(model)[0], x)), spec))
+    return lambda x: traced(spec_of(x))(x).numpy()
 
 
 def scales_bytes(model: keras.Model, row: tuple[int, ...]) -> bool:
@@ -101,7 +103,7 @@ def scales_bytes(model: keras.Model, row: tuple[int, ...]) -> bool:
                 reached |= {tensor.ref() for tensor in op.outputs}
         return x
 
-    traced = tf.function(before_weights, autograph=False)
+    traced = Traced(before_weights, tf.TensorSpec((1, *row)))
     noise = np.random.default_rng(0).random((1, *row), np.float32)
     black, dark, bright = (traced(white * noise).numpy() for white in (0, 1, 255))
     small, large = np.abs(dark - black).max(), np.abs(bright - black).max()

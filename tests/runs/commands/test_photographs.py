@@ -15,7 +15,7 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.core import stored_rows
 from mtd_tf.data.splits import Split
 from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
-from mtd_tf.modalities.image.pixels import scales_bytes
+from mtd_tf.modalities.image.pixels import float_logits, scales_bytes
 from mtd_tf.modalities.image.settings import ImageSettings
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.commands.member_jobs import job_for
@@ -332,6 +332,17 @@ def test_an_application_that_scales_its_own_input_is_recognised_when_nested(name
     base = getattr(keras.applications, name)((32, 32, 3), include_top=False, weights=None, **options)
     model = keras.Sequential([keras.Input((32, 32, 3)), keras.layers.RandomFlip(), base])
     assert scales_bytes(model, (32, 32, 3)) == scales
+
+
+def test_reading_the_range_of_many_networks_gives_no_warning_of_retracing(monkeypatch):
+    warned = []
+    monkeypatch.setattr(tf.get_logger(), "warning", warned.append)
+    model = keras.Sequential([keras.Input((2, 2, 1)), keras.layers.Flatten(), keras.layers.Dense(2)])
+    x = np.ones((3, 2, 2, 1), np.float32)
+    for _ in range(6):
+        np.testing.assert_allclose(float_logits(model)(x), model(x), atol=1e-6)
+        assert not scales_bytes(model, (2, 2, 1))
+    assert not warned
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,10 @@ def _bytes(data: tf.Tensor, start: tf.Tensor | int, length: int) -> tf.Tensor:
 
 def _number(octets: tf.Tensor, little_endian: tf.Tensor | bool = False) -> tf.Tensor:
     """The unsigned integer that the last axis spells."""
-    places = tf.constant([256**place for place in range(octets.shape[-1])], tf.int64)
-    return tf.reduce_sum(octets * tf.where(little_endian, places, places[::-1]), axis=-1)
+    places = [256**place for place in range(octets.shape[-1])]
+    # Grappler logs an error for a tensor that is sliced backward.
+    rising, falling = tf.constant(places, tf.int64), tf.constant(places[::-1], tf.int64)
+    return tf.reduce_sum(octets * tf.where(little_endian, rising, falling), axis=-1)
 
 
 def _walk(file: tf.Tensor, step: Callable[..., tuple], start: int, most: int, kinds: int) -> list[tf.Tensor]:
