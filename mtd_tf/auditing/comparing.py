@@ -13,7 +13,7 @@ from mtd_tf.auditing.attacking import attack_and_check, open_audit
 from mtd_tf.auditing.detection import EqualAlarms, evade
 from mtd_tf.auditing.doubts import doubts_about_figures
 from mtd_tf.auditing.proving import Proofs
-from mtd_tf.auditing.report import UNDEFENDED, Comparison, MemberTransfer
+from mtd_tf.auditing.report import Comparison, MemberTransfer
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
@@ -36,7 +36,7 @@ def ways_to_answer(audit: Audit[AuditTask], alarms: EqualAlarms | None) -> list[
     task, board, target, effort = audit.task, audit.board, audit.board.target, audit.effort
     others: dict[str | int, Target] = {}
     if task.undefended is not None:
-        others[UNDEFENDED] = _undefended(board, task.undefended)
+        others[task.undefended_name] = _undefended(board, task.undefended)
     if target.n > 1:
         audit.figures["transfer"] = transfer = _member_transfer(board, effort)
         others["best single member"] = target.only([best_member(board, transfer)])

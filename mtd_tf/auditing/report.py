@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 UNDEFENDED = "undefended model"
 YOUR_MODEL = "your model"
+YOUR_HARDENED = "your hardened network"
 """The name of a user's baseline among the comparisons."""
 ONLY_CHOSEN = "only_chosen_attacks"
 """The code of the doubt that marks a partial audit."""

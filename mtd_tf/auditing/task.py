@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import keras
 
-from mtd_tf.auditing.report import YOUR_MODEL
+from mtd_tf.auditing.report import UNDEFENDED, YOUR_MODEL
 from mtd_tf.data.splits import Split
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.base import Range
@@ -24,6 +24,8 @@ class AuditTask(Scenario):
     method: str | None = None
     """How the model was trained, if that is known."""
     undefended: keras.Model | None = None
+    undefended_name: str = UNDEFENDED
+    """Of its row. Under another name, the report draws no conclusion from it about the defense."""
     baselines: dict[str, tuple[Subject, Split]] = field(default_factory=dict)
     """Further rows of the comparison, by name, each with the test data in the form that it takes."""
     partition: str | None = None

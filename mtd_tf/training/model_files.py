@@ -38,17 +38,27 @@ def import_modules(modules: Iterable[str]) -> None:
 
 def read_model(file: IO[bytes], name: str) -> keras.Model:
     """Loads an open `.keras` file in safe mode. `name` is what errors call it."""
+    return _migrated(network_of(_read_as_saved(file, name)))
+
+
+def holds_hardened(path: Path) -> bool:
+    """Whether a `.keras` file holds a `Hardened` that trains against an attacker."""
+    with path.open("rb") as file:
+        model = _read_as_saved(file, str(path))
+    return network_of(model) is not model and model.get_config()["method"] != "plain"
+
+
+def _read_as_saved(file: IO[bytes], name: str) -> keras.Model:
     try:
         with warnings.catch_warnings(action="ignore"):
             checked, known = _with_checked_layers(file, name), {_CHECKED: _CheckedSavedModel}
-            model = saving_lib.load_model(checked, known, compile=False, safe_mode=True)
+            return saving_lib.load_model(checked, known, compile=False, safe_mode=True)
     except InputError:
         raise
     except Exception as error:
         # Keras's own message quotes the model's config, keys included, so it is never passed on.
         cause = f"it was saved by Keras 2. {FROM_KERAS_2}" if _is_from_keras_2(file) else _cause(error)
         raise InputError(f"Cannot load {name}: {cause}") from None
-    return _migrated(network_of(model))
 
 
 def _migrated(model: keras.Model) -> keras.Model:
@@ -125,7 +135,7 @@ def network_file(model: Any) -> bytes:
         )
     if not network_of(model).built:
         raise InputError("`model` has no weights yet. Start it with a keras.Input, or call it on a batch.")
-    content = to_bytes(network_of(model))
+    content = to_bytes(model)
     read_model(io.BytesIO(content), "a saved copy of `model`")
     return content
 

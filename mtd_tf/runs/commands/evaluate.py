@@ -12,7 +12,7 @@ import numpy as np
 from mtd_tf.attacks.base import Attack
 from mtd_tf.attacks.catalog import attack_named
 from mtd_tf.auditing.engine import run_audit
-from mtd_tf.auditing.report import YOUR_MODEL, Report, is_partial
+from mtd_tf.auditing.report import UNDEFENDED, YOUR_HARDENED, YOUR_MODEL, Report, is_partial
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
@@ -194,6 +194,7 @@ def run_task(
         name=config.name,
         method=config.training.method if is_trained else None,
         undefended=undefended if pool.undefended is None else load_member(folder, pool.undefended),
+        undefended_name=YOUR_HARDENED if pool.undefended and pool.undefended.came_hardened else UNDEFENDED,
         partition=config.data.partition,
         histories=histories,
         served=config.served(),

@@ -28,7 +28,7 @@ from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED, Manifest, MemberRec
 from mtd_tf.runs.store.models import keep_network, with_decision
 from mtd_tf.training.callbacks import checked, jobs_for
 from mtd_tf.training.member import MemberJob, check_cut
-from mtd_tf.training.model_files import import_modules
+from mtd_tf.training.model_files import holds_hardened, import_modules
 from mtd_tf.training.parallel import Workers, announce_device, train_all
 
 _NEW_FOLDER = "Nothing was changed. Choose a new folder with --out, or delete this one."
@@ -210,7 +210,10 @@ def make_members(
     dataset, slots = as_trained(folder, config, dataset), []
     for slot in serials:
         if member_jobs.is_ready(config, slot, serials[slot]):
-            yield store(slot, member_jobs.adapted(member_jobs.architecture_at(config, slot), config, dataset))
+            file = member_jobs.architecture_at(config, slot)
+            content = member_jobs.adapted(file, config, dataset)
+            came_hardened = slot == UNDEFENDED and is_model_file(file) and holds_hardened(Path(file))
+            yield store(slot, content, came_hardened=came_hardened)
         else:
             slots.append(slot)
     backbone = pool.backbone

@@ -36,6 +36,8 @@ class MemberRecord(Section):
     sha256: str
     history: list[dict[str, float]] = []
     seconds: float = 0.0
+    came_hardened: bool = False
+    """In the undefended model's slot: whether the user gave a `Hardened`, which no report may call undefended."""
 
 
 class Pool(Section):

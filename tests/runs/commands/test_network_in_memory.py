@@ -1,10 +1,14 @@
 import keras
+import numpy as np
 import pytest
 
 import mtd_tf
 from mtd_tf import InputError
+from mtd_tf.data.splits import Split
+from mtd_tf.runs.commands.evaluate import run_task
 from mtd_tf.runs.commands.train import training_config
 from mtd_tf.runs.store.folder import RunFolder
+from mtd_tf.training.model_files import holds_hardened
 from tests.networks import blobs, linear
 
 DATA = blobs((4,), dtype="float32")
@@ -48,7 +52,22 @@ def test_a_hardened_network_brings_its_threat_unless_the_config_has_one(override
     given = {"label": None, "out": tmp_path / "run", "overrides": overrides}
     config, _ = training_config(None, blobs((2, 2, 1)), model=mtd_tf.Hardened(inner, epsilon=0.125), **given)
     assert config.threat.epsilon == epsilon
-    assert isinstance(keras.models.load_model(config.pool.baseline), keras.Sequential)
+
+
+@pytest.mark.usefixtures("quickly")
+def test_a_report_does_not_call_a_hardened_network_undefended(tmp_path):
+    model = mtd_tf.Hardened(linear(np.eye(4, 3), [0, 0, 0]), epsilon=0.1)
+    run = mtd_tf.train(model=model, data=DATA, out=tmp_path / "run", overrides=TINY | {"pool.n": 1})
+    folder = RunFolder(run)
+    task = run_task(folder, folder.config(), None, Split(*DATA))
+    assert task.undefended is not None and task.undefended_name == "your hardened network"
+
+
+@pytest.mark.parametrize(("method", "expected"), [("trades", True), ("plain", False), (None, False)])
+def test_a_file_counts_as_hardened_only_if_it_trains_against_an_attacker(method, expected, tmp_path):
+    model = mtd_tf.Hardened(network(), epsilon=0.1, method=method) if method else network()
+    model.save(tmp_path / "model.keras")
+    assert holds_hardened(tmp_path / "model.keras") == expected
 
 
 @pytest.mark.parametrize(
