@@ -107,14 +107,35 @@ class BoxThreat(ContinuousThreat):
         return real.astype(x.dtype)
 
     def every_change(self, row: np.ndarray, cuts: Cuts | None = None) -> Changes | None:
-        return every_array(row, self.region(row), cuts) if self.norm == "linf" else None
+        if self.norm != "linf":
+            return None
+        region = self.region(row)
+        for limits, *ends in zip(
+            cuts or (), region.low.flat, region.high.flat, *self._outer_ends(row).reshape(2, -1), strict=False
+        ):
+            places = np.searchsorted([] if limits is None else limits, ends, "right")
+            if (places[:2] != places[2:]).any():
+                return None  # Rounding decides whether a caller can cross that cut.
+        return every_array(row, region, cuts)
 
     def choices(self, x: np.ndarray, cuts: Cuts) -> Choices | None:
         if self.norm != "linf" or any(limits is None for limits in cuts):
             return None
+        parts = zip(*map(flat_columns, (x, self.embed(x), *self._outer_ends(x))), cuts, strict=True)
+        columns = [number_choices(place, *part, whole=False) for place, part in enumerate(parts)]
+        return Choices(columns, mended=lambda x, chosen: self.realise(x, self.region(x).project(chosen)))
+
+    def _outer_ends(self, x: np.ndarray) -> np.ndarray:
+        """The ends of a box that holds each move of a number as it was before float32 rounded it. To a caller, 1.1
+        is within 0.1 of 1.2, which is just where trees split."""
         region = self.region(x)
-        parts = zip(*map(flat_columns, (x, region.centre, region.low, region.high)), cuts, strict=True)
-        return Choices([number_choices(place, *part, whole=False) for place, part in enumerate(parts)])
+        inner = np.stack([region.low, region.high])
+        signs = per_row(np.array([-1, 1]), inner)
+        real = region.centre + signs * self.reach
+        is_exact = (x.dtype.kind in "iu") | (x % 1 == 0) & (inner == real)
+        outer = (real + signs * np.spacing(np.abs(region.centre)) / 2).astype(np.float32)
+        ends = np.where(is_exact, inner, np.nextafter(outer, signs.astype(np.float32) * np.inf))
+        return ends if self.value_range is None else ends.clip(*np.float32(self.value_range))
 
     def cover(self, member: keras.Model, x: np.ndarray) -> Cover:
         region, length = self.region(x), self.reach if self.norm == "l2" else None

@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
-from mtd_tf import InputError, RandomSubsetVotingModel, from_trees
+from mtd_tf import InputError, RandomSubsetVotingModel, audit, from_trees
 from mtd_tf.attacks.base import EFFORTS
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
@@ -210,6 +210,17 @@ def test_a_limit_counts_with_the_digits_that_it_was_written_in(low, high, rule, 
     search_trees(searched, QUICK)
     exhaust(listed, searches_for(listed, listed.target.box.cuts(listed.x), 100))
     assert (searched.floor <= truth).all() and (listed.best.chance <= truth).all()
+
+
+@pytest.mark.parametrize("step", [0.1, 1.0])
+def test_a_move_of_an_array_that_ends_on_a_split_is_not_proved_away(step):
+    places = np.arange(11, 41).repeat(10)
+    x, y = (places * step).round(1)[:, None], places // 3 % 2
+    model = XGBClassifier(n_estimators=20, n_jobs=1).fit(x, y)
+    truth = np.all([model.predict((x + way * step).round(1)) == y for way in (-1, 0, 1)], axis=0).mean()
+    report = audit(model, x[::10], y[::10], epsilon=step, modality="signal", effort="quick")
+    assert 0 < truth < 0.5 and report.proved_accuracy == pytest.approx(truth)
+    assert report.exhaustive == (report.worst_case_accuracy == pytest.approx(truth)) == (step == 1)
 
 
 def test_lightgbms_ordered_categories_are_read_as_codes_and_misread_trees_prove_nothing(monkeypatch):
