@@ -20,6 +20,7 @@ from mtd_tf.core.threads import in_threads
 from mtd_tf.measuring.result import AttackRow
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.measuring.section import Audit, ReportSection
+from mtd_tf.measuring.trees import search_trees
 from mtd_tf.reports import plots
 from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, Table, percent
 
@@ -39,8 +40,10 @@ class Course:
     """The last proposals. The search goes on after an input falls, so these transfer better than `best`."""
 
 
-def follow_caller(target: Target, batch: Batch, queries: int, rng: np.random.Generator) -> Course:
-    """Runs `label-only` from `batch.best`, and scores its proposals at each checkpoint."""
+def follow_caller(
+    target: Target, batch: Batch, queries: int, rng: np.random.Generator, is_proved: np.ndarray | None = None
+) -> Course:
+    """Runs `label-only` from `batch.best`, and scores its proposals at each checkpoint. Proved rows are left."""
     parts, spent = [], np.array([0, *checkpoints(queries)])
     resends = (spent[:, None] - spent).clip(0)[..., None] + 1
     for rows in inputs.batches_of(batch.x):
@@ -48,7 +51,7 @@ def follow_caller(target: Target, batch: Batch, queries: int, rng: np.random.Gen
         board = Scoreboard(target, part.x, part.goal, rng)
         board.submit_all(part.best)
         caller = Caller(lambda x, rows: target.ask(x, rng), target.threat, part, queries)
-        caller.is_done = board.clean.chance == 0
+        caller.is_done = (board.clean.chance == 0) | (is_proved is not None and is_proved[rows])
         chances, seen, last = [board.best.chance.copy()], [caller.was_wrong.copy()], part.best
         for _, last in LabelOnly(warm=True, stop_early=False).search(caller, rng):
             board.submit_all(last)
@@ -77,6 +80,13 @@ def times_more_queries(pool: np.ndarray, other: np.ndarray, spent: list[int]) ->
     return max(1.0, spent[ours.argmax()] / spent[theirs.argmax()]) if theirs.any() else 1.0
 
 
+def _proved(target: Target, batch: Batch, audit: Audit[AuditTask]) -> np.ndarray:
+    """The rows on which no allowed query can fool these trees."""
+    board = Scoreboard(target, batch.x, batch.goal, audit.board.rng)
+    search_trees(board, audit.effort)
+    return board.floor == 1
+
+
 class Callers(ReportSection):
     name = "callers"
     place = 55
@@ -98,9 +108,12 @@ class Callers(ReportSection):
             models["one network"] = target.only([chosen])
             others = target.only([place for place in range(target.n) if place != chosen]).voting(1)
         try:
-            jobs = [*zip(models.values(), board.rng.spawn(len(models)), strict=True)]
+            jobs = [
+                (one, batch, queries, rng, _proved(one, batch, audit) if board.has_searched_trees else None)
+                for one, rng in zip(models.values(), board.rng.spawn(len(models)), strict=True)
+            ]
             each: Any = in_threads if target.has_gradients else map  # Other searches run in Python.
-            found = each(lambda job: follow_caller(job[0], batch, queries, job[1]), jobs)
+            found = each(lambda job: follow_caller(*job), jobs)
             courses = dict(zip(models, found, strict=True))
         except InputError as error:  # A black box may refuse queries beyond the threat.
             log.not_run[self.name] = str(error)

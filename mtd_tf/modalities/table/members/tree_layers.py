@@ -75,8 +75,8 @@ class Leaves(keras.layers.Layer):
         nodes = tf.tile(self.roots[None], (rows, 1))
         for _ in range(self.depth):
             yield nodes
-            goes_right = tf.gather(cells, starts + tf.gather(places, nodes)) > tf.gather(thresholds, nodes)
-            nodes = tf.gather(children, 2 * nodes + tf.cast(goes_right, tf.int32))
+            goes_right = _at(cells, starts + _at(places, nodes)) > _at(thresholds, nodes)
+            nodes = _at(children, 2 * nodes + tf.cast(goes_right, tf.int32))
         yield nodes
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -121,6 +121,11 @@ def node_means(forest: Forest) -> np.ndarray:
     for _ in range(forest.depth):
         means = (means[forest.left] + means[forest.right]) / 2
     return means
+
+
+def _at(vector: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
+    """`tf.gather`, which takes half as long again for single numbers."""
+    return tf.gather_nd(vector, places[..., None])
 
 
 def _has_one_logit(forest: Forest) -> bool:
