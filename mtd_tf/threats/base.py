@@ -158,6 +158,10 @@ class Threat(ABC):
         """What `epsilon` stands for, as the label of an axis."""
         return "budget (epsilon)"
 
+    def check_uses_epsilon(self) -> None:
+        """For an epsilon that the user asked for: raises an `InputError` if it changes nothing."""
+        return
+
     def as_stored_in(self, model: keras.Model) -> Self:
         """With the definitions that `model` keeps from its training, where those may differ between machines."""
         return self

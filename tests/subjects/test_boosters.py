@@ -88,12 +88,29 @@ def test_a_file_is_audited_exactly_at_its_threshold(library, file, classes, tmp_
     assert {column["name"] for column in report["columns"]["ranking"]} == {"id", "amount paid", "shop", "age"}
 
 
+def test_an_epsilon_that_would_change_nothing_is_refused(tmp_path):
+    x, y = payments(200)
+    model, rows = fitted("xgboost", x, y), x.assign(label=y)
+    model.save_model(file := tmp_path / "model.json")
+    threat = {"columns": {"amount paid": {"by": 2}, "shop": {}}}
+    given = {"data": rows, "out": tmp_path / "out", "overrides": {"threat": threat | {"epsilon": 0.2}}}
+    for call in (
+        lambda: mtd_tf.audit(model, x, y, threat=threat, epsilon=0.05),
+        lambda: mtd_tf.attack(model, x, y, "square", threat=threat, epsilon=0.2),
+        lambda: mtd_tf.evaluate(file, **given),
+        lambda: mtd_tf.train({"pool": {"architectures": ["trees"]}}, **given),
+    ):
+        with pytest.raises(InputError, match="Epsilon would have no effect"):
+            call()
+
+
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
 def test_a_booster_without_names_gets_a_threshold_for_its_false_alarms(library):
     (train, labels), (x, y) = payments(400), payments(100, seed=1)
     numbers = [" amount paid ", "age"]
     model, x = fitted(library, train[numbers].to_numpy(), labels), x[numbers]
     report = mtd_tf.audit(booster_of(model), x, y, threat=THREAT, benign=0, false_alarms=0.1, effort="quick")
+    assert "can query (branch and bound)" in report.findings().text()
     point = report.sections["threshold"]
     worst = worst_case(
         lambda rows: model.predict_proba(rows.to_numpy())[:, 1] >= point["threshold"], x, y, y > 0

@@ -50,8 +50,9 @@ class Attackers(ReportSection):
         attackers = dict(_KNOWLEDGE)
         if report.queries is not None:
             uncounted = (row.name for row in report.attacks if row.knowledge == "queries" and not row.queries)
-            besides = "".join(f", plus {name}" for name in dict.fromkeys(uncounted))
-            attackers["queries"] += f" (up to {report.queries:,} queries an input{besides})"
+            counted = [f"up to {report.queries:,} queries an input"] if report.queries else []
+            if means := ", plus ".join([*counted, *dict.fromkeys(uncounted)]):
+                attackers["queries"] += f" ({means})"
         levels = [(attackers[level], percent(figure)) for level, figure in report.by_knowledge.items()]
         is_full = report.checks or any(row.cumulative for row in report.attacks)
         feature = self.modality.feature_name

@@ -129,6 +129,8 @@ def audit(
         image=image,
         others=[current, plain],
     )
+    if epsilon is not None:
+        scenario.threat.check_uses_epsilon()
     if threshold or false_alarms:
         subject.set_threshold(scenario, threshold and float(threshold), false_alarms, None)
     task = AuditTask.of(scenario, settings, undefended=plain and plain.match(scenario).network)
@@ -167,6 +169,8 @@ def attack(
     limits, settings = threat_from(threat, epsilon), AuditSettings(samples=_EVERY_INPUT)
     given: dict[str, Any] = {"train": train, "modality": modality, "output": output}
     scenario = read_scenario(open_subject(model), (x, y), limits, settings.samples, **given)
+    if epsilon is not None:
+        scenario.threat.check_uses_epsilon()
     task = AuditTask.of(scenario, settings)
     chosen = with_surrogates(attack_named(method) if isinstance(method, str) else method, task)
     board = open_board(task)

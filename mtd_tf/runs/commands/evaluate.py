@@ -29,7 +29,7 @@ from mtd_tf.modalities.loading import Dataset, read_rows, with_class_ids
 from mtd_tf.modalities.multi_input.matrix import as_records
 from mtd_tf.runs.commands.arguments import checked_audit
 from mtd_tf.runs.commands.model_data import labelled_data, source_of
-from mtd_tf.runs.config.loading import Overrides, read_threat
+from mtd_tf.runs.config.loading import Overrides, nested, read_threat
 from mtd_tf.runs.config.sections import Config, modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.manifest import Pool
@@ -130,6 +130,8 @@ def evaluate(
             model = open_subject(subject, request.limits)
             scenario = _scenario_of_model(model, data, config, output, current, threshold)
             task = AuditTask.of(scenario, config.audit, name=model.name if is_url(subject) else request.name)
+        if (nested(overrides).get("threat") or {}).get("epsilon") is not None:
+            task.threat.check_uses_epsilon()
         task = task.beside(current, None, config.threat.range)
         wanted = None if target_class is None else int(class_ids(as_text([target_class]), task.classes)[0])
         options: dict[str, Any] = {"aim": aim, "targeted": targeted, "target_class": wanted}

@@ -166,6 +166,9 @@ def refuse_inferred(given: Config, resolved: Config) -> None:
 def announce(config: Config, dataset: Dataset) -> None:
     """Says what was read and inferred. Building the threat here also checks it before any training."""
     threat = dataset.threat(config.threat)
+    # A config that `init` or a run wrote holds the default, whether or not it is used.
+    if config.threat.epsilon != dataset.modality.default_threats.get(config.threat.norm, {}).get("epsilon"):
+        threat.check_uses_epsilon()
     source = config.data.source if named_modality(config.data.source) else Path(config.data.source).name
     classes = ", ".join(dataset.classes[:12]) + (", ..." if len(dataset.classes) > 12 else "")
     column = f" in column {dataset.label_column!r}" if dataset.label_column else ""

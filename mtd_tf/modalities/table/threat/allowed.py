@@ -327,6 +327,13 @@ class AllowedRows(Threat):
             return f"multiple of the allowed moves\n(1 is {moved})"
         return f"budget (epsilon)\n({self.epsilon:g} also moves {moved})"
 
+    def check_uses_epsilon(self) -> None:
+        if self.norm == "by":
+            raise InputError(
+                "Epsilon would have no effect, since every number in threat.columns moves by its own `by` or "
+                "`values`. Leave epsilon out, and change those instead."
+            )
+
     def cells(self, x: Inputs) -> np.ndarray:
         return self.space.cells(self._columns(x))
 
