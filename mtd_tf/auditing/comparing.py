@@ -54,8 +54,11 @@ def ways_to_answer(audit: Audit[AuditTask], alarms: EqualAlarms | None) -> list[
             usual = [stage for stage in usual if stage.attack.name != "label-only"]
         return usual + _possible(harder, other)
 
-    for side in sides.values():
-        search_trees(side, effort)
+    # What is proved for one random member settles most rows of the others.
+    for name in sorted(sides, key=lambda name: name != 1):
+        if 1 in sides:
+            inherit_proof(sides[name], sides[1])
+        search_trees(sides[name], effort)
     side_by_side([(side, stages(side.target)) for side in sides.values()])
     evading = {}
     for name, side in sides.items():
@@ -88,11 +91,25 @@ def _beside(board: Scoreboard, target: Target, alarms: EqualAlarms | None) -> Sc
     """A board for another target on the same inputs, which starts from what `board` has found."""
     target = alarms.matched(target) if alarms else target
     side = Scoreboard(target, board.x, board.goal, board.rng)
-    places = [place for place, member in enumerate(board.target.members) if member in target.members]
-    if board.proof is not None and places:
-        side.settle(board.proof.only(places), spot_checks=0)
+    inherit_proof(side, board)
     side.submit_all(board.best.x)
     return side
+
+
+def inherit_proof(side: Scoreboard, board: Scoreboard) -> None:
+    """Settles `side` with what `board` has proved of its members, on the same inputs and under the same threat."""
+    places = [place for place, member in enumerate(board.target.members) if member in side.target.members]
+    if board.proof is None or not places or side is board:
+        return
+    proof = board.proof.only(places)
+    # In a runoff, a member's ballot need not be its own answer.
+    if board.has_searched_trees and not (board.target.rule.runoff or side.target.rule.runoff):
+        # The members that are left out may be among those that are right.
+        together = np.maximum(board.proof.together - (board.target.n - len(places)), 0)
+        proof = replace(proof, together=np.maximum(together, side.proof.together if side.proof else 0))
+    elif side.proof is not None:
+        return
+    side.settle(proof, spot_checks=0)
 
 
 def _undefended(board: Scoreboard, model: keras.Model) -> Target:

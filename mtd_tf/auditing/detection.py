@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from scipy.special import logsumexp, softmax
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from mtd_tf.attacks.base import Effort, Stage
+from mtd_tf.attacks.base import Stage
 from mtd_tf.attacks.classifier import Classifier
-from mtd_tf.attacks.goal import Furthest
 from mtd_tf.attacks.target import Target
 from mtd_tf.auditing.report import ComparedDetection, Report
 from mtd_tf.auditing.task import AuditTask
+from mtd_tf.auditing.thresholds import Tried, alarm_counts, can_sweep, pushed, swept
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.data.labels import class_number
@@ -29,7 +29,6 @@ from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, perce
 from mtd_tf.subjects.black_box import BlackBoxTarget
 from mtd_tf.trees.forest import TreeModel
 
-_POINTS = 30
 _NEARLY_EQUAL = 0.1
 """Two false-alarm rates count as equal within this share of one of them, or within one input."""
 
@@ -46,22 +45,30 @@ def evade(board: Scoreboard, benign: int, stages: list[Stage]) -> Scoreboard | N
     if (board.goal.y == benign).all():
         return None
     side, rows = toward_benign(board, benign)
+    if can_sweep(board):
+        side.best.is_settled |= _is_settled(board)[rows]
     board.submit_all(attacked(side, stages).best.x, rows)
     return side
 
 
-def pushed(board: Scoreboard, evading: Scoreboard, effort: Effort) -> Scoreboard:
-    """An attack stops once an input passes as benign, and a stricter threshold would catch it again. For the other
-    thresholds, these attacks go on. Whatever they find counts on both boards."""
-    target, goal = evading.target, evading.goal
-    side = Scoreboard(target, evading.x, Furthest(goal.y, goal.classes, goal.wanted), evading.rng)
-    side.submit_all(evading.best.x)
-    has_threshold = target.members[0].reading.benign is not None
-    plan = plans.long_attacks if has_threshold else plans.short_attacks
-    attacked(side, [Stage(stage.attack) for stage in plan(target, replace(effort, trusts_gradients=False))])
-    evading.submit_all(side.best.x)
-    board.submit_all(side.best.x, np.flatnonzero(np.isin(board.goal.y, goal.y)))
-    return side
+def _at_other_thresholds(audit: Audit[AuditTask], evading: Scoreboard, benign: int) -> Tried:
+    """Whatever these attacks find counts at the served threshold too."""
+    board, harmful = audit.board, np.flatnonzero(audit.board.goal.y != benign)
+    tried: Tried = []
+    is_exact = np.zeros(len(harmful), bool)
+    if can_sweep(board) and (is_harmless := audit.task.test.y == benign).any():
+        threshold = Threshold(audit.test_outputs[1][:, is_harmless], benign, board.target.rule)
+        tried, is_exact = swept(evading, threshold, benign, audit.effort)
+    if len(rows := np.flatnonzero(~(is_exact & _is_settled(board)[harmful]))):
+        tried.append((rows, pushed(evading, rows, audit.effort)))
+    for rows, x in tried:
+        evading.submit_all(x, rows)
+        board.submit_all(x, harmful[rows])
+    return tried
+
+
+def _is_settled(board: Scoreboard) -> np.ndarray:
+    return board.best.chance <= board.floor + 1e-9
 
 
 def detection_figures(audit: Audit[AuditTask]) -> Detection | None:
@@ -93,8 +100,7 @@ def detection_figures(audit: Audit[AuditTask]) -> Detection | None:
     found["auc"] = float(roc_auc_score(~is_harmless, scores))
     found["average_precision"] = float(average_precision_score(~is_harmless, scores))
     if evading is not None and furthest is not None:
-        tried = [target.run_all(x)[1] for x in (evading.x, evading.best.x, furthest.best.x)]
-        found["curve"] = _curve(Threshold(logits[:, is_harmless], benign, target.rule), tried)
+        found["curve"] = _curve(Threshold(logits[:, is_harmless], benign, target.rule), evading, furthest)
     return found
 
 
@@ -117,13 +123,16 @@ def _alarm_scores(target: Target, logits: np.ndarray, benign: int) -> np.ndarray
     return logsumexp(np.delete(pooled, benign, axis=1), axis=1) - pooled[:, benign]
 
 
-def _curve(threshold: Threshold, tried: list[np.ndarray]) -> list[dict[str, float]]:
-    """`tried` holds the logits of the harmful inputs: first clean, then under each attack."""
-    points = []
-    for alarms in np.unique(np.geomspace(1, threshold.rows, _POINTS).round().astype(int) - 1):
-        caught = np.stack([threshold.alarm_rate(logits, alarms) for logits in tried])
-        rates = {"clean": float(caught[0].mean()), "attacked": float(caught.min(axis=0).mean())}
-        points.append({"false_alarm_rate": threshold.false_alarms(alarms), **rates})
+def _curve(threshold: Threshold, evading: Scoreboard, furthest: Tried) -> list[dict[str, float]]:
+    run_all, points = evading.target.run_all, []
+    clean, tried = run_all(evading.x)[1], [(np.arange(len(evading.goal)), evading.best.x), *furthest]
+    rows = np.concatenate([some for some, _ in tried])
+    logits = run_all(inputs.join([x for _, x in tried]))[1]
+    for alarms in alarm_counts(threshold):
+        caught = threshold.alarm_rate(clean, alarms)
+        point = {"false_alarm_rate": threshold.false_alarms(alarms), "clean": float(caught.mean())}
+        np.minimum.at(caught, rows, threshold.alarm_rate(logits, alarms))
+        points.append(point | {"attacked": float(caught.mean())})
     return points
 
 
@@ -258,8 +267,8 @@ class DetectionSection(ReportSection):
         board, effort = audit.board, audit.effort
         if audit.benign is not None:
             audit.evading = evade(board, audit.benign, plans.evasion_attacks(board.target, effort))
-        if audit.evading is not None:
-            audit.furthest = pushed(board, audit.evading, effort)
+            if audit.evading is not None:
+                audit.furthest = _at_other_thresholds(audit, audit.evading, audit.benign)
 
     def measure(self, audit: Audit[AuditTask]) -> Detection | None:
         return detection_figures(audit) if audit.is_full else None
@@ -287,8 +296,8 @@ class DetectionSection(ReportSection):
         note = Note(
             f"Any answer but {report.detection['benign']!r} is an alarm. False alarms, the AUC and the average "
             f"precision are measured on all {report.whole_test_set['samples']:,} clean inputs, and detection on the "
-            "attacked sample. The attacks aim at the served threshold, and then push on. Far from the dots, an attack "
-            "aimed there may do better."
+            "attacked sample. Trees alone, with two classes, are searched at each threshold. Other attacks aim at the "
+            "served one, and then push on; far from the dots, an attack aimed there may do better."
         )
         return [Heading("As a detector"), SideBySide([chart, note])]
 

@@ -40,8 +40,8 @@ class Audit(Generic[Task]):
     is_exact: bool = False
     evading: Scoreboard | None = None
     """Holds the attacks that aimed at the benign class, if any ran."""
-    furthest: Scoreboard | None = None
-    """Holds the attacks that went on after an input had passed as benign."""
+    furthest: list[tuple[np.ndarray, Inputs]] | None = None
+    """Rows of `evading`, and inputs for them that were aimed at other thresholds."""
     figures: dict[str, Any] = field(default_factory=dict)
     """What each section has given, by its name. It goes into `report.json`."""
     attachments: dict[str, Any] = field(default_factory=dict)

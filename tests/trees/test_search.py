@@ -25,8 +25,11 @@ from mtd_tf import InputError, RandomSubsetVotingModel, audit, from_trees
 from mtd_tf.attacks.base import EFFORTS
 from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
-from mtd_tf.auditing.detection import _with_offsets
+from mtd_tf.auditing.comparing import inherit_proof
+from mtd_tf.auditing.detection import _curve, _with_offsets
+from mtd_tf.auditing.thresholds import swept
 from mtd_tf.core import inputs
+from mtd_tf.defense.calibration import Threshold
 from mtd_tf.measuring.exhaustive import exhaust, searches_for
 from mtd_tf.measuring.scoreboard import Scoreboard, toward_benign
 from mtd_tf.measuring.trees import search_trees
@@ -255,8 +258,7 @@ def test_no_proof_rests_on_a_lead_that_the_models_own_rounding_loses():
     assert board.is_settled and board.best.chance[0] == 0
 
 
-@pytest.mark.parametrize(("k", "benign"), [(1, 0), (3, 1)])
-def test_a_pool_of_trees_is_settled_by_the_most_members_that_one_input_fools(k, benign):
+def pool_board(k, benign):
     (frame, y), (test, labels) = table(400, 0), table(ROWS, 1)
     rows = TABLE.reader.convert(pd.concat([frame, test]))
     modality, x = TABLE.with_settings(rows.settings), inputs.take(rows.x, slice(400, None))
@@ -274,5 +276,24 @@ def test_a_pool_of_trees_is_settled_by_the_most_members_that_one_input_fools(k, 
     ]
     threat = modality.threat(ThreatSettings(**THREATS["two columns"]), rows.x)
     target = Target.of(RandomSubsetVotingModel(members, k), threat, x)
-    target = _with_offsets(target, x, benign, np.array([0.5, -0.5, 1]))
-    assert len(set(assert_exact(on(target, x, labels)).round(3))) > 1 + (k == 1)
+    return on(_with_offsets(target, x, benign, np.array([0.5, -0.5, 1])), x, labels)
+
+
+@pytest.mark.parametrize(("k", "benign"), [(1, 0), (3, 1)])
+def test_a_pool_of_trees_is_settled_by_the_most_members_that_one_input_fools(k, benign):
+    board = pool_board(k, benign)
+    assert len(set(assert_exact(board).round(3))) > 1 + (k == 1)
+    for other in (board.target.voting(4 - k), board.target.only([1])):
+        inherit_proof(side := on(other, board.x, board.goal.y), board)
+        assert (side.floor <= brute_force(side) + 1e-9).all() and (k == 3 or side.floor.any())
+
+
+def test_the_detection_curve_of_trees_is_the_true_one_at_every_threshold():
+    board = pool_board(1, 1)
+    target, (evading, _) = board.target, toward_benign(board, 1)
+    threshold = Threshold(target.run_all(board.x)[1][:, board.goal.y == 1][:, :4], 1, target.rule)
+    tried, is_exact = swept(evading, threshold, 1, QUICK)
+    moved = (_with_offsets(target, board.x, 1, threshold.offsets(alarms)) for alarms in range(4))
+    truth = [brute_force(on(one, evading.x, evading.goal.y)).mean() for one in moved]
+    assert is_exact.all() and len(set(truth)) > 2
+    assert [point["attacked"] for point in _curve(threshold, evading, tried)] == pytest.approx(truth)

@@ -8,6 +8,7 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import ThreadpoolController
 
 from mtd_tf.attacks.base import Batch, Effort, Stage
 from mtd_tf.attacks.query.random_search import Square
@@ -190,8 +191,12 @@ class TableAudit(ModalityAudit):
             categorical_features=is_category[is_filled],
             early_stopping=False,
             random_state=0,
-        ).fit(features(train.x), train.y)
+        )
+        # On so few cells, OpenMP's threads spend longer waiting for each other than working.
+        in_one_thread = ThreadpoolController().wrap(limits=1, user_api="openmp")
+        in_one_thread(trees.fit)(features(train.x), train.y)
 
+        @in_one_thread
         def chances(x: Any) -> np.ndarray:
             return trees.predict_proba(features(x)) @ np.eye(classes)[trees.classes_]
 

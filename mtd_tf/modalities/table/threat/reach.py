@@ -1,12 +1,14 @@
 """The limits that tie a row's columns together: on matrices of cells, and as a region for gradients."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core import inputs
+from mtd_tf.core.tracing import Traced
 from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.threat.constraints import Constraints
 from mtd_tf.modalities.table.threat.one_hot import Group
@@ -236,8 +238,8 @@ class SharedRegion(Region):
         return replace(super().take(rows), rows=self.rows and inputs.take(self.rows, rows))
 
     def _run(self, function: Any, values: Any) -> Any:
-        arrays = [tf.cast(array, tf.float32) for array in self.arrays]
-        result = function(tf.cast(values, tf.float32), arrays, self.owners, self.most, self.is_l2)
+        arrays = (tf.cast(array, tf.float32) for array in (values, *self.arrays))
+        result = _traced(function, self.owners, self.most, self.is_l2)(*arrays)
         return result.numpy() if tf.executing_eagerly() else result
 
     def project(self, z: Any) -> Any:
@@ -264,6 +266,13 @@ class SharedRegion(Region):
         return tf.convert_to_tensor(self.project(z + size * self.radius * tf.sign(corner - self.centre)))
 
 
+@lru_cache(64)
+def _traced(function: Any, owners: tuple[int, ...], most: int | None, is_l2: bool) -> Traced:
+    """As an argument of a `tf.function`, `owners` would be matched number by number at every call."""
+    specs = [tf.TensorSpec((None, len(owners)))] * 5
+    return Traced(lambda values, *arrays: function(values, arrays, owners, most, is_l2), *specs)
+
+
 def _in_top_columns(merit: tf.Tensor, owners: tuple[int, ...], most: int) -> tf.Tensor:
     """1 for the values of the `most` columns that hold the highest merit, and for derived ones."""
     count = max(owners) + 1
@@ -285,7 +294,6 @@ def _stretched(change: tf.Tensor, down: tf.Tensor, up: tf.Tensor, length: tf.Ten
     return at(power)
 
 
-@tf.function(reduce_retracing=True, autograph=False)
 def _projected(z: Any, arrays: Any, owners: tuple[int, ...], most: int | None, is_l2: bool) -> Any:
     centre, low, high, radius = arrays
     change, down, up = z - centre, low - centre, high - centre
@@ -296,7 +304,6 @@ def _projected(z: Any, arrays: Any, owners: tuple[int, ...], most: int | None, i
     return tf.minimum(tf.maximum(centre + change, low), high)
 
 
-@tf.function(reduce_retracing=True, autograph=False)
 def _furthest(direction: Any, arrays: Any, owners: tuple[int, ...], most: int | None, is_l2: bool) -> Any:
     centre, low, high, radius = arrays
     edge = tf.where(direction > 0, high, low)
