@@ -212,7 +212,7 @@ def test_a_column_that_cannot_be_traced_is_not_taken_as_unread():
 def test_a_counterexample_to_an_exact_figure_is_a_hard_error(monkeypatch):
     x = pd.DataFrame({"a": np.arange(200.0) + 0.5})
     y = (x.a // 4 % 2).astype(int)
-    monkeypatch.setattr(estimator, "cuts_of", lambda *_: [np.zeros(0, np.float32)])
+    monkeypatch.setattr(estimator, "cuts_of", lambda *_, **__: [np.zeros(0, np.float32)])
     with pytest.raises(ProofBroken, match="below the exact"):
         mtd_tf.audit(DecisionTreeClassifier().fit(x, y), x, y, epsilon=0.02, **QUICK)
 

@@ -28,8 +28,6 @@ from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.table.members import architectures as bodies
 from mtd_tf.modalities.table.members import forms
 from mtd_tf.modalities.table.members.architectures import for_labels, for_pool, for_threat, two_part_detector
-from mtd_tf.modalities.table.members.boosting import Boosting
-from mtd_tf.modalities.table.members.choice import chosen_architectures
 from mtd_tf.modalities.table.members.layers import EncodeColumns, KeepColumns
 from mtd_tf.modalities.table.members.tree_layers import leaves_layer
 from mtd_tf.modalities.table.members.trees import forests_of, on_columns, tree_member
@@ -198,6 +196,10 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         return two_part_detector(encoder, self.architecture("anchored", encoder), typical, benign, plan.name)
 
     def choose(self, job: MemberJob) -> list[str] | None:
+        from mtd_tf.modalities.table.members.choice import (
+            chosen_architectures,
+        )  # Predicting needs no sklearn.
+
         # Under L2, trees are no match for `anchored`.
         return None if job.threat.norm == "l2" else chosen_architectures(job)
 
@@ -209,6 +211,8 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
             job.network and forests_of(model_files.from_bytes(job.network))
         ):
             return None
+        from mtd_tf.modalities.table.members.boosting import Boosting  # Predicting needs no sklearn.
+
         assert isinstance(threat, TableThreat)
         encoder, rng = _encoder(job.train.x, self.settings, raw=True), np.random.default_rng(job.seed)
         space, against = Space(encoder.layers[-1].schema), None if job.settings.method == "plain" else threat

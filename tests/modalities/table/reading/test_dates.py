@@ -150,5 +150,7 @@ def test_a_users_own_model_gets_its_dates_as_they_are_written(tmp_path, is_netwo
         tmp_path / "rows.csv", index=False
     )
     network = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]) if is_network else None
-    x, *_ = labelled_data(SimpleNamespace(network=network), tmp_path / "rows.csv", Config())
+    x, *_ = labelled_data(
+        SimpleNamespace(network=network, knows_columns=False), tmp_path / "rows.csv", Config()
+    )
     assert list(x) == ["date", "amount"] and x["date"].tolist() == days.tolist()
