@@ -135,7 +135,7 @@ class BoxThreat(ContinuousThreat):
         is_exact = (x.dtype.kind in "iu") | (x % 1 == 0) & (inner == real)
         outer = (real + signs * np.spacing(np.abs(region.centre)) / 2).astype(np.float32)
         ends = np.where(is_exact, inner, np.nextafter(outer, signs.astype(np.float32) * np.inf))
-        return ends if self.value_range is None else ends.clip(*map(np.float32, self.value_range))
+        return ends if self.value_range is None else ends.clip(*self.value_range).astype(ends.dtype)
 
     def cover(self, member: keras.Model, x: np.ndarray) -> Cover:
         region, length = self.region(x), self.reach if self.norm == "l2" else None

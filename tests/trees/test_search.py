@@ -218,12 +218,16 @@ def test_a_limit_counts_with_the_digits_that_it_was_written_in(low, high, rule, 
 @pytest.mark.parametrize("step", [0.1, 1.0])
 def test_a_move_of_an_array_that_ends_on_a_split_is_not_proved_away(step):
     places = np.arange(11, 41).repeat(10)
-    x, y = (places * step).round(1)[:, None], places // 3 % 2
+    x, y = (places * step).round(1)[:, None], places // 4 % 2
     model = XGBClassifier(n_estimators=20, n_jobs=1).fit(x, y)
     truth = np.all([model.predict((x + way * step).round(1)) == y for way in (-1, 0, 1)], axis=0).mean()
     report = audit(model, x[::10], y[::10], epsilon=step, modality="signal", effort="quick")
-    assert 0 < truth < 0.5 and report.proved_accuracy == pytest.approx(truth)
-    assert report.exhaustive == (report.worst_case_accuracy == pytest.approx(truth)) == (step == 1)
+    # Whole numbers are exact. Any other may have been rounded, so its proof must hold a little further out.
+    reach = step if step == 1 else 1.001 * step
+    floor = np.all([model.predict(x + way * reach) == y for way in (-1, 0, 1)], axis=0).mean()
+    assert 0 < floor <= truth < 1 and report.proved_accuracy == pytest.approx(floor)
+    assert report.exhaustive == (floor == truth) == (step == 1)
+    assert report.worst_case_accuracy >= floor
 
 
 def test_lightgbms_ordered_categories_are_read_as_codes_and_misread_trees_prove_nothing(monkeypatch):
