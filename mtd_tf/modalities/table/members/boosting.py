@@ -180,7 +180,8 @@ class Boosting:
         fill = np.where((has_gaps > 0) & (directions == 0), np.nan, medians)
         x, x_held = (raw_features(self.space, rows.x).clip(low, high) for rows in (train, held))
         x, x_held = (np.where(np.isnan(matrix), fill, matrix) for matrix in (x, x_held))
-        used = np.flatnonzero(differ(x, x[:1]).any(axis=0))
+        # A feature that is nearly constant cannot fill a leaf, and its histograms would cost the most.
+        used = np.flatnonzero(differ(x, np.sort(x, axis=0)[len(x) // 2]).sum(axis=0) >= self._fewest_in_leaf)
         if len(labels) == 1 or not len(used):
             return self._constant(train.y)
         if balance := self.settings.balance:
@@ -214,6 +215,10 @@ class Boosting:
         numbers = [(*scale.values[[0, -1]], scale.median, scale.has_blanks) for scale in scales]
         return np.array([*numbers, *((0, role == "is", 0, 0) for _, role, _ in slots[len(numbers) :])], float)
 
+    @property
+    def _fewest_in_leaf(self) -> int:
+        return int(np.clip(len(self.train) // 40, 1, 10))
+
     def _booster(self, shape: _Shape, classes: int, features: int) -> HistGradientBoostingClassifier:
         """Each round grows a tree for every class, so many classes get fewer and larger steps."""
         most = _ROUNDS if classes == 2 else max(_PATIENCE, _MOST_TREES // classes)
@@ -224,7 +229,7 @@ class Boosting:
             max_depth=shape.depth,
             max_leaf_nodes=32 * scale,
             max_features=min(1.0, max(shape.feature_share * scale, _FEWEST_FEATURES / features)),
-            min_samples_leaf=int(np.clip(len(self.train) // 40, 1, 10)),
+            min_samples_leaf=self._fewest_in_leaf,
             l2_regularization=max(shape.l2, float(classes > 2)),
             early_stopping=shape.stops_early,
             n_iter_no_change=max(_PATIENCE, rounds // 10),
