@@ -21,8 +21,8 @@ training:
   learning_rate: 0.01
   # The hardened part of an `anchored` member is linear in all that this budget can move, so one step is enough.
   attack_steps: 1
-  clean_weight: 0.6
+  clean_weight: 0.3
 decision:
-  false_alarms: 0.19
+  false_alarms: 0.185
 audit:
   benign: legitimate
