@@ -192,7 +192,7 @@ class Study:
     def _surrogates(self) -> list[keras.Model]:
         """Four, of architectures that the pool lacks where there are such."""
         dataset, used = self._twins.dataset, self.config.pool.architectures or []
-        known = [name for name in dataset.modality.builder.architectures if name != "ngrams"]
+        known = [name for name in dataset.modality.builder.architectures if name not in ("ngrams", "stretch")]
         names = sorted(known, key=lambda name: (name in used, name == "xor_cnn"))[:4]
         job = job_for(self.config, dataset, slot=0, serial=0, seed=0, imports=())
         assert job.settings.epochs is not None

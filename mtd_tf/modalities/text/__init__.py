@@ -15,6 +15,6 @@ TEXT = Modality(
     has_tokens=True,
     named_sets={
         "twitter": f"{__name__}.named_sets:twitter",
-        **dict.fromkeys(("sms-spam", "airline", "sst2"), f"{__name__}.named_sets:load"),
+        **dict.fromkeys(("sms-spam", "spamassassin", "airline", "sst2"), f"{__name__}.named_sets:load"),
     },
 )

@@ -16,7 +16,7 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.defense.calibration import Reading
 from mtd_tf.modalities.text.folding import displayed, shows_as_written
 from mtd_tf.modalities.text.ngrams.member import linears_of
-from mtd_tf.modalities.text.ngrams.search import SingleEdits, single_edits
+from mtd_tf.modalities.text.ngrams.search import Matters, single_edits
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from mtd_tf.modalities.text.threat.disguises import Disguises, Style
 from mtd_tf.modalities.text.threat.edits import TextThreat
@@ -27,6 +27,7 @@ _MOST_GROUPS = 24
 _MOST_GOOD_WORDS = 1000
 _MOST_CELLS = 400_000
 """Of a text's characters times members times classes. Beyond that, its scores would not fit in memory."""
+_MOST_STRETCH_CELLS = 2_000_000
 _PLACES_IF_TOO_LONG = 256
 
 
@@ -181,8 +182,11 @@ class EveryEdit(Attack):
         for rows, places in ((np.flatnonzero(fits), None), (np.flatnonzero(~fits), _PLACES_IF_TOO_LONG)):
             part = batch.take(rows)
             guide = EditGuide(models, np.ones((target.n, len(rows)), np.float32), *part.goal.sides())
-            for run, found in single_edits(linears, threat.rules, part.x, guide, places):
-                score = Score.of(*_answers(target, found), part.goal.take(run.start + found.row), target.rule)
+            matters = _could_harm(target, part) if linears[0].is_stretch and len(rows) else None
+            for run, found in single_edits(linears, threat.rules, part.x, guide, places, matters):
+                score = Score.of(
+                    *_answers(target, found.scores), part.goal.take(run.start + found.row), target.rule
+                )
                 lowest = score.chance[found.worst(-score.chance)][found.row]
                 worst = found.worst(np.where(score.chance == lowest, -score.gap, -np.inf))
                 for row, edit in zip(rows[run], map(found.edit, worst), strict=True):
@@ -196,14 +200,29 @@ def _models(target: Target) -> list[Any]:
 
 
 def _fits(target: Target, x: np.ndarray) -> np.ndarray:
-    longest = min(MAX_CHARACTERS - LONGEST_WORD, _MOST_CELLS / (target.n * target.classes))
+    is_lean = all(linear.is_stretch for linear in linears_of(_models(target)) or ())
+    cells = _MOST_STRETCH_CELLS if is_lean else _MOST_CELLS
+    longest = min(MAX_CHARACTERS - LONGEST_WORD, cells / (target.n * target.classes))
     return np.array([len(text) <= longest for text in x])
 
 
-def _answers(target: Target, found: SingleEdits) -> tuple[np.ndarray, np.ndarray]:
+def _could_harm(target: Target, batch: Batch) -> Matters | None:
+    """With two classes, no edit can harm the vote unless the scores that are worst for it would."""
+    if target.classes > 2 and target.threat.exempt is None:
+        return None
+    now, (up, _) = target.score(batch.x, batch.goal).chance, batch.goal.sides()
+
+    def matters(rows: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        answers = _answers(target, np.where(up[rows], high, low))
+        return Score.of(*answers, batch.goal.take(rows), target.rule).chance < now[rows]
+
+    return matters
+
+
+def _answers(target: Target, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As `Target.run` would give them for the edited texts."""
     labels, logits = [], []
-    for member, scores in zip(target.members, found.scores, strict=True):
+    for member, scores in zip(target.members, found, strict=True):
         label, logit = _traced(member.reading, target.classes)(tf.constant(scores))
         labels.append(label.numpy())
         logits.append(member.scale * logit.numpy())

@@ -1,4 +1,4 @@
-"""The named sets of texts: SMS spam, airline tweets, SST-2, and the HybridMTD paper's tweets."""
+"""The named sets of texts: SMS and e-mail spam, airline tweets, SST-2, and the HybridMTD paper's tweets."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _SENTIMENTS = {"-1": "negative", "0": "neutral", "1": "positive", "": ""}
 
 
 class NamedSet(NamedTuple):
-    """One file, or those of the training, validation and test split."""
+    """One file, or those of the training and the test split, with perhaps that of the validation split between."""
 
     files: tuple[str, ...]
     page: str
@@ -48,6 +48,10 @@ _SETS = {
         "https://www.kaggle.com/datasets/crowdflower/twitter-airline-sentiment",
         "airline_sentiment",
     ),
+    "spamassassin": NamedSet(
+        ("spamassassin/train.csv", "spamassassin/test.csv"),
+        "https://spamassassin.apache.org/old/publiccorpus/",
+    ),
     "sst2": NamedSet(tuple(f"sst2/{part}.csv" for part in _PARTS), "https://nlp.stanford.edu/sentiment/"),
 }
 
@@ -58,7 +62,8 @@ def load(settings: DataSettings, modality: Modality) -> Rows:
     labels = np.concatenate([np.asarray(sheet.labels) for sheet in found])
     if len(found) == 1:
         return without_copies(texts, labels, settings, modality)
-    part = np.repeat(np.array(_PARTS, object), [len(sheet.texts) for sheet in found])
+    parts = _PARTS if len(found) == len(_PARTS) else ("train", "test")
+    part = np.repeat(np.array(parts, object), [len(sheet.texts) for sheet in found])
     return replace(modality.reader.convert(texts), labels=labels, part=part)
 
 

@@ -21,9 +21,10 @@ from mtd_tf.modalities.base import Range
 from mtd_tf.modalities.text import reader
 from mtd_tf.modalities.text.folding import scripts_of
 from mtd_tf.modalities.text.layers import TrimTexts, WordVectors
-from mtd_tf.modalities.text.ngrams.layers import NgramScores
+from mtd_tf.modalities.text.ngrams.layers import NgramScores, StretchScores
 from mtd_tf.modalities.text.ngrams.member import fitted_member, ngram_member, ngram_scores
-from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS, NGRAMS, TextSettings
+from mtd_tf.modalities.text.ngrams.stretch_training import StretchTraining
+from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS, NGRAMS, STRETCH, TextSettings
 from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.modalities.text.threat.lexicon import Corpus, Lexicon, lexicon_of, united, unpacked
@@ -32,7 +33,11 @@ from mtd_tf.modalities.text.words import member as bodies
 from mtd_tf.modalities.text.words.member import fit_encoder
 from mtd_tf.modalities.text.words.ranking import word_vectors
 from mtd_tf.serving.signature import Signature, demand, demand_shape
+from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.training import model_files
+from mtd_tf.training.fitting import History
+from mtd_tf.training.member import MemberJob
 
 _FOR_NGRAMS = {"clean_weight": 0.7, "give_up": 1.0, "balance": 0.0, "ramp": 0.0}
 _FOR_WORDS = {"clean_weight": 0.83}
@@ -98,9 +103,13 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {"threat": {"epsilon": 1}, "pool": {"architectures": [NGRAMS]}}
 
+    def defaults_under(self, threat: ThreatSettings, x: np.ndarray) -> dict[str, Any]:
+        is_padded = self.benign is not None and "append" in threat.edits and not self.settings.spaces
+        return {"pool": {"architectures": [STRETCH]}} if is_padded else {}
+
     def recipe(self, architectures: Sequence[str], x: np.ndarray) -> dict[str, Any]:
         shared = {"batch_size": 128 if len(x) >= 2000 else 32, "learning_rate": 0.01}
-        if set(architectures) != {NGRAMS}:
+        if not set(architectures) <= {NGRAMS, STRETCH}:
             return {"epochs": _epochs(60_000, x), **shared, **_FOR_WORDS}
         # A longer text holds more n-grams, so one step moves its scores further.
         length = max(_SHORT_TEXT, sum(map(len, x)) / len(x))
@@ -108,13 +117,30 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
         return {"epochs": _epochs(min(30_000, _CHARACTERS_TO_SEE / length), x), **shared, **_FOR_NGRAMS}
 
     def member(self, plan: base.MemberPlan) -> keras.Model:
-        if plan.architecture != NGRAMS:
+        if plan.architecture not in (NGRAMS, STRETCH):
             return super().member(plan)
         corpus, benign = Corpus.of(plan.x, plan.y), None if plan.threat is None else plan.threat.exempt
         lexicon = lexicon_of(self.fitted or corpus).packed
         if plan.shared:
             return fitted_member(corpus, self.settings, plan.classes, plan.name, lexicon=lexicon)
         return ngram_member(corpus, self.settings, plan.classes, plan.name, benign=benign, lexicon=lexicon)
+
+    def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
+        """Unhardened, a `stretch` member is an ordinary `ngrams` one, which sums the whole text."""
+        stored = None if job.network is None else ngram_scores(model_files.from_bytes(job.network))
+        is_hardened = job.settings.method != "plain" and not job.shared_encoder
+        if not isinstance(stored, StretchScores) and not (job.architecture == STRETCH and is_hardened):
+            return None
+        if self.benign is None or self.settings.spaces:
+            raise InputError(
+                "A `stretch` member needs a harmless class, named with --benign, and cannot have text.spaces. "
+                "Otherwise set pool.architectures to [ngrams]."
+            )
+        assert isinstance(threat, TextThreat)
+        corpus, rng = Corpus.of(job.train.x, job.train.y), np.random.default_rng(job.seed)
+        training = StretchTraining(corpus, self.settings, job.classes, self.benign, threat.depth, rng)
+        history = training.fit(job.settings, Corpus.of(job.validation.x, job.validation.y))
+        return training.member(job.name, lexicon_of(self.fitted or corpus).packed), history
 
     def surrogate(self, x: np.ndarray, y: np.ndarray, classes: int, slot: int) -> keras.Model:
         settings = TextSettings(spaces=True, ngrams=_SURROGATE_NGRAMS, longest=5)

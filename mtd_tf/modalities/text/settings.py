@@ -8,7 +8,9 @@ BAGS = ("bag", "bag_wide", "bag_deep", "bag_gated", "bag_skip")
 ON_WORDS = (*BAGS, "word_mlp", "attention", "cnn", "cnn_deep", "cnn_wide", "rnn", "lstm", "gru")
 NGRAMS = "ngrams"
 """The default: linear in the character n-grams that a text holds."""
-ARCHITECTURES = (*ON_WORDS, NGRAMS)
+STRETCH = "stretch"
+"""The default where harmless text may be added: the sum over a text's most suspicious stretch."""
+ARCHITECTURES = (*ON_WORDS, NGRAMS, STRETCH)
 
 MAX_CHARACTERS = 20_000
 """The longest text that is read, or accepted by an export."""

@@ -9,6 +9,7 @@ import tensorflow as tf
 # As a module, since importing it loads Keras, and that in turn imports this one.
 from mtd_tf.modalities.text import layers
 from mtd_tf.modalities.text.folding import displayed_in_graph
+from mtd_tf.modalities.text.ngrams.stretches import best_in_graph, prefixes_of
 from mtd_tf.modalities.text.ngrams.vocabulary import NO_LETTER, unpacked_vocabulary
 
 _GRID = 2.0**12
@@ -137,3 +138,35 @@ class Offsets(keras.layers.Layer):
 
     def call(self, scores: tf.Tensor) -> tf.Tensor:
         return scores + (_OFFSET_STEP * self.bias + tf.constant(self.start, tf.float32))
+
+
+@keras.saving.register_keras_serializable(package="mtd_tf")
+class StretchScores(NgramScores):
+    """Folds each string, and gives each class but `benign` the sum over its best stretch; see `stretches.py`.
+
+    The arguments are those of `NgramScores`. A row of weights is that of the windows whose longest known start is
+    that n-gram.
+    """
+
+    def build(self, input_shape: Any) -> None:
+        self.kernel = self.add_weight(
+            name="kernel", shape=(self.index.size, self.classes), initializer="zeros"
+        )
+
+    def table(self, grams: tf.Tensor | None = None) -> tf.Tensor:
+        """The weights of some windows, or of all that start with a known n-gram. Any other weighs nothing."""
+        rows = tf.convert_to_tensor(self.kernel)
+        if grams is not None:
+            rows = (
+                tf.gather(rows, grams % self.index.size)
+                * tf.cast(grams < self.index.size, tf.float32)[:, None]
+            )
+        rows *= np.arange(self.classes) != self.benign
+        return rows + tf.stop_gradient(tf.round(rows * _GRID) / _GRID - rows)
+
+    def _scores(self, texts: tf.Tensor) -> tf.Tensor:
+        symbols, row = self._symbols(self._as_read(texts))
+        weights = self.table(prefixes_of(self.index).in_graph(symbols, row))
+        hostile = np.flatnonzero(np.arange(self.classes) != self.benign)
+        best = best_in_graph(tf.gather(weights, hostile, axis=1), row, tf.size(texts))
+        return tf.concat([best[:, : self.benign], tf.zeros_like(best[:, :1]), best[:, self.benign :]], axis=1)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.member import Member, as_member
-from mtd_tf.modalities.text.ngrams.layers import NgramScores, Offsets
+from mtd_tf.modalities.text.ngrams.layers import NgramScores, Offsets, StretchScores
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary, unpacked_vocabulary
 from mtd_tf.modalities.text.settings import TextSettings
 from mtd_tf.modalities.text.threat.lexicon import Corpus
@@ -27,19 +27,22 @@ class Linear:
     """A member whose scores are `vocabulary.presence(texts) @ weights + offsets`.
 
     With a `benign` class it also counts the n-grams that backspaces and overrides hide; see `NgramScores`.
+    If it `is_stretch`, the weights are those of windows, and the sum is over the best stretch; see `StretchScores`.
     """
 
     vocabulary: Vocabulary
     weights: np.ndarray
     offsets: np.ndarray
     benign: int | None = None
+    is_stretch: bool = False
 
 
 def ngram_scores(model: keras.Model) -> NgramScores | None:
     """The whole encoder of an n-gram member."""
     parts = as_member(model)
     layers = [] if parts is None else [*parts.encoder.layers[1:], *parts.body.layers[1:]]
-    return layers[0] if [*map(type, layers)] == [NgramScores, Offsets] else None
+    is_ours = [*map(type, layers)] in ([NgramScores, Offsets], [StretchScores, Offsets])
+    return layers[0] if is_ours else None
 
 
 def linears_of(models: Sequence[keras.Model]) -> list[Linear] | None:
@@ -49,20 +52,27 @@ def linears_of(models: Sequence[keras.Model]) -> list[Linear] | None:
         if (layer := ngram_scores(model)) is None:
             return None
         offsets = model.body.layers[-1].call(tf.zeros(layer.classes))
-        linears.append(Linear(layer.index, layer.table().numpy(), offsets.numpy(), layer.benign))
+        is_stretch = isinstance(layer, StretchScores)
+        linears.append(Linear(layer.index, layer.table().numpy(), offsets.numpy(), layer.benign, is_stretch))
     return linears or None
 
 
 @lru_cache(maxsize=1)
-def _read(corpus: Corpus, settings: TextSettings) -> tuple[str, sparse.csr_array]:
+def packed_vocabulary(corpus: Corpus, settings: TextSettings) -> str:
     options = {"min_count": settings.min_count, "most": settings.ngrams, "longest": settings.longest}
     packed = Vocabulary.fitted(corpus.texts, spaces=settings.spaces, **options).packed
     if not unpacked_vocabulary(packed).size:
         raise InputError("The training texts hold only spaces and punctuation. Check text.column.")
+    return packed
+
+
+@lru_cache(maxsize=1)
+def _read(corpus: Corpus, settings: TextSettings) -> tuple[str, sparse.csr_array]:
+    packed = packed_vocabulary(corpus, settings)
     return packed, unpacked_vocabulary(packed).presence(corpus.texts)
 
 
-def _assembled(layer: NgramScores, offsets: np.ndarray, name: str) -> Member:
+def assembled(layer: NgramScores, offsets: np.ndarray, name: str) -> Member:
     texts, scores = keras.Input((), dtype="string"), keras.Input((layer.classes,))
     body = keras.Model(scores, Offsets(offsets.tolist(), name="logits")(scores), name="body")
     return Member(keras.Model(texts, layer(texts), name="encoder"), body, name)
@@ -90,7 +100,7 @@ def ngram_member(
         paces[len(layer.index.keys) :] *= _NEAR_PACE
     else:
         offsets, paces = _BENIGN_LEAD * (np.arange(classes) == benign), paces / paces.mean()
-    member = _assembled(layer, offsets, name)
+    member = assembled(layer, offsets, name)
     layer.paces.assign(layer.paces * paces)
     return member
 
@@ -120,7 +130,7 @@ def fitted_member(
                 linear.fit(presence, corpus.y == label)
             weights[:, label], offsets[label] = linear.coef_[0], linear.intercept_[0]
     layer = NgramScores(vocabulary, classes, None, lexicon, name="ngrams", trainable=False)
-    member = _assembled(layer, offsets, name)
+    member = assembled(layer, offsets, name)
     layer.kernel.assign(weights)
     layer.paces.assign(np.ones(layer.paces.shape))
     return member

@@ -8,8 +8,9 @@ from itertools import groupby
 
 import numpy as np
 
-from mtd_tf.modalities.text.ngrams.edits import Keyboard, Page, Spans, keyboard_for
+from mtd_tf.modalities.text.ngrams.edits import Page, Spans, keyboard_for
 from mtd_tf.modalities.text.ngrams.member import Linear
+from mtd_tf.modalities.text.ngrams.stretch_edits import StretchPage
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary, in_runs, ranges
 from mtd_tf.modalities.text.threat.lexicon import WORD
 from mtd_tf.modalities.text.threat.sites import Edit, Rules
@@ -18,6 +19,11 @@ from mtd_tf.threats.base import EditGuide
 _CHARACTERS_AT_ONCE = 2500
 _MOST_SCORES_GUESSED = 32
 """With more members times classes, a guess for each letter costs too much, and places go by what they lose."""
+_ALWAYS_TRIED = 4
+
+Pages = Sequence[Page | StretchPage]
+Matters = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""From rows, and the lowest and highest scores that some edits could give them, to whether those could do harm."""
 
 
 @dataclass(frozen=True)
@@ -53,32 +59,46 @@ def single_edits(
     texts: np.ndarray,
     guide: EditGuide | None = None,
     places: int | None = None,
+    matters: Matters | None = None,
 ) -> Iterator[tuple[slice, SingleEdits]]:
     """Every single edit, for one run of rows after another.
 
-    With a `guide`, `places` narrows each text's edits to the places and the swaps that promise most.
+    With a `guide`, `places` narrows each text's edits to the places and the swaps that promise most. Where all
+    members score by stretches, `matters` leaves out those that are bound to do no harm.
     """
     groups = [
-        (vocabulary, np.hstack([linear.weights for linear in alike]))
-        for vocabulary, alike in groupby(linears, lambda linear: linear.vocabulary)
+        (StretchPage if is_stretch else Page, vocabulary, np.hstack([linear.weights for linear in alike]))
+        for (vocabulary, is_stretch), alike in groupby(linears, lambda one: (one.vocabulary, one.is_stretch))
     ]
     offsets, swaps = np.stack([linear.offsets for linear in linears]), _swap_table(rules)
     is_narrowed = guide is not None and places is not None
     in_words, alphabet = None, rules.alphabet or ""
     if is_narrowed and swaps.words:
-        in_words = np.hstack([swaps.presence(vocabulary) @ weights for vocabulary, weights in groups])
+        in_words = np.hstack([swaps.presence(vocabulary) @ weights for _, vocabulary, weights in groups])
 
     def scores(sums: np.ndarray) -> np.ndarray:
         return sums.reshape(-1, *offsets.shape).swapaxes(0, 1) + offsets[:, None]
 
     for run in in_runs(texts, _CHARACTERS_AT_ONCE * (4 if is_narrowed else 1)):
-        pages = [Page(vocabulary, texts[run], weights) for vocabulary, weights in groups]
+        pages = [page(vocabulary, texts[run], weights) for page, vocabulary, weights in groups]
         typed, (words, owner, new) = _character_spans(texts[run], rules), swaps.of(texts[run])
+        stretches = [page for page in pages if isinstance(page, StretchPage)]
+        if guide is not None and matters is not None and len(stretches) == len(pages):
+            limits = _limits(stretches, texts[run], alphabet, typed, words, owner, new, swaps.words)
+            low, high = map(scores, limits)
+            rows = np.append(typed.row, words.row)
+            is_kept = matters(run.start + rows, low, high)
+            # Even where no edit can change the answer, the most harmful one is worth showing.
+            is_kept[
+                _leading(harm(low, run.start + rows, guide)[: len(typed.row)], typed.row, _ALWAYS_TRIED)
+            ] = True
+            of_word = is_kept[len(typed.row) :][owner]
+            typed, owner, new = typed.take(is_kept[: len(typed.row)]), owner[of_word], new[of_word]
         left = _without(pages, typed)
         if guide is not None and places is not None:
             guess, width = left, 1
             if offsets.size <= _MOST_SCORES_GUESSED:
-                guess, letters = _by_letter(pages, alphabet, typed, left, Page.roughly_typed)
+                guess, letters = _by_letter(pages, alphabet, typed, left, roughly=True)
                 width = len(letters)
             guess = harm(scores(guess), run.start + typed.row.repeat(width), guide)
             kept = _leading(guess.reshape(-1, width).max(axis=1), typed.row, places)
@@ -93,8 +113,31 @@ def single_edits(
         yield run, SingleEdits(row, scores(sums), edit)
 
 
+def _limits(
+    pages: list[StretchPage],
+    texts: np.ndarray,
+    alphabet: str,
+    typed: Spans,
+    words: Spans,
+    owner: np.ndarray,
+    new: np.ndarray,
+    swapped: list[str],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest sums that an edit could give, for each typed span and then for each word."""
+    # An exchange takes in the next character too.
+    pairs = typed._replace(end=np.minimum(typed.end + 1, np.array([*map(len, texts)])[typed.row]))
+    found = []
+    for page in pages:
+        spans, spelled = page.folded(Spans(*map(np.append, pairs, words))), page.vocabulary.spell_all
+        sizes = spans.end - spans.start + spelled(alphabet)[1].max(initial=0)
+        np.maximum.at(sizes, len(typed.row) + owner, spelled(swapped)[1][new])
+        found.append(page.limits(spans, sizes))
+    low, high = map(np.hstack, zip(*found, strict=True))
+    return low, high
+
+
 def _tried(
-    pages: list[Page],
+    pages: Pages,
     texts: np.ndarray,
     alphabet: str,
     typed: Spans,
@@ -103,7 +146,7 @@ def _tried(
     swapped: list[str],
 ) -> tuple[np.ndarray, np.ndarray, Callable[[int], Edit]]:
     """The sums after each edit, its row, and the edit by its number: typed letters, exchanges, and then swaps."""
-    after_typing, letters = _by_letter(pages, alphabet, typed, left, Page.typed)
+    after_typing, letters = _by_letter(pages, alphabet, typed, left)
 
     pairs = typed.take((typed.start < typed.end) & (typed.end < np.array([*map(len, texts)])[typed.row]))
     starts = zip(pairs.row.tolist(), pairs.start.tolist(), strict=True)
@@ -124,23 +167,26 @@ def _tried(
 
 
 def _by_letter(
-    pages: list[Page],
+    pages: Pages,
     alphabet: str,
     spans: Spans,
     left: np.ndarray,
-    gained: Callable[[Page, Spans, Keyboard], np.ndarray],
+    *,
+    roughly: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sums after typing in each span each letter that the pages tell apart, and those letters' numbers."""
     keyboards = [keyboard_for(page.vocabulary, alphabet) for page in pages]
     columns, letters = np.unique([keyboard.column for keyboard in keyboards], axis=1, return_index=True)
     gains = [
-        gained(page, page.folded(spans), keyboard).take(page_columns, axis=1)
+        (page.roughly_typed if roughly else page.typed)(page.folded(spans), keyboard).take(
+            page_columns, axis=1
+        )
         for page, keyboard, page_columns in zip(pages, keyboards, columns, strict=True)
     ]
     return (left[:, None] + np.concatenate(gains, axis=2)).reshape(-1, left.shape[1]), letters
 
 
-def _without(pages: list[Page], spans: Spans) -> np.ndarray:
+def _without(pages: Pages, spans: Spans) -> np.ndarray:
     return np.hstack([page.without(page.folded(spans)) for page in pages])
 
 

@@ -236,6 +236,8 @@ class Disguises:
             return False  # Added backspaces would erase the text.
         if not self.appends or benign is None:
             return not self.appends
+        if linear.is_stretch:
+            return not linear.vocabulary.edge and linear.benign == benign
         return not linear.vocabulary.edge and bool((linear.weights >= linear.weights[:, [benign]]).all())
 
     def fewest_edits(self, old: str, new: str, rules: Rules, most: int) -> int | None:

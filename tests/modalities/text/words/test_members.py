@@ -123,9 +123,9 @@ def test_every_architecture_gives_a_gradient_at_plain_floats():
         with tf.GradientTape() as tape:
             tape.watch(z)
             output = keras.Model(features, architecture(features))(z)
-        assert (output.shape.rank == 2 or name == "ngrams") and np.abs(tape.gradient(output, z)).sum() > 0, (
-            name
-        )
+        assert (output.shape.rank == 2 or name in ("ngrams", "stretch")) and np.abs(
+            tape.gradient(output, z)
+        ).sum() > 0, name
 
 
 def test_a_reloaded_member_gives_the_same_scores_and_knows_its_threat(members):
