@@ -40,6 +40,7 @@ from mtd_tf.training.fitting import History
 from mtd_tf.training.member import MemberJob
 
 _FOR_NGRAMS = {"clean_weight": 0.7, "give_up": 1.0, "balance": 0.0, "ramp": 0.0}
+_FOR_STRETCHES = {"learning_rate": 0.005, "clean_weight": 0.4}
 _FOR_WORDS = {"clean_weight": 0.83}
 _SHORT_TEXT, _CHARACTERS_TO_SEE = 150, 6_000_000
 _SURROGATE_NGRAMS = 30_000
@@ -109,6 +110,8 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
 
     def recipe(self, architectures: Sequence[str], x: np.ndarray) -> dict[str, Any]:
         shared = {"batch_size": 128 if len(x) >= 2000 else 32, "learning_rate": 0.01}
+        if set(architectures) == {STRETCH}:
+            return {"epochs": max(4, _epochs(30_000, x)), **shared, **_FOR_NGRAMS, **_FOR_STRETCHES}
         if not set(architectures) <= {NGRAMS, STRETCH}:
             return {"epochs": _epochs(60_000, x), **shared, **_FOR_WORDS}
         # A longer text holds more n-grams, so one step moves its scores further.
@@ -140,6 +143,11 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
         corpus, rng = Corpus.of(job.train.x, job.train.y), np.random.default_rng(job.seed)
         training = StretchTraining(corpus, self.settings, job.classes, self.benign, threat.depth, rng)
         history = training.fit(job.settings, Corpus.of(job.validation.x, job.validation.y))
+        if not (job.may_collapse or training.raises_alarms()):
+            raise InputError(
+                f"{job.name} raises no alarm on its own training texts, so it was not kept. Check the labels, or "
+                "train for longer. For texts of only a word or two, set pool.architectures to [ngrams]."
+            )
         return training.member(job.name, lexicon_of(self.fitted or corpus).packed), history
 
     def surrogate(self, x: np.ndarray, y: np.ndarray, classes: int, slot: int) -> keras.Model:

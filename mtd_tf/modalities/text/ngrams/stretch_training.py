@@ -19,10 +19,10 @@ from mtd_tf.training.fitting import History
 from mtd_tf.training.settings import TrainingSettings
 
 _BENIGN_LEAD = 3.0
-_FIRST_WEIGHT, _PACE, _COMMONNESS_POWER = 0.02, 10.0, -0.3
-_PARTS, _PART_WEIGHT, _SHORTEST_PART = 3, 0.2, 30
+_FIRST_WEIGHT, _PACE, _COMMONNESS_POWER = 0.02, 6.0, -0.3
+_PARTS, _SHORTEST_PART = 3, 30
 """Each hostile text is also seen as this many random parts, so that every passage learns to raise the alarm alone."""
-_WHOLE_WEIGHT = 0.2
+_HOSTILE_WEIGHT = 0.15
 _LONGEST_HOSTILE = 4000
 _MOST_VALIDATED = 1000
 
@@ -97,6 +97,11 @@ class StretchTraining:
         right = chances[np.arange(len(rows)), y[rows]]
         return float(-np.log(right + 1e-12).mean()), float((chances.argmax(axis=1) == y[rows]).mean())
 
+    def raises_alarms(self) -> bool:
+        """Whether it catches any hostile training text."""
+        table, rows = self._table(), np.flatnonzero(self.corpus.y != self.benign)
+        return any(self._chances(table, self.windows[row], 0)[0].argmax() != self.benign for row in rows)
+
     def _table(self) -> np.ndarray:
         """The weights of the windows, of shape (hostile classes, grams + 1)."""
         return np.ascontiguousarray((self.contents @ self.weights).T)
@@ -109,8 +114,7 @@ class StretchTraining:
         sizes = np.minimum(_SHORTEST_PART * (longest / _SHORTEST_PART) ** self.rng.random(_PARTS), longest)
         sizes = np.append(longest, sizes).astype(int)
         starts = self.rng.integers(len(windows) - sizes + 1)
-        parts = [windows[start : start + size] for start, size in zip(starts, sizes, strict=True)]
-        return [(parts[0], _WHOLE_WEIGHT), *((part, _PART_WEIGHT) for part in parts[1:])]
+        return [(windows[at : at + size], _HOSTILE_WEIGHT) for at, size in zip(starts, sizes, strict=True)]
 
     def _gradient(self, rows: np.ndarray, clean_weight: float) -> np.ndarray:
         table, gradient = self._table(), np.zeros((len(self.hostile), self.contents.shape[0]), np.float32)
