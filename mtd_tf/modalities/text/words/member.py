@@ -133,4 +133,5 @@ def ngrams(x: KerasTensor) -> KerasTensor:
     return x
 
 
+stretch = ngrams
 bag_wide = partial(dense_bag, widths=(128,), activation="gelu")
