@@ -23,7 +23,7 @@ from mtd_tf.modalities.text.folding import scripts_of
 from mtd_tf.modalities.text.layers import TrimTexts, WordVectors
 from mtd_tf.modalities.text.ngrams.layers import NgramScores, StretchScores
 from mtd_tf.modalities.text.ngrams.member import fitted_member, ngram_member, ngram_scores
-from mtd_tf.modalities.text.ngrams.stretch_training import StretchTraining
+from mtd_tf.modalities.text.ngrams.stretch_training import StretchTraining, plain_member
 from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS, NGRAMS, STRETCH, TextSettings
 from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.threat.edits import TextThreat
@@ -129,26 +129,28 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
         return ngram_member(corpus, self.settings, plan.classes, plan.name, benign=benign, lexicon=lexicon)
 
     def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
-        """Unhardened, a `stretch` member is an ordinary `ngrams` one, which sums the whole text."""
         stored = None if job.network is None else ngram_scores(model_files.from_bytes(job.network))
-        is_hardened = job.settings.method != "plain" and not job.shared_encoder
-        if not isinstance(stored, StretchScores) and not (job.architecture == STRETCH and is_hardened):
+        if not isinstance(stored, StretchScores) and (job.architecture != STRETCH or job.shared_encoder):
             return None
+        corpus, validation = (Corpus.of(split.x, split.y) for split in (job.train, job.validation))
+        lexicon = lexicon_of(self.fitted or corpus).packed
+        if job.settings.method == "plain":
+            return plain_member(corpus, validation, self.settings, job.classes, job.name, lexicon)
         if self.benign is None or self.settings.spaces:
             raise InputError(
                 "A `stretch` member needs a harmless class, named with --benign, and cannot have text.spaces. "
                 "Otherwise set pool.architectures to [ngrams]."
             )
         assert isinstance(threat, TextThreat)
-        corpus, rng = Corpus.of(job.train.x, job.train.y), np.random.default_rng(job.seed)
+        rng = np.random.default_rng(job.seed)
         training = StretchTraining(corpus, self.settings, job.classes, self.benign, threat.depth, rng)
-        history = training.fit(job.settings, Corpus.of(job.validation.x, job.validation.y))
+        history = training.fit(job.settings, validation)
         if not (job.may_collapse or training.raises_alarms()):
             raise InputError(
                 f"{job.name} raises no alarm on its own training texts, so it was not kept. Check the labels, or "
                 "train for longer. For texts of only a word or two, set pool.architectures to [ngrams]."
             )
-        return training.member(job.name, lexicon_of(self.fitted or corpus).packed), history
+        return training.member(job.name, lexicon), history
 
     def surrogate(self, x: np.ndarray, y: np.ndarray, classes: int, slot: int) -> keras.Model:
         settings = TextSettings(spaces=True, ngrams=_SURROGATE_NGRAMS, longest=5)

@@ -1,6 +1,7 @@
 """Trains members that score a text by its best stretch. Each text is tokenised once, and no graph is run."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.special import softmax
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities.text.folding import displayed
 from mtd_tf.modalities.text.ngrams.layers import StretchScores
-from mtd_tf.modalities.text.ngrams.member import assembled, packed_vocabulary
+from mtd_tf.modalities.text.ngrams.member import assembled, fitted_member, linears_of, packed_vocabulary
 from mtd_tf.modalities.text.ngrams.stretches import LONGEST, best_ending, prefixes_of
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary, code_points, unpacked_vocabulary
 from mtd_tf.modalities.text.settings import TextSettings
@@ -24,13 +25,43 @@ _PARTS, _SHORTEST_PART = 3, 30
 """Each hostile text is also seen as this many random parts, so that every passage learns to raise the alarm alone."""
 _HOSTILE_WEIGHT = 0.15
 _LONGEST_HOSTILE = 4000
-_MOST_VALIDATED = 1000
+_MOST_MEASURED = 500
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=3)
 def _windows(vocabulary: Vocabulary, corpus: Corpus) -> list[np.ndarray]:
     prefixes = prefixes_of(vocabulary)
     return [prefixes.of(vocabulary.spell(code_points(displayed(text)))[0]) for text in corpus.texts]
+
+
+def _shortened(text: TextSettings) -> TextSettings:
+    return text.model_copy(update={"longest": min(text.longest, LONGEST)})
+
+
+def _figures(chances: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    loss = -np.log(chances[np.arange(len(y)), y] + 1e-12).mean()
+    return {"loss": float(loss), "accuracy": float((chances.argmax(axis=1) == y).mean())}
+
+
+def _history(epoch: float, chances: Callable[[Corpus], np.ndarray], train: Corpus, held: Corpus) -> History:
+    """The one point of the training curves."""
+    step = 1 + len(train.y) // _MOST_MEASURED
+    some = Corpus.of(train.texts[::step], train.y[::step])
+    found = {f"validation_{name}": value for name, value in _figures(chances(held), held.y).items()}
+    return [{"epoch": epoch, "loss": _figures(chances(some), some.y)["loss"], **found}]
+
+
+def plain_member(
+    corpus: Corpus, validation: Corpus, text: TextSettings, classes: int, name: str, lexicon: str
+) -> tuple[Member, History]:
+    """What a stretch member is without its defense: a logistic regression on the same n-grams, over the whole text."""
+    member = fitted_member(corpus, _shortened(text), classes, name, lexicon=lexicon)
+    (linear,) = linears_of([member]) or ()
+
+    def chances(rows: Corpus) -> np.ndarray:
+        return softmax(linear.vocabulary.presence(rows.texts) @ linear.weights + linear.offsets, axis=1)
+
+    return member, _history(1.0, chances, corpus, validation)
 
 
 class StretchTraining:
@@ -50,9 +81,7 @@ class StretchTraining:
         rng: np.random.Generator,
     ) -> None:
         self.corpus, self.classes, self.benign, self.edits, self.rng = corpus, classes, benign, edits, rng
-        self.packed = packed_vocabulary(
-            corpus, text.model_copy(update={"longest": min(text.longest, LONGEST)})
-        )
+        self.packed = packed_vocabulary(corpus, _shortened(text))
         self.vocabulary = unpacked_vocabulary(self.packed)
         self.contents, self.hostile = (
             prefixes_of(self.vocabulary).contents(),
@@ -87,15 +116,12 @@ class StretchTraining:
             squares += gradient**2
             rate = settings.learning_rate * min(1, 2 * (1 - step / steps))
             self.weights -= rate * self.paces * gradient / (np.sqrt(squares) + 0.1)
-        loss, _ = self._figures(self.windows, self.corpus.y)
-        found = self._figures(_windows(self.vocabulary, validation), validation.y)
-        return [{"epoch": passes, "loss": loss, "validation_loss": found[0], "validation_accuracy": found[1]}]
+        table = self._table()
 
-    def _figures(self, windows: list[np.ndarray], y: np.ndarray) -> tuple[float, float]:
-        table, rows = self._table(), np.arange(len(y))[:: 1 + len(y) // _MOST_VALIDATED]
-        chances = np.array([self._chances(table, windows[row], 0)[0] for row in rows])
-        right = chances[np.arange(len(rows)), y[rows]]
-        return float(-np.log(right + 1e-12).mean()), float((chances.argmax(axis=1) == y[rows]).mean())
+        def chances(rows: Corpus) -> np.ndarray:
+            return np.array([self._chances(table, one, 0)[0] for one in _windows(self.vocabulary, rows)])
+
+        return _history(passes, chances, self.corpus, validation)
 
     def raises_alarms(self) -> bool:
         """Whether it catches any hostile training text."""
