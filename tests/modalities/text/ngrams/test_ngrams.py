@@ -255,7 +255,6 @@ def test_a_spam_filter_holds_in_its_audit_and_its_export(tmp_path):
     small = {
         "pool.n": 1,
         "pool.k": 1,
-        "training.epochs": 6,
         "audit.samples": 12,
         "audit.benign": "0",
         "audit.effort": "quick",
