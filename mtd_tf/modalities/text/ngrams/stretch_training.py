@@ -56,7 +56,7 @@ def plain_member(
 ) -> tuple[Member, History]:
     """What a stretch member is without its defense: a logistic regression on the same n-grams, over the whole text."""
     member = fitted_member(corpus, _shortened(text), classes, name, lexicon=lexicon)
-    (linear,) = linears_of([member]) or ()
+    (linear,) = linears_of([member]) or []
 
     def chances(rows: Corpus) -> np.ndarray:
         return softmax(linear.vocabulary.presence(rows.texts) @ linear.weights + linear.offsets, axis=1)
