@@ -7,6 +7,7 @@ import random
 import re
 import string
 import unicodedata
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from mtd_tf.modalities.text.folding import Alphabet, displayed, shows_as_written
 from mtd_tf.modalities.text.ngrams.member import Linear
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
-from mtd_tf.modalities.text.threat.lexicon import WORD
+from mtd_tf.modalities.text.threat.lexicon import LONGEST_WORD, WORD
 from mtd_tf.modalities.text.threat.sites import Rules
 
 _INVISIBLE_FILLERS = "\u200b\u200e\xad\u2060\ufe0f\U000e0020\ufffc"
@@ -245,8 +246,11 @@ class Disguises:
         plain, goal = self.bare(old), self.bare(new)
         if plain in goal if self.appends else plain == goal:
             return 0
+        if most < 1:
+            return None
         walk = _Walk(self, self.shown(old), goal, rules)
-        reached = {(0, start) for start in range(len(goal) + 1 if self.appends else 1)}
+        starts = range(len(goal) + 1 if self.appends else 1)
+        reached = walk.before_one_edit(plain, starts) if most == 1 else {(0, start) for start in starts}
         for count in range(1, most + 1):
             reached = {after for place in walk.unedited_from(reached) for after in walk.edited_at(*place)}
             for i, j in reached:
@@ -261,13 +265,28 @@ class _Walk:
 
     def __init__(self, disguises: Disguises, old: str, goal: str, rules: Rules) -> None:
         self.bare, self.goal, self.types = disguises.bare, goal, rules.characters
-        self.pieces = [*map(self.bare, old)]
+        self.bare_word = cache(self.bare)
+        self.pieces = [*map(self.bare_word, old)]
         self.starts = [0, *accumulate(map(len, self.pieces))]
         self.letters = {"", *map(self.bare, rules.alphabet or "")}
         self.longest = max(map(len, self.letters))
         self.words = {word.start(): (word.end(), rules.swaps_of(word[0])) for word in WORD.finditer(old)}
-        self.bare_word = cache(self.bare)
         self.seen: set[tuple[int, int]] = set()
+
+    def before_one_edit(self, plain: str, starts: range) -> set[tuple[int, int]]:
+        """Places that every way with a single edit passes first. They spare a walk along the whole of a long text.
+
+        What lies before the edit must be in the goal, and so must what lies after it.
+        """
+        goal, sizes = self.goal, range(1, len(plain) + 1)
+        head = bisect_left(sizes, True, key=lambda size: plain[:size] not in goal)
+        tail = bisect_left(sizes, True, key=lambda size: plain[-size:] not in goal)
+        widest = LONGEST_WORD * max(map(len, self.pieces), default=0)
+        if (earliest := len(plain) - tail - widest) > head:
+            return set()
+        i = max(0, bisect_left(self.starts, earliest) - 1)
+        kept, last = plain[: self.starts[i]], goal.rfind(plain[head + widest :])
+        return {(i, start + len(kept)) for start in starts[: last + 1] if goal.startswith(kept, start)}
 
     def unedited_from(self, places: set[tuple[int, int]]) -> Iterator[tuple[int, int]]:
         for i, j in places:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Self
 
 import keras
@@ -119,6 +120,8 @@ class TextThreat(DiscreteThreat):
     def _script(self, old: str, new: str, most: int) -> list[Edit] | None:
         return fewest_edits(old, new, self.rules.swaps_of, self.rules.alphabet, most)
 
+    # An audit offers the same texts to one scoreboard after another.
+    @lru_cache(maxsize=512)  # noqa: B019
     def _count(self, old: str, new: str) -> int | None:
         """The edits that `new` takes, or `None` if the budget is too small."""
         script = self._script(old, new, self.depth)

@@ -24,6 +24,8 @@ from mtd_tf.modalities.text.folding import (
 )
 from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.threat.edits import TextThreat
+from mtd_tf.modalities.text.threat.lexicon import Lexicon
+from mtd_tf.modalities.text.threat.sites import Rules
 from mtd_tf.runs.config.loading import load_config
 from mtd_tf.runs.store.manifest import earlier_settings
 from mtd_tf.threats.settings import ThreatSettings
@@ -195,3 +197,19 @@ def test_each_disguise_breaks_a_users_word_model():
     assert report.detection["clean_detection_rate"] == 1
     assert {kind: row["detection_rate"] for kind, row in report.by_edit.items()} == dict.fromkeys(KINDS, 0)
     assert (report.examples == report.x)[report.y == 0].all()
+
+
+@pytest.mark.parametrize("kinds", [("spacing", "lookalike"), ("spacing", "lookalike", "append")])
+def test_the_shortcut_for_one_edit_of_a_long_text_agrees_with_the_whole_walk(kinds):
+    rng, disguises, counts = np.random.default_rng(0), Disguises(kinds), set()
+    rules = Rules(Lexicon({"ab": ("mmmmmm",), "m" * 20: ("a",)}, "abm "))
+    for _ in range(60):
+        old = new = " ".join(rng.choice(["ab", "a", "bam", "m" * 20], rng.integers(1, 50)))
+        for _ in range(rng.integers(1, 3)):
+            new = rules.random_edits(new, 4, rng)[0].on(new)
+        if disguises.appends:
+            new = old[: rng.integers(30)] + new + old[-rng.integers(1, 30) :]
+        walked = disguises.fewest_edits(old, new, rules, 2)
+        counts.add(walked)
+        assert disguises.fewest_edits(old, new, rules, 1) == (walked if walked in (0, 1) else None)
+    assert {1, 2} <= counts
