@@ -16,7 +16,8 @@ REPORT_PARTS = (
     "measuring.result",
     "measuring.metrics",
     "auditing.report",
-    "modalities.text.report",
+    "modalities.text.report.by_edit",
+    "modalities.text.report.by_length",
     "modalities.table.report",
 )
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mtd_tf.measuring.section import ReportSection
     from mtd_tf.modalities.signal.ecg.figures import ExampleStrip, RecordFigures
     from mtd_tf.modalities.table.report import ColumnFigures
-    from mtd_tf.modalities.text.report import EditKind
+    from mtd_tf.modalities.text.report.by_edit import EditKind
 
 UNDEFENDED = "undefended model"
 YOUR_MODEL = "your model"

@@ -151,7 +151,12 @@ class Callers(ReportSection):
         if not (found := report.sections.get(self.name)):
             return []
         left = {name: percent(curve[-1]) for name, curve in found["accuracy"].items()}
-        caller = f"On {found['samples']:,} inputs, a caller with {found['queries'][-1]:,} queries for each"
+        # A few inputs may do worse than all do, so their last figure alone could seem to break a proof.
+        start = percent(next(iter(found["accuracy"].values()))[0])
+        caller = (
+            f"On a sample of {found['samples']:,} inputs, which start at {start}, a caller with "
+            f"{found['queries'][-1]:,} queries for each"
+        )
         if "this model" in left:
             return [f"{caller}, who reads only labels, leaves {left['this model']}."]
         match times := found["times_more_queries"]["one network"]:

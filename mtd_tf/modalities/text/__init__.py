@@ -9,9 +9,10 @@ TEXT = Modality(
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
     attacks=[f"{__name__}.attacks:EveryEdit", f"{__name__}.attacks:Disguise"],
-    audit=f"{__name__}.report:TextAudit",
+    audit=f"{__name__}.report.audit:TextAudit",
     layers=f"{__name__}.ngrams.layers",
     threat_keys=("edits",),
+    default_threats={"linf": {"epsilon": 1}},
     has_tokens=True,
     named_sets={
         "twitter": f"{__name__}.named_sets:twitter",

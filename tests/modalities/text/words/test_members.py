@@ -17,7 +17,7 @@ from mtd_tf.defense.member import build_member
 from mtd_tf.measuring.scoreboard import Scoreboard, new_scoreboard
 from mtd_tf.modalities.text import TEXT
 from mtd_tf.modalities.text.layers import EXACT, NOTHING, PART, TYPO, WordIndex, WordVectors, tokenise
-from mtd_tf.modalities.text.report import TextAudit
+from mtd_tf.modalities.text.report.audit import TextAudit
 from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS
 from mtd_tf.modalities.text.words import member as encoder
 from mtd_tf.threats.settings import ThreatSettings

@@ -1,24 +1,18 @@
-"""What text adds to an audit: an exact worst case where it can be had, and the worst case by kind of edit."""
+"""The worst case under each kind of edit alone."""
 
-import difflib
 from typing import Any, TypedDict
 
 import numpy as np
 
-from mtd_tf.attacks.base import Effort, Stage
+from mtd_tf.attacks.base import Stage
 from mtd_tf.attacks.query.local_search import LocalSearch
 from mtd_tf.measuring import plans
-from mtd_tf.measuring.exhaustive import exhaust, searches_for
 from mtd_tf.measuring.result import Result
 from mtd_tf.measuring.scoreboard import Scoreboard, attacked, new_scoreboard
-from mtd_tf.measuring.section import Audit, ModalityAudit, ReportSection
+from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.modalities.text.attacks import EveryEdit
 from mtd_tf.modalities.text.threat.edits import TextThreat
-from mtd_tf.reports.blocks import Block, EditedText, Heading, Table, percent
-
-_TRIES_PER_QUERY = 2500
-"""Times the effort's queries: how many texts the members may read together in a search of every edit."""
-_LONGEST_RUN = 600
+from mtd_tf.reports.blocks import Block, Heading, Table, percent
 
 
 class EditKind(TypedDict):
@@ -45,7 +39,7 @@ class ByEdit(ReportSection):
         if not isinstance(threat, TextThreat):
             return None
         found: dict[str, EditKind] = {}
-        is_floor = _has_had_every_edit(board)
+        is_floor = has_had_every_edit(board)
         for kind in threat.kinds:
             side = new_scoreboard(board, np.arange(len(y)), threat.only(kind))
             side.submit_all(board.best.x)
@@ -95,45 +89,6 @@ class ByEdit(ReportSection):
         return [Heading("By kind of edit"), Table("", header, cells, note)]
 
 
-class TextAudit(ModalityAudit):
-    sections = (ByEdit,)
-
-    def make_exact(self, board: Scoreboard, effort: Effort, *, may_search: bool = True) -> bool:
-        """Members that read n-grams are covered by the attacks. Others are sent every edit, if that is affordable."""
-        target = board.target
-        if not isinstance(target.threat, TextThreat) or not target.members:
-            return False
-        if not _has_had_every_edit(board):
-            is_random = any(member.is_random for member in target.members)
-            if not may_search or target.depends_on_batch or is_random:
-                return False
-            searches = searches_for(board, None, _TRIES_PER_QUERY * effort.queries / target.n)
-            if len(searches) < len(board.best.standing) or not exhaust(board, searches):
-                return False
-        board.declare_exact()
-        return True
-
-    def example(self, report: Result, clean: Any, attacked: Any) -> Block:
-        return EditedText(_marked_words(*(str(np.ravel(text)[0]) for text in (clean, attacked))))
-
-
-def _has_had_every_edit(board: Scoreboard) -> bool:
+def has_had_every_edit(board: Scoreboard) -> bool:
     """A worst edit that the threat refused may have hidden the worst allowed one."""
     return EveryEdit().covers(board.target, board.x) and EveryEdit.name not in board.refused
-
-
-def _marked_words(before: str, after: str) -> list[tuple[str, str]]:
-    """Runs of words, each marked "same", "del" or "ins"."""
-    old, new, runs = before.split(), after.split(), []
-    for kind, i, i_end, j, j_end in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        if kind == "equal":
-            runs.append(("same", " ".join(old[i:i_end])))
-        else:
-            runs += [("del", " ".join(old[i:i_end])), ("ins", " ".join(new[j:j_end]))]
-    # Appended text may be very long, and an invisible character would not show.
-    shown = ((kind, words if kind == "same" else _visible(words)) for kind, words in runs if words)
-    return [(kind, f"{run[:_LONGEST_RUN]}…" if len(run) > _LONGEST_RUN else run) for kind, run in shown]
-
-
-def _visible(words: str) -> str:
-    return "".join(character if character.isprintable() else "·" for character in words)

@@ -1,0 +1,1 @@
+"""What text adds to an audit and its report."""
