@@ -33,7 +33,7 @@ _NOTES = {
     "short": "{:,} rows have fewer cells than the header, the first in row {}. "
     "Their last columns are read as empty",
 }
-MAX_CELL_CHARACTERS = 1_000_000
+MAX_CELL_CHARACTERS = 50_000_000
 
 _SEPARATORS = ("\t", ";", ",", "|")
 _NO_SEPARATOR = "\x1f"

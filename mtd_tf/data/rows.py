@@ -44,6 +44,8 @@ class Rows:
     """For ECG beats: each row's `header` file, and its `sample` in that record."""
     unrounded: Inputs | None = None
     """For tables: `x` with its numbers in float64, for models that read more digits than members do."""
+    too_long: np.ndarray | None = None
+    """For `predict`: marks the rows that were not read. `x` holds a blank for each."""
 
     def take(self, is_kept: np.ndarray) -> Self:
         """The labelled rows of a mask."""

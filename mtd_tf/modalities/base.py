@@ -79,6 +79,10 @@ class Reader(Part[Settings], ABC):
         of a trained run. An error may come after earlier chunks were given."""
         yield self.read(path, labelled=False)
 
+    def convert_for_answers(self, x: Any) -> Rows:
+        """As `convert`, but it may mark inputs as `too_long` in place of an error. So may `read_in_chunks`."""
+        return self.convert(x)
+
     def convert_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
         """As `convert`, but it may leave out unusable inputs. It then also gives a mask of those it kept."""
         return self.convert(x), None

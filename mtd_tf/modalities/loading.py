@@ -98,6 +98,8 @@ def read_in_chunks(source: Any, settings: DataSettings, modality: Modality) -> I
     """Unlabelled rows for a trained run. Files and folders come a chunk at a time, and arrays whole."""
     if isinstance(source, Path) and source.exists() and source.suffix.lower() not in _ARRAY_SUFFIXES:
         yield from modality.reader.read_in_chunks(source)
+    elif (arrays := as_arrays(source, settings.label, labelled=False)) is not None:
+        yield modality.reader.convert_for_answers(arrays.x)
     else:
         yield read_rows(source, settings, lambda name: modality, labelled=False)[1]
 

@@ -190,10 +190,10 @@ def test_a_class_keeps_its_name_in_yaml(name, tmp_path):
 @pytest.mark.parametrize("in_file", [True, False])
 def test_one_overlong_text_is_left_out_and_counted(in_file, tmp_path, caplog):
     frame = visits(text=[f"note number {row}" for row in ROWS])[["text", "label"]]
-    frame.loc[5, "text"] = "long " * 5000
+    frame.loc[5, "text"] = "long " * 500_000
     _, data = read(saved(frame, tmp_path / "a.csv") if in_file else frame)
     assert data.fingerprint == read(frame.drop(index=5))[1].fingerprint
-    assert "Left out 1 rows whose text has over 20,000 characters" in caplog.text
+    assert "Left out 1 rows whose text has over 2,000,000 characters" in caplog.text
 
 
 @pytest.mark.parametrize("label_mode", ["int", "binary", "categorical"])

@@ -17,10 +17,11 @@ from mtd_tf.defense.calibration import Reading
 from mtd_tf.modalities.text.folding import displayed, shows_as_written
 from mtd_tf.modalities.text.ngrams.member import linears_of
 from mtd_tf.modalities.text.ngrams.search import Matters, single_edits
-from mtd_tf.modalities.text.settings import MAX_CHARACTERS
-from mtd_tf.modalities.text.threat.disguises import Disguises, Style
+from mtd_tf.modalities.text.settings import MAX_CHARACTERS, PASSAGE
+from mtd_tf.modalities.text.threat.disguises import MOST_PADDING, Disguises, Style
 from mtd_tf.modalities.text.threat.edits import TextThreat
-from mtd_tf.modalities.text.threat.lexicon import LONGEST_WORD, WORD
+from mtd_tf.modalities.text.threat.lexicon import WORD
+from mtd_tf.modalities.text.threat.sites import passage
 from mtd_tf.threats.base import EditGuide
 
 _MOST_GROUPS = 24
@@ -29,6 +30,7 @@ _MOST_CELLS = 400_000
 """Of a text's characters times members times classes. Beyond that, its scores would not fit in memory."""
 _MOST_STRETCH_CELLS = 2_000_000
 _PLACES_IF_TOO_LONG = 256
+_LONGEST_SEARCHED = 100_000
 
 
 def is_immune(target: Target) -> bool:
@@ -44,7 +46,8 @@ class Disguise(Attack):
     """After Boucher et al., "Bad Characters", and Lowd and Meek, "Good Word Attacks on Statistical Spam Filters".
 
     It works by queries alone, on the clean text and on the best one so far. It disguises the whole text in each
-    style, adds harmless text of growing length, and then disguises only the words where that helps.
+    style, adds harmless text of growing length, and then disguises only the words where that helps. A text of more
+    than one passage gets two styles of each kind, and the added text.
 
     Args:
         padding: What to add, the shortest first. The audit fills this in.
@@ -82,22 +85,28 @@ class Disguise(Attack):
         harmless = [*map(displayed, threat.disguises.harmless)]
         texts = most_benign_first(harmless or ["thank you, see you later"])
         words = most_benign_first([*dict.fromkeys(WORD.findall(" ".join(texts)) or texts)][:_MOST_GOOD_WORDS])
-        lists = (texts[:1], words[:10], texts[:1] * 3, words[:100], texts[:20], words[:3] * MAX_CHARACTERS)
-        return replace(self, padding=tuple(" ".join(parts)[:MAX_CHARACTERS] for parts in lists))
+        lists = (texts[:1], words[:10], texts[:1] * 3, words[:100], texts[:20], words[:3] * MOST_PADDING)
+        return replace(self, padding=tuple(" ".join(parts)[:MOST_PADDING] for parts in lists))
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> np.ndarray:
         assert isinstance(target.threat, TextThreat)
         search, styles = _Search(target, batch, target.threat.disguises), target.threat.disguises.styles
+        is_long = np.array([len(text) > PASSAGE for text in batch.x])
         for base in (batch.x, batch.best):
-            changed = [row for row in search.best.standing if base is batch.x or base[row] != batch.x[row]]
+            rows = search.standing_but(is_long)
+            changed = [row for row in rows if base is batch.x or base[row] != batch.x[row]]
             search.try_texts({row: [search.in_style(base[row], one) for one in styles] for row in changed})
         # The first style of each kind, and then one of each at random.
         kinds = [[*alike] for _, alike in groupby(styles, lambda style: style.kind)]
         firsts, drawn = [alike[0] for alike in kinds], [alike[rng.integers(len(alike))] for alike in kinds]
         for base, chosen in ((batch.x, firsts), (batch.best, drawn)):
             for style in chosen:
-                search.word_by_word(base, style)
-        core = search.best.x.copy()
+                search.word_by_word(base, style, is_long)
+        for style in (*firsts, *drawn):
+            for row in search.standing_but(~is_long):
+                search.try_texts({row: [search.in_style(batch.x[row], style)]})
+        # To count an edit under padding takes too long in a long text.
+        core = np.where(is_long, batch.x, search.best.x)
         plain = [*map(search.disguises.shown, batch.x)]
         for padding in self.padding or ():
             rows = search.best.standing
@@ -123,9 +132,13 @@ class _Search(DiscreteSearch):
         score = self.offer(rows, np.array(flat, object)).score
         return {row: score.take(rows == row) for row in texts}
 
-    def word_by_word(self, base: np.ndarray, style: Style) -> None:
+    def standing_but(self, is_left_out: np.ndarray) -> np.ndarray:
+        return self.best.standing[~is_left_out[self.best.standing]]
+
+    def word_by_word(self, base: np.ndarray, style: Style, is_long: np.ndarray) -> None:
         """Disguises each word alone, and then more and more words in order of the harm that they did."""
-        groups = {row: range(min(_MOST_GROUPS, len(WORD.findall(base[row])))) for row in self.best.standing}
+        rows = self.standing_but(is_long)
+        groups = {row: range(min(_MOST_GROUPS, len(WORD.findall(base[row])))) for row in rows}
         alone = {row: [self.in_style(base[row], style, [group]) for group in groups[row]] for row in groups}
         together = {}
         for row, score in self.try_texts(alone).items():
@@ -181,6 +194,8 @@ class EveryEdit(Attack):
         assert linears is not None and isinstance(threat, TextThreat)
         for rows, places in ((np.flatnonzero(fits), None), (np.flatnonzero(~fits), _PLACES_IF_TOO_LONG)):
             part = batch.take(rows)
+            starts, texts = _searched(target, part)
+            part = replace(part, x=texts)
             guide = EditGuide(models, np.ones((target.n, len(rows)), np.float32), *part.goal.sides())
             matters = _could_harm(target, part) if linears[0].is_stretch and len(rows) else None
             for run, found in single_edits(linears, threat.rules, part.x, guide, places, matters):
@@ -189,8 +204,8 @@ class EveryEdit(Attack):
                 )
                 lowest = score.chance[found.worst(-score.chance)][found.row]
                 worst = found.worst(np.where(score.chance == lowest, -score.gap, -np.inf))
-                for row, edit in zip(rows[run], map(found.edit, worst), strict=True):
-                    if len(edited := edit.on(batch.x[row])) <= MAX_CHARACTERS:
+                for row, start, edit in zip(rows[run], starts[run], map(found.edit, worst), strict=True):
+                    if len(edited := edit.moved(start).on(batch.x[row])) <= MAX_CHARACTERS:
                         proposals[row] = edited
         return proposals
 
@@ -202,8 +217,23 @@ def _models(target: Target) -> list[Any]:
 def _fits(target: Target, x: np.ndarray) -> np.ndarray:
     is_lean = all(linear.is_stretch for linear in linears_of(_models(target)) or ())
     cells = _MOST_STRETCH_CELLS if is_lean else _MOST_CELLS
-    longest = min(MAX_CHARACTERS - LONGEST_WORD, cells / (target.n * target.classes))
-    return np.array([len(text) <= longest for text in x])
+    longest = min(_LONGEST_SEARCHED, cells / (target.n * target.classes))
+    return np.array([len(text) <= longest for text in x], bool)
+
+
+def _searched(target: Target, batch: Batch) -> tuple[list[int], np.ndarray]:
+    """Where the search starts in each text, and what it reads: all, or else the passage that most backs the answer."""
+    starts, texts = [0] * len(batch.x), batch.x.copy()
+    for row in np.flatnonzero(~_fits(target, texts)):
+        passages, start = {}, 0
+        while start < len(texts[row]):
+            passages[start] = passage(texts[row], start)
+            start += len(passages[start])
+        if len(passages) > 1:
+            goal = batch.goal.take(np.full(len(passages), row))
+            gaps = target.score(np.array([*passages.values()], object), goal).gap
+            starts[row], texts[row] = [*passages.items()][gaps.argmax()]
+    return starts, texts
 
 
 def _could_harm(target: Target, batch: Batch) -> Matters | None:

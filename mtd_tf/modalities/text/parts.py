@@ -82,6 +82,9 @@ class TextReader(base.Reader[TextSettings]):
     def convert(self, x: Any) -> Rows:
         return self._rows(reader.from_memory(x, self.settings.column))
 
+    def convert_for_answers(self, x: Any) -> Rows:
+        return self._rows(reader.marking_too_long(*reader.cells_in_memory(x, self.settings.column)))
+
     def convert_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
         cells, column = reader.cells_in_memory(x, self.settings.column)
         kept = reader.short_enough(pd.Series(cells, dtype=object))
@@ -90,9 +93,8 @@ class TextReader(base.Reader[TextSettings]):
 
     def _rows(self, found: reader.Texts) -> Rows:
         settings = self.settings.model_copy(update={"column": found.column})
-        return Rows(
-            found.texts, settings, found.labels, found.label_column, ids=found.ids, details=found.details
-        )
+        rows = Rows(found.texts, settings, found.labels, found.label_column, too_long=found.too_long)
+        return replace(rows, ids=found.ids, details=found.details)
 
     def summary(self) -> str:
         return "texts" + ("" if self.settings.column is None else f" in column {self.settings.column!r}")

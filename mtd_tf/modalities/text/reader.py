@@ -1,8 +1,8 @@
 """Reads texts: a column of a sheet, the lines of a .txt file, or strings in memory."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Texts:
     label_column: str | None = None
     details: pd.DataFrame | None = None
     ids: pd.DataFrame | None = None
+    too_long: np.ndarray | None = None
 
 
 def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
@@ -60,9 +61,21 @@ def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
     return Texts(texts, text, frame[label].to_numpy(object), label, frame.drop(columns=label))
 
 
+def _are_too_long(cells: Iterable[Any]) -> np.ndarray:
+    texts = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in cells)
+    return np.array([isinstance(text, str) and len(text) > MAX_CHARACTERS for text in texts], bool)
+
+
+def marking_too_long(cells: np.ndarray, column: str | None) -> Texts:
+    """As `from_memory`, but a text over the limit is marked and left empty."""
+    is_long = _are_too_long(cells)
+    texts = [_as_text(cell, row) for row, cell in enumerate(np.where(is_long, "", cells))]
+    return Texts(np.array(texts, object), column, too_long=is_long)
+
+
 def short_enough(cells: pd.Series) -> np.ndarray:
     """Marks the texts to keep. If many are too long, all are kept for an error: the rest would be a biased set."""
-    is_long = np.array([isinstance(cell, str) and len(cell) > MAX_CHARACTERS for cell in cells])
+    is_long = _are_too_long(cells)
     if not 0 < is_long.mean() <= _MOST_LEFT_OUT:
         return np.ones(len(cells), bool)
     limit, first = f"{MAX_CHARACTERS:,}", cells.index[is_long.argmax()]
@@ -76,13 +89,17 @@ def read_unlabelled(path: Path, column: str | None) -> Texts:
 
     Where no column is known, that is a header with "text".
     """
-    chunks = list(unlabelled_chunks(path, column))
+    chunks = list(unlabelled_chunks(path, column, marks=False))
     ids = None if chunks[0].ids is None else pd.concat([chunk.ids for chunk in chunks], ignore_index=True)
     return Texts(np.concatenate([chunk.texts for chunk in chunks]), chunks[0].column, ids=ids)
 
 
-def unlabelled_chunks(path: Path, column: str | None) -> Iterator[Texts]:
-    """The texts of `read_unlabelled`, a bounded number at a time."""
+def unlabelled_chunks(path: Path, column: str | None, *, marks: bool = True) -> Iterator[Texts]:
+    """The texts of `read_unlabelled`, a bounded number at a time. With `marks`, one that is too long is no error."""
+
+    def texts_of(cells: pd.Series, name: str | None) -> Texts:
+        return marking_too_long(cells.to_numpy(object), name) if marks else Texts(_checked(cells, path), name)
+
     if path.suffix.lower() == ".txt":
         lines = _lines(path)
         first = list(islice(lines, _SAMPLE_ROWS))
@@ -90,16 +107,25 @@ def unlabelled_chunks(path: Path, column: str | None) -> Iterator[Texts]:
             raise InputError(f"{path} is empty.")
         if not _has_header(first, column or "text", path):
             lines, done = chain(first, lines), 0
-            while texts := [line.strip() for line in islice(lines, _LINES_AT_ONCE)]:
+            while texts := _next_lines(lines):
                 numbers = np.arange(len(texts)) + done + 1
-                yield Texts(_checked(pd.Series(texts, numbers, object), path), column)
+                yield texts_of(pd.Series(texts, numbers, object), column)
                 done += len(texts)
             return
     name = column or _text_column(_even_sample(path), path)
     for frame in read_sheet_in_blocks(path, [column] if column else []):
         texts = frame.pop(find_column(frame, name, path))
         ids = [*filter(is_named_like_an_id, frame.columns)]
-        yield Texts(_checked(texts, path), name, ids=frame[ids] if ids else None)
+        yield replace(texts_of(texts, name), ids=frame[ids] if ids else None)
+
+
+def _next_lines(lines: Iterator[str]) -> list[str]:
+    texts, characters = [], 0
+    for line in islice(lines, _LINES_AT_ONCE):
+        texts.append(line.strip())
+        if (characters := characters + len(line)) > MAX_CHARACTERS:
+            break
+    return texts
 
 
 def _even_sample(path: Path) -> pd.DataFrame:

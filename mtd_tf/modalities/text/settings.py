@@ -12,8 +12,10 @@ STRETCH = "stretch"
 """The default where harmless text may be added: the sum over a text's most suspicious stretch."""
 ARCHITECTURES = (*ON_WORDS, NGRAMS, STRETCH)
 
-MAX_CHARACTERS = 20_000
+MAX_CHARACTERS = 2_000_000
 """The longest text that is read, or accepted by an export."""
+PASSAGE = 20_000
+"""The most characters of a text in which a search looks for edits, unless it can try them all."""
 MAX_EDITS = 100
 """The largest budget."""
 

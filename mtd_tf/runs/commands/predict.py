@@ -10,6 +10,7 @@ import pandas as pd
 
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.core.progress import log
 from mtd_tf.defense.classifiers import as_tensors
 from mtd_tf.modalities.loading import read_in_chunks
 from mtd_tf.runs.config.loading import Overrides
@@ -17,6 +18,8 @@ from mtd_tf.runs.config.sections import modality_of
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.models import load_pool
 from mtd_tf.training.model_files import import_modules
+
+TOO_LONG = "(too long)"
 
 
 def predict(
@@ -31,7 +34,8 @@ def predict(
     Returns:
         A DataFrame with a row per input, in order: its `label`, for a split pool its certified `radius`,
         its `score` and the flag `unsure`. The score is the calibrated chance that the input is not benign, or
-        where no class is, that the label is right.
+        where no class is, that the label is right. A text over the length limit is not read: its label is
+        `(too long)`, it is `unsure`, and its score is the worst.
 
     Example:
 
@@ -70,4 +74,10 @@ def predict_in_chunks(
     for rows in chain([first], chunks):
         batches = inputs.batches_of(rows.x, 4096)
         table = pd.concat([columns(inputs.take(rows.x, batch)) for batch in batches], ignore_index=True)
+        if rows.too_long is not None and rows.too_long.any():
+            log.warning("Texts too long to read, and labelled %s: %d", TOO_LONG, rows.too_long.sum())
+            # A caller who goes by the score alone must not take these for harmless.
+            marks = {"label": TOO_LONG, "radius": -1, "score": float(benign is not None), "unsure": True}
+            for name in table.columns:
+                table.loc[rows.too_long, name] = marks[name]
         yield table if rows.ids is None else rows.ids.reset_index(drop=True).assign(**table)

@@ -92,8 +92,12 @@ def test_new_rows_are_all_kept_in_order(write):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        ("text\nok\n" + "a" * (MAX_CHARACTERS + 1), "new.csv", "row 3, column 'text' has 20,001 characters"),
-        ("ok\n" + "a" * (MAX_CHARACTERS + 1), "new.txt", "row 2 has 20,001 characters"),
+        (
+            "text\nok\n" + "a" * (MAX_CHARACTERS + 1),
+            "new.csv",
+            "row 3, column 'text' has 2,000,001 characters",
+        ),
+        ("ok\n" + "a" * (MAX_CHARACTERS + 1), "new.txt", "row 2 has 2,000,001 characters"),
         (b"caf\xe9", "new.txt", "not UTF-8"),
         ("", "new.txt", "is empty"),
         ("id,texts\n1,hello\n", "new.csv", "Did you mean 'texts'"),

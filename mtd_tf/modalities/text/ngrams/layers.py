@@ -9,7 +9,8 @@ import tensorflow as tf
 # As a module, since importing it loads Keras, and that in turn imports this one.
 from mtd_tf.modalities.text import layers
 from mtd_tf.modalities.text.folding import displayed_in_graph
-from mtd_tf.modalities.text.ngrams.stretches import best_in_graph, prefixes_of
+from mtd_tf.modalities.text.ngrams.scanning import find, scan
+from mtd_tf.modalities.text.ngrams.stretches import ending_in_graph, prefixes_of
 from mtd_tf.modalities.text.ngrams.vocabulary import NO_LETTER, unpacked_vocabulary
 
 _GRID = 2.0**12
@@ -66,17 +67,6 @@ class NgramScores(keras.layers.Layer):
             rows = tf.maximum(rows, 0.0) * (np.arange(self.classes) != self.benign)
         return rows + tf.stop_gradient(tf.round(rows * _GRID) / _GRID - rows)
 
-    def _symbols(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """All texts' symbols in a line, and the row of each."""
-        index = self.index
-        codes = tf.strings.unicode_decode(" " + texts + " " if index.edge else texts, "UTF-8")
-        place, is_listed = _find(index.codes.astype(np.int32), codes.values)
-        place = tf.where(is_listed, place, len(index.codes))
-        start, length = (tf.gather(part.astype(np.int32), place) for part in (index.starts, index.lengths))
-        spelled = tf.ragged.range(start, start + length)
-        rows = tf.gather(layers.row_numbers(codes), layers.row_numbers(spelled))
-        return tf.gather(index.symbols, spelled.values), rows
-
     def call(self, texts: tf.Tensor) -> tf.Tensor:
         return layers.run_by_run(self._scores, texts, (self.classes,))
 
@@ -89,17 +79,22 @@ class NgramScores(keras.layers.Layer):
         return tf.where(shown == texts, texts, tf.strings.join([shown, texts], f" {2 * NO_LETTER} "))
 
     def _scores(self, texts: tf.Tensor) -> tf.Tensor:
-        symbols, row = self._symbols(self._as_read(texts))
+        none, size = tf.zeros([0], tf.int64), max(1, self.index.size)
+        pairs = scan(self.index, self._as_read(texts), self._with_grams, none, tf.TensorShape([None]))
+        return tf.math.unsorted_segment_sum(self.table(pairs % size), pairs // size, tf.size(texts))
+
+    def _with_grams(self, pairs: tf.Tensor, symbols: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
+        """Adds those of one piece to the distinct `pairs` of a row and a gram that it holds."""
         index, layout = self.index, self.index.layout
         # Two unknown symbols between the texts keep an n-gram from running on into the next, even by a skip.
         place = tf.range(tf.size(row, tf.int64)) + 2 * row
-        end = tf.size(row, tf.int64) + 2 * tf.size(texts, tf.int64) + layout.longest
+        end = place[-1] + layout.longest
         line = layout.unknown - tf.scatter_nd(place[:, None], layout.unknown - symbols, [end])
         parts = [tf.gather(line, place + at) * 2 ** (layout.bits * at) for at in range(layout.longest)]
         windows = tf.add_n(parts)[:, None]
         tails = tf.bitwise.bitwise_and(windows // 2**layout.bits, layout.tails)
         keys = tf.bitwise.bitwise_and(windows, layout.heads) + tails + layout.marks
-        clue, is_known = _find(index.clues, tf.reshape(keys, [-1]))
+        clue, is_known = find(index.clues, tf.reshape(keys, [-1]))
         known = tf.where(is_known)[:, 0]
         clue = tf.gather(clue, known)
         bounds = tf.constant(np.append(index.clue_starts, len(index.grams)), tf.int32)
@@ -107,18 +102,10 @@ class NgramScores(keras.layers.Layer):
         entries = tf.ragged.range(tf.gather(bounds, clue), tf.gather(bounds, clue + 1))
         gram = tf.cast(tf.gather(index.grams.astype(np.int32), entries.values), tf.int64)
         owner = tf.gather(row, tf.gather(known, layers.row_numbers(entries)) // len(layout.widths))
-        pairs = tf.unique(owner * size + gram).y
-        return tf.math.unsorted_segment_sum(self.table(pairs % size), pairs // size, tf.size(texts))
+        return tf.unique(tf.concat([pairs, owner * size + gram], 0)).y
 
     def compute_output_spec(self, texts: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor((texts.shape[0], self.classes), dtype="float32")
-
-
-def _find(ascending: np.ndarray, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each value's place, and whether it is there."""
-    table = tf.constant(np.append(ascending, np.iinfo(ascending.dtype).max), values.dtype)
-    places = tf.searchsorted(table, values)
-    return places, tf.gather(table, places) == values
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -165,8 +152,19 @@ class StretchScores(NgramScores):
         return rows + tf.stop_gradient(tf.round(rows * _GRID) / _GRID - rows)
 
     def _scores(self, texts: tf.Tensor) -> tf.Tensor:
-        symbols, row = self._symbols(self._as_read(texts))
-        weights = self.table(prefixes_of(self.index).in_graph(symbols, row))
         hostile = np.flatnonzero(np.arange(self.classes) != self.benign)
-        best = best_in_graph(tf.gather(weights, hostile, axis=1), row, tf.size(texts))
+
+        def step(state: Any, symbols: tf.Tensor, row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            weights = self.table(prefixes_of(self.index).in_graph(symbols, row))
+            weights = tf.cast(tf.gather(weights, hostile, axis=1), tf.float64)
+            # The best stretch that reached the end of the last piece goes on, as one more window.
+            weights, row = tf.concat([state[1], weights], 0), tf.concat([row[:1], row], 0)
+            ending = ending_in_graph(weights, row, tf.size(texts))
+            return tf.maximum(state[0], tf.math.unsorted_segment_max(ending, row, tf.size(texts))), ending[
+                -1:
+            ]
+
+        start = tuple(tf.zeros((rows, len(hostile)), tf.float64) for rows in (tf.size(texts), 1))
+        shapes = (tf.TensorShape([None, len(hostile)]),) * 2
+        best = tf.cast(scan(self.index, self._as_read(texts), step, start, shapes)[0], tf.float32)
         return tf.concat([best[:, : self.benign], tf.zeros_like(best[:, :1]), best[:, self.benign :]], axis=1)

@@ -81,9 +81,8 @@ def best_ending(weights: np.ndarray) -> np.ndarray:
     return totals - np.minimum.accumulate(totals)
 
 
-def best_in_graph(weights: tf.Tensor, row: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """The best stretch of each text in a line, for weights of shape (symbols, outputs) that end each text with 0."""
-    weights = tf.cast(weights, tf.float64)
+def ending_in_graph(weights: tf.Tensor, row: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """`best_ending` before each symbol of a line of texts. Weights, (symbols, outputs), end each text with 0."""
     # Each text starts below all that the texts before it reached, so one running minimum serves them all.
     gains = tf.cumsum(tf.math.unsorted_segment_sum(tf.nn.relu(weights), row, rows), exclusive=True)
     totals = tf.cumsum(weights, exclusive=True) - tf.gather(gains, row)
@@ -94,4 +93,4 @@ def best_in_graph(weights: tf.Tensor, row: tf.Tensor, rows: tf.Tensor) -> tf.Ten
         (1, totals),
         shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, weights.shape[1]])),
     )
-    return tf.cast(tf.maximum(tf.math.unsorted_segment_max(totals - lowest, row, rows), 0), tf.float32)
+    return totals - lowest

@@ -160,9 +160,10 @@ class Vocabulary:
     def fitted(cls, texts: np.ndarray, *, spaces: bool, min_count: int, most: int, longest: int) -> Self:
         """With the `most` n-grams that are in the most texts, and in `min_count` at least.
 
-        Longer keys have room for fewer letters, so a large alphabet gets shorter n-grams than `longest`.
+        Longer keys have room for fewer letters, so a large alphabet gets shorter n-grams than `longest`. Of a very
+        long text, the start counts.
         """
-        texts = np.array([*map(displayed, texts)], object)
+        texts = np.array([displayed(text[:_CHARACTERS_AT_ONCE]) for text in texts], object)
         alphabet = alphabet_for(scripts_of(texts))
         table = alphabet.folding(spaces=spaces)
         counts = Counter(" " * spaces + "".join(texts).translate(table))
@@ -250,9 +251,12 @@ class Vocabulary:
             texts = np.array([*map(displayed, texts)], object)
         for run in in_runs(texts, _CHARACTERS_AT_ONCE):
             symbols, rows, _ = self.read(texts[run])
-            start, _, gram = self.occurrences(self.layout.windows(symbols))
-            shape = (len(texts[run]), self.size)
-            blocks.append(sparse.csr_array((np.ones(len(gram), bool), (rows[start], gram)), shape))
+            held = sparse.csr_array((len(texts[run]), self.size), dtype=bool)
+            for first in range(0, len(symbols), _CHARACTERS_AT_ONCE):
+                piece = symbols[first : first + _CHARACTERS_AT_ONCE + self.layout.longest]
+                start, _, gram = self.occurrences(self.layout.windows(piece))
+                held += sparse.csr_array((np.ones(len(gram), bool), (rows[first + start], gram)), held.shape)
+            blocks.append(held)
         return sparse.vstack(blocks, "csr", np.float32)
 
 

@@ -49,6 +49,8 @@ _DESCRIPTIONS = {
     "append": "add any text before or after one that is not benign",
 }
 KINDS = tuple(_DESCRIPTIONS)
+MOST_PADDING = 20_000
+"""The most characters that an attack adds. The threat allows any number that a text may have."""
 
 
 class Style(NamedTuple):
@@ -183,8 +185,12 @@ class Disguises:
 
     def limits(self) -> str:
         """Where the words of `describe` end, as whole sentences."""
+        padding = self.appends * (
+            f" A text of over {MAX_CHARACTERS:,} characters is refused. Where a figure is not exact, attacks "
+            f"added at most {MOST_PADDING:,}."
+        )
         if not {*self.kinds} - {"append"}:
-            return ""
+            return padding
         alphabet = self.alphabet
         limits = (
             f" Characters are those of Unicode {alphabet.unicode.removesuffix('.0')}, and each has one reading: "
@@ -194,7 +200,7 @@ class Disguises:
             limits += f" The marks and letters of {', '.join(alphabet.scripts).title()} keep their meaning."
         if "invisible" in self.kinds:
             limits += " Backspaces and overrides must leave the text itself unerased and in order."
-        return limits
+        return limits + padding
 
     def shown(self, text: str) -> str:
         """`text` after its backspaces and overrides, if those are among the disguises."""

@@ -12,12 +12,12 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import members_of
 from mtd_tf.modalities.text.ngrams.member import linears_of, ngram_scores
-from mtd_tf.modalities.text.settings import MAX_CHARACTERS, MAX_EDITS
+from mtd_tf.modalities.text.settings import MAX_CHARACTERS, MAX_EDITS, PASSAGE
 from mtd_tf.modalities.text.threat import ordering
 from mtd_tf.modalities.text.threat.disguises import Disguises
 from mtd_tf.modalities.text.threat.lexicon import KEYS, LONGEST_WORD, SWAPS_PER_WORD, WORD
 from mtd_tf.modalities.text.threat.ordering import Adversary, NgramAdversary, View
-from mtd_tf.modalities.text.threat.sites import Edit, Rules, applied, fewest_edits
+from mtd_tf.modalities.text.threat.sites import Edit, Rules, applied, fewest_edits, openings
 from mtd_tf.threats.base import Changes, Cuts, DiscreteThreat, EditGuide
 
 _FEWEST_UNBOUNDED_EDITS = 8
@@ -124,6 +124,8 @@ class TextThreat(DiscreteThreat):
     @lru_cache(maxsize=512)  # noqa: B019
     def _count(self, old: str, new: str) -> int | None:
         """The edits that `new` takes, or `None` if the budget is too small."""
+        if len(old) > PASSAGE and self.disguises.fewest_edits(old, new, self.rules, 0) == 0:
+            return 0
         script = self._script(old, new, self.depth)
         if not self.disguises.kinds:
             return None if script is None else len(script)
@@ -166,7 +168,9 @@ class TextThreat(DiscreteThreat):
         if self.disguises.kinds:
             # A disguise may hide the edit too, so half go without.
             rows = np.flatnonzero(rng.random(len(x)) < (0.5 if self.depth else 1))
-            current[rows] = [self.disguises.at_random(text, rng) for text in current[rows]]
+            # To count the edits under a disguise takes too long in a long text, so that gets the disguise alone.
+            bases = [x[row] if len(x[row]) > PASSAGE else current[row] for row in rows]
+            current[rows] = [self.disguises.at_random(text, rng) for text in bases]
         return current
 
     def every_change(self, row: np.ndarray, cuts: Cuts | None = None) -> Changes | None:
@@ -194,16 +198,18 @@ class TextThreat(DiscreteThreat):
             return x[:0], np.zeros(0, int)
         scripts = [self._with_room(old, new, rng) for old, new in zip(x, current, strict=True)]
         texts = np.array([*map(applied, x, scripts)], object)
-        ranked = self._ranked(texts, most, rng, guide)
+        ranked = self._ranked(openings(texts), most, rng, guide)
         found: list[str] = []
         rows: list[int] = []
         for row, (text, script, edits) in enumerate(zip(texts, scripts, ranked, strict=True)):
             earlier, steps = _as_written(script), {}
+            # A long text gets fewer candidates, so that they take no more room than those of a passage.
+            room = max(1, most * PASSAGE // max(PASSAGE, len(text)))
             for edit in edits:
                 step = edit.on(text)
                 if step != text and len(step) <= MAX_CHARACTERS and _can_follow(earlier, edit):
                     steps[step] = row
-                    if len(steps) == most:
+                    if len(steps) == room:
                         break
             found += steps.keys()
             rows += steps.values()

@@ -14,7 +14,7 @@ from mtd_tf.modalities.text.ngrams.member import Linear, linears_of
 from mtd_tf.modalities.text.ngrams.search import harm, single_edits
 from mtd_tf.modalities.text.ngrams.vocabulary import in_runs
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
-from mtd_tf.modalities.text.threat.sites import Edit, Rules, applied
+from mtd_tf.modalities.text.threat.sites import Edit, Rules, applied, openings
 from mtd_tf.modalities.text.words.ranking import CHARACTERS_AT_ONCE, Options, Probe, menu_for, word_vectors
 from mtd_tf.threats.ascent import margins
 from mtd_tf.threats.base import DiscreteThreat, EditGuide
@@ -158,7 +158,7 @@ class NgramAdversary:
         for done in range(counts.max()):
             rows = np.flatnonzero(counts > done)
             guide = EditGuide([self.member], np.ones((1, len(rows)), np.float32), ~down[rows], down[rows])
-            for run, found in single_edits(linears, self.rules, attacked[rows], guide, self.places):
+            for run, found in single_edits(linears, self.rules, openings(attacked[rows]), guide, self.places):
                 worst = map(found.edit, found.worst(harm(found.scores, run.start + found.row, guide)))
                 attacked[rows[run]] = [*map(Edit.on, worst, attacked[rows[run]])]
         return attacked
@@ -178,7 +178,11 @@ class Adversary:
         attacked, rows = x.copy(), np.flatnonzero(counts)
         for run in in_runs(x[rows], CHARACTERS_AT_ONCE):
             chosen = rows[run]
-            attacked[chosen] = self._worst(x[chosen], y[chosen], counts[chosen], rng)
+            starts = openings(x[chosen])
+            worst = self._worst(starts, y[chosen], counts[chosen], rng)
+            attacked[chosen] = [
+                new + x[row][len(old) :] for row, old, new in zip(chosen, starts, worst, strict=True)
+            ]
         return attacked
 
     def _worst(

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from mtd_tf.modalities.text.settings import PASSAGE
 from mtd_tf.modalities.text.threat.lexicon import LONGEST_WORD, WORD, Lexicon
 
 SwapsOf = Callable[[str], Sequence[str]]
@@ -42,6 +43,20 @@ def applied(text: str, edits: Iterable[Edit]) -> str:
     for edit in reversed(list(edits)):
         text = edit.on(text)
     return text
+
+
+def passage(text: str, start: int = 0) -> str:
+    """Up to `PASSAGE` characters from `start` on. It cuts no word short enough to be swapped."""
+    end = start + PASSAGE
+    if end < len(text):
+        words = WORD.finditer(text, end - 2 * LONGEST_WORD, end + 1)
+        end = next((word.start() for word in words if word.end() > end), end)
+    return text[start:end]
+
+
+def openings(texts: np.ndarray) -> np.ndarray:
+    """Each text's first passage. An edit of that is an edit of the text."""
+    return np.array([*map(passage, texts)], object)
 
 
 def fewest_edits(old: str, new: str, swaps_of: SwapsOf, alphabet: str | None, most: int) -> list[Edit] | None:

@@ -242,7 +242,7 @@ def test_added_text_never_favours_the_benign_class():
     x, before, after = (
         [("".join(rng.choice([*LETTERS], size))) for size in rng.integers(9, size=200)] for _ in range(3)
     )
-    before[0] = after[1] = "ab" * MAX_CHARACTERS
+    before[0] = after[1] = "ab" * 20_000
     plain, padded = (
         member(tf.constant(own)).numpy() for own in (x, [*map("".join, zip(before, x, after, strict=True))])
     )

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.modalities.text.threat.lexicon import Corpus, lexicon_of, unpacked
 from mtd_tf.modalities.text.threat.sites import Rules, applied, fewest_edits
@@ -96,10 +95,11 @@ def test_the_attacker_can_type_the_letters_of_the_data():
     assert "दुनिया" in lexicon.swaps
 
 
-def test_no_edit_takes_a_text_past_the_limit():
-    x, threat = column("a" * MAX_CHARACTERS), TextThreat(1, TINY)
+def test_no_edit_takes_a_text_past_the_limit(monkeypatch):
+    monkeypatch.setattr("mtd_tf.modalities.text.threat.edits.MAX_CHARACTERS", 500)
+    x, threat = column("a" * 500), TextThreat(1, TINY)
     found, _ = threat.edits(x, x, most=30, rng=np.random.default_rng(0))
-    assert max(map(len, found)) == MAX_CHARACTERS
+    assert max(map(len, found)) == 500
     assert not threat.allows(x, x + "b")[0]
 
 

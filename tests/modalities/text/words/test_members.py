@@ -199,7 +199,7 @@ def test_a_network_that_takes_token_numbers_is_refused():
 @pytest.mark.parametrize(
     ("texts", "message"),
     [
-        (["é" * (MAX_CHARACTERS + 1)], "at most 20,000 characters"),
+        (["é" * (MAX_CHARACTERS + 1)], "at most 2,000,000 characters"),
         ([b"caf\xe9"], "UTF-8"),
         ([["a"]], "shape"),
     ],
@@ -207,7 +207,7 @@ def test_a_network_that_takes_token_numbers_is_refused():
 def test_a_bad_request_is_refused_in_the_graph(texts, message):
     prepare = MODALITY.serving.signatures(SPEC)["serving_default"].prepare
     served = tf.function(lambda x: prepare({"inputs": x}), input_signature=[tf.TensorSpec(None, tf.string)])
-    assert served(tf.constant(["é" * MAX_CHARACTERS, ""])).shape == [2]
+    assert served(tf.constant(["é" + "." * (MAX_CHARACTERS - 1), ""])).shape == [2]
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         served(tf.constant(texts))
 
