@@ -80,8 +80,14 @@ def times_more_queries(pool: np.ndarray, other: np.ndarray, spent: list[int]) ->
     return max(1.0, spent[ours.argmax()] / spent[theirs.argmax()]) if theirs.any() else 1.0
 
 
-def _proved(target: Target, batch: Batch, audit: Audit[AuditTask]) -> np.ndarray:
-    """The rows on which no allowed query can fool these trees."""
+def _proved(target: Target, batch: Batch, rows: np.ndarray, audit: Audit[AuditTask]) -> np.ndarray | None:
+    """Of some rows of the audit, those on which no allowed query can fool `target`, where that is known."""
+    if not audit.board.has_searched_trees:
+        # Where every draw is right, so is the full vote.
+        is_implied = (
+            audit.is_exact and target.n == audit.board.target.n and not audit.board.target.rule.runoff
+        )
+        return audit.board.floor[rows] == 1 if is_implied else None
     board = Scoreboard(target, batch.x, batch.goal, audit.board.rng)
     search_trees(board, audit.effort)
     return board.floor == 1
@@ -109,7 +115,7 @@ class Callers(ReportSection):
             others = target.only([place for place in range(target.n) if place != chosen]).voting(1)
         try:
             jobs = [
-                (one, batch, queries, rng, _proved(one, batch, audit) if board.has_searched_trees else None)
+                (one, batch, queries, rng, _proved(one, batch, rows, audit))
                 for one, rng in zip(models.values(), board.rng.spawn(len(models)), strict=True)
             ]
             each: Any = in_threads if target.has_gradients else map  # Other searches run in Python.
