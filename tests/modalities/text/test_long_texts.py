@@ -11,6 +11,7 @@ from mtd_tf.modalities.text.attacks import EveryEdit
 from mtd_tf.modalities.text.ngrams.member import linears_of
 from mtd_tf.modalities.text.ngrams.stretches import best_ending, prefixes_of
 from mtd_tf.modalities.text.ngrams.vocabulary import code_points
+from mtd_tf.modalities.text.report.audit import _marked_words
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, PASSAGE
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.modalities.text.threat.sites import passage
@@ -57,6 +58,12 @@ def test_a_text_that_is_searched_in_part_is_attacked_where_it_counts_and_is_not_
     assert mtd_tf.attack(member, x, np.array([1]), "every-edit", threat=threat).chance[0] == 0
     target = Target.of(member, threat, x)
     assert EveryEdit().covers(target, np.array([core], object)) and not EveryEdit().covers(target, x)
+
+
+def test_the_report_shows_an_edit_deep_in_a_long_text():
+    words = [f"w{number % 5000}" for number in range(100_000)]
+    runs = _marked_words(" ".join(words), " ".join([*words[:50_001], "w", "1", *words[50_002:]]))
+    assert [run for run in runs if run[0] != "same"] == [("del", "w1"), ("ins", "w 1")]
 
 
 @pytest.mark.parametrize("name", ["mail.csv", "mail.txt", None])

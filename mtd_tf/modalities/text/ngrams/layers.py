@@ -1,5 +1,6 @@
 """The layers of an n-gram member, in stock CPU ops. Importing this module registers every text layer."""
 
+from functools import lru_cache
 from typing import Any
 
 import keras
@@ -11,10 +12,14 @@ from mtd_tf.modalities.text import layers
 from mtd_tf.modalities.text.folding import displayed_in_graph
 from mtd_tf.modalities.text.ngrams.scanning import find, scan
 from mtd_tf.modalities.text.ngrams.stretches import ending_in_graph, prefixes_of
-from mtd_tf.modalities.text.ngrams.vocabulary import NO_LETTER, unpacked_vocabulary
+from mtd_tf.modalities.text.ngrams.vocabulary import NO_LETTER, Vocabulary, unpacked_vocabulary
 
 _GRID = 2.0**12
 _OFFSET_STEP = 2.0
+
+
+def _on_grid(weights: tf.Tensor) -> tf.Tensor:
+    return weights + tf.stop_gradient(tf.round(weights * _GRID) / _GRID - weights)
 
 
 @keras.saving.register_keras_serializable(package="mtd_tf")
@@ -65,7 +70,7 @@ class NgramScores(keras.layers.Layer):
             rows = layers.rows_of(self.kernel, grams) * tf.gather(self.paces, grams)
         if self.benign is not None:
             rows = tf.maximum(rows, 0.0) * (np.arange(self.classes) != self.benign)
-        return rows + tf.stop_gradient(tf.round(rows * _GRID) / _GRID - rows)
+        return _on_grid(rows)
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
         return layers.run_by_run(self._scores, texts, (self.classes,))
@@ -141,30 +146,37 @@ class StretchScores(NgramScores):
         )
 
     def table(self, grams: tf.Tensor | None = None) -> tf.Tensor:
-        """The weights of some windows, or of all that start with a known n-gram. Any other weighs nothing."""
-        rows = tf.convert_to_tensor(self.kernel)
-        if grams is not None:
-            rows = (
-                tf.gather(rows, grams % self.index.size)
-                * tf.cast(grams < self.index.size, tf.float32)[:, None]
-            )
-        rows *= np.arange(self.classes) != self.benign
-        return rows + tf.stop_gradient(tf.round(rows * _GRID) / _GRID - rows)
+        """The weights of the windows that start with some known n-grams, or with any. Others weigh nothing."""
+        rows = tf.convert_to_tensor(self.kernel) if grams is None else tf.gather(self.kernel, grams)
+        return _on_grid(rows * (np.arange(self.classes) != self.benign))
 
     def _scores(self, texts: tf.Tensor) -> tf.Tensor:
-        hostile = np.flatnonzero(np.arange(self.classes) != self.benign)
+        assert self.benign is not None
+        best = _best_stretches(self.index, self.classes, self.benign)
+        return best(self._as_read(texts), tf.convert_to_tensor(self.kernel))
+
+
+@lru_cache(maxsize=8)
+def _best_stretches(index: Vocabulary, classes: int, benign: int) -> Any:
+    """From texts and a kernel to scores. It is traced, and stored in an export, once for all members."""
+    hostile = np.flatnonzero(np.arange(classes) != benign).astype(np.int32)
+
+    def scores(texts: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        cells, rows = tf.reshape(kernel, [-1]), tf.size(texts)
 
         def step(state: Any, symbols: tf.Tensor, row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            weights = self.table(prefixes_of(self.index).in_graph(symbols, row))
-            weights = tf.cast(tf.gather(weights, hostile, axis=1), tf.float64)
+            grams = prefixes_of(index).in_graph(symbols, row)[:, None]
+            weights = _on_grid(tf.gather(cells, tf.minimum(grams, index.size - 1) * classes + hostile))
+            weights = tf.cast(weights, tf.float64) * tf.cast(grams < index.size, tf.float64)
             # The best stretch that reached the end of the last piece goes on, as one more window.
             weights, row = tf.concat([state[1], weights], 0), tf.concat([row[:1], row], 0)
-            ending = ending_in_graph(weights, row, tf.size(texts))
-            return tf.maximum(state[0], tf.math.unsorted_segment_max(ending, row, tf.size(texts))), ending[
-                -1:
-            ]
+            ending = ending_in_graph(weights, row, rows)
+            return tf.maximum(state[0], tf.math.unsorted_segment_max(ending, row, rows)), ending[-1:]
 
-        start = tuple(tf.zeros((rows, len(hostile)), tf.float64) for rows in (tf.size(texts), 1))
+        start = tuple(tf.zeros((count, len(hostile)), tf.float64) for count in (rows, 1))
         shapes = (tf.TensorShape([None, len(hostile)]),) * 2
-        best = tf.cast(scan(self.index, self._as_read(texts), step, start, shapes)[0], tf.float32)
-        return tf.concat([best[:, : self.benign], tf.zeros_like(best[:, :1]), best[:, self.benign :]], axis=1)
+        best = tf.cast(scan(index, texts, step, start, shapes)[0], tf.float32)
+        return tf.concat([best[:, :benign], tf.zeros_like(best[:, :1]), best[:, benign:]], axis=1)
+
+    signature = [tf.TensorSpec([None], tf.string), tf.TensorSpec([index.size, classes])]
+    return tf.function(scores, input_signature=signature, autograph=False)

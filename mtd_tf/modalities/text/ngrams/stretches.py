@@ -86,11 +86,11 @@ def ending_in_graph(weights: tf.Tensor, row: tf.Tensor, rows: tf.Tensor) -> tf.T
     # Each text starts below all that the texts before it reached, so one running minimum serves them all.
     gains = tf.cumsum(tf.math.unsorted_segment_sum(tf.nn.relu(weights), row, rows), exclusive=True)
     totals = tf.cumsum(weights, exclusive=True) - tf.gather(gains, row)
-    # TensorFlow has no running minimum. Each round doubles how far back it looks.
+    # TensorFlow has no running minimum. Each round doubles how far back it looks. Flat slices are far quicker.
     _, lowest = tf.while_loop(
-        lambda back, _: back < tf.size(row),
+        lambda back, _: back < tf.size(totals),
         lambda back, low: (2 * back, tf.minimum(low, tf.concat([low[:back], low[:-back]], 0))),
-        (1, totals),
-        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, weights.shape[1]])),
+        (weights.shape[1], tf.reshape(totals, [-1])),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None])),
     )
-    return totals - lowest
+    return totals - tf.reshape(lowest, (-1, weights.shape[1]))

@@ -19,6 +19,7 @@ from mtd_tf.reports.blocks import Block, EditedText
 _TRIES_PER_QUERY = 2500
 """Times the effort's queries: how many texts the members may read together in a search of every edit."""
 _LONGEST_RUN = 600
+_MOST_COMPARED = 4000
 
 
 class TextAudit(ModalityAudit):
@@ -48,12 +49,23 @@ class TextAudit(ModalityAudit):
 
 def _marked_words(before: str, after: str) -> list[tuple[str, str]]:
     """Runs of words, each marked "same", "del" or "ins"."""
-    old, new, runs = before.split(), after.split(), []
+    old, new = before.split(), after.split()
+    # Comparing takes time that grows with the square of the length, so only the first changes are shown.
+    first = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), 0)
+    same = max(0, first - _MOST_COMPARED // 4)
+    is_cut = max(len(old), len(new)) > same + _MOST_COMPARED
+    old, new = old[same : same + _MOST_COMPARED], new[same : same + _MOST_COMPARED]
+    runs = [("same", "…")] if same else []
     for kind, i, i_end, j, j_end in difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if kind == "equal":
             runs.append(("same", " ".join(old[i:i_end])))
         else:
             runs += [("del", " ".join(old[i:i_end])), ("ins", " ".join(new[j:j_end]))]
+    if is_cut:
+        # A difference after the last match comes from the cut.
+        if len(runs) > 3 and runs[-1][0] != "same":
+            del runs[-2:]
+        runs.append(("same", "…"))
     # Appended text may be very long, and an invisible character would not show.
     shown = ((kind, words if kind == "same" else _visible(words)) for kind, words in runs if words)
     return [(kind, f"{run[:_LONGEST_RUN]}…" if len(run) > _LONGEST_RUN else run) for kind, run in shown]
