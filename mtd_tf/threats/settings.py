@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from mtd_tf.core.section import Section
 
-EditName = Literal["swap", "character", "invisible", "lookalike", "spacing", "append"]
+EditName = Literal["swap", "character", "invisible", "lookalike", "spacing", "leet", "markup", "append"]
 
 
 def _from_fraction(value: Any) -> Any:

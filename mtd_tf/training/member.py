@@ -30,7 +30,10 @@ _TRIES = 3
 
 @dataclass(frozen=True)
 class MemberPlan:
-    """What a new member is built from. `threat` is the one that it will be hardened against, if any."""
+    """What a new member is built from.
+
+    `threat` is the one that it will be hardened against, if any. `run_threat` is given for plain training too.
+    """
 
     name: str
     architecture: str
@@ -40,6 +43,7 @@ class MemberPlan:
     keyed: bool = False
     shared: bool = False
     threat: Threat | None = None
+    run_threat: Threat | None = None
 
 
 @dataclass(frozen=True)
@@ -147,7 +151,8 @@ def _untrained(job: MemberJob, threat: Threat | None) -> keras.Model:
     if job.network is None:
         x, y, against = job.train.x, job.train.y, None if job.settings.method == "plain" else threat
         about = job.name, job.architecture, job.classes
-        return job.modality.builder.member(MemberPlan(*about, x, y, job.keyed, job.shared_encoder, against))
+        plan = MemberPlan(*about, x, y, job.keyed, job.shared_encoder, against, threat)
+        return job.modality.builder.member(plan)
     member = model_files.from_bytes(job.network)
     if job.backbone is not None:
         return _on_backbone(member, job.backbone, job.name)

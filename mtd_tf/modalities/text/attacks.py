@@ -1,9 +1,10 @@
 """The attacks for text: a spammer's disguises, and the exact worst single edit."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby, product
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,15 @@ from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.attacks.target import Target
 from mtd_tf.defense.calibration import Reading
 from mtd_tf.modalities.text.folding import displayed, shows_as_written
-from mtd_tf.modalities.text.ngrams.member import linears_of
+from mtd_tf.modalities.text.markup import may_hold_markup, rendered
+from mtd_tf.modalities.text.ngrams.member import Linear, linears_of
 from mtd_tf.modalities.text.ngrams.search import Matters, single_edits
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, PASSAGE
-from mtd_tf.modalities.text.threat.disguises import MOST_PADDING, Disguises, Style
+from mtd_tf.modalities.text.threat.disguises import MOST_PADDING
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.modalities.text.threat.lexicon import WORD
 from mtd_tf.modalities.text.threat.sites import passage
+from mtd_tf.modalities.text.threat.styles import Style
 from mtd_tf.threats.base import EditGuide
 
 _MOST_GROUPS = 24
@@ -31,6 +34,7 @@ _MOST_CELLS = 400_000
 _MOST_STRETCH_CELLS = 2_000_000
 _PLACES_IF_TOO_LONG = 256
 _LONGEST_SEARCHED = 100_000
+_STYLES_AT_ONCE = 4
 
 
 def is_immune(target: Target) -> bool:
@@ -64,16 +68,16 @@ class Disguise(Attack):
     def obstacle(self, target: Target) -> str | None:
         if isinstance(target.threat, TextThreat) and target.threat.disguises.kinds:
             return None
-        return "it is for text, with invisible, lookalike, spacing or append among threat.edits"
+        return "it is for text, with invisible, lookalike, spacing, leet, markup or append among threat.edits"
 
     def is_worthwhile(self, target: Target) -> bool:
-        return not is_immune(target)
+        return not is_immune(target) or _reads_twice(target)
 
     def prepared(self, target: Target, whole: Batch, rng: np.random.Generator) -> Attack:
         """Finds the harmless texts and words that the model takes as most benign."""
         threat = target.threat
         assert isinstance(threat, TextThreat)
-        if self.padding is not None or not threat.disguises.appends:
+        if self.padding is not None or not threat.disguises.appends or is_immune(target):
             return self
 
         def most_benign_first(texts: Sequence[str]) -> list[str]:
@@ -90,24 +94,34 @@ class Disguise(Attack):
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> np.ndarray:
         assert isinstance(target.threat, TextThreat)
-        search, styles = _Search(target, batch, target.threat.disguises), target.threat.disguises.styles
+        threat, search = target.threat, _Search(target, batch)
+        forms = [threat.plain_forms(text, text) for text in batch.x]
+        search.try_texts({row: [*forms[row], *_hidden(batch.x[row], threat)] for row in search.best.standing})
+        if is_immune(target):
+            return search.result()
+        styles, plain = threat.disguises.styles, np.array([texts[0] for texts in forms], object)
+        best = np.array(
+            [threat.plain_forms(*pair)[0] for pair in zip(batch.x, batch.best, strict=True)], object
+        )
         is_long = np.array([len(text) > PASSAGE for text in batch.x])
-        for base in (batch.x, batch.best):
-            rows = search.standing_but(is_long)
-            changed = [row for row in rows if base is batch.x or base[row] != batch.x[row]]
-            search.try_texts({row: [search.in_style(base[row], one) for one in styles] for row in changed})
+        # Each group has styles of several kinds, and a weak model falls to the first.
+        groups = math.ceil(len(styles) / _STYLES_AT_ONCE)
+        for base, group in product((plain, best), range(groups)):
+            rows = [row for row in search.standing_but(is_long) if base is plain or base[row] != plain[row]]
+            search.try_texts(
+                {row: [search.in_style(base[row], one) for one in styles[group::groups]] for row in rows}
+            )
         # The first style of each kind, and then one of each at random.
         kinds = [[*alike] for _, alike in groupby(styles, lambda style: style.kind)]
         firsts, drawn = [alike[0] for alike in kinds], [alike[rng.integers(len(alike))] for alike in kinds]
-        for base, chosen in ((batch.x, firsts), (batch.best, drawn)):
+        for base, chosen in ((plain, firsts), (best, drawn)):
             for style in chosen:
                 search.word_by_word(base, style, is_long)
         for style in (*firsts, *drawn):
             for row in search.standing_but(~is_long):
-                search.try_texts({row: [search.in_style(batch.x[row], style)]})
+                search.try_texts({row: [search.in_style(plain[row], style)]})
         # To count an edit under padding takes too long in a long text.
         core = np.where(is_long, batch.x, search.best.x)
-        plain = [*map(search.disguises.shown, batch.x)]
         for padding in self.padding or ():
             rows = search.best.standing
             search.try_texts(
@@ -117,9 +131,10 @@ class Disguise(Attack):
 
 
 class _Search(DiscreteSearch):
-    def __init__(self, target: Target, batch: Batch, disguises: Disguises) -> None:
+    def __init__(self, target: Target, batch: Batch) -> None:
         super().__init__(target, batch.goal, batch.best)
-        self.disguises = disguises
+        assert isinstance(target.threat, TextThreat)
+        self.threat, self.disguises, self.x = target.threat, target.threat.disguises, batch.x
 
     def try_texts(self, texts: dict[int, list[str]]) -> dict[int, Score]:
         """Scores some candidates for each row, and keeps the best."""
@@ -127,7 +142,11 @@ class _Search(DiscreteSearch):
         if not len(rows):
             return {}
         flat = [
-            text if len(text) <= MAX_CHARACTERS else self.best.x[row] for row in texts for text in texts[row]
+            text
+            if len(text) <= MAX_CHARACTERS and self.threat.leaves_shown(self.x[row], text)
+            else self.best.x[row]
+            for row in texts
+            for text in texts[row]
         ]
         score = self.offer(rows, np.array(flat, object)).score
         return {row: score.take(rows == row) for row in texts}
@@ -154,6 +173,13 @@ class _Search(DiscreteSearch):
             lambda word: style.on(word[0], alphabet) if next(words) % _MOST_GROUPS in groups else word[0],
             self.disguises.shown(text),
         )
+
+
+def _hidden(text: str, threat: TextThreat) -> list[str]:
+    """`text` made to look like markup, for a model that reads only what HTML would show."""
+    kinds = threat.disguises.kinds
+    in_tag = "</" + text.replace("<", " ").replace(">", " ") + ">"
+    return [new for kind, new in (("append", f"<!-- {text}"), ("spacing", in_tag)) if kind in kinds]
 
 
 def _padded(text: str, padding: str) -> list[str]:
@@ -183,12 +209,30 @@ class EveryEdit(Attack):
         # Added text may split the alarms between two classes, and so let a third win the vote.
         if not is_immune(target) or (threat.exempt is not None and target.classes > 2):
             return False
-        # The tables of edits take each character by itself, which a backspace or an override does not allow.
-        if not all(map(shows_as_written, np.ravel(x))):
+        assert isinstance(threat, TextThreat)
+        linears = linears_of(_models(target)) or ()
+        rendering = [linear for linear in linears if linear.vocabulary.reads_markup]
+        if not all(_is_tabled(text, threat, rendering) for text in np.ravel(x)):
             return False
         return threat.epsilon == 0 or (threat.epsilon == 1 and bool(_fits(target, x).all()))
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> np.ndarray:
+        threat, linears = target.threat, linears_of(_models(target)) or ()
+        assert isinstance(threat, TextThreat)
+        if "markup" not in threat.disguises.kinds or not all(one.vocabulary.reads_markup for one in linears):
+            pairs = zip(batch.x, self._worst_edits(target, batch), strict=True)
+            return np.array([new if threat.leaves_shown(old, new) else old for old, new in pairs], object)
+        # The attacker picks a reading, edits it, and writes it so that the members have no other.
+        readings = [*map(threat.disguises.readings, batch.x)]
+        rows = np.repeat(np.arange(len(readings)), [*map(len, readings)])
+        texts = np.array([*chain(*readings)], object)
+        search = _Search(target, replace(batch, best=batch.x))
+        for found in (texts, self._worst_edits(target, replace(batch.take(rows), x=texts))):
+            search.offer(rows, np.array([*map(threat.disguises.without_markup, found)], object))
+        return search.result()
+
+    def _worst_edits(self, target: Target, batch: Batch) -> np.ndarray:
+        """For each text as it is written."""
         models, threat, fits = _models(target), target.threat, _fits(target, batch.x)
         linears, proposals = linears_of(models), batch.x.copy()
         assert linears is not None and isinstance(threat, TextThreat)
@@ -212,6 +256,25 @@ class EveryEdit(Attack):
 
 def _models(target: Target) -> list[Any]:
     return [member.model for member in target.members]
+
+
+def _reads_twice(target: Target) -> bool:
+    """Whether a member reads markup both as shown and as written. An attacker can leave it the lower of the two."""
+    linears = linears_of(_models(target)) or ()
+    return any(linear.vocabulary.reads_markup and linear.benign is not None for linear in linears)
+
+
+def _is_tabled(text: str, threat: TextThreat, rendering: list[Linear]) -> bool:
+    """Whether the tables of edits hold a text's worst case. They take each character by itself, which backspaces,
+    overrides and, for the `rendering` members, markup do not allow."""
+    if threat.depth and {"markup", "spacing"} <= {*threat.disguises.kinds}:
+        return all(map(shows_as_written, threat.disguises.readings(text)))
+    if not shows_as_written(text) or not rendering:
+        return shows_as_written(text)
+    if threat.depth:
+        return not may_hold_markup(text)  # A typo may make or break a tag.
+    shown = rendered(text)
+    return shown == text or (shows_as_written(shown) and all(linear.benign is None for linear in rendering))
 
 
 def _fits(target: Target, x: np.ndarray) -> np.ndarray:

@@ -15,8 +15,9 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
+from typing import Self
 
 import regex
 import tensorflow as tf
@@ -43,6 +44,10 @@ _RAREST_SCRIPT = 0.01
 _MOST_TEXTS = 20_000
 BACKSPACE, OVERRIDE, END_OF_OVERRIDE = "\b", "\u202e", "\u202c"
 _ENDS = END_OF_OVERRIDE + "\n\r\x1c\x1d\x1e\x85\u2029"
+LEET = {
+    "a": "4@", "b": "8", "e": "3€", "g": "96", "i": "1!|", "l": "1|!", "o": "0", "s": "5$", "t": "7", "z": "2",
+}  # fmt: skip
+"""The digits and signs that may stand for each letter, the commonest first."""
 _OVERRIDDEN = re.compile(f"{OVERRIDE}([^{_ENDS}]*)")
 
 
@@ -57,6 +62,7 @@ class Alphabet:
         separators: Spaces, punctuation but for `!` and `?`, symbols but for emoji and currency signs, and
             whatever looks like them.
         plain: The lower-case characters that each character is a form of, and none for a mark.
+        leet: For `str.translate`: the letter that each plain form stands for. Only `with_leet` has any.
     """
 
     unicode: str
@@ -64,12 +70,28 @@ class Alphabet:
     invisibles: frozenset[str]
     separators: frozenset[str]
     plain: Mapping[str, str]
+    leet: Mapping[int, str] = field(default_factory=dict)
+
+    @cached_property
+    def with_leet(self) -> Self:
+        """Where the signs of `LEET` count as letters, and as nothing else."""
+        leet = {
+            ord(c): letter.replace("i", "l")
+            for letter, signs in LEET.items()
+            for c in letter + letter.upper() + signs
+        }
+        separators = frozenset(
+            c for c in self.separators if leet.keys().isdisjoint(map(ord, self.plain.get(c, c)))
+        )
+        # Unicode takes the euro sign for a form of C.
+        plain = {c: form for c, form in self.plain.items() if c != "€"}
+        return replace(self, separators=separators, plain=plain, leet=leet)
 
     def folding(self, *, spaces: bool) -> dict[int, str]:
         """For `str.translate`: plain forms, without invisibles. A separator is a space, or nothing."""
         apart = dict.fromkeys(map(ord, sorted(self.separators)), " " if spaces else "")
-        forms = {ord(c): plain.translate(apart) for c, plain in self.plain.items()}
-        return apart | forms | dict.fromkeys(map(ord, sorted(self.invisibles)), "")
+        forms = {ord(c): plain.translate(self.leet).translate(apart) for c, plain in self.plain.items()}
+        return apart | {**self.leet} | forms | dict.fromkeys(map(ord, sorted(self.invisibles)), "")
 
     @cached_property
     def packed(self) -> str:

@@ -44,6 +44,7 @@ _FOR_STRETCHES = {"learning_rate": 0.005, "clean_weight": 0.4}
 _FOR_WORDS = {"clean_weight": 0.83}
 _SHORT_TEXT, _CHARACTERS_TO_SEE = 150, 6_000_000
 _SURROGATE_NGRAMS = 30_000
+_UNDONE_ON_DEMAND = {"leet", "markup"}
 _HARMLESS_TEXTS = 200
 _ENOUGH_FOR_SWAPS = 1000
 _SAMPLE_TEXTS = (
@@ -62,6 +63,12 @@ _SAMPLE_TEXTS = (
 def _built_in_encoder(model: keras.Model) -> WordVectors | NgramScores | None:
     words = word_vectors(model)
     return ngram_scores(model) if words is None else words
+
+
+def _undone(threat: Threat | None) -> tuple[str, ...]:
+    """Undoing these costs a member something, so it does so only under a threat that has them."""
+    kinds = threat.disguises.kinds if isinstance(threat, TextThreat) else ()
+    return tuple(kind for kind in kinds if kind in _UNDONE_ON_DEMAND)
 
 
 def _epochs(rows_to_see: float, x: np.ndarray) -> int:
@@ -126,9 +133,14 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
             return super().member(plan)
         corpus, benign = Corpus.of(plan.x, plan.y), None if plan.threat is None else plan.threat.exempt
         lexicon = lexicon_of(self.fitted or corpus).packed
+        undone = _undone(plan.run_threat)
         if plan.shared:
-            return fitted_member(corpus, self.settings, plan.classes, plan.name, lexicon=lexicon)
-        return ngram_member(corpus, self.settings, plan.classes, plan.name, benign=benign, lexicon=lexicon)
+            return fitted_member(
+                corpus, self.settings, plan.classes, plan.name, lexicon=lexicon, undone=undone
+            )
+        return ngram_member(
+            corpus, self.settings, plan.classes, plan.name, benign=benign, lexicon=lexicon, undone=undone
+        )
 
     def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
         stored = None if job.network is None else ngram_scores(model_files.from_bytes(job.network))
@@ -137,7 +149,9 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
         corpus, validation = (Corpus.of(split.x, split.y) for split in (job.train, job.validation))
         lexicon = lexicon_of(self.fitted or corpus).packed
         if job.settings.method == "plain":
-            return plain_member(corpus, validation, self.settings, job.classes, job.name, lexicon)
+            return plain_member(
+                corpus, validation, self.settings, job.classes, job.name, lexicon, _undone(threat)
+            )
         if self.benign is None or self.settings.spaces:
             raise InputError(
                 "A `stretch` member needs a harmless class, named with --benign, and cannot have text.spaces. "
@@ -145,7 +159,9 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
             )
         assert isinstance(threat, TextThreat)
         rng = np.random.default_rng(job.seed)
-        training = StretchTraining(corpus, self.settings, job.classes, self.benign, threat.depth, rng)
+        training = StretchTraining(
+            corpus, self.settings, job.classes, self.benign, threat.depth, rng, _undone(threat)
+        )
         history = training.fit(job.settings, validation)
         if not (job.may_collapse or training.raises_alarms()):
             raise InputError(
@@ -182,7 +198,8 @@ class TextThreatBuilder(base.ThreatBuilder[TextSettings]):
         if self.benign is not None and self.fitted is not None:
             harmless = self.fitted.texts[self.fitted.y == self.benign]
             return Disguises(kinds, tuple(harmless[:: 1 + len(harmless) // _HARMLESS_TEXTS]))
-        if self.benign is None and set(settings.edits) != set(ThreatSettings().edits):
+        # The default has `append` whether or not there is a benign class, and so does a stored run's.
+        if self.benign is None and set(ThreatSettings().edits) - set(settings.edits) - _UNDONE_ON_DEMAND:
             raise InputError(
                 "threat.edits has `append`, which adds harmless text. Name the harmless class with --benign."
             )

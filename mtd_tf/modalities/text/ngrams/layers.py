@@ -10,6 +10,7 @@ import tensorflow as tf
 # As a module, since importing it loads Keras, and that in turn imports this one.
 from mtd_tf.modalities.text import layers
 from mtd_tf.modalities.text.folding import displayed_in_graph
+from mtd_tf.modalities.text.markup import rendered_in_graph
 from mtd_tf.modalities.text.ngrams.scanning import find, scan
 from mtd_tf.modalities.text.ngrams.stretches import ending_in_graph, prefixes_of
 from mtd_tf.modalities.text.ngrams.vocabulary import NO_LETTER, Vocabulary, unpacked_vocabulary
@@ -33,7 +34,7 @@ class NgramScores(keras.layers.Layer):
         classes: The number of classes.
         benign: If given, this class has no weights and the others no negative ones. More n-grams can then
             only move the scores away from it, so a text with backspaces or overrides is read both as displayed and as
-            written: some programs ignore them.
+            written: some programs ignore them. A text with markup gets the higher scores of its two readings.
         lexicon: As for `WordVectors`.
         paces_by_class: Whether an n-gram's weights may grow at a different pace for each class.
     """
@@ -73,6 +74,18 @@ class NgramScores(keras.layers.Layer):
         return _on_grid(rows)
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
+        if not self.index.reads_markup:
+            return self._without_rendering(texts)
+        shown = rendered_in_graph(texts)
+        if self.benign is None:
+            return self._without_rendering(shown)
+        # Plain-text mail shows what HTML would hide, such as a message between angle brackets.
+        rows = tf.cast(tf.where(shown != texts)[:, 0], tf.int32)
+        scores = self._without_rendering(tf.concat([shown, tf.gather(texts, rows)], 0))
+        owners = tf.concat([tf.range(tf.size(texts)), rows], 0)
+        return tf.math.unsorted_segment_max(scores, owners, tf.size(texts))
+
+    def _without_rendering(self, texts: tf.Tensor) -> tf.Tensor:
         return layers.run_by_run(self._scores, texts, (self.classes,))
 
     def _as_read(self, texts: tf.Tensor) -> tf.Tensor:

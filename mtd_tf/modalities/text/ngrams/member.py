@@ -58,17 +58,17 @@ def linears_of(models: Sequence[keras.Model]) -> list[Linear] | None:
 
 
 @lru_cache(maxsize=1)
-def packed_vocabulary(corpus: Corpus, settings: TextSettings) -> str:
+def packed_vocabulary(corpus: Corpus, settings: TextSettings, undone: tuple[str, ...]) -> str:
     options = {"min_count": settings.min_count, "most": settings.ngrams, "longest": settings.longest}
-    packed = Vocabulary.fitted(corpus.texts, spaces=settings.spaces, **options).packed
+    packed = Vocabulary.fitted(corpus.texts, spaces=settings.spaces, undone=undone, **options).packed
     if not unpacked_vocabulary(packed).size:
         raise InputError("The training texts hold only spaces and punctuation. Check text.column.")
     return packed
 
 
 @lru_cache(maxsize=1)
-def _read(corpus: Corpus, settings: TextSettings) -> tuple[str, sparse.csr_array]:
-    packed = packed_vocabulary(corpus, settings)
+def _read(corpus: Corpus, settings: TextSettings, undone: tuple[str, ...]) -> tuple[str, sparse.csr_array]:
+    packed = packed_vocabulary(corpus, settings, undone)
     return packed, unpacked_vocabulary(packed).presence(corpus.texts)
 
 
@@ -79,13 +79,20 @@ def assembled(layer: NgramScores, offsets: np.ndarray, name: str) -> Member:
 
 
 def ngram_member(
-    corpus: Corpus, settings: TextSettings, classes: int, name: str, *, benign: int | None, lexicon: str
+    corpus: Corpus,
+    settings: TextSettings,
+    classes: int,
+    name: str,
+    *,
+    benign: int | None,
+    lexicon: str,
+    undone: tuple[str, ...] = (),
 ) -> Member:
     """An untrained member. With a `benign` class, added text can never move it toward that class.
 
     N-grams that tell the classes apart learn faster, after Wang and Manning, "Baselines and Bigrams".
     """
-    vocabulary, presence = _read(corpus, settings)
+    vocabulary, presence = _read(corpus, settings, undone)
     layer = NgramScores(vocabulary, classes, benign, lexicon, paces_by_class=benign is None, name="ngrams")
     counts = presence.T @ np.eye(classes, dtype=np.float32)[corpus.y]
     prior = (counts.sum(axis=0) + 1) / (counts.sum() + classes)
@@ -113,11 +120,12 @@ def fitted_member(
     *,
     penalty: float = 10.0,
     lexicon: str = "",
+    undone: tuple[str, ...] = (),
 ) -> Member:
     """A member whose frozen weights are those of logistic regressions. No seed enters."""
     from sklearn.linear_model import LogisticRegression
 
-    vocabulary, presence = _read(corpus, settings)
+    vocabulary, presence = _read(corpus, settings, undone)
     weights, offsets = np.zeros((presence.shape[1], classes)), np.zeros(classes)
     indices, starts = presence.indices.astype(np.int32), presence.indptr.astype(np.int32)
     presence = sparse.csr_array((presence.data, indices, starts), presence.shape)

@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities.text.folding import displayed
+from mtd_tf.modalities.text.markup import rendered
 from mtd_tf.modalities.text.ngrams.layers import StretchScores
 from mtd_tf.modalities.text.ngrams.member import assembled, fitted_member, linears_of, packed_vocabulary
 from mtd_tf.modalities.text.ngrams.stretches import LONGEST, best_ending, prefixes_of
@@ -30,8 +31,11 @@ _MOST_MEASURED = 500
 
 @lru_cache(maxsize=3)
 def _windows(vocabulary: Vocabulary, corpus: Corpus) -> list[np.ndarray]:
-    prefixes = prefixes_of(vocabulary)
-    return [prefixes.of(vocabulary.spell(code_points(displayed(text)))[0]) for text in corpus.texts]
+    prefixes, texts = prefixes_of(vocabulary), [*corpus.texts]
+    if vocabulary.reads_markup:
+        # A member reads a text both as shown and as written, so it learns from half of the texts in each way.
+        texts[::2] = map(rendered, texts[::2])
+    return [prefixes.of(vocabulary.spell(code_points(displayed(text)))[0]) for text in texts]
 
 
 def _shortened(text: TextSettings) -> TextSettings:
@@ -52,10 +56,16 @@ def _history(epoch: float, chances: Callable[[Corpus], np.ndarray], train: Corpu
 
 
 def plain_member(
-    corpus: Corpus, validation: Corpus, text: TextSettings, classes: int, name: str, lexicon: str
+    corpus: Corpus,
+    validation: Corpus,
+    text: TextSettings,
+    classes: int,
+    name: str,
+    lexicon: str,
+    undone: tuple[str, ...],
 ) -> tuple[Member, History]:
     """What a stretch member is without its defense: a logistic regression on the same n-grams, over the whole text."""
-    member = fitted_member(corpus, _shortened(text), classes, name, lexicon=lexicon)
+    member = fitted_member(corpus, _shortened(text), classes, name, lexicon=lexicon, undone=undone)
     (linear,) = linears_of([member]) or []
 
     def chances(rows: Corpus) -> np.ndarray:
@@ -69,6 +79,7 @@ class StretchTraining:
 
     Args:
         edits: How many edits to harden against. Each is taken to wipe out the heaviest few windows of the stretch.
+        undone: See `Vocabulary.fitted`.
     """
 
     def __init__(
@@ -79,9 +90,10 @@ class StretchTraining:
         benign: int,
         edits: int,
         rng: np.random.Generator,
+        undone: tuple[str, ...] = (),
     ) -> None:
         self.corpus, self.classes, self.benign, self.edits, self.rng = corpus, classes, benign, edits, rng
-        self.packed = packed_vocabulary(corpus, _shortened(text))
+        self.packed = packed_vocabulary(corpus, _shortened(text), undone)
         self.vocabulary = unpacked_vocabulary(self.packed)
         self.contents, self.hostile = (
             prefixes_of(self.vocabulary).contents(),

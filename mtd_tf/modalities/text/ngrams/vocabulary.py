@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from mtd_tf.modalities.text.folding import alphabet_for, displayed, scripts_of
+from mtd_tf.modalities.text.markup import rendered
 
 SHORT = 5
 """N-grams up to this size may run across words."""
@@ -119,6 +120,7 @@ class Vocabulary:
         keys: The known n-grams, in ascending order.
         longest: The size that keys are laid out for.
         alphabet: The packed `Alphabet` that `folds` came from. With one, a text is read as it is displayed.
+        reads_markup: Whether a text is first rendered as HTML.
     """
 
     def __init__(
@@ -128,7 +130,9 @@ class Vocabulary:
         keys: Sequence[int] | np.ndarray,
         longest: int = SHORT,
         alphabet: str = "",
+        reads_markup: bool = False,
     ) -> None:
+        self.reads_markup = reads_markup
         self.alphabet, self.reads_displayed = alphabet, bool(alphabet)
         self.letters, self.folds, self.keys = letters, folds, np.asarray(keys, np.int64)
         self.layout = layout_for(longest)
@@ -157,14 +161,25 @@ class Vocabulary:
         self._places[self.codes] = range(len(readings))
 
     @classmethod
-    def fitted(cls, texts: np.ndarray, *, spaces: bool, min_count: int, most: int, longest: int) -> Self:
+    def fitted(
+        cls,
+        texts: np.ndarray,
+        *,
+        spaces: bool,
+        min_count: int,
+        most: int,
+        longest: int,
+        undone: tuple[str, ...] = (),
+    ) -> Self:
         """With the `most` n-grams that are in the most texts, and in `min_count` at least.
 
         Longer keys have room for fewer letters, so a large alphabet gets shorter n-grams than `longest`. Of a very
-        long text, the start counts.
+        long text, the start counts. It undoes `leet` and `markup` only if `undone` names them.
         """
-        texts = np.array([displayed(text[:_CHARACTERS_AT_ONCE]) for text in texts], object)
-        alphabet = alphabet_for(scripts_of(texts))
+        starts = (text[:_CHARACTERS_AT_ONCE] for text in texts)
+        texts = np.array([*map(displayed, map(rendered, starts) if "markup" in undone else starts)], object)
+        stored = alphabet_for(scripts_of(texts))
+        alphabet = stored.with_leet if "leet" in undone else stored
         table = alphabet.folding(spaces=spaces)
         counts = Counter(" " * spaces + "".join(texts).translate(table))
         ranked = sorted(counts, key=lambda letter: (letter != " ", -counts[letter], letter))
@@ -189,7 +204,9 @@ class Vocabulary:
         seen = seen[~(is_space[:, :-1] & is_space[:, 1:]).any(axis=1) & ~np.isin(seen.index, blank.edge)]
         # A handful of texts may repeat almost nothing.
         common = seen[seen >= min_count] if (seen >= min_count).sum() >= 200 else seen
-        return cls(letters, folds, np.sort(common.nlargest(most).index), size, alphabet.packed)
+        return cls(
+            letters, folds, np.sort(common.nlargest(most).index), size, stored.packed, "markup" in undone
+        )
 
     def _seen(self, texts: np.ndarray, masks: np.ndarray) -> pd.Series:
         """In how many texts each n-gram of known symbols is, for the sizes of `masks`."""
@@ -206,7 +223,9 @@ class Vocabulary:
     @cached_property
     def packed(self) -> str:
         steps = np.diff(self.keys, prepend=0).tolist()
-        content = json.dumps([self.letters, self.folds, steps, self.layout.longest, self.alphabet])
+        content = json.dumps(
+            [self.letters, self.folds, steps, self.layout.longest, self.alphabet, self.reads_markup]
+        )
         return base64.b64encode(zlib.compress(content.encode())).decode()
 
     def spell(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -247,6 +266,8 @@ class Vocabulary:
     def presence(self, texts: np.ndarray) -> sparse.csr_array:
         """1 where a text holds a gram, of shape (texts, grams)."""
         blocks = []
+        if self.reads_markup:
+            texts = np.array([*map(rendered, texts)], object)
         if self.reads_displayed:
             texts = np.array([*map(displayed, texts)], object)
         for run in in_runs(texts, _CHARACTERS_AT_ONCE):

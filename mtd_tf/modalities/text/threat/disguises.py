@@ -1,152 +1,38 @@
-"""The edits that cost an attacker nothing: invisible characters, look-alikes, spacing, and appended text.
+"""The edits that cost an attacker nothing: invisible characters, look-alikes, spacing, leet, markup, appended text."""
 
-Attacks try them in `STYLES`. Those that draw at random reach every character of an `Alphabet`.
-"""
-
-import random
 import re
-import string
-import unicodedata
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+from itertools import accumulate, product
+from typing import Self
 
 import numpy as np
 
 from mtd_tf.modalities.text import folding
-from mtd_tf.modalities.text.folding import Alphabet, displayed, shows_as_written
+from mtd_tf.modalities.text.folding import LEET, Alphabet, displayed, shows_as_written
+from mtd_tf.modalities.text.markup import rendered
 from mtd_tf.modalities.text.ngrams.member import Linear
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS
 from mtd_tf.modalities.text.threat.lexicon import LONGEST_WORD, WORD
 from mtd_tf.modalities.text.threat.sites import Rules
+from mtd_tf.modalities.text.threat.styles import STYLES, Style
 
-_INVISIBLE_FILLERS = "\u200b\u200e\xad\u2060\ufe0f\U000e0020\ufffc"
-_FORM_NAMES = (
-    "CYRILLIC|GREEK",
-    "FULLWIDTH",
-    "LATIN .* WITH",
-    "MATHEMATICAL",
-    "CIRCLED",
-    "NEGATIVE CIRCLED|DINGBAT",
-    "NEGATIVE SQUARED",
-    "PARENTHESIZED",
-    "REGIONAL INDICATOR",
-    "LATIN LETTER SMALL CAPITAL",
-    "MODIFIER",
-    "LATIN SMALL LETTER TURNED",
-)
 _DESCRIPTIONS = {
     "invisible": "insert invisible characters, or characters that backspaces then erase, and write stretches "
     "backwards behind a right-to-left override",
     "lookalike": "write a-z in either case, add accents and other marks, and write look-alike, circled, squared, "
     "small-capital or other forms of letters and digits",
     "spacing": "insert or remove spaces, punctuation and symbols, other than '!', '?', emoji and currency signs",
+    "leet": f"write {' '.join(dict.fromkeys(''.join(LEET.values())))} for the letters that they look like",
+    "markup": "insert or remove HTML tags and comments, and write any character, even an invisible one, as an entity",
     "append": "add any text before or after one that is not benign",
 }
 KINDS = tuple(_DESCRIPTIONS)
 MOST_PADDING = 20_000
 """The most characters that an attack adds. The threat allows any number that a text may have."""
-
-
-class Style(NamedTuple):
-    kind: str
-    on: Callable[[str, Alphabet], str]
-    """Gives a word with every character disguised."""
-
-
-def _filled(filler: str, word: str, alphabet: Alphabet) -> str:
-    return word + filler if len(word) == 1 else filler.join(word)
-
-
-def _erased_letters(word: str, alphabet: Alphabet) -> str:
-    draw = random.Random(word)
-    return "".join(c + draw.choice(string.ascii_lowercase) + folding.BACKSPACE for c in word)
-
-
-def _backwards(word: str, alphabet: Alphabet) -> str:
-    return folding.OVERRIDE + word[::-1] + folding.END_OF_OVERRIDE
-
-
-def _other_case(word: str, alphabet: Alphabet) -> str:
-    return "".join(c.swapcase() if c.isascii() else c for c in word)
-
-
-def _in_form(name: str, word: str, alphabet: Alphabet) -> str:
-    return word.translate(_twins(alphabet, name))
-
-
-def _any_forms(word: str, alphabet: Alphabet) -> str:
-    draw, forms = random.Random(word), _forms(alphabet)
-    return "".join(draw.choice(forms.get(alphabet.plain.get(c, c), c)) for c in word)
-
-
-def _any_fillers(group: str, word: str, alphabet: Alphabet) -> str:
-    draw, fillers = random.Random(word), _fillers(alphabet)[group]
-    return "".join(c + draw.choice(draw.choice(fillers)) for c in word)
-
-
-@lru_cache(maxsize=4)
-def _forms(alphabet: Alphabet) -> dict[str, list[str]]:
-    """For each plain form, the characters that have it."""
-    forms = defaultdict(list)
-    for character, plain in alphabet.plain.items():
-        forms[plain].append(character)
-    return dict(forms)
-
-
-@lru_cache(maxsize=4)
-def _fillers(alphabet: Alphabet) -> dict[str, list[list[str]]]:
-    """What may be put between letters, by Unicode's category, so that a small category is drawn as often."""
-
-    def by_category(characters: Sequence[str]) -> list[list[str]]:
-        groups = defaultdict(list)
-        for character in filter(shows_as_written, characters):
-            groups[unicodedata.category(character)].append(character)
-        return [*groups.values()]
-
-    return {
-        "invisibles": by_category(sorted(alphabet.invisibles)),
-        "separators": by_category(sorted(alphabet.separators)),
-        "marks": by_category(_forms(alphabet)[""]),
-    }
-
-
-@lru_cache(maxsize=64)
-def _twins(alphabet: Alphabet, name: str) -> dict[int, str]:
-    """For each character, a form whose name starts in one way, or else the character with an accent."""
-    twins, starts = {}, re.compile(name).match
-    for plain, forms in _forms(alphabet).items():
-        named = [form for form in forms if not form.isascii() and starts(unicodedata.name(form, ""))]
-        for c in filter(str.isalnum, [*forms, *plain[: len(plain) == 1]]):
-            others = (form for form in named if form != c)
-            twins[ord(c)] = max(others, key=partial(_shared_words, c), default=c + "\u0301")
-    return twins
-
-
-def _shared_words(*pair: str) -> int:
-    """Tells the forms of i from those of l, and small letters from capitals."""
-    first, second = (unicodedata.name(c, "").split() for c in pair)
-    return len({*first} & {*second}) + 2 * (first[-1:] == second[-1:])
-
-
-STYLES = (
-    *(Style("invisible", partial(_filled, filler)) for filler in _INVISIBLE_FILLERS),
-    Style("invisible", _erased_letters),
-    Style("invisible", _backwards),
-    Style("invisible", partial(_any_fillers, "invisibles")),
-    *(Style("lookalike", partial(_in_form, name)) for name in _FORM_NAMES),
-    Style("lookalike", _other_case),
-    Style("lookalike", _any_forms),
-    Style("lookalike", partial(_filled, "\u0483")),
-    Style("lookalike", partial(_any_fillers, "marks")),
-    *(Style("spacing", partial(_filled, filler)) for filler in " .-_*\xa0"),
-    Style("spacing", partial(_any_fillers, "separators")),
-)
 
 
 @dataclass(frozen=True)
@@ -158,20 +44,40 @@ class Disguises:
         harmless: Benign texts, for attacks to append.
         scripts: Those that the texts are written in; see `Alphabet`.
         stored_alphabet: The packed `Alphabet` of the model, if it has one. It takes the place of `scripts`.
+        part_of: The kinds of a wider threat that these were picked from. Its limits hold for them too.
     """
 
     kinds: tuple[str, ...] = ()
     harmless: tuple[str, ...] = field(default=(), repr=False)
     scripts: tuple[str, ...] = ()
     stored_alphabet: str = field(default="", repr=False)
+    part_of: tuple[str, ...] = ()
+
+    @property
+    def _whole(self) -> tuple[str, ...]:
+        return self.part_of or self.kinds
+
+    @property
+    def limits_markup(self) -> bool:
+        """Whether it matters what HTML would show."""
+        return "markup" in self._whole
+
+    @property
+    def _only_as_shown(self) -> bool:
+        """Whether a text counts as HTML shows it, and never as it is written."""
+        return self.limits_markup and "append" not in self._whole
+
+    def only(self, *kinds: str) -> Self:
+        return replace(self, kinds=kinds, part_of=self._whole)
 
     @property
     def alphabet(self) -> Alphabet:
-        return (
+        alphabet = (
             folding.unpacked_alphabet(self.stored_alphabet)
             if self.stored_alphabet
             else folding.alphabet_for(self.scripts)
         )
+        return alphabet.with_leet if "leet" in self._whole else alphabet
 
     @property
     def appends(self) -> bool:
@@ -194,20 +100,50 @@ class Disguises:
         alphabet = self.alphabet
         limits = (
             f" Characters are those of Unicode {alphabet.unicode.removesuffix('.0')}, and each has one reading: "
-            "one that looks like a letter or digit, such as '|', counts only as that."
+            "one that stands for a letter or digit, such as '|', counts only as that."
         )
         if alphabet.scripts:
             limits += f" The marks and letters of {', '.join(alphabet.scripts).title()} keep their meaning."
         if "invisible" in self.kinds:
             limits += " Backspaces and overrides must leave the text itself unerased and in order."
+        if "markup" in self.kinds:
+            limits += (
+                " A text counts as HTML shows it, and no edit may hide any of it in a tag or comment."
+                if self._only_as_shown
+                else " The message must stay whole, either all as HTML shows it or all as it is written."
+            )
+            limits += " Malformed tags and text in hidden elements are not covered."
         return limits + padding
 
     def shown(self, text: str) -> str:
         """`text` after its backspaces and overrides, if those are among the disguises."""
         return displayed(text) if "invisible" in self.kinds else text
 
+    def readings(self, text: str) -> list[str]:
+        """What `text` may count as: as HTML shows it, if markup is among the disguises, and as it is written."""
+        forms = [rendered(text)] if "markup" in self.kinds else []
+        if not forms or not self._only_as_shown:
+            forms.append(text)
+        return [*dict.fromkeys(map(self.shown, forms))]
+
+    def without_markup(self, reading: str) -> str:
+        """A disguise of one of the `readings` in which HTML hides nothing."""
+        if "markup" not in self.kinds or rendered(reading) == reading:
+            return reading
+        if "spacing" in self.kinds:
+            return reading.replace("&", " ").replace("<", " ")
+        return reading.replace("&", "&amp;").replace("<", "&lt;")
+
+    def counts_as_written(self, old: str, new: str) -> bool:
+        """Whether the edits between two texts may be counted with no regard to what either shows."""
+        if not self.limits_markup:
+            return True
+        if self._only_as_shown and (rendered(old), rendered(new)) != (old, new):
+            return False
+        return shows_as_written(old)
+
     def bare(self, text: str) -> str:
-        """What a text and all its disguised forms have in common, apart from appended text."""
+        """What a text and all its disguised forms have in common, apart from markup and appended text."""
         return self.shown(text).translate(_undoing(self.alphabet, self.kinds)) if self.kinds else text
 
     @property
@@ -235,6 +171,8 @@ class Disguises:
             return True
         if not _reads_alike(linear.vocabulary, self.alphabet, self.kinds):
             return False
+        if not self._agrees_on_markup(linear, benign):
+            return False
         if "invisible" in self.kinds:
             # A member with a benign class reads erased text too, with which a benign text could raise an alarm.
             if not linear.vocabulary.reads_displayed or linear.benign not in (None, benign):
@@ -247,8 +185,25 @@ class Disguises:
             return not linear.vocabulary.edge and linear.benign == benign
         return not linear.vocabulary.edge and bool((linear.weights >= linear.weights[:, [benign]]).all())
 
+    def _agrees_on_markup(self, linear: Linear, benign: int | None) -> bool:
+        """Whether a member takes every reading that a disguised text may count as, and no other could help."""
+        if not linear.vocabulary.reads_markup:
+            return "markup" not in self.kinds
+        return self._only_as_shown if linear.benign is None else linear.benign == benign
+
     def fewest_edits(self, old: str, new: str, rules: Rules, most: int) -> int | None:
         """How many edits `old` needs before disguises can make it `new`; `None` if that is over `most`."""
+        if "markup" in self.kinds:
+            fewest = None
+            for before, after in product(self.readings(old), self.readings(new)):
+                if most >= 0 and (count := self._fewest_edits(before, after, rules, most)) is not None:
+                    fewest, most = count, count - 1
+            return fewest
+        pairs = {(old, new), (rendered(old), rendered(new))} if self._only_as_shown else {(old, new)}
+        counts = [count for pair in pairs if (count := self._fewest_edits(*pair, rules, most)) is not None]
+        return max(counts) if len(counts) == len(pairs) else None
+
+    def _fewest_edits(self, old: str, new: str, rules: Rules, most: int) -> int | None:
         plain, goal = self.bare(old), self.bare(new)
         if plain in goal if self.appends else plain == goal:
             return 0
@@ -315,10 +270,12 @@ class _Walk:
 
 @lru_cache(maxsize=32)
 def _undoing(alphabet: Alphabet, kinds: tuple[str, ...]) -> dict[int, str]:
-    sets = {"invisible": alphabet.invisibles, "spacing": alphabet.separators}
+    unseen = frozenset(filter(shows_as_written, alphabet.invisibles))
+    sets = {"invisible": alphabet.invisibles, "spacing": alphabet.separators, "markup": unseen}
     dropped = {ord(c): "" for kind in kinds for c in sets.get(kind, ())}
     plain = alphabet.plain if "lookalike" in kinds else {}
-    return {ord(c): form.translate(dropped) for c, form in plain.items()} | dropped
+    leet = {**alphabet.leet} if "leet" in kinds else {}
+    return leet | {ord(c): form.translate(leet).translate(dropped) for c, form in plain.items()} | dropped
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,8 @@ import numpy as np
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.classifiers import members_of
+from mtd_tf.modalities.text.folding import shows_as_written
+from mtd_tf.modalities.text.markup import may_hold_markup, rendered
 from mtd_tf.modalities.text.ngrams.member import linears_of, ngram_scores
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, MAX_EDITS, PASSAGE
 from mtd_tf.modalities.text.threat import ordering
@@ -83,9 +85,9 @@ class TextThreat(DiscreteThreat):
     def only(self, kind: str) -> Self:
         """The threat of one of `kinds` alone."""
         if kind in self.disguises.kinds:
-            return replace(self, epsilon=0, disguises=replace(self.disguises, kinds=(kind,)))
+            return replace(self, epsilon=0, disguises=self.disguises.only(kind))
         rules = replace(self.rules, swaps=kind == "swap", characters=kind == "character")
-        return replace(self, rules=rules, disguises=Disguises())
+        return replace(self, rules=rules, disguises=self.disguises.only())
 
     def as_stored_in(self, model: keras.Model) -> Self:
         """Members that agree on an alphabet face that one, whichever Unicode this Python knows."""
@@ -126,6 +128,8 @@ class TextThreat(DiscreteThreat):
         """The edits that `new` takes, or `None` if the budget is too small."""
         if len(old) > PASSAGE and self.disguises.fewest_edits(old, new, self.rules, 0) == 0:
             return 0
+        if not self.disguises.counts_as_written(old, new):
+            return self.disguises.fewest_edits(old, new, self.rules, self.depth)
         script = self._script(old, new, self.depth)
         if not self.disguises.kinds:
             return None if script is None else len(script)
@@ -138,6 +142,16 @@ class TextThreat(DiscreteThreat):
             return isinstance(new, str) and len(new) <= MAX_CHARACTERS and self._count(old, new) is not None
 
         return np.fromiter(map(allowed, x, x_adv), bool, len(x))
+
+    def leaves_shown(self, old: str, new: str) -> bool:
+        """For a text that was made by allowed steps: whether they have not hidden any of `old` in markup."""
+        is_plain = rendered(new) == new and rendered(old) == old and shows_as_written(old)
+        return is_plain or not self.disguises.limits_markup or self._count(old, new) is not None
+
+    def plain_forms(self, old: str, new: str) -> list[str]:
+        """The readings of `new` that are allowed changes of `old`, written so that HTML hides nothing of them."""
+        forms = map(self.disguises.without_markup, self.disguises.readings(new))
+        return [form for form in forms if self.leaves_shown(old, form)] or [new]
 
     def distortion(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
         """Infinite where the edits of this threat cannot make the change in `MAX_EDITS` steps."""
@@ -170,7 +184,9 @@ class TextThreat(DiscreteThreat):
             rows = np.flatnonzero(rng.random(len(x)) < (0.5 if self.depth else 1))
             # To count the edits under a disguise takes too long in a long text, so that gets the disguise alone.
             bases = [x[row] if len(x[row]) > PASSAGE else current[row] for row in rows]
-            current[rows] = [self.disguises.at_random(text, rng) for text in bases]
+            for row, base in zip(rows, bases, strict=True):
+                if self.leaves_shown(x[row], new := self.disguises.at_random(base, rng)):
+                    current[row] = new
         return current
 
     def every_change(self, row: np.ndarray, cuts: Cuts | None = None) -> Changes | None:
@@ -183,6 +199,7 @@ class TextThreat(DiscreteThreat):
                 yield np.array([*dict.fromkeys(edit.on(text) for edit in edits[batch])], object)
 
         always_fits = len(row[0]) + LONGEST_WORD <= MAX_CHARACTERS
+        always_fits &= not (self.disguises.limits_markup and may_hold_markup(row[0]))
         return Changes(self.rules.estimated_edits(row[0]), listed(row[0]), always_fits)
 
     def edits(
@@ -208,7 +225,8 @@ class TextThreat(DiscreteThreat):
             for edit in edits:
                 step = edit.on(text)
                 if step != text and len(step) <= MAX_CHARACTERS and _can_follow(earlier, edit):
-                    steps[step] = row
+                    if self.disguises.counts_as_written(x[row], step) or self.leaves_shown(x[row], step):
+                        steps[step] = row
                     if len(steps) == room:
                         break
             found += steps.keys()

@@ -120,6 +120,17 @@ def test_backspaces_and_overrides_act_alike_in_python_and_in_a_graph():
         ("was \u202egreat", KINDS, np.inf),
         ("was great\b\b\b", KINDS, np.inf),
         ("w a s g.r-e_a*t", ["spacing"], 0),
+        ("w@5 9r347", ["leet"], 0),
+        ("W４$ 6®€@7", ["leet", "lookalike"], np.inf),
+        ("W４$ 6ʀ€@7", ["leet", "lookalike"], 0),
+        ("w@a@s g@reat", ["spacing"], 0),
+        ("w@a@s g@reat", ["spacing", "leet"], np.inf),
+        ("w<b x='>'>a</b>&#x73; gr<!-- no -->e&shy;at", ["markup"], 0),
+        ("w<b>4</b>&#53; <i>l0ve&#8203;ly", KINDS, 1),
+        ("<!-- was great", KINDS, 0),
+        ("<!-- w<b>as</b> gr<i>eat", KINDS, np.inf),
+        ("<was great>", ["spacing", "markup", "append"], 0),
+        ("<was great>", ["spacing", "markup"], np.inf),
         ("hello was great, bye", ["append"], 0),
         ("hi! w\u200b \u0430 s l.o.v.e.l.y ok", KINDS, 1),
         ("hi! w\u200b \u0430 s g r a e t ok", KINDS, 1),
@@ -151,17 +162,18 @@ def test_every_disguise_is_allowed_by_its_own_kind(text, kind, budget, seed):
     for disguises in (EVERY, Disguises((kind,), EVERY.harmless)):
         threat = TextThreat(budget, REAL, disguises)
         assert threat.allows(x, threat.sample(x, np.random.default_rng(seed))).all()
-    plain = displayed(x[0])
+    plain = displayed(x[0]).replace("<", "").replace("&", "") if kind == "markup" else displayed(x[0])
     for style in Disguises((kind,)).styles:
-        new = style.on(plain, EVERY.alphabet)
-        assert new != plain and (folded(new) == folded(plain) or not plain.isprintable())
+        new = style.on(plain, Disguises((kind,)).alphabet)
+        assert new != plain
+        assert folded(new) == folded(plain) or not plain.isprintable() or kind in ("leet", "markup")
         assert TextThreat(0, REAL, Disguises((kind,))).allows([plain], [new]).all() or not plain.isprintable()
 
 
 def test_append_needs_a_benign_class_and_spares_it():
     x, y = sample_arrays(60)
     modality, default = TEXT.fitted_on(x, y), ThreatSettings(epsilon=0)
-    assert modality.threat(default, x).kinds == ["invisible", "lookalike", "spacing"]
+    assert modality.threat(default, x).kinds == ["invisible", "lookalike", "spacing", "leet", "markup"]
     threat = modality.with_benign("b", ["a", "b", "c"]).threat(default, x)
     assert threat.kinds == list(KINDS) and threat.attackers(np.arange(3)).tolist() == [True, False, True]
     assert set(threat.disguises.harmless) == set(x[y == 1])
