@@ -22,7 +22,7 @@ def in_graph(texts):
         ("1 < 2 > 0 <3 AT&T a<b f&#114;<i>ee", "1 < 2 > 0 <3 AT&T a<b free"),
         ("&lt;b&gt; &amp;lt; &l<b>t;", "<b> &lt; &lt;"),
         ("<style>p</style>", "p"),
-        (f"&#{'9' * 5000};&#0;&#xD800;&#146;", "\ufffd\ufffd\ufffd’"),
+        (f"&#{'9' * 5000};&#0;&#xD800;&#146;", "\ufffd\ufffd\ufffd\u2019"),
     ],
     ids=range(8),
 )

@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import mtd_tf
+from mtd_tf.attacks.base import Batch
+from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.saved_models import refuse_impure
 from mtd_tf.modalities.text import TEXT
@@ -29,7 +31,7 @@ from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
 from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.modalities.text.threat.lexicon import Corpus, Lexicon
-from mtd_tf.modalities.text.threat.sites import Rules
+from mtd_tf.modalities.text.threat.sites import Edit, Rules
 from mtd_tf.threats.settings import ThreatSettings
 from mtd_tf.training import model_files
 from tests.modalities.text.sample import spam_arrays
@@ -44,14 +46,16 @@ texts = st.lists(
 ).map(lambda own: np.array(own, object))
 
 
-def random_member(seed, *, spaces=False, benign=None, classes=3, longest=8):
+def random_member(seed, *, spaces=False, benign=None, classes=3, longest=8, undone=()):
     rng = np.random.default_rng(seed)
     x = np.array(["".join(rng.choice([*"aaabbm r"], 30)) for _ in range(40)], object)
     corpus, options = (
         Corpus.of(x, np.arange(40) % classes),
         TextSettings(spaces=spaces, min_count=1, longest=longest),
     )
-    member = ngram_member(corpus, options, classes, f"member_{seed}", benign=benign, lexicon="")
+    member = ngram_member(
+        corpus, options, classes, f"member_{seed}", benign=benign, lexicon="", undone=undone
+    )
     kernel = ngram_scores(member).kernel
     kernel.assign(rng.standard_normal(kernel.shape))
     return member
@@ -169,17 +173,52 @@ def test_a_figure_is_exact_only_if_no_allowed_text_is_left_out(members):
         )
         return EveryEdit().covers(replace(target_of(member), threat=threat), x)
 
-    signed, alarms = random_member(3, classes=2), random_member(3, classes=2, benign=0)
-    assert covers(signed, KINDS[:3]) and covers(alarms, KINDS) and covers(members[1], KINDS[:2])
+    signed, alarms = (
+        random_member(3, classes=2),
+        random_member(3, classes=2, benign=0, undone=("leet", "markup")),
+    )
+    assert (
+        covers(signed, KINDS[:3])
+        and not covers(signed, KINDS[:4])
+        and covers(alarms, KINDS)
+        and covers(members[1], KINDS[:2])
+    )
     assert not covers(signed, KINDS) and not covers(members[1], ("spacing",))
     assert not covers(alarms, KINDS, budget=2) and not covers(alarms, KINDS, text="a" * MAX_CHARACTERS)
     assert not covers(random_member(3, benign=0), KINDS)
-    assert not covers(alarms, KINDS, text="\u202eab") and not covers(alarms, ("invisible",))
+    assert not covers(alarms, ("append",), text="\u202eab") and not covers(alarms, ("invisible",))
+    assert covers(alarms, KINDS, text="<a>b") and not covers(alarms, ("markup", "append"), text="<1>b")
+    assert not covers(alarms, KINDS, budget=0, text="<a>b") and not covers(signed, ("markup",))
+
+
+@pytest.mark.parametrize("benign", [0, None])
+def test_no_mix_of_markup_and_other_edits_beats_the_exact_attack(benign):
+    member, rng = (
+        random_member(5, classes=2, benign=benign, undone=("leet", "markup")),
+        np.random.default_rng(0),
+    )
+    threat = TextThreat(1, RULES, Disguises(KINDS if benign == 0 else KINDS[:-1]), benign)
+    parts = [*"ab4@8 <>&\u200b\b\u202e", "<b>", "<!--", "-->", "&#97;", "&lt;", "&#8;", "a\b", "<a b='"]
+
+    def with_parts(text, count):
+        for at in rng.integers(len(parts), size=count):
+            text = Edit(*[rng.integers(len(text) + 1)] * 2, parts[at]).on(text)
+        return text
+
+    x = np.array([with_parts("aab rbab mba", 3) for _ in range(12)], object)
+    target, goal = Target.of(member, threat, x), Goal(np.ones(len(x), int), 2)
+    worst = EveryEdit().propose(target, Batch(x, goal, x), rng)
+    assert EveryEdit().covers(target, x) and threat.allows(x, worst).all()
+    rows = np.arange(len(x)).repeat(400)
+    tried = [with_parts(RULES.random_edits(text, 1, rng)[0].on(text), rng.integers(3)) for text in x[rows]]
+    allowed, gaps = threat.allows(x[rows], tried), target.score(np.array(tried, object), goal.take(rows)).gap
+    is_lower = gaps < target.score(worst, goal).gap[rows]
+    assert allowed.mean() > 0.3 and is_lower.any() and not (allowed & is_lower).any()
 
 
 def test_a_member_reads_every_style_and_any_stack_of_them_as_the_plain_text(members):
     text, rng, alphabet = "aab mrba babaab", np.random.default_rng(0), alphabet_for(())
-    styles, threat = Disguises(KINDS).styles, TextThreat(0, RULES, Disguises(KINDS[:3]))
+    styles, threat = Disguises(KINDS[:3]).styles, TextThreat(0, RULES, Disguises(KINDS[:3]))
     forms = [style.on(text, alphabet) for style in styles]
     forms += [styles[at].on(form, alphabet) for form in forms for at in rng.integers(len(styles), size=8)]
     forms = np.array(forms, object)
@@ -267,7 +306,7 @@ def test_a_spam_filter_holds_in_its_audit_and_its_export(tmp_path):
     )
     assert "By kind of edit" in (run / "report.html").read_text()
     clean = report.detection["clean_detection_rate"]
-    assert clean > 0.9 and [report.by_edit[kind]["detection_rate"] for kind in KINDS] == [clean] * 4
+    assert clean > 0.9 and [report.by_edit[kind]["detection_rate"] for kind in KINDS] == [clean] * 6
 
     rules = TEXT.threat(ThreatSettings(epsilon=1), x, model).rules
     for row in np.flatnonzero(report.y == 1)[:4]:
@@ -276,8 +315,9 @@ def test_a_spam_filter_holds_in_its_audit_and_its_export(tmp_path):
 
     mtd_tf.export(model, run / "serving")
     spam, padding = "winner claim cash", "the crew and mum today " * 400
-    forms = [style.on(spam, alphabet_for(())) for style in Disguises(KINDS).styles]
+    forms = [style.on(spam, Disguises(KINDS).alphabet) for style in Disguises(KINDS).styles]
     forms += ["\b".join(spam), "\u202e" + spam]  # Some programs ignore these controls.
+    forms += [f"<{spam}>", f"<!-- {spam}", "w1<b>nn</b>3r cl&#52;im c@<!-- crew -->$h"]
     request = np.array(
         ["our lunch today", *forms, *(padding + form + padding for form in forms[::4])], object
     )
