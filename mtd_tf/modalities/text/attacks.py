@@ -111,6 +111,7 @@ class Disguise(Attack):
             search.try_texts(
                 {row: [search.in_style(base[row], one) for one in styles[group::groups]] for row in rows}
             )
+        search.pad(plain, self.padding or (), is_long)
         # The first style of each kind, and then one of each at random.
         kinds = [[*alike] for _, alike in groupby(styles, lambda style: style.kind)]
         firsts, drawn = [alike[0] for alike in kinds], [alike[rng.integers(len(alike))] for alike in kinds]
@@ -120,13 +121,7 @@ class Disguise(Attack):
         for style in (*firsts, *drawn):
             for row in search.standing_but(~is_long):
                 search.try_texts({row: [search.in_style(plain[row], style)]})
-        # To count an edit under padding takes too long in a long text.
-        core = np.where(is_long, batch.x, search.best.x)
-        for padding in self.padding or ():
-            rows = search.best.standing
-            search.try_texts(
-                {row: _padded(core[row], padding) + _padded(plain[row], padding) for row in rows}
-            )
+        search.pad(plain, self.padding or (), is_long)
         return search.result()
 
 
@@ -153,6 +148,16 @@ class _Search(DiscreteSearch):
 
     def standing_but(self, is_left_out: np.ndarray) -> np.ndarray:
         return self.best.standing[~is_left_out[self.best.standing]]
+
+    def pad(self, plain: np.ndarray, paddings: Sequence[str], is_long: np.ndarray) -> None:
+        """Adds each padding to the best texts so far, and to the plain ones."""
+        # To count an edit under padding takes too long in a long text.
+        core = np.where(is_long, self.x, self.best.x)
+        for padding in paddings:
+            bases = {row: dict.fromkeys((core[row], plain[row])) for row in self.best.standing}
+            self.try_texts(
+                {row: [new for base in bases[row] for new in _padded(base, padding)] for row in bases}
+            )
 
     def word_by_word(self, base: np.ndarray, style: Style, is_long: np.ndarray) -> None:
         """Disguises each word alone, and then more and more words in order of the harm that they did."""

@@ -21,13 +21,11 @@ from mtd_tf.modalities.text.threat.sites import Rules
 from mtd_tf.modalities.text.threat.styles import STYLES, Style
 
 _DESCRIPTIONS = {
-    "invisible": "insert invisible characters, or characters that backspaces then erase, and write stretches "
-    "backwards behind a right-to-left override",
-    "lookalike": "write a-z in either case, add accents and other marks, and write look-alike, circled, squared, "
-    "small-capital or other forms of letters and digits",
+    "invisible": "insert invisible characters, backspaces and right-to-left overrides",
+    "lookalike": "change the case of a-z, add accents, and use look-alike forms of letters and digits",
     "spacing": "insert or remove spaces, punctuation and symbols, other than '!', '?', emoji and currency signs",
-    "leet": f"write {' '.join(dict.fromkeys(''.join(LEET.values())))} for the letters that they look like",
-    "markup": "insert or remove HTML tags and comments, and write any character, even an invisible one, as an entity",
+    "leet": f"write {' '.join(dict.fromkeys(''.join(LEET.values())))} for letters",
+    "markup": "add or remove HTML tags and comments, and write characters as entities",
     "append": "add any text before or after one that is not benign",
 }
 KINDS = tuple(_DESCRIPTIONS)
@@ -105,7 +103,7 @@ class Disguises:
         if alphabet.scripts:
             limits += f" The marks and letters of {', '.join(alphabet.scripts).title()} keep their meaning."
         if "invisible" in self.kinds:
-            limits += " Backspaces and overrides must leave the text itself unerased and in order."
+            limits += " Backspaces and overrides must leave the text as it was displayed."
         if "markup" in self.kinds:
             limits += (
                 " A text counts as HTML shows it, and no edit may hide any of it in a tag or comment."
