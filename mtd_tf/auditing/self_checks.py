@@ -42,7 +42,7 @@ def self_checks(
     if is_exact:  # The other checks ask whether a search was strong enough.
         return [_query_lead(board, effort)], curve
     direct = _on_gradients(board, effort) if board.target.has_gradients else []
-    return [*direct, _query_lead(board, effort), _unbounded(board, effort), rises], curve
+    return [*direct, _query_lead(board, effort), *_unbounded(board, effort), rises], curve
 
 
 def _on_gradients(board: Scoreboard, effort: Effort) -> list[Check]:
@@ -70,15 +70,17 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
     return Check("Queries do no better than gradients", passed, detail)
 
 
-def _unbounded(board: Scoreboard, effort: Effort) -> Check:
+def _unbounded(board: Scoreboard, effort: Effort) -> list[Check]:
     rows = board.counted_rows(effort.side_rows // 2)
+    if not len(rows := rows[board.target.threat.within_reach(board.x)[rows]]):
+        return []
     free = new_scoreboard(board, rows, board.target.threat.unbounded(board.x))
     search_trees(free, effort, _SIDE_SHARE)
     attacked(free, plans.short_attacks(free.target, effort))
     if free.accuracy > _MOST_UNBOUNDED_ACCURACY:
         attacked(free, plans.long_attacks(free.target, effort))
     detail = f"With no budget, the attack leaves {free.accuracy:.1%}."
-    return Check("An unbounded attack succeeds", free.accuracy <= _MOST_UNBOUNDED_ACCURACY, detail)
+    return [Check("An unbounded attack succeeds", free.accuracy <= _MOST_UNBOUNDED_ACCURACY, detail)]
 
 
 def _budget_curve(board: Scoreboard, effort: Effort, settle: Settle) -> tuple[Check, BudgetCurve]:

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.geometry import Region
 from mtd_tf.trees.forest import TreeModel
@@ -143,6 +144,10 @@ class Threat(ABC):
     @abstractmethod
     def unbounded(self, x: Inputs) -> Self:
         """A threat so wide that it can turn any of `x` into an input of another class."""
+
+    def within_reach(self, x: Inputs) -> np.ndarray:
+        """Marks the rows that an attack under `unbounded` can change throughout."""
+        return np.ones(inputs.count(x), bool)
 
     @abstractmethod
     def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:

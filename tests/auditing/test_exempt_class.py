@@ -44,7 +44,7 @@ def test_an_unbounded_attack_is_not_blamed_for_the_texts_that_it_may_not_change(
     threat = ThreatSettings(epsilon=1, edits=["character", "append"])
     board = open_board(task_for(prize_detector(), (TEXTS, Y), threat, AuditSettings(benign="0")))
     assert board.best.may_change.sum() == 10
-    assert checks._unbounded(board, EFFORTS["quick"]).passed
+    assert checks._unbounded(board, EFFORTS["quick"])[0].passed
 
 
 def test_a_pool_with_a_threshold_faces_appended_text_without_being_told_its_benign_class():

@@ -46,6 +46,7 @@ def test_a_long_text_gets_few_candidates_and_they_keep_its_end():
     found, _ = threat.edits(x, x, most=30, rng=np.random.default_rng(0))
     assert len(found) == 8 and all(text.endswith(x[0][PASSAGE:]) for text in found)
     assert threat.allows(x.repeat(8), found).all()
+    assert threat.within_reach(np.append(x, "ab")).tolist() == [False, True]
 
 
 def test_a_text_that_is_searched_in_part_is_attacked_where_it_counts_and_is_not_exact():

@@ -174,6 +174,9 @@ class TextThreat(DiscreteThreat):
         rules = Rules(self.rules.lexicon, any_meaning=True)
         return replace(self, epsilon=count, rules=rules, disguises=Disguises())
 
+    def within_reach(self, x: np.ndarray) -> np.ndarray:
+        return np.array([len(text) <= PASSAGE for text in x], bool)
+
     def sample(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         current = x.copy()
         for _ in range(self.depth):

@@ -3,6 +3,7 @@
 The count reads only the strings, so it can judge any attack.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -73,13 +74,14 @@ def fewest_edits(old: str, new: str, swaps_of: SwapsOf, alphabet: str | None, mo
     edits = _search(old[start : len(old) - rest], new[start : len(new) - rest], swaps_of, alphabet, most)
     if edits is not None:
         return [edit.moved(start) for edit in edits]
-    return _search(old, new, swaps_of, alphabet, most) if most > 2 and start + rest else None
+    may_shift = most > 2 and start + rest and len(old) <= PASSAGE
+    return _search(old, new, swaps_of, alphabet, most) if may_shift else None
 
 
 def _shared_start(old: str, new: str) -> int:
     """The length of a common start that ends between words, a character before any difference."""
-    pairs = enumerate(zip(old, new, strict=False))
-    size = max(0, next((at for at, (a, b) in pairs if a != b), min(len(old), len(new))) - 1)
+    shared = bisect_left(range(len(old)), True, key=lambda at: not new.startswith(old[: at + 1]))
+    size = max(0, shared - 1)
     while size and WORD.match(old[size - 1]):
         size -= 1
     return size
