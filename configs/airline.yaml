@@ -5,7 +5,8 @@ threat:
   epsilon: 1
   edits: [character, invisible, lookalike, spacing]
 training:
-  epochs: 2
-  clean_weight: 0.15
+  epochs: 1
+  learning_rate: 0.009
+  clean_weight: 0.2
 audit:
   samples: 1000

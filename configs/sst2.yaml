@@ -5,8 +5,8 @@ threat:
   epsilon: 1
   edits: [character, invisible, lookalike, spacing]
 training:
-  epochs: 3
+  epochs: 2
   clean_weight: 0.0
-  learning_rate: 0.004
+  learning_rate: 0.006
 audit:
   samples: 2000

@@ -9,5 +9,6 @@ threat:
 training:
   epochs: 3
   clean_weight: 0.18
+  learning_rate: 0.01
 audit:
   samples: 1000

@@ -83,6 +83,8 @@ def fit(
     most = _VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS
     if settings.method == "n-fgsm":  # A row costs five times as much to validate as to train on.
         most = min(most, max(_FEWEST_FOR_THE_CURVES, updates * size // (100 * _CHECKPOINTS)))
+    elif isinstance(trainer, RawTrainer) and trainer.hardens:  # Its attack is most of what a row costs.
+        most = min(most, max(_FEWEST_FOR_THE_CURVES, updates * size // (15 * _CHECKPOINTS)))
     validation, for_choosing = sample(most), sample(max(most, _FEWEST_TO_CHOOSE_ON))
     # Too few rows cannot rank checkpoints. They then only nominate one, and more rows judge it at the end.
     only_nominates = len(validation) < len(for_choosing)

@@ -44,6 +44,8 @@ class MemberPlan:
     shared: bool = False
     threat: Threat | None = None
     run_threat: Threat | None = None
+    clean_weight: float = 1.0
+    """The share of its loss that will be taken on clean inputs."""
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,8 @@ def _untrained(job: MemberJob, threat: Threat | None) -> keras.Model:
         x, y, against = job.train.x, job.train.y, None if job.settings.method == "plain" else threat
         about = job.name, job.architecture, job.classes
         plan = MemberPlan(*about, x, y, job.keyed, job.shared_encoder, against, threat)
-        return job.modality.builder.member(plan)
+        clean_weight = 1.0 if against is None else job.settings.clean_weight
+        return job.modality.builder.member(replace(plan, clean_weight=clean_weight))
     member = model_files.from_bytes(job.network)
     if job.backbone is not None:
         return _on_backbone(member, job.backbone, job.name)

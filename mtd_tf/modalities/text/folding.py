@@ -10,6 +10,7 @@ the end of its paragraph, is reversed. Both controls are then dropped.
 import base64
 import json
 import re
+import string
 import unicodedata
 import zlib
 from collections import Counter
@@ -88,8 +89,10 @@ class Alphabet:
         return replace(self, separators=separators, plain=plain, leet=leet)
 
     def folding(self, *, spaces: bool) -> dict[int, str]:
-        """For `str.translate`: plain forms, without invisibles. A separator is a space, or nothing."""
-        apart = dict.fromkeys(map(ord, sorted(self.separators)), " " if spaces else "")
+        """For `str.translate`: plain forms, without invisibles. A separator is nothing, or with `spaces` a space,
+        unless it is ASCII punctuation."""
+        dropped = self.separators - {*string.punctuation} if spaces else self.separators
+        apart = dict.fromkeys(map(ord, sorted(dropped)), " " if spaces else "")
         forms = {ord(c): plain.translate(self.leet).translate(apart) for c, plain in self.plain.items()}
         return apart | {**self.leet} | forms | dict.fromkeys(map(ord, sorted(self.invisibles)), "")
 

@@ -125,8 +125,10 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
             return {"epochs": _epochs(60_000, x), **shared, **_FOR_WORDS}
         # A longer text holds more n-grams, so one step moves its scores further.
         length = max(_SHORT_TEXT, sum(map(len, x)) / len(x))
-        shared["learning_rate"] = round(shared["learning_rate"] * math.sqrt(_SHORT_TEXT / length), 4)
-        return {"epochs": _epochs(min(30_000, _CHARACTERS_TO_SEE / length), x), **shared, **_FOR_NGRAMS}
+        # Without a benign class a member starts fitted, and long steps would undo that.
+        rate, rows = (0.002, 12_000) if self.benign is None else (0.01, 30_000)
+        shared["learning_rate"] = round(rate * math.sqrt(_SHORT_TEXT / length), 5)
+        return {"epochs": _epochs(min(rows, _CHARACTERS_TO_SEE / length), x), **shared, **_FOR_NGRAMS}
 
     def member(self, plan: base.MemberPlan) -> keras.Model:
         if plan.architecture not in (NGRAMS, STRETCH):
@@ -138,9 +140,8 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
             return fitted_member(
                 corpus, self.settings, plan.classes, plan.name, lexicon=lexicon, undone=undone
             )
-        return ngram_member(
-            corpus, self.settings, plan.classes, plan.name, benign=benign, lexicon=lexicon, undone=undone
-        )
+        options: dict[str, Any] = {"lexicon": lexicon, "undone": undone, "clean_weight": plan.clean_weight}
+        return ngram_member(corpus, self.settings, plan.classes, plan.name, benign=benign, **options)
 
     def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
         stored = None if job.network is None else ngram_scores(model_files.from_bytes(job.network))

@@ -30,8 +30,8 @@ class TextSettings(Section):
     longest: int = Field(default=8, ge=5, le=8)
     """The longest n-gram. Those over 5 lie inside a word, and those over 6 are also recognised with a typo."""
     spaces: bool = False
-    """Whether `ngrams` members see where words end. Spacing and appended text can then fool them."""
-    places: int | None = Field(default=16, ge=1)
+    """Whether `ngrams` members see spaces and punctuation. Spacing and appended text can then fool them."""
+    places: int | None = Field(default=8, ge=1)
     """Hardening `ngrams` tries every letter at this many places of a text, and this many swaps. Unset: all."""
     vocabulary: int = Field(default=20_000, ge=10, le=200_000)
     """The other members know at most this many words, the commonest in the training data."""

@@ -13,6 +13,7 @@ from scipy import sparse
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.member import Member, as_member
 from mtd_tf.modalities.text.ngrams.layers import NgramScores, Offsets, StretchScores
+from mtd_tf.modalities.text.ngrams.start import fitted_start, leanings
 from mtd_tf.modalities.text.ngrams.vocabulary import Vocabulary, unpacked_vocabulary
 from mtd_tf.modalities.text.settings import TextSettings
 from mtd_tf.modalities.text.threat.lexicon import Corpus
@@ -20,6 +21,8 @@ from mtd_tf.modalities.text.threat.lexicon import Corpus
 _PACE, _COMMONNESS_POWER = 0.3, 0.2
 _AGAINST, _NEAR_PACE = 0.1, 1.5
 _BENIGN_LEAD = 4.0
+_SHARPNESS = (0.4, 3.0)
+"""From the start's margins to logits, at a `clean_weight` of 0 and of 1. Training soon outweighs a faint start."""
 
 
 @dataclass(frozen=True)
@@ -86,22 +89,22 @@ def ngram_member(
     *,
     benign: int | None,
     lexicon: str,
+    clean_weight: float = 1.0,
     undone: tuple[str, ...] = (),
 ) -> Member:
-    """An untrained member. With a `benign` class, added text can never move it toward that class.
+    """A member to train, in which n-grams that tell the classes apart learn faster.
 
-    N-grams that tell the classes apart learn faster, after Wang and Manning, "Baselines and Bigrams".
+    With a `benign` class, added text can never move it toward that class. Without, it starts from `fitted_start`.
     """
     vocabulary, presence = _read(corpus, settings, undone)
     layer = NgramScores(vocabulary, classes, benign, lexicon, paces_by_class=benign is None, name="ngrams")
     counts = presence.T @ np.eye(classes, dtype=np.float32)[corpus.y]
-    prior = (counts.sum(axis=0) + 1) / (counts.sum() + classes)
-    leaning = np.log(counts / prior + classes)
-    paces = leaning.std(axis=1, keepdims=True) + 1e-3
+    paces, speaks_for = leanings(counts)
     if benign is None:
-        offsets = np.log(np.bincount(corpus.y, minlength=classes) + 1.0)
+        sharpness = np.interp(clean_weight, (0, 1), _SHARPNESS)
+        weights, offsets = (sharpness * part for part in fitted_start(presence, corpus.y, classes))
         # That an n-gram was never seen in a class says little, so it speaks mostly for the classes that it is in.
-        paces = _AGAINST * paces + (leaning - np.median(leaning, axis=1, keepdims=True)).clip(0)
+        paces = _AGAINST * paces + speaks_for
         # An attacker can write a rare n-gram as easily as a common one, and less is known of it.
         paces *= _PACE / paces.mean() * (counts.sum(axis=1, keepdims=True) / 5) ** _COMMONNESS_POWER
         paces[len(layer.index.keys) :] *= _NEAR_PACE
@@ -109,6 +112,9 @@ def ngram_member(
         offsets, paces = _BENIGN_LEAD * (np.arange(classes) == benign), paces / paces.mean()
     member = assembled(layer, offsets, name)
     layer.paces.assign(layer.paces * paces)
+    if benign is None:
+        # A gram that no text holds has neither weight nor pace.
+        layer.kernel.assign(tf.math.divide_no_nan(weights.astype(np.float32), layer.paces))
     return member
 
 
