@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import mtd_tf
 from mtd_tf.attacks.target import Target
-from mtd_tf.modalities.text.attacks import EveryEdit
+from mtd_tf.modalities.text.every_edit import EveryEdit
 from mtd_tf.modalities.text.ngrams.member import linears_of
 from mtd_tf.modalities.text.ngrams.stretches import best_ending, prefixes_of
 from mtd_tf.modalities.text.ngrams.vocabulary import code_points

@@ -10,6 +10,7 @@ from mtd_tf.measuring.exhaustive import exhaust, searches_for
 from mtd_tf.measuring.result import Result
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.measuring.section import Audit, Baseline, ModalityAudit
+from mtd_tf.modalities.text.ngrams.member import linears_of
 from mtd_tf.modalities.text.report.baseline import CleanCost, tfidf_baselines
 from mtd_tf.modalities.text.report.by_edit import ByEdit, has_had_every_edit
 from mtd_tf.modalities.text.report.by_length import ByLength
@@ -33,6 +34,9 @@ class TextAudit(ModalityAudit):
         if not has_had_every_edit(board):
             is_random = any(member.is_random for member in target.members)
             if not may_search or target.depends_on_batch or is_random:
+                return False
+            # Only markup stands between such members and their tables, and mail is too long to send every edit of.
+            if target.threat.disguises.limits_markup and linears_of([one.model for one in target.members]):
                 return False
             searches = searches_for(board, None, _TRIES_PER_QUERY * effort.queries / target.n)
             if len(searches) < len(board.best.standing) or not exhaust(board, searches):

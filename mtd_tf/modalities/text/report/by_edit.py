@@ -10,7 +10,7 @@ from mtd_tf.measuring import plans
 from mtd_tf.measuring.result import Result
 from mtd_tf.measuring.scoreboard import Scoreboard, attacked, new_scoreboard
 from mtd_tf.measuring.section import Audit, ReportSection
-from mtd_tf.modalities.text.attacks import EveryEdit
+from mtd_tf.modalities.text.every_edit import EveryEdit
 from mtd_tf.modalities.text.threat.edits import TextThreat
 from mtd_tf.reports.blocks import Block, Heading, Table, percent
 

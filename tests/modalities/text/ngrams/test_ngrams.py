@@ -21,7 +21,7 @@ from mtd_tf.attacks.goal import Goal
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.saved_models import refuse_impure
 from mtd_tf.modalities.text import TEXT
-from mtd_tf.modalities.text.attacks import EveryEdit
+from mtd_tf.modalities.text.every_edit import EveryEdit
 from mtd_tf.modalities.text.folding import alphabet_for
 from mtd_tf.modalities.text.ngrams.layers import NgramScores
 from mtd_tf.modalities.text.ngrams.member import linears_of, ngram_member, ngram_scores
