@@ -133,7 +133,7 @@ class _Search(DiscreteSearch):
         # To count an edit under padding takes too long in a long text.
         core = np.where(is_long, self.x, self.best.x)
         for padding in paddings:
-            bases = {row: dict.fromkeys((core[row], plain[row])) for row in self.best.standing}
+            bases = {row: dict.fromkeys((core[row], plain[row])) for row in self.best.standing.tolist()}
             self.try_texts(
                 {row: [new for base in bases[row] for new in _padded(base, padding)] for row in bases}
             )
