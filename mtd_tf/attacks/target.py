@@ -115,11 +115,13 @@ class Target:
     def run(self, x: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """For one batch: every member's label, (rows, members), and scaled logits, (members, rows, classes)."""
         rows = inputs.count(x)
-        packed = self.members[0].packing.pack(inputs.take(x, inputs.padded_rows(rows)))
+        order, sizes = np.arange(rows)[inputs.padded_rows(rows)], inputs.row_sizes(x)
+        order[rows:] = sizes.argmin() if rows else 0  # The last row may be a very long text.
+        packed = self.members[0].packing.pack(inputs.take(x, order) if len(order) > rows else x)
         if self.stem is not None:
             labels, logits = map(finite, self.stem.run(*packed))
         else:
-            joined = self.in_one_call(int(inputs.row_sizes(x).sum()))
+            joined = self.in_one_call(int(sizes.sum()))
             outputs = joined.run(*packed) if joined else [member.traced(*packed) for member in self.members]
             answers = [*zip(*map(Classifier.read, self.members, outputs), strict=True)]
             labels, logits = np.stack(answers[0], axis=1), np.stack(answers[1])
