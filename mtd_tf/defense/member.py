@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.errors import InputError, suggest
-from mtd_tf.defense.classifiers import input_spec
+from mtd_tf.defense.classifiers import conform, input_spec
 from mtd_tf.defense.keyed_xor import KeyedXOR
 
 
@@ -129,6 +129,20 @@ def shared_backbone(members: Sequence[keras.Model]) -> Member | None:
     """The one backbone of all these members, if they have one."""
     first = members[0].backbone if members and isinstance(members[0], BackboneMember) else None
     return first if all(getattr(member, "backbone", None) is first for member in members) else None
+
+
+def encoded_together(
+    members: Sequence[keras.Model], inputs: Any
+) -> list[tuple[keras.Model, tf.Tensor]] | None:
+    """In a graph: each member's body and its input, if all encoders are one layer that declares equal `shared_work`."""
+    parts = [part for part in map(as_member, members) if part is not None and len(part.encoder.layers) == 2]
+    encoders = [part.encoder.layers[1] for part in parts]
+    work = {getattr(encoder, "shared_work", None) for encoder in encoders}
+    if len(parts) != len(members) or len(work) > 1 or None in work:
+        return None
+    raw = conform(inputs, input_spec(parts[0]))
+    encoded = tf.split(encoders[0].call_together(encoders, raw), len(parts), axis=-1)
+    return [(part.body, own) for part, own in zip(parts, encoded, strict=True)]
 
 
 def cut_after(member: Member, layer: str) -> BackboneMember:

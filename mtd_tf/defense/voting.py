@@ -20,7 +20,7 @@ from mtd_tf.core.progress import log
 from mtd_tf.defense.calibration import Decision, Reading, fit_decision
 from mtd_tf.defense.classifiers import as_tensors, conform, declared_classes, input_spec, network_of, spec_of
 from mtd_tf.defense.distributed import DistributedFit
-from mtd_tf.defense.member import BackboneMember, shared_backbone
+from mtd_tf.defense.member import BackboneMember, encoded_together, shared_backbone
 from mtd_tf.defense.pool_training import like_members, plain_refusals, train_members
 from mtd_tf.defense.shared_layers import deserialized, serialized
 from mtd_tf.defense.vote_rule import Answers, VoteRule, least_lead
@@ -373,8 +373,9 @@ class RandomSubsetVotingModel(DistributedFit, keras.Model):
             raw = tf.nest.map_structure(conform, inputs, input_spec(backbone))
             inputs = with_padded_batch(backbone, lambda x: backbone(x, training=False), raw)
             members = [member.head for member in members]
-        pairs = zip(members, self.readings, strict=True)
-        voters = [Voter(member, reading, inputs, with_logits=with_logits) for member, reading in pairs]
+        fed = encoded_together(members, inputs) or [(member, inputs) for member in members]
+        pairs = zip(fed, self.readings, strict=True)
+        voters = [Voter(member, reading, x, with_logits=with_logits) for (member, x), reading in pairs]
         _check_classes_agree([voter.classes for voter in voters])
         return voters
 

@@ -1,7 +1,8 @@
 """The layers of an n-gram member, in stock CPU ops. Importing this module registers every text layer."""
 
-from functools import lru_cache
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -73,20 +74,30 @@ class NgramScores(keras.layers.Layer):
             rows = tf.maximum(rows, 0.0) * (np.arange(self.classes) != self.benign)
         return _on_grid(rows)
 
+    @property
+    def shared_work(self) -> tuple[Any, ...]:
+        """Layers for which this is equal read a text alike, so `call_together` can read it once for them all."""
+        return type(self), self.vocabulary, self.classes, self.benign
+
     def call(self, texts: tf.Tensor) -> tf.Tensor:
+        return self.call_together([self], texts)
+
+    def call_together(self, peers: Sequence[Self], texts: tf.Tensor) -> tf.Tensor:
+        """The scores of all `peers`, side by side."""
+
+        def as_given(texts: tf.Tensor) -> tf.Tensor:
+            return layers.run_by_run(partial(self._scores, peers), texts, (len(peers) * self.classes,))
+
         if not self.index.reads_markup:
-            return self._without_rendering(texts)
+            return as_given(texts)
         shown = rendered_in_graph(texts)
         if self.benign is None:
-            return self._without_rendering(shown)
+            return as_given(shown)
         # Plain-text mail shows what HTML would hide, such as a message between angle brackets.
         rows = tf.cast(tf.where(shown != texts)[:, 0], tf.int32)
-        scores = self._without_rendering(tf.concat([shown, tf.gather(texts, rows)], 0))
+        scores = as_given(tf.concat([shown, tf.gather(texts, rows)], 0))
         owners = tf.concat([tf.range(tf.size(texts)), rows], 0)
         return tf.math.unsorted_segment_max(scores, owners, tf.size(texts))
-
-    def _without_rendering(self, texts: tf.Tensor) -> tf.Tensor:
-        return layers.run_by_run(self._scores, texts, (self.classes,))
 
     def _as_read(self, texts: tf.Tensor) -> tf.Tensor:
         if not self.index.reads_displayed:
@@ -96,10 +107,11 @@ class NgramScores(keras.layers.Layer):
             return shown
         return tf.where(shown == texts, texts, tf.strings.join([shown, texts], f" {2 * NO_LETTER} "))
 
-    def _scores(self, texts: tf.Tensor) -> tf.Tensor:
+    def _scores(self, peers: Sequence[Self], texts: tf.Tensor) -> tf.Tensor:
         none, size = tf.zeros([0], tf.int64), max(1, self.index.size)
         pairs = scan(self.index, self._as_read(texts), self._with_grams, none, tf.TensorShape([None]))
-        return tf.math.unsorted_segment_sum(self.table(pairs % size), pairs // size, tf.size(texts))
+        weights = tf.concat([peer.table(pairs % size) for peer in peers], 1)
+        return tf.math.unsorted_segment_sum(weights, pairs // size, tf.size(texts))
 
     def _with_grams(self, pairs: tf.Tensor, symbols: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
         """Adds those of one piece to the distinct `pairs` of a row and a gram that it holds."""
@@ -163,33 +175,39 @@ class StretchScores(NgramScores):
         rows = tf.convert_to_tensor(self.kernel) if grams is None else tf.gather(self.kernel, grams)
         return _on_grid(rows * (np.arange(self.classes) != self.benign))
 
-    def _scores(self, texts: tf.Tensor) -> tf.Tensor:
+    def _scores(self, peers: Sequence[Self], texts: tf.Tensor) -> tf.Tensor:
         assert self.benign is not None
-        best = _best_stretches(self.index, self.classes, self.benign)
-        return best(self._as_read(texts), tf.convert_to_tensor(self.kernel))
+        best = _best_stretches(self.index, self.classes, self.benign, len(peers))
+        return best(self._as_read(texts), *(tf.convert_to_tensor(peer.kernel) for peer in peers))
 
 
 @lru_cache(maxsize=8)
-def _best_stretches(index: Vocabulary, classes: int, benign: int) -> Any:
-    """From texts and a kernel to scores. It is traced, and stored in an export, once for all members."""
+def _best_stretches(index: Vocabulary, classes: int, benign: int, members: int) -> Any:
+    """From texts and each member's kernel to scores. It is traced, and stored in an export, only once."""
     hostile = np.flatnonzero(np.arange(classes) != benign).astype(np.int32)
+    width = members * len(hostile)
 
-    def scores(texts: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        cells, rows = tf.reshape(kernel, [-1]), tf.size(texts)
+    def scores(texts: tf.Tensor, *kernels: tf.Tensor) -> tf.Tensor:
+        tables, rows = [tf.reshape(kernel, [-1]) for kernel in kernels], tf.size(texts)
 
         def step(state: Any, symbols: tf.Tensor, row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             grams = prefixes_of(index).in_graph(symbols, row)[:, None]
-            weights = _on_grid(tf.gather(cells, tf.minimum(grams, index.size - 1) * classes + hostile))
-            weights = tf.cast(weights, tf.float64) * tf.cast(grams < index.size, tf.float64)
-            # The best stretch that reached the end of the last piece goes on, as one more window.
-            weights, row = tf.concat([state[1], weights], 0), tf.concat([row[:1], row], 0)
-            ending = ending_in_graph(weights, row, rows)
-            return tf.maximum(state[0], tf.math.unsorted_segment_max(ending, row, rows)), ending[-1:]
+            cells = (tf.minimum(grams, index.size - 1) * classes + hostile)[..., None]
+            is_known, row = tf.cast(grams < index.size, tf.float32), tf.concat([row[:1], row], 0)
+            best, last = [], []
+            for table, carried in zip(tables, tf.split(state[1], members, 1), strict=True):
+                weights = tf.cast(_on_grid(tf.gather_nd(table, cells)) * is_known, tf.float64)
+                # The best stretch that reached the end of the last piece goes on, as one more window.
+                ending = ending_in_graph(tf.concat([carried, weights], 0), row, rows)
+                best.append(tf.math.unsorted_segment_max(ending, row, rows))
+                last.append(ending[-1:])
+            return tf.maximum(state[0], tf.concat(best, 1)), tf.concat(last, 1)
 
-        start = tuple(tf.zeros((count, len(hostile)), tf.float64) for count in (rows, 1))
-        shapes = (tf.TensorShape([None, len(hostile)]),) * 2
-        best = tf.cast(scan(index, texts, step, start, shapes)[0], tf.float32)
-        return tf.concat([best[:, :benign], tf.zeros_like(best[:, :1]), best[:, benign:]], axis=1)
+        start = tuple(tf.zeros((count, width), tf.float64) for count in (rows, 1))
+        best = tf.cast(scan(index, texts, step, start, (tf.TensorShape([None, width]),) * 2)[0], tf.float32)
+        best = tf.reshape(best, (-1, len(hostile)))
+        best = tf.concat([best[:, :benign], tf.zeros_like(best[:, :1]), best[:, benign:]], axis=1)
+        return tf.reshape(best, (-1, members * classes))
 
-    signature = [tf.TensorSpec([None], tf.string), tf.TensorSpec([index.size, classes])]
+    signature = [tf.TensorSpec([None], tf.string), *[tf.TensorSpec([index.size, classes])] * members]
     return tf.function(scores, input_signature=signature, autograph=False)

@@ -44,7 +44,7 @@ class ByLength(ReportSection):
     def sentences(self, report: Result) -> list[str]:
         bands: list[LengthBand] = report.sections.get(self.name, [])
         alarms = [(band["false_alarm_rate"], band["benign"], band) for band in bands]
-        misses = [
+        misses: list[tuple[float | None, int, LengthBand]] = [
             (1 - rate, band["texts"] - band["benign"], band)
             for band in bands
             if (rate := band["detection_rate"]) is not None

@@ -6,6 +6,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mtd_tf.defense.member import encoded_together
 from mtd_tf.modalities.text.ngrams.member import linears_of, ngram_scores
 from mtd_tf.modalities.text.ngrams.search import single_edits
 from mtd_tf.modalities.text.ngrams.stretch_training import StretchTraining
@@ -128,3 +129,14 @@ def test_training_tells_two_kinds_of_spam_from_long_harmless_mail():
     assert figures["validation_accuracy"] == 1 and (ngram_scores(member).table().numpy() < 0).any()
     padded = [f"{test.texts[1]} {one} {test.texts[1]}" for one in test.texts]
     np.testing.assert_array_equal(traced(member)(padded).argmax(axis=1), test.y)
+
+
+def test_members_of_one_vocabulary_read_a_text_once_and_keep_their_scores(members):
+    training, alike = random_training(2, classes=3, benign=1), []
+    for name in "ab":
+        alike.append(training.member(name, ""))
+        training.weights = training.weights[::-1].copy()
+    x = ["abba raab mabba barb", "", "ab" * 40_000]
+    together = traced(lambda texts: tf.stack([body(own) for body, own in encoded_together(alike, texts)]))(x)
+    np.testing.assert_array_equal(together, [traced(member)(x) for member in alike])
+    assert (together[0] != together[1]).any() and encoded_together(members, tf.constant(x)) is None
