@@ -3,6 +3,7 @@ data:
   source: twitter
 text:
   spaces: true
+  places: 16
 threat:
   epsilon: 1
   edits: [swap, character]
