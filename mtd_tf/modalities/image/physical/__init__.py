@@ -1,0 +1,1 @@
+"""Physical threats to images: stickers, turns and bad light."""
