@@ -96,7 +96,10 @@ class Modality:
 
     def check_threat(self, threat: ThreatSettings) -> None:
         """Refuses a setting that would be ignored, since the user would believe that it holds."""
-        if threat.epsilon == 0 and "edits" not in self.threat_keys:
+        for key in threat.physical:
+            if key not in self.threat_keys:
+                raise InputError(f"threat.{key} is for a model of one image, and this is {self.name} data.")
+        if threat.epsilon == 0 and "edits" not in self.threat_keys and not threat.physical:
             raise InputError(f"threat.epsilon must be greater than 0 for {self.name} data.")
         ignored = threat.model_dump(exclude_defaults=True).keys() - set(self.threat_keys)
         for key in ("columns", "one_hot", "relations", "max_columns"):

@@ -93,7 +93,7 @@ def _completed(threat: Threat | ThreatSettings, subject: Subject) -> Threat | Th
     if isinstance(threat, Threat):
         return threat
     if is_pool(pool := subject.network) and pool.threat is not None:
-        threat = ThreatSettings.model_validate(overridden(pool.threat, threat.model_dump(exclude_unset=True)))
+        threat = type(threat).model_validate(overridden(pool.threat, threat.model_dump(exclude_unset=True)))
     return threat
 
 
@@ -166,6 +166,8 @@ def _of_one_matrix(
         raise InputError(
             "For a model of several inputs, give `epsilon` or the threat's keys, not a `Threat`."
         )
+    if threat.physical:
+        multi_input.ARRAYS.check_threat(threat)
     threat = _with_defaults(threat, multi_input.ARRAYS, subject)
     built, layout, matrix = multi_input.joined_threat(threat, names, spec, parts, sizes, asked)
     subject.to_user = lambda matrix: arranged(layout.arrays(matrix), keys)

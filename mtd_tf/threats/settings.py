@@ -1,13 +1,15 @@
 """The `threat` section of a config, which is also the format of a `--threat` file."""
 
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from mtd_tf.core.section import Section
 
 EditName = Literal["swap", "character", "invisible", "lookalike", "spacing", "leet", "markup", "append"]
+PHYSICAL_KEYS = ("sticker", "rotation", "shift", "brightness", "contrast", "blur", "jpeg", "transforms")
 
 
 def _from_fraction(value: Any) -> Any:
@@ -37,7 +39,13 @@ class ColumnRule(Section):
 
 def overridden(stored: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
     """A stored threat with the keys that a user states. Under a stated `l0`, epsilon alone counts the columns."""
-    return stored | ({"max_columns": None} if stated.get("norm") == "l0" else {}) | stated
+    return stored | ({"max_columns": None} if stated.get("norm") == "l0" else {}) | _with_budget(stated)
+
+
+def _with_budget(stated: dict[str, Any]) -> dict[str, Any]:
+    """A physical key without an epsilon means no pixel budget."""
+    is_physical = any(stated.get(key) for key in PHYSICAL_KEYS)
+    return stated | {"epsilon": 0.0} if is_physical and stated.get("epsilon") is None else stated
 
 
 class ThreatSettings(Section):
@@ -61,6 +69,30 @@ class ThreatSettings(Section):
     """Whether table rows of the class audit.benign change too. Unset: they do not, except in a partitioned run."""
     edits: list[EditName] = Field(default=list(get_args(EditName)), min_length=1)
     """The kinds of edit to a text. `epsilon` counts the first two, and `append` needs a benign class."""
+    sticker: Annotated[int, Field(ge=1)] | None = None
+    """The side in pixels of a square of any content, anywhere. With this or the next six, epsilon defaults to 0."""
+    rotation: Annotated[float, Field(gt=0, le=180)] | None = None
+    """How many degrees an image may be turned, either way."""
+    shift: Annotated[float, Field(gt=0)] | None = None
+    """How many pixels an image may be moved, along each axis."""
+    brightness: Annotated[float, BeforeValidator(_from_fraction), Field(gt=0, le=1)] | None = None
+    """The share of the range that may be added to all pixels, or taken from them."""
+    contrast: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share by which an image's contrast may rise or fall."""
+    blur: Annotated[float, Field(gt=0)] | None = None
+    """The largest standard deviation of a Gaussian blur, in pixels."""
+    jpeg: Annotated[int, Field(ge=1, le=100)] | None = None
+    """The lowest JPEG quality at which an image may be saved."""
+
+    @property
+    def physical(self) -> dict[str, Any]:
+        """The physical keys that are set, with their values."""
+        return {key: value for key in PHYSICAL_KEYS if (value := getattr(self, key, None))}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_have_no_budget(cls, values: Any) -> Any:
+        return _with_budget(values) if isinstance(values, dict) else values
 
     @field_validator("range")
     @classmethod
@@ -77,3 +109,10 @@ class ThreatSettings(Section):
                 "is empty, so the attacker could change nothing. Remove it to allow every column"
             )
         return value
+
+
+class ThreatWithTransforms(ThreatSettings):
+    """The threat's keys as Python code may give them. A file cannot hold functions."""
+
+    transforms: tuple[Callable[..., Any], ...] = ()
+    """Functions of a batch of images from 0 to 1. An attacker may apply any of them, in this order."""

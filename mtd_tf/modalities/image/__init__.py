@@ -2,6 +2,7 @@
 
 from mtd_tf.modalities.image.settings import ARCHITECTURES, ImageSettings
 from mtd_tf.modalities.modality import Modality
+from mtd_tf.threats.settings import PHYSICAL_KEYS
 
 IMAGE = Modality(
     name="image",
@@ -10,6 +11,7 @@ IMAGE = Modality(
     parts=f"{__name__}.parts:PARTS",
     audit=f"{__name__}.report:ImageAudit",
     layers=f"{__name__}.layers",
+    threat_keys=("norm", "range", *PHYSICAL_KEYS),
     pool_keys=("keyed", "backbone", "split", "start"),
     named_sets={
         "digits": f"{__name__}.reading.named_sets:digits",

@@ -22,6 +22,7 @@ from mtd_tf.modalities.base import GivenThreat, Range
 from mtd_tf.modalities.image import architectures as bodies
 from mtd_tf.modalities.image.adapter import behind_bytes, preprocessed
 from mtd_tf.modalities.image.layers import ScalePixels
+from mtd_tf.modalities.image.physical.threat import physical_threat
 from mtd_tf.modalities.image.pixels import fits, range_of, takes_floats, to_bytes, to_floats
 from mtd_tf.modalities.image.reading.decoding import decoded
 from mtd_tf.modalities.image.reading.reader import file_sizes, image_chunks, read_images
@@ -30,7 +31,7 @@ from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.modalities.units import pixel_range
 from mtd_tf.serving.signature import MAX_REQUEST_PIXELS, Signature, demand, demand_shape, file_pixels
 from mtd_tf.threats.base import Threat
-from mtd_tf.threats.box import FewFeaturesThreat
+from mtd_tf.threats.box import BoxThreat, FewFeaturesThreat
 from mtd_tf.threats.geometry import by_feature
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -191,6 +192,13 @@ class ImageBuilder(base.MemberBuilder[ImageSettings]):
 
 class ImageThreatBuilder(base.ThreatBuilder[ImageSettings]):
     def build(self, settings: ThreatSettings, x: np.ndarray, model: keras.Model | None = None) -> Threat:
+        if not settings.physical:
+            return self._pixel_budget(settings, x)
+        pixels = self._pixel_budget(settings, x) if settings.epsilon else None
+        value_range = (0, 255) if x.dtype == np.uint8 else range_of(x, settings.range)
+        return physical_threat(settings, x, pixels, value_range, self.settings.size)
+
+    def _pixel_budget(self, settings: ThreatSettings, x: np.ndarray) -> BoxThreat:
         assert settings.epsilon is not None
         if settings.norm == "l0":
             value_range = (0, 255) if x.dtype == np.uint8 else range_of(x, settings.range)

@@ -1,6 +1,6 @@
 """`mtd_tf.audit` and `mtd_tf.attack`, for models and data in memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.subjects.intake import read_scenario
 from mtd_tf.subjects.network import Network
 from mtd_tf.threats.base import Threat
-from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.threats.settings import ThreatSettings, ThreatWithTransforms
 
 ThreatLike = Threat | ThreatSettings | Mapping[str, Any] | str | Path | None
 _EVERY_INPUT = 2**62
@@ -37,6 +37,7 @@ def audit(
     *,
     epsilon: float | str | None = None,
     threat: ThreatLike = None,
+    transforms: Sequence[Callable[..., Any]] = (),
     effort: str = "standard",
     attacks: Sequence[Attack | str] = (),
     samples: int | None = None,
@@ -71,6 +72,8 @@ def audit(
             only the keys that they give. For images, a share of the pixel range, such as `0.3` or `"8/255"`.
             A table has the default of a run.
         threat: A `Threat`, or the keys of a config's `threat` section as a mapping or a YAML file.
+        transforms: For images, your own changes. Each is a function, not random, from a float32 array of shape
+            (rows, height, width, channels), from 0 to 1, to another. An attacker may apply any of them, in order.
         effort: `"quick"`, `"standard"` or `"thorough"`.
         attacks: Run only these, each on every input. The result is then inconclusive.
         samples: Attack a fixed random subset of this size. `None`: all of `x`.
@@ -111,7 +114,7 @@ def audit(
     if preprocess is not None:
         declared = {"preprocess": preprocess} if isinstance(preprocess, str) else dict(preprocess)
         image = validated(ImageSettings, declared, "`preprocess`")
-    limits, subject = threat_from(threat, epsilon), open_subject(model)
+    limits, subject = threat_from(threat, epsilon, transforms), open_subject(model)
     if threshold or false_alarms:
         subject.check_takes_threshold()
     current = None if baseline is None else open_subject(baseline)
@@ -147,6 +150,7 @@ def attack(
     *,
     epsilon: float | str | None = None,
     threat: ThreatLike = None,
+    transforms: Sequence[Callable[..., Any]] = (),
     train: Any = None,
     modality: str | None = None,
     output: str | int | None = None,
@@ -166,7 +170,7 @@ def attack(
     >>> outcome.x_adv.shape == x_test.shape
     True
     """
-    limits, settings = threat_from(threat, epsilon), AuditSettings(samples=_EVERY_INPUT)
+    limits, settings = threat_from(threat, epsilon, transforms), AuditSettings(samples=_EVERY_INPUT)
     given: dict[str, Any] = {"train": train, "modality": modality, "output": output}
     scenario = read_scenario(open_subject(model), (x, y), limits, settings.samples, **given)
     if epsilon is not None:
@@ -180,13 +184,21 @@ def attack(
     return replace(outcome, x_adv=task.subject.to_user(outcome.x_adv))
 
 
-def threat_from(threat: ThreatLike, epsilon: float | str | None) -> Threat | ThreatSettings:
+def threat_from(
+    threat: ThreatLike, epsilon: float | str | None, transforms: Sequence[Callable[..., Any]] = ()
+) -> Threat | ThreatSettings:
     if isinstance(threat, Threat):
         if epsilon is not None:
             raise InputError("Give `epsilon` or a `Threat`, which includes one, and not both.")
+        if transforms:
+            raise InputError("Give `transforms` with the threat's keys, and not with a `Threat`.")
         return threat
     if isinstance(threat, ThreatSettings):
         threat = threat.model_dump(exclude_unset=True)
     values = read_threat(Path(threat)) if isinstance(threat, str | Path) else dict(threat or {})
     budget = {} if epsilon is None else {"epsilon": epsilon}
-    return validated(ThreatSettings, values | budget, "the threat")
+    if transforms:
+        values["transforms"] = [transforms] if callable(transforms) else transforms
+    return validated(
+        ThreatWithTransforms if "transforms" in values else ThreatSettings, values | budget, "the threat"
+    )
