@@ -65,7 +65,7 @@ def main() -> None:
             region = trainers[0].space.region(rows.x, share)
             for batch in inputs.batches(len(rows), settings.batch_size):
                 near, y = region.take(batch), rows.y[batch]
-                found = [t.method.attacked(t._gradients, near.random_point(rng), near, y) for t in trainers]
+                found = [t.method.attacked(t.gradients, near.random_point(rng), near, y) for t in trainers]
                 offset, is_own = (
                     rng.integers(1, len(fresh)),
                     inputs.per_row(np.arange(len(y)) % 2, near.centre),

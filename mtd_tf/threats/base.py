@@ -12,6 +12,7 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.threats.geometry import Region
+from mtd_tf.threats.scenes import Scenes
 from mtd_tf.trees.forest import TreeModel
 from mtd_tf.trees.search import Budget
 
@@ -198,6 +199,10 @@ class Threat(ABC):
     def cover(self, member: keras.Model, x: Inputs) -> Cover:
         """A set that holds every allowed input around `x`, for bounds on `member`. Its network suits any budget."""
         raise NoProof("bounds are for images, signals and tables, in one input")
+
+    def scenes(self) -> Scenes | None:
+        """For a physical threat: what hardening draws from."""
+        return None
 
     def members_reached(self, members: Sequence[keras.Model], changed: int | None = None) -> int:
         """The most members whose input one allowed change can alter, or one of `changed` features could."""

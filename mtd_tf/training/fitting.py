@@ -20,6 +20,7 @@ from mtd_tf.data.splits import Split
 from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
 from mtd_tf.training.callbacks import as_logs, attached
 from mtd_tf.training.intervals import IntervalTrainer
+from mtd_tf.training.physical import PhysicalTrainer
 from mtd_tf.training.settings import TrainingSettings
 from mtd_tf.training.steps import OneStepTrainer, RawTrainer, RegionTrainer, Trainer
 
@@ -58,6 +59,8 @@ def trainer_for(
     settings: TrainingSettings,
     optimizer: keras.Optimizer,
 ) -> Trainer:
+    if (scenes := threat.scenes()) is not None:
+        return PhysicalTrainer(member, scenes, example, settings, optimizer)
     kinds = {"interval": IntervalTrainer, "n-fgsm": OneStepTrainer}
     kind = kinds.get(settings.method, RegionTrainer)
     if isinstance(threat, ContinuousThreat):
@@ -83,7 +86,8 @@ def fit(
     most = _VALIDATION_ROWS if settings.method == "plain" else _ATTACKED_VALIDATION_ROWS
     if settings.method == "n-fgsm":  # A row costs five times as much to validate as to train on.
         most = min(most, max(_FEWEST_FOR_THE_CURVES, updates * size // (100 * _CHECKPOINTS)))
-    elif isinstance(trainer, RawTrainer) and trainer.hardens:  # Its attack is most of what a row costs.
+    elif isinstance(trainer, RawTrainer | PhysicalTrainer) and trainer.hardens:
+        # Its attack is most of what a row costs.
         most = min(most, max(_FEWEST_FOR_THE_CURVES, updates * size // (15 * _CHECKPOINTS)))
     validation, for_choosing = sample(most), sample(max(most, _FEWEST_TO_CHOOSE_ON))
     # Too few rows cannot rank checkpoints. They then only nominate one, and more rows judge it at the end.

@@ -85,7 +85,7 @@ class IntervalTrainer(RegionTrainer):
         except NoProof as obstacle:
             raise _refusal(obstacle, member) from None
 
-    def _trace_step(self, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
+    def _trace_step(self, centre: tf.Tensor, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
         clean, worst = bounded(self.network, self._geometry(*arrays), y, training=True)
         losses = self._descend(self.method.loss(lambda: as_logits(clean), worst, partial(entropy, y)))
         least = _SHRINKAGE * self.optimizer.learning_rate

@@ -83,7 +83,7 @@ class RegionTrainer(Trainer):
         region = self.space.region(inputs.take(example.x, slice(1)), 1.0)
         self._geometry, self._per_value = region.with_arrays, region.per_value
         self._specs = z, _ = spec_of(region.centre), spec_of(example.y)
-        self._gradients = Gradients(self.hardened, z)
+        self.gradients = Gradients(self.hardened, z)
         self._logits = Traced(lambda z: logits_of(scores_of(self.network, z)), z)
         self._step = self._traced_step()
 
@@ -92,19 +92,24 @@ class RegionTrainer(Trainer):
 
     def _traced_step(self) -> Any:
         z, y = self._specs
-        return Traced(self._trace_step, z, (z,) * 4, y)
+        return Traced(self._trace_step, z, z, (z,) * 4, y)
 
-    def _trace_step(self, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
+    def _trace_step(self, clean: tf.Tensor, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
         region = self._geometry(*arrays)
-        attacked = self.method.attacked(self._gradients, start, region, y)
-        return self._update(region.centre, tf.stop_gradient(attacked), y)
+        attacked = self.method.attacked(self.gradients, start, region, y)
+        return self._update(clean, tf.stop_gradient(attacked), y)
 
-    def train(self, rows: Split, share: float, rng: np.random.Generator) -> np.ndarray:
+    def train(self, rows: Split, share: float, rng: np.random.Generator, clean: Any = None) -> np.ndarray:
+        """`clean` holds the inputs as they were, if another attack has changed `rows` already."""
         region = self.space.region(rows.x, share * self.settings.overshoot if self.hardens else 0.0)
         region = region.only(self._attackers(rows.y))
         start = self.method.start(region, rng)
         batches = inputs.batches(len(rows), self.settings.batch_size)
-        losses = [self._step(start[batch], region.take(batch).arrays, rows.y[batch]) for batch in batches]
+        clean = region.centre if clean is None else self.space.region(clean, 0.0).centre
+        losses = [
+            self._step(clean[batch], start[batch], region.take(batch).arrays, rows.y[batch])
+            for batch in batches
+        ]
         return np.concatenate(losses)
 
     def logits(self, rows: Split, rng: np.random.Generator, *, attacked: bool) -> np.ndarray:
@@ -112,7 +117,7 @@ class RegionTrainer(Trainer):
         # Longer than the attack that was trained on, which a member may have learnt to mislead.
         steps = min(_MOST_VALIDATION_STEPS, 4 * self.settings.attack_steps)
         z = (
-            pgd(self._gradients, region.random_point(rng), region, rows.y, steps)
+            pgd(self.gradients, region.random_point(rng), region, rows.y, steps)
             if attacked
             else region.centre
         )
@@ -160,7 +165,7 @@ class OneStepTrainer(RegionTrainer):
         if isinstance(self.method, AfterOneStep):
             return False
         region = self.space.region(rows.x, 1.0).only(self._attackers(rows.y))
-        if is_misled := misleads_one_step(self._gradients, region, rows.y, robust):
+        if is_misled := misleads_one_step(self.gradients, region, rows.y, robust):
             log.info("A member learnt to mislead a single step. It goes back, and trains on against several.")
             self.method, self._step = AfterOneStep(self.settings), self._traced_step()
         return is_misled
