@@ -16,6 +16,7 @@ from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.hardening.budget import Budget, class_numbers
 from mtd_tf.threats.array_view import on_floats
 from mtd_tf.threats.ascent import Feedback, GradientStep, ascend
+from mtd_tf.threats.scenes import Scenes
 from mtd_tf.training.intervals import bounded
 from mtd_tf.training.methods import (
     AfterOneStep,
@@ -27,6 +28,7 @@ from mtd_tf.training.methods import (
     misleads_one_step,
     output_of,
 )
+from mtd_tf.training.physical import LossOnly, PhysicalAttack, leads, validation_tries
 from mtd_tf.training.settings import TrainingSettings
 
 _FEWEST_VALIDATION_STEPS = 10
@@ -71,10 +73,15 @@ def _augmented_scores(network: keras.Model, z: tf.Tensor) -> tf.Tensor:
 
 
 class Adversary:
-    """Attacks `network` within `budget`, for training and for validation. `row` is an input's shape."""
+    """Attacks `network` within `scenes` and then `budget`, to train and to validate. `row` is an input's shape."""
 
     def __init__(
-        self, network: keras.Model, budget: Budget, settings: TrainingSettings, row: tuple[int, ...]
+        self,
+        network: keras.Model,
+        budget: Budget,
+        settings: TrainingSettings,
+        row: tuple[int, ...],
+        scenes: Scenes | None,
     ) -> None:
         spec = input_spec(network)
         if any(isinstance(layer, KeyedXOR) for layer in network._flatten_layers()):
@@ -85,8 +92,8 @@ class Adversary:
         self._network = (
             on_floats(network, tf.TensorSpec(spec.shape)) if spec and spec.dtype.is_integer else network
         )
-        self.settings, self._method = settings, method_for(settings)
-        self.budget = budget
+        self.settings, self._method = settings, method_for(settings) if budget.reach else LossOnly(settings)
+        self.budget, self._scenes, self._row = budget, scenes, row
         self._is_bounded = settings.method == "interval"
         self.loss_reads_graph = settings.method in ("trades", "interval")
         self._functions: dict[Any, Any] = {}
@@ -127,11 +134,21 @@ class Adversary:
 
         return self._once((spec, training), behind_augmentation)
 
+    def _in_scene(self, x: tf.Tensor, labels: tf.Tensor, share: tf.Tensor, *, training: bool) -> tf.Tensor:
+        """`x` after the physical part of the attack."""
+        if self._scenes is None or (training and self.settings.method == "plain"):
+            return x
+        gradients = self._gradients(tf.cast(x, tf.float32), training=training)
+        attack = PhysicalAttack(self._scenes, gradients, self._row)
+        seed = tf.random.uniform([2], maxval=2**31, dtype=tf.int64)
+        tries = self.settings.attack_steps if training else validation_tries(self.settings)
+        return attack(x, labels, share, seed, tries, or_clean=not training)
+
     def attacked(self, x: tf.Tensor, y: tf.Tensor, share: tf.Tensor, is_misled: tf.Tensor) -> tf.Tensor:
         return tf.stop_gradient(self.compiled(self._attacked)(x, class_numbers(y), share, is_misled))
 
     def _attacked(self, x: tf.Tensor, labels: tf.Tensor, share: tf.Tensor, is_misled: tf.Tensor) -> tf.Tensor:
-        region = self.budget.region(x, share)
+        region = self.budget.region(self._in_scene(x, labels, share, training=True), share)
         gradients = self._gradients(region.centre, training=self.settings.method not in ("plain", "interval"))
 
         def by(method: Any) -> tf.Tensor:
@@ -167,27 +184,32 @@ class Adversary:
         on_clean = partial(output_of, self._network, tf.cast(x, tf.float32))
         return self._method.loss(on_clean, worst, loss_of, divergence), worst
 
-    def validated(self, x: tf.Tensor, y: tf.Tensor, share: float = 1.0) -> tuple[tf.Tensor, tf.Tensor]:
-        """The worst logits that are found within a share of the budget, and whether they are still right."""
-        return self.compiled(self._validated)(x, class_numbers(y), tf.constant(share))
+    def validated(self, x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The worst logits that are found, and whether they are still right."""
+        return self.compiled(self._validated)(x, class_numbers(y))
 
-    def _validated(self, x: tf.Tensor, labels: tf.Tensor, share: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _validated(self, x: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        share = tf.constant(1.0)
+        return self._within_budget(self._in_scene(x, labels, share, training=False), labels, share)
+
+    def _within_budget(
+        self, x: tf.Tensor, labels: tf.Tensor, share: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         region = self.budget.region(x, share)
         if self._is_bounded:
             found = [bounded(self._network, region, labels, training=False)[1]]
         else:
             found = self._logits_on_the_way(region, labels)
         tried = tf.stack(found, 1)
-        is_true = tf.one_hot(labels, tried.shape[2], True, False)[:, None]
-        leads = tf.reduce_max(tf.where(is_true, tried, -np.inf), 2) - tf.reduce_max(
-            tf.where(is_true, -np.inf, tried), 2
-        )
-        return tf.gather(tried, tf.argmin(leads, 1), batch_dims=1), tf.reduce_all(leads > 0, 1)
+        ahead = leads(tried, labels)
+        return tf.gather(tried, tf.argmin(ahead, 1), batch_dims=1), tf.reduce_all(ahead > 0, 1)
 
     def _logits_on_the_way(self, region: Any, labels: tf.Tensor) -> list[tf.Tensor]:
         """At the clean inputs, and at each point of an attack that is longer and finer than the training one."""
         gradients = self._gradients(region.centre)
         found = [gradients.logits(region.centre)]
+        if not self.budget.reach:
+            return found
 
         def evaluate(z: tf.Tensor, *_: Any) -> Feedback:
             gradient, logits = gradients.from_label(z, labels)
@@ -221,6 +243,7 @@ class Adversary:
         region = region.with_arrays(*map(np.asarray, region.arrays))
 
         def robust() -> float:
-            return float(np.mean(self.validated(region.centre, rows.y, share)[1]))
+            attack = self.compiled(self._within_budget)
+            return float(np.mean(attack(region.centre, class_numbers(rows.y), tf.constant(share))[1]))
 
         return misleads_one_step(self._gradients(region.centre), region, rows.y, robust)

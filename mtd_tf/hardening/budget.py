@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import GeneratorType
 from typing import Any, Literal
@@ -18,10 +18,13 @@ from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import input_spec
 from mtd_tf.modalities.arrays import numeric_array
 from mtd_tf.modalities.guessing import for_model
+from mtd_tf.modalities.image.physical.threat import PhysicalThreat, physical_threat
 from mtd_tf.runs.config.loading import read_threat, validated
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.threats.geometry import GEOMETRIES, L0Region, Region
-from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.threats.scenes import Scenes
+from mtd_tf.threats.settings import PHYSICAL_KEYS, ThreatSettings, ThreatWithTransforms
+from mtd_tf.training.physical import check_method
 from mtd_tf.training.settings import TrainingSettings
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 1024, 20_000_000
@@ -69,13 +72,17 @@ def checked_settings(
     if not isinstance(threat, Mapping | None):
         raise InputError(f"`threat` takes a mapping or a YAML file. Received: {type(threat).__name__}")
     given = {**(threat or {}), **{key: value for key, value in stated.items() if value is not None}}
-    limits = validated(ThreatSettings, given, "the threat")
+    limits = validated(ThreatWithTransforms if "transforms" in given else ThreatSettings, given, "the threat")
     settings = validated(TrainingSettings, training, "these options")
-    if not limits.epsilon:
+    if limits.physical:
+        check_method(settings)
+        if not limits.epsilon and settings.method == "n-fgsm":  # They differ only in their attack on pixels.
+            settings = settings.with_values(method="pgd")
+    elif not limits.epsilon:
         raise InputError(
             "Say how much the attacker may change: give an epsilon above 0, such as 8/255 for images."
         )
-    if others := limits.model_dump(exclude_defaults=True).keys() - stated.keys():
+    if others := limits.model_dump(exclude_defaults=True).keys() - {*stated, *PHYSICAL_KEYS}:
         raise InputError(f"threat.{min(others)} cannot be used. {_ONE_ARRAY}")
     if settings.method in ("n-fgsm", "interval") and limits.norm != "linf":
         raise InputError(f"The method {settings.method} is for the norm linf. Use method='pgd'.")
@@ -86,6 +93,7 @@ def read_budget(network: keras.Model, sample: Split, limits: ThreatSettings, ask
     modality, x = for_model(network, sample.x, asked), sample.x
     if "range" not in modality.threat_keys:
         raise InputError(f"This is {modality.name} data. {_ONE_ARRAY}")
+    modality.check_threat(limits)
     spec = input_spec(network)
     if x.dtype.kind != "f" and (spec is None or spec.dtype.is_floating):
         # The audit must find out how a trained network wants bytes scaled. Here it gets them as they are.
@@ -95,9 +103,32 @@ def read_budget(network: keras.Model, sample: Split, limits: ThreatSettings, ask
     threat = modality.threat(
         limits.with_values(range=stated), modality.adapter.inputs_for(network, x, stated)
     )
-    assert isinstance(threat, BoxThreat)
+    assert isinstance(threat, BoxThreat | PhysicalThreat)
     log.info("Hardening against an attacker who may %s", threat.describe())
-    return Budget(norm=limits.norm, reach=threat.reach, value_range=threat.value_range)
+    pixels = threat.pixels if isinstance(threat, PhysicalThreat) else threat
+    norm, reach = (limits.norm, pixels.reach) if pixels else ("linf", 0.0)
+    return Budget(norm=norm, reach=reach, value_range=threat.value_range)
+
+
+def read_scenes(limits: ThreatSettings, budget: Budget, x: np.ndarray) -> Scenes | None:
+    """The physical part of the threat, for images like `x`."""
+    if not limits.physical:
+        return None
+    assert budget.value_range is not None
+    return physical_threat(limits, x, None, budget.value_range).scenes()
+
+
+def unsaved_transform(name: str) -> Callable[[np.ndarray], Any]:
+    """Stands for a function that a file could not hold, so that training does not go on without it."""
+
+    def refuse(images: np.ndarray) -> Any:
+        raise InputError(
+            f"The transform {name} was not saved with this model. To train or evaluate it, wrap its `network` "
+            "in a new Hardened, and give `transforms` again."
+        )
+
+    refuse.__name__ = name
+    return refuse
 
 
 def class_numbers(y: Any) -> tf.Tensor:

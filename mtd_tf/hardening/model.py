@@ -35,10 +35,12 @@ class Hardened(DistributedFit, keras.Model):
             `0.3` or `"8/255"`. For other arrays, an amount in their own unit.
         norm: `"linf"`, which is the default, `"l2"` or `"l0"`.
         value_range: The lowest and highest valid value. For images, `None` reads it from the data.
-        threat: The same three as the keys `epsilon`, `norm` and `range`, in a mapping or a YAML file.
+        threat: The same three as the keys `epsilon`, `norm` and `range`, in a mapping or a YAML file. For images,
+            also `sticker`, `rotation`, `shift`, `brightness`, `contrast`, `blur` and `jpeg`.
+        transforms: Your own changes to images, as `mtd_tf.audit` takes them. A saved file does not hold them.
         modality: `"image"` or `"signal"`, where an array could be either. It decides the unit of `epsilon`.
         method: `"pgd"`, `"trades"`, `"n-fgsm"`, `"interval"` or `"plain"`.
-        attack_steps: Steps of the attack that makes each training batch.
+        attack_steps: Steps of the attack that makes each training batch, and the views and stickers that it tries.
         ramp: The share of the first `fit` over which the budget grows from zero. It takes at most 2,000 steps.
         overshoot: Train against this multiple of the budget, which makes up for the short attack.
         clean_weight: The share of the loss that is taken on clean inputs. Not for `"trades"`.
@@ -64,6 +66,7 @@ class Hardened(DistributedFit, keras.Model):
         norm: str | None = None,
         value_range: tuple[float, float] | None = None,
         threat: Mapping[str, Any] | str | Path | None = None,
+        transforms: Sequence[Callable[..., Any]] = (),
         modality: str | None = None,
         method: str = "pgd",
         attack_steps: int = 3,
@@ -84,9 +87,11 @@ class Hardened(DistributedFit, keras.Model):
         super().__init__(**{"dtype": network.dtype_policy, "autocast": False, **kwargs})
         training = {"method": method, "attack_steps": attack_steps, "ramp": ramp, "overshoot": overshoot}
         training |= {"clean_weight": clean_weight, "beta": beta}
-        limits, settings = checked_settings(
-            threat, {"epsilon": epsilon, "norm": norm, "range": value_range}, training
-        )
+        stated: dict[str, Any] = {"epsilon": epsilon, "norm": norm, "range": value_range}
+        stated["transforms"] = [transforms] if callable(transforms) else transforms or None
+        limits, settings = checked_settings(threat, stated, training)
+        if limits.physical:
+            self.supports_jit = False  # XLA has no kernels to turn or compress an image.
         # Out of sight of Keras, which would track and save these.
         self._setup = SimpleNamespace(threat=limits, settings=settings, modality=modality)
         self._setup.budget = self._setup.adversary = None
@@ -130,7 +135,7 @@ class Hardened(DistributedFit, keras.Model):
             The callback that ramps the budget and guards the training. It goes after the others.
         """
         from mtd_tf.hardening.adversary import Adversary
-        from mtd_tf.hardening.budget import read_budget, sample_of
+        from mtd_tf.hardening.budget import read_budget, read_scenes, sample_of
         from mtd_tf.hardening.schedule import Schedule
 
         setup, sample = self._setup, sample_of(x, y)
@@ -140,7 +145,10 @@ class Hardened(DistributedFit, keras.Model):
         setup.budget = setup.budget or read_budget(self.network, sample, setup.threat, setup.modality)
         setup.budget.check_unit(sample.x)
         if setup.adversary is None:
-            setup.adversary = Adversary(self.network, setup.budget, setup.settings, sample.x.shape[1:])
+            scenes = read_scenes(setup.threat, setup.budget, sample.x)
+            setup.adversary = Adversary(
+                self.network, setup.budget, setup.settings, sample.x.shape[1:], scenes
+            )
         return Schedule(self, setup.adversary, x, sample, callbacks)
 
     def fit(
@@ -256,11 +264,16 @@ class Hardened(DistributedFit, keras.Model):
         return self.get_metrics_result()
 
     def get_config(self) -> dict[str, Any]:
+        from mtd_tf.modalities.image.physical.views import name_of
+
         setup = self._setup
+        threat = json.loads(setup.threat.model_dump_json(exclude_unset=True, exclude={"transforms"}))
+        if transforms := setup.threat.physical.get("transforms"):
+            threat["transforms"] = [*map(name_of, transforms)]
         return {
             "name": self.name,
             "network": keras.saving.serialize_keras_object(self.network),
-            "threat": json.loads(setup.threat.model_dump_json(exclude_unset=True)),
+            "threat": threat,
             "modality": setup.modality,
             "budget": setup.budget and setup.budget.model_dump(mode="json"),
             **setup.settings.model_dump(exclude_unset=True),
@@ -268,10 +281,11 @@ class Hardened(DistributedFit, keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        from mtd_tf.hardening.budget import Budget
+        from mtd_tf.hardening.budget import Budget, unsaved_transform
 
         config = dict(config)
         network, budget = keras.saving.deserialize_keras_object(config.pop("network")), config.pop("budget")
-        model = cls(network, **config)
+        transforms = [*map(unsaved_transform, config["threat"].get("transforms", ()))]
+        model = cls(network, transforms=transforms, **config)
         model._setup.budget = budget and Budget(**budget)
         return model

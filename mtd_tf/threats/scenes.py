@@ -9,8 +9,10 @@ import tensorflow as tf
 
 @dataclass(frozen=True)
 class Scenes:
-    """The functions work in a graph, on float32 images in the unit of `value_range`."""
+    """The functions work in a graph, on float32 images of `shape`, in the unit of `value_range`."""
 
+    shape: tuple[int, int, int]
+    """An image's height, width and channels."""
     value_range: tuple[float, float]
     random_view: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor] | None
     """From images, a share of the limits and a stateless seed. `None` if the threat allows no other view."""

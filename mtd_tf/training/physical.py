@@ -1,6 +1,6 @@
 """Hardening against a physical threat. Our trainer and `Hardened` both run this attack before the one on pixels."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -51,26 +51,40 @@ class PhysicalAttack:
     Args:
         scenes: What is allowed.
         gradients: Those of the network that is trained.
+        row: The shape of an input, which may be flat.
         encoder: From bytes to that network's input, if it does not take the images themselves.
     """
 
-    def __init__(self, scenes: Scenes, gradients: Gradients, encoder: keras.Model | None = None) -> None:
-        self._scenes, self._gradients, self._encoder = scenes, gradients, encoder
+    def __init__(
+        self, scenes: Scenes, gradients: Gradients, row: Sequence[int], encoder: keras.Model | None = None
+    ) -> None:
+        self._scenes, self._gradients, self._row, self._encoder = scenes, gradients, row, encoder
         self._bytes_by_rank = None
         if encoder is not None and scenes.sticker:
             self._bytes_by_rank = np.argsort(byte_table(encoder), axis=0, kind="stable").T.astype(np.float32)
 
     def __call__(
-        self, x: tf.Tensor, y: tf.Tensor, share: tf.Tensor, seed: tf.Tensor, tries: int, *, or_clean: bool = False
+        self,
+        x: tf.Tensor,
+        y: tf.Tensor,
+        share: tf.Tensor,
+        seed: tf.Tensor,
+        tries: int,
+        *,
+        or_clean: bool = False,
     ) -> tf.Tensor:
         """The attacked images, within `share` of the limits. With `or_clean`, the clean view is tried too."""
-        x, y = tf.cast(x, tf.float32), tf.cast(y, tf.int32)
+        x, y = tf.ensure_shape(tf.cast(x, tf.float32), (None, *self._row)), tf.cast(y, tf.int32)
+        x = tf.reshape(x, (-1, *self._scenes.shape))
         seeds = iter(tf.unstack(tf.random.split(seed, 4 * tries)))
         if (view := self._scenes.random_view) is not None:
             x = self._worst([(x,)] * or_clean + [(view(x, share, next(seeds)),) for _ in range(tries)], y)[0]
-        return self._with_sticker(x, y, tf.minimum(share, 1.0), seeds, tries) if self._scenes.sticker else x
+        if self._scenes.sticker:
+            x = self._with_sticker(x, y, tf.minimum(share, 1.0), seeds, tries)
+        return tf.reshape(x, (-1, *self._row))
 
     def _encoded(self, x: tf.Tensor) -> tf.Tensor:
+        x = tf.reshape(x, (-1, *self._row))
         return x if self._encoder is None else self._encoder(tf.cast(tf.round(x), tf.uint8))
 
     def _worst(self, candidates: Iterable[tuple[tf.Tensor, ...]], y: tf.Tensor) -> list[tf.Tensor]:
@@ -91,7 +105,9 @@ class PhysicalAttack:
         found = tf.gather(self._bytes_by_rank.ravel(), ranks + 256 * tf.range(len(self._bytes_by_rank)))
         return tf.reshape(found, tf.shape(content))
 
-    def _with_sticker(self, x: tf.Tensor, y: tf.Tensor, opacity: tf.Tensor, seeds: Iterator[tf.Tensor], tries: int) -> tf.Tensor:
+    def _with_sticker(
+        self, x: tf.Tensor, y: tf.Tensor, opacity: tf.Tensor, seeds: Iterator[tf.Tensor], tries: int
+    ) -> tf.Tensor:
         """Tries the sticker that the gradient suggests and some random ones, and then refines the worst."""
 
         def slopes(images: tf.Tensor) -> tf.Tensor:
@@ -111,8 +127,7 @@ class PhysicalAttack:
         steepest = tf.cast(gradient > 0, tf.float32)
         change = self._encoded(self._painted(steepest)) - self._encoded(x)
         gains = gradient * tf.reshape(tf.cast(change, tf.float32), tf.shape(x))
-        gains = tf.reduce_sum(gains, list(range(3, x.shape.rank)))[..., None]
-        gains = tf.nn.avg_pool2d(gains, self._scenes.sticker, 1, "VALID")
+        gains = tf.nn.avg_pool2d(tf.reduce_sum(gains, 3, keepdims=True), self._scenes.sticker, 1, "VALID")
         candidates = [pasted(steepest, at_best(gains))]
         for _ in range(tries):
             colour = 0.5 + 3 * drawn(x[:, :1, :1])
@@ -149,12 +164,16 @@ class PhysicalTrainer(Trainer):
             self._pixels.method = LossOnly(settings)
         super().__init__(self._pixels.network, settings, optimizer)
         parts = None if self.network is member else as_member(member)
-        attack = PhysicalAttack(scenes, self._pixels.gradients, parts and parts.encoder)
+        attack = PhysicalAttack(scenes, self._pixels.gradients, example.x.shape[1:], parts and parts.encoder)
         specs = spec_of(example.x), spec_of(example.y), tf.TensorSpec(()), tf.TensorSpec([2], tf.int64)
         self._for_training = Traced(partial(attack, tries=settings.attack_steps), *specs)
-        self._for_validation = Traced(partial(attack, tries=validation_tries(settings), or_clean=True), *specs)
+        self._for_validation = Traced(
+            partial(attack, tries=validation_tries(settings), or_clean=True), *specs
+        )
 
-    def _changed(self, attack: Callable[..., tf.Tensor], rows: Split, share: float, rng: np.random.Generator) -> Split:
+    def _changed(
+        self, attack: Callable[..., tf.Tensor], rows: Split, share: float, rng: np.random.Generator
+    ) -> Split:
         x = attack(np.asarray(rows.x), rows.y, share, rng.integers(2**31, size=2)).numpy()
         return Split((np.rint(x) if rows.x.dtype.kind in "iu" else x).astype(rows.x.dtype), rows.y)
 

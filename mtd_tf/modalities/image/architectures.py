@@ -70,6 +70,16 @@ def pooled(x: KerasTensor) -> KerasTensor:
     return head(convolution(pool(convolution(x, 32, 5, 2), layers.AveragePooling2D), 64), 192)
 
 
+def global_max(x: KerasTensor) -> KerasTensor:
+    """For turns and shifts. It keeps each feature's largest value, wherever that lies."""
+    x = convolution(convolution(layers.Rescaling(2.0)(x), 24, 5, 2), 64, 3, 2)
+    while x.shape[1] * x.shape[2] > 81:
+        x = convolution(x, 64, 3, 2)
+    for filters in (96, 160):
+        x = layers.Conv2D(filters, 3, 1, "valid" if min(x.shape[1:3]) > 3 else "same", activation="relu")(x)
+    return flat_dense(layers.MaxPooling2D(x.shape[1:3])(x), 160)
+
+
 def residual(x: KerasTensor) -> KerasTensor:
     """For photographs. On a CPU batch normalisation costs as much as a convolution, so each branch starts small
     in its place (Zhang et al., "Fixup Initialization"). A smooth activation gives a one-step attack a truer

@@ -13,9 +13,11 @@ import tensorflow as tf
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.tracing import Traced
+from mtd_tf.modalities.image.physical.scenes import scenes_of
 from mtd_tf.modalities.image.physical.views import Views, name_of, transformed
 from mtd_tf.threats.base import Cover, NoProof, Threat
 from mtd_tf.threats.box import BoxThreat
+from mtd_tf.threats.scenes import Scenes
 from mtd_tf.threats.settings import ThreatSettings
 
 Shape = tuple[int, int, int]
@@ -154,6 +156,9 @@ class PhysicalThreat(Threat):
                 place = image[top : top + side, left : left + side]
                 place[...] = self._in_range(rng.choice(self.value_range, place.shape), place)
         return self.pixels.sample(changed, rng) if self.pixels else changed
+
+    def scenes(self) -> Scenes:
+        return scenes_of(self)
 
     def cover(self, member: Any, x: np.ndarray) -> Cover:
         raise NoProof("bounds cover a pixel budget, and no sticker or other view of an image")
