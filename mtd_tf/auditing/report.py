@@ -219,10 +219,12 @@ class Report(Result):
             [block for section in self._shown for block in section.blocks(self)],
             self.to_dict(),
             is_inconclusive=self.status != "ok",
+            sticker=self.attachments.get("sticker"),
         )
 
     def save(self, folder: str | Path) -> None:
-        """Writes `report.json` and `report.html` into `folder`. Only an earlier audit's files are replaced."""
+        """Writes `report.json` and `report.html` into `folder`, and `report.sticker.png` if the audit made a
+        sticker. Only an earlier audit's files are replaced."""
         self.findings().saved(Path(folder) / "report")
 
     def __repr__(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 
 from mtd_tf.auditing.report import UNDEFENDED, YOUR_MODEL
+from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.data.splits import Split
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.base import Range
@@ -37,6 +38,12 @@ class AuditTask(Scenario):
     served: dict[str, Any] = field(default_factory=dict)
     """A run's settings for its threshold, flag and outputs, by dotted key, where any is set."""
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if (named := self.settings.sticker_class) is not None and named not in self.classes:
+            raise InputError(
+                f"audit.sticker_class: there is no class {named!r}. {suggest(named, self.classes)}"
+            )
 
     @classmethod
     def of(cls, scenario: Scenario, settings: AuditSettings, **known: Any) -> Self:

@@ -24,5 +24,8 @@ class AuditSettings(Section):
     """For a detector: the class that raises no alarm."""
     queries: int | None = Field(default=None, ge=1, le=10_000_000)
     """Follow a caller for this many queries on every sampled input. Unset: a short search on a few, for a pool."""
+    sticker_class: str | None = None
+    """Under a sticker threat: the class that one sticker for all images aims at. Unset: the benign class, or else
+    the one that plain stickers lead to most."""
     all_k: bool = False
     """Also attack the pool at every k from 1 to n."""

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from mtd_tf.core.errors import InputError, printable
-from mtd_tf.core.files import json_text, locked_folder, staged
+from mtd_tf.core.files import json_text, locked_folder, staged, write_atomically
 from mtd_tf.reports.blocks import Block, Bullets, KeyFigures, SideBySide, Table
+from mtd_tf.reports.signed_png import is_signed, signed_png
 
 REPORT_FORMAT = 2
 """In format 1, the accuracies also counted the inputs of an exempt class."""
 AUDIT = "audit"
+_STICKER = ".sticker.png"
 _IN_EVERY_PAGE = b"content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">\n<title>"
 _JSON_START = b'{\n "format": '
 
@@ -32,6 +34,8 @@ class Findings:
     """What the JSON file holds."""
     page: Path | None = None
     is_inconclusive: bool = field(default=False, repr=False)
+    sticker: Any = field(default=None, repr=False, compare=False)
+    """A grey or RGB array of bytes, to save beside the page."""
 
     def text(self) -> str:
         """Gives the headline, the points and the tables, for a terminal."""
@@ -61,15 +65,19 @@ class Findings:
         return f'<iframe sandbox="" title="Audit report" style="{style}" srcdoc="{page}"></iframe>'
 
     def saved(self, stem: Path) -> Self:
-        """Writes `<stem>.json` and `<stem>.html`. If it fails, no page is left beside another result's JSON."""
+        """Writes `<stem>.json` and `<stem>.html`, and any sticker as `<stem>.sticker.png`. If it fails, no page or
+        sticker is left beside another result's JSON."""
         data, page = stem.with_suffix(".json"), stem.with_suffix(".html")
         figures, content = json_text({"format": REPORT_FORMAT, **self.figures}), self.html()
         with locked_folder(stem.parent):
             check_replaceable(stem, _kind(self.figures))
             with staged(data, figures) as commit_data, staged(page, content) as commit_page:
                 page.unlink(missing_ok=True)
+                stem.with_suffix(_STICKER).unlink(missing_ok=True)
                 commit_data()
                 commit_page()
+            if self.sticker is not None:
+                write_atomically(stem.with_suffix(_STICKER), signed_png(self.sticker))
         return replace(self, page=page)
 
 
@@ -88,6 +96,8 @@ def check_replaceable(stem: Path, kind: str = AUDIT) -> None:
         other = data
     elif html.exists() and _IN_EVERY_PAGE not in html.read_bytes():
         other = html
+    elif (sticker := stem.with_suffix(_STICKER)).exists() and not is_signed(sticker):
+        other = sticker
     else:
         return
     raise InputError(

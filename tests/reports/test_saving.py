@@ -2,14 +2,17 @@ import errno
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image, PngImagePlugin
 
 from mtd_tf import InputError
 from mtd_tf.reports.findings import Findings
 
 
-def save(folder, figure, paper="xor"):
-    Findings("Title", f"Figure {figure}", [], [], {"paper": paper, "figure": figure}).saved(folder / "report")
+def save(folder, figure, paper="xor", sticker=None):
+    figures = {"paper": paper, "figure": figure}
+    Findings("Title", f"Figure {figure}", [], [], figures, sticker=sticker).saved(folder / "report")
 
 
 def test_figures_that_are_not_finite_become_null(tmp_path):
@@ -19,7 +22,12 @@ def test_figures_that_are_not_finite_become_null(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("report.json", '{"format": 1, "sales": 3}'), ("report.json", "notes"), ("report.html", "<p>Sales")],
+    [
+        ("report.json", '{"format": 1, "sales": 3}'),
+        ("report.json", "notes"),
+        ("report.html", "<p>Sales"),
+        ("report.sticker.png", "notes"),
+    ],
 )
 def test_someone_elses_report_is_not_overwritten(tmp_path, name, text):
     (tmp_path / name).write_text(text)
@@ -50,3 +58,19 @@ def test_a_failed_save_leaves_no_page_beside_other_figures(tmp_path, monkeypatch
     with pytest.raises(OSError, match="Input/output"):
         save(tmp_path, 2)
     assert [path.name for path in tmp_path.iterdir()] == ["report.json"]
+
+
+def test_a_sticker_is_replaced_with_its_report_unless_someone_has_edited_it(tmp_path):
+    path, pixels = tmp_path / "report.sticker.png", np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
+    save(tmp_path, 1, sticker=pixels[..., 0])
+    save(tmp_path, 2)
+    assert not path.exists()
+
+    save(tmp_path, 3, sticker=pixels)
+    with Image.open(path) as picture:
+        assert np.array_equal(picture, pixels)
+        notes = PngImagePlugin.PngInfo()
+        notes.add_text(*picture.info.popitem())
+    Image.fromarray(pixels + 1).save(path, pnginfo=notes)
+    with pytest.raises(InputError, match=r"sticker\.png is not .* not overwritten"):
+        save(tmp_path, 4, sticker=pixels)

@@ -14,7 +14,7 @@ from mtd_tf.attacks.gradient.per_byte import ByteStep
 from mtd_tf.attacks.gradient.search import GradientSearch, Loss, is_keyed
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
-from mtd_tf.modalities.image.physical.stickers import cut, paste, places
+from mtd_tf.modalities.image.physical.stickers import cut, paste, places, random_places
 from mtd_tf.threats.geometry import LinfRegion
 
 _MOST_PLACES = 64 * 64
@@ -63,6 +63,16 @@ def score_stickers(
     batches = inputs.batches(len(rows), inputs.batch_size(images, 2048))
     parts = (target.score(stickers.take(at).on(images[rows[at]]), goal.take(rows[at])) for at in batches)
     return Score(**inputs.join([vars(part) for part in parts]))
+
+
+def repainted(
+    content: np.ndarray, left: float, value_range: tuple[float, float], rng: np.random.Generator
+) -> np.ndarray:
+    """Each sticker with a random square in one extreme colour. Squares shrink as `left` falls from 1 to 0."""
+    rows, side, _, channels = content.shape
+    size = rng.integers(1, 2 + int(0.7 * side * left**2))
+    squares = np.tile(rng.choice(value_range, (rows, 1, 1, channels)), (1, size, size, 1))
+    return paste(content, squares, random_places(rows, (side, side), size, rng))
 
 
 @dataclass(frozen=True)
@@ -147,7 +157,7 @@ class _Search:
         ranks = np.arange(rounds[0][0])
         at = np.argsort(self.resistance[standing], axis=1)[:, ranks % len(self.places)]
         rows, corners = standing.repeat(len(ranks)), self.places[at.ravel()]
-        stickers = Stickers(corners, self._random_colours(len(rows), self.plan.side), self.plan.shape)
+        stickers = Stickers(corners, self._random_content(len(rows)), self.plan.shape)
         rival = None
         if self.goal.has_rivals:
             logits = self.target.run_all(self.found.take(standing).on(self.images[standing]))[1]
@@ -176,26 +186,23 @@ class _Search:
         content = content if self.images.dtype.kind == "f" else content.round()
         return replace(start, content=content.astype(self.images.dtype))
 
-    def _random_colours(self, count: int, side: int) -> np.ndarray:
-        shape = (count, side, side, self.plan.shape[2])
+    def _random_content(self, count: int) -> np.ndarray:
+        shape = (count, *self.best.x.shape[1:])
         return self.rng.choice(np.array(self.plan.value_range, self.images.dtype), shape)
 
     def try_at_random(self, tries: int) -> None:
         """Paints ever smaller squares of the best sticker in one colour, or moves it ever less far."""
-        side, rng, steps = self.plan.side, self.rng, tries // _TRIES_AT_ONCE
+        rng, steps = self.rng, tries // _TRIES_AT_ONCE
         for step in range(steps):
             rows, left = self.best.standing.repeat(_TRIES_AT_ONCE), 1 - step / steps
             if not len(rows):
                 return
-            now, size = self.found.take(rows), rng.integers(1, 2 + int(0.7 * side * left**2))
-            colours = np.broadcast_to(
-                self._random_colours(len(rows), 1), (len(rows), size, size, self.plan.shape[2])
-            )
-            content = paste(now.content, colours, rng.integers(side - size + 1, size=(len(rows), 2)))
+            now = self.found.take(rows)
+            content = repainted(now.content, left, self.plan.value_range, rng)
             moves = rng.random(len(rows)) < _MOVING_SHARE
             content[moves] = now.content[moves]
             reach = 1 + int(self.places.max() * left**4)
             corners = now.corners + moves[:, None] * rng.integers(-reach, reach + 1, (len(rows), 2))
             if not self.target.has_scores:  # Labels show no progress, so every try starts afresh.
-                corners, content = rng.choice(self.places, len(rows)), self._random_colours(len(rows), side)
+                corners, content = rng.choice(self.places, len(rows)), self._random_content(len(rows))
             self.offer(rows, Stickers(corners.clip(0, self.places[-1]), content, self.plan.shape))
