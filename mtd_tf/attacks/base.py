@@ -16,7 +16,7 @@ from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
 
 Knowledge = Literal["data", "queries", "everything"]
-Role = Literal["climb", "search", "exact", "extra"]
+Role = Literal["climb", "search", "exact", "staged", "extra"]
 _LARGE_INPUT = 96 * 96 * 3
 
 
@@ -50,7 +50,8 @@ class Attack(ABC):
     """Whether every audit runs it with its defaults, after the planned attacks."""
     role: ClassVar[Role | None] = None
     """For an attack on one kind of data, its place in an audit: a further long `"climb"`, a `"search"` in place
-    of the long `edits`, an `"exact"` search in place of all adaptive attacks, or an `"extra"` one after them."""
+    of the long `edits`, an `"exact"` search in place of all adaptive attacks, or an `"extra"` one after them.
+    A `"staged"` one is the whole search of a `StagedThreat`."""
 
     targeted: bool = False
     target_class: int | None = None

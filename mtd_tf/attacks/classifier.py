@@ -58,7 +58,12 @@ class Classifier:
     """
 
     def __init__(self, model: keras.Model, threat: Threat, x: Inputs, reading: Reading | None = None) -> None:
-        self.model, self.name, self._threat, self.reading = model, model.name, threat, reading or Reading()
+        self.model, self.name, self._threat, self.reading = (
+            model,
+            model.name,
+            threat.surface,
+            reading or Reading(),
+        )
         self._sample = inputs.take(x, slice(inputs.batch_size(x, 256)))
         self.spec = spec_of(self._sample)
         self.size = sum(math.prod(weight.shape) for weight in model.weights)

@@ -46,7 +46,11 @@ class Target:
             for member in members:
                 member.scale = common
         return cls(
-            members, model.rule, threat, shared=SharedStem.of(members, threat), joined=JoinedMembers(members)
+            members,
+            model.rule,
+            threat,
+            shared=SharedStem.of(members, threat.surface),
+            joined=JoinedMembers(members),
         )
 
     @property

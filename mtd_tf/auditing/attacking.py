@@ -130,6 +130,8 @@ def _check_attacks(audit: Audit[AuditTask], proofs: Proofs) -> None:
     audit.is_exact = audit.task.modality.auditing.make_exact(board, effort, may_search=may_search)
     proofs.tighten(audit)
     audit.checks, audit.curve = self_checks(board, effort, proofs.settle, is_exact=audit.is_exact)
+    if audit.curve is None:
+        audit.log.not_run["accuracy against the budget"] = "the threat's limits make no one budget"
     audit.escalated = not all(check.passed for check in audit.checks)
     if audit.escalated:
         for stage in plans.escalation(board.target, effort, board.x):

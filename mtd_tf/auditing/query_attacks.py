@@ -19,16 +19,19 @@ from mtd_tf.measuring.exhaustive import exhaust, searches_for, spot_check
 from mtd_tf.measuring.scoreboard import Scoreboard, toward_benign
 from mtd_tf.measuring.section import Audit
 from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget, OutOfQueries
-from mtd_tf.threats.base import ContinuousThreat, Cuts
+from mtd_tf.threats.base import ContinuousThreat, Cuts, StagedThreat
 
 # In units of the effort's queries: for each input, and then for all of them together.
 _LOCAL_STEPS, _LONG_STEPS = 8, 4
 _SURVEY_STEPS, _EXHAUSTIVE_STEPS = 75, 20_000
+_STAGED_STEPS = 16
 _REPEATS = 8
 
 
 def attack_by_queries(audit: Audit[AuditTask], show: Show) -> None:
     """Attacks the model. The audit is exact only if every input that stands was tried with every allowed change."""
+    if isinstance(audit.task.threat, StagedThreat):
+        audit.effort = _within_cap(audit.board, audit.effort)
     log, effort, benign = audit.log, audit.effort, audit.benign
     for stage in (Stage(Noise()), Stage(Transfer(surrogates=surrogates_for(audit.task, effort)))):
         log.cumulative(stage)
@@ -56,9 +59,20 @@ def _target(board: Scoreboard) -> BlackBoxTarget:
     return board.target
 
 
+def _within_cap(board: Scoreboard, effort: Effort) -> Effort:
+    """A staged attack gives nothing for a batch until it ends, so it must end before the queries do."""
+    target = _target(board)
+    share = target.box.queries_left / (len(board.goal) * target.draws * _STAGED_STEPS)
+    return replace(effort, queries=max(1, int(min(effort.queries, share))))
+
+
 def _search(log: AttackLog, effort: Effort, show: Show) -> bool:
     """Runs the query attacks, and says whether they covered every allowed input."""
     board, target = log.board, _target(log.board)
+    if staged := plans.specialists(target, "staged", effort):
+        for stage in [*staged, *plans.added_attacks()]:
+            log.cumulative(stage)
+        return False
     if log.search_trees(effort, "queries") and board.is_settled:
         return True
     cuts = target.box.cuts(board.x)

@@ -16,6 +16,7 @@ from mtd_tf.measuring import plans
 from mtd_tf.measuring.result import BudgetCurve, Check
 from mtd_tf.measuring.scoreboard import Scoreboard, attacked, new_scoreboard, side_by_side
 from mtd_tf.measuring.trees import search_trees
+from mtd_tf.threats.base import StagedThreat
 from mtd_tf.threats.box import BoxThreat
 
 _BUDGET_FACTORS = (0.25, 0.5, 1.0, 1.5, 2.0)
@@ -36,8 +37,11 @@ _NARROW_VALUES, _WIDE_SHARE = 3, 1 / 16
 
 def self_checks(
     board: Scoreboard, effort: Effort, settle: Settle, *, is_exact: bool = False
-) -> tuple[list[Check], BudgetCurve]:
+) -> tuple[list[Check], BudgetCurve | None]:
     """The checks, and accuracy against the budget. Whatever they find within the budget counts."""
+    if isinstance(threat := board.target.threat, StagedThreat):
+        on_gradients = _on_surface(board, effort) if threat.needs_gradients else []
+        return [*on_gradients, _harder_search(board, effort)], None
     rises, curve = _budget_curve(board, effort, settle)
     if is_exact:  # The other checks ask whether a search was strong enough.
         return [_query_lead(board, effort)], curve
@@ -51,6 +55,29 @@ def _on_gradients(board: Scoreboard, effort: Effort) -> list[Check]:
     order = order[np.argsort(board.best.chance[order] == 0, kind="stable")]
     rows = order[: inputs.batch_size(board.x, effort.side_rows)]
     return gradient_checks(board.target, Batch(board.x, board.goal, board.best.x).take(rows), board.rng)
+
+
+def _on_surface(board: Scoreboard, effort: Effort) -> list[Check]:
+    """The checks on the gradients that a staged attack climbs."""
+    side = new_scoreboard(board, np.arange(len(board.goal)), board.target.threat.surface)
+    return [*_on_gradients(side, effort), *_unbounded(side, effort)]
+
+
+def _harder_search(board: Scoreboard, effort: Effort) -> Check:
+    """Where the inputs that stand fall to a finer search, the figure rests on the effort."""
+    standing, count, lead = board.best.standing, len(board.counted_rows()), 0.0
+    rows = np.sort(np.random.default_rng(0).permutation(standing)[: effort.side_rows // 2])
+    if len(rows):
+        again = attacked(new_scoreboard(board, rows), plans.short_attacks(board.target, effort.escalated()))
+        lead = float(
+            np.maximum(board.best.chance[rows] - again.best.chance, 0).mean() * len(standing) / count
+        )
+        board.submit_all(again.best.x, rows)
+    passed = lead <= max(_MOST_QUERY_LEAD, 1.5 * len(standing) / count / max(1, len(rows)))
+    detail = (
+        f"Four times the tries, on {len(rows)} of the inputs that stood, found {100 * lead:.1f} points more."
+    )
+    return Check("A harder search finds little more", passed, detail)
 
 
 def _query_lead(board: Scoreboard, effort: Effort) -> Check:

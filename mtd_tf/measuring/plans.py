@@ -179,6 +179,7 @@ def _may_give_up(target: Target, effort: Effort) -> bool:
 def _with_specialists(target: Target, effort: Effort, stages: list[Stage]) -> list[Stage]:
     """An exact search takes the place of `stages` where there is one, and the extra attacks follow."""
     adaptive = _usable(target, stages) if target.threat.epsilon else []
+    adaptive = specialists(target, "staged", effort) or adaptive
     return [*(specialists(target, "exact", effort) or adaptive), *specialists(target, "extra", effort)]
 
 

@@ -172,6 +172,11 @@ class Threat(ABC):
         """With the definitions that `model` keeps from its training, where those may differ between machines."""
         return self
 
+    @property
+    def surface(self) -> "Threat":
+        """The threat in whose search space gradients are taken."""
+        return self
+
     def column_names(self) -> Sequence[str]:
         """The names of an input's columns, where it has any."""
         return ()
@@ -273,6 +278,16 @@ class ContinuousThreat(Threat):
     def sample(self, x: Inputs, rng: np.random.Generator) -> Inputs:
         region = self.region(x)
         return self.realise(x, region.corner(rng.standard_normal(region.centre.shape, np.float32)))
+
+
+class StagedThreat(Threat):
+    """Changes of several kinds, one after another, with no one budget. Only an attack of the role `"staged"`
+    searches it. Its `surface` is a `ContinuousThreat` over the raw inputs, which says nothing of what is allowed."""
+
+    @property
+    @abstractmethod
+    def needs_gradients(self) -> bool:
+        """Whether any of its kinds is searched by gradients."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from mtd_tf.attacks.gradient.search import is_keyed
 from mtd_tf.attacks.query.edits import EditSearch
 from mtd_tf.attacks.target import Target
 from mtd_tf.core.inputs import Inputs
+from mtd_tf.threats.base import StagedThreat
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,8 @@ class Transfer(AimedAttack):
         return "data"
 
     def obstacle(self, target: Target) -> str | None:
+        if isinstance(target.threat, StagedThreat):
+            return "it does not search this kind of threat"
         return "there is no training data to train surrogates on" if self.surrogates is None else None
 
     def _surrogate(self, target: Target) -> Target:

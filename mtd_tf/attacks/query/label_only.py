@@ -10,7 +10,7 @@ from mtd_tf.attacks.base import Attack, Batch, Knowledge
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.core.inputs import Inputs, per_row, row_norms
-from mtd_tf.threats.base import ContinuousThreat, EditThreat, Threat
+from mtd_tf.threats.base import ContinuousThreat, EditThreat, StagedThreat, Threat
 from mtd_tf.threats.geometry import Region
 
 _RESENDS = (1, 3, 8, 20)
@@ -101,6 +101,9 @@ class LabelOnly(Attack):
 
     def knowledge(self, target: Target) -> Knowledge:
         return "queries"
+
+    def obstacle(self, target: Target) -> str | None:
+        return "it does not search this kind of threat" if isinstance(target.threat, StagedThreat) else None
 
     def queries(self) -> int:
         return self.steps

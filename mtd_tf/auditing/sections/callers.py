@@ -103,6 +103,9 @@ class Callers(ReportSection):
         target, queries = board.target, asked or audit.effort.queries
         if audit.task.figure_only or not (asked or (target.n > 1 and audit.effort.black_box_first)):
             return None
+        if obstacle := LabelOnly().obstacle(target):
+            log.not_run[self.name] = obstacle
+            return None
         rows = board.counted_rows(None if asked else audit.effort.side_rows)
         batch = Batch(board.x, board.goal, log.transferred).take(rows)
         audited = "this pool" if target.n > 1 else "this model"

@@ -9,6 +9,7 @@ IMAGE = Modality(
     settings=ImageSettings(),
     architectures=ARCHITECTURES,
     parts=f"{__name__}.parts:PARTS",
+    attacks=(f"{__name__}.physical.attack:Physical",),
     audit=f"{__name__}.report:ImageAudit",
     layers=f"{__name__}.layers",
     threat_keys=("norm", "range", *PHYSICAL_KEYS),

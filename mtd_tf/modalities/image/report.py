@@ -9,6 +9,7 @@ from PIL import Image
 from mtd_tf.measuring.result import Result
 from mtd_tf.measuring.section import ModalityAudit, ReportSection
 from mtd_tf.modalities.image.architectures import is_photograph
+from mtd_tf.modalities.image.physical.by_kind import ByKind
 from mtd_tf.reports.blocks import Block, Pictures
 
 _LARGEST_SIDE = 160
@@ -32,7 +33,10 @@ class SmallBudget(ReportSection):
 
 
 class ImageAudit(ModalityAudit):
-    sections = (SmallBudget,)
+    sections = (
+        SmallBudget,
+        ByKind,
+    )
     feature_name = "pixel"
 
     def examples_note(self, report: Result) -> str:

@@ -219,7 +219,7 @@ def collide(twins: Twins, settings: PoisoningSettings) -> Trial:
     al. found the attack strongest."""
     dataset, rng = twins.dataset, np.random.default_rng(0)
     train = dataset.train
-    usual = twins.target.threat
+    usual = twins.target.threat.surface
     budget = settings.budget or float(np.clip(usual.most_scale, 1, _BUDGET))
     threat = usual.scaled(budget)
     if threat is None:

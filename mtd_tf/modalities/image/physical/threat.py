@@ -15,16 +15,19 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.tracing import Traced
 from mtd_tf.modalities.image.physical.scenes import scenes_of
 from mtd_tf.modalities.image.physical.views import Views, name_of, transformed
-from mtd_tf.threats.base import Cover, NoProof, Threat
+from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.threats.base import Cover, NoProof, StagedThreat
 from mtd_tf.threats.box import BoxThreat
 from mtd_tf.threats.scenes import Scenes
 from mtd_tf.threats.settings import ThreatSettings
 
 Shape = tuple[int, int, int]
+_CHECKED_BUDGET = 8 / 255
+"""Over which gradients are checked, without a budget for each pixel."""
 
 
 @dataclass(frozen=True)
-class PhysicalThreat(Threat):
+class PhysicalThreat(StagedThreat):
     """Lets an attacker choose a view of an image, put a sticker on that, and then spend a pixel budget.
 
     No one can tell from two arrays whether one is a JPEG of the other. So `allows` accepts only what starts from
@@ -56,6 +59,16 @@ class PhysicalThreat(Threat):
     def kinds(self) -> list[str]:
         """What is allowed, in the order in which it acts: the kinds of view, `"sticker"` and `"pixels"`."""
         return [*self.views.kinds, *(kind for kind in ("sticker", "pixels") if getattr(self, kind))]
+
+    @property
+    def needs_gradients(self) -> bool:
+        return bool(self.sticker or self.pixels)
+
+    @property
+    def surface(self) -> BoxThreat:
+        if self.pixels and self.pixels.norm == "linf":
+            return self.pixels
+        return PixelThreat(_CHECKED_BUDGET, value_range=self.value_range, whole=False)
 
     def only(self, kinds: Collection[str]) -> Self:
         """The threat without its other `kinds`. This one allows all that it does."""
@@ -145,8 +158,7 @@ class PhysicalThreat(Threat):
         return self if factor == 1 else None
 
     def unbounded(self, x: np.ndarray) -> Self:
-        widest = BoxThreat(float(np.ptp(self.value_range)), value_range=self.value_range)
-        return replace(self.only(()), pixels=widest)
+        return replace(self.only(()), pixels=self.surface.unbounded(x))
 
     def sample(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         changed = self.recorded(x, self.views.random(len(x), rng))
