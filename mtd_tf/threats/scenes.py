@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
+
+if TYPE_CHECKING:
+    from mtd_tf.threats.base import ContinuousThreat
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,4 @@ class Scenes:
     """Its side in pixels, or 0."""
     under_sticker: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
     """From images and a corner (top, left) for each: whether the sticker covers each value."""
-    pixels: Any
-    """A `ContinuousThreat`. Without a pixel budget, it only says which part of a member is trained."""
-    has_pixel_budget: bool
+    pixels: "ContinuousThreat | None"

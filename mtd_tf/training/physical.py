@@ -13,7 +13,7 @@ from mtd_tf.core.tracing import Traced
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.classifiers import spec_of
 from mtd_tf.defense.member import as_member
-from mtd_tf.threats.box import byte_table
+from mtd_tf.threats.box import FewFeaturesThreat, byte_table
 from mtd_tf.threats.scenes import Scenes
 from mtd_tf.training.methods import Gradients, NoAttack, method_for
 from mtd_tf.training.settings import TrainingSettings
@@ -39,7 +39,7 @@ def validation_tries(settings: TrainingSettings) -> int:
 class LossOnly(NoAttack):
     """A method's loss, where there is no pixel budget for its attack to spend."""
 
-    def loss(self, *arguments: Any) -> tf.Tensor:  # type: ignore[override]
+    def loss(self, *arguments: Any) -> tf.Tensor:
         return method_for(self.settings).loss(*arguments)
 
 
@@ -156,11 +156,13 @@ class PhysicalTrainer(Trainer):
         self, member: keras.Model, scenes: Scenes, example: Split, settings: TrainingSettings, optimizer: Any
     ) -> None:
         check_method(settings)
-        is_one_step = scenes.has_pixel_budget and settings.method == "n-fgsm"
+        self._has_pixel_budget = scenes.pixels is not None
+        is_one_step = self._has_pixel_budget and settings.method == "n-fgsm"
         kind = OneStepTrainer if is_one_step else RegionTrainer
-        self._pixels = kind(member, scenes.pixels, example, settings, optimizer)
-        self._has_pixel_budget = scenes.has_pixel_budget
-        if not scenes.has_pixel_budget:
+        # Without a budget, this threat only says which part of the member is trained.
+        pixels = scenes.pixels or FewFeaturesThreat(1, value_range=scenes.value_range)
+        self._pixels = kind(member, pixels, example, settings, optimizer)
+        if not self._has_pixel_budget:
             self._pixels.method = LossOnly(settings)
         super().__init__(self._pixels.network, settings, optimizer)
         parts = None if self.network is member else as_member(member)

@@ -25,7 +25,7 @@ class TrainingSettings(Section):
     weight_decay: float = Field(default=0.02, ge=0)
     """For `adamw` and `muon`."""
     attack_steps: int = Field(default=3, ge=1, le=1000)
-    """Steps of the attack that makes each training batch."""
+    """Steps of the attack that makes each training batch, and the views and stickers that it tries."""
     noise: float = Field(default=2.0, ge=0, le=4)
     """For `n-fgsm`: its step starts from noise of up to this multiple of the budget."""
     ramp: float = Field(default=0.2, ge=0, le=0.5)

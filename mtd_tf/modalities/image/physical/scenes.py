@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.modalities.image.physical.stickers import paste_in_graph
-from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.threats.scenes import Scenes
 
 if TYPE_CHECKING:
@@ -21,8 +20,7 @@ def scenes_of(threat: "PhysicalThreat") -> Scenes:
         random_view=partial(_random_view, threat) if threat.views.kinds else None,
         sticker=threat.sticker,
         under_sticker=partial(_under_sticker, threat.sticker),
-        pixels=threat.pixels or PixelThreat(1.0, value_range=threat.value_range),
-        has_pixel_budget=threat.pixels is not None,
+        pixels=threat.pixels,
     )
 
 
