@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.section import Section
-from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.threats.settings import DEFAULT_EDITS, ThreatSettings
 
 if TYPE_CHECKING:
     from mtd_tf.measuring.section import ModalityAudit
@@ -115,7 +115,7 @@ class Modality:
         """As `check_threat`, and also for the keys that a stored run may hold for any kind of data."""
         self.check_threat(threat)
         has_edits = "edits" in self.threat_keys
-        if not has_edits and threat.edits not in (ThreatSettings().edits, ["swap", "character"]):
+        if not has_edits and {*threat.edits} not in DEFAULT_EDITS:
             raise InputError(f"threat.edits is for text, and this is {self.name} data.")
         benign_attacks = not (has_edits and "append" in threat.edits)
         if "benign_attacks" not in self.threat_keys and threat.benign_attacks not in (None, benign_attacks):

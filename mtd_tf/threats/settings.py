@@ -10,6 +10,8 @@ from mtd_tf.core.section import Section
 
 EditName = Literal["swap", "character", "invisible", "lookalike", "spacing", "leet", "markup", "append"]
 PHYSICAL_KEYS = ("sticker", "rotation", "shift", "brightness", "contrast", "blur", "jpeg", "transforms")
+DEFAULT_EDITS = ({"swap", "character"}, {*get_args(EditName)} - {"leet", "markup"}, {*get_args(EditName)})
+"""Stored configs of every kind of data hold one of these, as their release's default."""
 
 
 def _from_fraction(value: Any) -> Any:

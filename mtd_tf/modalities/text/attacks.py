@@ -131,7 +131,7 @@ class _Search(DiscreteSearch):
     def pad(self, plain: np.ndarray, paddings: Sequence[str], is_long: np.ndarray) -> None:
         """Adds each padding to the best texts so far, and to the plain ones."""
         # To count an edit under padding takes too long in a long text.
-        core: list[str] = np.where(is_long, self.x, self.best.x).tolist()
+        core = [self.x[row] if is_long[row] else text for row, text in enumerate(self.best.x)]
         for padding in paddings:
             bases = {row: dict.fromkeys((core[row], plain[row])) for row in self.best.standing.tolist()}
             self.try_texts(

@@ -34,7 +34,7 @@ from mtd_tf.modalities.text.words.member import fit_encoder
 from mtd_tf.modalities.text.words.ranking import word_vectors
 from mtd_tf.serving.signature import Signature, demand, demand_shape
 from mtd_tf.threats.base import Threat
-from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.threats.settings import DEFAULT_EDITS, ThreatSettings
 from mtd_tf.training import model_files
 from mtd_tf.training.fitting import History
 from mtd_tf.training.member import MemberJob
@@ -200,7 +200,7 @@ class TextThreatBuilder(base.ThreatBuilder[TextSettings]):
             harmless = self.fitted.texts[self.fitted.y == self.benign]
             return Disguises(kinds, tuple(harmless[:: 1 + len(harmless) // _HARMLESS_TEXTS]))
         # The default has `append` whether or not there is a benign class, and so does a stored run's.
-        if self.benign is None and set(ThreatSettings().edits) - set(settings.edits) - _UNDONE_ON_DEMAND:
+        if self.benign is None and {*settings.edits} not in DEFAULT_EDITS:
             raise InputError(
                 "threat.edits has `append`, which adds harmless text. Name the harmless class with --benign."
             )
