@@ -36,7 +36,7 @@ class PoisoningSettings(Section):
 
 BUILT_IN = (
     *("apgd", "bim", "columns", "cw", "differences", "disguise", "edits", "every-edit", "few-pixels", "fgsm"),
-    *("generator", "jsma", "label-only", "local-search", "noise", "per-byte", "pgd", "smooth"),
+    *("generator", "jsma", "label-only", "local-search", "noise", "per-byte", "pgd", "physical", "smooth"),
     *("smoothed-gradients", "square", "transfer", "transfer-own-keys", "vote"),
 )
 _PLUGIN_GROUPS = ("mtd_tf.attacks", "mtd_tf.modalities")

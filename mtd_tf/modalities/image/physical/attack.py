@@ -49,15 +49,13 @@ class Physical(Attack):
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> np.ndarray:
         threat, x, goal = target.threat, batch.x, batch.goal
         assert isinstance(threat, PhysicalThreat)
-        best, starts = (
-            Best(x, target.score(x, goal)),
-            [np.zeros((len(x), len(threat.views.columns)), np.float32)],
-        )
+        best = Best(x, target.score(x, goal))
+        starts = [np.zeros((len(x), len(threat.views.columns)), np.float32)]
         if threat.views.kinds:
             found = worst_views(target, threat, x, goal, self.effort.queries, rng)
             seen = threat.recorded(x, found[0])
             best.offer(np.arange(len(x)), seen, target.score(seen, goal))
-            starts = [*found[: 1 if target.is_costly else 1 + self.effort.rivals // 3], *starts]
+            starts = [found[0]] if target.is_costly else [*found[: 1 + self.effort.rivals // 3], *starts]
         for number, parameters in enumerate(starts if threat.sticker or threat.pixels else ()):
             rows = best.standing
             for earlier in starts[:number]:

@@ -53,7 +53,7 @@ def worst_views(
         search.try_values([column], np.unique(values.round() if views.is_whole[column] else values)[:, None])
     if (is_free & ~views.is_whole).any():
         search.try_values(range(len(is_free)), views.random(queries // 4, rng))
-        search.refine(steps * ~views.is_whole, max(1, queries // 40), rng)
+        search.refine(steps * ~views.is_whole, queries // 40, rng)
     return search.kept.swapaxes(0, 1)
 
 
