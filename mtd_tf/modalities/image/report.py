@@ -10,6 +10,7 @@ from mtd_tf.measuring.result import Result
 from mtd_tf.measuring.section import ModalityAudit, ReportSection
 from mtd_tf.modalities.image.architectures import is_photograph
 from mtd_tf.modalities.image.physical.by_kind import ByKind
+from mtd_tf.modalities.image.physical.sticker_report import StickerSection
 from mtd_tf.reports.blocks import Block, Pictures
 
 _LARGEST_SIDE = 160
@@ -33,10 +34,7 @@ class SmallBudget(ReportSection):
 
 
 class ImageAudit(ModalityAudit):
-    sections = (
-        SmallBudget,
-        ByKind,
-    )
+    sections = (SmallBudget, ByKind, StickerSection)
     feature_name = "pixel"
 
     def examples_note(self, report: Result) -> str:

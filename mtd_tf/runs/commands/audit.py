@@ -46,6 +46,7 @@ def audit(
     baseline: Any = None,
     class_names: Sequence[str] | None = None,
     benign: str | int | None = None,
+    sticker_class: str | int | None = None,
     all_k: bool = False,
     queries: int | None = None,
     modality: str | None = None,
@@ -82,6 +83,7 @@ def audit(
         baseline: The model that you run today, to show beside this one: any `model`, a model's file or a URL.
         class_names: The names of the classes, in the order of the model's outputs.
         benign: For a detector, the class that raises no alarm. A table's rows of that class do not change.
+        sticker_class: Under a sticker threat, the class that one sticker for all images aims at.
         queries: Follow a caller for this many queries on every sampled input.
         all_k: Also attack the pool at every number of voters.
         modality: `"image"` or `"signal"`, where an array could be either. It decides the unit of `epsilon`.
@@ -108,7 +110,7 @@ def audit(
     """
     samples = _EVERY_INPUT if samples is None else samples
     asked = {"effort": effort, "samples": samples, "benign": benign, "all_k": all_k, "queries": queries}
-    settings = validated(AuditSettings, asked, "these options")
+    settings = validated(AuditSettings, asked | {"sticker_class": sticker_class}, "these options")
     check_threshold(threshold, false_alarms, settings.benign)
     image = None
     if preprocess is not None:

@@ -56,8 +56,8 @@ class StickerSection(ReportSection):
         words = (
             f"One sticker was made to get the answer {universal['class']!r} on any image. On "
             f"{universal['samples']} further images of other classes, it gets that answer "
-            f"{percent_up(universal['at_any_place'])} of the time at an arbitrary place, and "
-            f"{percent_up(universal['at_best_place'])} at each image's best of {universal['places']} places. "
+            f"{percent_up(universal['at_any_place'])} of the time over a grid of {universal['places']} places, and "
+            f"{percent_up(universal['at_best_place'])} at each image's best place. "
             f"Without it, the share is {percent_up(universal['without'])}."
         )
         blocks += [Heading("One sticker for all images", 3), Paragraph(words)]

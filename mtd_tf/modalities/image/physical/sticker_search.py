@@ -1,6 +1,5 @@
 """The search for each image's most harmful sticker: plain colours at every place, then any content at the best."""
 
-import math
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self
@@ -17,9 +16,8 @@ from mtd_tf.core import inputs
 from mtd_tf.modalities.image.physical.stickers import cut, paste, places, random_places
 from mtd_tf.threats.geometry import LinfRegion
 
-_MOST_PLACES = 64 * 64
-"""With more places than these, plain stickers are tried on a grid of that many."""
-_COARSE_LINES = 12
+_COARSE_LINES, _FINE_LINES = 12, 32
+"""Of the grids for plain stickers. The fine one grows with the effort, and holds every place of a small image."""
 _PLACES_AT_ONCE = 32
 _TRIES_AT_ONCE = 4
 _MOVING_SHARE = 0.2
@@ -108,10 +106,12 @@ class StickerSearch:
         if target.has_gradients:
             search.climb([(2, steps // 4)])
         if not target.is_costly:
-            search.try_plain(colours[:2], on_grid(search.places, math.isqrt(_MOST_PLACES)) & ~coarse)
+            search.try_plain(colours[:2], on_grid(search.places, max(_FINE_LINES, steps)) & ~coarse)
             search.try_plain(colours[2:], on_grid(search.places, _COARSE_LINES // 2))
         if target.has_gradients:
-            search.climb([(steps, steps // 8), (steps // 4, steps // 3), (steps // 12, steps)])
+            search.climb(
+                [(4 * steps, 2), (steps, steps // 8), (steps // 4, steps // 3), (steps // 12, steps)]
+            )
         search.try_at_random(self.effort.queries * (1 if target.has_gradients or target.is_costly else 6))
         return search.found
 
