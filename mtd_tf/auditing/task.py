@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 
 from mtd_tf.auditing.report import UNDEFENDED, YOUR_MODEL
-from mtd_tf.core.errors import InputError, suggest
+from mtd_tf.data.labels import class_number
 from mtd_tf.data.splits import Split
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.modalities.base import Range
@@ -40,10 +40,8 @@ class AuditTask(Scenario):
     histories: dict[str, list[dict[str, float]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if (named := self.settings.sticker_class) is not None and named not in self.classes:
-            raise InputError(
-                f"audit.sticker_class: there is no class {named!r}. {suggest(named, self.classes)}"
-            )
+        if self.settings.sticker_class is not None:  # A typo should fail before the attacks.
+            class_number(self.settings.sticker_class, self.classes)
 
     @classmethod
     def of(cls, scenario: Scenario, settings: AuditSettings, **known: Any) -> Self:

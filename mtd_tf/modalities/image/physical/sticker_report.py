@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mtd_tf.attacks.goal import Goal, Score
 from mtd_tf.attacks.gradient.search import is_keyed
+from mtd_tf.data.labels import class_number
 from mtd_tf.measuring.result import Result
 from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.measuring.section import Audit, ReportSection
@@ -39,7 +40,7 @@ class StickerSection(ReportSection):
             return None
         figures, answers = _map(board, threat, board.counted_rows(audit.effort.side_rows))
         named = audit.task.settings.sticker_class
-        wanted = audit.benign if named is None else list(audit.task.classes).index(named)
+        wanted = audit.benign if named is None else class_number(named, audit.task.classes)
         universal = _universal(audit, threat, int(answers.argmax()) if wanted is None else wanted)
         return {"side": threat.sticker, "map": figures, "universal": universal}
 

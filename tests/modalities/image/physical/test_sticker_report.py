@@ -61,5 +61,5 @@ def test_the_map_and_the_saved_sticker_find_the_pixel_that_the_model_reads(tmp_p
 
 
 def test_an_unknown_sticker_class_is_refused():
-    with pytest.raises(mtd_tf.InputError, match=r"sticker_class.*Did you mean 'bright'"):
+    with pytest.raises(mtd_tf.InputError, match="'brigt' names no class"):
         audited(answers, "brigt")
