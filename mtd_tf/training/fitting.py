@@ -17,9 +17,11 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import Show
 from mtd_tf.data.splits import Split
+from mtd_tf.defense.masks import masked_vote
 from mtd_tf.threats.base import ContinuousThreat, DiscreteThreat, Threat
 from mtd_tf.training.callbacks import as_logs, attached
 from mtd_tf.training.intervals import IntervalTrainer
+from mtd_tf.training.masked import MaskTrainer
 from mtd_tf.training.physical import PhysicalTrainer
 from mtd_tf.training.settings import TrainingSettings
 from mtd_tf.training.steps import OneStepTrainer, RawTrainer, RegionTrainer, Trainer
@@ -59,6 +61,8 @@ def trainer_for(
     settings: TrainingSettings,
     optimizer: keras.Optimizer,
 ) -> Trainer:
+    if masked_vote(member) is not None:
+        return MaskTrainer(member, example, settings, optimizer)
     if (scenes := threat.scenes()) is not None:
         return PhysicalTrainer(member, scenes, example, settings, optimizer)
     kinds = {"interval": IntervalTrainer, "n-fgsm": OneStepTrainer}

@@ -12,6 +12,7 @@ from mtd_tf.core.progress import Show, log
 from mtd_tf.core.seeding import fresh_copy, reseed_dropout, seeded_layers
 from mtd_tf.data.splits import Split
 from mtd_tf.defense.keyed_xor import KeyedXOR, fresh_key
+from mtd_tf.defense.masks import behind_masks, without_masks
 from mtd_tf.defense.member import BackboneMember, Member, as_member, cut_after
 from mtd_tf.threats.base import Threat
 from mtd_tf.threats.settings import ThreatSettings
@@ -77,6 +78,8 @@ class MemberJob:
     callbacks: tuple[keras.callbacks.Callback, ...] = ()
     share: Share | None = field(default=None, repr=False)
     """In a split pool: the only columns or pixels that it may read."""
+    masks: tuple[int, int] | None = None
+    """For a member that votes from behind masks: the sticker's side, and the most masks."""
 
 
 def train_member(job: MemberJob, on_progress: Show = lambda done: None) -> tuple[keras.Model, History]:
@@ -100,6 +103,8 @@ def train_member(job: MemberJob, on_progress: Show = lambda done: None) -> tuple
             start_sparse(member, rng)
         if job.from_weights:
             fit_new_head(member, job.train, settings.batch_size, rng)
+        if job.masks:
+            member = behind_masks(member, *job.masks)
         try:
             return member, fit(member, task, settings, rng, on_progress)
         except TrainingFailed as failure:
@@ -156,7 +161,7 @@ def _untrained(job: MemberJob, threat: Threat | None) -> keras.Model:
         plan = MemberPlan(*about, x, y, job.keyed, job.shared_encoder, against, threat)
         clean_weight = 1.0 if against is None else job.settings.clean_weight
         return job.modality.builder.member(replace(plan, clean_weight=clean_weight))
-    member = model_files.from_bytes(job.network)
+    member = without_masks(model_files.from_bytes(job.network))
     if job.backbone is not None:
         return _on_backbone(member, job.backbone, job.name)
     if job.from_weights:

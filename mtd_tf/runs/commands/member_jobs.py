@@ -48,6 +48,11 @@ def needs_undefended(config: Config) -> bool:
     return pool.baseline is not None or (len(pool.members) < pool.n and is_defended)
 
 
+def masks_of(config: Config) -> tuple[int, int] | None:
+    """With `pool.split: masks`: the sticker's side, and the most masks."""
+    return (config.threat.sticker or 0, config.pool.masks) if config.pool.split == "masks" else None
+
+
 def short_name(architecture: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "_", Path(architecture).stem)[:40]
 
@@ -110,7 +115,7 @@ def job_for(
     elif config.data.partition:
         # The epochs were chosen for a partition, and would take n times as long on all the data.
         settings = settings.with_values(effort=settings.effort * min(1, 4 / config.pool.n))
-    elif not is_member and config.training.method in ("interval", "n-fgsm"):
+    elif not is_member and (config.training.method in ("interval", "n-fgsm") or masks_of(config)):
         # Their long schedules are for robustness, which this model is not trained for.
         epochs = max(_UNDEFENDED_EPOCHS, _UNDEFENDED_ROWS / len(train))
         settings = settings.with_values(effort=settings.effort * min(1.0, epochs / (settings.epochs or 1)))
@@ -138,5 +143,6 @@ def job_for(
         from_weights=config.pool.start == "weights" and network is not None,
         backbone=(config.pool.backbone or None) if backbone else None,
         imports=tuple(imports),
-        share=_shares(dataset, config.pool.n)[slot] if config.pool.split and is_member else None,
+        share=_shares(dataset, config.pool.n)[slot] if config.pool.split == "features" and is_member else None,
+        masks=masks_of(config) if is_member else None,
     )

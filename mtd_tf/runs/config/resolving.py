@@ -57,7 +57,7 @@ def resolve(
     config: Config, in_memory: Any = None, stored_classes: Sequence[str] = ()
 ) -> tuple[Config, Dataset]:
     """The config with nothing left to infer, and its data. A run that resumes keeps its `stored_classes`."""
-    if config.pool.split and not {"norm", "max_columns"} & config.threat.model_fields_set:
+    if config.pool.split == "features" and not {"norm", "max_columns"} & config.threat.model_fields_set:
         config = load_config(config, overrides={"threat.norm": "l0"})
     network = next((load_network(Path(file)) for file in network_files(config)), None)
 
@@ -193,7 +193,9 @@ def announce(config: Config, dataset: Dataset) -> None:
     details = [method[config.training.method]]
     if config.data.partition:
         details.append(f"each on its own {config.data.partition}s")
-    if pool.split:
+    if pool.split == "masks":
+        details = ["trained behind pairs of masks"]
+    elif pool.split:
         details.append("each on its own features")
     if pool.runoff:
         details.append("in a run-off")
@@ -241,7 +243,11 @@ def defaults_for(
     defaults = merged({"training": general}, modality.builder.defaults(typical.x, typical.y))
     if not config.data.partition:  # A partitioned pool takes no setting from its data.
         defaults = merged(defaults, modality.builder.defaults_under(config.threat, typical.x))
-    if config.pool.split:
+    if config.pool.split == "masks":
+        recipe = _pool_recipe(config, modality, typical, trained)
+        recipe.get("pool", {}).pop("backbone", None)
+        defaults = merged(merged(defaults, recipe), {"training": {"method": "plain", "ramp": 0.5}})
+    elif config.pool.split:
         defaults = merged(defaults, {"pool": {"architectures": ["mlp"]}, "training": {"method": "plain"}})
     elif config.training.method == "interval" and modality.builder.for_intervals:
         defaults = merged(defaults, {"pool": {"architectures": [*modality.builder.for_intervals]}})

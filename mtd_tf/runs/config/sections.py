@@ -44,8 +44,10 @@ class PoolSettings(Section):
     """Where members from a .keras file start. Unset: from its weights, if it is a trained network for images."""
     backbone: str | Literal[False] | None = None
     """For images: the last layer that all members share. Unset: most of `residual`, and otherwise none. false: none."""
-    split: Literal["features"] | None = None
-    """Give each member its own columns or pixels, so that the vote's margin is a proof against a few changes."""
+    split: Literal["features", "masks"] | None = None
+    """For a proof. `features`: each member has its own columns or pixels. `masks`: a network votes from behind masks."""
+    masks: int = Field(default=20, ge=4, le=100)
+    """With `split: masks`: the most masks. Each costs a pass for every answer, and more of them hide less."""
     runoff: bool = False
     """Vote twice, the second time between the two leading classes. A split or partitioned pool then proves more."""
     keyed: bool = False
@@ -58,7 +60,9 @@ class PoolSettings(Section):
     def _fit_ready_members(cls, given: Any) -> Any:
         if isinstance(given, dict) and isinstance(given.get("members"), list) and given["members"]:
             given = given if given.get("architectures") else {"n": len(given["members"]), **given}
-        if isinstance(given, dict) and given.get("split"):
+        if isinstance(given, dict) and given.get("split") == "masks":
+            given = {"n": 1, **given}
+        elif isinstance(given, dict) and given.get("split"):
             given = {"n": _SPLIT_MEMBERS, "k": given.get("n", _SPLIT_MEMBERS), **given}
         if isinstance(given, dict) and isinstance(given.get("n"), int) and 0 < given["n"] < 3:
             given = {"k": given["n"], **given}
@@ -80,7 +84,9 @@ class PoolSettings(Section):
                 "backbone needs one architecture for all members, without keyed, split or members"
             )
         has_files = self.members or any(map(is_model_file, self.architectures or []))
-        if self.split and (self.keyed or self.shared_encoder or has_files):
+        if self.split == "masks" and (self.keyed or self.shared_encoder or self.runoff):
+            raise ValueError("split: masks works without keyed, shared_encoder or runoff")
+        if self.split == "features" and (self.keyed or self.shared_encoder or has_files):
             raise ValueError("split takes the built-in architectures only, without keyed or shared_encoder")
         return self
 
@@ -213,6 +219,16 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _can_have_masks(self) -> Self:
+        if self.pool.split != "masks":
+            return self
+        if not self.threat.sticker or self.modality not in (None, "image"):
+            raise ValueError("pool.split: masks is for images, and needs threat.sticker to size its masks")
+        if self.decision.false_alarms is not None:
+            raise ValueError("pool.split: masks takes no decision.false_alarms, which would overrule the proved vote")
+        return self
+
+    @model_validator(mode="after")
     def _keeps_beats_apart(self) -> Self:
         if self.data.partition == "sample" and self.signal.context:
             raise ValueError(
@@ -241,6 +257,10 @@ class Config(Section):
             free["threat"] = {"epsilon", "norm", "columns", "edits"}
         values = self.model_dump(mode="json", exclude=free)
         values["pool"]["backbone"] = self.pool.backbone or None
+        if self.pool.split == "masks":
+            values["threat"]["sticker"] = self.threat.sticker
+        else:
+            del values["pool"]["masks"]
         return values
 
 
