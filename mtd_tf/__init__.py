@@ -22,7 +22,7 @@ def _register_layers(keras: Any) -> None:
 
     # These load in the middle of whichever import brings Keras in, so they must not import other modules of
     # ours that import Keras, apart from those in `defense`.
-    for module in ("keyed_xor", "member", "voting"):
+    for module in ("keyed_xor", "masks", "member", "voting"):
         import_module(f"mtd_tf.defense.{module}")
     import_module("mtd_tf.hardening.model")
     for module in filter(None, (modality.layers for modality in BUILT_IN)):
