@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from mtd_tf.core.errors import InputError
-from mtd_tf.defense.classifiers import logits_of, scores_of
+from mtd_tf.defense.classifiers import labels_of, logits_of, scores_of
 from mtd_tf.defense.member import Member, as_member
 
 _GREY = 128
-_LEAST_LEAD, _LOWEST_SCORE = 0.1, -1e4
+_LEAST_LEAD, _LOWEST_SCORE = 0.01, -1e3
+_VALUES_AT_ONCE = 400_000
 
 
 def _bands(length: int, sticker: int, count: int) -> np.ndarray:
@@ -48,11 +49,11 @@ def mask_grid(size: Sequence[int], sticker: int, most: int) -> np.ndarray:
 class MaskedVote(keras.layers.Layer):
     """Lets one network vote from behind each mask of a grid.
 
-    A voter who dissents from the majority is asked again, with each other mask added. The first who never wavers
+    A voter who dissents from the majority is asked again, with each other mask added. One who never wavers
     wins, and otherwise the majority does. So if the network gives one class behind every pair of masks, no sticker
     changes the answer: the voter who cannot see it never wavers, and any other does once it is hidden too.
 
-    The output is the voters' mean log-probabilities, with the winner raised to the top. Gradients are the mean's.
+    The output is the voters' mean logits, with the winner raised to the top. Gradients are the mean's.
 
     Args:
         network: From encoded images to class scores.
@@ -83,14 +84,53 @@ class MaskedVote(keras.layers.Layer):
 
     def logits(self, x: tf.Tensor, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
         """In a graph: the network's logits behind those masks. The vote and its proof both ask here."""
-        return logits_of(scores_of(self.network, self.hidden(x, first, second)))
+        scores = scores_of(self.network, self.hidden(x, first, second))
+        labels_of(scores)  # Refuses an output that does not say where its classes divide.
+        return logits_of(scores)
+
+    def _asked(self, x: tf.Tensor, rows: tf.Tensor, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+        """The `logits` of some rows, in batches of bounded memory, and of few sizes for oneDNN's sake."""
+        count, size = tf.size(rows), 4 * max(1, _VALUES_AT_ONCE // (4 * x.shape[1:].num_elements()))
+        asked = tf.pad(tf.stack([rows, first, second]), [(0, 0), (0, -count % 4)])
+        classes, steps = self.compute_output_shape(x.shape)[1], -(-count // size)
+
+        def step(number: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            rows, first, second = tf.unstack(asked[:, number * size : (number + 1) * size], 3)
+            return number + 1, found.write(number, self.logits(tf.gather(x, rows), first, second))
+
+        found = tf.TensorArray(tf.float32, steps, infer_shape=False, element_shape=(None, classes))
+        found = tf.while_loop(lambda number, _: number < steps, step, (0, found), parallel_iterations=1)[1]
+        return tf.reshape(found.concat(), (-1, classes))[:count]
+
+    def _unwavering(self, x: tf.Tensor, labels: tf.Tensor, voters: tf.Tensor) -> tf.Tensor:
+        """Those of `voters`, each a row and a mask, who keep their label whichever mask is added."""
+
+        def step(added: tf.Tensor, voters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            logits = self._asked(x, voters[:, 0], voters[:, 1], tf.fill(tf.shape(voters)[:1], added))
+            keeps = tf.argmax(logits, 1, tf.int32) == tf.gather_nd(labels, voters)
+            return added + 1, tf.boolean_mask(voters, keeps)
+
+        def goes_on(added: tf.Tensor, voters: tf.Tensor) -> tf.Tensor:
+            return (added < len(self.masks)) & (tf.size(voters) > 0)
+
+        shapes = tf.TensorShape(()), tf.TensorShape((None, 2))
+        return tf.while_loop(goes_on, step, (0, voters), shapes, parallel_iterations=1)[1]
+
+    def _vote(self, x: tf.Tensor) -> tf.Tensor:
+        count, classes = len(self.masks), self.compute_output_shape(x.shape)[1]
+        seats = tf.range(tf.shape(x)[0] * count)
+        logits = tf.reshape(self._asked(x, seats // count, seats % count, seats % count), (-1, count, classes))
+        labels = tf.argmax(logits, 2, tf.int32)
+        majority = tf.argmax(tf.reduce_sum(tf.one_hot(labels, classes), 1), 1, tf.int32)
+        dissenters = tf.cast(tf.where(labels != majority[:, None]), tf.int32)
+        firm = self._unwavering(tf.stop_gradient(x), labels, dissenters)
+        # Two who never waver have one label, since each was asked behind the other's mask.
+        overruling = tf.math.unsorted_segment_max(tf.gather_nd(labels, firm), firm[:, 0], tf.shape(x)[0])
+        return _led_by(tf.where(overruling < 0, majority, overruling), tf.reduce_mean(logits, 1))
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        count, rows = len(self.masks), tf.shape(x)[0]
-        each = tf.tile(tf.range(count), [rows])
-        logits = self.logits(tf.repeat(x, count, axis=0), each, each)
-        logits = tf.reshape(logits, (rows, count, logits.shape[-1]))
-        return tf.reduce_mean(logits, axis=1)
+        # Reading the network's last operation takes a graph.
+        return tf.function(self._vote, autograph=False)(x) if tf.executing_eagerly() else self._vote(x)
 
     def get_config(self) -> dict[str, Any]:
         own = {"size": list(self.masks.shape[1:]), "sticker": self.sticker, "most": self.most, "fill": self.fill}
@@ -99,6 +139,16 @@ class MaskedVote(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**{**config, "network": keras.saving.deserialize_keras_object(config["network"])})
+
+
+def _led_by(winner: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Raises each winner to the top. Its lead still grows with its own logit, which a search can follow."""
+    logits = tf.where(tf.math.is_finite(logits), logits, 0.0)
+    logits = tf.maximum(logits - tf.stop_gradient(tf.reduce_max(logits, 1, keepdims=True)), _LOWEST_SCORE)
+    wins = tf.one_hot(winner, logits.shape[1], True, False)
+    rival = tf.reduce_max(tf.where(wins, -np.inf, logits), 1, keepdims=True)
+    raised = tf.where(wins, rival + tf.nn.softplus(logits - rival) + _LEAST_LEAD, logits)
+    return logits + tf.stop_gradient(raised - logits)
 
 
 def _keeps_pixels_apart(encoder: keras.Model) -> bool:

@@ -16,8 +16,10 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.progress import log
 from mtd_tf.defense.calibration import NEAR_TIE, Reading
 from mtd_tf.defense.classifiers import ancestors, final_op, logits_of
+from mtd_tf.defense.masks import masked_vote
 from mtd_tf.defense.vote_rule import VoteRule, leads
 from mtd_tf.proofs.crown import Crown
+from mtd_tf.proofs.masks import MaskProver
 from mtd_tf.proofs.matrices import MatrixNetwork, Values, traced_values
 from mtd_tf.proofs.propagation import Propagation, why_not
 from mtd_tf.threats.base import Cover, NoProof, Threat
@@ -242,12 +244,14 @@ class PoolProver:
     def __init__(self, members: Sequence[keras.Model], readings: Sequence[Reading]) -> None:
         self._members, self._readings = members, readings
         self._provers: dict[int, MemberProver] = {}
+        self.masked = {place: MaskProver(one) for place, one in enumerate(members) if masked_vote(one)}
+        """The members that vote from behind masks, which need no bounds."""
         self.obstacles: dict[int, str] = {}
         """By member: why it has no bounds."""
 
     @property
     def has_bounds(self) -> bool:
-        return bool(self._provers)
+        return bool(self._provers or self.masked.keys() - self.obstacles.keys())
 
     def prove(self, threat: Threat, x: Inputs, y: np.ndarray, logits: np.ndarray, rule: VoteRule) -> Proof:
         """`logits` are those that the members vote with on the clean inputs."""
@@ -273,7 +277,7 @@ class PoolProver:
             left: (rows, members): each member's lead on the worst input that attacks found, or 0 to skip a row.
         """
         held, is_open, n = proof.held.copy(), (left > 0) & ~proof.held, len(self._members)
-        is_open[:, [*self.obstacles]] = False
+        is_open[:, [*self.obstacles, *self.masked]] = False
         depths = {place: prover.depth for place, prover in self._provers.items()}
         # The likeliest go first: the shallowest member, and the inputs that are furthest from falling.
         for place in sorted(range(n), key=lambda place: depths.get(place, np.inf)):
@@ -293,6 +297,8 @@ class PoolProver:
     ) -> np.ndarray:
         member, reading, held = self._members[place], self._readings[place], np.zeros(len(rows), bool)
         with self._noting_obstacle(place):
+            if place in self.masked:
+                return self._holds_behind_masks(place, threat, inputs.take(x, rows), y[rows])
             prover = self._prover(place, threat, x)
             for batch in inputs.batches(len(rows), 4 * inputs.batch_size(x)):
                 chosen = rows[batch]
@@ -301,6 +307,14 @@ class PoolProver:
                 if not held.any():  # A network that was not trained for it, and may be large.
                     break
         return held
+
+    @without_tf32()
+    def _holds_behind_masks(self, place: int, threat: Threat, x: Inputs, y: np.ndarray) -> np.ndarray:
+        if self._readings[place].benign is not None:
+            raise NoProof("its threshold may overrule the vote of its masks")
+        refuse_lowered_precision()
+        self.masked[place].check(threat)
+        return self.masked[place].holds(inputs.loaded(x), y)
 
     def _holds_by_crown(
         self,

@@ -209,6 +209,10 @@ class Threat(ABC):
         """For a physical threat: what hardening draws from."""
         return None
 
+    def lone_sticker(self, size: Sequence[int]) -> int:
+        """The side of the one square that holds all that may change in an image of `size`, for a proof by masks."""
+        raise NoProof("masks hide a sticker, and this threat is none")
+
     def members_reached(self, members: Sequence[keras.Model], changed: int | None = None) -> int:
         """The most members whose input one allowed change can alter, or one of `changed` features could."""
         return len(members)

@@ -12,6 +12,7 @@ from mtd_tf.defense.classifiers import logits_of, scores_of, spec_of
 from mtd_tf.defense.masks import masked_vote
 from mtd_tf.defense.member import Member
 from mtd_tf.training.methods import as_logits, kl_divergence, output_of
+from mtd_tf.training.precision import quick_precision
 from mtd_tf.training.steps import Trainer, entropy
 
 _AGREEMENT = 1.5
@@ -32,14 +33,19 @@ class MaskTrainer(Trainer):
         x, y, pairs = spec_of(example.x), spec_of(example.y), tf.TensorSpec([None, 2], tf.int32)
         self._step = Traced(self._trace_step, x, y, pairs, pairs, tf.TensorSpec([]))
         self._whole = Traced(lambda x: logits_of(scores_of(self.network, self._encoder(x))), x)
-        self._masked = Traced(lambda x, two: vote.logits(self._encoder(x), two[:, 0], two[:, 1]), x, pairs)
+        self._masked = Traced(self._trace_masked, x, pairs)
+
+    def _trace_masked(self, x: tf.Tensor, pairs: tf.Tensor) -> tf.Tensor:
+        with quick_precision(self.network):
+            return self._vote.logits(self._encoder(x), pairs[:, 0], pairs[:, 1])
 
     def _trace_step(
         self, x: tf.Tensor, y: tf.Tensor, first: tf.Tensor, second: tf.Tensor, share: tf.Tensor
     ) -> tf.Tensor:
         encoded = self._encoder(x)
         views = tf.concat([self._vote.hidden(encoded, two[:, 0], two[:, 1]) for two in (first, second)], 0)
-        one, other = tf.split(as_logits(output_of(self.network, views)), 2)
+        with quick_precision(self.network):
+            one, other = tf.split(as_logits(output_of(self.network, views)), 2)
         apart = kl_divergence(one, other) + kl_divergence(other, one)
         return self._descend((entropy(y, one) + entropy(y, other) + _AGREEMENT * share * apart) / 2)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from mtd_tf.core.errors import InputError
 from mtd_tf.data.splits import partition
 from mtd_tf.defense.classifiers import declared_classes, is_pool
+from mtd_tf.defense.masks import behind_masks
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config.resolving import needs_new_head
 from mtd_tf.runs.config.sections import Config, network_files
@@ -76,11 +77,17 @@ def adapted(file: str, config: Config, dataset: Dataset) -> bytes:
     return model_files.to_bytes(member)
 
 
+def ready_member(file: str, config: Config, dataset: Dataset) -> bytes:
+    """As `adapted`, and behind the pool's masks if it has any."""
+    content, masks = adapted(file, config, dataset), masks_of(config)
+    return model_files.to_bytes(behind_masks(model_files.from_bytes(content), *masks)) if masks else content
+
+
 def check_networks(config: Config, dataset: Dataset) -> None:
     """Refuses a user's network that no export would take, before any member is trained."""
     used = {architecture_at(config, slot) for slot in range(config.pool.n)}
     for file in (file for file in network_files(config) if file in used):
-        member = model_files.from_bytes(adapted(file, config, dataset))
+        member = model_files.from_bytes(ready_member(file, config, dataset))
         try:
             check_exportable(member, dataset.modality, dataset.train.sample(_ROWS_TO_CHECK).x)
         except InputError as error:

@@ -62,10 +62,10 @@ def predict_in_chunks(
         x = as_tensors(x)
         answers, scores, unsure = map(np.asarray, model.decide(x))
         found = pd.DataFrame({"label": np.array(classes, object)[answers]})
-        if config.data.partition or config.pool.split:
+        if config.data.partition or config.pool.split == "features":
             radius = model.rule.radius if config.data.partition else model.rule.radius_of_every_draw
             found["radius"] = radius(model.member_logits(x), answers)
-        if config.pool.split:
+        if config.pool.split == "features":
             found["radius"] = modality.builder.feature_radius(model.members, found["radius"].to_numpy())
         if benign is None:
             return found.assign(score=scores[np.arange(len(answers)), answers], unsure=unsure)

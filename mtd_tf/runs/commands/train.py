@@ -211,7 +211,8 @@ def make_members(
     for slot in serials:
         if member_jobs.is_ready(config, slot, serials[slot]):
             file = member_jobs.architecture_at(config, slot)
-            content = member_jobs.adapted(file, config, dataset)
+            make = member_jobs.adapted if slot == UNDEFENDED else member_jobs.ready_member
+            content = make(file, config, dataset)
             came_hardened = slot == UNDEFENDED and is_model_file(file) and holds_hardened(Path(file))
             yield store(slot, content, came_hardened=came_hardened)
         else:
@@ -237,6 +238,7 @@ def _announce_trained(name: str, record: MemberRecord, config: Config) -> None:
     last = record.history[-1]
     robust = last.get("validation_robust_accuracy")
     how = "by intervals" if config.training.method == "interval" else "under a short attack"
+    how = "behind the hardest of a few pairs of masks" if config.pool.split == "masks" else how
     attacked = "" if robust is None else f", {robust:.1%} {how}"
     split = "training" if config.data.partition and record.slot != UNDEFENDED else "validation"
     accuracy = f"{split} accuracy {last['validation_accuracy']:.1%}{attacked}"
