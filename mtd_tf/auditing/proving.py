@@ -88,9 +88,11 @@ class Proofs:
             obstacle = next(
                 (why for place, why in self._prover.obstacles.items() if place not in trees), None
             )
-        needs_advice = not (audit.is_exact or is_split or obstacle or board.has_searched_trees)
+        is_masked = len(self._prover.masked) == board.target.n
+        needs_advice = not (audit.is_exact or is_split or is_masked or obstacle or board.has_searched_trees)
+        method = "masks" if is_masked else "split" if is_split else "bounds"
         return {
-            "method": "exhaustive" if audit.is_exact else "split" if is_split else "bounds",
+            "method": "exhaustive" if audit.is_exact else method,
             "resend": metrics.resend(floors[board.counted]),
             "spot_checked": board.spot_checked,
             "unbounded_members": None if audit.is_exact else obstacle,

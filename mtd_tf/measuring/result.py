@@ -81,8 +81,8 @@ class FeatureRadius(TypedDict):
 
 
 class ProofFigures(TypedDict):
-    """What `proved_accuracy` rests on: `"bounds"` on the members, the margin of a `"split"` pool, or an
-    `"exhaustive"` search.
+    """What `proved_accuracy` rests on: `"bounds"` on the members, the margin of a `"split"` pool, every
+    pair of `"masks"`, or an `"exhaustive"` search.
 
     `spot_checked` inputs were attacked although they are proved. `unbounded_members` says why some members have no
     bounds, and so count as wrong. `advice` says how to train for a proof under this threat, if there is a way.

@@ -107,6 +107,11 @@ class ProofSection(ReportSection):
             if report.k < report.n:
                 resent = percent(report.figure(attempts=100, proved=True))
                 said[0] += f" With 100 attempts, {resent} is proved."
+        if proof["method"] == "masks":
+            said.append(
+                "An image is proved if the network is right behind every pair of masks. One of them hides any "
+                "sticker. The network runs once for each mask, and more often where they disagree."
+            )
         if why := proof["unbounded_members"]:
             said.append(f"Some members count as wrong in the proof, because {why}.")
         if features := proof["features"]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -173,7 +173,13 @@ class PhysicalThreat(StagedThreat):
         return scenes_of(self)
 
     def cover(self, member: Any, x: np.ndarray) -> Cover:
-        raise NoProof("bounds cover a pixel budget, and no sticker or other view of an image")
+        advice = ". For a proof against a sticker, train with pool.split: masks" * (self.kinds == ["sticker"])
+        raise NoProof(f"bounds cover a pixel budget, and no sticker or other view of an image{advice}")
+
+    def lone_sticker(self, size: Sequence[int]) -> int:
+        if self.kinds != ["sticker"] or self.shape[:2] != tuple(size):
+            raise NoProof("masks hide one sticker on an image of their own size, and this threat allows more")
+        return self.sticker
 
 
 def _digest(row: np.ndarray) -> bytes:
