@@ -17,6 +17,7 @@ from mtd_tf.core.inputs import Inputs
 from mtd_tf.core.tracing import Traced
 from mtd_tf.defense.calibration import NEAR_TIE, finite
 from mtd_tf.defense.classifiers import is_pool
+from mtd_tf.defense.masks import masked_vote
 from mtd_tf.defense.vote_rule import VoteRule
 from mtd_tf.threats.base import ContinuousThreat, Threat
 from mtd_tf.trees.forest import TreeModel
@@ -88,6 +89,11 @@ class Target:
     def depends_on_batch(self) -> bool:
         """Whether a member's answer to a row changes with the other rows. It is then scored one row at a time."""
         return any(member.depends_on_batch for member in self.members)
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether every member votes from behind masks, so that an answer costs many passes."""
+        return bool(self.members) and all(masked_vote(member.model) for member in self.members)
 
     @property
     def is_costly(self) -> bool:

@@ -88,7 +88,7 @@ class Proofs:
             obstacle = next(
                 (why for place, why in self._prover.obstacles.items() if place not in trees), None
             )
-        is_masked = len(self._prover.masked) == board.target.n
+        is_masked = board.target.has_masks
         needs_advice = not (audit.is_exact or is_split or is_masked or obstacle or board.has_searched_trees)
         method = "masks" if is_masked else "split" if is_split else "bounds"
         return {

@@ -39,7 +39,8 @@ def mask_grid(size: Sequence[int], sticker: int, most: int) -> np.ndarray:
             "Lower threat.sticker."
         )
     grids = [
-        (_bands(size[0], sticker, rows), _bands(size[1], sticker, most // rows)) for rows in range(1, most + 1)
+        (_bands(size[0], sticker, rows), _bands(size[1], sticker, most // rows))
+        for rows in range(1, most + 1)
     ]
     down, across = min(grids, key=lambda grid: grid[0][0].sum() * grid[1][0].sum())
     return (down[:, None, :, None] & across[None, :, None, :]).reshape(-1, *size)
@@ -119,7 +120,9 @@ class MaskedVote(keras.layers.Layer):
     def _vote(self, x: tf.Tensor) -> tf.Tensor:
         count, classes = len(self.masks), self.compute_output_shape(x.shape)[1]
         seats = tf.range(tf.shape(x)[0] * count)
-        logits = tf.reshape(self._asked(x, seats // count, seats % count, seats % count), (-1, count, classes))
+        logits = tf.reshape(
+            self._asked(x, seats // count, seats % count, seats % count), (-1, count, classes)
+        )
         labels = tf.argmax(logits, 2, tf.int32)
         majority = tf.argmax(tf.reduce_sum(tf.one_hot(labels, classes), 1), 1, tf.int32)
         dissenters = tf.cast(tf.where(labels != majority[:, None]), tf.int32)
@@ -133,7 +136,12 @@ class MaskedVote(keras.layers.Layer):
         return tf.function(self._vote, autograph=False)(x) if tf.executing_eagerly() else self._vote(x)
 
     def get_config(self) -> dict[str, Any]:
-        own = {"size": list(self.masks.shape[1:]), "sticker": self.sticker, "most": self.most, "fill": self.fill}
+        own = {
+            "size": list(self.masks.shape[1:]),
+            "sticker": self.sticker,
+            "most": self.most,
+            "fill": self.fill,
+        }
         return {"name": self.name, "network": keras.saving.serialize_keras_object(self.network), **own}
 
     @classmethod
@@ -162,7 +170,9 @@ def behind_masks(model: keras.Model, sticker: int, most: int) -> Member:
     """A member for images that answers by the `MaskedVote` of `model`'s own layers."""
     member = as_member(without_masks(model))
     if member is None or not _keeps_pixels_apart(member.encoder):
-        raise InputError(f"pool.split: masks needs a network of floats with no key, and {model.name!r} is none.")
+        raise InputError(
+            f"pool.split: masks needs a network of floats with no key, and {model.name!r} is none."
+        )
     shape = member.input.shape[1:]
     fill = float(np.ravel(member.encoder(np.full((1, *shape), _GREY, np.uint8)))[0])
     encoded = keras.Input(member.encoder.output.shape[1:])
@@ -171,7 +181,7 @@ def behind_masks(model: keras.Model, sticker: int, most: int) -> Member:
 
 
 def masked_vote(model: keras.Model) -> MaskedVote | None:
-    """The vote that alone decides `model`'s answer, if there is one. It goes by the layers, since a proof rests on it."""
+    """The vote that alone decides `model`'s answer, if any. It goes by the layers, since a proof rests on it."""
     if not isinstance(model, Member) or not _keeps_pixels_apart(model.encoder):
         return None
     layers = model.body.layers[1:]

@@ -29,7 +29,9 @@ class MaskProver:
     def check(self, threat: Threat) -> None:
         """Raises `NoProof` unless one mask hides all that `threat` may change, and rounding is slight."""
         if (side := threat.lone_sticker(self.vote.masks.shape[1:])) > self.vote.sticker:
-            raise NoProof(f"the masks hide a sticker of up to {self.vote.sticker} pixels, and this one has {side}")
+            raise NoProof(
+                f"the masks hide a sticker of up to {self.vote.sticker} pixels, and this one has {side}"
+            )
         for op in ancestors(self._logits.concrete.outputs[0]):
             if rough := {tensor.dtype.name for tensor in op.outputs} & {"float16", "bfloat16"}:
                 raise NoProof(f"it computes in {rough.pop()}, so another batch may round to another answer")
@@ -59,9 +61,14 @@ class MaskProver:
     def open_places(self, x: np.ndarray, y: np.ndarray, corners: np.ndarray, side: int) -> np.ndarray:
         """(images, corners): where a sticker may do harm, since no voter who cannot see it is always right."""
         masks = self.vote.masks
-        pairs, is_right = np.transpose(np.triu_indices(len(masks))), np.ones((len(y), len(masks), len(masks)), bool)
+        pairs, is_right = (
+            np.transpose(np.triu_indices(len(masks))),
+            np.ones((len(y), len(masks), len(masks)), bool),
+        )
         found = self._is_right(x, y, np.arange(len(y)).repeat(len(pairs)), np.tile(pairs, (len(y), 1)))
         is_right[:, pairs[:, 0], pairs[:, 1]] = found.reshape(len(y), len(pairs))
         is_firm = is_right.all(axis=1) & is_right.all(axis=2)
-        hides = np.array([masks[:, top : top + side, left : left + side].all(axis=(1, 2)) for top, left in corners])
+        hides = np.array(
+            [masks[:, top : top + side, left : left + side].all(axis=(1, 2)) for top, left in corners]
+        )
         return ~(is_firm @ hides.T)

@@ -119,7 +119,7 @@ def test_an_image_on_which_the_masks_agree_costs_one_pass_each(member, images, m
     assert passes.numpy() == 4 * MASKS
 
 
-@pytest.mark.usefixtures("bare_reports", "no_comparisons", "brief_audits")
+@pytest.mark.usefixtures("blank_charts", "no_comparisons", "brief_audits")
 def test_the_audit_closes_the_gap_from_both_sides(member, images):
     x, y, _ = images
     report = mtd_tf.audit(member, x, y, threat={"sticker": SIDE}, effort="quick")
@@ -128,7 +128,7 @@ def test_the_audit_closes_the_gap_from_both_sides(member, images):
     assert np.array_equal(report.chances, report.floors)
 
 
-@pytest.mark.usefixtures("bare_reports", "no_comparisons")
+@pytest.mark.usefixtures("blank_charts", "no_comparisons")
 @pytest.mark.parametrize(
     ("threat", "dtype", "why"),
     [

@@ -150,6 +150,8 @@ def job_for(
         from_weights=config.pool.start == "weights" and network is not None,
         backbone=(config.pool.backbone or None) if backbone else None,
         imports=tuple(imports),
-        share=_shares(dataset, config.pool.n)[slot] if config.pool.split == "features" and is_member else None,
+        share=_shares(dataset, config.pool.n)[slot]
+        if config.pool.split == "features" and is_member
+        else None,
         masks=masks_of(config) if is_member else None,
     )

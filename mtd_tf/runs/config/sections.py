@@ -45,7 +45,7 @@ class PoolSettings(Section):
     backbone: str | Literal[False] | None = None
     """For images: the last layer that all members share. Unset: most of `residual`, and otherwise none. false: none."""
     split: Literal["features", "masks"] | None = None
-    """For a proof. `features`: each member has its own columns or pixels. `masks`: a network votes from behind masks."""
+    """For a proof. `features`: members have their own columns or pixels. `masks`: one votes from behind masks."""
     masks: int = Field(default=20, ge=4, le=100)
     """With `split: masks`: the most masks. Each costs a pass for every answer, and more of them hide less."""
     runoff: bool = False
@@ -225,7 +225,9 @@ class Config(Section):
         if not self.threat.sticker or self.modality not in (None, "image"):
             raise ValueError("pool.split: masks is for images, and needs threat.sticker to size its masks")
         if self.decision.false_alarms is not None:
-            raise ValueError("pool.split: masks takes no decision.false_alarms, which would overrule the proved vote")
+            raise ValueError(
+                "pool.split: masks takes no decision.false_alarms, which would overrule the proved vote"
+            )
         return self
 
     @model_validator(mode="after")

@@ -10,7 +10,7 @@ from mtd_tf.defense.masks import masked_vote
 from mtd_tf.proofs.masks import MaskProver
 from mtd_tf.runs.config.loading import load_config
 
-MASKS = {"seed": 1, "pool.split": "masks", "pool.masks": 9, "threat.sticker": 1}
+MASKS = {"seed": 1, "pool.split": "masks", "pool.masks": 8, "threat.sticker": 1}
 
 
 def test_training_behind_masks_proves_more_than_the_same_network_as_it_is(digits, tmp_path):
@@ -26,7 +26,7 @@ def test_training_behind_masks_proves_more_than_the_same_network_as_it_is(digits
     run = mtd_tf.train(data=train, out=tmp_path / "run", overrides=MASKS | pool | training, jobs=1)
 
     ready, trained = mtd_tf.load(run).members
-    assert masked_vote(ready).masks.shape == (9, 8, 8)
+    assert masked_vote(ready).masks.shape == (8, 8, 8)
     assert all(map(np.array_equal, ready.get_weights(), network.get_weights()))
     before, after = (MaskProver(member).holds(x, y).mean() for member in (ready, trained))
     assert after > before + 0.1

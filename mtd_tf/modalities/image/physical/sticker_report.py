@@ -85,9 +85,10 @@ def _map(board: Scoreboard, threat: PhysicalThreat, rows: np.ndarray) -> tuple[d
     """The map's figures, and how often plain stickers lead to each class as a wrong answer."""
     clean, classes = board.clean.chance[rows, None], board.goal.classes
     left, answers = clean, np.zeros(classes)
+    lines = _UNIVERSAL_LINES if board.target.has_masks else _MAP_LINES
     for level in (0, 255):
         plain = UniversalSticker(threat, np.full((threat.sticker, threat.sticker, threat.shape[2]), level))
-        corners, score = _tried(board, board.goal, rows, plain, _MAP_LINES)
+        corners, score = _tried(board, board.goal, rows, plain, lines)
         left = np.minimum(left, score.chance)
         is_wrong = score.labels != board.goal.y[rows].repeat(len(corners))[:, None]
         answers += np.bincount(score.labels[is_wrong], minlength=classes)

@@ -14,6 +14,7 @@ from mtd_tf.attacks.gradient.search import GradientSearch, Loss, is_keyed
 from mtd_tf.attacks.target import Target
 from mtd_tf.core import inputs
 from mtd_tf.modalities.image.physical.stickers import cut, paste, places, random_places
+from mtd_tf.proofs.masks import MaskProver
 from mtd_tf.threats.geometry import LinfRegion
 
 _COARSE_LINES, _FINE_LINES = 12, 32
@@ -102,10 +103,10 @@ class StickerSearch:
         # Black and white, and then the other corners of the colour cube.
         colours = np.array(sorted(shades, key=lambda shade: len(set(shade))), images.dtype)
         coarse = on_grid(search.places, _COARSE_LINES // 2 if target.is_costly else _COARSE_LINES)
-        search.try_plain(colours[:2], coarse)
+        search.try_plain(colours[:2], coarse | target.has_masks)
         if target.has_gradients:
             search.climb([(2, steps // 4)])
-        if not target.is_costly:
+        if not (target.is_costly or target.has_masks):
             search.try_plain(colours[:2], on_grid(search.places, max(_FINE_LINES, steps)) & ~coarse)
             search.try_plain(colours[2:], on_grid(search.places, _COARSE_LINES // 2))
         if target.has_gradients:
@@ -130,6 +131,16 @@ class _Search:
         self.found = Stickers(corners, self.best.x, plan.shape)
         self.resistance = np.full((len(images), len(self.places)), np.inf)
         """How well each row held against plain stickers at each place."""
+        self.is_hopeful = self._open_places() if target.has_masks else np.ones(self.resistance.shape, bool)
+        """The places at which to start on each row."""
+
+    def _open_places(self) -> np.ndarray:
+        """Against masks, most places are harmless whatever the content, and no gradient shows which. So this draws
+        a few of the others, or any places where there are none."""
+        asked = self.images, self.goal.y, self.places, self.plan.side
+        weak = sum(MaskProver(member.model).open_places(*asked) for member in self.target.members)
+        rank = np.argsort(np.argsort(-weak - self.rng.random(self.resistance.shape), axis=1), axis=1)
+        return (rank < _PLACES_AT_ONCE) & ((weak > 0) | ~np.any(weak, axis=1, keepdims=True))
 
     def offer(self, rows: np.ndarray, stickers: Stickers) -> np.ndarray:
         """Keeps each row's most harmful sticker; `rows` may repeat. Gives how well the model held against each."""
@@ -144,6 +155,7 @@ class _Search:
         chosen = self.rng.permutation(np.flatnonzero(is_chosen))
         for some, colour in product(inputs.batches(len(chosen), _PLACES_AT_ONCE), colours):
             rows, at = (axis.ravel() for axis in np.meshgrid(self.best.standing, chosen[some]))
+            rows, at = (axis[self.is_hopeful[rows, at]] for axis in (rows, at))
             if len(rows):
                 content = np.broadcast_to(colour, (len(rows), *self.best.x.shape[1:]))
                 held = self.offer(rows, Stickers(self.places[at], content, self.plan.shape))
@@ -155,7 +167,8 @@ class _Search:
         if not len(standing):
             return
         ranks = np.arange(rounds[0][0])
-        at = np.argsort(self.resistance[standing], axis=1)[:, ranks % len(self.places)]
+        in_turn = ranks % self.is_hopeful[standing].sum(axis=1, keepdims=True)
+        at = np.take_along_axis(np.argsort(self.resistance[standing], axis=1), in_turn, axis=1)
         rows, corners = standing.repeat(len(ranks)), self.places[at.ravel()]
         stickers = Stickers(corners, self._random_content(len(rows)), self.plan.shape)
         rival = None
