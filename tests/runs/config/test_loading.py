@@ -10,7 +10,7 @@ def test_a_preset_comes_back_whole_from_its_commented_form(preset):
     config = load_config(preset)
     assert load_config(yaml.safe_load(commented(config))).model_dump() == config.model_dump()
     assert (config.training.method == "plain") == (
-        preset.startswith("paper-") or preset.endswith(("-partitioned", "-split"))
+        preset.startswith("paper-") or preset.endswith(("-partitioned", "-split", "-sticker"))
     )
 
 
