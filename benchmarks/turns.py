@@ -1,4 +1,4 @@
-"""The search over turns and shifts against a grid with ten times as many points along each axis."""
+"""The search over turns and shifts against a grid that is ten times as fine along each axis."""
 
 from itertools import product
 

@@ -102,7 +102,8 @@ class StickerSearch:
         shades = [*product(self.value_range, repeat=3 if self.shape[2] == 3 else 1)]
         # Black and white, and then the other corners of the colour cube.
         colours = np.array(sorted(shades, key=lambda shade: len(set(shade))), images.dtype)
-        coarse = on_grid(search.places, _COARSE_LINES // 2 if target.is_costly else _COARSE_LINES)
+        affordable = min(_COARSE_LINES // 2, 1 + math.isqrt(self.effort.queries))
+        coarse = on_grid(search.places, affordable if target.is_costly else _COARSE_LINES)
         search.try_plain(colours[:2], coarse | target.has_masks)
         if target.has_gradients:
             search.climb([(2, steps // 4)])
