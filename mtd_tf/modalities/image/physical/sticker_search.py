@@ -1,5 +1,6 @@
 """The search for each image's most harmful sticker: plain colours at every place, then any content at the best."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self

@@ -97,7 +97,7 @@ class PhysicalThreat(StagedThreat):
         low, high = self.value_range
         scaled = (self.as_images(x).astype(np.float32) - np.float32(low)) / np.float32(high - low)
         seen = self._in_range(low + (high - low) * self._make(scaled, parameters).numpy(), x)
-        return np.where(inputs.per_row(parameters.any(axis=1), x), seen, x)
+        return np.where(inputs.per_row(np.count_nonzero(parameters, axis=1), x), seen, x)
 
     def recorded(self, x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
         """As `viewed`, and `allows` accepts these from now on, if the parameters are within its limits."""
@@ -115,10 +115,10 @@ class PhysicalThreat(StagedThreat):
 
     def _in_range(self, values: np.ndarray, like: np.ndarray) -> np.ndarray:
         values = np.rint(values) if like.dtype.kind in "iu" else values.astype(np.float32)
-        return values.clip(*np.float32(self.value_range)).astype(like.dtype).reshape(like.shape)
+        return values.clip(*np.array(self.value_range, np.float32)).astype(like.dtype).reshape(like.shape)
 
     def allows(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:
-        low, high = np.float32(self.value_range)
+        low, high = np.array(self.value_range, np.float32)
         is_valid = ((x_adv >= low) & (x_adv <= high)).reshape(len(x), math.prod(self.shape)).all(axis=1)
         reached = [
             self._reaches(self._views_of(row), image).any() for row, image in zip(x, x_adv, strict=True)

@@ -96,7 +96,7 @@ class _Search:
             self.has_fallen[owners[at][score.chance == 0]] = True
         return held.reshape(parameters.shape[:2])
 
-    def try_values(self, columns: Sequence[int], values: np.ndarray) -> None:
+    def try_values(self, columns: Sequence[int] | np.ndarray, values: np.ndarray) -> None:
         """Tries each row's worst view so far with each line of `values` in those `columns`."""
         start = self.kept[:, :1].copy()
         for some in inputs.batches(len(values), _AT_ONCE):
