@@ -80,7 +80,9 @@ class TextReader(base.Reader[TextSettings]):
 
     def read(self, path: Path, *, labelled: bool, label: str | None = None) -> Rows:
         if labelled:
-            return self._rows(reader.read_labelled(path, self.settings.column, label))
+            return self._rows(
+                reader.read_labelled(path, self.settings.column, label, self.settings.leave_out_over)
+            )
         return self._rows(reader.read_unlabelled(path, self.settings.column))
 
     def read_in_chunks(self, path: Path) -> Iterator[Rows]:
@@ -94,7 +96,7 @@ class TextReader(base.Reader[TextSettings]):
 
     def convert_for_training(self, x: Any) -> tuple[Rows, np.ndarray | None]:
         cells, column = reader.cells_in_memory(x, self.settings.column)
-        kept = reader.short_enough(pd.Series(cells, dtype=object))
+        kept = reader.short_enough(pd.Series(cells, dtype=object), self.settings.leave_out_over)
         rows = self._rows(replace(reader.from_memory(cells[kept], None), column=column))
         return rows, None if kept.all() else kept
 

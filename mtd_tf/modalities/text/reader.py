@@ -37,7 +37,7 @@ class Texts:
     too_long: np.ndarray | None = None
 
 
-def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
+def read_labelled(path: Path, column: str | None, label: str | None, longest: int = MAX_CHARACTERS) -> Texts:
     frame = read_sheet(path, [name for name in (column, label) if name])
     label = find_label(frame, label, path)
     named = None if column is None else find_column(frame, column, path)
@@ -54,16 +54,16 @@ def read_labelled(path: Path, column: str | None, label: str | None) -> Texts:
             "Left out %d rows that have no text, the first in row %d", is_empty.sum(), is_empty.idxmax()
         )
     frame = frame[~is_empty]
-    frame = frame[short_enough(frame[text])]
+    frame = frame[short_enough(frame[text], longest)]
     if column is None:
         _point_out_unused(frame.drop(columns=[text, label]), frame[label])
     texts = _checked(frame[text], path)
     return Texts(texts, text, frame[label].to_numpy(object), label, frame.drop(columns=label))
 
 
-def _are_too_long(cells: Iterable[Any]) -> np.ndarray:
+def _are_too_long(cells: Iterable[Any], longest: int = MAX_CHARACTERS) -> np.ndarray:
     texts = (cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in cells)
-    return np.array([isinstance(text, str) and len(text) > MAX_CHARACTERS for text in texts], bool)
+    return np.array([isinstance(text, str) and len(text) > longest for text in texts], bool)
 
 
 def marking_too_long(cells: np.ndarray, column: str | None) -> Texts:
@@ -73,12 +73,12 @@ def marking_too_long(cells: np.ndarray, column: str | None) -> Texts:
     return Texts(np.array(texts, object), column, too_long=is_long)
 
 
-def short_enough(cells: pd.Series) -> np.ndarray:
+def short_enough(cells: pd.Series, longest: int) -> np.ndarray:
     """Marks the texts to keep. If many are too long, all are kept for an error: the rest would be a biased set."""
-    is_long = _are_too_long(cells)
+    is_long = _are_too_long(cells, longest)
     if not 0 < is_long.mean() <= _MOST_LEFT_OUT:
         return np.ones(len(cells), bool)
-    limit, first = f"{MAX_CHARACTERS:,}", cells.index[is_long.argmax()]
+    limit, first = f"{longest:,}", cells.index[is_long.argmax()]
     message = "Left out %d rows whose text has over %s characters, the first in row %s"
     log.warning(message, is_long.sum(), limit, first)
     return ~is_long

@@ -25,6 +25,8 @@ class TextSettings(Section):
 
     column: str | None = None
     """The column that holds the text. Unset: worked out from the names and the cells."""
+    leave_out_over: int = Field(default=MAX_CHARACTERS, ge=1, le=MAX_CHARACTERS)
+    """Training and audits leave out labelled texts of more characters, unless those are over 5% of the rows."""
     ngrams: int = Field(default=100_000, ge=10, le=2_000_000)
     """`ngrams` members know at most this many n-grams, the commonest in the training data."""
     longest: int = Field(default=8, ge=5, le=8)

@@ -22,6 +22,7 @@ EARLIER_VALUES: dict[str, Any] = {
     "table.spelling": "exact",
     "table.infinity": "refuse",
     "text.longest": 5,
+    "text.leave_out_over": 20_000,
 }
 """What a stored run did in place of a setting that is newer than it, by dotted key. Only settings whose default
 would read, split or attack the data otherwise are listed."""

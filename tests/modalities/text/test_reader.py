@@ -6,8 +6,10 @@ import pytest
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.text import TEXT
+from mtd_tf.modalities.text.parts import TextReader
 from mtd_tf.modalities.text.reader import from_memory, read_labelled, read_unlabelled
 from mtd_tf.modalities.text.settings import MAX_CHARACTERS, TextSettings
+from mtd_tf.runs.store.manifest import earlier_settings
 from tests.modalities.text.sample import sample_frame
 
 
@@ -138,3 +140,13 @@ def test_the_airline_file_needs_only_its_label_named(real_data, caplog):
     assert (found.column, len(found.texts)) == ("text", 14_640)
     (warning,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
     assert "'negativereason' gives the label away" in warning
+
+
+def test_a_stored_run_still_leaves_out_the_long_texts_that_it_did_and_so_keeps_its_split(write):
+    path = write("label,text\n" + "ham,hello there\nspam,win cash\n" * 15 + f"spam,{'a' * 20_001}\n")
+    stored = earlier_settings({"text": {"longest": 8}})["text.leave_out_over"]
+    counts = [
+        len(TextReader(settings).read(path, labelled=True).x)
+        for settings in (TextSettings(leave_out_over=stored), TextSettings())
+    ]
+    assert counts == [30, 31]
