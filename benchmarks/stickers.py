@@ -7,6 +7,8 @@ on, in one batch. Its patch is scored where ART puts it, and also, off the clock
 import time
 from collections.abc import Callable, Sequence
 from itertools import product
+from typing import Any
+from unittest import mock
 
 import click
 import keras
@@ -21,6 +23,7 @@ from mtd_tf.attacks.target import Target
 from mtd_tf.data.settings import DataSettings
 from mtd_tf.modalities.image import IMAGE
 from mtd_tf.modalities.image.physical.sticker_search import StickerSearch
+from mtd_tf.modalities.image.physical.stickers import span
 from mtd_tf.modalities.image.physical.threat import PhysicalThreat
 from mtd_tf.modalities.image.reading.named_sets import cifar10
 from mtd_tf.modalities.image.threat import PixelThreat
@@ -40,9 +43,17 @@ def trained(x: np.ndarray, y: np.ndarray, epochs: int) -> keras.Model:
     return network
 
 
+_transform = tf.raw_ops.ImageProjectiveTransformV3
+
+
+def without_reflections(**arguments: Any) -> tf.Tensor:
+    """ART 1.20 shrinks its patch with the fill mode REFLECT, which tiles the whole image with copies of it."""
+    return _transform(**arguments | {"fill_mode": "CONSTANT"})
+
+
 @click.command(help=__doc__)
 @click.option("--side", default=5, help="Of the sticker, in pixels.")
-@click.option("--samples", default=200, help="Test images.")
+@click.option("--samples", default=100, help="Test images.")
 @click.option("--epochs", default=4, help="Of the network's training.")
 @click.option("--iterations", default=500, help="Of ART's attack. 500 is its default.")
 def main(side: int, samples: int, epochs: int, iterations: int) -> None:
@@ -75,6 +86,7 @@ def main(side: int, samples: int, epochs: int, iterations: int) -> None:
 
     patches = []
 
+    @mock.patch.object(tf.raw_ops, "ImageProjectiveTransformV3", without_reflections)
     def art() -> np.ndarray:
         scale = side / SHAPE[0]
         attack = AdversarialPatch(
@@ -90,7 +102,9 @@ def main(side: int, samples: int, epochs: int, iterations: int) -> None:
             verbose=False,
         )
         patches.append(attack.generate(x, np.eye(10)[y])[0])
-        return is_right(x) & is_right(attack.apply_patch(x, scale))
+        attacked = attack.apply_patch(x, scale)
+        assert span(np.abs(attacked - x) > 1e-4).max() <= side + 1  # It lies between pixels.
+        return is_right(x) & is_right(attacked)
 
     def timed(name: str, attack: Callable[[], np.ndarray]) -> float:
         started, holds = time.process_time(), attack()
