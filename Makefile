@@ -8,7 +8,7 @@ NEWEST_PYTHON = $(if $(filter file,$(origin PYTHON)),$(firstword \
 AGAINST ?= 4356620
 BIN := $(VENV)/bin
 
-.PHONY: run test test-floors test-newest mutations lint benchmark install
+.PHONY: run test test-floors test-newest mutations lint docs benchmark install
 
 run: install
 	$(BIN)/mtd-tf run
@@ -39,6 +39,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual, as build/site/index.html. A broken link or a warning fails it.
+docs: install
+	$(BIN)/mkdocs build --strict
+
 # Time and memory against the commit AGAINST. ARGS="--help" lists the filters and the other modes.
 benchmark: install
 	$(BIN)/pip install --quiet --constraint constraints.txt psutil
@@ -48,5 +52,5 @@ install: $(VENV)/installed
 
 $(VENV)/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,dask,serve]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,docs,dask,serve]'
 	touch $@

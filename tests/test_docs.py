@@ -1,5 +1,6 @@
 """What the manual shows exists."""
 
+import json
 import pkgutil
 import re
 import runpy
@@ -10,6 +11,7 @@ import pytest
 import mtd_tf
 from mtd_tf.auditing.sections.catalog import SECTIONS
 from mtd_tf.cli.main import main
+from mtd_tf.runs.config.sections import Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,9 +24,20 @@ def options_of(*commands):
     return {"--help", *(name for command in commands for option in command.params for name in option.opts)}
 
 
-def test_the_reference_is_current():
-    script = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
-    assert script["REFERENCE"].read_text() == script["reference"](), "Run: python docs/make_reference.py"
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(r"^::: mtd_tf\.(\w+)$", "".join(page.read_text() for page in PAGES), re.M)
+    assert sorted(listed) == sorted(mtd_tf.__all__)
+
+
+def test_every_setting_is_listed_with_its_default_and_meaning():
+    pytest.importorskip("griffe")
+    tables = "\n".join(runpy.run_path(str(ROOT / "docs" / "hooks.py"))["settings"]())
+    rows = {key: cells for key, *cells in re.findall(r"^\| `(\S+)` \| (.+?) \| (.*) \|$", tables, re.M)}
+    assert [key for key, (_, meaning) in rows.items() if not meaning] == []
+    for name, section in Config().model_dump(mode="json").items():
+        for key, default in section.items() if isinstance(section, dict) else ():
+            shown = rows[f"{name}.{key}"][0]
+            assert default == (None if shown == "unset" else json.loads(shown.strip("`")))
 
 
 def test_every_public_name_loads_and_is_documented():
