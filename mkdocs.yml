@@ -46,6 +46,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_labels: false
             show_root_heading: true
@@ -86,4 +87,5 @@ nav:
       - python.md
       - reference.md
       - report-fields.md
+      - files.md
       - contributing.md
