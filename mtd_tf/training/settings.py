@@ -17,11 +17,13 @@ class TrainingSettings(Section):
     epochs: int | None = Field(default=None, ge=1, le=100_000)
     """Passes over the training data at effort 1. Unset: chosen from the data's size."""
     batch_size: int = Field(default=64, ge=1, le=65_536)
+    """Training inputs in each update."""
     optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     """`adamw` and `muon` warm up and then decay along a cosine; `sgd` keeps its rate."""
     momentum: float = Field(default=0.0, ge=0, lt=1)
     """For `sgd`."""
     learning_rate: float = Field(default=0.003, gt=0)
+    """The size of the optimizer's steps, at its peak."""
     weight_decay: float = Field(default=0.02, ge=0)
     """For `adamw` and `muon`."""
     attack_steps: int = Field(default=3, ge=1, le=1000)
