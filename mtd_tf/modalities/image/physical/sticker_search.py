@@ -70,7 +70,7 @@ def repainted(
 ) -> np.ndarray:
     """Each sticker with a random square in one extreme colour. Squares shrink as `left` falls from 1 to 0."""
     rows, side, _, channels = content.shape
-    size = rng.integers(1, 2 + int(0.7 * side * left**2))
+    size = int(rng.integers(1, 2 + int(0.7 * side * left**2)))
     squares = np.tile(rng.choice(value_range, (rows, 1, 1, channels)), (1, size, size, 1))
     return paste(content, squares, random_places(rows, (side, side), size, rng))
 
@@ -193,8 +193,10 @@ class _Search:
 
     def _climbed(self, rows: np.ndarray, start: Stickers, loss: Loss, steps: int) -> Stickers:
         images, (low, high) = self.images[rows].astype(np.float32), self.plan.value_range
-        edges = (replace(start, content=np.full_like(start.content, edge)).on(images) for edge in (low, high))
-        region = LinfRegion(images, *edges, np.full_like(images, (high - low) / 2))
+        black, white = (
+            replace(start, content=np.full_like(start.content, edge)).on(images) for edge in (low, high)
+        )
+        region = LinfRegion(images, black, white, np.full_like(images, (high - low) / 2))
         search = GradientSearch(self.target, region, self.rng)
         search.climb(start.on(images), loss, ByteStep if is_keyed(self.target) else AutoStep, steps)
         content = start.under(search.best.x)

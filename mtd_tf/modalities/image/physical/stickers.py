@@ -4,6 +4,7 @@ Images have the shape (rows, height, width) or (rows, height, width, channels), 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -65,7 +66,7 @@ def paste_in_graph(images: tf.Tensor, content: tf.Tensor, corners: tf.Tensor) ->
 
 def span(changed: np.ndarray) -> np.ndarray:
     """For a boolean batch of images: the side of the smallest square that covers all that is marked in each."""
-    marked = changed.reshape(*changed.shape[:3], -1).any(axis=3)
+    marked: Any = changed.reshape(*changed.shape[:3], -1).any(axis=3)
     sides = [
         np.where(hit.any(axis=1), hit.shape[1] - hit[:, ::-1].argmax(axis=1) - hit.argmax(axis=1), 0)
         for hit in (marked.any(axis=2), marked.any(axis=1))
