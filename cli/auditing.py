@@ -10,9 +10,10 @@ import mtd_tf
 from mtd_tf.attacks.settings import AIMS, check_attack_names
 from mtd_tf.auditing.report import Report
 from mtd_tf.cli import options
+from mtd_tf.cli.help import Command
 from mtd_tf.cli.output import say
 from mtd_tf.core.errors import InputError
-from mtd_tf.measuring.settings import ATTEMPTS, EFFORTS, METRICS
+from mtd_tf.measuring.settings import ATTEMPTS, METRICS
 from mtd_tf.modalities.catalog import check_source
 from mtd_tf.reports.blocks import percent
 from mtd_tf.runs.commands.arguments import check_model_exists, checked_audit
@@ -23,7 +24,7 @@ def show_report(report: Report) -> None:
     say(f"\n{report.findings().text()}\n\nReport: {Path(report.folder or '', 'report.html')}")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("subject", metavar="RUN_OR_MODEL")
 @click.option(
     "--data",
@@ -44,13 +45,17 @@ def show_report(report: Report) -> None:
     "--range", "value_range", type=(float, float), metavar="LOW HIGH", help="The range of a float input."
 )
 @click.option("--threat", type=options.PATH, metavar="FILE", help="YAML with the keys of the threat section.")
-@click.option("--effort", type=click.Choice(EFFORTS), help="How hard to attack. Default: standard.")
+@options.audit_size
 @options.names("--attack", "attacks", help="Run only this attack, such as pgd, jsma or cw.")
 @click.option("--aim", type=click.Choice(AIMS), help="Which members a chosen attack aims at. Default: pool.")
 @click.option("--targeted", is_flag=True, help="A chosen attack aims for a random wrong class.")
 @click.option("--target-class", metavar="CLASS", help="A chosen attack aims for this class.")
-@click.option("--samples", type=options.COUNT, metavar="N", help="Attack a fixed random subset of this size.")
-@click.option("--queries", type=options.COUNT, metavar="N", help="Follow a caller for N queries an input.")
+@click.option(
+    "--queries",
+    type=options.COUNT,
+    metavar="N",
+    help="Attack as a caller who may send N queries for each input.",
+)
 @options.detector
 @click.option(
     "--threshold",

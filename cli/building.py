@@ -8,34 +8,35 @@ import mtd_tf
 from mtd_tf.attacks.settings import POISONING_ATTACKS
 from mtd_tf.cli import options
 from mtd_tf.cli.auditing import show_report
+from mtd_tf.cli.help import Command, CommandWithPresets
 from mtd_tf.cli.output import say, tensorflow_with_workers, write_whole
 from mtd_tf.cli.serving import show_export
 from mtd_tf.papers.published import PAPERS, checked_scope
 from mtd_tf.reports.findings import Findings
 from mtd_tf.runs.commands.arguments import check_files_exist, check_training, is_run_folder
-from mtd_tf.runs.config.loading import commented, load_config, preset_names
+from mtd_tf.runs.config.loading import load_config
 from mtd_tf.runs.config.sections import Config
+from mtd_tf.runs.config.writing import as_stated
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.training.workers import start_tensorflow
 
-_CONFIG = "\n  ".join(["\b\nCONFIG is a YAML file, or one of these presets:", *preset_names()])
 
-
-@click.command(epilog=_CONFIG)
+@click.command(cls=CommandWithPresets)
 @options.source
+@click.option("--all", "all_settings", is_flag=True, help="Print every setting, not only the common ones.")
 @options.settings
-def init(config: str | None, data: str | None, label: str | None, **rest: Any) -> None:
+def init(config: str | None, data: str | None, label: str | None, all_settings: bool, **rest: Any) -> None:
     """Print a commented config to start from.
 
-    With --data it holds what was inferred from that data.
+    It holds the settings that are commonly changed. With --data, their values are inferred from that data.
     """
     loaded = load_config(config, data=data, label=label, overrides=options.overrides(rest))
     if data is None and not loaded.data.partition:
-        write_whole(commented(loaded))
+        write_whole(as_stated(loaded, all_settings=all_settings))
     else:
         check_files_exist(loaded)
         start_tensorflow()
-        write_whole(mtd_tf.init(loaded, data=data))
+        write_whole(mtd_tf.init(loaded, data=data, all_settings=all_settings))
 
 
 def _checked_config(given: dict[str, Any]) -> Config:
@@ -46,7 +47,7 @@ def _checked_config(given: dict[str, Any]) -> Config:
     return config
 
 
-@click.command(epilog=_CONFIG)
+@click.command(cls=CommandWithPresets)
 @options.training
 def train(**given: Any) -> None:
     """Train the pool. Run again, it resumes."""
@@ -55,8 +56,9 @@ def train(**given: Any) -> None:
         say(str(mtd_tf.train(config, **given)))
 
 
-@click.command(epilog=_CONFIG)
+@click.command(cls=CommandWithPresets)
 @options.training
+@options.audit_size
 @options.baseline
 @options.force
 def run(**given: Any) -> None:
@@ -73,7 +75,7 @@ def _show(findings: Findings) -> None:
     say(f"\n{findings.text()}\n\nReport: {findings.page}")
 
 
-@click.command()
+@click.command(cls=CommandWithPresets)
 @click.option(
     "--attack",
     "poisonings",
@@ -101,17 +103,23 @@ def poison(config: str | None, **given: Any) -> None:
 
 
 @click.command(
+    cls=Command,
     epilog="\n\n".join(
         f"{name}: --dataset {', '.join(paper.presets)}; --attack {', '.join(paper.attacks)}."
         for name, paper in PAPERS.items()
-    )
+    ),
 )
 @click.argument("paper", type=click.Choice(PAPERS, case_sensitive=False))
 @click.option("--quick", is_flag=True, help="Little data and short training: a trial run, not a result.")
 @options.names("--dataset", "datasets", help="Run only this data set.")
 @options.names("--attack", "attacks", help="Run only this attack.")
 @click.option("--samples", type=click.IntRange(min=10), metavar="N", help="Attack this many test inputs.")
-@click.option("--out", type=options.PATH, metavar="DIR", help="Default: saved_models/reproduce-<paper>.")
+@click.option(
+    "--out",
+    type=options.PATH,
+    metavar="DIR",
+    help="The output folder. Default: saved_models/reproduce-<paper>.",
+)
 @options.settings
 @options.workers
 def reproduce(paper: str, settings: tuple[str, ...], **given: Any) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from mtd_tf.core.errors import InputError
+from mtd_tf.measuring.settings import EFFORTS
 from mtd_tf.modalities.image.settings import PREPROCESSING
 from mtd_tf.runs.commands.arguments import check_model_exists, checked_limits
 from mtd_tf.runs.config.loading import nested
@@ -80,11 +81,11 @@ baseline = together(
         "--baseline",
         metavar="MODEL",
         callback=checked_by(check_model_exists),
-        help="Show your model beside it: a file of Keras, XGBoost or LightGBM, a SavedModel or a URL.",
+        help="A model to compare with: a file of Keras, XGBoost or LightGBM, a SavedModel or a URL.",
     ),
-    click.option("--max-queries", type=COUNT, metavar="N", help="Inputs to send to a URL. Default: 100000."),
-    click.option("--rate", type=float, metavar="R", help="Requests a second to a URL. Default: 20."),
-    click.option("--timeout", type=float, metavar="S", help="Seconds to wait for a URL. Default: 30."),
+    click.option("--max-queries", type=COUNT, metavar="N", help="The most inputs to send. Default: 100000."),
+    click.option("--rate", type=float, metavar="R", help="Requests a second. Default: 20."),
+    click.option("--timeout", type=float, metavar="S", help="Seconds to wait for an answer. Default: 30."),
     click.option("--retries", type=int, metavar="N", help="Further tries of a failed request. Default: 3."),
 )
 label = click.option("--label", metavar="COLUMN", help="The column that holds the class.")
@@ -92,16 +93,20 @@ epsilon = click.option("--epsilon", metavar="E", help="The attacker's budget, su
 preprocess = click.option(
     "--preprocess",
     type=click.Choice([*PREPROCESSING]),
-    help="What your image network expects. It goes inside.",
+    help="The scaling that your image network expects. It becomes part of the model.",
 )
 detector = together(
-    click.option("--benign", metavar="CLASS", help="For a detector: the class that raises no alarm."),
+    click.option("--benign", metavar="CLASS", help="The class that raises no alarm."),
     click.option(
         "--false-alarms",
         type=float,
         metavar="SHARE",
         help="Set the threshold: the share of that class that may raise one.",
     ),
+)
+audit_size = together(
+    click.option("--effort", type=click.Choice(EFFORTS), help="How hard to attack. Default: standard."),
+    click.option("--samples", type=COUNT, metavar="N", help="Attack a fixed random subset of this size."),
 )
 source = together(
     click.argument("config", required=False),

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 import mtd_tf
 from mtd_tf.cli import options
+from mtd_tf.cli.help import Command
 from mtd_tf.cli.output import (
     say,
     start_tensorflow_for_answers,
@@ -36,7 +37,7 @@ def _start(run: Path, settings: Overrides, imports: tuple[str, ...]) -> None:
     start_tensorflow_for_answers(imports)
 
 
-@click.command()
+@click.command(cls=Command)
 @run_argument
 @click.argument("data", metavar="INPUT", type=click.Path(exists=True, path_type=Path))
 @options.detector
@@ -53,7 +54,7 @@ def predict(run: Path, data: Path, imports: tuple[str, ...], **given: Any) -> No
     write_all_or_nothing(safe_csv(table, header=place == 0) for place, table in enumerate(tables))
 
 
-@click.command()
+@click.command(cls=Command)
 @run_argument
 @click.option(
     "--to",
@@ -72,7 +73,7 @@ def export(run: Path, **given: Any) -> None:
     show_export(mtd_tf.publish(run, overrides=settings, **given))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("run_or_base", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
@@ -80,7 +81,7 @@ def export(run: Path, **given: Any) -> None:
     type=click.IntRange(0, 65535),
     metavar="N",
     default=8501,
-    help="Default: 8501. 0: any that is free.",
+    help="The port. Default: 8501. 0: any that is free.",
 )
 @click.option("--max-request-mb", default=16.0, metavar="MIB", help="The largest request. Default: 16.")
 @click.option(
@@ -121,7 +122,7 @@ def serve(run_or_base: Path, **given: Any) -> None:
             pass
 
 
-@click.command()
+@click.command(cls=Command)
 @run_argument
 @click.option("--leaked", is_flag=True, help="Replace every member, and bar every earlier version.")
 @click.option(
@@ -155,7 +156,7 @@ def rotate(run: Path, settings: tuple[str, ...], **given: Any) -> None:
     say(f"Replaced {done.replaced} members, and published {done.version}")
 
 
-@click.command()
+@click.command(cls=Command)
 @run_argument
 @click.option("--force", is_flag=True, help="Publish even over another model's version.")
 @options.imports

@@ -1,4 +1,5 @@
-# Tweets to airlines, in three classes: hardened against one character edit, under invisibles, look-alikes and spacing.
+# Tweets to airlines, in three classes, hardened against one character edit.
+# Invisible characters, look-alikes and spacing are allowed on top.
 data:
   source: airline
 threat:

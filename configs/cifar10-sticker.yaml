@@ -1,4 +1,5 @@
-# Small photographs, with a proof against a sticker of 5 by 5 pixels: one network votes from behind 20 masks.
+# Small colour photographs, with a proof against a sticker of 5 by 5 pixels.
+# One network votes from behind 20 masks.
 data:
   source: cifar10
   validation_share: 0.02

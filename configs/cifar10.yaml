@@ -1,4 +1,5 @@
-# Small photographs. The recipe that any folder of colour images gets, for twice as long; --train-effort scales it.
+# Small colour photographs, hardened against small pixel changes.
+# The recipe that any folder of colour images gets, for twice as long; --train-effort scales it.
 data:
   source: cifar10
   validation_share: 0.02

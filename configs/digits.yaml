@@ -1,4 +1,4 @@
-# scikit-learn's bundled 8x8 digits: a hardened pool in a minute or two, with no download.
+# Bundled 8x8 digits: a hardened pool in a minute or two, with no download.
 data:
   source: digits
 threat:

@@ -1,4 +1,5 @@
-# Fraudulent Ethereum accounts. An account cannot erase its history, but can add to it.
+# A detector of fraudulent Ethereum accounts, from a table.
+# An account cannot erase its history, but can add to it.
 data:
   source: ethereum
   # The threshold rests on the validation split's honest accounts, of which 1% must be more than a handful.

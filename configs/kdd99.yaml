@@ -1,4 +1,5 @@
-# The recommended defense for KDD99: five categories, trained without duplicates, tested on `corrected`.
+# A detector of network intrusions, from a table of connections.
+# Five categories, trained without duplicates, tested on `corrected`.
 data:
   source: kdd99
 threat:

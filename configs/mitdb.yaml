@@ -1,4 +1,4 @@
-# The recommended defense for MIT-BIH: five AAMI classes, tested on patients that no member has seen.
+# ECG heartbeats in five classes, tested on patients that no member has seen.
 # The settings were chosen by cross-validation over the patients of DS1.
 data:
   source: mitdb

@@ -1,4 +1,5 @@
-# MNIST with a certificate against poisoned training data: each of 70 members sees its own 70th of the images.
+# MNIST with a proof against poisoned training data.
+# Each of 70 members sees its own 70th of the images.
 # The members are not hardened, so this pool does not hold against changed inputs.
 data:
   source: mnist

@@ -1,4 +1,5 @@
-# MNIST with a proof. All the training time goes to one network; --set pool.n=3 --set pool.k=3 makes it a pool.
+# MNIST with a proof against small changes to every pixel.
+# All the training time goes to one network; --set pool.n=3 --set pool.k=3 makes it a pool.
 data:
   source: mnist
   validation_share: 0.04

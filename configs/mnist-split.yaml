@@ -1,4 +1,5 @@
-# MNIST with a proof against pixels that take any value: each member reads its own 19 or so.
+# MNIST with a proof against a few pixels that take any value.
+# Each member reads its own 19 or so.
 data:
   source: mnist
   validation_share: 0.04

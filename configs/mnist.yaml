@@ -1,4 +1,4 @@
-# The recommended defense for MNIST.
+# Handwritten digits, hardened against changes of 0.3 to every pixel.
 data:
   source: mnist
   validation_share: 0.0833

@@ -1,4 +1,5 @@
-# "HybridMTD" by Tahayori, Saad, Mamun and Samet: 4 of 10 plainly trained architectures vote.
+# The HybridMTD paper's pool for network intrusions. Not hardened.
+# From "HybridMTD" by Tahayori, Saad, Mamun and Samet: 4 of 10 plainly trained architectures vote.
 # The paper gives no layer sizes, training settings or budget; these are ours.
 # Its random split puts copies of most test rows into training, which flatters any model.
 data:

@@ -1,4 +1,5 @@
-# "HybridMTD" by Tahayori, Saad, Mamun and Samet: 4 of 10 plainly trained architectures vote.
+# The HybridMTD paper's pool for ECG heartbeats. Not hardened.
+# From "HybridMTD" by Tahayori, Saad, Mamun and Samet: 4 of 10 plainly trained architectures vote.
 # Beats are split at random, so the test patients are the training patients.
 # The paper gives no filter, window, layer sizes or training settings; these are ours.
 data:

@@ -1,4 +1,5 @@
-# "HybridMTD" by Tahayori, Saad, Mamun and Samet: 4 of 10 plainly trained architectures vote.
+# The HybridMTD paper's pool for MNIST. Not hardened.
+# From "HybridMTD" by Tahayori, Saad, Mamun and Samet: 4 of 10 plainly trained architectures vote.
 # The paper gives no layer sizes or training settings; these are ours.
 data:
   source: mnist

@@ -1,4 +1,5 @@
-# "HybridMTD" by Tahayori, Saad, Mamun and Samet: 4 of 10 plainly trained architectures vote on one embedding.
+# The HybridMTD paper's pool for tweets. Not hardened.
+# From "HybridMTD" by Tahayori, Saad, Mamun and Samet: 4 of 10 plainly trained architectures vote on one embedding.
 # The paper gives no embedding, layer sizes or training settings; these are ours.
 data:
   source: twitter

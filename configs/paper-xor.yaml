@@ -1,4 +1,5 @@
-# "Adversarial Attacks Neutralization via Data Set Randomization" by Rabhi and Di Pietro:
+# The XOR paper's networks behind secret keys. Not hardened.
+# From "Adversarial Attacks Neutralization via Data Set Randomization" by Rabhi and Di Pietro:
 # its CNN (Table II) and training settings (Table III), behind r = 2 secret keys, with one member drawn for each input.
 data:
   source: mnist

@@ -1,4 +1,5 @@
-# Text messages: spam may be spaced out, disguised and padded without limit, with one character edit on top.
+# A detector of spam in text messages.
+# Spam may be spaced out, disguised and padded without limit, with one character edit on top.
 data:
   source: sms-spam
 threat:

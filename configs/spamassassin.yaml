@@ -1,4 +1,5 @@
-# E-mail: spam may be disguised and padded without limit, with one edit on top. The threat is the default one.
+# A detector of spam in e-mail.
+# Spam may be disguised and padded without limit, with one edit on top. The threat is the default one.
 data:
   source: spamassassin
 decision:

@@ -1,4 +1,5 @@
-# Sentences from film reviews: hardened against one character edit, under invisibles, look-alikes and spacing.
+# Sentences from film reviews, hardened against one character edit.
+# Invisible characters, look-alikes and spacing are allowed on top.
 data:
   source: sst2
 threat:

@@ -1,4 +1,5 @@
-# The tweets, hardened against one word swap or typo in each. Single words decide their labels, so members see spaces.
+# Tweets, hardened against one word swap or typo in each.
+# Single words decide their labels, so members see spaces.
 data:
   source: twitter
 text:

@@ -1,4 +1,5 @@
-# Phishing URLs with a proof against a few columns that take any value: each member reads its own columns.
+# Phishing URLs, with a proof against a few columns that take any value.
+# Each member reads its own columns.
 data:
   source: url-phishing
 threat:

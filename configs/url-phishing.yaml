@@ -1,4 +1,5 @@
-# Phishing URLs under TabularBench's threat: a phishing row moves by an L2 length of 0.5, within the relations.
+# A detector of phishing URLs, from a table of their features.
+# TabularBench's threat: a phishing row moves by an L2 length of 0.5, within the relations.
 data:
   source: url-phishing
 threat:

@@ -13,6 +13,7 @@ from .papers.reproduce import reproduce as reproduce
 from .runs.commands.audit import attack as attack
 from .runs.commands.audit import audit as audit
 from .runs.commands.evaluate import evaluate as evaluate
+from .runs.commands.init import init as init
 from .runs.commands.poison import poison as poison
 from .runs.commands.predict import predict as predict
 from .runs.commands.publish import export as export
@@ -23,7 +24,6 @@ from .runs.commands.run import run as run
 from .runs.commands.serve import serve as serve
 from .runs.commands.train import train as train
 from .runs.config.loading import load_config as load_config
-from .runs.config.resolving import init as init
 from .runs.store.models import load as load
 from .serving.detector import ProbeDetector as ProbeDetector
 from .subjects.catalog import register_subject as register_subject

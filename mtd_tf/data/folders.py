@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -18,12 +19,13 @@ _SPLIT_WORDS = {
     "test": "test(?:ing)?|holdout|eval|evaluation",
 }
 _FILLER = r"(?:(?:data|sub)?set|data|split|images?|imgs?|photos?|files|folder|dir|\d)*"
+_DATA_FILES = ".csv .tsv .xlsx .jsonl .parquet .npz .zip .gz"
 _ADVICE = {
     ".wav .flac .mp3 .ogg .m4a .aac .aif .aiff .opus .wma": (
         "Sound files are not supported. Cut them into windows of one length, and give those in a .npz file."
     ),
     ".edf .bdf .mat .h5 .hdf5 .npy": "Give the arrays in one .npz file, as x and y.",
-    ".csv .tsv .xlsx .jsonl .parquet .npz .zip .gz": "Give the path of one such file, not of its folder.",
+    _DATA_FILES: "Give the path of one such file, not of its folder.",
     ".txt .eml .md .html .json .pdf .doc .docx": "Give texts as one CSV file, with a row for each.",
     ".hea .dat .atr": "WFDB records must lie directly in the folder that you give, each with its .hea file.",
     ".heic .heif .avif .dcm .nii .svg .psd .raw .dng .cr2 .nef .jp2": (
@@ -67,6 +69,24 @@ def split_named(folder: str) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def _flags_for_splits(folder: Path) -> str | None:
+    """What to type for a folder that holds one file of training rows and one of test rows."""
+    files = [file for file in folder.glob("[!.]*") if file.suffix.lower() in _DATA_FILES.split()]
+    train, validation, test = (
+        [file for file in files if split_named(file.stem) == part] for part in _SPLIT_WORDS
+    )
+    if len(train) != 1 or len(test) != 1:
+        return None
+    train_path, test_path = shlex.quote(str(train[0])), shlex.quote(str(test[0]))
+    advice = (
+        f"Name the files.\n  To train: --data {train_path} --test-data {test_path}\n"
+        f"  To audit a model: --data {test_path}"
+    )
+    if validation:
+        advice += f"\nValidation rows are drawn from {train[0].name}, so {validation[0].name} is not needed."
+    return advice
+
+
 def unreadable_files(path: Path, names: Iterable[str], wanted: str) -> str:
     """An error message for a folder that holds the files `names`, where `wanted` ones were expected."""
     kinds = Counter(PurePath(name).suffix.lower() for name in names).most_common(3)
@@ -75,5 +95,7 @@ def unreadable_files(path: Path, names: Iterable[str], wanted: str) -> str:
     held = ", ".join(
         f"{count:,} {suffix or 'extensionless'} file{'s' * (count > 1)}" for suffix, count in kinds
     )
+    if flags := _flags_for_splits(path):
+        return f"{path} holds {held}. {flags}"
     advice = (text for suffixes, text in _ADVICE.items() if kinds[0][0] in suffixes.split())
     return f"{path} holds {held}. {next(advice, f'That kind of file is not supported. Give {wanted}.')}"

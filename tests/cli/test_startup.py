@@ -80,7 +80,13 @@ def folder(tmp_path):
 
 def test_no_command_imports_tensorflow_to_give_help_or_report_a_mistake(folder):
     assert {command.split()[0] for command in MISTAKES} == set(main.commands)
-    commands = ["--help", "evaluate --help", "init kdd99", *MISTAKES]
+    commands = [
+        "--help",
+        *(f"{name} --help" for name in main.commands),
+        "init kdd99",
+        "init --all",
+        *MISTAKES,
+    ]
     for command, (status, output, modules) in zip(commands, results(commands, folder), strict=True):
         assert status == 2 * (command in MISTAKES) and MISTAKES.get(command, "") in output, (command, output)
         assert not {"tensorflow", "keras", "matplotlib"} & set(modules), command

@@ -12,9 +12,10 @@ from mtd_tf.core.errors import InputError
 from mtd_tf.data.arrays import from_memory
 from mtd_tf.data.labels import refuse_typos
 from mtd_tf.data.split_columns import find_group
+from mtd_tf.runs.commands.init import init
 from mtd_tf.runs.commands.train import keep_copy
 from mtd_tf.runs.config.loading import load_config
-from mtd_tf.runs.config.resolving import config_for, init, refuse_inferred, resolve
+from mtd_tf.runs.config.resolving import config_for, refuse_inferred, resolve
 from mtd_tf.runs.store.models import reread
 
 ROWS = np.arange(600)

@@ -1,8 +1,6 @@
-"""Reads a config from a preset, a file and `--set`, and writes one as commented YAML. It imports no TensorFlow."""
+"""Reads a config from a preset, a file and `--set`. It imports no TensorFlow."""
 
-import json
 import re
-import textwrap
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path
@@ -57,6 +55,15 @@ for _kind in ("bool", "int", "timestamp"):
 def preset_names() -> list[str]:
     files = resources.files("mtd_tf.configs").iterdir()
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def _preset_text(name: str) -> str:
+    return (resources.files("mtd_tf.configs") / f"{name}.yaml").read_text(encoding="utf-8")
+
+
+def preset_summary(name: str) -> str:
+    """What a preset is for: the comment on its file's first line."""
+    return _preset_text(name).partition("\n")[0].removeprefix("# ")
 
 
 def parse_yaml(content: str | bytes, origin: str) -> Any:
@@ -170,7 +177,11 @@ def load_config(
     """
     if source is None and data is None:
         source = "digits"
-    values = _values_of(source)
+    # YAML reads a section that holds only comments as null.
+    sections = {*Config.model_fields, *MODALITIES} - {"name", "seed"}
+    values = {
+        key: value for key, value in _values_of(source).items() if value is not None or key not in sections
+    }
     if data is not None:
         name = re.sub(r"[^\w.\-]+", "-", Path(data).resolve().name.split(".")[0]).strip("-.")[:100]
         # A path always means a path, even one that is spelled like a named set.
@@ -191,8 +202,7 @@ def _values_of(source: str | Path | Mapping[str, Any] | Config | None) -> dict[s
     if source is None or isinstance(source, Mapping):
         return dict(source or {})
     if source in preset_names():
-        preset = resources.files("mtd_tf.configs") / f"{source}.yaml"
-        return {"name": source, **parse_yaml(preset.read_bytes(), str(source))}
+        return {"name": source, **parse_yaml(_preset_text(str(source)), str(source))}
     path = Path(source)
     if not path.is_file():
         hint = suggest(str(source), preset_names())
@@ -221,37 +231,3 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         if isinstance(values.get(section), Mapping) and key in values[section]:
             values = merged(values, {section: {key: anchor(values[section][key], is_path)}})
     return values
-
-
-def commented(config: Config) -> str:
-    """Every setting with its meaning. The seed is left out, since this text gets shown and shared."""
-    return "\n".join(_lines(config.with_values(seed=None), config.unused_sections)) + "\n"
-
-
-def _one_line(name: str, rule: BaseModel) -> str:
-    """`name: {key: value}`, without the keys that are unset."""
-    is_bare = name.isidentifier() and yaml.safe_load(name) == name
-    values = rule.model_dump(mode="json", exclude_none=True)
-    text = yaml.safe_dump(values, sort_keys=False, default_flow_style=True, allow_unicode=True, width=10**9)
-    return f"{name if is_bare else json.dumps(name, ensure_ascii=False)}: {text.strip()}"
-
-
-def _lines(section: BaseModel, unused: set[str]) -> list[str]:
-    lines = []
-    values = section.model_dump(mode="json")
-    for name, value in section:
-        if name in unused:
-            continue
-        if isinstance(value, BaseModel):
-            lines += ["", f"# {value.__doc__}", f"{name}:", *(f"  {line}" for line in _lines(value, set()))]
-            continue
-        meaning = type(section).model_fields[name].description or ""
-        lines += [f"# {line}" for line in textwrap.wrap(meaning, 100)]
-        if isinstance(value, dict) and value and all(isinstance(rule, BaseModel) for rule in value.values()):
-            lines += [f"{name}:", *(f"  {_one_line(key, rule)}" for key, rule in value.items())]
-            continue
-        style = None if isinstance(value, list | tuple) else False
-        entry = {name: values[name]}
-        text = yaml.safe_dump(entry, sort_keys=False, default_flow_style=style, allow_unicode=True)
-        lines += text.splitlines()
-    return lines

@@ -24,7 +24,7 @@ from mtd_tf.defense.keyed_xor import KeyedXOR
 from mtd_tf.modalities.catalog import named_modality
 from mtd_tf.modalities.loading import Dataset, make_dataset, read_for_splitting
 from mtd_tf.modalities.modality import Modality
-from mtd_tf.runs.config.loading import Overrides, commented, load_config, merged, nested, validated
+from mtd_tf.runs.config.loading import Overrides, load_config, merged, nested, validated
 from mtd_tf.runs.config.sections import Config, is_model_file, modality_of, network_files
 from mtd_tf.subjects.tree_networks import load_network
 from mtd_tf.threats.box import BoxThreat
@@ -211,23 +211,6 @@ def announce(config: Config, dataset: Dataset) -> None:
     log.info("Pool     %d of %d%s members vote, %s", pool.k, pool.n, " keyed" if pool.keyed else "", trained)
     if dataset.is_test_known:
         log.warning("%s", SEEN_TEST_ROWS)
-
-
-def init(config: Any = None, *, data: Any = None, label: str | None = None, overrides: Overrides = ()) -> str:
-    """Gives a commented config to start from, as YAML text. The arguments are those of `train`.
-
-    With `data` or partitions, the config also holds what was inferred from the data.
-
-    Example:
-
-    >>> "epsilon:" in mtd_tf.init("digits")
-    True
-    """
-    loaded, in_memory = config_for(config, data, label=label, overrides=overrides)
-    if data is not None or loaded.data.partition:
-        loaded, dataset = resolve(loaded, in_memory)
-        announce(loaded, dataset)
-    return commented(loaded)
 
 
 def defaults_for(

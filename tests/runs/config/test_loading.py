@@ -1,14 +1,12 @@
 import pytest
-import yaml
 
 from mtd_tf import InputError
-from mtd_tf.runs.config.loading import commented, load_config, preset_names
+from mtd_tf.runs.config.loading import load_config, preset_names
 
 
 @pytest.mark.parametrize("preset", preset_names())
-def test_a_preset_comes_back_whole_from_its_commented_form(preset):
+def test_a_preset_is_hardened_unless_it_is_a_papers_or_its_vote_is_the_defense(preset):
     config = load_config(preset)
-    assert load_config(yaml.safe_load(commented(config))).model_dump() == config.model_dump()
     assert (config.training.method == "plain") == (
         preset.startswith("paper-") or preset.endswith(("-partitioned", "-split", "-sticker"))
     )

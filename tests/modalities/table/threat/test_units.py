@@ -12,7 +12,8 @@ from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.modalities.table import TABLE
 from mtd_tf.modalities.table.report import TableAudit
-from mtd_tf.runs.config.loading import commented, load_config
+from mtd_tf.runs.config.loading import load_config
+from mtd_tf.runs.config.writing import as_stated
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.threats.settings import ThreatSettings
 
@@ -214,7 +215,7 @@ def test_a_tower_of_powers_overflows_instead_of_being_computed():
 def test_init_writes_one_line_for_each_column():
     names = ["plain", "no", "12", " a: {b} #c", "two\nlines", "long " * 40, "größe"]
     columns = {name: {"direction": "up", "by": 20} for name in names}
-    text = commented(load_config("kdd99", overrides={"threat.columns": columns}))
+    text = as_stated(load_config("kdd99", overrides={"threat.columns": columns}))
     assert yaml.safe_load(text)["threat"]["columns"].items() >= columns.items()
     assert text.count(": {direction: up, by: 20.0}\n") == len(names)
 
