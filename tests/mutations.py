@@ -196,8 +196,8 @@ BUGS = [
     ),
     Bug(
         "gate: a failed self-check is no doubt",
-        "for check in audit.checks:\n        if not check.passed:\n            yield",
-        "for check in audit.checks[:1]:\n        if not check.passed:\n            yield",
+        "for check in audit.checks:\n        if not check.passed and",
+        "for check in audit.checks[:1]:\n        if not check.passed and",
         "fault_of_the_attacks",
     ),
     Bug(

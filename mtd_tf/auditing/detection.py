@@ -285,6 +285,8 @@ class DetectionSection(ReportSection):
             false_alarms += (
                 f" Without attack the AUC is {auc:.3f}, and the average precision {precision:.3f}."
             )
+        if report.exempt is not None and len(report.classes) == 2:  # The accuracies are the detection rates.
+            return [false_alarms.strip()] if false_alarms else []
         return [
             f"Of the inputs that are not {found['benign']!r}, {percent(found['clean_detection_rate'])} are detected, "
             f"and {percent(found['detection_rate'])} when they try to pass as it.{false_alarms}"

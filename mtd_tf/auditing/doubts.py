@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from mtd_tf.auditing.report import ONLY_CHOSEN
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.measuring.section import Audit
+from mtd_tf.measuring.settings import ATTEMPTS
 from mtd_tf.subjects.black_box import DRAWS, BlackBoxTarget
 
 
@@ -64,12 +67,32 @@ def doubts_about_figures(audit: Audit[AuditTask]) -> list[Doubt]:
     return doubts
 
 
+def _is_near_proof(audit: Audit[AuditTask]) -> bool:
+    """Whether each figure that a gate can read is within a point of its proved floor. The checks look for weak
+    attacks, and no attack could then do much better."""
+    board = audit.board
+    if board.proof is None:
+        return False
+    y, chance, floor = board.goal.y, board.best.chance, board.floor
+    present = set(y[board.counted])
+    judged = present - set(audit.rare_classes) or present
+    gaps = []
+    for attempts in ATTEMPTS:
+        gap = chance**attempts - floor**attempts
+        gaps += [board.mean(gap), np.mean([gap[y == label].mean() for label in judged])]
+        if detection := audit.figures.get("detection"):
+            gaps.append(detection["resend"][str(attempts)] - (floor[y != audit.benign] ** attempts).mean())
+        if review := audit.figures.get("review"):
+            gaps.append(1 - review["resend"][str(attempts)] - board.mean(floor**attempts))
+    return bool(max(gaps) <= _NOTHING_TO_OVERSTATE + 1e-9)
+
+
 def _about_attacks(audit: Audit[AuditTask]) -> Iterator[Doubt]:
     target = audit.board.target
     if not audit.is_full:
         yield Doubt(ONLY_CHOSEN, "Only the chosen attacks ran, and others may do better.")
     for check in audit.checks:
-        if not check.passed:
+        if not check.passed and not _is_near_proof(audit):
             yield Doubt("failed_check", f"Self-check failed: {check.name.lower()}. {check.detail}")
     for name, count in audit.board.refused.items():
         yield Doubt("refused_proposals", f"The threat refused {count} proposals of {name}.")

@@ -80,6 +80,7 @@ def _report(
         epsilon=float(task.threat.epsilon),
         norm=task.threat.norm,
         threat=task.threat.describe(),
+        brief_threat=task.threat.in_brief(),
         exempt=exempt,
         false_alarm_rate=alarm_rate,
         rare_classes=[classes[label] for label in rare],

@@ -167,6 +167,7 @@ class Report(Result):
         chances: For each example, the exact chance of the right answer `y`.
         odds: The chance of every answer, on `x` and on `examples`.
         sections: The figures of each section by its name, including those from `register_section`.
+        brief_threat: The `threat` in short, where its exact rules are long.
         folder: Where `evaluate` wrote the report.
 
     Example:
@@ -190,6 +191,7 @@ class Report(Result):
     columns: ColumnFigures | None = None
     records: RecordFigures | None = None
     strips: list[ExampleStrip] = field(default_factory=list, repr=False)
+    brief_threat: str = field(default="", repr=False)
     folder: Path | None = field(default=None, repr=False)
     _shown: Sequence[ReportSection] = field(repr=False, compare=False)
 
@@ -209,6 +211,11 @@ class Report(Result):
         """The result in a sentence or two."""
         return " ".join(line for section in self._shown for line in section.headline(self))
 
+    @property
+    def is_random(self) -> bool:
+        """Whether an input can get different answers, so that resending it may help an attacker."""
+        return self.k < self.n or self.repeat_disagreement > 0 or self.resend["100"] < self.resend["1"]
+
     def findings(self) -> Findings:
         """Gives the report in words, tables and charts. Its `text()` is what the terminal shows."""
         voters = f"{self.k} of {self.n}{' keyed' if self.keyed else ''} members vote"
@@ -218,6 +225,7 @@ class Report(Result):
             [line for section in self._shown for line in section.sentences(self)],
             [block for section in self._shown for block in section.blocks(self)],
             self.to_dict(),
+            advice=" ".join(line for section in self._shown for line in section.advice(self)),
             is_inconclusive=self.status != "ok",
             sticker=self.attachments.get("sticker"),
         )

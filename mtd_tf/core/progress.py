@@ -30,6 +30,23 @@ Show = Callable[[float], None]
 
 
 @contextmanager
+def each_message_once() -> Iterator[None]:
+    """Drops a message that was logged before in the block, as when a command reads its data twice."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_said = (message := record.getMessage()) in said
+        said.add(message)
+        return not was_said
+
+    log.filters.insert(0, is_new)  # Before any filter that prints.
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
+@contextmanager
 def shown() -> Iterator[None]:
     """Shows progress to a Python caller, unless the program has set the logger's level or already receives it."""
     if log.level or log.handlers or log.isEnabledFor(logging.INFO):

@@ -108,6 +108,10 @@ class ReportSection:
         """Gives sentences that nobody may miss."""
         return []
 
+    def advice(self, report: Any) -> list[str]:
+        """Gives sentences on what to do next, which follow the headline."""
+        return []
+
     def sentences(self, report: Any) -> list[str]:
         """Gives points for the summary, in the terminal and on the page."""
         return []

@@ -339,7 +339,7 @@ class PoolProver:
                 held[done], share = margin > 0, np.clip(work / _USUAL_WORK, _LEAST_SHARE, 1)
                 failures = 0 if held[done] else failures + share * (1 - margin / np.median(lead))
                 if held[done] and held.sum() == _PROOFS_WORTH_SAYING:
-                    log.info("Proving member %d right on up to %d more inputs.", place + 1, len(rows))
+                    log.info("Proving more inputs with tighter bounds, which takes longer.")
                 if failures >= effort.patience + held.sum():
                     return held, True
         return held, False

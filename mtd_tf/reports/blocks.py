@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -22,6 +22,16 @@ def percent(share: float | None) -> str:
 def percent_up(share: float) -> str:
     """Rounds up, for the attacker's successes and false alarms, so that 0.04% never shows as 0%."""
     return f"{math.ceil(share * 1000 - 1e-6) / 10:.1f}%"
+
+
+def needed_columns(
+    header: Sequence[str], rows: Sequence[Sequence[str]], repeats: Mapping[str, str] | None = None
+) -> tuple[list[str], list[list[str]]]:
+    """Leaves out empty columns, and each key of `repeats` that has the same cells as the column that it maps to."""
+    cells = {name: [row[place] for row in rows] for place, name in enumerate(header)}
+    repeated = {name for name, other in (repeats or {}).items() if cells.get(name) == cells.get(other)}
+    kept = [place for place, name in enumerate(header) if any(cells[name]) and name not in repeated]
+    return [header[place] for place in kept], [[row[place] for place in kept] for row in rows]
 
 
 class Block:

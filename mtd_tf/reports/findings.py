@@ -33,13 +33,15 @@ class Findings:
     figures: dict[str, Any] = field(repr=False)
     """What the JSON file holds."""
     page: Path | None = None
+    advice: str = field(default="", repr=False)
+    """What to do next."""
     is_inconclusive: bool = field(default=False, repr=False)
     sticker: Any = field(default=None, repr=False, compare=False)
     """A grey or RGB array of bytes, to save beside the page."""
 
     def text(self) -> str:
         """Gives the headline, the points and the tables, for a terminal."""
-        parts = [lead(self.headline, self.points)]
+        parts = [lead(self.headline, self.points, self.advice)]
         for table in _terminal_tables(self.blocks):
             lines = text_table(table.header, table.rows, table.labels)
             parts.append(f"{one_line(table.title)}\n{lines}" if table.title else lines)
@@ -120,11 +122,12 @@ def _kind(figures: dict[str, Any]) -> str:
     return "poisoning" if "training_rows" in figures else str(figures.get("paper"))
 
 
-def lead(first: str, points: Sequence[str]) -> str:
+def lead(first: str, points: Sequence[str], advice: str = "") -> str:
     width = min(100, shutil.get_terminal_size().columns)
     first, *points = map(printable, (first, *points))
     bullets = (textwrap.fill(point, width, initial_indent="- ", subsequent_indent="  ") for point in points)
-    return "\n".join([textwrap.fill(first, width), "", *bullets])
+    step = [textwrap.fill(f"Next: {printable(advice)}", width, break_on_hyphens=False), ""] if advice else []
+    return "\n".join([textwrap.fill(first, width), "", *step, *bullets])
 
 
 def one_line(text: str) -> str:

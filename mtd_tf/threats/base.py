@@ -130,6 +130,10 @@ class Threat(ABC):
     def describe(self) -> str:
         """Completes "The attacker may ...", in plain words."""
 
+    def in_brief(self) -> str:
+        """As `describe`, without the fine print."""
+        return self.describe()
+
     @abstractmethod
     def allows(self, x: Inputs, x_adv: Inputs) -> np.ndarray:
         """For each row, whether `x_adv` is a valid input within the budget around `x`."""

@@ -53,7 +53,8 @@ class BoxThreat(ContinuousThreat):
         return self.epsilon
 
     def describe(self) -> str:
-        change = self.geometry.in_words(f"{self.epsilon:g} {self.unit}".strip(), "value", "input")
+        amount = in_255ths(self.epsilon) or f"{self.epsilon:g}"
+        change = self.geometry.in_words(f"{amount} {self.unit}".strip(), "value", "input")
         limits = "" if self.value_range is None else ", within {:g} to {:g}".format(*self.value_range)
         return f"change {change}{limits}"
 
@@ -241,3 +242,9 @@ class FewFeaturesThreat(BoxThreat):
         readers = Counter(feature for share in shares if share is not None for feature in share.tolist())
         busiest = sum(count for _, count in readers.most_common(int(changed or self.epsilon)))
         return min(len(members), busiest + sum(share is None for share in shares))
+
+
+def in_255ths(epsilon: float) -> str | None:
+    """Gives "4/255" for that budget, and `None` for one that is plainer as a decimal, such as 0.2."""
+    is_whole = abs(255 * epsilon - round(255 * epsilon)) < 1e-4
+    return f"{round(255 * epsilon)}/255" if is_whole and abs(epsilon - round(epsilon, 2)) > 1e-6 else None

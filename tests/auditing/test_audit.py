@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from itertools import product
 
@@ -9,6 +10,8 @@ from sklearn import metrics as sk
 
 import mtd_tf
 from mtd_tf import InputError
+from mtd_tf.attacks.catalog import all_attacks
+from mtd_tf.auditing.sections.attack_names import meaning
 from mtd_tf.core.confusion import beats_majority, confusion, rare_classes
 from mtd_tf.measuring import metrics
 from tests.networks import (
@@ -157,6 +160,7 @@ def test_a_fault_of_the_attacks_leaves_the_audit_inconclusive(fault, linear_audi
     weights, sound = linear_audit
     if fault == "a failed self-check":
         monkeypatch.setattr("mtd_tf.auditing.self_checks._MOST_UNBOUNDED_ACCURACY", -1)
+        monkeypatch.setattr("mtd_tf.auditing.proving._obstacle", lambda target: "it is switched off")
     else:
         monkeypatch.setattr(
             "mtd_tf.attacks.query.random_search.Noise.propose", lambda self, target, batch, rng: ~batch.x
@@ -164,6 +168,53 @@ def test_a_fault_of_the_attacks_leaves_the_audit_inconclusive(fault, linear_audi
     report = mtd_tf.audit(linear_on_images(*weights), sound.x, sound.y, epsilon="32/255", effort="quick")
     assert (sound.status, report.status) == ("ok", "inconclusive")
     assert report.worst_case_accuracy == sound.worst_case_accuracy
+
+
+@pytest.mark.usefixtures("brief_audits")
+def test_a_figure_that_meets_its_proof_needs_no_self_check(linear_audit, monkeypatch):
+    weights, sound = linear_audit
+    monkeypatch.setattr("mtd_tf.auditing.self_checks._MOST_UNBOUNDED_ACCURACY", -1)
+    report = mtd_tf.audit(linear_on_images(*weights), sound.x, sound.y, epsilon="32/255", effort="quick")
+    assert not all(check.passed for check in report.checks)
+    assert report.status == "ok" and report.proved_accuracy == report.worst_case_accuracy > 0.1
+
+
+@pytest.mark.usefixtures("blank_charts")
+def test_the_page_leaves_out_what_does_not_apply_and_explains_the_rest(linear_audit):
+    page = linear_audit[1].findings().html()
+    assert [words for words in ("100 attempts", "keys", "RMSE", "sent twice") if words in page] == []
+    assert "by up to 32/255 of" in page and "gradient steps that tune their own size" in page
+    assert re.search(r"an? \d, read as \d<", page)
+
+
+def test_every_built_in_attack_is_explained():
+    built_in = [kind.name for kind in all_attacks().values() if kind.__module__.startswith("mtd_tf.")]
+    assert len({meaning(f"{name}-10 (escalated)") for name in built_in} - {""}) == len(built_in)
+
+
+@pytest.mark.parametrize(
+    ("left", "codes", "words"),
+    [
+        (0.3, [], "Do not rely on this model"),
+        (0.3, ["only_queries"], "Do not rely on this model"),
+        (0.9, ["only_queries"], "audit its file"),
+        (0.9, ["only_chosen_attacks"], "Run the whole audit"),
+        (0.9, [], "--effort standard"),
+    ],
+)
+def test_the_next_step_follows_from_the_verdict(linear_audit, left, codes, words):
+    sound = linear_audit[1]
+    report = replace(
+        sound,
+        clean_accuracy=1.0,
+        worst_case_accuracy=left,
+        metrics={"clean": sound.metrics["clean"], "attacked": sound.metrics["clean"]},
+        status="inconclusive" if codes else "ok",
+        doubt_codes=codes,
+        proof=None,
+        not_run={"proofs": "it is switched off"},
+    )
+    assert words in " ".join(report.findings().text().split("\n\n")[1].split())
 
 
 def test_what_cannot_run_has_no_figure(audited):

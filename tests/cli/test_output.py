@@ -6,7 +6,7 @@ import pytest
 
 from mtd_tf import InputError
 from mtd_tf.cli.output import say, write_whole
-from mtd_tf.core.progress import log
+from mtd_tf.core.progress import each_message_once, log
 from mtd_tf.reports import findings
 
 NAME = "猫é\x1b]0;title\x07\x9b2J\r\u202e"
@@ -41,6 +41,14 @@ def test_a_terminal_gets_escapes_spelled_out_and_a_file_gets_the_text(monkeypatc
     assert written(monkeypatch, write_whole, NAME, Device(is_terminal=True)) == SHOWN
     assert written(monkeypatch, write_whole, NAME, Device()) == NAME
     assert written(monkeypatch, say, NAME, Device()) == f"{SHOWN}\n"
+
+
+def test_a_command_logs_each_message_once(caplog):
+    for _ in range(2):
+        with each_message_once():
+            for rows in (3, 3, 4):
+                log.warning("Left out %d rows", rows)
+    assert caplog.messages == ["Left out 3 rows", "Left out 4 rows"] * 2
 
 
 def test_logs_errors_and_tables_spell_escapes_out(caplog):

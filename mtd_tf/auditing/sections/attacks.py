@@ -8,19 +8,31 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from mtd_tf.auditing.report import UNDEFENDED, Report
+from mtd_tf.auditing.sections.attack_names import ABOUT_NAMES, meaning
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.measuring import plans
 from mtd_tf.measuring.result import AttackRow
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.reports import plots
-from mtd_tf.reports.blocks import Block, Bullets, Chart, Heading, Note, SideBySide, Table, percent
-from mtd_tf.threats.box import BoxThreat
+from mtd_tf.reports.blocks import (
+    Block,
+    Bullets,
+    Chart,
+    Heading,
+    Note,
+    SideBySide,
+    Table,
+    needed_columns,
+    percent,
+)
+from mtd_tf.threats.box import BoxThreat, in_255ths
 
-_KNOWLEDGE = {
-    "data": "knows the data only",
-    "queries": "can query",
-    "everything": "holds the weights and keys",
-}
+_WHAT = "what it does"
+
+
+def _attackers(report: Report) -> dict[str, str]:
+    weights = "holds the weights and keys" if report.keyed else "holds the weights"
+    return {"data": "knows the data only", "queries": "can query", "everything": weights}
 
 
 class UnboundedAttacks(ReportSection):
@@ -47,7 +59,7 @@ class Attackers(ReportSection):
     place = 60
 
     def blocks(self, report: Report) -> list[Block]:
-        attackers = dict(_KNOWLEDGE)
+        attackers = _attackers(report)
         if report.queries is not None:
             uncounted = (row.name for row in report.attacks if row.knowledge == "queries" and not row.queries)
             counted = [f"up to {report.queries:,} queries an input"] if report.queries else []
@@ -60,13 +72,14 @@ class Attackers(ReportSection):
         blocks: list[Block] = [
             Heading("By what the attacker has"),
             Table("", ("The attacker", "accuracy"), levels, only_in=None if is_full else "page"),
-            Note(
-                "More surrogates or queries than the audit could afford would lower the first two. Plan on the last."
-            ),
+            Note("An attacker with more time than the audit could lower the first two. Plan on the last."),
             SideBySide([*filter(None, charts)]),
         ]
         if not is_full:
-            alone = [(row.name, percent(row.accuracy), percent(row.within_budget)) for row in report.attacks]
+            alone = [
+                (_explained(row.name), percent(row.accuracy), percent(row.within_budget))
+                for row in report.attacks
+            ]
             blocks.append(Table("", ("Attack", "accuracy", "in budget"), alone, only_in="terminal"))
         return blocks
 
@@ -78,33 +91,47 @@ class AttackList(ReportSection):
     def blocks(self, report: Report) -> list[Block]:
         blocks: list[Block] = [Heading("Attacks")]
         if cumulative := [row for row in report.attacks if row.cumulative]:
-            blocks.append(_cumulative_table(cumulative))
+            blocks.append(_cumulative_table(cumulative, _attackers(report)))
         if alone := [row for row in report.attacks if not row.cumulative]:
             blocks.append(_table_of_each(alone))
         if report.not_run:
             reasons = groupby(sorted(report.not_run.items(), key=itemgetter(1)), itemgetter(1))
-            lines = [f"{', '.join(name for name, _ in group)}: {why}." for why, group in reasons]
+            lines = [f"{', '.join(_explained(name) for name, _ in group)}: {why}." for why, group in reasons]
             blocks += [Heading("Not run", 3), Bullets(lines)]
         if report.checks:
             blocks += [Heading("Can the figure be trusted?"), _table_of_checks(report)]
         return blocks
 
 
-def _cumulative_table(attacks: list[AttackRow]) -> Table:
-    header = ("Attack", "accuracy left", "the attacker", "inputs tried", "queries each")
-    rows = [
-        (row.name, percent(row.accuracy), _KNOWLEDGE[row.knowledge], str(row.inputs), str(row.queries or ""))
-        for row in attacks
-    ]
-    note = "Cumulative, in the order run: each row is what is left after that attack and all above it."
-    return Table("", header, rows, note, only_in="page", text_columns=["the attacker"])
+def _explained(title: str) -> str:
+    return f"{title} ({meaning(title)})" if meaning(title) else title
 
 
-def _table_of_each(attacks: list[AttackRow]) -> Table:
-    header = ("Attack", "accuracy", "within budget", "target reached", "inputs", "distortion")
+def _cumulative_table(attacks: list[AttackRow], attackers: dict[str, str]) -> Table:
+    header = ("Attack", _WHAT, "accuracy left", "the attacker", "inputs tried", "queries each")
     rows = [
         (
             row.name,
+            meaning(row.name),
+            percent(row.accuracy),
+            attackers[row.knowledge],
+            str(row.inputs),
+            str(row.queries or ""),
+        )
+        for row in attacks
+    ]
+    note = f"In the order run: each row is what is left after that attack and all above it. {ABOUT_NAMES}"
+    return Table(
+        "", *needed_columns(header, rows), note, only_in="page", text_columns=[_WHAT, "the attacker"]
+    )
+
+
+def _table_of_each(attacks: list[AttackRow]) -> Table:
+    header = ("Attack", _WHAT, "accuracy", "within budget", "target reached", "inputs", "distortion")
+    rows = [
+        (
+            row.name,
+            meaning(row.name),
             percent(row.accuracy),
             percent(row.within_budget) if row.realisable else "not realisable",
             "" if row.target_success is None else percent(row.target_success),
@@ -114,14 +141,20 @@ def _table_of_each(attacks: list[AttackRow]) -> Table:
         for row in attacks
     ]
     note = "Only the proposals within the budget count toward the worst case."
-    note += " Distortion is the median over broken inputs."
-    return Table("Each on its own", header, rows, note, only_in="page", text_columns=["distortion"])
+    note += " Distortion is the median size of a change that worked: l0 counts the values changed, l2 is the"
+    note += " change's length, and linf its largest step."
+    columns = needed_columns(header, rows)
+    return Table("Each on its own", *columns, note, only_in="page", text_columns=[_WHAT, "distortion"])
 
 
 def _table_of_checks(report: Report) -> Table:
     rows = [(check.name, check.detail, "passed" if check.passed else "failed") for check in report.checks]
     failed = [place for place, check in enumerate(report.checks) if not check.passed]
     note = "A check fired, so the audit attacked harder and checked again." if report.escalated else ""
+    if failed and "failed_check" not in report.doubt_codes:
+        note += (
+            " The worst case is within a point of its proof, or of zero, so a failed check can hide no more."
+        )
     header = ("Check", "finding", "result")
     return Table("", header, rows, note, only_in="page", failed=failed, text_columns=["finding"])
 
@@ -139,7 +172,11 @@ def _budget_curve(report: Report) -> Chart | None:
             floors = [point["proved"] for point in points]
             axes.plot(budgets, floors, "s-", color=plots.GREEN, markersize=4, clip_on=False, label="proved")
             axes.fill_between(budgets, floors, accuracies, color=plots.GREY, alpha=0.15, linewidth=0)
-        axes.xaxis.set_major_locator(MaxNLocator(5))
+        if report.modality == "image" and in_255ths(report.epsilon):
+            ticks = [budget for budget in budgets if budget >= report.epsilon / 2]
+            axes.set_xticks([0, *ticks], ["0", *(f"{255 * budget:.4g}/255" for budget in ticks)])
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(5))
         plots.accuracy_by(axes, unit)
 
     samples = report.curve["samples"]

@@ -22,7 +22,7 @@ from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.measuring.trees import search_trees
 from mtd_tf.reports import plots
-from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, Table, percent
+from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, Table, needed_columns, percent
 
 _STANDARD_ERRORS = 2.5
 
@@ -208,13 +208,13 @@ class Callers(ReportSection):
                 " One network is the best member, which had only its share of the training. If another member "
                 f"replaced it, as in a rotation, the caller's inputs would leave {percent(found['after_rotation'])}."
             )
-        charts = [
-            chart("accuracy", "Right on the caller's best input, at a new draw."),
-            chart("never_wrong", "Never wrong on any allowed query."),
-        ]
+        draw = ", at a new draw" if report.is_random else ""
+        charts = [chart("accuracy", f"Right on the caller's best input{draw}.")]
+        if found["never_wrong"] != found["accuracy"]:
+            charts.append(chart("never_wrong", "Never wrong on any allowed query."))
         return [
             Heading("Against a caller"),
             SideBySide(charts),
-            Table("", header, rows, only_in="page"),
+            Table("", *needed_columns(header, rows, {"never wrong": header[2]}), only_in="page"),
             Note(note),
         ]

@@ -9,6 +9,7 @@ from mtd_tf.auditing.sections.attacks import Attackers, AttackList, UnboundedAtt
 from mtd_tf.auditing.sections.callers import Callers
 from mtd_tf.auditing.sections.classes import Classes, Examples
 from mtd_tf.auditing.sections.comparisons import Comparisons, TransferSection
+from mtd_tf.auditing.sections.next_step import NextStep
 from mtd_tf.auditing.sections.overview import Overview, ProofSection
 from mtd_tf.auditing.sections.review import ReviewSection
 from mtd_tf.auditing.sections.training import BackboneSection, HeldOutSection, Training
@@ -19,6 +20,7 @@ from mtd_tf.modalities.modality import Modality
 
 _BUILT_IN = (
     Overview,
+    NextStep,
     ProofSection,
     HeldOutSection,
     BackboneSection,

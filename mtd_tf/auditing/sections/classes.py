@@ -61,11 +61,18 @@ class Examples(ReportSection):
             truth, answer, often = report.classes[report.y[row]], report.classes[wrong], attacked[row, wrong]
             before, after = (inputs.each(itemgetter(row), x) for x in report.attacked_form)
             if (view := self.modality.example(report, before, after)) is not None:
-                cards.append((view, f"{truth!r} is answered {answer!r} {often:.0%} of the time"))
+                cards.append((view, _caption(truth, answer, often, is_image=report.modality == "image")))
         if not cards:
             return []
         note = self.modality.examples_note(report)
         return [Heading("Inputs that got through"), *([Note(note)] if note else []), Cards(cards)]
+
+
+def _caption(truth: str, answer: str, often: float, *, is_image: bool) -> str:
+    if truth.isdigit():
+        is_digit = is_image and len(truth) == 1
+        truth = f"{'an' if truth == '8' else 'a'} {truth}" if is_digit else f"class {truth}"
+    return f"{truth}, read as {answer}" + (f" {often:.0%} of the time" if often < 0.995 else "")
 
 
 def _count(count: float) -> str:
@@ -80,16 +87,10 @@ def _summary_table(report: Report) -> Table:
         summaries[f"Clean, all {report.whole_test_set['samples']:,} inputs"] = report.whole_test_set
     else:
         note += f"False alarms lower the precision and F1; no other figure here counts the {report.exempt} inputs. "
-    note += (
-        "MAE, MSE and RMSE are taken between class numbers, as in the HybridMTD paper; they mean something only for "
-        "ordered classes."
-    )
-    shares, errors = ("accuracy", "macro_precision", "macro_recall", "macro_f1"), ("mae", "mse", "rmse")
-    rows = [
-        (title, *(percent(row[key]) for key in shares), *(f"{row[key]:.3f}" for key in errors))
-        for title, row in summaries.items()
-    ]
-    header = ("", "accuracy", "macro-precision", "macro-recall", "macro-F1", "MAE", "MSE", "RMSE")
+    note += "A macro average weighs every class equally."
+    shares = ("accuracy", "macro_precision", "macro_recall", "macro_f1")
+    rows = [(title, *(percent(row[key]) for key in shares)) for title, row in summaries.items()]
+    header = ("", "accuracy", "macro-precision", "macro-recall", "macro-F1")
     return Table("Summary", header, rows, note, only_in="page")
 
 

@@ -10,7 +10,7 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.measuring.section import Audit, ReportSection
-from mtd_tf.reports.blocks import Block, Heading, HeatMap, Note, Table, percent, percent_up
+from mtd_tf.reports.blocks import Block, Heading, HeatMap, Note, Table, needed_columns, percent, percent_up
 
 _NOTICEABLE = 0.005
 
@@ -191,5 +191,7 @@ def _cells(
         header = ["false alarms", "detected", "under attack", *resent]
         if has_accuracy:
             header.append("accuracy left")
-    body = [[row.title, *cells(row), f"{row.members_run:g}"] for row in rows]
-    return ["Model", *header, "members run"], body
+    has_votes = any(row.members_run != 1 for row in rows)
+    body = [[row.title, *cells(row), f"{row.members_run:g}" if has_votes else ""] for row in rows]
+    once = "worst case" if rows[0].detection is None else "under attack"
+    return needed_columns(["Model", *header, "members run"], body, dict.fromkeys(resent, once))

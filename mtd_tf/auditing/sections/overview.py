@@ -1,8 +1,9 @@
 """The top of a report: the worst case in words, what it was measured on, and what is proved."""
 
 from mtd_tf.auditing.report import Report
+from mtd_tf.auditing.sections.next_step import WEAK
 from mtd_tf.measuring.section import ReportSection
-from mtd_tf.reports.blocks import Block, KeyFigures, Note, percent, percent_up
+from mtd_tf.reports.blocks import Block, Heading, KeyFigures, Note, percent, percent_up
 
 
 class Overview(ReportSection):
@@ -42,15 +43,17 @@ class Overview(ReportSection):
             return f"Broken: under attack only {stay}"
         stay = self.modality.recalls_in_words(report) or stay
         attacks = "every allowed change" if report.exhaustive else "the strongest attacks tried"
-        return f"Under {attacks}, {stay}"
+        is_weak = report.worst_case_accuracy < WEAK * report.clean_accuracy
+        return f"{'Weak: under' if is_weak else 'Under'} {attacks}, {stay}"
 
     def sentences(self, report: Report) -> list[str]:
         low, high = report.confidence_interval
         drawn = ", drawn evenly from the classes" if report.balanced else ""
         which = f" that are not {report.exempt!r}" if report.exempt is not None else ""
+        rules = "" if report.brief_threat == report.threat else " The page gives the exact rules."
         said = [
             *report.doubts,
-            f"The attacker may {report.threat}.",
+            f"The attacker may {report.brief_threat}.{rules}",
             f"Without attack {percent(report.clean_accuracy)} are right. Measured on {report.samples:,} {report.split} "
             f"inputs{which}{drawn}; the worst case's 95% interval is {percent(low)} to {percent(high)}.",
         ]
@@ -67,24 +70,30 @@ class Overview(ReportSection):
     def blocks(self, report: Report) -> list[Block]:
         counted = "" if report.exempt is None else f" of those not {report.exempt}"
         worst = ("worst case" if report.status == "ok" else "left so far") + counted
+        once = ", one attempt" if report.is_random else ""
         figures = [
             (percent(report.clean_accuracy), "without attack" + (counted and f",{counted}")),
-            (percent(report.figure()), f"{worst}, one attempt"),
-            (percent(report.figure(attempts=100)), f"{worst}, 100 attempts"),
+            (percent(report.figure()), worst + once),
         ]
+        if report.is_random:
+            figures.append((percent(report.figure(attempts=100)), f"{worst}, 100 attempts"))
         note = "A worst case is an upper bound: a better attack than ours would lower it."
         if report.exhaustive:
             note = "The worst case is exact on these inputs."
-        elif report.proof is not None:
-            figures.append((percent(report.figure(proved=True)), "proved, one attempt"))
+        elif report.figure(proved=True) >= 0.001 and report.proof is not None:
+            figures.append((percent(report.figure(proved=True)), f"proved{once}"))
             note += " No attack within the threat can go below what is proved."
             if count := report.proof["spot_checked"]:
                 note += f" The {count} proved inputs that are nearest to falling were attacked all the same."
         if report.false_alarm_rate is not None:
             figures.append((percent_up(report.false_alarm_rate), "false alarms"))
-        often = report.repeat_disagreement
-        twice = f"A clean input that is sent twice gets two labels {often:.2%} of the time."
-        return [KeyFigures(figures, main=1), Note(f"{note} {twice}")]
+        if report.is_random:
+            often = report.repeat_disagreement
+            note += f" A clean input that is sent twice gets two labels {often:.2%} of the time."
+        blocks = [KeyFigures(figures, main=1), Note(note)]
+        if report.brief_threat != report.threat:
+            blocks += [Heading("The exact rules of the threat"), Note(f"The attacker may {report.threat}.")]
+        return blocks
 
 
 class ProofSection(ReportSection):

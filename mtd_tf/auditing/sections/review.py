@@ -14,7 +14,7 @@ from mtd_tf.defense.vote_rule import VoteRule, leads
 from mtd_tf.measuring import metrics, plans
 from mtd_tf.measuring.scoreboard import Scoreboard, share_examples, side_by_side
 from mtd_tf.measuring.section import Audit, ReportSection
-from mtd_tf.reports.blocks import Block, Heading, Table, percent_up
+from mtd_tf.reports.blocks import Block, Heading, Table, needed_columns, percent_up
 
 _NOTICEABLE = 0.005
 
@@ -55,12 +55,13 @@ class ReviewSection(ReportSection):
         rows.append(("this pool", 1, found["clean_rate"], found["wrong_unflagged"], found["resend"]["100"]))
         cells = [(name, f"{cost:.2f}", *map(percent_up, shares)) for name, cost, *shares in rows]
         header = ("With a flag", "cost", "clean flagged", "wrong, unflagged", "100 attempts")
+        columns = needed_columns(header, cells, {"100 attempts": "wrong, unflagged"})
         note = (
             "Each is attacked for a wrong answer with no flag, so lower is better. The single networks have a "
             "margin that flags the pool's share of clean inputs. Cost is the number of weights that an answer uses, "
             "beside the pool's."
         )
-        return [Heading("The review flag"), Table("", header, cells, note, highlighted=[len(rows) - 1])]
+        return [Heading("The review flag"), Table("", *columns, note, highlighted=[len(rows) - 1])]
 
 
 def _review(audit: Audit[AuditTask]) -> Review | None:

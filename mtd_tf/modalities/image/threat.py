@@ -12,7 +12,7 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from mtd_tf.core.errors import InputError
 from mtd_tf.defense.member import as_member
 from mtd_tf.threats.base import TrainingSpace
-from mtd_tf.threats.box import BoxThreat, byte_table, table_places
+from mtd_tf.threats.box import BoxThreat, byte_table, in_255ths, table_places
 from mtd_tf.threats.geometry import Region
 
 _MOST_RECOGNISABLE_CHANGE = 0.3
@@ -60,8 +60,11 @@ class PixelThreat(BoxThreat):
 
     def describe(self) -> str:
         limits = "{:g} to {:g}".format(*self.value_range)
-        levels = f" ({self.reach:g} levels)" if self.whole and self.geometry.per_value else ""
-        budget = f"{self.epsilon:.3g} of the range {limits}{levels}"
+        fraction = in_255ths(self.epsilon)
+        levels = (
+            f" ({self.reach:g} levels)" if self.whole and self.geometry.per_value and not fraction else ""
+        )
+        budget = f"{fraction or format(self.epsilon, '.3g')} of the range {limits}{levels}"
         return "change " + self.geometry.in_words(budget, "pixel", "image")
 
     def distortion(self, x: np.ndarray, x_adv: np.ndarray) -> np.ndarray:

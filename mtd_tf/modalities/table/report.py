@@ -118,13 +118,15 @@ class Columns(ReportSection):
         clean = found["clean_accuracy"]
         harmful = [column for column in found["ranking"] if column["any_value"] < clean - 0.02]
         fixed = [column for column in harmful if column["within_threat"] is None]
+        free = "Free control of one column would leave fewer."
+        if harmful[:3] != fixed[:3]:
+            free = f"Free control of one column would leave: {listed(harmful)}."
         said = [
-            f"Of {found['samples']} rows that may change, {percent(clean)} are right. Free control "
-            f"of one column would leave: {listed(harmful)}.",
+            f"Of {found['samples']} rows that may change, {percent(clean)} are right. {free}",
             f"The worst case assumes that the attacker cannot set these columns: {listed(fixed)}. If they can, "
             "allow that in threat.columns.",
         ]
-        return said[: bool(harmful) + bool(fixed)]
+        return [" ".join(said[: 1 + bool(fixed)])] if harmful else []
 
     def blocks(self, report: Result) -> list[Block]:
         if (found := report.sections.get(self.name)) is None:

@@ -17,7 +17,7 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import read_json, write_atomically
-from mtd_tf.core.progress import log
+from mtd_tf.core.progress import each_message_once, log
 from mtd_tf.data.arrays import packed
 from mtd_tf.data.delimited import name_key
 from mtd_tf.data.labels import as_text, class_ids
@@ -43,6 +43,7 @@ from mtd_tf.training.model_files import import_modules
 from mtd_tf.training.parallel import announce_device
 
 
+@each_message_once()
 def evaluate(
     subject: str | Path | RunFolder,
     *,
@@ -141,7 +142,7 @@ def evaluate(
             place.mkdir(parents=True, exist_ok=True)
         if not isinstance(subject, RunFolder):  # A command that hands its folder on has said it.
             announce_device()
-        log.info("Auditing %s: the attacker may %s", task.name, task.threat.describe())
+        log.info("Auditing %s", task.name)
         report = run_audit(task, chosen)
         if folder is not None and stays_in_run:
             is_standard = data is None and split == "test" and not attacks

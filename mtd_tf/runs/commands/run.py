@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from mtd_tf.auditing.report import Report
-from mtd_tf.core.progress import shown
+from mtd_tf.core.progress import each_message_once, shown
 from mtd_tf.runs.commands.arguments import checked_limits
 from mtd_tf.runs.commands.evaluate import evaluate
 from mtd_tf.runs.commands.publish import publish
@@ -28,6 +28,7 @@ class Finished:
 
 
 @shown()
+@each_message_once()
 def run(
     config: Any = None,
     *,

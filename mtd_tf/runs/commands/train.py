@@ -13,7 +13,7 @@ import numpy as np
 
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.files import write_atomically
-from mtd_tf.core.progress import duration, log, shown
+from mtd_tf.core.progress import duration, each_message_once, log, shown
 from mtd_tf.core.threads import stop_if_interrupted
 from mtd_tf.data.arrays import packed, write_npz
 from mtd_tf.defense.calibration import check_enough
@@ -102,6 +102,7 @@ def _threat_of(model: Any, config: Config) -> dict[str, Any]:
 
 
 @shown()
+@each_message_once()
 def train_run(
     config: Config,
     out: str | Path | None,

@@ -162,10 +162,10 @@ def _record_table(found: RecordFigures) -> Table:
 
 def _caption(strip: ExampleStrip) -> str:
     minutes, seconds = divmod(int(strip.time), 60)
-    what = "is found" if strip.answer == strip.truth else f"is answered {strip.answer}"
+    what = " is found" if strip.answer == strip.truth else f", read as {strip.answer}"
     attack = " under attack" if strip.is_attacked else ""
     where = f"Record {strip.record}, lead {strip.lead}, at {minutes}:{seconds:02d}"
-    return f"{strip.truth} {what}{attack}. {where}."
+    return f"{strip.truth}{what}{attack}. {where}."
 
 
 def _on_paper(strip: ExampleStrip, epsilon: float) -> Chart:

@@ -28,6 +28,14 @@ _DESCRIPTIONS = {
     "markup": "add or remove HTML tags and comments, and write characters as entities",
     "append": "add any text before or after one that is not benign",
 }
+_IN_BRIEF = {
+    "invisible": "invisible characters",
+    "lookalike": "look-alike letters",
+    "spacing": "spacing",
+    "leet": "digits for letters",
+    "markup": "HTML",
+    "append": "text before or after it",
+}
 KINDS = tuple(_DESCRIPTIONS)
 MOST_PADDING = 20_000
 """The most characters that an attack adds. The threat allows any number that a text may have."""
@@ -86,6 +94,10 @@ class Disguises:
             return ""
         *first, last = (_DESCRIPTIONS[kind] for kind in self.kinds)
         return f"{'; '.join([*first, 'and ' + last if first else last])}, without limit"
+
+    def in_brief(self) -> str:
+        *first, last = (_IN_BRIEF[kind] for kind in self.kinds)
+        return f"{', '.join(first)} and {last}" if first else last
 
     def limits(self) -> str:
         """Where the words of `describe` end, as whole sentences."""

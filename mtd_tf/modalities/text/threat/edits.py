@@ -103,6 +103,16 @@ class TextThreat(DiscreteThreat):
         allowed = ". On top of that they may ".join(parts)
         return f"{allowed}.{self.disguises.limits()}{exempt} {uncovered} or rephrasing words is not covered"
 
+    def in_brief(self) -> str:
+        kinds = ["a listed word swap"] * bool(self.rules.swaps) + ["a typo"] * bool(self.rules.characters)
+        parts = []
+        if self.depth:
+            parts.append(f"make {self.depth} edit{'s' * (self.depth > 1)} to a text ({' or '.join(kinds)})")
+        if self.disguises.kinds:
+            parts.append(f"disguise a text by {self.disguises.in_brief()}")
+        uncovered = "Dropping" if self.disguises.appends else "Adding, dropping"
+        return f"{', and '.join(parts)}. {uncovered} or rephrasing words is not covered"
+
     def _counted_edits(self) -> str:
         kinds = []
         if self.rules.swaps:

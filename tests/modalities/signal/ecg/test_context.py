@@ -242,4 +242,4 @@ def test_the_report_counts_beats_by_record_as_predict_labels_them(run, tmp_path)
     assert (found["without_largest"]["S"]["record"], found["without_largest"]["S"]["recall"]) == ("a", 0)
     detected = np.array(found["detected"]["confusion"])
     assert detected.sum(axis=1).tolist() == [246, 34, 32, 1] and detected.trace() > 300
-    assert "S without a" in page and "S is answered N. Record b" in page
+    assert "S without a" in page and "S, read as N. Record b" in page
