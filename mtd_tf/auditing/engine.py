@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -88,7 +88,7 @@ def _report(
         effort=task.settings.effort,
         n=board.target.n,
         k=rule.k,
-        keyed=is_keyed(board.target),
+        keyed=is_keyed(replace(board.target, threat=board.target.threat.surface)),
         classes=classes,
         majority_baseline=board.mean(y == np.bincount(y).argmax()),
         beats_majority=is_better,

@@ -63,7 +63,10 @@ class StickerSection(ReportSection):
         )
         blocks += [Heading("One sticker for all images", 3), Paragraph(words)]
         if report.keyed:
-            return [*blocks, Note("It is not shown or saved, because it would give away bits of the keys.")]
+            return [
+                *blocks,
+                Note("It is neither shown nor saved, because it would give away bits of the keys."),
+            ]
         return [*blocks, *report.attachments.get("sticker_cards", [])]
 
 

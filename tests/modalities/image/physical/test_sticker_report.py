@@ -61,5 +61,20 @@ def test_the_map_and_the_saved_sticker_find_the_pixel_that_the_model_reads(tmp_p
 
 
 def test_an_unknown_sticker_class_is_refused():
-    with pytest.raises(mtd_tf.InputError, match="'brigt' names no class"):
+    with pytest.raises(mtd_tf.InputError, match="no class 'brigt'"):
         audited(answers, "brigt")
+
+
+def test_a_keyed_models_sticker_is_measured_but_neither_shown_nor_saved(tmp_path):
+    layers = [mtd_tf.KeyedXOR(), keras.layers.Rescaling(1 / 255), network()]
+    model = keras.Sequential([keras.Input((5, 7, 3), dtype="uint8"), *layers])
+    x = np.random.default_rng(0).integers(256, size=(40, 5, 7, 3), dtype=np.uint8)
+
+    report = mtd_tf.audit(model, x, np.argmax(model(x), axis=1), threat={"sticker": SIDE}, effort="quick")
+    report.save(tmp_path)
+
+    assert report.worst_case_accuracy == 0
+    assert report.sections["stickers"]["universal"]["samples"]
+    assert not (tmp_path / "report.sticker.png").exists()
+    assert "neither shown nor saved" in (page := (tmp_path / "report.html").read_text())
+    assert 'alt="sticker"' not in page
