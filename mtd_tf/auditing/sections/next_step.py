@@ -8,7 +8,7 @@ from mtd_tf.reports.blocks import percent
 
 WEAK = 0.5
 """A model is weak if attacks leave less than this share of what it gets right."""
-_NEAR_PROOF, _NOTICEABLE = 0.05, 0.01
+_NEAR_PROOF, _NOTICEABLE, _WIDEST_INTERVAL = 0.05, 0.01, 0.2
 
 
 class NextStep(ReportSection):
@@ -74,6 +74,9 @@ def _basis(report: Report) -> str:
     is_proved = proved >= worst - _NEAR_PROOF and report.proof is not None
     if report.effort == "quick" and not is_proved:
         return "Then repeat this quick audit with --effort standard, which attacks harder."
+    low, high = report.confidence_interval
+    if high - low > _WIDEST_INTERVAL:
+        return f"Then audit more inputs (--samples, or more test data): {report.samples} are too few to decide by."
     if report.detection is None and (lead := _lead(report, "full vote", worst)) > _NOTICEABLE:
         return (
             f"If callers can resend an input, let all members vote (pool.k: {report.n}), which keeps "

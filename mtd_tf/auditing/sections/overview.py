@@ -113,6 +113,8 @@ class ProofSection(ReportSection):
         else:
             found = percent(report.figure())
             said = [f"The true worst case is at least {percent(floor)} (proved) and at most {found} (found)."]
+            if percent(floor) == found:
+                said = [f"The proof and the attacks agree: the true worst case on these inputs is {found}."]
             if report.k < report.n:
                 resent = percent(report.figure(attempts=100, proved=True))
                 said[0] += f" With 100 attempts, {resent} is proved."

@@ -189,7 +189,7 @@ def announce(config: Config, dataset: Dataset) -> None:
     if config.data.group:
         how += f"; rows that share a value of {config.data.group!r} stay together (data.group)"
     log.info("Split    %s train, %s validation, %s test%s", *sizes, how)
-    log.info("Threat   the attacker may %s", threat.describe())
+    log.info("Threat   the attacker may %s", threat.in_brief())
     details = [method[config.training.method]]
     if config.data.partition:
         details.append(f"each on its own {config.data.partition}s")
