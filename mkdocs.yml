@@ -67,6 +67,7 @@ nav:
       - proofs.md
       - poisoning.md
   - Build a detector:
+      - detector.md
       - decisions.md
   - Deploy and watch:
       - deployment.md
