@@ -1,3 +1,6 @@
+import base64
+import re
+
 import numpy as np
 import pytest
 
@@ -35,7 +38,9 @@ def test_what_a_caller_finds_counts_in_the_report(plain_members, digits):
     assert report.worst_case_accuracy <= report.by_knowledge["queries"] <= curve[-1] < curve[0]
     assert curve[0] == pytest.approx(report.clean_accuracy)
     assert (np.array(found["never_wrong"]["this pool"]) <= curve).all()
-    assert "Against a caller" in report.findings().html()
+    page = report.findings().html()
+    charts = b"".join(map(base64.b64decode, re.findall(r'svg\+xml;base64,([^"]+)', page)))
+    assert "Against a caller" in page and b"queries for each input" in charts and b"mathdefault" not in charts
 
 
 def test_noise_on_the_scores_does_not_hide_a_linear_model():

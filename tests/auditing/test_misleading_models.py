@@ -67,7 +67,11 @@ def test_a_misleading_gradient_is_doubted_and_the_figure_is_still_true(name):
     model, y, holds = disguised(*DISGUISES[name])
     report = mtd_tf.audit(model, X, y, threat=THREAT, effort="quick")
     assert 3 < holds.sum() < ROWS - 3
-    assert report.status == "inconclusive" and any("Gradients" in check for check in failed(report))
+    assert any("Gradients" in check for check in failed(report))
+    # Bounds read no gradients, so they see through the one disguise that changes nothing else.
+    is_proved = name == "a gradient that lies"
+    assert report.status == ("ok" if is_proved else "inconclusive")
+    assert (report.proved_accuracy == holds.mean()) == is_proved
     assert (report.chances == holds).all()
 
 

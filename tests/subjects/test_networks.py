@@ -105,7 +105,8 @@ def test_bytes_are_scaled_to_the_range_that_a_float_model_wants(core, reference,
     assert report.worst_case_accuracy == pytest.approx(reference, abs=0.01)
 
 
-def test_gradients_that_cannot_be_recovered_bring_queries_and_doubt(core, reference, digits):
+def test_gradients_that_cannot_be_recovered_bring_queries_and_doubt(core, reference, digits, monkeypatch):
+    monkeypatch.setattr("mtd_tf.auditing.proving._obstacle", lambda target: "it is switched off")
     model, (x, y) = dressed(core, "float32", lambda core, x: NoGradient()(core(x))), digits[1]
     report = mtd_tf.audit(model, x / 255, y, **OPTIONS)
     assert report.escalated and report.status == "inconclusive"

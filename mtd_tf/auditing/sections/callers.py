@@ -190,6 +190,7 @@ class Callers(ReportSection):
                     axes.plot(found["queries"], curve, color=colour, label=name)
                 axes.set_xscale("symlog", linthresh=10)
                 axes.set_xlim(left=0)
+                axes.xaxis.set_major_formatter("{x:,.0f}")
                 plots.accuracy_by(axes, "queries for each input")
 
             return Chart(draw, caption)

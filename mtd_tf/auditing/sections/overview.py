@@ -50,7 +50,7 @@ class Overview(ReportSection):
         low, high = report.confidence_interval
         drawn = ", drawn evenly from the classes" if report.balanced else ""
         which = f" that are not {report.exempt!r}" if report.exempt is not None else ""
-        rules = "" if report.brief_threat == report.threat else " The page gives the exact rules."
+        rules = "" if report.brief_threat == report.threat else " The exact rules are in report.html."
         said = [
             *report.doubts,
             f"The attacker may {report.brief_threat}.{rules}",

@@ -12,7 +12,7 @@ from mtd_tf.measuring.scoreboard import Scoreboard, attacked, new_scoreboard
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.modalities.text.every_edit import EveryEdit
 from mtd_tf.modalities.text.threat.edits import TextThreat
-from mtd_tf.reports.blocks import Block, Heading, Table, percent
+from mtd_tf.reports.blocks import Block, Heading, Table, needed_columns, percent
 
 
 class EditKind(TypedDict):
@@ -86,7 +86,8 @@ class ByEdit(ReportSection):
         note = (
             "A figure is exact if every allowed text was covered. Otherwise a better attack could lower it."
         )
-        return [Heading("By kind of edit"), Table("", header, cells, note)]
+        columns = needed_columns(header, cells, dict.fromkeys(("macro-recall", "detected"), "accuracy"))
+        return [Heading("By kind of edit"), Table("", *columns, note)]
 
 
 def has_had_every_edit(board: Scoreboard) -> bool:
