@@ -5,6 +5,8 @@ from mtd_tf.auditing.sections.next_step import WEAK
 from mtd_tf.measuring.section import ReportSection
 from mtd_tf.reports.blocks import Block, Heading, KeyFigures, Note, percent, percent_up
 
+_PROOF_WORTH_A_HEADLINE = 0.05
+
 
 class Overview(ReportSection):
     name = "overview"
@@ -37,7 +39,7 @@ class Overview(ReportSection):
             lower = f"as low as the proved {percent(floor)}" if floor else "much lower"
             return f"Inconclusive: the attacks left {worst} of {answers} right, but the true worst case may be {lower}."
         floor = 0.0 if report.exhaustive else report.figure(proved=True)
-        certain = f", and at least {percent(floor)} are proved to" if floor >= 0.001 else ""
+        certain = f", and at least {percent(floor)} are proved to" if floor >= _PROOF_WORTH_A_HEADLINE else ""
         stay = f"{worst} of {answers} stay right{certain}."
         if report.worst_case_accuracy / max(report.clean_accuracy, 1e-9) < 0.1:
             return f"Broken: under attack only {stay}"
@@ -80,7 +82,7 @@ class Overview(ReportSection):
         note = "A worst case is an upper bound: a better attack than ours would lower it."
         if report.exhaustive:
             note = "The worst case is exact on these inputs."
-        elif report.figure(proved=True) >= 0.001 and report.proof is not None:
+        elif report.figure(proved=True) >= _PROOF_WORTH_A_HEADLINE and report.proof is not None:
             figures.append((percent(report.figure(proved=True)), f"proved{once}"))
             note += " No attack within the threat can go below what is proved."
             if count := report.proof["spot_checked"]:
