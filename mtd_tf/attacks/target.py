@@ -100,6 +100,11 @@ class Target:
         """Whether to ask it about the sample alone, and spare it questions that no attack needs."""
         return False
 
+    @property
+    def scores_left(self) -> float:
+        """How many more inputs may be scored."""
+        return np.inf
+
     def trees(self, x: Inputs) -> dict[int, TreeModel]:
         """By their places, the members that are made of trees, each at the threshold that it votes with."""
         found = {}

@@ -66,7 +66,9 @@ class AttackLog:
         known = [attack.knowledge(board.target), *(row.knowledge for row in self.rows if row.cumulative)]
         knowledge = max(known, key=list(self.levels).index)
         if not len(board.best.standing):
-            self.not_run[name], self.levels[knowledge] = _NOTHING_LEFT, board.accuracy
+            self.levels[knowledge] = board.accuracy
+            if all(row.name != name for row in self.rows):
+                self.not_run[name] = _NOTHING_LEFT
         elif attack not in board.finished and self._can_run(attack):
             tried = board.run(attack, stage.patience)
             self.rows.append(

@@ -16,6 +16,9 @@ from mtd_tf.proofs.provers import Proof
 from mtd_tf.threats.base import Threat
 
 _FIRST_TRANCHE, _TRANCHE, _BATCH = 32, 96, 256
+_STAGED_SCORES = 256
+"""For a row, at the least effort. A staged attack gives nothing for a batch until it ends, so near a cap on queries
+the batches shrink."""
 _REACH = 2.0
 _PARTS, _WORK_FOR_A_THREAD = 4, 4e7
 """A batch is shared among threads in parts of at least this many rows times weights."""
@@ -164,6 +167,8 @@ class Scoreboard:
         done = 0
         while done < len(rows):
             size = _BATCH if patience is None else _TRANCHE if done else _FIRST_TRANCHE
+            if attack.role == "staged":
+                size = int(np.clip(self.target.scores_left / _STAGED_SCORES, 1, size))
             batch = rows[done : done + self._most_rows(size)]
             self._try(attack, batch, attack.goal_for(self.goal.take(batch), self.rng))
             done += len(batch)

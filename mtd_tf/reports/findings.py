@@ -12,12 +12,11 @@ from typing import Any, Self
 from mtd_tf.core.errors import InputError, printable
 from mtd_tf.core.files import json_text, locked_folder, staged, write_atomically
 from mtd_tf.reports.blocks import Block, Bullets, KeyFigures, SideBySide, Table
-from mtd_tf.reports.signed_png import is_signed, signed_png
+from mtd_tf.reports.signed_png import STICKER, is_signed, signed_png
 
 REPORT_FORMAT = 2
 """In format 1, the accuracies also counted the inputs of an exempt class."""
 AUDIT = "audit"
-_STICKER = ".sticker.png"
 _IN_EVERY_PAGE = b"content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">\n<title>"
 _JSON_START = b'{\n "format": '
 
@@ -75,11 +74,11 @@ class Findings:
             check_replaceable(stem, _kind(self.figures))
             with staged(data, figures) as commit_data, staged(page, content) as commit_page:
                 page.unlink(missing_ok=True)
-                stem.with_suffix(_STICKER).unlink(missing_ok=True)
+                stem.with_suffix(STICKER).unlink(missing_ok=True)
                 commit_data()
                 commit_page()
             if self.sticker is not None:
-                write_atomically(stem.with_suffix(_STICKER), signed_png(self.sticker))
+                write_atomically(stem.with_suffix(STICKER), signed_png(self.sticker))
         return replace(self, page=page)
 
 
@@ -98,7 +97,7 @@ def check_replaceable(stem: Path, kind: str = AUDIT) -> None:
         other = data
     elif html.exists() and _IN_EVERY_PAGE not in html.read_bytes():
         other = html
-    elif (sticker := stem.with_suffix(_STICKER)).exists() and not is_signed(sticker):
+    elif (sticker := stem.with_suffix(STICKER)).exists() and not is_signed(sticker):
         other = sticker
     else:
         return

@@ -7,6 +7,8 @@ from typing import Any
 
 from PIL import Image, PngImagePlugin
 
+STICKER = ".sticker.png"
+"""Ends the name of a report's sticker."""
 _KEY = "mtd-tf"
 
 

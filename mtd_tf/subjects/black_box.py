@@ -254,6 +254,10 @@ class BlackBoxTarget(Target):
     def is_costly(self) -> bool:
         return self.draws > 1 or self.reads_batch or self.box.queries_left < math.inf
 
+    @property
+    def scores_left(self) -> float:
+        return self.box.queries_left / self.draws
+
     def trees(self, x: Inputs) -> dict[int, TreeModel]:
         model = None if self.is_costly or self.box.doubts else self.box.trees(x)
         return {} if model is None else {0: model}

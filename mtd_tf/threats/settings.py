@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from mtd_tf.core.errors import InputError
 from mtd_tf.core.section import Section
 
 EditName = Literal["swap", "character", "invisible", "lookalike", "spacing", "leet", "markup", "append"]
@@ -40,14 +41,27 @@ class ColumnRule(Section):
 
 
 def overridden(stored: dict[str, Any], stated: dict[str, Any]) -> dict[str, Any]:
-    """A stored threat with the keys that a user states. Under a stated `l0`, epsilon alone counts the columns."""
-    return stored | ({"max_columns": None} if stated.get("norm") == "l0" else {}) | _with_budget(stated)
+    """A stored threat with the keys that a user states. Under a stated `l0`, epsilon alone counts the columns.
+
+    A pixel budget that was stored beside a physical key was asked for, so another such key does not drop it.
+    """
+    stated = stated if _is_physical(stored) else _with_budget(stated)
+    return stored | ({"max_columns": None} if stated.get("norm") == "l0" else {}) | stated
+
+
+def _is_physical(keys: dict[str, Any]) -> bool:
+    return any(keys.get(key) for key in PHYSICAL_KEYS)
 
 
 def _with_budget(stated: dict[str, Any]) -> dict[str, Any]:
     """A physical key without an epsilon means no pixel budget."""
-    is_physical = any(stated.get(key) for key in PHYSICAL_KEYS)
-    return stated | {"epsilon": 0.0} if is_physical and stated.get("epsilon") is None else stated
+    if not _is_physical(stated) or stated.get("epsilon") is not None:
+        return stated
+    if (norm := stated.get("norm")) in ("l0", "l2"):
+        raise InputError(
+            f"Beside a physical key, the norm {norm} needs an epsilon. Give 0 for no pixel budget"
+        )
+    return stated | {"epsilon": 0.0}
 
 
 class ThreatSettings(Section):

@@ -201,6 +201,10 @@ def threat_from(
     budget = {} if epsilon is None else {"epsilon": epsilon}
     if transforms:
         values["transforms"] = [transforms] if callable(transforms) else transforms
-    return validated(
-        ThreatWithTransforms if "transforms" in values else ThreatSettings, values | budget, "the threat"
+    values |= budget
+    limits = validated(
+        ThreatWithTransforms if "transforms" in values else ThreatSettings, values, "the threat"
     )
+    if "epsilon" not in values:  # A 0 that a physical key implies must not override a pool's own budget.
+        limits.model_fields_set.discard("epsilon")
+    return limits

@@ -80,6 +80,15 @@ def poison(
         folder = train_run(loaded, out, workers, in_memory)
     with folder.locked():
         settings = folder.config(overrides)
+        if (
+            "collision" in settings.poisoning.attacks
+            and settings.threat.physical
+            and not settings.threat.epsilon
+        ):
+            raise InputError(
+                "The attack collision changes pixels, and this run's threat has no pixel budget. Give one, as in "
+                f"`mtd-tf poison {folder} --set threat.epsilon=8/255`, or choose --attack flip."
+            )
         dataset, balanced = load_data(folder, settings), settings.audit.balanced
         whole = dataset.test
         test = whole.sample_evenly(_MOST_EVEN_ROWS) if balanced else whole.sample(_MOST_TEST_ROWS)
@@ -219,7 +228,12 @@ def collide(twins: Twins, settings: PoisoningSettings) -> Trial:
     al. found the attack strongest."""
     dataset, rng = twins.dataset, np.random.default_rng(0)
     train = dataset.train
-    usual = twins.target.threat.surface
+    limits = twins.config.threat
+    usual = (
+        dataset.threat(limits.with_values(**dict.fromkeys(limits.physical)))
+        if limits.physical
+        else twins.target.threat
+    )
     budget = settings.budget or float(np.clip(usual.most_scale, 1, _BUDGET))
     threat = usual.scaled(budget)
     if threat is None:

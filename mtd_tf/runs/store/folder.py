@@ -18,6 +18,7 @@ from mtd_tf.core.files import PARTIAL, read_json, write_atomically
 from mtd_tf.core.progress import log
 from mtd_tf.core.threads import interruptible
 from mtd_tf.modalities.catalog import MODALITIES
+from mtd_tf.reports.signed_png import STICKER, is_signed
 from mtd_tf.runs.config.loading import Overrides, merged, nested, read_yaml, validated
 from mtd_tf.runs.config.sections import Config
 from mtd_tf.runs.store.manifest import FORMAT, Manifest, MemberRecord, earlier_settings
@@ -33,6 +34,7 @@ NETWORK_COPY = "network.keras"
 """The run's copy of a network from memory. Its files name it so, without a path, so that the folder can move."""
 _REPORTS = {"report": "", "poisoning": "poisoning-"}
 """Each kind of report, and what starts its name in `earlier_reports`."""
+_REPORT_FILES = (STICKER, ".html", ".json")
 _BEFORE_MANIFEST = {".lock", ".gitignore", "config.yaml", "data.npz", NETWORK_COPY}
 
 
@@ -157,7 +159,7 @@ class RunFolder:
             kept = {"benign_attacks": False} if stored.threat.benign_attacks is False else {}
             values["threat"] = {"epsilon": stored.threat.epsilon, **kept, **threat}
         elif isinstance(stated.get("threat"), dict):
-            stated = stated | {"threat": overridden({}, stated["threat"])}
+            stated = stated | {"threat": overridden(stored.threat.physical, stated["threat"])}
         config = validated(Config, merged(values, stated))
         new, old = config.threat, stored.threat
         if config.modality and (new.edits, new.benign_attacks) != (old.edits, old.benign_attacks):
@@ -221,21 +223,23 @@ class RunFolder:
         """Brings back the report that was retired under that name, unless the run has one."""
         for stem, prefix in _REPORTS.items():
             for mark in (self.path / "earlier_reports").glob(f"{prefix}[0-9]*.pool"):
-                moves = {mark.with_suffix(kind): self.path / f"{stem}{kind}" for kind in (".html", ".json")}
+                moves = {mark.with_suffix(kind): self.path / f"{stem}{kind}" for kind in _REPORT_FILES}
                 if mark.read_bytes() == subject.encode() and not (self.path / f"{stem}.json").exists():
                     for earlier in filter(Path.exists, moves):
-                        earlier.rename(moves[earlier])
+                        if earlier.suffix != ".png" or not moves[earlier].exists():
+                            earlier.rename(moves[earlier])
                     mark.unlink()
 
     def _retire(self, stem: str, prefix: str, subject: str | None = None) -> None:
-        """The JSON file and its page get the same number, which no earlier report has."""
+        """The JSON file, its page and its sticker get the same number, which no earlier report has."""
         earlier = self.path / "earlier_reports"
         taken = (re.fullmatch(rf"{prefix}([0-9]+)", path.stem) for path in earlier.glob("*"))
         number = 1 + max((int(found[1]) for found in taken if found), default=0)
-        for report in (self.path / f"{stem}.{kind}" for kind in ("html", "json")):
-            if report.exists():
+        for kind in _REPORT_FILES:
+            report = self.path / f"{stem}{kind}"
+            if is_signed(report) if kind == STICKER else report.exists():
                 earlier.mkdir(exist_ok=True)
-                report.rename(earlier / f"{prefix}{number}{report.suffix}")
+                report.rename(earlier / f"{prefix}{number}{kind}")
         if subject and (earlier / f"{prefix}{number}.json").exists():
             write_atomically(earlier / f"{prefix}{number}.pool", subject)
 

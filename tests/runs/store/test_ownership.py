@@ -2,11 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import mtd_tf
 from mtd_tf import InputError
 from mtd_tf.core.saved_models import version_numbers
+from mtd_tf.reports.signed_png import signed_png
 from mtd_tf.runs.store.folder import RunFolder
 from mtd_tf.runs.store.ownership import prune
 from mtd_tf.serving.instructions import instructions
@@ -122,3 +124,22 @@ def test_a_retired_report_overwrites_no_earlier_one_and_keeps_its_page(tmp_path)
         "3.json": "report.json",
         "3.html": "report.html",
     }
+
+
+def test_a_sticker_goes_and_comes_back_with_its_report_unless_it_is_the_users(tmp_path):
+    folder, sticker, ours = (
+        RunFolder(tmp_path),
+        tmp_path / "report.sticker.png",
+        signed_png(np.eye(2, dtype="uint8")),
+    )
+    (tmp_path / "report.json").write_text("{}")
+    sticker.write_bytes(ours)
+    folder.retire_report("pool")
+    assert not sticker.exists() and (tmp_path / "earlier_reports/1.sticker.png").read_bytes() == ours
+    folder.restore_report("pool")
+    assert sticker.read_bytes() == ours
+    folder.retire_report("pool")
+    sticker.write_text("mine")
+    folder.restore_report("pool")
+    folder.retire_report()
+    assert sticker.read_text() == "mine"

@@ -215,6 +215,11 @@ def physical_threat(
                 f"The transform {name_of(transform)} is random, so its worst case cannot be searched. Give one "
                 "function for each setting that an attacker may choose."
             )
+        if not np.allclose(first, [transformed(transform, one[None])[0] for one in some], atol=1e-3):
+            raise InputError(
+                f"The transform {name_of(transform)} reads the rest of its batch, so what it finds could not be "
+                "made again. Take any mean or maximum for each image, over the axes (1, 2, 3)."
+            )
     return threat
 
 

@@ -58,10 +58,13 @@ def worst_views(
 
 
 def _ends(low: np.ndarray, high: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """The corners of a box, or a random `most` of them."""
+    """Each end alone, since one change can undo another, and the corners of the box, or a random `most` of them."""
     if 2 ** len(low) <= most:
-        return np.array([*product(*zip(low, high, strict=True))])
-    return np.where(rng.random((max(1, most), len(low))) < 0.5, low, high)
+        corners = np.array([*product(*zip(low, high, strict=True))])
+    else:
+        corners = np.where(rng.random((max(1, most), len(low))) < 0.5, low, high)
+    ends = np.unique(np.concatenate([np.diag(low), np.diag(high), corners]), axis=0)
+    return ends[ends.any(axis=1)]
 
 
 def turns_and_shifts(threat: PhysicalThreat, queries: int) -> list[np.ndarray]:

@@ -33,6 +33,7 @@ def test_other_kinds_of_data_refuse_the_keys(name):
         ({"jpeg": 50}, X.repeat(2, 3), "1 or 3 channels"),
         ({"shift": 1}, X.transpose(0, 3, 1, 2), "height, width, channels"),
         ({"transforms": [lambda x: x * np.random.default_rng().random()]}, X, "is random"),
+        ({"transforms": [lambda x: x - x.mean() / 2]}, X, "rest of its batch"),
     ],
 )
 def test_what_cannot_be_searched_is_refused(keys, x, message):
