@@ -54,7 +54,7 @@ def settings(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[st
             shown = f"`{json.dumps(default, ensure_ascii=False)}`"
         yield f"| `{prefix}{name}` | {shown} | {_cell(field.description or '')} |"
         for entry in _sections_in(field.annotation):
-            inner[f"{prefix}{name}" + (".NAME" if isinstance(default, dict) else "")] = entry
+            inner[f"{prefix}{name}" + (".NAME" if "dict[" in str(field.annotation) else "")] = entry
     for key, kind in inner.items():
         yield from ("", f"{'###' if prefix else '##'} `{key}`", "", _cell(kind.__doc__ or ""), "")
         yield from settings(kind, f"{key}.")

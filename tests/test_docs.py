@@ -1,10 +1,14 @@
-"""What the manual shows exists."""
+"""What the manual shows exists, and its tutorial runs."""
 
+import ast
+import inspect
 import json
 import pkgutil
 import re
 import runpy
+import shlex
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -12,12 +16,17 @@ import mtd_tf
 from mtd_tf.auditing.sections.catalog import SECTIONS
 from mtd_tf.cli.main import main
 from mtd_tf.runs.config.sections import Config
+from tests.networks import SMALL_RUN
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BENCHMARKS = "".join(script.read_text() for script in (ROOT / "benchmarks").glob("*.py"))
 OF_OTHER_PROGRAMS = {"--nthreads", *re.findall(r'"(--[\w-]+)"', BENCHMARKS)}  # Dask's, and the benchmarks'.
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 def options_of(*commands):
@@ -72,3 +81,43 @@ def test_commands_and_options_exist(page):
         assert set(re.findall(r"(?<!\S)--[\w-]+", rest)) <= options_of(main.commands[name]), name + rest
     alone = set(re.findall(r"`(--[a-z][a-z-]*)(?=[ `])", text))
     assert alone <= options_of(main, *main.commands.values()) | OF_OTHER_PROGRAMS
+
+
+@each_page
+def test_python_calls_fit_their_signatures(page):
+    for block in blocks(page, "python"):
+        for call in ast.walk(ast.parse(block)):
+            if isinstance(call, ast.Call) and re.fullmatch(r"mtd_tf\.\w+", ast.unparse(call.func)):
+                keywords = {keyword.arg: None for keyword in call.keywords if keyword.arg}
+                inspect.signature(getattr(mtd_tf, call.func.attr)).bind_partial(*call.args, **keywords)
+
+
+@each_page
+def test_the_keys_given_to_set_exist(page):
+    defaults = Config().model_dump()
+    for section, key in re.findall(r"--set[ =]['\"]?(\w+)\.(\w+)[\w.]*=", page.read_text()):
+        assert key in defaults[section]
+
+
+@pytest.mark.usefixtures("one_attack", "no_comparisons", "reused_models", "one_signature")
+def test_the_tutorial_runs(cli, tmp_path, monkeypatch):
+    """As it is written, but with a tiny pool, one attack and a free port."""
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs" / "tutorial.md"
+    lines = [shlex.split(line, comments=True) for line in "".join(blocks(page, "sh")).splitlines()]
+    run, evaluate, serve, curl = (words[1:] for words in lines if words[0] in ("mtd-tf", "curl"))
+    small = [f"--set={key}={value}" for key, value in (SMALL_RUN | {"pool.n": 2}).items()]
+    for command in ([*run, "--jobs=1", *small], evaluate):
+        done = cli(*command)
+        assert done.exit_code == 0, done.output
+    for path in re.findall(r"saved_models/[\w/.]*\w", page.read_text()):
+        assert Path(path).exists()
+
+    names = {}
+    exec("".join(blocks(page, "python")), names)
+    assert len(names["labels"]) == len(names["images"])
+
+    _, body, url = curl
+    with mtd_tf.serve(*serve[1:], port=0) as server:
+        reply = urlopen(url.replace(":8501", f":{server.port}"), Path(body.removeprefix("@")).read_bytes())
+        assert "label" in json.load(reply)["predictions"][0]
