@@ -18,6 +18,8 @@ theme:
   font: false # Web fonts would need the network.
   features: [content.code.copy, navigation.footer, navigation.sections]
 
+extra_css: [tables.css]
+
 markdown_extensions:
   - admonition
   - pymdownx.highlight
