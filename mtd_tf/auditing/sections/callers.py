@@ -162,8 +162,9 @@ class Callers(ReportSection):
         left = {name: percent(curve[-1]) for name, curve in found["accuracy"].items()}
         # A few inputs may do worse than all do, so their last figure alone could seem to break a proof.
         start = percent(next(iter(found["accuracy"].values()))[0])
+        origin = "start at" if report.by_knowledge["data"] is None else "attacks without queries bring to"
         caller = (
-            f"On a sample of {found['samples']:,} inputs, which start at {start}, a caller with "
+            f"On a sample of {found['samples']:,} inputs, which {origin} {start}, a caller with "
             f"{found['queries'][-1]:,} queries for each"
         )
         if "this model" in left:
