@@ -1,4 +1,4 @@
-"""For a run with `pool.split: masks`: clean and proved accuracy on its test images, and the passes that an answer costs."""
+"""For a run with `pool.split: masks`: its clean and proved test accuracy, and the passes that an answer costs."""
 
 import time
 from pathlib import Path
