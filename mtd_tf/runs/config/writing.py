@@ -38,7 +38,7 @@ _DEFAULTS = (
 
 def by_dotted_key(config: Config, *, stated_only: bool = False) -> dict[str, Any]:
     """The settings that apply to the config's kind of data, as `{"pool.k": 3, ...}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     dump = config.model_dump(mode="json", exclude=config.unused_sections, exclude_unset=stated_only)
     for name, value in dump.items():
         flat |= {f"{name}.{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
