@@ -116,9 +116,12 @@ def check_enough(y: np.ndarray, benign: int | None, false_alarms: float | None, 
         ("review", review, len(y), ""),
     ):
         if share is not None and share * count < 1 - 1e-9:
+            least = (
+                f"Allow a share of {math.ceil(1000 / count) / 1000:g} or more, or give" if count else "Give"
+            )
             raise InputError(
                 f"decision.{name} is {share:g}, which takes at least {math.ceil(1 / share - 1e-9):,} {kind}"
-                f"validation inputs to measure, and there are {count:,}. Allow a larger share, or give more data."
+                f"validation inputs to measure, and there are {count:,}. {least} more data."
             )
 
 

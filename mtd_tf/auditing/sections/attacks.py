@@ -72,7 +72,7 @@ class Attackers(ReportSection):
         blocks: list[Block] = [
             Heading("By what the attacker has"),
             Table("", ("The attacker", "accuracy"), levels, only_in=None if is_full else "page"),
-            Note("An attacker with more time than the audit could lower the first two. Plan on the last."),
+            Note("An attacker with more time than the audit could lower the first two. Plan on the lowest."),
             SideBySide([*filter(None, charts)]),
         ]
         if not is_full:

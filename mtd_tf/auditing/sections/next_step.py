@@ -62,7 +62,10 @@ def _way_to_settle(report: Report) -> str:
     if ONLY_CHOSEN in codes:
         return "Run the whole audit, without choosing attacks."
     if "only_queries" in codes or "random_answers" in codes:
-        return "If the model is a network, boosted trees or a pool, audit its file or run folder."
+        return (
+            "If the model is a network, boosted trees or a pool, audit its file or run folder. Any other can only "
+            "be queried, so the figure stays an upper limit: a higher effort shows whether it falls further."
+        )
     if "failed_check" in codes:
         return "Look for a step in the model that hides its gradients, and audit the model without it."
     return "The first point below says what stands in the way."

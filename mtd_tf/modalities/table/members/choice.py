@@ -43,6 +43,8 @@ def chosen_architectures(job: MemberJob) -> list[str]:
         if its_auc > auc + _LEAST_LEAD and gains.mean() > _LEAST_ERRORS * gains.std() / len(gains) ** 0.5:
             chosen = [*NETWORK_POOL]
         found += f", a network {its_auc:.3f}"
+        if its_auc > auc and chosen == [TREES]:
+            found += ", which is no clear lead"
     said = ", ".join(chosen), f"{len(judged):,}", found
     log.info("Members  %s (pool.architectures). AUC of a short trial, on %s held-out rows: %s", *said)
     return chosen
