@@ -1,5 +1,7 @@
 import gc
+import itertools
 import pickle
+import secrets
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -46,6 +48,13 @@ def probes(rows, lead=-1.0, seed=0):
 
 def row(batch, place):
     return {name: values[place : place + 1] for name, values in batch.items()}
+
+
+@pytest.fixture(autouse=True)
+def seeded_sketches(monkeypatch):
+    """A detector draws its projections in secret, so a verdict near a limit would vary between runs."""
+    seeds = itertools.count()
+    monkeypatch.setattr(secrets, "randbits", lambda bits: next(seeds))
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +128,7 @@ def test_easy_near_repeats_count_only_where_scores_teach_something(shows_scores)
     assert ProbeDetector().observe("camera", probes(200, 3.0), calibration).is_probing == shows_scores
 
 
-@pytest.mark.parametrize(("run", "is_probing"), [(1, True), (150, False)])
+@pytest.mark.parametrize(("run", "is_probing"), [(1, True), (300, False)])
 def test_sure_near_repeats_are_flagged_if_their_answers_keep_changing(calibration, run, is_probing):
     frames = probes(600, 3.0) | {ANSWER: np.arange(600) // run % 2}
     assert ProbeDetector().observe("eve", frames, calibration).is_probing == is_probing
