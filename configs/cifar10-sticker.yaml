@@ -17,7 +17,7 @@ training:
   learning_rate: 0.005
   weight_decay: 0.1
   batch_size: 128
-  epochs: 21
+  epochs: 38
   ramp: 0.5
   averaging: 0.05
 audit:
