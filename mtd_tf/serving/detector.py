@@ -79,17 +79,18 @@ class _Caller:
     sketches: tuple[int, ...] = ()
     digests: tuple[int, ...] = ()
     answers: tuple[int, ...] = ()
-    """These three describe their latest inputs, doubtful or not."""
+    """These three describe their latest inputs, doubtful or not, the newest first."""
     streak: int = 0
     is_suspect: bool = False
 
     def follow(self, row: _Row) -> bool:
-        """Takes in their next input. Says whether it nearly repeats one of the latest, and got another answer."""
+        """Takes in their next input. Says whether it got another answer than the last one that it nearly repeats."""
         if row.digest in self.digests:
             return False
-        differences = [(row.sketch ^ sketch).bit_count() for sketch in self.sketches]
-        is_near = (least := min(differences, default=_BITS)) < _NEAR_BITS
-        is_flipped = is_near and self.answers[differences.index(least)] != row.answer
+        nearness = [(row.sketch ^ sketch).bit_count() < _NEAR_BITS for sketch in self.sketches]
+        is_near = any(nearness)
+        # The newest, not the nearest: that may date from before a change of answer that is already counted.
+        is_flipped = is_near and self.answers[nearness.index(True)] != row.answer
         self.sketches = (row.sketch, *self.sketches[: _LATEST_KEPT - 1])
         self.digests = (row.digest, *self.digests[: _LATEST_KEPT - 1])
         self.answers = (row.answer, *self.answers[: _LATEST_KEPT - 1])

@@ -128,10 +128,18 @@ def test_easy_near_repeats_count_only_where_scores_teach_something(shows_scores)
     assert ProbeDetector().observe("camera", probes(200, 3.0), calibration).is_probing == shows_scores
 
 
-@pytest.mark.parametrize(("run", "is_probing"), [(1, True), (300, False)])
+@pytest.mark.parametrize(("run", "is_probing"), [(1, True), (150, False)])
 def test_sure_near_repeats_are_flagged_if_their_answers_keep_changing(calibration, run, is_probing):
     frames = probes(600, 3.0) | {ANSWER: np.arange(600) // run % 2}
     assert ProbeDetector().observe("eve", frames, calibration).is_probing == is_probing
+
+
+@pytest.mark.parametrize(("changes", "is_probing"), [(11, False), (20, True)])
+def test_each_change_of_a_cameras_answer_counts_once_toward_the_budget(calibration, changes, is_probing):
+    rows = 8 * (changes + 1)
+    for seed in range(5):
+        frames = probes(rows, 3.0, seed) | {ANSWER: np.arange(rows) // 8 % 2}
+        assert ProbeDetector().observe("camera", frames, calibration).is_probing == is_probing
 
 
 def test_probes_as_far_apart_as_dull_honest_inputs_are_near_repeats():
