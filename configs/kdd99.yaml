@@ -39,6 +39,7 @@ threat:
 pool:
   n: 5
   k: 3
+  # Networks, because hardened trees held far less when 17 columns move at once.
   architectures: [piecewise, mlp]
 training:
   # Chosen with eight kinds of attack held out of training: strong decay and balance caught more of those.

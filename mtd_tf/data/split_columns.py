@@ -94,6 +94,7 @@ def _kind_of_id(name: str, cells: pd.Series) -> Literal["owner", "other"] | None
 
 
 def _role(kind: str, values: int, rows: int) -> Literal["group", "unclear"] | None:
+    """A few values make a category, and many with few rows each make ids. In between, the user must say."""
     if values == rows or values <= (1 if kind == "owner" else _MOST_KINDS):
         return None
     if kind == "owner":

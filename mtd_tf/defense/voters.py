@@ -57,7 +57,11 @@ def with_padded_batch(network: keras.Model, answer: Callable[[Any], Any], inputs
 
 
 def secret_turns(inputs: Any, n: int) -> tf.Tensor:
-    """In a graph: for each row, a permutation that says when each of `n` members is drawn."""
+    """In a graph: for each row, a permutation that says when each of `n` members is drawn.
+
+    Neither TensorFlow's Mersenne Twister, which gives the seed, nor the Philox draw is cryptographic, and
+    TensorFlow gives a running server no new entropy.
+    """
     rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
     # Every seeded generator would replay its draws in each process that loads an export.
     seed = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int64)
