@@ -1,4 +1,4 @@
-"""What the manual shows exists, and its tutorial runs."""
+"""What the manual shows exists and is valid, and its tutorial runs. `test_guides.py` runs the other pages' Python."""
 
 import ast
 import inspect
@@ -13,8 +13,12 @@ from urllib.request import urlopen
 import pytest
 
 import mtd_tf
+from mtd_tf.attacks.settings import check_attack_names
 from mtd_tf.auditing.sections.catalog import SECTIONS
 from mtd_tf.cli.main import main
+from mtd_tf.cli.options import overrides
+from mtd_tf.papers.published import checked_scope
+from mtd_tf.runs.config.loading import parse_yaml, preset_names
 from mtd_tf.runs.config.sections import Config
 from tests.networks import SMALL_RUN
 
@@ -22,6 +26,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BENCHMARKS = "".join(script.read_text() for script in (ROOT / "benchmarks").glob("*.py"))
 OF_OTHER_PROGRAMS = {"--nthreads", *re.findall(r'"(--[\w-]+)"', BENCHMARKS)}  # Dask's, and the benchmarks'.
+PLACEHOLDERS = {"PRESET": "digits", "EFFORT": "quick", "N": "100"}  # Any other is a path or a name.
+FILE_TYPES = {"html", "json", "keras", "npz"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -93,10 +99,63 @@ def test_python_calls_fit_their_signatures(page):
 
 
 @each_page
-def test_the_keys_given_to_set_exist(page):
+def test_the_settings_that_are_named_exist(page):
     defaults = Config().model_dump()
-    for section, key in re.findall(r"--set[ =]['\"]?(\w+)\.(\w+)[\w.]*=", page.read_text()):
-        assert key in defaults[section]
+    for section, key in re.findall(r"(?:`|--set[ =]['\"]?)(\w+)\.(\w+)", page.read_text()):
+        if isinstance(defaults.get(section), dict) and key not in FILE_TYPES:
+            assert key in defaults[section], f"{section}.{key}"
+
+
+@each_page
+def test_yaml_blocks_are_valid_configs(page):
+    for block in blocks(page, "yaml"):
+        mtd_tf.load_config(parse_yaml(block, page.name), data="data.csv")
+
+
+def commands(page):
+    """Each command line of a page, as its arguments and the file that it is redirected to."""
+    code = re.findall(r"```(?:sh|console|text)\n(.*?)```|```.*?```|`([^`]+)`", page.read_text(), re.S)
+    lines = "\n".join(block.replace("\\\n", " ") or " ".join(inline.split()) for block, inline in code)
+    for line in re.findall(r"\bmtd-tf +([a-z]+ [^\n|&;]+)", lines):
+        arguments, _, target = line.partition(" > ")
+        if "--help" not in arguments:
+            words = shlex.split(arguments, comments=True)
+            yield [PLACEHOLDERS.get(word, word) for word in words], target.strip()
+
+
+def checked_config(arguments, configs):
+    """Parses a command line, and loads the config that it asks for. `configs` has those of earlier commands."""
+    name, *rest = arguments
+    given = main.commands[name].make_context(name, rest).params
+    if name == "evaluate":
+        check_attack_names(given["attacks"])
+    source = given.get("config")
+    if name == "reproduce":
+        source, *_ = checked_scope(given["paper"], given["datasets"], given["attacks"]).presets.values()
+    elif run := next((str(given[key]) for key in ("subject", "run") if key in given), None):
+        source = configs.get(run, Path(run).name if Path(run).name in preset_names() else None)
+    elif source and "/" in source:  # A run folder, or its config.
+        source = None
+    inputs = {key: given.get(key) for key in ("data", "label", "model")}
+    given = {"settings": ()} | given | {"poisonings": list(given.get("poisonings", ())) or None}
+    return mtd_tf.load_config(configs.get(str(source), source), overrides=overrides(given), **inputs)
+
+
+@each_page
+def test_commands_parse_and_give_valid_configs(page, tmp_path, monkeypatch):
+    """The files that a command names are empty, so nothing is trained."""
+    monkeypatch.chdir(tmp_path)
+    configs = {}
+    for arguments, target in commands(page):
+        for word in arguments:
+            if re.fullmatch(r"[a-z][\w/-]*\.[a-z]+", word):
+                Path(word).parent.mkdir(parents=True, exist_ok=True)
+                Path(word).touch()
+            elif re.fullmatch(r"[a-z][\w-]*/[\w/-]*|[A-Z]+", word):
+                Path(word).mkdir(parents=True, exist_ok=True)
+        config = checked_config(arguments, configs)
+        if arguments[0] in ("init", "run", "train"):
+            configs[target or f"saved_models/{config.name}"] = config
 
 
 @pytest.mark.usefixtures("one_attack", "no_comparisons", "reused_models", "one_signature")
