@@ -230,6 +230,11 @@ class Serving(Part[Settings], ABC):
     def sample_inputs(self, spec: Any) -> Inputs:
         """A few valid, varied raw inputs that hold no user data: to check and warm up an export."""
 
+    def example_input(self, spec: Any, x: Inputs) -> Inputs:
+        """Raw inputs, of which the first becomes `request.json`. It may resemble the training inputs `x`, which
+        are `None` if the data is gone, but must copy none."""
+        return self.sample_inputs(spec)
+
     def boolean_words(self, model: keras.Model) -> dict[str, tuple[str, str]]:
         """For each input of strings that is yes or no: the words that the model knows for false and for true."""
         return {}

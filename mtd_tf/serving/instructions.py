@@ -3,6 +3,7 @@
 import json
 import shlex
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +15,23 @@ VERSION_REQUEST = f"assets.extra/{REQUEST_FILE}"
 IMAGE = "tensorflow/serving:2.20.0"
 # The gRPC port has no authentication and accepts config reloads, so gRPC gets a socket inside the container.
 NO_GRPC_PORT = ("--port=0", "--grpc_socket_path=/tmp/grpc.sock")
+_LARGEST_EXACT = 2**24
+"""Beyond it, float32 skips whole numbers."""
 
 
 def request_text(request: dict[str, np.ndarray]) -> str:
     """One row in the body that TF Serving's REST API takes. It goes in a file: an image is too long to print."""
-    row = {name: values[:1].tolist()[0] for name, values in request.items()}
+    row = {name: _first(values) for name, values in request.items()}
     instance = row["inputs"] if list(row) == ["inputs"] else row
     return json.dumps({"instances": [instance]})
+
+
+def _first(values: np.ndarray) -> Any:
+    """A column's number is written as a person would: 3 and 0.1, not 3.0 and 0.10000000149."""
+    if values.ndim > 1 or values.dtype.kind != "f":
+        return values[:1].tolist()[0]
+    number = float(str(values[0]))
+    return int(number) if number.is_integer() and abs(number) <= _LARGEST_EXACT else number
 
 
 def offer_request(base: Path, text: str) -> None:

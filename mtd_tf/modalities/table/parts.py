@@ -41,6 +41,7 @@ from mtd_tf.modalities.table.signatures import column_signature
 from mtd_tf.modalities.table.threat.search import TableThreat
 from mtd_tf.modalities.table.threat.space import Space
 from mtd_tf.modalities.table.threat.view import encoding_layer
+from mtd_tf.modalities.table.typical_row import typical_row
 from mtd_tf.serving.signature import Signature
 from mtd_tf.serving.watching import plain_fingerprint
 from mtd_tf.threats.base import Threat
@@ -293,6 +294,9 @@ class TableServing(base.Serving[TableSettings]):
         for name in self.settings.date_parts:
             sample[name] = rng.integers(1, 7, _SAMPLE_ROWS).astype(np.float32)
         return sample
+
+    def example_input(self, spec: Any, x: Inputs) -> Inputs:
+        return typical_row(x) if isinstance(spec, dict) and isinstance(x, dict) else self.sample_inputs(spec)
 
     def fingerprint(self, x: Any) -> tf.Tensor:
         """Numbers count by their order of magnitude, or the column with the largest unit would hide the others."""

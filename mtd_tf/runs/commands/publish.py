@@ -165,7 +165,8 @@ def publish_pool(
     modality, spec = modality_of(config), input_spec(model)
     used = max((version.number for version in folder.manifest().versions if version.base == base), default=0)
     signature = modality.serving.signatures(spec)["serving_default"]
-    request = request_text(signature.request(modality.serving.sample_inputs(spec)))
+    train, validation = _known_inputs(folder, config, pool)
+    request = request_text(signature.request(modality.serving.example_input(spec, train)))
 
     def announce(number: int) -> None:
         check_may_supersede(folder, base, force=force)  # Again, now that no other command can publish here.
@@ -180,7 +181,7 @@ def publish_pool(
         modality=modality,
         outputs=config.export.outputs,
         real_inputs=real_inputs,
-        validation=_validation_inputs(folder, config, pool),
+        validation=validation,
         extra_files={MARK_FILE: json.dumps(mark_for(folder, pool)), VERSION_REQUEST: request},
         announce=announce,
         after=used,
@@ -189,13 +190,14 @@ def publish_pool(
     return version
 
 
-def _validation_inputs(folder: RunFolder, config: Config, pool: Pool) -> Inputs:
+def _known_inputs(folder: RunFolder, config: Config, pool: Pool) -> tuple[Inputs, Inputs]:
+    """The training and the validation inputs, each `None` if there are none."""
     try:
-        validation = load_data(folder, config, pool).validation
+        data = load_data(folder, config, pool)
     except InputError as error:
         log.warning("This version cannot be watched for probing, which needs the validation data. %s", error)
-        return None
-    return validation.x if len(validation) else None
+        return None, None
+    return data.train.x, data.validation.x if len(data.validation) else None
 
 
 def settled(folder: RunFolder) -> Manifest:

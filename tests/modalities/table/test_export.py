@@ -2,6 +2,7 @@ import json
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
@@ -47,3 +48,24 @@ def test_the_server_reads_booleans_as_a_column_spells_them_and_refuses_them_else
     assert read([True, False, None], ["east"] * 3)["paid"].tolist() == [b"Yes", b"No", b""]
     with pytest.raises(InputError, match="zone"):
         read(["Yes"], [True])
+
+
+@pytest.mark.usefixtures("empty_exports")
+def test_the_example_request_is_a_typical_row_with_no_rare_value(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "year": np.resize([2018, 2019, 2019, 2023], 80),
+            "rate": np.resize([0.1, 0.1, np.nan, 7.5], 80),
+            "salary": 41_001 + rng.permutation(400)[:80],
+            "kind": np.resize(["", "", "", "card", "card", "cash"], 80),
+            "street": [f"street {row // 2}" for row in range(80)],
+            "label": rng.permutation(80) % 2,
+        }
+    )
+    tiny = {"pool.n": 1, "pool.architectures": ["mlp"], "training.method": "plain", "training.epochs": 1}
+    kinds = {"table.columns": {"street": "category", "salary": "number"}}
+    run = mtd_tf.train(data=frame, label="label", out=tmp_path / "run", overrides=tiny | kinds, jobs=1)
+    request = (mtd_tf.publish(run, force=True).parent / "request.json").read_text()
+    (row,) = json.loads(request, parse_float=str)["instances"]
+    assert row == {"year": 2019, "rate": "0.1", "salary": 41_000, "kind": "card", "street": ""}
