@@ -170,4 +170,5 @@ class Scenario:
             modality = replace(modality, benign=network.readings[0].benign)
         if isinstance(threat, ThreatSettings):
             threat = modality.threat(threat, known.x, network)
+            threat = threat if known is train else threat.without_training_data(network)
         return cls(subject, modality, threat, classes, test, train)

@@ -176,6 +176,10 @@ class Threat(ABC):
         """With the definitions that `model` keeps from its training, where those may differ between machines."""
         return self
 
+    def without_training_data(self, model: keras.Model) -> Self:
+        """The same threat, for one that was built around the audited inputs: `describe` must then say so."""
+        return self
+
     @property
     def surface(self) -> "Threat":
         """The threat in whose search space gradients are taken."""

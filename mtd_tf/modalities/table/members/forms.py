@@ -194,6 +194,11 @@ def boolean_words(model: keras.Model) -> dict[str, tuple[str, str]]:
     return {name: (words[no], words[yes]) for name, words, no, yes in pairs if no in words and yes in words}
 
 
+def summarised_numbers(model: keras.Model) -> set[str]:
+    """The columns of which some member keeps the training distribution."""
+    return {name for member in members_of(model) if (schema := _schema_of(member)) for name in schema.numbers}
+
+
 def pooled_schema(model: keras.Model, x: dict[str, np.ndarray]) -> Schema:
     """All that any member knows. The audited columns `x` add their categories, and stand in for the rest."""
     found = [_schema_of(member) for member in members_of(model)]

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+import keras
 import numpy as np
 
 from mtd_tf.core import inputs
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.core.inputs import Inputs
-from mtd_tf.modalities.table.members.forms import in_form_of, to_columns
+from mtd_tf.modalities.table.members.forms import in_form_of, summarised_numbers, to_columns
 from mtd_tf.modalities.table.reading.reader import Columns
 from mtd_tf.modalities.table.schema import UNSEEN, Schema, distinct
 from mtd_tf.modalities.table.settings import DATE_RANGES, MAX_MAGNITUDE, part_name
@@ -26,6 +27,7 @@ from mtd_tf.modalities.table.threat.rules import (
     checked_rules,
     described,
     described_as_few,
+    described_scale,
     probed,
     sets_reach,
 )
@@ -58,6 +60,8 @@ class AllowedRows(Threat):
     extremes: Mapping[str, Extremes] = field(default_factory=dict)
     """What the model answers in each column of numbers; see `fitted_to`."""
     groups: tuple[Group, ...] = ()
+    source: str = "the training data"
+    """Where the quantiles and ranges come from, in words."""
 
     @classmethod
     def declared(
@@ -119,7 +123,7 @@ class AllowedRows(Threat):
             threat = replace(threat, epsilon=1.0, norm="by")
         if not threat.movable:
             raise InputError(
-                "The threat allows no change to any training row, so an audit would mean nothing. "
+                "The threat allows no change to any row, so an audit would mean nothing. "
                 "Name other columns in threat.columns, or widen their bounds."
             )
         return threat
@@ -294,21 +298,31 @@ class AllowedRows(Threat):
         span = self._span(name, self.schema.numbers[name].values)
         return bool((np.less(*span.hull()) | span.may_blank).any())
 
+    def without_training_data(self, model: keras.Model) -> Self:
+        summarised = summarised_numbers(model)
+        is_stored = [name in summarised for name in self.schema.numbers]
+        if all(is_stored):
+            return self
+        return replace(self, source="the training or audited data" if any(is_stored) else "the audited data")
+
     def describe(self) -> str:
         rules = {name: self.rules[name] for name in self._free if name not in self.schema.one_hot}
         groups = [*map(self._group_in_words, self._free_groups)]
+        scale = ""
         if self.norm == "l0":
             words = described_as_few(
                 rules | dict.fromkeys(groups, ColumnRule()), self.schema, int(self.epsilon)
             )
         else:
             words = described(rules, self.schema, self._choices, groups, self.epsilon, self.space.linear)
+            scale = described_scale(rules, self.schema, self.source, self.space.linear)
         if self._limit is not None and self.norm != "l0":
             words += f", but in no more than {self._limit} column{'s' * (self._limit > 1)} of a row"
             words += " (a date counts as one)" if len(self._sent) < len(rules) + len(groups) else ""
         if count := len({relation.text for relation in self.constraints.relations}):
             words += f", keeping to {count} relation{'s' * (count > 1)} between columns"
-        return words if self.exempt is None else f"{words}. Rows of the benign class stay as they are"
+        exempt = "" if self.exempt is None else "Rows of the benign class stay as they are"
+        return ". ".join(filter(None, (words, scale, exempt)))
 
     def _group_in_words(self, group: Group) -> str:
         ways = {name.strip(): self.rules[name].direction for name in self._sent[group.name]}

@@ -336,27 +336,41 @@ def described(
         words = [_in_words(name, rules[name]) for name in names]
         is_plain = words == [name.strip() for name in names]
         if is_plain and len(names) == total > 3:
-            return f"each of the {total} columns of {kind}"
+            return f"each of the {total} {kind} columns"
         shown = 8 if is_plain else 30
         return ", ".join(words[:shown]) + (f" and {len(words) - shown} more" if len(words) > shown else "")
 
     parts = []
     if limited := [name for name in rules if name in schema.numbers and sets_reach(rules[name])]:
-        parts.append(f"move {listed(limited, 'numbers', len(schema.numbers))}")
-    if numbers := [name for name in rules if name in schema.numbers and name not in limited]:
-        moved = listed(numbers, "numbers", len(schema.numbers))
-        far = "" if linear else f" past up to {100 * epsilon:.3g}% of the column's training values"
-        ends = (end for name in numbers for end in (rules[name].min, rules[name].max))
-        limits = " where no min or max is given" if any(end is not None for end in ends) else ""
-        parts.append(f"move {moved}{far}, within the training range{limits}")
-    if choices:
-        chosen = listed(list(choices), "categories", len(schema.categories))
-        odd = ", even an empty or unseen one" if any(UNSEEN in values for values in choices.values()) else ""
-        parts.append(f"choose any valid category for {chosen}{odd}")
+        parts.append(f"move {listed(limited, 'numeric', len(schema.numbers))}")
+    if numbers := _moved_by_epsilon(rules, schema):
+        far = f" by up to {100 * epsilon:.3g} percentile{'s' * (epsilon != 0.01)}"
+        far = "" if linear else far if epsilon < 1 else " to any percentile"
+        parts.append(f"move {listed(numbers, 'numeric', len(schema.numbers))}{far}")
+    by_choice: dict[str, list[str]] = {}
+    for name, values in choices.items():
+        which = "any category, even an empty or unseen one" if UNSEEN in values else "any known category"
+        by_choice.setdefault(f" to {which}" if rules[name].values is None else "", []).append(name)
+    for to, names in by_choice.items():
+        parts.append(f"change {listed(names, 'categorical', len(schema.categories))}{to}")
     if groups:
         parts.append(f"choose the level of {', '.join(groups)}")
-    length = f", by an L2 length of up to {epsilon:g} in all, where a column's training range counts as 1"
-    return ", and ".join(parts) + (length if linear else "")
+    return ", and ".join(parts) + (f", by an L2 length of up to {epsilon:g} in all" if linear else "")
+
+
+def described_scale(rules: Rules, schema: Schema, source: str, linear: bool) -> str:
+    """A sentence that says what the budget of `described` is measured in, or nothing if no number uses it."""
+    if not (numbers := _moved_by_epsilon(rules, schema)):
+        return f"A numeric column's range in {source} counts as 1" if linear else ""
+    ends = (end for name in numbers for end in (rules[name].min, rules[name].max))
+    unless = " where no min or max is given" if any(end is not None for end in ends) else ""
+    if linear:
+        return f"A column's range in {source} counts as 1, and numbers stay within it{unless}"
+    return f"Percentiles are those of {source}, not counting ties, and numbers stay within its range{unless}"
+
+
+def _moved_by_epsilon(rules: Rules, schema: Schema) -> list[str]:
+    return [name for name in rules if name in schema.numbers and not sets_reach(rules[name])]
 
 
 def described_as_few(rules: Rules, schema: Schema, count: int) -> str:
