@@ -25,7 +25,7 @@ from mtd_tf.measuring.result import Detection
 from mtd_tf.measuring.scoreboard import Scoreboard, attacked, toward_benign
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.reports import plots
-from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, percent, percent_up
+from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, percent, percent_up, remark
 from mtd_tf.subjects.black_box import BlackBoxTarget
 from mtd_tf.trees.forest import TreeModel
 
@@ -276,32 +276,43 @@ class DetectionSection(ReportSection):
     def sentences(self, report: Report) -> list[str]:
         if (found := report.detection) is None:
             return []
-        alarms = found["false_alarm_rate"]
-        false_alarms = "" if alarms is None else f" The false-alarm rate is {percent_up(alarms)}."
-        if (asked := report.served.get("decision.false_alarms")) and alarms is not None:
-            false_alarms = f"{false_alarms[:-1]}, at a threshold set for {100 * asked:g}%."
-        if found["auc"] is not None and found["average_precision"] is not None:
-            auc, precision = np.floor(1000 * np.array([found["auc"], found["average_precision"]])) / 1000
-            false_alarms += (
-                f" Without attack the AUC is {auc:.3f}, and the average precision {precision:.3f}."
-            )
         if report.exempt is not None and len(report.classes) == 2:  # The accuracies are the detection rates.
-            return [false_alarms.strip()] if false_alarms else []
-        return [
+            return []
+        detected = (
             f"Of the inputs that are not {found['benign']!r}, {percent(found['clean_detection_rate'])} are detected, "
-            f"and {percent(found['detection_rate'])} when they try to pass as it.{false_alarms}"
-        ]
+            f"and {percent(found['detection_rate'])} when they try to pass as it."
+        )
+        # Where the benign class is exempt, the headline has the false alarms.
+        return [" ".join([detected, *(_false_alarms(report) if report.exempt is None else [])])]
 
     def blocks(self, report: Report) -> list[Block]:
-        if report.detection is None or (chart := _detection_curve(report)) is None:
+        if report.detection is None:
             return []
+        said = [*([] if report.exempt is None else _false_alarms(report)), *_ranking(report.detection)]
+        if (chart := _detection_curve(report)) is None:
+            return [Heading("As a detector"), *remark(said)] if said else []
         note = Note(
             f"Any answer but {report.detection['benign']!r} is an alarm. False alarms, the AUC and the average "
             f"precision are measured on all {report.whole_test_set['samples']:,} clean inputs, and detection on the "
             "attacked sample. Trees alone, with two classes, are searched at each threshold. Other attacks aim at the "
             "served one, and then push on; far from the dots, an attack aimed there may do better."
         )
-        return [Heading("As a detector"), SideBySide([chart, note])]
+        return [Heading("As a detector"), *remark(said), SideBySide([chart, note])]
+
+
+def _false_alarms(report: Report) -> list[str]:
+    if report.detection is None or (rate := report.detection["false_alarm_rate"]) is None:
+        return []
+    asked = report.served.get("decision.false_alarms")
+    threshold = f", at a threshold set for {100 * asked:g}%" if asked else ""
+    return [f"The false-alarm rate is {percent_up(rate)}{threshold}."]
+
+
+def _ranking(found: Detection) -> list[str]:
+    if found["auc"] is None or found["average_precision"] is None:
+        return []
+    auc, precision = np.floor(1000 * np.array([found["auc"], found["average_precision"]])) / 1000
+    return [f"Without attack the AUC is {auc:.3f}, and the average precision {precision:.3f}."]
 
 
 def _detection_curve(report: Report) -> Chart | None:

@@ -113,7 +113,7 @@ class ReportSection:
         return []
 
     def sentences(self, report: Any) -> list[str]:
-        """Gives points for the summary, in the terminal and on the page."""
+        """Gives points for the summary: only what a decision may turn on. The rest goes in a `Remark` block."""
         return []
 
     def blocks(self, report: Any) -> list[Block]:
@@ -140,7 +140,7 @@ class ModalityAudit:
     feature_name: ClassVar[str] = "feature"
     """What a report calls one value of an input."""
     always_states_split: ClassVar[bool] = False
-    """Whether the summary says how the test rows were held out even if none of them occurs in training."""
+    """Whether the report says how the test rows were held out even if none of them occurs in training."""
 
     def make_exact(self, board: Scoreboard, effort: Effort, *, may_search: bool = True) -> bool:
         """Says whether every allowed input is covered, on a scoreboard that has had the attacks on the weights."""

@@ -35,7 +35,7 @@ def needed_columns(
 
 
 class Block:
-    """One piece of a report. The page shows every kind, and the terminal the tables."""
+    """One piece of a report. The page shows every kind, and the terminal the tables and remarks."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,18 @@ class Heading(Block):
 @dataclass(frozen=True)
 class Paragraph(Block):
     text: str
+
+
+@dataclass(frozen=True)
+class Remark(Block):
+    """A paragraph that the terminal shows too, without its heading: findings that the summary has no room for."""
+
+    text: str
+
+
+def remark(sentences: Sequence[str]) -> list[Block]:
+    """One remark of all the sentences, if there are any."""
+    return [Remark(" ".join(sentences))] if sentences else []
 
 
 @dataclass(frozen=True)

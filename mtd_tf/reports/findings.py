@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from mtd_tf.core.errors import InputError, printable
 from mtd_tf.core.files import json_text, locked_folder, staged, write_atomically
-from mtd_tf.reports.blocks import Block, Bullets, KeyFigures, SideBySide, Table
+from mtd_tf.reports.blocks import Block, Bullets, KeyFigures, Remark, SideBySide, Table
 from mtd_tf.reports.signed_png import STICKER, is_signed, signed_png
 
 REPORT_FORMAT = 2
@@ -39,12 +39,8 @@ class Findings:
     """A grey or RGB array of bytes, to save beside the page."""
 
     def text(self) -> str:
-        """Gives the headline, the points and the tables, for a terminal."""
-        parts = [lead(self.headline, self.points, self.advice)]
-        for table in _terminal_tables(self.blocks):
-            lines = text_table(table.header, table.rows, table.labels)
-            parts.append(f"{one_line(table.title)}\n{lines}" if table.title else lines)
-        return "\n\n".join(parts)
+        """Gives the headline, the points, the tables and the remarks, for a terminal."""
+        return "\n\n".join([lead(self.headline, self.points, self.advice), *_for_terminal(self.blocks)])
 
     def html(self) -> str:
         """Gives one page that needs no other file, no network and no script."""
@@ -82,12 +78,19 @@ class Findings:
         return replace(self, page=page)
 
 
-def _terminal_tables(blocks: Sequence[Block]) -> Iterator[Table]:
+def _for_terminal(blocks: Sequence[Block]) -> Iterator[str]:
     for block in blocks:
         if isinstance(block, SideBySide):
-            yield from _terminal_tables(block.blocks)
+            yield from _for_terminal(block.blocks)
+        elif isinstance(block, Remark):
+            yield textwrap.fill(printable(block.text), _width(), break_on_hyphens=False)
         elif isinstance(block, Table) and block.only_in != "page":
-            yield block
+            lines = text_table(block.header, block.rows, block.labels)
+            yield f"{one_line(block.title)}\n{lines}" if block.title else lines
+
+
+def _width() -> int:
+    return min(100, shutil.get_terminal_size().columns)
 
 
 def check_replaceable(stem: Path, kind: str = AUDIT) -> None:
@@ -122,7 +125,7 @@ def _kind(figures: dict[str, Any]) -> str:
 
 
 def lead(first: str, points: Sequence[str], advice: str = "") -> str:
-    width = min(100, shutil.get_terminal_size().columns)
+    width = _width()
     first, *points = map(printable, (first, *points))
     bullets = (textwrap.fill(point, width, initial_indent="- ", subsequent_indent="  ") for point in points)
     step = [textwrap.fill(f"Next: {printable(advice)}", width, break_on_hyphens=False), ""] if advice else []

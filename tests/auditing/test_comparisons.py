@@ -53,8 +53,23 @@ def test_a_model_that_gives_only_labels_shows_its_own_false_alarms(report):
     found = report.comparisons[0].detection
     assert not found["equal_false_alarms"]
     assert found["false_alarm_rate"] == pytest.approx((X[Y == 0] @ STRONG > 0).mean())
-    assert any("your model cannot be moved" in line for line in report.findings().points)
-    assert "its own: " in report.findings().text() and "its own: " in report.findings().html()
+    for text in (" ".join(report.findings().text().split()), report.findings().html()):
+        assert "your model cannot be moved" in text and "its own: " in text
+
+
+def test_a_detectors_summary_is_short_and_keeps_every_doubt(report):
+    points = report.findings().points
+    starts = ["The attacker may", "Without attack", "The proof and", "Of the inputs"]
+    assert [point[: len(start)] for point, start in zip(points, starts, strict=True)] == starts
+    assert replace(report, doubts=["One.", "Two."]).findings().points == ["One.", "Two.", *points]
+    assert "Without attack the AUC" in " ".join(report.findings().text().split())
+
+
+@pytest.mark.parametrize(("repeated", "is_in_summary"), [(2, False), (40, True)])
+def test_repeats_of_training_rows_are_always_told_and_many_in_the_summary(report, repeated, is_in_summary):
+    held_out = {"method": "drawn", "rows": 160, "also_in_training": repeated, "may_be_known": False}
+    findings, said = replace(report, held_out=held_out).findings(), f"{repeated} of the 160 also occur"
+    assert findings.text().count(said) == 1 and (said in " ".join(findings.points)) == is_in_summary
 
 
 def test_a_baseline_with_scores_is_moved_too():

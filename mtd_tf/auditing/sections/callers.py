@@ -22,7 +22,17 @@ from mtd_tf.measuring.scoreboard import Scoreboard
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.measuring.trees import search_trees
 from mtd_tf.reports import plots
-from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, Table, needed_columns, percent
+from mtd_tf.reports.blocks import (
+    Block,
+    Chart,
+    Heading,
+    Note,
+    Remark,
+    SideBySide,
+    Table,
+    needed_columns,
+    percent,
+)
 
 _STANDARD_ERRORS = 2.5
 
@@ -156,9 +166,8 @@ class Callers(ReportSection):
             "after_rotation": after_rotation,
         }
 
-    def sentences(self, report: Report) -> list[str]:
-        if not (found := report.sections.get(self.name)):
-            return []
+    def _in_words(self, report: Report) -> str:
+        found = report.sections[self.name]
         left = {name: percent(curve[-1]) for name, curve in found["accuracy"].items()}
         # A few inputs may do worse than all do, so their last figure alone could seem to break a proof.
         start = percent(next(iter(found["accuracy"].values()))[0])
@@ -168,7 +177,7 @@ class Callers(ReportSection):
             f"{found['queries'][-1]:,} queries for each"
         )
         if "this model" in left:
-            return [f"{caller}, who reads only labels, leaves {left['this model']}."]
+            return f"{caller}, who reads only labels, leaves {left['this model']}."
         match times := found["times_more_queries"]["one network"]:
             case None:
                 verdict = "That network is as low before any query."
@@ -176,9 +185,7 @@ class Callers(ReportSection):
                 verdict = "The pool costs them no more queries, beyond noise."
             case _:
                 verdict = f"The pool costs them about {times:.1f} times the queries."
-        return [
-            f"{caller} leaves the pool {left['this pool']} and its best member {left['one network']}. {verdict}"
-        ]
+        return f"{caller} leaves the pool {left['this pool']} and its best member {left['one network']}. {verdict}"
 
     def blocks(self, report: Report) -> list[Block]:
         if not (found := report.sections.get(self.name)):
@@ -216,6 +223,7 @@ class Callers(ReportSection):
             charts.append(chart("never_wrong", "Never wrong on any allowed query."))
         return [
             Heading("Against a caller"),
+            Remark(self._in_words(report)),
             SideBySide(charts),
             Table("", *needed_columns(header, rows, {"never wrong": header[2]}), only_in="page"),
             Note(note),

@@ -21,7 +21,8 @@ class Classes(ReportSection):
 
     def sentences(self, report: Report) -> list[str]:
         has_recalls = self.modality.recalls_in_words(report) is not None
-        return [*([] if has_recalls else _imbalance(report)), *_rare_classes(report)]
+        said = [*([] if has_recalls else _imbalance(report)), *_rare_classes(report)]
+        return [" ".join(said)] if said else []
 
     def blocks(self, report: Report) -> list[Block]:
         keys = [f"{when}{key}" for key in ("recall", "precision", "f1") for when in ("", "worst_case_")]

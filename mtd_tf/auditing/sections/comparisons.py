@@ -10,7 +10,17 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
 from mtd_tf.measuring.section import Audit, ReportSection
-from mtd_tf.reports.blocks import Block, Heading, HeatMap, Note, Table, needed_columns, percent, percent_up
+from mtd_tf.reports.blocks import (
+    Block,
+    Heading,
+    HeatMap,
+    Note,
+    Table,
+    needed_columns,
+    percent,
+    percent_up,
+    remark,
+)
 
 _NOTICEABLE = 0.005
 
@@ -56,10 +66,6 @@ class Comparisons(ReportSection):
             if other > ours and percent(other) != percent(ours)
         ][:1]
 
-    def sentences(self, report: Report) -> list[str]:
-        parts = (_cost_of_hardening, _gain_from_randomness, _queries_only, _thresholds)
-        return [sentence for part in parts for sentence in part(report)]
-
     def blocks(self, report: Report) -> list[Block]:
         if not report.comparisons:
             return []
@@ -70,6 +76,8 @@ class Comparisons(ReportSection):
         if report.detection is not None:
             note += " Each threshold is first moved to the same false alarms, where it can be."
         blocks = [Heading("Beside other ways to answer"), Note(note), *_tables(report, report.comparisons)]
+        blocks += remark([*_cost_of_hardening(report), *_gain_from_randomness(report)])
+        blocks += remark([*_queries_only(report), *_thresholds(report)])
         if report.by_k:
             blocks += [Heading("At every k", 3), *_tables(report, report.by_k)]
         return blocks

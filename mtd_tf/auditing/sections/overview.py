@@ -54,8 +54,6 @@ class Overview(ReportSection):
         which = f" that are not {report.exempt!r}" if report.exempt is not None else ""
         rules = "" if report.brief_threat == report.threat else " The exact rules are in report.html."
         said = [
-            *report.doubts,
-            f"The attacker may {report.brief_threat}.{rules}",
             f"Without attack {percent(report.clean_accuracy)} are right. Measured on {report.samples:,} {report.split} "
             f"inputs{which}{drawn}; the worst case's 95% interval is {percent(low)} to {percent(high)}.",
         ]
@@ -67,7 +65,9 @@ class Overview(ReportSection):
         if report.k < report.n:
             left = percent(report.resend["100"])
             said.append(f"An attacker who may resend each input 100 times leaves {left}.")
-        return said
+        if report.detection is not None or report.exempt is not None:  # A detector has more points to come.
+            said = [" ".join(said)]
+        return [*report.doubts, f"The attacker may {report.brief_threat}.{rules}", *said]
 
     def blocks(self, report: Report) -> list[Block]:
         counted = "" if report.exempt is None else f" of those not {report.exempt}"

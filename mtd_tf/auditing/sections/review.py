@@ -14,7 +14,7 @@ from mtd_tf.defense.vote_rule import VoteRule, leads
 from mtd_tf.measuring import metrics, plans
 from mtd_tf.measuring.scoreboard import Scoreboard, share_examples, side_by_side
 from mtd_tf.measuring.section import Audit, ReportSection
-from mtd_tf.reports.blocks import Block, Heading, Table, needed_columns, percent_up
+from mtd_tf.reports.blocks import Block, Heading, Remark, Table, needed_columns, percent_up
 
 _NOTICEABLE = 0.005
 
@@ -30,20 +30,10 @@ class ReviewSection(ReportSection):
             return []
         once, resent = found["wrong_unflagged"], found["resend"]["100"]
         again = f", and {percent_up(resent)} with 100 attempts" if report.k < report.n else ""
-        said = [
+        return [
             f"{percent_up(found['clean_rate'])} of clean inputs are flagged as unsure. The attacker can make "
             f"{percent_up(once)} wrong and unflagged{again}."
         ]
-        if found["one_network"]:
-            best = min(found["one_network"], key=lambda row: row["wrong_unflagged"])
-            # A few inputs either way are chance.
-            lead, noticeable = best["wrong_unflagged"] - once, max(_NOTICEABLE, 2.5 / report.samples)
-            through = percent_up(best["wrong_unflagged"])
-            other = f"one network ({best['name']}) that flags the same share lets {through} through"
-            undone = " Resending undoes that gain." if best["wrong_unflagged"] - resent <= noticeable else ""
-            gain = f"The pool's flag gains {100 * lead:.1f} points at one attempt: {other}.{undone}"
-            said.append(gain if lead > noticeable else f"The flag needs no pool: {other}.")
-        return said
 
     def blocks(self, report: Report) -> list[Block]:
         if (found := report.review) is None or not found["one_network"]:
@@ -61,7 +51,21 @@ class ReviewSection(ReportSection):
             "margin that flags the pool's share of clean inputs. Cost is the number of weights that an answer uses, "
             "beside the pool's."
         )
-        return [Heading("The review flag"), Table("", *columns, note, highlighted=[len(rows) - 1])]
+        table = Table("", *columns, note, highlighted=[len(rows) - 1])
+        return [Heading("The review flag"), table, Remark(_gain_of_the_pool(found, report.samples))]
+
+
+def _gain_of_the_pool(found: Review, samples: int) -> str:
+    best = min(found["one_network"], key=lambda row: row["wrong_unflagged"])
+    # A few inputs either way are chance.
+    lead, noticeable = best["wrong_unflagged"] - found["wrong_unflagged"], max(_NOTICEABLE, 2.5 / samples)
+    through = percent_up(best["wrong_unflagged"])
+    other = f"one network ({best['name']}) that flags the same share lets {through} through"
+    if lead <= noticeable:
+        return f"The flag needs no pool: {other}."
+    is_undone = best["wrong_unflagged"] - found["resend"]["100"] <= noticeable
+    undone = " Resending undoes that gain." if is_undone else ""
+    return f"The pool's flag gains {100 * lead:.1f} points at one attempt: {other}.{undone}"
 
 
 def _review(audit: Audit[AuditTask]) -> Review | None:

@@ -8,7 +8,10 @@ from mtd_tf.auditing.task import AuditTask
 from mtd_tf.defense.member import shared_backbone
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.reports import plots
-from mtd_tf.reports.blocks import Block, Chart, Heading, SideBySide
+from mtd_tf.reports.blocks import Block, Chart, Heading, Remark, SideBySide
+
+_MANY_REPEATS = 0.05
+"""If a larger share of the audited rows occurs in training, the summary says so."""
 
 
 class HeldOutSection(ReportSection):
@@ -31,10 +34,23 @@ class HeldOutSection(ReportSection):
         if (found := report.held_out) is None:
             return []
         said = [SEEN_TEST_ROWS] if found["may_be_known"] else []
-        if self.modality.always_states_split or found["also_in_training"]:
-            repeated = f"{found['also_in_training']:,} of the {found['rows']:,} also occur in training"
-            said.append(f"The {report.split} rows are {found['method']}; {repeated}.")
-        return said
+        return [*said, _how_held_out(found, report.split)] if _repeats_many(found) else said
+
+    def blocks(self, report: Report) -> list[Block]:
+        if (found := report.held_out) is None or _repeats_many(found):
+            return []
+        if not (self.modality.always_states_split or found["also_in_training"]):
+            return []
+        return [Heading(f"The {report.split} rows"), Remark(_how_held_out(found, report.split))]
+
+
+def _repeats_many(found: HeldOut) -> bool:
+    return found["also_in_training"] > _MANY_REPEATS * found["rows"]
+
+
+def _how_held_out(found: HeldOut, split: str) -> str:
+    repeated = f"{found['also_in_training']:,} of the {found['rows']:,} also occur in training"
+    return f"The {split} rows are {found['method']}; {repeated}."
 
 
 class BackboneSection(ReportSection):

@@ -21,7 +21,7 @@ from mtd_tf.measuring.section import Audit, Baseline, ModalityAudit, ReportSecti
 from mtd_tf.modalities.table.attack import ColumnSearch, measured, rows_at_once
 from mtd_tf.modalities.table.threat.rules import limits_in_words, sets_reach
 from mtd_tf.modalities.table.threat.search import TableThreat
-from mtd_tf.reports.blocks import Block, Heading, Note, SideBySide, Table, percent
+from mtd_tf.reports.blocks import Block, Heading, Note, Remark, SideBySide, Table, percent
 from mtd_tf.threats.listing import cuts_above
 from mtd_tf.trees.forest import TreeModel
 from mtd_tf.trees.reading import read_forest
@@ -111,22 +111,12 @@ class Columns(ReportSection):
     def sentences(self, report: Result) -> list[str]:
         if (found := report.sections.get(self.name)) is None:
             return []
-
-        def listed(columns: list[ColumnControl]) -> str:
-            return ", ".join(f"{column['name']!r} {percent(column['any_value'])}" for column in columns[:3])
-
-        clean = found["clean_accuracy"]
-        harmful = [column for column in found["ranking"] if column["any_value"] < clean - 0.02]
-        fixed = [column for column in harmful if column["within_threat"] is None]
-        free = "Free control of one column would leave fewer."
-        if harmful[:3] != fixed[:3]:
-            free = f"Free control of one column would leave: {listed(harmful)}."
-        said = [
-            f"Of {found['samples']} rows that may change, {percent(clean)} are right. {free}",
-            f"The worst case assumes that the attacker cannot set these columns: {listed(fixed)}. If they can, "
-            "allow that in threat.columns.",
+        if not (fixed := [column for column in _harmful(found) if column["within_threat"] is None]):
+            return []
+        return [
+            "The worst case assumes that some columns are fixed. Free control of just one of them would leave: "
+            f"{_listed(fixed)}. If the attacker can set those, allow that in threat.columns."
         ]
-        return [" ".join(said[: 1 + bool(fixed)])] if harmful else []
 
     def blocks(self, report: Result) -> list[Block]:
         if (found := report.sections.get(self.name)) is None:
@@ -152,7 +142,21 @@ class Columns(ReportSection):
             Table("", header, ranking[:_COLUMNS_IN_RANKING], only_in="page"),
             Table("", ("Columns of the attacker's choice", "accuracy"), counts, only_in="page"),
         ]
-        return [Heading("Which columns matter"), Note(note), SideBySide(tables)]
+        blocks: list[Block] = [Heading("Which columns matter")]
+        if harmful := _harmful(found):
+            start = (
+                f"Of {found['samples']} rows that may change, {percent(found['clean_accuracy'])} are right."
+            )
+            blocks.append(Remark(f"{start} Free control of one column would leave: {_listed(harmful)}."))
+        return [*blocks, Note(note), SideBySide(tables)]
+
+
+def _harmful(found: ColumnFigures) -> list[ColumnControl]:
+    return [column for column in found["ranking"] if column["any_value"] < found["clean_accuracy"] - 0.02]
+
+
+def _listed(columns: list[ColumnControl]) -> str:
+    return ", ".join(f"{column['name']!r} {percent(column['any_value'])}" for column in columns[:3])
 
 
 class TableAudit(ModalityAudit):

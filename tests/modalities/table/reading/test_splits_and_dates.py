@@ -123,7 +123,7 @@ def test_a_report_ranks_the_columns_and_shows_trees_and_the_split(tmp_path):
     cells = pd.DataFrame(report.examples) != pd.DataFrame(report.x)
     changed = cells[["amount", "age", "method"]].sum(axis=1) + cells.filter(like="when").any(axis=1)
     assert changed.max() == 1 and not changed[report.y == report.classes.index("fine")].any()
-    assert "cannot set these columns: &#39;method&#39; 0.0%" in (run / "report.html").read_text()
+    assert "just one of them would leave: &#39;method&#39; 0.0%" in (run / "report.html").read_text()
     assert mtd_tf.publish(run).is_dir()
 
 
