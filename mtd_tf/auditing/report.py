@@ -50,12 +50,15 @@ class Comparison:
     worst_case_accuracy: float
     resend: Resend
     members_run: float
-    """How many members run for each input."""
+    """How many members run for each input. For one with masks, see `least_passes`."""
     basis: str = "weights"
     """What the worst case rests on: attacks on the `"weights"`, such attacks `"in doubt"`, `"queries"` alone, or an
     `"exhaustive"` search."""
     detection: ComparedDetection | None = None
     """For a detector. The accuracies are then at the same threshold."""
+    least_passes: int | None = None
+    """If a member votes from behind masks: the fewest passes through a network that an answer takes. It takes more
+    where the masks disagree."""
 
     @property
     def title(self) -> str:

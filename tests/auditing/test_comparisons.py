@@ -1,11 +1,18 @@
 """Compared models get the same false alarms and the same attacks, and the verdict says which is better."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
 
 import mtd_tf
+from mtd_tf.auditing.report import UNDEFENDED, Comparison
+from mtd_tf.auditing.sections.comparisons import _tables, _with_passes
+from mtd_tf.defense.masks import behind_masks
+from mtd_tf.defense.member import build_member
+from mtd_tf.modalities.image import IMAGE
 from tests.networks import linear
 
 EPSILON = 0.25
@@ -95,3 +102,21 @@ def test_the_number_of_queries_stands_beside_the_attacker_who_sends_them(report)
     assert report.to_dict()["queries"] == sent == 201
     for text in (report.findings().text(), report.findings().html()):
         assert "can query (up to 201 queries an input)" in text
+
+
+def test_a_masked_member_costs_a_pass_for_each_mask(report):
+    encoder = IMAGE.builder.encoder(np.zeros((2, 4, 4, 1), np.uint8), np.arange(2), keyed=False, shared=False)
+    plain = build_member(encoder, keras.layers.Flatten(), 2, "plain")
+    pool = mtd_tf.RandomSubsetVotingModel([behind_masks(plain, 1, 4) for _ in range(3)], k=2)
+    subject = SimpleNamespace(network=pool)
+    task = SimpleNamespace(baselines={}, subject=subject, undefended=plain, undefended_name=UNDEFENDED)
+    ks = {UNDEFENDED: 1, "best single member": 1, "this pool": 2}
+    rows = [_with_passes(Comparison(name, k, 1, 1, report.resend, k), task) for name, k in ks.items()]
+    assert [row.least_passes for row in rows] == [None, 4, 8]
+    for table in _tables(report, rows):
+        assert [row[-1] for row in (table.header, *table.rows)] == [
+            "network passes",
+            "1",
+            "4 or more",
+            "8 or more",
+        ]

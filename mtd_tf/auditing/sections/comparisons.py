@@ -9,6 +9,8 @@ from mtd_tf.auditing.report import UNDEFENDED, Comparison, Report
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.core.errors import InputError
 from mtd_tf.core.progress import log
+from mtd_tf.defense.classifiers import members_of, network_of
+from mtd_tf.defense.masks import masked_vote
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.reports.blocks import (
     Block,
@@ -23,6 +25,7 @@ from mtd_tf.reports.blocks import (
 )
 
 _NOTICEABLE = 0.005
+_MEMBERS, _PASSES = "members run", "network passes"
 
 
 class Comparisons(ReportSection):
@@ -49,8 +52,9 @@ class Comparisons(ReportSection):
                 audit.log.not_run[name] = str(error)
         row = compared("this pool" if board.target.n > 1 else "this model", board, alarms, audit.evading)
         if by_k := audit.figures.get("by_k"):
-            audit.figures["by_k"] = sorted([*by_k, replace(row, name=f"k = {row.k}")], key=lambda one: one.k)
-        return [*given, *others, row]
+            by_k = sorted([*by_k, replace(row, name=f"k = {row.k}")], key=lambda one: one.k)
+            audit.figures["by_k"] = [_with_passes(one, task) for one in by_k]
+        return [_with_passes(one, task) for one in (*given, *others, row)]
 
     def headline(self, report: Report) -> list[str]:
         if (plain := _undefended(report)) is None:
@@ -102,6 +106,16 @@ class TransferSection(ReportSection):
             for place, row in enumerate(found["accuracy"])
         ]
         return [Heading("Transfer between members"), note, HeatMap("", header, rows, "orange")]
+
+
+def _with_passes(row: Comparison, task: AuditTask) -> Comparison:
+    subject = task.baselines[row.name][0] if row.name in task.baselines else task.subject
+    model = task.undefended if row.name == task.undefended_name else subject.network
+    votes = [masked_vote(network_of(member)) for member in members_of(model)]
+    if all(vote is None for vote in votes):
+        return row
+    passes = sorted(1 if vote is None else len(vote.masks) for vote in votes)
+    return replace(row, least_passes=sum(passes[: row.k]))
 
 
 def _undefended(report: Report) -> Comparison | None:
@@ -168,7 +182,7 @@ def _thresholds(report: Report) -> list[str]:
 
 def _tables(report: Report, rows: Sequence[Comparison]) -> list[Table]:
     """The terminal has less room than the page, so its table lacks the figure for 10 attempts."""
-    names, minor = ("this pool", "this model", f"k = {report.k}"), ("10 attempts", "members run")
+    names, minor = ("this pool", "this model", f"k = {report.k}"), ("10 attempts", _MEMBERS, _PASSES)
     audited = [place for place, row in enumerate(rows) if row.name in names]
     wide, narrow = _cells(report, rows, ["10", "100"]), _cells(report, rows, ["100"])
     page = Table("", *wide, only_in="page", highlighted=audited, minor_columns=minor)
@@ -199,7 +213,11 @@ def _cells(
         header = ["false alarms", "detected", "under attack", *resent]
         if has_accuracy:
             header.append("accuracy left")
-    has_votes = any(row.members_run != 1 for row in rows)
-    body = [[row.title, *cells(row), f"{row.members_run:g}" if has_votes else ""] for row in rows]
+    costs = [f"{row.least_passes} or more" if row.least_passes else f"{row.members_run:g}" for row in rows]
+    has_votes, has_masks = set(costs) != {"1"}, any(row.least_passes for row in rows)
+    header.append(_PASSES if has_masks else _MEMBERS)
+    body = [
+        [row.title, *cells(row), cost if has_votes else ""] for row, cost in zip(rows, costs, strict=True)
+    ]
     once = "worst case" if rows[0].detection is None else "under attack"
-    return needed_columns(["Model", *header, "members run"], body, dict.fromkeys(resent, once))
+    return needed_columns(["Model", *header], body, dict.fromkeys(resent, once))
