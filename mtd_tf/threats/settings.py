@@ -13,6 +13,10 @@ EditName = Literal["swap", "character", "invisible", "lookalike", "spacing", "le
 PHYSICAL_KEYS = ("sticker", "rotation", "shift", "brightness", "contrast", "blur", "jpeg", "transforms")
 DEFAULT_EDITS = ({"swap", "character"}, {*get_args(EditName)} - {"leet", "markup"}, {*get_args(EditName)})
 """Stored configs of every kind of data hold one of these, as their release's default."""
+NO_STORED_TRANSFORMS = (
+    "A config or a run folder cannot hold your own transforms, so a later audit or rotation would go without them. "
+    "Train with mtd_tf.Hardened(network, transforms=...).fit(...), and audit with mtd_tf.audit(..., transforms=...)."
+)
 
 
 def _from_fraction(value: Any) -> Any:

@@ -12,7 +12,7 @@ from mtd_tf.core.progress import each_message_once, shown
 from mtd_tf.runs.commands.arguments import checked_limits
 from mtd_tf.runs.commands.evaluate import evaluate
 from mtd_tf.runs.commands.publish import publish
-from mtd_tf.runs.commands.train import train_run, training_config
+from mtd_tf.runs.commands.train import refuse_transforms, train_run, training_config
 from mtd_tf.runs.config.loading import Overrides
 from mtd_tf.subjects.catalog import open_subject
 from mtd_tf.training.model_files import import_modules
@@ -45,6 +45,7 @@ def run(
     limits: Mapping[str, float] | None = None,
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
     on_report: Callable[[Report], None] | None = None,
+    transforms: None = None,
 ) -> Finished:
     """Trains, audits and exports a pool. The arguments are those of `train`, `force` is that of `publish`,
     and `baseline` and `limits` are those of `evaluate`.
@@ -61,6 +62,7 @@ def run(
     >>> finished.export.name
     '1'
     """
+    refuse_transforms(transforms)
     import_modules(imports)
     loaded, in_memory = training_config(config, data, label=label, model=model, out=out, overrides=overrides)
     if baseline is not None:  # A wrong path should not cost a training.

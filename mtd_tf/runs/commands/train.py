@@ -26,6 +26,7 @@ from mtd_tf.runs.config.sections import Config, is_model_file, modality_of
 from mtd_tf.runs.store.folder import DEFAULT_PARENT, NETWORK_COPY, RunFolder
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED, Manifest, MemberRecord, Pool
 from mtd_tf.runs.store.models import keep_network, with_decision
+from mtd_tf.threats.settings import NO_STORED_TRANSFORMS
 from mtd_tf.training.callbacks import checked, jobs_for
 from mtd_tf.training.member import MemberJob, check_cut
 from mtd_tf.training.model_files import holds_hardened, import_modules
@@ -46,6 +47,7 @@ def train(
     scheduler: str | None = None,
     imports: Sequence[str] = (),
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
+    transforms: None = None,
 ) -> Path:
     """Trains a pool. If its run folder exists, only the missing members are trained.
 
@@ -63,6 +65,7 @@ def train(
         imports: Trusted modules that define custom layers.
         callbacks: Keras callbacks, which see each member in turn, with a tenth of its training as an epoch.
             `TensorBoard` and `CSVLogger` write a log per member. With one of your own, members train in this process.
+        transforms: Refused, since a run folder cannot hold functions. Give them to `Hardened`, and call its `fit`.
 
     Returns:
         The run folder.
@@ -72,9 +75,15 @@ def train(
     >>> mtd_tf.train("config.yaml", out="saved_models/mine", jobs=1).name
     'mine'
     """
+    refuse_transforms(transforms)
     import_modules(imports)
     loaded, in_memory = training_config(config, data, label=label, model=model, out=out, overrides=overrides)
     return train_run(loaded, out, Workers(jobs, scheduler, imports), in_memory, callbacks).path
+
+
+def refuse_transforms(transforms: Any) -> None:
+    if transforms:
+        raise InputError(NO_STORED_TRANSFORMS)
 
 
 def training_config(

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from mtd_tf.core.errors import InputError, suggest
 from mtd_tf.modalities.catalog import MODALITIES, named_modality
 from mtd_tf.runs.config.sections import Config, is_model_file
-from mtd_tf.threats.settings import ThreatSettings
+from mtd_tf.threats.settings import NO_STORED_TRANSFORMS, ThreatSettings
 
 MAX_CONFIG_BYTES = 2_000_000
 
@@ -128,6 +128,8 @@ def _problem(kind: Any, details: Any) -> str:
     if details["type"] != "extra_forbidden":
         message = details["msg"].removeprefix("Value error, ")
         return f"{place}: {message}" if place else message
+    if place == "threat.transforms" or (place == "transforms" and kind is ThreatSettings):
+        return f"{place}: {NO_STORED_TRANSFORMS}"
     for key in details["loc"][:-1]:
         if key in kind.model_fields:
             kind = _model_in(kind.model_fields[key].annotation)

@@ -83,3 +83,16 @@ def test_a_network_that_cannot_be_stored_is_refused_before_a_folder_is_made(make
     with pytest.raises(InputError, match=message):
         mtd_tf.train(data=DATA, model=make(), out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("command", [mtd_tf.train, mtd_tf.run])
+def test_transforms_are_refused_wherever_they_are_given_and_point_to_hardened(command, tmp_path):
+    inner = linear([[1, 0]] * 4, [0, 0], keras.layers.Flatten(), shape=(2, 2, 1))
+    for given in (
+        {"transforms": [np.sqrt]},
+        {"overrides": {"threat.transforms": [np.sqrt]}},
+        {"model": mtd_tf.Hardened(inner, transforms=[np.sqrt])},
+    ):
+        with pytest.raises(InputError, match=r"Train with mtd_tf.Hardened\(network, transforms="):
+            command(data=blobs((2, 2, 1)), out=tmp_path / "run", **given)
+    assert not (tmp_path / "run").exists()
