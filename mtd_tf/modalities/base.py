@@ -124,8 +124,8 @@ class MemberBuilder(Part[Settings], ABC):
     architectures: ClassVar[Mapping[str, Architecture]]
     for_intervals: ClassVar[Sequence[str]] = ()
     """The architectures that interval training takes by default, where the usual ones prove little."""
-    has_trial: ClassVar[bool] = False
-    """Whether `choose` may pick other architectures for other data."""
+    trial_keys: ClassVar[tuple[str, ...]] = ()
+    """The settings that `choose` may decide. There is no trial if a config states any of them."""
 
     @abstractmethod
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
@@ -161,9 +161,9 @@ class MemberBuilder(Part[Settings], ABC):
         encoder = self.encoder(plan.x, plan.y, keyed=plan.keyed, shared=plan.shared)
         return build_member(encoder, self.architecture(plan.architecture, encoder), plan.classes, plan.name)
 
-    def choose(self, job: MemberJob) -> list[str] | None:
-        """The architectures that do best in a trial on the job's data. `None`: those of `defaults`."""
-        return None
+    def choose(self, job: MemberJob) -> dict[str, Any]:
+        """Values for `trial_keys` that do better than the defaults in a trial on the job's data."""
+        return {}
 
     def fit_without_gradients(self, job: MemberJob, threat: Threat) -> tuple[keras.Model, History] | None:
         """A trained member and its history, if the job is for one that gradient descent does not train."""

@@ -160,7 +160,7 @@ class TableReader(base.Reader[TableSettings]):
 class TableBuilder(base.MemberBuilder[TableSettings]):
     architectures = base.bodies_by_name(NETWORKS, bodies, "mtd_tf.papers.architectures:TABLE")
     for_intervals = ("binned", "mlp")
-    has_trial = True
+    trial_keys = ("pool.architectures",)
 
     def defaults(self, x: Inputs, y: np.ndarray) -> dict[str, Any]:
         for name in giveaways(_columns(x, self.settings), y):
@@ -196,13 +196,10 @@ class TableBuilder(base.MemberBuilder[TableSettings]):
         typical = encoder(as_tensors(inputs.take(plan.x, spread))).numpy()
         return two_part_detector(encoder, self.architecture("anchored", encoder), typical, benign, plan.name)
 
-    def choose(self, job: MemberJob) -> list[str] | None:
-        from mtd_tf.modalities.table.members.choice import (
-            chosen_architectures,
-        )  # Predicting needs no sklearn.
+    def choose(self, job: MemberJob) -> dict[str, Any]:
+        from mtd_tf.modalities.table.members import choice  # Predicting needs no sklearn.
 
-        # Under L2, trees are no match for `anchored`.
-        return None if job.threat.norm == "l2" else chosen_architectures(job)
+        return {"pool.architectures": choice.chosen_architectures(job)} if choice.allows_trees(job) else {}
 
     def surrogate_recipe(self, members: Sequence[keras.Model]) -> tuple[list[str], dict[str, Any]] | None:
         return ([TREES], {"effort": 0.5, "balance": 0.0}) if all(map(forests_of, members)) else None

@@ -23,6 +23,7 @@ from mtd_tf.modalities.text.folding import scripts_of
 from mtd_tf.modalities.text.layers import TrimTexts, WordVectors
 from mtd_tf.modalities.text.ngrams.layers import NgramScores, StretchScores
 from mtd_tf.modalities.text.ngrams.member import fitted_member, ngram_member, ngram_scores
+from mtd_tf.modalities.text.ngrams.spacing_trial import spacing_settings
 from mtd_tf.modalities.text.ngrams.stretch_training import StretchTraining, plain_member
 from mtd_tf.modalities.text.settings import ARCHITECTURES, MAX_CHARACTERS, NGRAMS, STRETCH, TextSettings
 from mtd_tf.modalities.text.threat.disguises import KINDS, Disguises
@@ -111,6 +112,7 @@ class TextReader(base.Reader[TextSettings]):
 
 class TextBuilder(base.MemberBuilder[TextSettings]):
     architectures = base.bodies_by_name(ARCHITECTURES, bodies, "mtd_tf.papers.architectures:TEXT")
+    trial_keys = ("text.spaces", "threat.edits")
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {"threat": {"epsilon": 1}, "pool": {"architectures": [NGRAMS]}}
@@ -118,6 +120,10 @@ class TextBuilder(base.MemberBuilder[TextSettings]):
     def defaults_under(self, threat: ThreatSettings, x: np.ndarray) -> dict[str, Any]:
         is_padded = self.benign is not None and "append" in threat.edits and not self.settings.spaces
         return {"pool": {"architectures": [STRETCH]}} if is_padded else {}
+
+    def choose(self, job: MemberJob) -> dict[str, Any]:
+        # Whoever wants to pass a detector does change spacing, whatever that does to the text.
+        return spacing_settings(job.train, job.classes, self.settings) if self.benign is None else {}
 
     def recipe(self, architectures: Sequence[str], x: np.ndarray) -> dict[str, Any]:
         shared = {"batch_size": 128 if len(x) >= 2000 else 32, "learning_rate": 0.01}

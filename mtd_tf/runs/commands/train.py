@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,14 @@ from mtd_tf.defense.classifiers import input_spec, network_of
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.commands import member_jobs
 from mtd_tf.runs.config.loading import Overrides, load_config, merged, nested, read_yaml, validated
-from mtd_tf.runs.config.resolving import announce, config_for, network_hashes, refuse_inferred, resolve
+from mtd_tf.runs.config.resolving import (
+    announce,
+    config_for,
+    network_hashes,
+    refuse_inferred,
+    resolve,
+    states_any,
+)
 from mtd_tf.runs.config.sections import Config, is_model_file, modality_of
 from mtd_tf.runs.store.folder import DEFAULT_PARENT, NETWORK_COPY, RunFolder
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED, Manifest, MemberRecord, Pool
@@ -167,11 +175,12 @@ def _with_stored_budget(config: Config, folder: RunFolder) -> Config:
 
 
 def _with_stored_choice(config: Config, folder: RunFolder) -> Config:
-    """A run keeps its built-in architectures, where a new trial might choose others."""
-    stored = folder.manifest().trained_with["pool"]["architectures"]
-    if not modality_of(folder.config()).builder.has_trial or any(map(is_model_file, stored)):
+    """A run keeps what its trial chose, where a new trial might choose otherwise."""
+    stored = folder.config()
+    keys = modality_of(stored).builder.trial_keys
+    if states_any(config, keys) or any(map(is_model_file, stored.pool.architectures or [])):
         return config
-    return load_config(config, overrides={"pool.architectures": stored})
+    return load_config(config, overrides={key: attrgetter(key)(stored) for key in keys})
 
 
 def _missing_serials(folder: RunFolder, config: Config, pool: Pool) -> dict[int, int]:

@@ -34,8 +34,6 @@ from mtd_tf.training.pretrained import classifier_of, is_for_another_task, is_tr
 
 _FEWEST_TYPICAL_ROWS = 200
 _ROWS_TO_SEE = 150_000
-_FOR_ANY_MEMBER = {"method", "effort", "clean_weight", "balance"}
-"""The `training` settings that are not for networks alone."""
 
 
 def network_hashes(config: Config) -> dict[str, str]:
@@ -102,7 +100,10 @@ def resolve(
         sources = config.data.partition_sources
         found["classes"] = dataset.classes
         found["partition_sources"] = few_sources(dataset.train, config.pool.n) if sources is None else sources
-    config = _with_chosen_architectures(config, dataset)
+    if chosen := _chosen_by_trial(config, dataset):
+        config = load_config(config, overrides=chosen)
+        own = nested(chosen).get(modality.name, {})
+        modality = modality.with_settings(modality.settings.with_values(**own))
     start = start_of(config, network, modality)
     trained = network if start == "weights" else None
     defaults = defaults_for(config, modality, typical, dataset.train.y, trained)
@@ -121,17 +122,21 @@ def resolve(
     return resolved, replace(dataset, modality=dataset.modality.with_settings(modality_of(resolved).settings))
 
 
-def _with_chosen_architectures(config: Config, dataset: Dataset) -> Config:
+def states_any(config: Config, keys: Sequence[str]) -> bool:
+    """Whether the config gives a value for any of these dotted keys."""
+    stated = config.model_dump(exclude_unset=True, exclude_none=True)
+    return any(name in stated.get(section, {}) for section, name in (key.split(".") for key in keys))
+
+
+def _chosen_by_trial(config: Config, dataset: Dataset) -> dict[str, Any]:
     """Lets the modality try its kinds of member, unless the config already implies one."""
-    pool, training = config.pool, config.training
-    is_for_networks = training.model_fields_set - _FOR_ANY_MEMBER or training.method not in ("plain", "pgd")
+    pool, builder = config.pool, dataset.modality.builder
     is_special = pool.members or pool.split or pool.shared_encoder or config.data.partition
-    if pool.architectures or is_for_networks or is_special:
-        return config
+    if pool.architectures or is_special or states_any(config, builder.trial_keys):
+        return {}
     threat = ThreatSettings(epsilon=1.0, norm=config.threat.norm)
     data = dataset.modality, len(dataset.classes), dataset.train, dataset.validation
-    chosen = dataset.modality.builder.choose(MemberJob("trial", "", *data, threat, training, seed=(0,)))
-    return config if chosen is None else load_config(config, overrides={"pool.architectures": chosen})
+    return builder.choose(MemberJob("trial", "", *data, threat, config.training, seed=(0,)))
 
 
 def _first_that_resolves(

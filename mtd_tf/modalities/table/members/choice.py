@@ -19,6 +19,14 @@ _FEWEST_JUDGED, _UPDATES = 100, 200
 _LEAST_LEAD = 0.005
 _LEAST_ERRORS = 2.0
 """How many standard errors a network's lead must be."""
+_FOR_ANY_MEMBER = {"method", "effort", "clean_weight", "balance"}
+"""The `training` settings that are not for networks alone."""
+
+
+def allows_trees(job: MemberJob) -> bool:
+    """Not if the config has settings that only networks use. Under L2, trees are no match for `anchored`."""
+    stated, method = job.settings.model_fields_set, job.settings.method
+    return stated <= _FOR_ANY_MEMBER and method in ("plain", "pgd") and job.threat.norm != "l2"
 
 
 def chosen_architectures(job: MemberJob) -> list[str]:

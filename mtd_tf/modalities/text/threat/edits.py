@@ -98,10 +98,9 @@ class TextThreat(DiscreteThreat):
 
     def describe(self) -> str:
         parts = filter(None, [self._counted_edits() if self.depth else "", self.disguises.describe()])
-        uncovered = "Dropping" if self.disguises.appends else "Adding, dropping"
         exempt = "" if self.exempt is None else " Benign texts are not attacked at all."
         allowed = ". On top of that they may ".join(parts)
-        return f"{allowed}.{self.disguises.limits()}{exempt} {uncovered} or rephrasing words is not covered"
+        return f"{allowed}.{self.disguises.limits()}{exempt} {self._not_covered()}"
 
     def in_brief(self) -> str:
         kinds = ["a listed word swap"] * bool(self.rules.swaps) + ["a typo"] * bool(self.rules.characters)
@@ -110,8 +109,14 @@ class TextThreat(DiscreteThreat):
             parts.append(f"make {self.depth} edit{'s' * (self.depth > 1)} to a text ({' or '.join(kinds)})")
         if self.disguises.kinds:
             parts.append(f"disguise a text by {self.disguises.in_brief()}")
-        uncovered = "Dropping" if self.disguises.appends else "Adding, dropping"
-        return f"{', and '.join(parts)}. {uncovered} or rephrasing words is not covered"
+        return f"{', and '.join(parts)}. {self._not_covered()}"
+
+    def _not_covered(self) -> str:
+        words = "Dropping" if self.disguises.appends else "Adding, dropping"
+        spacing = (
+            "" if "spacing" in self.disguises.kinds else ", nor is changing spaces and punctuation at will"
+        )
+        return f"{words} or rephrasing words is not covered{spacing}"
 
     def _counted_edits(self) -> str:
         kinds = []
