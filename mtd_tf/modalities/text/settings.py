@@ -32,7 +32,7 @@ class TextSettings(Section):
     longest: int = Field(default=8, ge=5, le=8)
     """The longest n-gram. Those over 5 lie inside a word, and those over 6 are also recognised with a typo."""
     spaces: bool = False
-    """Whether `ngrams` members see spaces and punctuation. Spacing and appended text can then fool them."""
+    """Whether `ngrams` members see spaces and punctuation, so that spacing can fool them. Unset: a trial decides."""
     places: int | None = Field(default=8, ge=1)
     """Hardening `ngrams` tries every letter at this many places of a text, and this many swaps. Unset: all."""
     vocabulary: int = Field(default=20_000, ge=10, le=200_000)
