@@ -3,18 +3,15 @@
 data:
   source: mnist
   validation_share: 0.04
-image:
-  # All but a threshold: most pixels of a digit are then beyond the attacker's reach.
-  dead_zone: 0.49
 threat:
   epsilon: 0.3
 pool:
   n: 1
   k: 1
-  architectures: [saturating]
+  architectures: [thresholded]
 training:
   method: interval
-  epochs: 36
+  epochs: 45
   batch_size: 100
   learning_rate: 0.003
   weight_decay: 0

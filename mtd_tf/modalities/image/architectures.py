@@ -17,6 +17,7 @@ _SMALLEST_SIDE = 24
 _EPOCHS, _FEWEST_ROWS_SEEN = 14, 40_000
 _TUNING_EPOCHS, _FEWEST_ROWS_TUNED = 7, 21_000
 _ROWS_FOR_MIRRORS, _THUMBNAIL = 2000, 12
+_THRESHOLDS, _STEEPNESS = (0.33, 0.5, 0.67), 600.0
 
 
 def convolution(x: KerasTensor, filters: int, size: int = 3, stride: int = 1) -> KerasTensor:
@@ -113,6 +114,28 @@ def saturating(x: KerasTensor) -> KerasTensor:
     while x.shape[1] * x.shape[2] > 81:
         x = conv(x, 64, 3, 2)
     return layers.Rescaling(2 / 3)(layers.Dense(640, "relu6")(layers.Flatten()(x)))
+
+
+def thresholded(x: KerasTensor) -> KerasTensor:
+    """For interval training on ink and paper. Each pixel is read at three thresholds, of which a small change can
+    cross only the nearest. Batch normalisation follows Shi et al., "Fast Certified Robust Training with Short Warmup".
+    """
+
+    def normalised(x: KerasTensor) -> KerasTensor:
+        return layers.Activation("relu")(layers.BatchNormalization(momentum=0.9)(x))
+
+    def conv(x: KerasTensor, filters: int, size: int, stride: int) -> KerasTensor:
+        side = min(x.shape[1:3])
+        padding = "valid" if side > 10 else "same"
+        return normalised(layers.Conv2D(filters, size, stride if side > 8 else 1, padding)(x))
+
+    # Steep ramps, each a branch of its own, so that attacks can read them as tables of a pixel's values.
+    ramps = (layers.Rescaling(_STEEPNESS, 3 - _STEEPNESS * threshold)(x) for threshold in _THRESHOLDS)
+    x = layers.Concatenate()([layers.Activation("relu6")(ramp) for ramp in ramps])
+    x = conv(conv(conv(x, 16, 3, 1), 32, 4, 2), 64, 4, 2)
+    while x.shape[1] * x.shape[2] > 81:
+        x = conv(x, 64, 3, 2)
+    return layers.Rescaling(2 / 3)(normalised(layers.Dense(512)(layers.Flatten()(x))))
 
 
 def is_photograph(x: np.ndarray) -> bool:

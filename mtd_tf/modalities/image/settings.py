@@ -10,7 +10,8 @@ from mtd_tf.core.section import Section
 _PAPER_CNNS = ("cnn", "cnn_deep", "cnn_wide", "lenet5", "mobilenet")
 _PAPER_OTHERS = ("mlp", "mlp_deep", "rnn", "lstm", "gru", "mlp_wide")
 _STRIDED = ("strided", "strided_deep", "strided_wide", "patches", "pooled")
-ARCHITECTURES = (*_PAPER_CNNS, *_PAPER_OTHERS, "xor_cnn", *_STRIDED, "saturating", "residual", "global_max")
+_FOR_PROOFS = ("saturating", "thresholded")
+ARCHITECTURES = (*_PAPER_CNNS, *_PAPER_OTHERS, "xor_cnn", *_STRIDED, *_FOR_PROOFS, "residual", "global_max")
 
 MAX_SIDE = 1024
 """The longest side of a model's input, in pixels."""
