@@ -124,6 +124,8 @@ class MemberBuilder(Part[Settings], ABC):
     architectures: ClassVar[Mapping[str, Architecture]]
     for_intervals: ClassVar[Sequence[str]] = ()
     """The architectures that interval training takes by default, where the usual ones prove little."""
+    undefended_forms: ClassVar[Mapping[str, str]] = {}
+    """For each architecture that is a defense in itself, the ordinary one that the undefended model gets."""
     trial_keys: ClassVar[tuple[str, ...]] = ()
     """The settings that `choose` may decide. There is no trial if a config states any of them."""
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -138,6 +138,7 @@ def _default_budget(x: np.ndarray) -> float:
 class ImageBuilder(base.MemberBuilder[ImageSettings]):
     architectures = base.bodies_by_name(ARCHITECTURES, bodies, "mtd_tf.papers.architectures:IMAGE")
     for_intervals = ("saturating",)
+    undefended_forms: ClassVar = {"thresholded": "strided"}
 
     def defaults(self, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {

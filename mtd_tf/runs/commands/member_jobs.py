@@ -10,7 +10,7 @@ from mtd_tf.defense.classifiers import declared_classes, is_pool
 from mtd_tf.defense.masks import behind_masks
 from mtd_tf.modalities.loading import Dataset
 from mtd_tf.runs.config.resolving import needs_new_head
-from mtd_tf.runs.config.sections import Config, network_files
+from mtd_tf.runs.config.sections import Config, modality_of, network_files
 from mtd_tf.runs.store.manifest import BACKBONE, UNDEFENDED
 from mtd_tf.serving.export import check_exportable
 from mtd_tf.subjects.tree_networks import load_network
@@ -29,7 +29,8 @@ def architecture_at(config: Config, slot: int) -> str:
     """A ready member's file, or what to train. The undefended model has the first architecture."""
     ready, architectures = config.pool.members, config.pool.architectures or []
     if slot == UNDEFENDED:
-        return config.pool.baseline or architectures[0]
+        ordinary = modality_of(config).builder.undefended_forms
+        return config.pool.baseline or ordinary.get(architectures[0], architectures[0])
     if slot == BACKBONE:
         return architectures[0]
     return ready[slot] if slot < len(ready) else architectures[(slot - len(ready)) % len(architectures)]

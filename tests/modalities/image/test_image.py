@@ -3,10 +3,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mtd_tf import InputError
+from mtd_tf import InputError, load_config
+from mtd_tf.defense.classifiers import spec_of
 from mtd_tf.defense.member import build_member
 from mtd_tf.modalities.catalog import MODALITIES
 from mtd_tf.modalities.image.threat import PixelThreat
+from mtd_tf.runs.commands.member_jobs import architecture_at
+from mtd_tf.runs.store.manifest import UNDEFENDED
 
 IMAGES = MODALITIES["image"]
 
@@ -93,3 +96,17 @@ def test_new_pixels_in_another_range_than_the_training_datas_are_not_misread():
     with pytest.raises(InputError, match="outside the range 0 to 1"):
         trained_on[255].reader.convert(x * 1.0)
     assert (trained_on[1].reader.convert(x / 255).x == x).all()
+
+
+def test_attacks_read_the_three_thresholds_as_tables():
+    x = np.zeros((2, 12, 12, 1), np.uint8)
+    encoder = IMAGES.builder.encoder(x, np.arange(2), keyed=False, shared=False)
+    member = build_member(encoder, IMAGES.builder.architectures["thresholded"], 2, "member")
+    tables = PixelThreat(0.3).view(member, spec_of(x)).tables.reshape(3, 256)
+    assert sorted((tables > 3).argmax(axis=1)) == [85, 128, 171]
+    # A budget of 76 levels moves neither paper nor full ink across any of them.
+    assert (tables[:, :77] == 0).all() and (tables[:, -77:] == 6).all()
+
+
+def test_the_undefended_model_has_no_thresholds():
+    assert architecture_at(load_config("mnist-proved"), UNDEFENDED) == "strided"
