@@ -32,12 +32,13 @@ def test_your_own_model_gets_its_figures_by_length():
 
 
 @pytest.mark.parametrize(
-    ("twin", "pool", "advice"), [(0.9, 0.8, "clean_weight"), (0.81, 0.8, "spacing"), (0.9, 0.89, None)]
+    ("twin", "pool", "advice"),
+    [(0.9, 0.8, "clean_weight"), (0.81, 0.8, "spacing"), (0.9, 0.8, "append"), (0.9, 0.89, None)],
 )
 def test_a_large_clean_cost_leads_the_summary_with_its_cause(twin, pool, advice):
     figures = {TFIDF: 0.9, UNDEFENDED: twin, "this pool": pool}
     rows = [Comparison(name, 1, clean, 0, {}, 1) for name, clean in figures.items()]
-    threat = SimpleNamespace(disguises=SimpleNamespace(appends=False))
+    threat = SimpleNamespace(disguises=SimpleNamespace(appends=advice == "append"))
     audit = SimpleNamespace(
         task=SimpleNamespace(method="pgd", undefended_name=UNDEFENDED, threat=threat),
         figures={"comparisons": rows},

@@ -102,8 +102,13 @@ def _clean_figure(row: Any) -> float | None:
 
 
 def _advice(threat: TextThreat, *, is_training: bool) -> str:
+    if (
+        threat.disguises.appends
+    ):  # The twin scores the whole text, so no clean_weight would bring the pool to it.
+        return (
+            "Keep your present filter beside the pool, and flag what either flags. If attackers cannot pad their "
+            "texts, take `append` out of threat.edits and train again."
+        )
     if is_training:
         return "To give up some robustness for it, raise training.clean_weight and train again."
-    if threat.disguises.appends:
-        return "If attackers cannot pad their texts, take `append` out of threat.edits and train again."
     return "If attackers cannot change spacing, take `spacing` out of threat.edits, set text.spaces and train again."
