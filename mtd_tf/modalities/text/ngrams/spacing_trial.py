@@ -18,7 +18,8 @@ from mtd_tf.threats.settings import EditName
 
 _MOST_TEXTS, _MOST_CHARACTERS, _LONGEST_TEXT = 6000, 600_000, 1000
 _FEWEST_TEXTS, _FOLDS = 100, 5
-_LEAST_LEAD = 0.01
+_LEAST_LEAD = 0.02
+"""Punctuation gains a point or so on most posts, which is not worth the defense against spacing."""
 _LEAST_ERRORS = 2.0
 """How many standard errors the lead must be."""
 
