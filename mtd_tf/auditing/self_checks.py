@@ -66,6 +66,8 @@ def _on_surface(board: Scoreboard, effort: Effort) -> list[Check]:
 def _harder_search(board: Scoreboard, effort: Effort) -> Check:
     """Where the inputs that stand fall to a finer search, the figure rests on the effort."""
     standing, count, lead = board.best.standing, len(board.counted_rows()), 0.0
+    # A proved input cannot fall, and would hide how many of the others do.
+    standing = standing[board.floor[standing] < board.best.chance[standing]]
     rows = np.sort(np.random.default_rng(0).permutation(standing)[: effort.side_rows // 2])
     if len(rows):
         again = attacked(new_scoreboard(board, rows), plans.short_attacks(board.target, effort.escalated()))
