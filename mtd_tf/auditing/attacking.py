@@ -90,7 +90,7 @@ def attack_and_check(audit: Audit[AuditTask], proofs: Proofs, sections: Sequence
     if has_weights:
         log.close()
     else:
-        log.not_run["attacks with gradients, and the self-checks"] = "the model can only be queried"
+        log.not_run["attacks with gradients, and the self-checks"] = "the model gives no gradients"
         if audit.is_exact:
             log.levels |= dict.fromkeys(("queries", "everything"), audit.board.accuracy)
 

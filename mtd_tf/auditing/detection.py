@@ -25,12 +25,13 @@ from mtd_tf.measuring.result import Detection
 from mtd_tf.measuring.scoreboard import Scoreboard, attacked, toward_benign
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.reports import plots
-from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, percent, percent_up, remark
+from mtd_tf.reports.blocks import Block, Chart, Heading, Note, SideBySide, percent_up, remark
 from mtd_tf.subjects.black_box import BlackBoxTarget
 from mtd_tf.trees.forest import TreeModel
 
 _NEARLY_EQUAL = 0.1
 """Two false-alarm rates count as equal within this share of one of them, or within one input."""
+_FAR_ABOVE = 1.5
 
 
 def benign_class(task: AuditTask) -> int | None:
@@ -274,28 +275,28 @@ class DetectionSection(ReportSection):
         return detection_figures(audit) if audit.is_full else None
 
     def sentences(self, report: Report) -> list[str]:
-        if (found := report.detection) is None:
+        asked, rate = report.served.get("decision.false_alarms"), report.false_alarm_rate
+        if report.detection is None or not asked or rate is None:
             return []
-        if report.exempt is not None and len(report.classes) == 2:  # The accuracies are the detection rates.
+        harmless = report.whole_test_set["per_class"][report.detection["benign"]]["support"]
+        if rate <= max(_FAR_ABOVE * asked, asked + 1 / harmless):
             return []
-        detected = (
-            f"Of the inputs that are not {found['benign']!r}, {percent(found['clean_detection_rate'])} are detected, "
-            f"and {percent(found['detection_rate'])} when they try to pass as it."
-        )
-        # Where the benign class is exempt, the headline has the false alarms.
-        return [" ".join([detected, *(_false_alarms(report) if report.exempt is None else [])])]
+        return [
+            f"The false alarms are well above the {100 * asked:g}% that the threshold was set for. It is fitted on "
+            "the harmless validation inputs: give more of them (data.validation_share), or ask for a lower rate."
+        ]
 
     def blocks(self, report: Report) -> list[Block]:
         if report.detection is None:
             return []
-        said = [*([] if report.exempt is None else _false_alarms(report)), *_ranking(report.detection)]
+        said = [*_false_alarms(report), *_ranking(report.detection)]
         if (chart := _detection_curve(report)) is None:
             return [Heading("As a detector"), *remark(said)] if said else []
         note = Note(
             f"Any answer but {report.detection['benign']!r} is an alarm. False alarms, the AUC and the average "
             f"precision are measured on all {report.whole_test_set['samples']:,} clean inputs, and detection on the "
-            "attacked sample. Trees alone, with two classes, are searched at each threshold. Other attacks aim at the "
-            "served one, and then push on; far from the dots, an attack aimed there may do better."
+            "attacked sample. Unless the model is trees for two classes, the attacks aim at the served threshold, so "
+            "far from the dots the curve under attack may be too high."
         )
         return [Heading("As a detector"), *remark(said), SideBySide([chart, note])]
 

@@ -33,8 +33,8 @@ _READS_ITS_BATCH = Doubt(
 )
 _ONLY_QUERIES = Doubt(
     "only_queries",
-    "The model can only be queried, and not every allowed input could be tried. That takes a smaller threat: whole "
-    "numbers or a tree ensemble, listed categories, or one swap or typo in a text. For a network, audit its "
+    "The model can only be queried, and not every allowed input could be tried. All can be tried only if they are "
+    "few: whole numbers, listed categories, or one swap or typo in a text. For a network, audit its "
     ".keras file.",
 )
 _RANDOM_ANSWERS = Doubt(

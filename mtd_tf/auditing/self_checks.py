@@ -95,7 +95,8 @@ def _query_lead(board: Scoreboard, effort: Effort) -> Check:
         lead = float(np.maximum(again.best.chance - board.by_search[rows], 0).mean() * len(broken) / count)
         board.submit_all(again.best.x, rows)
     passed = lead <= max(_MOST_QUERY_LEAD, 1.5 / count)
-    detail = f"Queries found {100 * lead:.1f} points that gradients miss."
+    found = f"Queries found {100 * lead:.1f} points that the attacks on the weights miss."
+    detail = found if len(broken) else "Queries broke no input."
     return Check("Queries do no better than gradients", passed, detail)
 
 

@@ -61,7 +61,7 @@ def instructions(version: Path) -> str:
     docker = ["docker", "run", "--rm", "-p", "127.0.0.1:8501:8501", "-v", f"{base}:/models/{MODEL_NAME}:ro"]
     docker += ["-e", f"MODEL_NAME={MODEL_NAME}", IMAGE, *NO_GRPC_PORT]
     return (
-        f"Exported {version}. It holds the weights and keys, so keep it private.\n"
+        f"Exported {version}. It holds the weights and any keys, so keep it private.\n"
         f"  Serve it: {shlex.join(['mtd-tf', 'serve', str(base)])}\n"
         f"  Ask it:   {first_request(version, f'http://localhost:8501/v1/models/{MODEL_NAME}')}\n"
         f"  Or serve it with TF Serving: {shlex.join(docker)}"

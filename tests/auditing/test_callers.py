@@ -64,6 +64,6 @@ def test_more_queries_on_a_black_box_add_to_its_summary():
 
     report = mtd_tf.audit(model, x, model(x), epsilon=0.2, effort="quick", modality="signal", queries=50)
     text = " ".join(report.findings().text().split())
-    assert "a caller with 50 queries" in text
+    assert "A caller with 50 queries" in text
     assert "can query" in text
     assert report.by_knowledge["queries"] == report.worst_case_accuracy

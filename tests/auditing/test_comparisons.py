@@ -66,7 +66,8 @@ def test_a_model_that_gives_only_labels_shows_its_own_false_alarms(report):
 
 def test_a_detectors_summary_is_short_and_keeps_every_doubt(report):
     points = report.findings().points
-    starts = ["The attacker may", "Without attack", "The proof and", "Of the inputs"]
+    starts = ["The attacker may", "Without attack", "The proof and"]
+    assert "when they try to pass" in report.headline
     assert [point[: len(start)] for point, start in zip(points, starts, strict=True)] == starts
     assert replace(report, doubts=["One.", "Two."]).findings().points == ["One.", "Two.", *points]
     assert "Without attack the AUC" in " ".join(report.findings().text().split())

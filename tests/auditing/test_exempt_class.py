@@ -11,6 +11,9 @@ import mtd_tf
 from mtd_tf.attacks.base import EFFORTS
 from mtd_tf.auditing import self_checks as checks
 from mtd_tf.auditing.attacking import open_board
+from mtd_tf.auditing.detection import DetectionSection
+from mtd_tf.auditing.report import UNDEFENDED, Comparison
+from mtd_tf.auditing.sections.next_step import _gained_nothing
 from mtd_tf.measuring.settings import AuditSettings
 from mtd_tf.runs.commands.rotate import _gated_figures
 from mtd_tf.threats.settings import ThreatSettings
@@ -124,3 +127,32 @@ def test_a_sample_with_nothing_to_attack_is_refused():
         mtd_tf.audit(
             lambda rows: np.zeros(len(rows), int), x[y == 0], y[y == 0], benign=0, threat=FRAUDS_ONLY
         )
+
+
+@pytest.fixture(scope="module")
+def everyone_attacks():
+    def label(texts):
+        return np.array(["prize" in text for text in texts], int)
+
+    report = mtd_tf.audit(
+        label, TEXTS, Y, threat={"epsilon": 0, "edits": ["spacing"]}, benign=0, effort="quick"
+    )
+    return replace(report, status="ok")
+
+
+def test_harmless_inputs_that_hold_do_not_hide_a_detector_that_catches_nothing(everyone_attacks):
+    assert (everyone_attacks.exempt, everyone_attacks.worst_case_accuracy) == (None, 0.9)
+    assert everyone_attacks.headline.startswith("Weak")
+    assert "100.0% are detected, and 0.0% when they try to pass" in everyone_attacks.headline
+
+
+@pytest.mark.parametrize(("rate", "is_said"), [(0.1, True), (0.06, False)])
+def test_false_alarms_far_above_the_aim_get_a_remedy(everyone_attacks, rate, is_said):
+    report = replace(everyone_attacks, false_alarm_rate=rate, served={"decision.false_alarms": 0.05})
+    assert bool(DetectionSection(None).sentences(report)) == is_said
+
+
+@pytest.mark.parametrize(("clean", "worst", "is_said"), [(1, 0.9, True), (0.95, 0.9, False), (1, 0.8, False)])
+def test_a_defense_that_only_costs_accuracy_is_advised_against(everyone_attacks, clean, worst, is_said):
+    plain = Comparison(UNDEFENDED, 1, clean, worst, {}, 1)
+    assert _gained_nothing(replace(everyone_attacks, clean_accuracy=0.95, comparisons=[plain])) == is_said

@@ -45,7 +45,7 @@ class UnboundedAttacks(ReportSection):
         task, log, effort = audit.task, audit.log, audit.effort
         for attack in plans.unbounded_attacks(effort, log.board.x):
             is_too_slow = attack.name == "generator" and task.settings.effort != "thorough"
-            if is_too_slow or not effort.unbounded_rows:
+            if (is_too_slow or not effort.unbounded_rows) and not attack.obstacle(log.board.target):
                 advice = f"ask for it with --attack {attack.name}"
                 log.not_run[attack.name] = f"it is left out at this effort and size; {advice}"
             else:

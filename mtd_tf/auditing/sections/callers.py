@@ -171,9 +171,9 @@ class Callers(ReportSection):
         left = {name: percent(curve[-1]) for name, curve in found["accuracy"].items()}
         # A few inputs may do worse than all do, so their last figure alone could seem to break a proof.
         start = percent(next(iter(found["accuracy"].values()))[0])
-        origin = "start at" if report.by_knowledge["data"] is None else "attacks without queries bring to"
+        origin = "" if report.by_knowledge["data"] is None else ", after the attacks that need none"
         caller = (
-            f"On a sample of {found['samples']:,} inputs, which {origin} {start}, a caller with "
+            f"Of a sample of {found['samples']:,} inputs, {start} are right before any query{origin}. A caller with "
             f"{found['queries'][-1]:,} queries for each"
         )
         if "this model" in left:
@@ -182,7 +182,7 @@ class Callers(ReportSection):
             case None:
                 verdict = "That network is as low before any query."
             case 1:
-                verdict = "The pool costs them no more queries, beyond noise."
+                verdict = "The pool does not clearly cost them more queries."
             case _:
                 verdict = f"The pool costs them about {times:.1f} times the queries."
         return f"{caller} leaves the pool {left['this pool']} and its best member {left['one network']}. {verdict}"

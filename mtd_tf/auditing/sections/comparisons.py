@@ -170,7 +170,7 @@ def _thresholds(report: Report) -> list[str]:
         return []
     if (rate := report.false_alarm_rate) is None:
         return ["No benign input was given, so the compared models keep their own thresholds."]
-    moved = f"Compared models are attacked at the threshold that gives the same {percent_up(rate)} of false alarms."
+    moved = f"Compared models are attacked at thresholds that give about the same {percent_up(rate)} of false alarms."
     said = [moved] if any(found["equal_false_alarms"] for _, found in rows) else []
     return said + [
         f"The threshold of {name} cannot be moved to {percent_up(rate)} of false alarms: it gives only labels, or too "

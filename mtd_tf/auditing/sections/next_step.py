@@ -1,7 +1,7 @@
 """What to do about the verdict, in a sentence or two."""
 
 from mtd_tf.auditing.doubts import ABOUT_USEFULNESS
-from mtd_tf.auditing.report import ONLY_CHOSEN, UNDEFENDED, Report
+from mtd_tf.auditing.report import ONLY_CHOSEN, UNDEFENDED, Comparison, Report
 from mtd_tf.auditing.task import AuditTask
 from mtd_tf.measuring.section import Audit, ReportSection
 from mtd_tf.reports.blocks import percent
@@ -27,7 +27,7 @@ class NextStep(ReportSection):
             return ["Do not rely on this model where such an attacker can reach it.", remedy]
         if report.status != "ok":
             return [f"Do not rely on the {percent(report.worst_case_accuracy)} yet.", _way_to_settle(report)]
-        if _lead(report, UNDEFENDED, report.worst_case_accuracy) > _NOTICEABLE:
+        if _gained_nothing(report):
             return ["Do not replace the undefended model with this one: the defense gained nothing here."]
         return [
             "Check that the threat below covers your attacker: no figure holds beyond it.",
@@ -35,18 +35,37 @@ class NextStep(ReportSection):
         ]
 
 
+def verdict_metric(report: Report) -> str:
+    """A detector is judged by what it catches. With one harmful class, which alone attacks, that is its accuracy."""
+    is_accuracy = report.detection is None or (report.exempt is not None and len(report.classes) == 2)
+    return "accuracy" if is_accuracy else "detection-rate"
+
+
+def misses_most(report: Report) -> bool:
+    """Whether attacks take a detector's catch down as far as makes a model weak."""
+    found = report.detection
+    return found is not None and found["detection_rate"] < WEAK * found["clean_detection_rate"]
+
+
 def _is_weak(report: Report) -> bool:
     """A common class can hold the accuracy up while the others fall."""
     clean, attacked = (report.metrics[when]["macro_recall"] for when in ("clean", "attacked"))
-    return report.worst_case_accuracy < WEAK * report.clean_accuracy or attacked < WEAK * clean
+    is_low = report.worst_case_accuracy < WEAK * report.clean_accuracy or attacked < WEAK * clean
+    return is_low or misses_most(report)
 
 
-def _lead(report: Report, name: str, ours: float) -> float:
-    """How far the compared model of that name is ahead. A detector counts only at equal false alarms."""
-    for row in report.comparisons:
-        if row.name == name and (row.detection is None or row.detection["equal_false_alarms"]):
-            return row.worst_case_accuracy - ours
-    return 0.0
+def _gained_nothing(report: Report) -> bool:
+    """Whether the undefended model is better under attack, or as good there and better without."""
+    if (plain := _compared(report, UNDEFENDED)) is None:
+        return False
+    lead = plain.worst_case_accuracy - report.worst_case_accuracy
+    return lead > _NOTICEABLE or (lead >= 0 and plain.clean_accuracy - report.clean_accuracy > _NOTICEABLE)
+
+
+def _compared(report: Report, name: str) -> Comparison | None:
+    """The compared model of that name. A detector counts only at equal false alarms."""
+    rows = (row for row in report.comparisons if row.detection is None or row.detection["equal_false_alarms"])
+    return next((row for row in rows if row.name == name), None)
 
 
 def _remedy(report: Report, method: str | None) -> str:
@@ -73,17 +92,19 @@ def _way_to_settle(report: Report) -> str:
 
 def _basis(report: Report) -> str:
     """The figure to decide by, or the step that comes before deciding."""
-    worst, proved = report.figure(attempts=100), report.figure(attempts=100, proved=True)
+    metric = verdict_metric(report)
+    worst, proved = report.figure(metric, 100), report.figure(metric, 100, proved=True)
     is_proved = proved >= worst - _NEAR_PROOF and report.proof is not None
     if report.effort == "quick" and not is_proved:
         return "Then repeat this quick audit with --effort standard, which attacks harder."
     low, high = report.confidence_interval
     if high - low > _WIDEST_INTERVAL:
         return f"Then audit more inputs (--samples, or more test data): {report.samples} are too few to decide by."
-    if report.detection is None and (lead := _lead(report, "full vote", worst)) > _NOTICEABLE:
+    full = _compared(report, "full vote")
+    if report.detection is None and full is not None and full.worst_case_accuracy - worst > _NOTICEABLE:
         return (
             f"If callers can resend an input, let all members vote (pool.k: {report.n}), which keeps "
-            f"{percent(worst + lead)} against {percent(worst)}."
+            f"{percent(full.worst_case_accuracy)} against {percent(worst)}."
         )
     resent = " at 100 attempts" if report.is_random else ""
     alarms = "its false alarms and " if report.false_alarm_rate else ""

@@ -1,7 +1,7 @@
 """The top of a report: the worst case in words, what it was measured on, and what is proved."""
 
 from mtd_tf.auditing.report import Report
-from mtd_tf.auditing.sections.next_step import WEAK
+from mtd_tf.auditing.sections.next_step import WEAK, misses_most, verdict_metric
 from mtd_tf.measuring.section import ReportSection
 from mtd_tf.reports.blocks import Block, Heading, KeyFigures, Note, percent, percent_up
 
@@ -14,12 +14,19 @@ class Overview(ReportSection):
 
     def headline(self, report: Report) -> list[str]:
         said = [self._worst_case(report)]
-        # The accuracies leave the exempt inputs out, so alone they would flatter a model that flags everything.
-        if report.exempt is not None and report.false_alarm_rate is None:
-            said.append(f"False alarms were not measured, since no input is {report.exempt!r}.")
-        elif report.exempt is not None and report.false_alarm_rate is not None:
-            alarms = percent_up(report.false_alarm_rate)
-            said.append(f"Of the {report.exempt!r} inputs, {alarms} raise a false alarm.")
+        if (found := report.detection) is not None and verdict_metric(report) == "detection-rate":
+            said.append(
+                f"Of the inputs that are not {found['benign']!r}, {percent(found['clean_detection_rate'])} are "
+                f"detected, and {percent(found['detection_rate'])} when they try to pass as it."
+            )
+        # What is caught, alone, would flatter a model that flags everything.
+        benign = report.exempt if found is None else found["benign"]
+        if benign is not None and report.false_alarm_rate is None:
+            said.append(f"False alarms were not measured, since no input is {benign!r}.")
+        elif report.false_alarm_rate is not None:
+            said.append(
+                f"Of the {benign!r} inputs, {percent_up(report.false_alarm_rate)} raise a false alarm."
+            )
         return said
 
     def _worst_case(self, report: Report) -> str:
@@ -45,14 +52,14 @@ class Overview(ReportSection):
             return f"Broken: under attack only {stay}"
         stay = self.modality.recalls_in_words(report) or stay
         attacks = "every allowed change" if report.exhaustive else "the strongest attacks tried"
-        is_weak = report.worst_case_accuracy < WEAK * report.clean_accuracy
+        is_weak = report.worst_case_accuracy < WEAK * report.clean_accuracy or misses_most(report)
         return f"{'Weak: under' if is_weak else 'Under'} {attacks}, {stay}"
 
     def sentences(self, report: Report) -> list[str]:
         low, high = report.confidence_interval
         drawn = ", drawn evenly from the classes" if report.balanced else ""
         which = f" that are not {report.exempt!r}" if report.exempt is not None else ""
-        rules = "" if report.brief_threat == report.threat else " The exact rules are in report.html."
+        rules = "" if report.brief_threat == report.threat else " The report's page also has the exact rules."
         said = [
             f"Without attack {percent(report.clean_accuracy)} are right. Measured on {report.samples:,} {report.split} "
             f"inputs{which}{drawn}; the worst case's 95% interval is {percent(low)} to {percent(high)}.",
@@ -87,6 +94,8 @@ class Overview(ReportSection):
             note += " No attack within the threat can go below what is proved."
             if count := report.proof["spot_checked"]:
                 note += f" The {count} proved inputs that are nearest to falling were attacked all the same."
+        if verdict_metric(report) == "detection-rate":
+            figures.append((percent(report.figure("detection-rate")), f"detected under attack{once}"))
         if report.false_alarm_rate is not None:
             figures.append((percent_up(report.false_alarm_rate), "false alarms"))
         if report.is_random:

@@ -143,11 +143,14 @@ class Columns(ReportSection):
             Table("", ("Columns of the attacker's choice", "accuracy"), counts, only_in="page"),
         ]
         blocks: list[Block] = [Heading("Which columns matter")]
-        if harmful := _harmful(found):
+        # The summary already names the fixed ones.
+        if harmful := [column for column in _harmful(found) if column["within_threat"] is not None]:
             start = (
                 f"Of {found['samples']} rows that may change, {percent(found['clean_accuracy'])} are right."
             )
-            blocks.append(Remark(f"{start} Free control of one column would leave: {_listed(harmful)}."))
+            blocks.append(
+                Remark(f"{start} Free control of one column of the threat would leave: {_listed(harmful)}.")
+            )
         return [*blocks, Note(note), SideBySide(tables)]
 
 

@@ -84,7 +84,8 @@ class ByEdit(ReportSection):
             for kind, shares, exact in rows
         ]
         note = (
-            "A figure is exact if every allowed text was covered. Otherwise a better attack could lower it."
+            "A figure is exact if every allowed text was covered. Otherwise a better attack could lower it, "
+            "but not below the true figure for all kinds together."
         )
         columns = needed_columns(header, cells, dict.fromkeys(("macro-recall", "detected"), "accuracy"))
         return [Heading("By kind of edit"), Table("", *columns, note)]

@@ -103,7 +103,7 @@ class Disguises:
         """Where the words of `describe` end, as whole sentences."""
         padding = self.appends * (
             f" A text of over {MAX_CHARACTERS:,} characters is refused. Where a figure is not exact, attacks "
-            f"added at most {MOST_PADDING:,}."
+            f"added at most {MOST_PADDING:,} characters."
         )
         if not {*self.kinds} - {"append"}:
             return padding
