@@ -25,6 +25,8 @@ _FIRST_INPUTS = 4
 _SHRINKAGE = 0.1
 """Of the learning rate. Adam's noise would otherwise keep thousands of weights just off zero, and each adds to
 an interval's width."""
+_NORMALISED_SHRINKAGE = 0.02
+"""Batch normalisation undoes a kernel's scale, so little resists shrinking: at 0.1, 99% of the weights reach zero."""
 
 
 def _kernels(network: keras.Model) -> list[keras.Variable]:
@@ -34,7 +36,7 @@ def _kernels(network: keras.Model) -> list[keras.Variable]:
 def start_sparse(member: keras.Model, rng: np.random.Generator) -> None:
     """Gives each hidden unit only a few inputs, so that signals pass through and intervals hardly grow.
 
-    It takes the place of Shi et al.'s small weights, which need batch normalisation and a longer warm-up.
+    It takes the place of Shi et al.'s small weights, which need a longer warm-up.
     """
     for kernel in _kernels(member)[:-1]:
         fan_in, units = math.prod(kernel.shape[:-1]), kernel.shape[-1]
@@ -88,7 +90,9 @@ class IntervalTrainer(RegionTrainer):
     def _trace_step(self, centre: tf.Tensor, start: tf.Tensor, arrays: Any, y: tf.Tensor) -> tf.Tensor:
         clean, worst = bounded(self.network, self._geometry(*arrays), y, training=True)
         losses = self._descend(self.method.loss(lambda: as_logits(clean), worst, partial(entropy, y)))
-        least = _SHRINKAGE * self.optimizer.learning_rate
+        layers = self.network._flatten_layers()
+        is_normalised = any(isinstance(layer, keras.layers.BatchNormalization) for layer in layers)
+        least = (_NORMALISED_SHRINKAGE if is_normalised else _SHRINKAGE) * self.optimizer.learning_rate
         for kernel in _kernels(self.network):
             kernel.assign(kernel - tf.clip_by_value(kernel, -least, least))
         return losses
