@@ -17,6 +17,8 @@ from mtd_tf.core.seeding import fresh_copy
 from mtd_tf.defense.member import Member
 from mtd_tf.modalities.image.threat import PixelThreat
 from mtd_tf.runs.config.resolving import resolve
+from mtd_tf.subjects.catalog import open_subject
+from mtd_tf.subjects.intake import read_scenario
 from mtd_tf.training.fitting import optimizer_for
 from mtd_tf.training.steps import RegionTrainer
 
@@ -28,6 +30,7 @@ MIXED = ["strided", "strided_deep", "cnn", "pooled", "mlp_wide"]
 def main() -> None:
     config, data = resolve(mtd_tf.load_config("digits", overrides=SETTINGS))
     threat, rng = PixelThreat(0.1), np.random.default_rng(0)
+    validation = data.validation.x, data.validation.y
 
     def trained(changes: dict[str, object]) -> list[keras.Model]:
         with tempfile.TemporaryDirectory() as out:
@@ -37,8 +40,8 @@ def main() -> None:
 
     def show(name: str, members: list[keras.Model], k: int) -> None:
         model = mtd_tf.RandomSubsetVotingModel(members, k)
-        task = AuditTask(model, data.modality, threat, data.classes, data.validation, config.audit)
-        report = run_audit(replace(task, figure_only=True))
+        scenario = read_scenario(open_subject(model), validation, config.threat, config.audit.samples)
+        report = run_audit(replace(AuditTask.of(scenario, config.audit), figure_only=True))
         figures = (report.clean_accuracy, report.worst_case_accuracy, report.resend["100"])
         click.echo(
             "{}, {} of {}: clean {:.1%}, worst case {:.1%}, 100 attempts {:.1%}".format(

@@ -97,7 +97,7 @@ def main(base: Path, rounds: int, watching: bool, callers: int) -> None:
     with served(base) as (port, _), connect(port) as connection:
         for rows in (1, 64):
             request = {"instances": row * rows}
-            tensors = tf.nest.map_structure(tf.constant, read_inputs(request, served_specs(version)))
+            tensors = tf.nest.map_structure(tf.constant, read_inputs(request, served_specs(version), {}))
             contenders = {
                 "direct": partial(loaded.signatures["serving_default"], **tensors),
                 "served": partial(call, connection, "pool:predict", json.dumps(request).encode()),
