@@ -20,5 +20,4 @@ training:
   give_up: 0.4
   skip_learnt: 0.75
 audit:
-  effort: quick
   samples: 10000
