@@ -30,6 +30,7 @@ from mtd_tf.threats.base import EditThreat
 
 _VALUES_PER_QUERY = 1_500_000
 """Bounds the work of a round of differences: larger inputs, and more of them, are flipped in groups."""
+_SQUARE_RESTARTS = 4
 
 
 def black_box_attacks(
@@ -138,13 +139,21 @@ def escalation(target: Target, effort: Effort, x: Inputs) -> list[Stage]:
     values, harder = sum(column.size for column in columns(x)), effort.escalated()
     differences = Differences(probes=int(np.clip(_VALUES_PER_QUERY * effort.queries // values, 64, 4096)))
     smoothed = SmoothedGradients(steps=effort.steps, rivals=min(effort.rivals, 2))
+    by_queries = [stage for stage in black_box_attacks(target, harder, None) if stage.attack.queries()]
     return [
         *_usable(target, [Stage(differences), Stage(smoothed)]),
         *short_attacks(target, harder),
         *long_attacks(target, harder),
-        *(stage for stage in black_box_attacks(target, harder, None) if stage.attack.queries()),
-        *random_searches(target, harder),
+        *map(_restarted, [*by_queries, *random_searches(target, harder)]),
     ]
+
+
+def _restarted(stage: Stage) -> Stage:
+    """Where gradients mislead, Square finds the most, and a new start finds more than a longer search."""
+    attack = stage.attack
+    if isinstance(attack, Square) and not attack.warm:
+        return replace(stage, attack=replace(attack, restarts=_SQUARE_RESTARTS))
+    return stage
 
 
 def random_searches(target: Target, effort: Effort) -> list[Stage]:

@@ -56,13 +56,15 @@ class Square(Attack):
     It reads every member's scores. On a pool that serves only labels, that counts as knowing everything.
 
     Args:
-        steps: Queries per input.
+        steps: Queries per input, in each search.
+        restarts: How many searches an input gets while it stands.
         warm: Start from the best input so far, with small patches, in place of stripes.
     """
 
     name = "square"
     needs_gradients = False
     steps: int = 1000
+    restarts: int = 1
     warm: bool = False
 
     def knowledge(self, target: Target) -> Knowledge:
@@ -77,9 +79,18 @@ class Square(Attack):
         return super().title(target) + ("-from-best" if self.warm else "")
 
     def queries(self) -> int:
-        return self.steps + 1
+        return self.restarts * (self.steps + 1)
 
     def propose(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
+        found = self._search(target, batch, rng)
+        if self.restarts == 1:
+            return found
+        search = DiscreteSearch(target, batch.goal, found)
+        for _, rows in search.rounds(self.restarts - 1):
+            search.offer(rows, self._search(target, batch.take(rows), rng))
+        return search.result()
+
+    def _search(self, target: Target, batch: Batch, rng: np.random.Generator) -> Inputs:
         threat = target.continuous
         region = threat.region(batch.x)
         shape = region.centre.shape
