@@ -16,7 +16,7 @@ training:
   learning_rate: 0.003
   weight_decay: 0
   ramp: 0.1
-  clean_weight: 0.4
+  clean_weight: 0.15
   give_up: 0.4
   skip_learnt: 0.75
 audit:

@@ -97,6 +97,12 @@ def test_an_attack_stops_when_the_input_falls_and_else_takes_every_step(attack, 
     assert calls(attack, 50, owner, name) >= attack.steps
 
 
+def test_square_starts_again_only_while_the_input_stands(calls):
+    restarted = Square(steps=40, restarts=3)
+    assert calls(restarted, 0.1, Target, "score") < 20
+    assert calls(restarted, 50, Target, "score") >= 120 and restarted.queries() == 123
+
+
 def test_for_transfer_pgd_goes_on_after_the_input_falls(calls):
     assert calls(BIM(steps=40, stop_early=False), 0.1, Gradients, "at") == 40
 
