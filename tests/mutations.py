@@ -214,8 +214,8 @@ BUGS = [
     ),
     Bug(
         "gate: each rotation lowers the baseline",
-        "standard.conditions != conditions or reset",
-        "standard.conditions == conditions or reset",
+        "standard = manifest.standard",
+        "standard = None",
         "small_losses",
     ),
     Bug(
@@ -240,7 +240,7 @@ BUGS = [
         "scoring: an exact figure is no floor",
         "(self.proof or self.is_exact) and",
         "self.proof and",
-        "counterexample_to_an_exact_figure",
+        "exact_figure_that_rests_on_no_proof",
     ),
     Bug(
         "threat: any value ends at a million",

@@ -295,8 +295,8 @@ class DetectionSection(ReportSection):
         note = Note(
             f"Any answer but {report.detection['benign']!r} is an alarm. False alarms, the AUC and the average "
             f"precision are measured on all {report.whole_test_set['samples']:,} clean inputs, and detection on the "
-            "attacked sample. Unless the model is trees for two classes, the attacks aim at the served threshold, so "
-            "far from the dots the curve under attack may be too high."
+            "attacked sample. The attacks work hardest at the served threshold, so far from the dots the curve "
+            "under attack may be too high."
         )
         return [Heading("As a detector"), *remark(said), SideBySide([chart, note])]
 
