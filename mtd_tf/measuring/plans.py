@@ -167,7 +167,9 @@ def random_searches(target: Target, effort: Effort) -> list[Stage]:
 def brief_attacks(target: Target, effort: Effort) -> list[Stage]:
     """The least that gives a fair figure: for the curve and the self-checks."""
     vote = VoteAttack(steps=effort.steps // 3, rivals=0, gives_up=_may_give_up(target, effort))
-    return [*short_attacks(target, effort), *(_usable(target, [Stage(vote)]) if target.n > 1 else [])]
+    # Gradients say little of a move that takes most of the budget at once, such as a yes for a no.
+    searches = specialists(target, "search", replace(effort, steps=effort.steps // 3, rivals=0))
+    return [*short_attacks(target, effort), *_usable(target, [Stage(vote)] * (target.n > 1)), *searches]
 
 
 def unbounded_attacks(effort: Effort, x: Inputs) -> list[Attack]:

@@ -27,6 +27,7 @@ from mtd_tf.threats.listing import combinations, other_numbers
 
 # A row's current category never scores 0, so a forbidden one, which always does, is never the highest.
 _LEAST_CURRENT_SCORE = 1e-3
+_LEAST_KEPT_LENGTH = 0.95
 _FAR_NUMBERS = 12
 """Magnitudes that are drawn on each side of the training range, shared among the columns."""
 
@@ -67,8 +68,16 @@ class TableThreat(CoveredRows, ChosenRows, base.ContinuousThreat, base.EditThrea
         return tuple(self._owners_of(name for name, _, _ in self.space.slots).tolist())
 
     def snap(self, region: Region, z: np.ndarray) -> np.ndarray:
-        rows = region.rows if isinstance(region, SharedRegion) else None
-        return z if rows is None else self.embed(self.realise(rows, z))
+        if not isinstance(region, SharedRegion) or region.rows is None:
+            return z
+        real = self.embed(self.realise(region.rows, z))
+        if region.is_l2:
+            # Fractions of a yes/no column or a small count round to nothing. Their length goes to what did move.
+            kept, meant = (np.linalg.norm(point - region.centre, axis=1) for point in (real, z))
+            if len(rows := np.flatnonzero(kept < _LEAST_KEPT_LENGTH * meant)):
+                part = region.take(rows)
+                real[rows] = self.embed(self.realise(part.rows, part.corner(real[rows] - part.centre)))
+        return real
 
     def realise(self, x: Inputs, z: np.ndarray) -> Inputs:
         space, old = self.space, self._columns(x)
