@@ -21,6 +21,7 @@ from mtd_tf.training.intervals import bounded
 from mtd_tf.training.methods import (
     AfterOneStep,
     Gradients,
+    Method,
     NoGradient,
     as_logits,
     kl_divergence,
@@ -72,6 +73,13 @@ def _augmented_scores(network: keras.Model, z: tf.Tensor) -> tf.Tensor:
             layer.rate = rate
 
 
+def _longer_method(settings: TrainingSettings) -> Method | None:
+    """The attack for a wide budget, unless the user has chosen its length."""
+    if settings.method not in ("pgd", "trades") or "attack_steps" in settings.model_fields_set:
+        return None
+    return method_for(settings.with_values(attack_steps=2 * settings.attack_steps))
+
+
 class Adversary:
     """Attacks `network` within `scenes` and then `budget`, to train and to validate. `row` is an input's shape."""
 
@@ -94,6 +102,7 @@ class Adversary:
         )
         self.settings, self._method = settings, method_for(settings) if budget.reach else LossOnly(settings)
         self.budget, self._scenes, self._row = budget, scenes, row
+        self._longer = _longer_method(settings) if budget.is_wide(settings.overshoot) else None
         self._is_bounded = settings.method == "interval"
         self.loss_reads_graph = settings.method in ("trades", "interval")
         self._functions: dict[Any, Any] = {}
@@ -154,6 +163,8 @@ class Adversary:
         def by(method: Any) -> tf.Tensor:
             return method.attacked(gradients, method.start(region, _TensorDraws(x)), region, labels)
 
+        if self._longer is not None:
+            return tf.cond(self.budget.is_wide(share), lambda: by(self._longer), lambda: by(self._method))
         if self.settings.method != "n-fgsm":
             return by(self._method)
         several = AfterOneStep(self.settings.with_values(attack_steps=max(2, self.settings.attack_steps)))

@@ -28,6 +28,7 @@ from mtd_tf.training.physical import check_method
 from mtd_tf.training.settings import TrainingSettings
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 1024, 20_000_000
+_WIDE = 0.25
 _ONE_ARRAY = (
     "Hardened is for a classifier of one array of numbers, such as images or signals. For tables with rules for "
     "their columns, and for text, use mtd_tf.train."
@@ -52,6 +53,11 @@ class Budget(Section):
             return L0Region(centre, lowest, highest, tf.maximum(tf.round(radius), 1))
         low, high = tf.maximum(centre - radius, lowest), tf.minimum(centre + radius, highest)
         return GEOMETRIES[self.norm](centre, low, high, radius)
+
+    def is_wide(self, share: Any) -> Any:
+        """Whether that share of the budget moves each value so far that a network learns to mislead a few steps."""
+        low, high = self.value_range or (-np.inf, np.inf)
+        return self.norm == "linf" and share * self.reach > _WIDE * (high - low)
 
     def check_unit(self, x: np.ndarray) -> None:
         """On inputs of a larger unit, the same budget would be next to no attack."""

@@ -41,6 +41,7 @@ class Hardened(DistributedFit, keras.Model):
         modality: `"image"` or `"signal"`, where an array could be either. It decides the unit of `epsilon`.
         method: `"pgd"`, `"trades"`, `"n-fgsm"`, `"interval"` or `"plain"`.
         attack_steps: Steps of the attack that makes each training batch, and the views and stickers that it tries.
+            By default 3, and 6 once a value may move by over a quarter of its range.
         ramp: The share of the first `fit` over which the budget grows from zero. It takes at most 2,000 steps.
         overshoot: Train against this multiple of the budget, which makes up for the short attack.
         clean_weight: The share of the loss that is taken on clean inputs. Not for `"trades"`.
@@ -69,7 +70,7 @@ class Hardened(DistributedFit, keras.Model):
         transforms: Sequence[Callable[..., Any]] = (),
         modality: str | None = None,
         method: str = "pgd",
-        attack_steps: int = 3,
+        attack_steps: int | None = None,
         ramp: float = 0.3,
         overshoot: float = 1.1,
         clean_weight: float = 0.0,
@@ -85,8 +86,9 @@ class Hardened(DistributedFit, keras.Model):
             )
         # The network's policy tells `compile` whether to scale the loss.
         super().__init__(**{"dtype": network.dtype_policy, "autocast": False, **kwargs})
-        training = {"method": method, "attack_steps": attack_steps, "ramp": ramp, "overshoot": overshoot}
+        training = {"method": method, "ramp": ramp, "overshoot": overshoot}
         training |= {"clean_weight": clean_weight, "beta": beta}
+        training |= {} if attack_steps is None else {"attack_steps": attack_steps}
         stated: dict[str, Any] = {"epsilon": epsilon, "norm": norm, "range": value_range}
         stated["transforms"] = [transforms] if callable(transforms) else transforms or None
         limits, settings = checked_settings(threat, stated, training)

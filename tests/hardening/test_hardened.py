@@ -105,6 +105,28 @@ def test_other_norms_spend_their_budget_and_no_more():
     assert ((change != 0).sum(axis=1) == 1).all() and (SIGNS * (change @ SLOPES)).max() < 0
 
 
+@pytest.mark.parametrize(
+    ("options", "share", "steps"),
+    [({}, 1.0, 6), ({}, 0.5, 3), ({"attack_steps": 3}, 1.0, 3), ({"norm": "l2"}, 1.0, 3)],
+    ids=["wide", "ramping", "chosen", "l2"],
+)
+def test_a_wide_budget_gets_a_longer_attack_unless_its_length_was_chosen(options, share, steps):
+    passes = tf.Variable(0)
+
+    @tf.custom_gradient
+    def counted(x):
+        return tf.identity(x), lambda slopes: slopes + 0 * tf.cast(passes.assign_add(1), slopes.dtype)
+
+    config = Hardened(linear(), epsilon=0.3, **options).get_config()
+    assert ("attack_steps" in config) == ("attack_steps" in options)
+    model = Hardened(linear(first=[layers.Lambda(counted)]), epsilon=0.3, **options)
+    model.prepare(X, Y)
+    model.budget_share.assign(share)
+    passes.assign(0)
+    model.attacked(tf.constant(X), tf.constant(Y))
+    assert passes == steps
+
+
 def test_the_attack_sees_the_coming_augmentation_and_changes_no_state():
     flip = layers.RandomFlip("horizontal", seed=1)
     network = linear(first=[flip, layers.Dropout(0.9), layers.BatchNormalization(epsilon=1e6)])
