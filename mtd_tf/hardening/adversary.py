@@ -73,11 +73,16 @@ def _augmented_scores(network: keras.Model, z: tf.Tensor) -> tf.Tensor:
             layer.rate = rate
 
 
-def _longer_method(settings: TrainingSettings) -> Method | None:
-    """The attack for a wide budget, unless the user has chosen its length."""
-    if settings.method not in ("pgd", "trades") or "attack_steps" in settings.model_fields_set:
-        return None
-    return method_for(settings.with_values(attack_steps=2 * settings.attack_steps))
+def _longer_method(settings: TrainingSettings, budget: Budget) -> Method | None:
+    """What takes over from a single step that is misled, or from the default steps on a wide budget."""
+    if settings.method == "n-fgsm":
+        return AfterOneStep(settings.with_values(attack_steps=max(2, settings.attack_steps)))
+    has_default_steps = (
+        settings.method in ("pgd", "trades") and "attack_steps" not in settings.model_fields_set
+    )
+    if has_default_steps and budget.is_wide(settings.overshoot):
+        return method_for(settings.with_values(attack_steps=2 * settings.attack_steps))
+    return None
 
 
 class Adversary:
@@ -102,7 +107,7 @@ class Adversary:
         )
         self.settings, self._method = settings, method_for(settings) if budget.reach else LossOnly(settings)
         self.budget, self._scenes, self._row = budget, scenes, row
-        self._longer = _longer_method(settings) if budget.is_wide(settings.overshoot) else None
+        self._longer = _longer_method(settings, budget)
         self._is_bounded = settings.method == "interval"
         self.loss_reads_graph = settings.method in ("trades", "interval")
         self._functions: dict[Any, Any] = {}
@@ -163,12 +168,10 @@ class Adversary:
         def by(method: Any) -> tf.Tensor:
             return method.attacked(gradients, method.start(region, _TensorDraws(x)), region, labels)
 
-        if self._longer is not None:
-            return tf.cond(self.budget.is_wide(share), lambda: by(self._longer), lambda: by(self._method))
-        if self.settings.method != "n-fgsm":
+        if self._longer is None:
             return by(self._method)
-        several = AfterOneStep(self.settings.with_values(attack_steps=max(2, self.settings.attack_steps)))
-        return tf.cond(is_misled, lambda: by(several), lambda: by(self._method))
+        needs_longer = is_misled if self.settings.method == "n-fgsm" else self.budget.is_wide(share)
+        return tf.cond(needs_longer, lambda: by(self._longer), lambda: by(self._method))
 
     def loss(
         self,

@@ -169,7 +169,8 @@ def brief_attacks(target: Target, effort: Effort) -> list[Stage]:
     vote = VoteAttack(steps=effort.steps // 3, rivals=0, gives_up=_may_give_up(target, effort))
     # Gradients say little of a move that takes most of the budget at once, such as a yes for a no.
     searches = specialists(target, "search", replace(effort, steps=effort.steps // 3, rivals=0))
-    return [*short_attacks(target, effort), *_usable(target, [Stage(vote)] * (target.n > 1)), *searches]
+    votes = _usable(target, [Stage(vote)]) if target.n > 1 else []
+    return [*short_attacks(target, effort), *votes, *searches]
 
 
 def unbounded_attacks(effort: Effort, x: Inputs) -> list[Attack]:
